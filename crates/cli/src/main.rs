@@ -1,0 +1,3 @@
+//! The `lakelatch` command.
+
+fn main() {}

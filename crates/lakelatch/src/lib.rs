@@ -1,0 +1,5 @@
+//! Exactly-once commits from parallel, retrying writers to lakehouse tables.
+
+mod error;
+
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,1 @@
+//! Apache Paimon's table metadata, to and from bytes.

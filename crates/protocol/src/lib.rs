@@ -1,0 +1,3 @@
+//! Lakelatch's commit protocol, as pure state machines.
+
+pub mod storage;

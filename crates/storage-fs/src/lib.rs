@@ -1,0 +1,1 @@
+//! Lakelatch storage on local disk.

@@ -1,0 +1,1 @@
+//! The conformance suite and the simulated store for Lakelatch storage.
