@@ -1,0 +1,103 @@
+//! The table features that are not implemented, and the options that switch them on.
+
+use self::Stops::{Reading, Writing};
+use super::Schema;
+use crate::Result;
+use crate::error::{quote, unsupported};
+use crate::partition::Partitioner;
+
+/// What a feature rules out. A table that cannot be read cannot be written either.
+#[derive(Clone, Copy, PartialEq)]
+enum Stops {
+    Reading,
+    Writing,
+}
+
+/// An option's key (`*` stands for any text), its harmless value, the feature that any other
+/// value switches on, and what that rules out.
+const FEATURES: &[(&str, &str, &str, Stops)] = &[
+    ("type", "table", "tables of another type", Reading),
+    ("primary-key", "", "primary keys", Reading),
+    ("upsert-key", "", "upsert keys", Reading),
+    ("file.format", "parquet", "data files other than Parquet", Reading),
+    ("manifest.format", "avro", "manifests other than Avro", Reading),
+    ("deletion-vectors.enabled", "false", "deletion vectors", Reading),
+    ("data-evolution.enabled", "false", "data evolution", Reading),
+    ("data-file.path-directory", "", "a separate data directory", Reading),
+    ("scan.fallback-branch", "", "fallback branches", Reading),
+    ("scan.primary-branch", "", "primary branches", Reading),
+    ("chain-table.enabled", "false", "chain tables", Reading),
+    ("query-auth.enabled", "false", "row filters and masks kept by a catalog", Reading),
+    ("fields.*.default-value", "", "default values applied on reading", Reading),
+    ("fields.*.map.storage-layout", "default", "shredded maps", Reading),
+    ("parquet.crypto.factory.class", "", "encrypted data files", Reading),
+    ("bucket", "-1", "writing to a table with buckets", Writing),
+    ("bucket-key", "", "writing to a table with buckets", Writing),
+    ("row-tracking.enabled", "false", "writing with row tracking", Writing),
+    ("changelog-producer", "none", "writing changelog files", Writing),
+    ("rowkind.field", "", "writing row kinds", Writing),
+    ("file-index.*.columns", "", "writing file indexes", Writing),
+    ("file.format.per.level", "", "writing a file format per level", Writing),
+    ("data-file.external-paths", "", "writing to external data paths", Writing),
+    ("metadata.iceberg.storage", "disabled", "writing Iceberg metadata", Writing),
+    ("metadata.iceberg-compatible", "false", "writing Iceberg metadata", Writing),
+    ("metastore.partitioned-table", "false", "adding partitions to a metastore", Writing),
+    ("commit.callbacks", "", "running Java commit callbacks", Writing),
+];
+
+impl Schema {
+    /// Refuses, by name, a table whose rows would not be read correctly.
+    pub fn check_readable(&self) -> Result<()> {
+        if let Some(key) = self.primary_keys.first() {
+            return Err(unsupported!("primary keys (the table's begins with {})", quote(key)));
+        }
+        self.check_features(Reading)?;
+        Partitioner::new(self).map(drop)
+    }
+
+    /// Refuses, by name, a table to which an append would be wrong or incomplete, and bad values
+    /// of the options that writers use.
+    pub fn check_writable(&self) -> Result<()> {
+        self.check_readable()?;
+        self.check_features(Writing)?;
+        // Java's writers put the default in place of a null.
+        if let Some(field) = self.fields.iter().find(|field| field.default_value.is_some()) {
+            let name = quote(&field.name);
+            return Err(unsupported!("writing to a column with a default value ({name})"));
+        }
+        Partitioner::new(self)?.check_writable()?;
+        self.check_option_values()
+    }
+
+    fn check_features(&self, stops: Stops) -> Result<()> {
+        for (key, value) in &self.options {
+            if let Some((_, harmless, feature, rules_out)) = feature_of(key)
+                && *rules_out == stops
+                && !value.trim().eq_ignore_ascii_case(harmless)
+            {
+                return Err(unsupported!("{feature} (option {} is {})", quote(key), quote(value)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether setting this option would make a handle disagree with the table's other users.
+    pub(super) fn changes_layout(&self, key: &str, value: &str) -> bool {
+        let default = match (key, feature_of(key)) {
+            ("partition.default-name", _) => return value != self.partition_default_name(),
+            ("partition.legacy-name", _) => "true",
+            ("partition", _) => "",
+            (_, Some((_, harmless, ..))) => harmless,
+            (_, None) => return false,
+        };
+        let current = self.options.get(key).map_or(default, String::as_str);
+        !value.trim().eq_ignore_ascii_case(current.trim())
+    }
+}
+
+fn feature_of(key: &str) -> Option<&'static (&'static str, &'static str, &'static str, Stops)> {
+    FEATURES.iter().find(|(pattern, ..)| match pattern.split_once('*') {
+        Some((start, end)) => key.starts_with(start) && key.ends_with(end),
+        None => key == *pattern,
+    })
+}

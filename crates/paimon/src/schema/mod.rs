@@ -1,0 +1,264 @@
+//! A table's schema file: its columns, partition keys and options.
+
+mod features;
+mod options;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use self::options::{Compression, ManifestCompression, StatsMode};
+use crate::error::{corrupt, from_json, invalid, quote, unsupported};
+use crate::types::{Field, fields_from_arrow, json, number_fields};
+use crate::{Error, Result};
+
+const VERSION: u32 = 3;
+
+/// The columns that Paimon adds by itself, beside those that start with `_KEY_`.
+const RESERVED_NAMES: [&str; 6] =
+    ["_LEVEL", "_ROW_ID", "_SEQUENCE_NUMBER", "_VALUE_COUNT", "_VALUE_KIND", "rowkind"];
+
+/// One version of a table's schema.
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+pub struct Schema {
+    id: u64,
+    fields: Vec<Field>,
+    highest_field_id: i32,
+    partition_keys: Vec<String>,
+    primary_keys: Vec<String>,
+    options: BTreeMap<String, String>,
+    comment: Option<String>,
+    time_ms: i64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Stored {
+    version: Option<u32>,
+    id: u64,
+    fields: Vec<Value>,
+    highest_field_id: i32,
+    partition_keys: Vec<String>,
+    primary_keys: Vec<String>,
+    options: BTreeMap<String, Value>,
+    comment: Option<String>,
+    time_millis: Option<i64>,
+}
+
+impl Schema {
+    /// The first schema of a new append table. The fields are numbered afresh from 0.
+    ///
+    /// Refuses whatever [`check_writable`](Self::check_writable) would.
+    pub fn new(
+        mut fields: Vec<Field>,
+        partition_keys: Vec<String>,
+        options: BTreeMap<String, String>,
+        time_ms: i64,
+    ) -> Result<Self> {
+        for field in &fields {
+            let name = quote(&field.name);
+            field
+                .data_type
+                .check(0)
+                .map_err(|error| error.within(format_args!("column {name}")))?;
+            if field.name.starts_with("_KEY_") || RESERVED_NAMES.contains(&field.name.as_str()) {
+                return Err(invalid!("Paimon reserves the column name {name}; rename the column"));
+            }
+        }
+        check_new_names(&fields)?;
+        if options.contains_key("partition") {
+            return Err(invalid!(
+                "give partition columns as such, not as the option \"partition\""
+            ));
+        }
+        let mut next_id = 0;
+        number_fields(&mut fields, &mut next_id);
+        let schema = Self {
+            id: 0,
+            fields,
+            highest_field_id: next_id - 1,
+            partition_keys,
+            primary_keys: Vec::new(),
+            options,
+            comment: None,
+            time_ms,
+        };
+        schema.check_partition_keys()?;
+        schema.check_writable()?;
+        Ok(schema)
+    }
+
+    /// Like [`new`](Self::new), with the columns of an Arrow schema.
+    pub fn from_arrow(
+        arrow: &ArrowSchema,
+        partition_keys: Vec<String>,
+        options: BTreeMap<String, String>,
+        time_ms: i64,
+    ) -> Result<Self> {
+        Self::new(fields_from_arrow(arrow.fields())?, partition_keys, options, time_ms)
+    }
+
+    /// Reads a schema file of version 1 to 3. An old version's defaults become explicit options.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let stored: Stored = from_json(bytes, "schema file")?;
+        let version = stored.version.unwrap_or(1);
+        if !(1..=VERSION).contains(&version) {
+            return Err(unsupported!("schema files of version {version}"));
+        }
+        // pypaimon stores an option as it was given, be it a number or a boolean.
+        let options = stored.options.into_iter().filter_map(|(key, value)| match value {
+            Value::Null => None,
+            Value::String(text) => Some((key, text)),
+            other => Some((key, other.to_string())),
+        });
+        let mut options: BTreeMap<_, _> = options.collect();
+        for (last_version, key, default) in [(1, "bucket", "1"), (2, "file.format", "orc")] {
+            if version <= last_version {
+                options.entry(key.to_owned()).or_insert_with(|| default.to_owned());
+            }
+        }
+        let schema = Self {
+            id: stored.id,
+            fields: json::decode_fields(&stored.fields, 0)?,
+            highest_field_id: stored.highest_field_id,
+            partition_keys: stored.partition_keys,
+            primary_keys: stored.primary_keys,
+            options,
+            comment: stored.comment,
+            time_ms: stored.time_millis.unwrap_or(0),
+        };
+        check_stored_fields(&schema.fields, &mut HashSet::new())?;
+        schema.check_partition_keys().map_err(Error::stored)?;
+        Ok(schema)
+    }
+
+    /// The schema file, always of version 3.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut json = json!({
+            "version": VERSION,
+            "id": self.id,
+            "fields": json::encode_fields(&self.fields),
+            "highestFieldId": self.highest_field_id,
+            "partitionKeys": self.partition_keys,
+            "primaryKeys": self.primary_keys,
+            "options": self.options,
+            "timeMillis": self.time_ms,
+        });
+        if let Some(comment) = &self.comment {
+            json["comment"] = comment.as_str().into();
+        }
+        format!("{json:#}").into_bytes()
+    }
+
+    /// The number in the file's name, from 0.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The columns, partition columns included.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// The column with exactly this name.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.name == name)
+    }
+
+    /// The names of the partition columns, outermost directory first.
+    pub fn partition_keys(&self) -> &[String] {
+        &self.partition_keys
+    }
+
+    /// The partition columns, outermost directory first.
+    pub fn partition_fields(&self) -> Vec<&Field> {
+        self.partition_keys.iter().filter_map(|key| self.field(key)).collect()
+    }
+
+    /// The names of the primary key's columns; none for an append table.
+    pub fn primary_keys(&self) -> &[String] {
+        &self.primary_keys
+    }
+
+    /// All options, as text.
+    pub fn options(&self) -> &BTreeMap<String, String> {
+        &self.options
+    }
+
+    /// The table's comment.
+    pub fn comment(&self) -> Option<&str> {
+        self.comment.as_deref()
+    }
+
+    /// When this schema was made, in milliseconds since 1970.
+    pub fn time_ms(&self) -> i64 {
+        self.time_ms
+    }
+
+    /// The columns in their canonical Arrow types.
+    pub fn to_arrow(&self) -> SchemaRef {
+        Arc::new(ArrowSchema::new(self.fields.iter().map(Field::to_arrow).collect::<Vec<_>>()))
+    }
+
+    fn check_partition_keys(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        for key in &self.partition_keys {
+            let name = quote(key);
+            let Some(field) = self.field(key) else {
+                let names: Vec<_> = self.fields.iter().take(50).map(|f| quote(&f.name)).collect();
+                let names = names.join(", ");
+                return Err(invalid!("partition column {name} is not among the columns: {names}"));
+            };
+            if field.data_type.is_nested() {
+                let kind = &field.data_type.kind;
+                return Err(invalid!("partition column {name} is {kind}; choose a scalar column"));
+            }
+            if !seen.insert(key) {
+                return Err(invalid!("partition column {name} is named twice"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Names must differ by more than letter case, which Spark and Hive ignore.
+fn check_new_names(fields: &[Field]) -> Result<()> {
+    if fields.is_empty() {
+        return Err(invalid!("a table or a ROW needs at least one column"));
+    }
+    let mut seen = HashMap::new();
+    for (index, field) in fields.iter().enumerate() {
+        let name = quote(&field.name);
+        if field.name.trim().is_empty() {
+            return Err(invalid!("column {} has no name; give it one", index + 1));
+        }
+        if let Some(first) = seen.insert(field.name.to_lowercase(), &field.name) {
+            let first = quote(first);
+            return Err(invalid!("columns {first} and {name} have the same name; rename one"));
+        }
+        for row in field.data_type.rows() {
+            check_new_names(row).map_err(|error| error.within(format_args!("inside {name}")))?;
+        }
+    }
+    Ok(())
+}
+
+/// Readers find a column by id and then by name, so a repeat of either would give wrong values.
+fn check_stored_fields(fields: &[Field], ids: &mut HashSet<i32>) -> Result<()> {
+    if fields.is_empty() {
+        return Err(corrupt!("the table or one of its ROW types has no columns"));
+    }
+    let mut names = HashSet::new();
+    for field in fields {
+        if !ids.insert(field.id) || !names.insert(&field.name) {
+            return Err(corrupt!("field {} repeats another's id or name", quote(&field.name)));
+        }
+        for row in field.data_type.rows() {
+            check_stored_fields(row, ids)?;
+        }
+    }
+    Ok(())
+}
