@@ -108,13 +108,7 @@ impl Schema {
         if !(1..=VERSION).contains(&version) {
             return Err(unsupported!("schema files of version {version}"));
         }
-        // pypaimon stores an option as it was given, be it a number or a boolean.
-        let options = stored.options.into_iter().filter_map(|(key, value)| match value {
-            Value::Null => None,
-            Value::String(text) => Some((key, text)),
-            other => Some((key, other.to_string())),
-        });
-        let mut options: BTreeMap<_, _> = options.collect();
+        let mut options = values_as_text(stored.options);
         for (last_version, key, default) in [(1, "bucket", "1"), (2, "file.format", "orc")] {
             if version <= last_version {
                 options.entry(key.to_owned()).or_insert_with(|| default.to_owned());
@@ -222,6 +216,16 @@ impl Schema {
         }
         Ok(())
     }
+}
+
+/// pypaimon stores an option as it was given, be it a number or a boolean.
+pub(crate) fn values_as_text(values: BTreeMap<String, Value>) -> BTreeMap<String, String> {
+    let as_text = |(key, value)| match value {
+        Value::Null => None,
+        Value::String(text) => Some((key, text)),
+        other => Some((key, other.to_string())),
+    };
+    values.into_iter().filter_map(as_text).collect()
 }
 
 /// Names must differ by more than letter case, which Spark and Hive ignore.
