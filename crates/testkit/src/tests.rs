@@ -133,6 +133,22 @@ async fn a_late_effect_outlives_its_process_but_not_the_power() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_remote_delete_can_succeed_and_land_again() {
+    for is_remote in [false, true] {
+        let mut has_landed_again = false;
+        for seed in 0..20 {
+            let store = store_with(seed, Faults { land_late: 1.0, ..Faults::slow() });
+            store.set_remote(is_remote);
+            let has_succeeded = store.connect().delete(&path("1")).await.is_ok();
+            store.write("1", "new");
+            store.drain().await;
+            has_landed_again |= has_succeeded && store.read("1").is_none();
+        }
+        assert_eq!(has_landed_again, is_remote);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_paged_listing_can_show_a_state_that_never_was() {
     let store = store_with(0, Faults { page_size: 1, stall: 0.0, ..Faults::slow() });
     (10..60).for_each(|name| store.write(&name.to_string(), ""));

@@ -30,6 +30,7 @@ impl Default for SimStorage {
 }
 
 /// A change to one name.
+#[derive(Clone)]
 enum Change {
     Put(Bytes),
     Hint(Bytes),
@@ -145,8 +146,12 @@ impl SimStorage {
     /// Carries out a change that has reached the store, and answers as [`Change::apply`] does.
     async fn land(&self, path: &Path, change: Change) -> Result<bool> {
         if self.chance(|faults| faults.land_late) {
-            self.land_late(path.clone(), change);
-            return Err(error(StorageErrorKind::Transient, path, "met a simulated time-out"));
+            self.land_late(path.clone(), change.clone());
+            // A remote client sends again, so the call can succeed and still land a second time.
+            let may_resend = self.is_remote() && !matches!(change, Change::PutIfAbsent(_));
+            if !(may_resend && self.chance(|_| 0.5)) {
+                return Err(error(StorageErrorKind::Transient, path, "met a simulated time-out"));
+            }
         }
         let syncs = change.apply(&mut self.store.world().disk, path.as_str(), self.store.now_ms());
         self.reply(path, syncs.then(|| path.parent()).as_ref()).await?;

@@ -32,6 +32,8 @@ pub struct Faults {
     /// The probability that a request takes effect, synced or not, and then fails.
     pub lose_reply: f64,
     /// The probability that a put, put-if-absent or delete fails and takes effect later.
+    ///
+    /// On a remote store a put or delete may instead succeed, and take effect again later.
     pub land_late: f64,
     /// The probability that a put-if-absent answers `Exists` without looking, as S3's 409 does.
     pub false_conflict: f64,

@@ -1,0 +1,184 @@
+//! Tests against a real MinIO. `scripts/with-minio` starts one and sets the variables.
+
+#![cfg(test)]
+
+use std::env;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::join_all;
+use lakelatch_protocol::storage::{Path, Put, Storage, StorageErrorKind};
+use lakelatch_storage_s3::S3Storage;
+use lakelatch_testkit::conformance;
+use serde_json::{Value, json};
+
+fn variable(name: &str) -> String {
+    let name = format!("LAKELATCH_TEST_S3_{name}");
+    env::var(&name).unwrap_or_else(|_| panic!("{name} is not set: run under scripts/with-minio"))
+}
+
+fn open(bucket: &str, endpoint: &str, access_key: &str, secret_key: &str) -> S3Storage {
+    let url = format!("s3://{bucket}/storage/{:x}", rand::random::<u64>());
+    let options =
+        [("endpoint", endpoint), ("access_key_id", access_key), ("secret_access_key", secret_key)];
+    S3Storage::from_url(&url, options).unwrap()
+}
+
+fn new_table(endpoint: &str) -> S3Storage {
+    open(&variable("BUCKET"), endpoint, &variable("ACCESS_KEY"), &variable("SECRET_KEY"))
+}
+
+fn path(text: &str) -> Path {
+    Path::parse(text).unwrap()
+}
+
+/// `tests/s3proxy.py` in front of the server.
+struct Proxy {
+    process: Child,
+    endpoint: String,
+}
+
+impl Proxy {
+    fn start(arguments: &[&str]) -> Self {
+        let upstream = variable("ENDPOINT");
+        let mut process = Command::new("python3")
+            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/s3proxy.py"))
+            .args(["--upstream-port", upstream.rsplit(':').next().unwrap()])
+            .args(arguments)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let endpoint = BufReader::new(process.stdout.take().unwrap()).lines().next();
+        Self { process, endpoint: endpoint.unwrap().unwrap() }
+    }
+
+    /// Answers with the counts of requests and faults so far.
+    async fn control(&self, action: &str, body: Value) -> Value {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let request = client.post(format!("{}/_proxy/{action}", self.endpoint));
+        let reply = request.body(body.to_string()).send().await.unwrap().error_for_status();
+        serde_json::from_slice(&reply.unwrap().bytes().await.unwrap()).unwrap()
+    }
+
+    async fn set_faults(&self, faults: Value) {
+        self.control("config", json!({ "faults": faults })).await;
+    }
+
+    async fn take_counts(&self) -> Value {
+        self.control("reset", Value::Null).await
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
+#[tokio::test]
+async fn conforms() {
+    conformance::run(|| Arc::new(new_table(&variable("ENDPOINT")))).await;
+}
+
+#[tokio::test]
+async fn wrong_keys_and_a_missing_bucket_say_what_to_fix() {
+    let [endpoint, bucket, access, secret] =
+        ["ENDPOINT", "BUCKET", "ACCESS_KEY", "SECRET_KEY"].map(variable);
+    for (storage, words) in [
+        (open(&bucket, &endpoint, "mistyped", &secret), "AWS_ACCESS_KEY_ID"),
+        (open(&bucket, &endpoint, &access, "mistyped"), "AWS_SECRET_ACCESS_KEY"),
+        (open("no-such-bucket", &endpoint, &access, &secret), "the bucket does not exist"),
+    ] {
+        let file = path("1");
+        let Put::Refused(refusal) = storage.put_if_absent(&file, "x".into()).await else {
+            panic!("not refused");
+        };
+        for error in [
+            refusal,
+            storage.size(&file).await.unwrap_err(),
+            storage.get(&file, 1).await.unwrap_err(),
+            storage.list(&Path::root(), "").await.unwrap_err(),
+            storage.delete(&file).await.unwrap_err(),
+        ] {
+            let text = error.to_string();
+            assert!(error.kind() == StorageErrorKind::Permanent && text.contains(words), "{text}");
+            assert!(![&access, &secret, "mistyped"].iter().any(|key| text.contains(key)), "{text}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_broken_put_if_absent_is_not_sent_again() {
+    let proxy = Proxy::start(&[]);
+    let storage = new_table(&proxy.endpoint);
+    for (name, fault, expected, is_stored) in [
+        ("1", json!({"kind": "lose-reply", "count": 1}), "Unknown", true),
+        ("2", json!({"kind": "lose-reply", "count": 1, "drop": true}), "Unknown", true),
+        ("3", json!({"kind": "refuse", "count": 1}), "Unknown", false),
+        ("4", json!({"kind": "conflict", "count": 1}), "Exists", false),
+    ] {
+        proxy.set_faults(json!([fault])).await;
+        proxy.take_counts().await;
+        let put = storage.put_if_absent(&path(name), "x".into()).await;
+        assert!(format!("{put:?}").starts_with(expected), "{fault} gave {put:?}");
+        assert_eq!(proxy.take_counts().await["requests"], json!({"PUT": 1}));
+        assert_eq!(storage.size(&path(name)).await.is_ok(), is_stored);
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_ignores_if_none_match_is_refused() {
+    let proxy = Proxy::start(&["--strip-if-none-match"]);
+    let error = new_table(&proxy.endpoint).verify().await.unwrap_err();
+    assert_eq!(error.kind(), StorageErrorKind::Unsupported, "{error}");
+    assert_eq!(proxy.take_counts().await["requests"], json!({"PUT": 2}));
+}
+
+#[tokio::test]
+async fn an_upload_in_parts_survives_a_lost_reply_to_each_step() {
+    let proxy = Proxy::start(&[]);
+    let storage = new_table(&proxy.endpoint);
+    let lost = |verb, skip| json!({"kind": "lose-reply", "verb": verb, "skip": skip, "count": 1});
+    proxy.set_faults(json!([lost("POST", 0), lost("PUT", 0), lost("POST", 1)])).await;
+    let content = Bytes::from(b"0123456".repeat(3 << 20));
+    storage.put_new(&path("large"), content.clone()).await.unwrap();
+    let counts = proxy.take_counts().await;
+    assert_eq!(counts["faults"], json!({"lose-reply": 3}));
+    assert_eq!([&counts["requests"]["POST"], &counts["requests"]["PUT"]], [4, 4]);
+    assert!(storage.get(&path("large"), u64::MAX).await.unwrap() == content);
+}
+
+#[tokio::test]
+async fn nothing_fails_when_a_tenth_is_refused_and_a_tenth_of_replies_is_lost() {
+    let proxy = Proxy::start(&["--seed", "1"]);
+    let storage = new_table(&proxy.endpoint);
+    let faults = json!([
+        {"kind": "refuse", "probability": 0.1},
+        {"kind": "lose-reply", "probability": 0.04},
+        {"kind": "lose-reply", "probability": 0.04, "drop": true},
+        {"kind": "cut-reply", "probability": 0.04},
+    ]);
+    proxy.set_faults(faults).await;
+    storage.verify().await.unwrap();
+    join_all((0..50).map(async |task: u8| {
+        let folder = path(&task.to_string());
+        let [data, hint] = ["data", "hint"].map(|name| folder.join(name).unwrap());
+        let content = Bytes::from(vec![task; if task < 3 { 9 << 20 } else { 1000 }]);
+        storage.put_new(&data, content.clone()).await.unwrap();
+        storage.put(&hint, "x".into()).await.unwrap();
+        assert!(storage.get(&data, u64::MAX).await.unwrap() == content);
+        assert_eq!(storage.get_range(&data, 10..20).await.unwrap(), content.slice(10..20));
+        assert_eq!(storage.list(&folder, "").await.unwrap().files.len(), 2);
+        storage.delete(&hint).await.unwrap();
+        storage.delete_all(std::slice::from_ref(&data)).await.unwrap();
+        assert!(storage.size(&data).await.unwrap_err().is_not_found());
+    }))
+    .await;
+    let counts = proxy.take_counts().await;
+    for kind in ["refuse", "lose-reply", "cut-reply"] {
+        assert!(counts["faults"][kind].as_u64().unwrap() > 0, "{counts}");
+    }
+}
