@@ -13,7 +13,7 @@ use crate::types::{DataType, TypeKind, escape_controls};
 /// Converts between the forms of a table's partitions.
 ///
 /// The typed values decide which partition a file is in. Directories do not: null, empty and
-/// blank text share one.
+/// blank text share one. Nor do the bytes, since writers pad some values differently.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub struct Partitioner {
     names: Vec<String>,
@@ -66,7 +66,7 @@ impl Partitioner {
             check_value(value.as_ref(), data_type)
                 .map_err(|error| error.within(format_args!("partition column {}", quote(name))))?;
         }
-        Ok(row::encode_key(values, &self.types))
+        Ok(row::encode(values, &self.types))
     }
 
     /// The values of a stored partition.

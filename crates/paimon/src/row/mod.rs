@@ -21,33 +21,23 @@ const INLINE_MARK: u8 = 0x80;
 
 /// Encodes one value, or null, for each type.
 ///
+/// A null takes no room beside its slot. Java's keys differ for wide decimals and timestamps, but
+/// pypaimon encodes a partition anew when it deletes a file, and those bytes must match the add's.
+///
 /// # Panics
 /// If the two lists differ in length. Each value must [fit](Datum::fits) its type.
 pub fn encode(values: &[Option<Datum>], types: &[DataType]) -> Vec<u8> {
-    encode_row(values, types, false)
-}
-
-/// Encodes as Java's key projection does, which keeps room even for a null wide decimal or
-/// timestamp. Java tells partitions apart by their bytes.
-pub(crate) fn encode_key(values: &[Option<Datum>], types: &[DataType]) -> Vec<u8> {
-    encode_row(values, types, true)
-}
-
-fn encode_row(values: &[Option<Datum>], types: &[DataType], reserve_nulls: bool) -> Vec<u8> {
     assert_eq!(values.len(), types.len(), "a row needs one value for each type");
     let slots = PREFIX + header_size(types.len());
     let mut row = vec![0; slots + 8 * types.len()];
     row[..PREFIX].copy_from_slice(&(types.len() as u32).to_be_bytes());
     for (index, (value, data_type)) in values.iter().zip(types).enumerate() {
-        let room = reserved_size(&data_type.kind);
-        let slot = match value {
-            Some(value) => encode_value(value, room, &mut row),
-            None => {
-                let bit = FIRST_NULL_BIT + index;
-                row[PREFIX + bit / 8] |= 1 << (bit % 8);
-                if reserve_nulls && room > 0 { append(&mut row, &[], room) } else { 0 }
-            }
+        let Some(value) = value else {
+            let bit = FIRST_NULL_BIT + index;
+            row[PREFIX + bit / 8] |= 1 << (bit % 8);
+            continue;
         };
+        let slot = encode_value(value, reserved_size(&data_type.kind), &mut row);
         row[slots + 8 * index..][..8].copy_from_slice(&slot.to_le_bytes());
     }
     row
