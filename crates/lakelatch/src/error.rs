@@ -62,3 +62,14 @@ impl From<StorageError> for Error {
         Self::new(kind, error)
     }
 }
+
+impl From<lakelatch_paimon::Error> for Error {
+    fn from(error: lakelatch_paimon::Error) -> Self {
+        let kind = match error {
+            lakelatch_paimon::Error::Corrupt(_) => ErrorKind::Corrupt,
+            lakelatch_paimon::Error::Unsupported(_) => ErrorKind::Unsupported,
+            lakelatch_paimon::Error::Invalid(_) => ErrorKind::InvalidInput,
+        };
+        Self::new(kind, error)
+    }
+}

@@ -1,0 +1,250 @@
+//! Makes incoming batches fit a table, without changing a value.
+//!
+//! Columns and struct fields match by name, exactly or else ignoring case. An absent one is null.
+//! Any Arrow layout, width or time unit is taken if every value survives. Between a float and a
+//! decimal, a value survives if both print alike: 19.99 does, 0.1 + 0.2 in two decimals does not.
+//! A timestamp with a zone is an instant and one without is not, so neither becomes the other.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, NullArray, RecordBatch, StructArray, new_null_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType as Arrow, Decimal128Type, Fields, SchemaRef};
+use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::types::{DataType, Field, TypeKind};
+
+use super::convert::{Fit, Misfit, NANOS_PER_DAY, exactly, masked, tick_nanos, ticks};
+use super::failed;
+use super::lists::Lists;
+use crate::error::{Error, Result};
+
+/// Fits the batches of one task, counting its rows from 1 for messages.
+#[derive(Debug)]
+pub(crate) struct Conformer {
+    schema: Arc<Schema>,
+    arrow: SchemaRef,
+    row_count: u64,
+}
+
+impl Conformer {
+    pub(crate) fn new(schema: Arc<Schema>) -> Self {
+        Self { arrow: schema.to_arrow(), schema, row_count: 0 }
+    }
+
+    /// The rows of `batch` in the table's canonical Arrow schema. Values that fit are not copied.
+    pub(crate) fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let given = StructArray::from(batch.clone());
+        let columns =
+            fit_fields(&given, self.schema.fields()).map_err(|fault| self.explain(fault))?;
+        self.row_count += batch.num_rows() as u64;
+        RecordBatch::try_new(self.arrow.clone(), columns).map_err(failed)
+    }
+
+    fn explain(&self, Fault { path, kind, misfit }: Fault) -> Error {
+        let row = misfit.index.map(|index| format!("row {}, ", self.row_count + index as u64 + 1));
+        let path: Vec<_> = path.into_iter().rev().collect();
+        let kind = kind.map(|kind| format!(" ({kind})")).unwrap_or_default();
+        let (row, path, cause) = (row.unwrap_or_default(), path.join("."), misfit.cause);
+        Error::invalid(format_args!(
+            "{row}column {path:?}{kind}: {cause}; correct or convert the input"
+        ))
+    }
+}
+
+/// A misfit on its way out of nested types.
+struct Fault {
+    /// Innermost first.
+    path: Vec<String>,
+    kind: Option<String>,
+    misfit: Misfit,
+}
+
+impl From<Misfit> for Fault {
+    fn from(misfit: Misfit) -> Self {
+        Self { path: Vec::new(), kind: None, misfit }
+    }
+}
+
+impl Fault {
+    fn within(mut self, name: &str, data_type: &DataType) -> Self {
+        self.path.push(name.to_owned());
+        self.kind.get_or_insert_with(|| data_type.to_string());
+        self
+    }
+}
+
+fn fit_fields(given: &StructArray, fields: &[Field]) -> Result<Vec<ArrayRef>, Fault> {
+    let has_rows = given.null_count() < given.len();
+    let fit_one = |(field, position): (&Field, Option<usize>)| {
+        let data_type = &field.data_type;
+        let fitted = match position {
+            Some(position) => fit(given.column(position), data_type, given.nulls()),
+            None if has_rows && !data_type.nullable => Err(Misfit::of_type("it is missing").into()),
+            None => fit(&(Arc::new(NullArray::new(given.len())) as _), data_type, given.nulls()),
+        };
+        fitted.map_err(|fault| fault.within(&field.name, data_type))
+    };
+    fields.iter().zip(match_names(given.fields(), fields)?).map(fit_one).collect()
+}
+
+/// For each of `fields`, its position among `given`.
+fn match_names(given: &Fields, fields: &[Field]) -> Result<Vec<Option<usize>>, Fault> {
+    let mut positions = vec![None; fields.len()];
+    for (position, name) in given.iter().map(|field| field.name()).enumerate() {
+        let refuse =
+            |cause| Fault { path: vec![name.clone()], kind: None, misfit: Misfit::of_type(cause) };
+        let is_exact = |index: &usize| fields.get(*index).is_some_and(|field| field.name == *name);
+        let index = match std::iter::once(position).chain(0..fields.len()).find(is_exact) {
+            Some(index) => index,
+            None => match_ignoring_case(name, fields).map_err(refuse)?,
+        };
+        if positions[index].replace(position).is_some() {
+            return Err(refuse("it is given twice".into()));
+        }
+    }
+    Ok(positions)
+}
+
+fn match_ignoring_case(name: &str, fields: &[Field]) -> Result<usize, String> {
+    let lower = name.to_lowercase();
+    let mut matches = (0..fields.len()).filter(|&at| fields[at].name.to_lowercase() == lower);
+    match (matches.next(), matches.next()) {
+        (Some(index), None) => Ok(index),
+        (Some(_), Some(_)) => Err("the table has it in several other letter cases".into()),
+        (None, _) if name.starts_with("__index_level_") => {
+            Err("it is a pandas index, which the table lacks; call reset_index(drop=True)".into())
+        }
+        (None, _) => {
+            let names: Vec<_> = fields.iter().map(|field| &field.name).collect();
+            Err(format!("the table has no such column, only {names:?}"))
+        }
+    }
+}
+
+/// Fits one array. Its values count only where the struct that holds it, `parent`, is not null.
+fn fit(
+    array: &ArrayRef,
+    data_type: &DataType,
+    parent: Option<&NullBuffer>,
+) -> Result<ArrayRef, Fault> {
+    let array = masked(&unpacked(array)?, parent)?;
+    let null_count = array.logical_null_count();
+    if !data_type.nullable && null_count > parent.map_or(0, NullBuffer::null_count) {
+        let nulls = array.logical_nulls().unwrap_or_else(|| NullBuffer::new_valid(array.len()));
+        let counts = |index| parent.is_none_or(|parent| parent.is_valid(index));
+        let index = (0..array.len()).find(|&index| nulls.is_null(index) && counts(index));
+        return Err(Misfit { index, cause: "the value is null".into() }.into());
+    }
+    let target = data_type.to_arrow();
+    // Data frames give a column without values whatever type they like.
+    if null_count == array.len() {
+        return Ok(new_null_array(&target, array.len()));
+    }
+    match (&data_type.kind, &target) {
+        (TypeKind::Row(fields), Arrow::Struct(targets)) => {
+            let given =
+                array.as_struct_opt().ok_or_else(|| Misfit::of_arrow_type(array.data_type()))?;
+            let (children, nulls) = (fit_fields(given, fields)?, given.nulls().cloned());
+            let fitted =
+                StructArray::try_new_with_length(targets.clone(), children, nulls, given.len());
+            Ok(Arc::new(fitted.map_err(Misfit::from)?))
+        }
+        (TypeKind::Array(element), _) => {
+            let lists = Lists::of(&array)?;
+            let elements = fit_inside(&lists, &lists.values, "element", element)?;
+            Ok(lists.rebuild(&target, vec![elements])?)
+        }
+        (TypeKind::Map(key, value), _) => {
+            let lists = Lists::of(&array)?;
+            if lists.values.is_empty() {
+                let empty = [key, value].map(|child| new_null_array(&child.to_arrow(), 0));
+                return Ok(lists.rebuild(&target, empty.into())?);
+            }
+            let (keys, values) = lists.pairs()?;
+            let keys = fit_inside(&lists, keys, "key", &DataType::not_null(key.kind.clone()))?;
+            Ok(lists.rebuild(&target, vec![keys, fit_inside(&lists, values, "value", value)?])?)
+        }
+        (kind, _) => {
+            check_zone(array.data_type(), &target)?;
+            let fitted = exactly(&array, &target)?;
+            check_limits(&fitted, kind)?;
+            Ok(fitted)
+        }
+    }
+}
+
+fn fit_inside(
+    lists: &Lists,
+    values: &ArrayRef,
+    name: &str,
+    data_type: &DataType,
+) -> Result<ArrayRef, Fault> {
+    fit(values, data_type, None).map_err(|mut fault| {
+        fault.misfit.index = fault.misfit.index.map(|index| lists.row_of(index));
+        fault.within(name, data_type)
+    })
+}
+
+/// Spells out dictionaries and runs, whose unused values must not be checked.
+fn unpacked(array: &ArrayRef) -> Fit<ArrayRef> {
+    match array.data_type() {
+        Arrow::Dictionary(_, values) => unpacked(&cast(array, values)?),
+        Arrow::RunEndEncoded(_, values) => unpacked(&cast(array, values.data_type())?),
+        _ => Ok(array.clone()),
+    }
+}
+
+fn check_zone(source: &Arrow, target: &Arrow) -> Fit<()> {
+    let is_zoned = |data_type: &Arrow| matches!(data_type, Arrow::Timestamp(_, Some(_)));
+    match (is_zoned(source), is_zoned(target)) {
+        _ if tick_nanos(source).and(tick_nanos(target)).is_none() => Ok(()),
+        (true, false) => Err(Misfit::of_type("it has no time zone, but the values have one")),
+        (false, true) => Err(Misfit::of_type("it needs a time zone, but the values have none")),
+        _ => Ok(()),
+    }
+}
+
+/// Checks what a type demands beyond its canonical Arrow type.
+fn check_limits(array: &ArrayRef, kind: &TypeKind) -> Fit<()> {
+    match *kind {
+        TypeKind::Decimal { precision, .. } => {
+            let values = array.as_primitive::<Decimal128Type>().values();
+            let limit = 10_u128.pow(precision.into());
+            refuse_if(array, "has too many digits", |at| values[at].unsigned_abs() >= limit)
+        }
+        TypeKind::Char(length) | TypeKind::VarChar(length) => {
+            let (texts, length) = (array.as_string::<i32>(), length as usize);
+            let is_long = |text: &str| text.len() > length && text.chars().count() > length;
+            refuse_if(array, "is too long", |at| is_long(texts.value(at)))
+        }
+        TypeKind::Binary(length) | TypeKind::VarBinary(length) => {
+            let values = array.as_binary::<i32>();
+            refuse_if(array, "is too long", |at| values.value(at).len() > length as usize)
+        }
+        TypeKind::Time(precision) => {
+            let millis = ticks(array)?.values().clone();
+            let day = 0..NANOS_PER_DAY / 1_000_000;
+            refuse_if(array, "is not a time of day", |at| !day.contains(&millis[at]))?;
+            check_precision(array, precision)
+        }
+        TypeKind::Timestamp { precision, .. } => check_precision(array, precision),
+        _ => Ok(()),
+    }
+}
+
+fn check_precision(array: &ArrayRef, precision: u8) -> Fit<()> {
+    let step = 10_i64.pow(9 - u32::from(precision)) / tick_nanos(array.data_type()).unwrap_or(1);
+    if step <= 1 {
+        return Ok(());
+    }
+    let values = ticks(array)?.values().clone();
+    refuse_if(array, "is more precise than the type", |at| values[at] % step != 0)
+}
+
+fn refuse_if(array: &ArrayRef, complaint: &str, is_bad: impl Fn(usize) -> bool) -> Fit<()> {
+    match (0..array.len()).find(|&index| is_bad(index) && array.is_valid(index)) {
+        Some(index) => Err(Misfit::of_value(array, index, complaint)),
+        None => Ok(()),
+    }
+}

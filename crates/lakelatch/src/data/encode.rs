@@ -1,0 +1,138 @@
+//! Turns batches into the bytes of one Parquet file, without I/O.
+
+use std::mem::take;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
+use parquet::basic::Type as Physical;
+use parquet::errors::Result;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnDescPtr;
+
+use super::int96;
+use super::layout::Layout;
+
+/// A Parquet file in the making.
+#[derive(Debug)]
+pub(super) struct Encoder {
+    file: SerializedFileWriter<Vec<u8>>,
+    /// The leaves of the open row group, if there is one.
+    leaves: Vec<ArrowColumnWriter>,
+    row_group_rows: usize,
+    null_counts: Vec<usize>,
+}
+
+impl Encoder {
+    pub(super) fn new(layout: &Layout) -> Result<Self> {
+        Ok(Self {
+            file: SerializedFileWriter::new(
+                Vec::new(),
+                layout.root.clone(),
+                layout.properties.clone(),
+            )?,
+            leaves: Vec::new(),
+            row_group_rows: 0,
+            null_counts: vec![0; layout.arrow.fields().len()],
+        })
+    }
+
+    pub(super) fn write(&mut self, layout: &Layout, batch: &RecordBatch) -> Result<()> {
+        if self.leaves.is_empty() {
+            let row_group = self.file.flushed_row_groups().len();
+            self.leaves = layout.column_writers.create_column_writers(row_group)?;
+        }
+        let mut writers = self.leaves.iter_mut();
+        for (index, (field, column)) in
+            layout.arrow.fields().iter().zip(batch.columns()).enumerate()
+        {
+            self.null_counts[index] += column.null_count();
+            for (leaf, writer) in
+                compute_leaves(field, &int96::encode(column)?)?.iter().zip(&mut writers)
+            {
+                writer.write(leaf)?;
+            }
+        }
+        self.row_group_rows += batch.num_rows();
+        Ok(())
+    }
+
+    pub(super) fn row_group_rows(&self) -> usize {
+        self.row_group_rows
+    }
+
+    /// An estimate, on the high side, of the open row group's size in the file.
+    pub(super) fn row_group_size(&self) -> usize {
+        self.leaves.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+    }
+
+    /// The bytes before the open row group, taken or not.
+    pub(super) fn closed_size(&self) -> usize {
+        self.file.bytes_written()
+    }
+
+    /// The bytes that are ready to be taken.
+    pub(super) fn ready_size(&self) -> usize {
+        self.file.inner().len()
+    }
+
+    /// The memory that ending the row group would free.
+    pub(super) fn memory_size(&self) -> usize {
+        self.leaves.iter().map(ArrowColumnWriter::memory_size).sum()
+    }
+
+    /// The number of nulls in each column.
+    pub(super) fn null_counts(&self) -> &[usize] {
+        &self.null_counts
+    }
+
+    pub(super) fn end_row_group(&mut self) -> Result<()> {
+        if take(&mut self.row_group_rows) == 0 {
+            return Ok(());
+        }
+        let chunks = take(&mut self.leaves).into_iter().map(ArrowColumnWriter::close);
+        let chunks = chunks.collect::<Result<Vec<_>>>()?;
+        let size: i64 = chunks.iter().map(|chunk| chunk.close().metadata.compressed_size()).sum();
+        // With room for a footer, so that a large buffer is not doubled for its last bytes.
+        self.file.inner_mut().reserve(size as usize + (16 << 10));
+        let columns = self.file.schema_descr().columns().to_vec();
+        let mut row_group = self.file.next_row_group()?;
+        for (mut chunk, column) in chunks.into_iter().zip(columns) {
+            correct(&mut chunk.close_mut().metadata, column)?;
+            chunk.append_to_row_group(&mut row_group)?;
+        }
+        row_group.close()?;
+        Ok(())
+    }
+
+    /// Takes the bytes that are ready.
+    pub(super) fn take_ready(&mut self) -> Bytes {
+        take(self.file.inner_mut()).into()
+    }
+
+    /// Ends the file, and makes all of it ready.
+    pub(super) fn finish(&mut self) -> Result<ParquetMetaData> {
+        self.end_row_group()?;
+        self.file.finish()
+    }
+}
+
+/// Puts a chunk under its true descriptor, and drops bounds that would mislead a reader.
+fn correct(chunk: &mut ColumnChunkMetaData, column: ColumnDescPtr) -> Result<()> {
+    // Parquet's bounds leave out NaN, which Java and SQL engines order above every number.
+    let has_nan =
+        chunk.statistics().and_then(|stats| stats.nan_count_opt()).is_some_and(|count| count > 0);
+    if has_nan || column.physical_type() == Physical::INT96 {
+        *chunk = ColumnChunkMetaData::builder(column)
+            .set_compression_codec(chunk.compression_codec())
+            .set_encodings_mask(*chunk.encodings_mask())
+            .set_total_compressed_size(chunk.compressed_size())
+            .set_total_uncompressed_size(chunk.uncompressed_size())
+            .set_num_values(chunk.num_values())
+            .set_data_page_offset(chunk.data_page_offset())
+            .set_dictionary_page_offset(chunk.dictionary_page_offset())
+            .build()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,287 @@
+//! Reads one data file, a row group at a time.
+
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch, RecordBatchOptions, StructArray};
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use futures::{Stream, TryStreamExt, stream};
+use lakelatch_paimon::manifest::DataFile;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::types::Field;
+use lakelatch_protocol::storage::{Path, Storage, StorageError};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::SchemaDescriptor;
+
+use super::evolve::{self, Unreadable};
+use super::int96;
+use super::source::Fetched;
+use crate::error::{Error, ErrorKind};
+
+const BATCH_ROWS_MAX: u64 = 8192;
+/// Wide rows come in shorter batches, of about this many bytes.
+const BATCH_SIZE: u64 = 8 << 20;
+/// The length of the footer, and the magic number.
+const TRAILER_SIZE: u64 = 8;
+
+/// Why a file could not be read.
+#[derive(Clone, Debug)]
+pub(crate) enum ReadError {
+    /// The file is absent: damage, unless its snapshot has expired since.
+    Missing(Path),
+    Failed(Error),
+}
+
+pub(super) type Result<T, E = ReadError> = std::result::Result<T, E>;
+
+impl ReadError {
+    pub(super) fn of_storage(path: &Path, error: StorageError) -> Self {
+        if error.is_not_found() { Self::Missing(path.clone()) } else { Self::Failed(error.into()) }
+    }
+}
+
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Missing(path) => Self::corrupt(describe(&path), "the file is missing"),
+            ReadError::Failed(error) => error,
+        }
+    }
+}
+
+/// The rows of `file`, which was written with `file_schema`, as the columns of `table_schema` at
+/// the positions in `projection`. With no columns, the batches only count rows.
+pub(crate) fn read_file(
+    storage: Arc<dyn Storage>,
+    path: Path,
+    file: &DataFile,
+    file_schema: Arc<Schema>,
+    table_schema: Arc<Schema>,
+    projection: &[usize],
+) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
+    let wanted: Option<Vec<_>> = wanted.collect();
+    let (size, row_count) = (file.size, file.rows);
+    let open = async move {
+        let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
+        let request = Request { storage, path, file_schema, wanted: wanted.ok_or_else(no_column)? };
+        let reader = request.open(size, row_count).await?;
+        Ok(stream::try_unfold(reader, |mut reader| async move {
+            Ok(reader.next().await?.map(|batch| (batch, reader)))
+        }))
+    };
+    stream::once(open).try_flatten()
+}
+
+struct Request {
+    storage: Arc<dyn Storage>,
+    path: Path,
+    file_schema: Arc<Schema>,
+    wanted: Vec<Field>,
+}
+
+struct Reader {
+    request: Request,
+    schema: SchemaRef,
+    tail: Fetched,
+    footer: ArrowReaderMetadata,
+    mask: ProjectionMask,
+    next_row_group: usize,
+    /// The rows of the current row group, unless no column is read.
+    batches: Option<ParquetRecordBatchReader>,
+    rows_left: u64,
+}
+
+impl Request {
+    async fn open(self, size: u64, row_count: u64) -> Result<Reader> {
+        if !self.path.name().ends_with(".parquet") {
+            return Err(self.unsupported("data files other than Parquet are not supported"));
+        }
+        let (storage, path) = (self.storage.as_ref(), &self.path);
+        let too_short = || self.damaged("it is too short for its footer");
+        let end = size.checked_sub(TRAILER_SIZE).ok_or_else(too_short)?;
+        let tail = Fetched::tail(storage, path, size).await?;
+        let trailer = tail.get(end..size).ok_or_else(too_short)?;
+        let trailer = self.guard(|| FooterTail::try_from(&trailer[..]))?;
+        if trailer.is_encrypted_footer() {
+            return Err(self.unsupported("encrypted data files are not supported"));
+        }
+        let range = end.checked_sub(trailer.metadata_length() as u64).ok_or_else(too_short)?..end;
+        let bytes = tail
+            .with(storage, path, vec![range.clone()])
+            .await?
+            .get(range)
+            .ok_or_else(too_short)?;
+        let footer = self.guard(|| decode_footer(&bytes))?;
+        let mut groups = footer.metadata().row_groups().iter();
+        let found =
+            groups.try_fold(0_u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
+        let found = found.ok_or_else(|| self.damaged("a row count is out of range"))?;
+        if found != row_count {
+            return Err(self
+                .damaged(format_args!("it has {found} rows, but its manifest says {row_count}")));
+        }
+        Ok(Reader {
+            schema: Arc::new(ArrowSchema::new(Vec::from_iter(
+                self.wanted.iter().map(Field::to_arrow),
+            ))),
+            mask: self.mask(footer.parquet_schema())?,
+            request: self,
+            tail,
+            footer,
+            next_row_group: 0,
+            batches: None,
+            rows_left: 0,
+        })
+    }
+
+    /// Selects the stored columns that are wanted.
+    fn mask(&self, parquet: &SchemaDescriptor) -> Result<ProjectionMask> {
+        let stored = parquet.root_schema().get_fields();
+        let is_wanted = |field: &&Field| self.wanted.iter().any(|wanted| wanted.id == field.id);
+        let mut roots = Vec::new();
+        for Field { name, .. } in self.file_schema.fields().iter().filter(is_wanted) {
+            // A writer may leave out a column of nulls. But beside a column of unknown name it is
+            // more likely misspelt, and a partition column is absent only from imported files.
+            let is_null = || {
+                !self.file_schema.partition_keys().contains(name)
+                    && stored.iter().all(|column| self.file_schema.field(column.name()).is_some())
+            };
+            match stored.iter().position(|column| column.name() == name) {
+                Some(root) => roots.push(root),
+                None if is_null() => {}
+                None => return Err(self.damaged(format_args!("it lacks the column {name:?}"))),
+            }
+        }
+        Ok(ProjectionMask::roots(parquet, roots))
+    }
+
+    /// Runs a decoder that may panic on bad bytes. Its state is dropped with the failed stream.
+    fn guard<T, E: Display>(&self, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        match catch_unwind(AssertUnwindSafe(decode)) {
+            Ok(result) => {
+                result.map_err(|cause| self.damaged(format_args!("{:?}", cause.to_string())))
+            }
+            Err(_) => Err(self.damaged("it is not valid Parquet")),
+        }
+    }
+
+    fn damaged(&self, cause: impl Display) -> ReadError {
+        ReadError::Failed(Error::corrupt(describe(&self.path), cause))
+    }
+
+    fn unsupported(&self, cause: impl Display) -> ReadError {
+        let message = format!("cannot read {}: {cause}", describe(&self.path));
+        ReadError::Failed(Error::new(ErrorKind::Unsupported, message))
+    }
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(stored) = self.next_in_row_group()? {
+                return self.evolve(&stored).map(Some);
+            }
+            // Frees this row group before the next is fetched.
+            self.batches = None;
+            if self.next_row_group == self.footer.metadata().num_row_groups() {
+                return Ok(None);
+            }
+            self.start_row_group().await?;
+        }
+    }
+
+    fn next_in_row_group(&mut self) -> Result<Option<StructArray>> {
+        let stored = match &mut self.batches {
+            Some(batches) => {
+                self.request.guard(|| batches.next().transpose())?.map(StructArray::from)
+            }
+            None => (self.rows_left > 0).then(|| {
+                StructArray::new_empty_fields(self.rows_left.min(BATCH_ROWS_MAX) as usize, None)
+            }),
+        };
+        let count = stored.as_ref().map_or(0, |stored| stored.len() as u64);
+        if count > self.rows_left || (count == 0 && self.rows_left > 0) {
+            return Err(self
+                .request
+                .damaged("its columns do not have the rows that its footer counts"));
+        }
+        self.rows_left -= count;
+        Ok(stored.filter(|_| count > 0))
+    }
+
+    async fn start_row_group(&mut self) -> Result<()> {
+        let (request, number) = (&self.request, self.next_row_group);
+        let row_group = self.footer.metadata().row_group(number);
+        self.next_row_group += 1;
+        self.rows_left = row_group.num_rows().unsigned_abs();
+        let (mut ranges, mut decoded_size) = (Vec::new(), 1_u64);
+        let columns = row_group.columns().iter().enumerate();
+        for (_, column) in columns.filter(|(leaf, _)| self.mask.leaf_included(*leaf)) {
+            let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
+            let range = self.tail.range_within(start, column.compressed_size());
+            ranges.push(range.ok_or_else(|| request.damaged("a column lies outside the file"))?);
+            let size = column
+                .uncompressed_size()
+                .max(column.unencoded_byte_array_data_bytes().unwrap_or(0));
+            decoded_size = decoded_size.saturating_add(size.unsigned_abs());
+        }
+        if ranges.is_empty() || self.rows_left == 0 {
+            return Ok(());
+        }
+        let bytes = self.tail.with(request.storage.as_ref(), &request.path, ranges).await?;
+        let batch_rows =
+            (self.rows_left.saturating_mul(BATCH_SIZE) / decoded_size).clamp(1, BATCH_ROWS_MAX);
+        self.batches = Some(request.guard(|| {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())
+                .with_row_groups(vec![number])
+                .with_projection(self.mask.clone())
+                .with_batch_size(batch_rows as usize)
+                .build()
+        })?);
+        Ok(())
+    }
+
+    fn evolve(&self, stored: &StructArray) -> Result<RecordBatch> {
+        let request = &self.request;
+        let mut columns = Vec::with_capacity(request.wanted.len());
+        for wanted in &request.wanted {
+            // The decoder does not validate all that it builds, so Arrow's kernels may panic too.
+            let evolve =
+                || Ok::<_, Error>(evolve::field(stored, request.file_schema.fields(), wanted));
+            let name = &wanted.name;
+            columns.push(request.guard(evolve)?.map_err(|fault| match fault {
+                Unreadable::Damaged(misfit) => {
+                    request.damaged(format_args!("column {name:?}: {}", misfit.cause))
+                }
+                Unreadable::Unsupported(cause) => {
+                    request.unsupported(format_args!("column {name:?} is not supported: {cause}"))
+                }
+            })?);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(stored.len()));
+        request.guard(|| RecordBatch::try_new_with_options(self.schema.clone(), columns, &options))
+    }
+}
+
+/// Leaves out the Arrow schema that some writers embed: Paimon's schema alone gives the types.
+fn decode_footer(bytes: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
+    let stored = ParquetMetaDataReader::decode_metadata(bytes)?;
+    let file = stored.file_metadata();
+    let schema = SchemaDescriptor::new(int96::disguise(&file.schema_descr().root_schema_ptr())?);
+    let file =
+        FileMetaData::new(file.version(), file.num_rows(), None, None, Arc::new(schema), None);
+    let footer = ParquetMetaData::new(file, stored.into_builder().take_row_groups());
+    ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new())
+}
+
+fn describe(path: &Path) -> String {
+    format!("data file {:?}", path.as_str())
+}

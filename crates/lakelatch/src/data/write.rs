@@ -1,0 +1,307 @@
+//! Writes one task's rows as data files, within a memory budget.
+//!
+//! The first few partitions get a file at once, and stream to it. Rows of the others wait in a
+//! [`Backlog`] until the end, when they are written partition by partition. So any input, however
+//! interleaved, gives one file per partition (more where it rolls), and few files are ever open.
+//!
+//! The budget, `write-buffer-size`, goes to the row groups of the open files. Once there is a
+//! backlog, that takes three quarters. The store's own upload buffers come on top.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use lakelatch_paimon::manifest::{DataFile, Entry};
+use lakelatch_paimon::schema::Schema;
+use lakelatch_protocol::storage::Storage;
+
+use super::backlog::Backlog;
+use super::encode::Encoder;
+use super::layout::{Layout, PAGE_SIZE};
+use super::route::{Partition, Router};
+use super::sink::{Output, Sink, Staged, UPLOADS_MAX, overlap};
+use super::stats::{leaf_count, value_stats};
+use super::{failed, slices};
+use crate::error::{Error, Result};
+
+const BUDGET_DEFAULT: u64 = 32 << 20;
+/// Keeps the backlog's columns within Arrow's 32-bit offsets.
+const BUDGET_MAX: u64 = 1 << 30;
+/// The most partitions that stream straight to their files.
+const STREAMING_MAX: usize = 8;
+/// Limits are checked after each slice of the input, which is no larger than this.
+const SLICE_SIZE_MAX: usize = 1 << 20;
+const ROW_GROUP_ROWS_MAX: usize = 1 << 20;
+
+/// What a [`FileWriter`] needs beyond the table's options.
+#[derive(Clone, Debug)]
+pub(crate) struct WriteSettings {
+    /// Files are named `<prefix><n>.parquet`, so this must be unique to the attempt.
+    pub(crate) prefix: String,
+    /// The creation time of the files, in milliseconds since 1970.
+    pub(crate) created_ms: i64,
+    /// Whether files stay in a local temporary file, and come back as [`Staged`].
+    pub(crate) stage_locally: bool,
+}
+
+/// The files of a finished writer.
+#[derive(Debug)]
+pub(crate) struct Written {
+    /// One for each file, in the order of their partitions' first rows.
+    pub(crate) entries: Vec<Entry>,
+    /// The files themselves, under [`WriteSettings::stage_locally`].
+    pub(crate) staged: Option<Staged>,
+}
+
+/// Writes conformed batches. Once a call has failed or was dropped, only `abort` works.
+#[derive(Debug)]
+pub(crate) struct FileWriter {
+    shared: Shared,
+    router: Router,
+    /// By partition number.
+    series: Vec<Series>,
+    streaming_count: usize,
+    backlog: Backlog,
+    is_usable: bool,
+}
+
+#[derive(Debug)]
+struct Shared {
+    schema: Arc<Schema>,
+    settings: WriteSettings,
+    layout: Layout,
+    sink: Sink,
+    budget: usize,
+    file_size: usize,
+    row_group_size: usize,
+}
+
+impl Shared {
+    fn slice_size(&self) -> usize {
+        SLICE_SIZE_MAX.min(self.budget / 8).min(self.file_size / 4).min(self.row_group_size / 4)
+    }
+}
+
+impl FileWriter {
+    pub(crate) fn new(
+        storage: Arc<dyn Storage>,
+        schema: Arc<Schema>,
+        settings: WriteSettings,
+    ) -> Result<Self> {
+        let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
+        let budget = size(schema.write_buffer_size()?.unwrap_or(BUDGET_DEFAULT).min(BUDGET_MAX));
+        let leaves: usize = schema.fields().iter().map(|field| leaf_count(&field.data_type)).sum();
+        Ok(Self {
+            router: Router::new(&schema)?,
+            series: Vec::new(),
+            // Each leaf of an open file also holds a compressor, which the encoder cannot count.
+            streaming_count: (budget / PAGE_SIZE / leaves.max(1)).clamp(1, STREAMING_MAX),
+            backlog: Backlog::new(schema.to_arrow()),
+            is_usable: true,
+            shared: Shared {
+                layout: Layout::new(&schema)?,
+                sink: Sink::new(storage, settings.stage_locally),
+                budget,
+                file_size: size(schema.target_file_size()?),
+                row_group_size: size(schema.parquet_block_size()?.unwrap_or(u64::MAX)),
+                schema,
+                settings,
+            },
+        })
+    }
+
+    /// Adds the rows of a batch that came from a [`Conformer`](super::Conformer).
+    pub(crate) async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.enter()?;
+        for slice in slices(batch, self.shared.slice_size()) {
+            self.distribute(&slice).await?;
+            self.keep_budget().await?;
+        }
+        self.is_usable = true;
+        Ok(())
+    }
+
+    /// Completes all files, durably unless they are staged. No rows give no file.
+    pub(crate) async fn finish(&mut self) -> Result<Written> {
+        self.enter()?;
+        let (shared, backlog) = (&self.shared, self.backlog.seal()?);
+        let waiting_count = self.series.len().saturating_sub(self.streaming_count);
+        let budget = shared.budget / waiting_count.clamp(1, UPLOADS_MAX);
+        let mut jobs = Vec::new();
+        for (number, (series, partition)) in
+            self.series.iter_mut().zip(self.router.partitions()).enumerate()
+        {
+            let backlog = &backlog;
+            // Boxed, since all but a few only wait, and there may be very many.
+            jobs.push(async move {
+                Box::pin(series.drain(shared, partition, backlog.rows(number)?, budget)).await
+            });
+        }
+        overlap(jobs).await?;
+        let entries =
+            take(&mut self.series).into_iter().flat_map(|series| series.entries).collect();
+        Ok(Written { entries, staged: self.shared.sink.take_staged() })
+    }
+
+    /// Removes the files written so far, also after a failure or after `finish`.
+    pub(crate) async fn abort(&mut self) -> Result<()> {
+        self.is_usable = false;
+        let mut outcome = Ok(());
+        for mut file in take(&mut self.series).into_iter().filter_map(|series| series.open) {
+            outcome = outcome.and(file.output.abort().await);
+        }
+        outcome.and(self.shared.sink.remove_all().await)
+    }
+
+    /// Marks the writer unusable until the call succeeds, so that part of a batch is never kept.
+    fn enter(&mut self) -> Result<()> {
+        if take(&mut self.is_usable) {
+            Ok(())
+        } else {
+            Err(Error::invalid(
+                "this writer has ended or failed; write the task again with a new one",
+            ))
+        }
+    }
+
+    async fn distribute(&mut self, batch: &RecordBatch) -> Result<()> {
+        let runs = self.router.runs(batch)?;
+        let partitions = self.router.partitions();
+        self.series.resize_with(partitions.len(), Series::default);
+        if let [(number, _)] = runs[..]
+            && number < self.streaming_count
+        {
+            return self.series[number].write(&self.shared, &partitions[number], batch).await;
+        }
+        let (mut streaming, mut waiting) = (vec![Vec::new(); self.streaming_count], Vec::new());
+        for (number, run) in runs {
+            let rows = run.start as u32..run.end as u32;
+            match streaming.get_mut(number) {
+                Some(chosen) => chosen.extend(rows),
+                None => waiting.extend(rows.map(|row| (number, row))),
+            }
+        }
+        for (number, rows) in streaming.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty())
+        {
+            let rows = take_record_batch(batch, &UInt32Array::from(rows)).map_err(failed)?;
+            self.series[number].write(&self.shared, &partitions[number], &rows).await?;
+        }
+        if waiting.is_empty() { Ok(()) } else { self.backlog.push(batch, &waiting) }
+    }
+
+    async fn keep_budget(&mut self) -> Result<()> {
+        let budget = self.shared.budget;
+        let streaming_budget = if self.backlog.is_empty() { budget } else { budget / 4 };
+        if self.backlog.memory_size() > budget - streaming_budget {
+            self.backlog.spill()?;
+        }
+        let streaming = self.streaming_count.min(self.series.len());
+        let streaming = &mut self.series[..streaming];
+        while streaming.iter().map(Series::memory_size).sum::<usize>() > streaming_budget
+            && let Some(largest) = streaming.iter_mut().max_by_key(|series| series.memory_size())
+        {
+            largest.end_row_group(&self.shared).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The files of one partition.
+#[derive(Debug, Default)]
+struct Series {
+    open: Option<Box<OpenFile>>,
+    entries: Vec<Entry>,
+}
+
+#[derive(Debug)]
+struct OpenFile {
+    encoder: Encoder,
+    output: Output,
+}
+
+impl Series {
+    fn memory_size(&self) -> usize {
+        self.open.as_ref().map_or(0, |file| file.encoder.memory_size())
+    }
+
+    async fn write(
+        &mut self,
+        shared: &Shared,
+        partition: &Partition,
+        batch: &RecordBatch,
+    ) -> Result<()> {
+        let file = match &mut self.open {
+            Some(file) => file,
+            closed @ None => {
+                let name = |number| format!("{}{number}.parquet", shared.settings.prefix);
+                let output =
+                    shared.sink.begin(|number| Ok(partition.folder.join(&name(number))?))?;
+                let encoder = Encoder::new(&shared.layout).map_err(failed)?;
+                closed.insert(Box::new(OpenFile { encoder, output }))
+            }
+        };
+        let encoder = &mut file.encoder;
+        encoder.write(&shared.layout, batch).map_err(failed)?;
+        let row_group_size = encoder.row_group_size();
+        if encoder.closed_size() + row_group_size >= shared.file_size {
+            self.close(shared, partition).await
+        } else if row_group_size >= shared.row_group_size
+            || encoder.row_group_rows() >= ROW_GROUP_ROWS_MAX
+        {
+            self.end_row_group(shared).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Writes a partition's waiting rows, and closes its last file.
+    async fn drain(
+        &mut self,
+        shared: &Shared,
+        partition: &Partition,
+        rows: impl Iterator<Item = Result<RecordBatch>>,
+        budget: usize,
+    ) -> Result<()> {
+        for batch in rows {
+            for slice in slices(&batch?, shared.slice_size()) {
+                self.write(shared, partition, &slice).await?;
+                if self.memory_size() > budget {
+                    self.end_row_group(shared).await?;
+                }
+            }
+        }
+        self.close(shared, partition).await
+    }
+
+    async fn end_row_group(&mut self, shared: &Shared) -> Result<()> {
+        let Some(file) = &mut self.open else { return Ok(()) };
+        file.encoder.end_row_group().map_err(failed)?;
+        // A little is held back, since a file that stays small then costs one request.
+        if file.encoder.ready_size() > shared.budget / (4 * STREAMING_MAX) {
+            shared.sink.send(&mut file.output, file.encoder.take_ready(), false).await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, shared: &Shared, partition: &Partition) -> Result<()> {
+        let Some(file) = &mut self.open else { return Ok(()) };
+        let Shared { schema, settings, layout, sink, .. } = shared;
+        let footer = file.encoder.finish().map_err(failed)?;
+        let (stats, stats_columns) =
+            value_stats(schema.fields(), &layout.stats_modes, file.encoder.null_counts(), &footer);
+        let data_file = DataFile::appended(
+            file.output.name(),
+            file.encoder.closed_size() as u64,
+            footer.file_metadata().num_rows().unsigned_abs(),
+            stats,
+            stats_columns,
+            schema.id(),
+            settings.created_ms,
+        );
+        sink.send(&mut file.output, file.encoder.take_ready(), true).await?;
+        self.entries.push(Entry::appended(partition.values.clone(), data_file));
+        self.open = None;
+        Ok(())
+    }
+}
