@@ -1,0 +1,177 @@
+//! A CSV file as a header and checked rows.
+
+use super::error::{InputError, Result, quote};
+use super::layout::{self, is_value};
+use super::names::fold;
+use super::options::InputOptions;
+use super::records::{Cell, Record, trim};
+use super::text::Text;
+
+pub(super) struct CsvFile {
+    pub(super) text: Text,
+    pub(super) delimiter: u8,
+    /// One per cell of the header, empty where it names nothing.
+    pub(super) names: Vec<String>,
+    pub(super) notes: Vec<String>,
+    record: Record,
+    /// The numbers of cells that a row may have. Any other would hide a shifted value.
+    widths: [usize; 3],
+}
+
+/// The name of a column that its file does not name.
+pub(super) fn positional_name(index: usize) -> String {
+    format!("column_{}", index + 1)
+}
+
+impl CsvFile {
+    pub(super) fn open(mut text: Text, options: &InputOptions) -> Result<Self> {
+        skip_lines(&mut text, options.skip_rows.unwrap_or(0))?;
+        while !text.ended() && !text.rest().contains(['\n', '\r']) {
+            text.fill()?;
+        }
+        let declared = declared_delimiter(text.rest());
+        skip_lines(&mut text, u64::from(declared.is_some()))?;
+        if !text.ended() {
+            text.fill()?;
+        }
+        let find_title = options.skip_rows.is_none() && !options.no_header;
+        let given = options.delimiter.or(declared);
+        let layout = layout::detect(text.rest(), text.ended(), given, find_title);
+        let mut notes = Vec::new();
+        if layout.title_lines > 0 {
+            let title = quote(text.rest().trim_start().lines().next().unwrap_or_default());
+            skip_lines(&mut text, layout.title_lines)?;
+            notes.push(format!(
+                "took line {} as the header and skipped the title {title} above it; pass \
+                 --skip-rows if that is wrong",
+                text.line()
+            ));
+        }
+        let (names, record, widths) = Default::default();
+        let mut file = Self { text, delimiter: layout.delimiter, names, notes, record, widths };
+        if !file.next_record()? {
+            return Ok(file);
+        }
+        let width = file.record.len();
+        if options.no_header {
+            file.names = vec![String::new(); width];
+            file.widths = [width; 3];
+            (file.record.bytes, file.record.lines) = (0, 0);
+        } else {
+            file.names = file.cells().map(|cell| trim(cell.text).to_owned()).collect();
+            file.check_header(find_title).map_err(|error| error.at_line(file.text.line()))?;
+            let named =
+                file.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+            file.widths = [width, named, layout.usual_width.max(named)];
+        }
+        Ok(file)
+    }
+
+    fn check_header(&mut self, detected: bool) -> Result<()> {
+        let named: Vec<_> = self.cells().filter(|cell| !trim(cell.text).is_empty()).collect();
+        let values = named.iter().filter(|cell| !cell.quoted && is_value(trim(cell.text))).count();
+        let advice = "pass --no-header if it is a row, or --skip-rows to say where the header is";
+        if detected && values > 0 && values == named.len() {
+            return Err(InputError::new(format!(
+                "the header holds only numbers or dates; {advice}"
+            )));
+        }
+        let mut seen = std::collections::HashSet::new();
+        if let Some(twin) = named.iter().find(|cell| !seen.insert(fold(cell.text))) {
+            let name = quote(twin.text);
+            return Err(InputError::new(format!(
+                "the header has {name} twice; rename one, or {advice}"
+            )));
+        }
+        if detected && values > 0 {
+            self.notes.push(format!("the header holds numbers or dates; {advice}"));
+        }
+        Ok(())
+    }
+
+    /// Moves to the next row. False at the end of the file.
+    pub(super) fn next_row(&mut self) -> Result<bool> {
+        if !self.next_record()? {
+            return Ok(false);
+        }
+        let (width, expected) = (self.record.len(), self.names.len());
+        let spills =
+            width > expected && self.cells().skip(expected).any(|cell| !trim(cell.text).is_empty());
+        if spills || !self.widths.contains(&width) {
+            let message = format!(
+                "the row has {width} cells where {expected} are expected, split at {:?}; quote \
+                 cells that hold the separator, or pass --delimiter or --skip-rows",
+                char::from(self.delimiter)
+            );
+            return Err(InputError::new(message).at_line(self.text.line()));
+        }
+        Ok(true)
+    }
+
+    pub(super) fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.record.cells(self.text.rest())
+    }
+
+    pub(super) fn row_bytes(&self) -> usize {
+        self.record.bytes
+    }
+
+    pub(super) fn row_width(&self) -> usize {
+        self.record.len()
+    }
+
+    /// The line on which a cell of the current row starts.
+    pub(super) fn line_of(&self, index: usize) -> u64 {
+        self.text.line() + self.record.lines_before(self.text.rest(), index)
+    }
+
+    fn next_record(&mut self) -> Result<bool> {
+        loop {
+            self.text.consume(self.record.bytes, self.record.lines);
+            loop {
+                let (rest, ended) = (self.text.rest(), self.text.ended());
+                if ended && rest.is_empty() {
+                    (self.record.bytes, self.record.lines) = (0, 0);
+                    return Ok(false);
+                }
+                match self.record.parse(rest, self.delimiter, ended) {
+                    Ok(true) => break,
+                    Ok(false) => self.text.fill()?,
+                    Err(error) => return Err(error.at_line(self.text.line())),
+                }
+            }
+            self.text.check_row_size(self.record.bytes)?;
+            if !self.record.is_blank(self.text.rest()) {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// The separator that a first line such as `sep=;` declares for spreadsheets.
+fn declared_delimiter(text: &str) -> Option<u8> {
+    let line = text.split(['\n', '\r']).next()?.trim_matches('"');
+    match line.as_bytes() {
+        [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter] => Some(*delimiter),
+        _ => None,
+    }
+}
+
+fn skip_lines(text: &mut Text, mut count: u64) -> Result<()> {
+    while count > 0 {
+        let rest = text.rest();
+        match rest.find(['\n', '\r']).filter(|end| end + 1 < rest.len() || text.ended()) {
+            Some(end) => {
+                text.consume(end + 1 + usize::from(rest[end..].starts_with("\r\n")), 1);
+                count -= 1;
+            }
+            None if text.ended() => {
+                return Err(InputError::new(
+                    "the file ends within the lines that are to be skipped",
+                ));
+            }
+            None => text.fill()?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! What went wrong with an input, and where.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub(crate) type Result<T, E = InputError> = std::result::Result<T, E>;
+
+/// A fault in an input. Its text is safe to print: file content in it is shortened and escaped.
+#[derive(Clone, Debug)]
+pub(crate) struct InputError {
+    path: Option<PathBuf>,
+    line: Option<u64>,
+    column: Option<String>,
+    message: String,
+}
+
+impl InputError {
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        Self { path: None, line: None, column: None, message: message.into() }
+    }
+
+    pub(super) fn in_file(mut self, path: &Path) -> Self {
+        self.path.get_or_insert_with(|| path.to_owned());
+        self
+    }
+
+    pub(super) fn at_line(mut self, line: u64) -> Self {
+        self.line.get_or_insert(line);
+        self
+    }
+
+    /// Called from the inside out, so that a nested field reads `address.city`.
+    pub(super) fn in_column(mut self, name: &str) -> Self {
+        // An error that already has its line was met elsewhere in the file, by a look ahead.
+        if self.line.is_some() && self.path.is_some() {
+            return self;
+        }
+        self.column = Some(match self.column {
+            Some(inner) => format!("{name}.{inner}"),
+            None => name.to_owned(),
+        });
+        self
+    }
+}
+
+impl fmt::Display for InputError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut place = Vec::new();
+        place.extend(self.path.as_ref().map(|path| format!("{path:?}")));
+        place.extend(self.line.map(|line| format!("line {line}")));
+        place.extend(self.column.as_ref().map(|name| format!("column {}", quote(name))));
+        if !place.is_empty() {
+            write!(formatter, "{}: ", place.join(", "))?;
+        }
+        formatter.write_str(&crate::output::escape(&self.message))
+    }
+}
+
+impl std::error::Error for InputError {}
+
+impl From<std::io::Error> for InputError {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(format!("cannot be read: {error}"))
+    }
+}
+
+impl From<arrow::error::ArrowError> for InputError {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// File content as it appears in a message: quoted, escaped and short.
+pub(super) fn quote(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

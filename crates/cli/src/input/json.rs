@@ -1,0 +1,212 @@
+//! JSON Lines, or one array of objects, as rows whose numbers keep every digit.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::NESTING_MAX;
+use super::error::{InputError, Result, quote};
+use super::text::{Text, count_lines};
+
+pub(super) type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
+
+/// One level of a JSON value.
+pub(super) enum Json<'a> {
+    Null,
+    /// A number or a boolean, as it is written.
+    Literal(&'a str),
+    String(Cow<'a, str>),
+    Array(Vec<&'a RawValue>),
+    Object(Members<'a>),
+}
+
+impl<'a> Json<'a> {
+    pub(super) fn of(raw: &'a RawValue) -> Result<Self> {
+        let text = raw.get();
+        Ok(match text.as_bytes().first() {
+            Some(b'n') => Self::Null,
+            Some(b'"') => Self::String(from_str::<Borrowed>(text)?.0),
+            Some(b'[') => Self::Array(from_str(text)?),
+            Some(b'{') => Self::Object(from_str::<Object>(text)?.0),
+            _ => Self::Literal(text),
+        })
+    }
+}
+
+pub(super) fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+    serde_json::from_str(text).map_err(|error| {
+        let cause = error.to_string();
+        let cause = cause.split(" at line ").next().unwrap_or_default();
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or(text);
+        let near = &line[line.floor_char_boundary(error.column().saturating_sub(30))..];
+        InputError::new(format!("not valid JSON near {}: {cause}", quote(near)))
+    })
+}
+
+#[derive(serde::Deserialize)]
+struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Members in their order and with repeats, which a map would hide.
+struct Object<'a>(Members<'a>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Object(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((Borrowed(name), value)) = map.next_entry()? {
+            self.0.push((name, value));
+        }
+        Ok(self)
+    }
+}
+
+/// Where the file stands with respect to an array that holds all its rows.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Start,
+    Lines,
+    InArray,
+    AfterArray,
+}
+
+pub(super) struct JsonFile {
+    pub(super) text: Text,
+    place: Place,
+    row_bytes: usize,
+    /// The row with quotes around NaN and Infinity, which Python writes bare. Otherwise empty.
+    respelled: String,
+}
+
+impl JsonFile {
+    pub(super) fn new(text: Text) -> Self {
+        Self { text, place: Place::Start, row_bytes: 0, respelled: String::new() }
+    }
+
+    /// Moves to the next row. False at the end of the file.
+    pub(super) fn next_row(&mut self) -> Result<bool> {
+        self.advance().map_err(|error| error.at_line(self.text.line()))
+    }
+
+    pub(super) fn row_bytes(&self) -> usize {
+        self.row_bytes
+    }
+
+    pub(super) fn members(&self) -> Result<Members<'_>> {
+        let row = &self.text.rest()[..self.row_bytes];
+        Ok(from_str::<Object>(if self.respelled.is_empty() { row } else { &self.respelled })?.0)
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        let row = std::mem::take(&mut self.row_bytes);
+        self.text.consume(row, count_lines(&self.text.rest().as_bytes()[..row]));
+        loop {
+            let (rest, ended) = (self.text.rest(), self.text.ended());
+            let mut bare_words = Vec::new();
+            match (rest.as_bytes(), self.place) {
+                ([] | [b'\r'], _) if !ended => self.text.fill()?,
+                ([], Place::InArray) => {
+                    return Err(InputError::new(
+                        "the JSON array is never closed; is the file cut short?",
+                    ));
+                }
+                ([], _) => return Ok(false),
+                ([b'\r', b'\n', ..], _) => self.text.consume(2, 1),
+                ([b'\r' | b'\n', ..], _) => self.text.consume(1, 1),
+                ([b' ' | b'\t' | 0x1a, ..], _) | ([b',', ..], Place::InArray | Place::Lines) => {
+                    self.text.consume(1, 0);
+                }
+                // Files that were joined end to end each bring their byte order mark.
+                ([0xef, 0xbb, 0xbf, ..], _) => self.text.consume(3, 0),
+                ([b'[', ..], Place::Start) => self.pass(Place::InArray),
+                ([b']', ..], Place::InArray) => self.pass(Place::AfterArray),
+                ([b'{', ..], Place::Start) => self.place = Place::Lines,
+                ([b'{', ..], Place::Lines | Place::InArray) => {
+                    match object_length(rest.as_bytes(), &mut bare_words)? {
+                        Some(length) => {
+                            self.text.check_row_size(length)?;
+                            self.row_bytes = length;
+                            self.respelled = quote_words(&rest[..length], &bare_words);
+                            return Ok(true);
+                        }
+                        None if ended => {
+                            return Err(InputError::new("the JSON object is never closed"));
+                        }
+                        None => self.text.fill()?,
+                    }
+                }
+                _ => {
+                    let found = quote(rest.lines().next().unwrap_or_default());
+                    return Err(InputError::new(format!(
+                        "expected a JSON object for each row but found {found}; pass \
+                         --input-format if the file is not JSON"
+                    )));
+                }
+            }
+        }
+    }
+
+    fn pass(&mut self, place: Place) {
+        self.text.consume(1, 0);
+        self.place = place;
+    }
+}
+
+/// Finds where an object ends, leaving its syntax to the parser. `None` if not within `bytes`.
+///
+/// `bare_words` receives the places of NaN and Infinity outside strings.
+fn object_length(bytes: &[u8], bare_words: &mut Vec<Range<usize>>) -> Result<Option<usize>> {
+    let (mut depth, mut in_string, mut escaped) = (0, false, false);
+    for (index, byte) in bytes.iter().enumerate() {
+        match (byte, in_string) {
+            (b'\n' | b'\r', true) => return Err(InputError::new("a JSON string is never closed")),
+            _ if escaped => escaped = false,
+            (b'\\', true) => escaped = true,
+            (b'"', _) => in_string = !in_string,
+            // The row itself is not a level.
+            (b'{' | b'[', false) if depth > NESTING_MAX => {
+                return Err(InputError::new(format!(
+                    "values are nested more than {NESTING_MAX} deep, or a bracket is left open"
+                )));
+            }
+            (b'{' | b'[', false) => depth += 1,
+            (b'}' | b']', false) if depth == 1 => return Ok(Some(index + 1)),
+            (b'}' | b']', false) => depth -= 1,
+            (b'N', false) if bytes[index..].starts_with(b"NaN") => {
+                bare_words.push(index..index + 3)
+            }
+            (b'I', false) if bytes[index..].starts_with(b"Infinity") => {
+                bare_words.push(index - usize::from(bytes[index - 1] == b'-')..index + 8);
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
+fn quote_words(row: &str, words: &[Range<usize>]) -> String {
+    let (mut quoted, mut copied) = (String::new(), 0);
+    for word in words {
+        // Words overlap only in text such as NaNaN, which the parser then refuses.
+        if let Some(before) = row.get(copied..word.start) {
+            quoted.extend([before, "\"", &row[word.clone()], "\""]);
+            copied = word.end;
+        }
+    }
+    if copied > 0 {
+        quoted.push_str(&row[copied..]);
+    }
+    quoted
+}

@@ -1,0 +1,182 @@
+//! The narrowest type that holds some values. Joining kinds does not depend on their order.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
+
+use super::names::fold;
+use super::numbers::Number;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Kind {
+    #[default]
+    Null,
+    Boolean,
+    Number(Digits),
+    Time,
+    Moment(Moments),
+    List(Box<Kind>),
+    Struct(Vec<(String, Kind)>),
+    /// A Parquet type that text is never taken for.
+    Other(DataType),
+    Text,
+}
+
+/// What a set of numbers asks of its type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Digits {
+    whole: i64,
+    scale: i64,
+    fits_bigint: bool,
+    fits_double: bool,
+}
+
+/// What a set of dates and timestamps asks of its type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Moments {
+    pub(super) has_time: bool,
+    pub(super) zoned: bool,
+    pub(super) fits_microseconds: bool,
+    pub(super) fits_nanoseconds: bool,
+}
+
+impl Digits {
+    /// Any float, which no decimal can hold.
+    pub(super) const FLOAT: Self =
+        Self { whole: 400, scale: 400, fits_bigint: false, fits_double: true };
+
+    pub(super) fn of(number: &Number<'_>) -> Self {
+        let exponent = i64::from(number.exponent.unwrap_or(0));
+        let (whole, scale) = (number.whole.len() as i64, number.fraction.len() as i64);
+        let integer = scale == 0 && number.exponent.is_none();
+        let fits_bigint = || number.scaled(0).is_some_and(|value| i64::try_from(value).is_ok());
+        Self {
+            whole: (whole + exponent).max(0),
+            scale: (scale - exponent).max(0),
+            fits_bigint: integer && (whole <= 18 || fits_bigint()),
+            // A whole number too long for BIGINT is an identifier, and stays exact.
+            fits_double: (exponent == 0 && whole + scale <= 15)
+                || (!(integer && whole > 18) && number.double().is_some()),
+        }
+    }
+
+    fn data_type(self) -> DataType {
+        if self.fits_bigint {
+            DataType::Int64
+        } else if self.fits_double {
+            DataType::Float64
+        } else if self.whole + self.scale <= i64::from(DECIMAL128_MAX_PRECISION) {
+            // The full precision leaves room for larger values in later loads.
+            DataType::Decimal128(DECIMAL128_MAX_PRECISION, self.scale as i8)
+        } else {
+            DataType::Utf8
+        }
+    }
+}
+
+impl Kind {
+    /// Widens this kind to hold `other` too.
+    pub(super) fn join(&mut self, other: Kind) {
+        match (&mut *self, other) {
+            (_, Self::Null) => {}
+            (Self::Null, other) => *self = other,
+            (Self::Number(ours), Self::Number(theirs)) => {
+                ours.whole = ours.whole.max(theirs.whole);
+                ours.scale = ours.scale.max(theirs.scale);
+                ours.fits_bigint &= theirs.fits_bigint;
+                ours.fits_double &= theirs.fits_double;
+            }
+            (Self::Moment(ours), Self::Moment(theirs)) if ours.zoned == theirs.zoned => {
+                ours.has_time |= theirs.has_time;
+                ours.fits_microseconds &= theirs.fits_microseconds;
+                ours.fits_nanoseconds &= theirs.fits_nanoseconds;
+            }
+            (Self::List(ours), Self::List(theirs)) => ours.join(*theirs),
+            (Self::Struct(ours), Self::Struct(theirs)) => {
+                for (name, kind) in theirs {
+                    let folded = fold(&name);
+                    match ours.iter_mut().find(|(known, _)| fold(known) == folded) {
+                        Some((known, ours)) => {
+                            prefer_spelling(known, &name);
+                            ours.join(kind);
+                        }
+                        None => ours.push((name, kind)),
+                    }
+                }
+            }
+            (ours, theirs) if *ours == theirs => {}
+            _ => *self = Self::Text,
+        }
+    }
+
+    pub(super) fn data_type(&self, assume_zone: bool) -> DataType {
+        let field = |name: &str, kind: &Kind| Field::new(name, kind.data_type(assume_zone), true);
+        match self {
+            Self::Boolean => DataType::Boolean,
+            Self::Number(digits) => digits.data_type(),
+            Self::Time => DataType::Time32(TimeUnit::Millisecond),
+            Self::Moment(moments) if !moments.has_time => DataType::Date32,
+            Self::Moment(moments) => {
+                let zone = (moments.zoned || assume_zone).then(|| "UTC".into());
+                match (moments.fits_microseconds, moments.fits_nanoseconds) {
+                    (true, _) => DataType::Timestamp(TimeUnit::Microsecond, zone),
+                    (false, true) => DataType::Timestamp(TimeUnit::Nanosecond, zone),
+                    (false, false) => DataType::Utf8,
+                }
+            }
+            Self::List(item) => DataType::List(Arc::new(field("element", item))),
+            Self::Struct(members) if !members.is_empty() => {
+                DataType::Struct(members.iter().map(|(name, kind)| field(name, kind)).collect())
+            }
+            Self::Other(data_type) => data_type.clone(),
+            Self::Null | Self::Text | Self::Struct(_) => DataType::Utf8,
+        }
+    }
+
+    /// The kind of a Parquet column, for when files disagree on its type.
+    pub(super) fn of(data_type: &DataType) -> Self {
+        let moment = |has_time, zoned, fits_microseconds| {
+            Self::Moment(Moments { has_time, zoned, fits_microseconds, fits_nanoseconds: true })
+        };
+        let exact = |whole, scale, fits_bigint, fits_double| {
+            Self::Number(Digits { whole, scale, fits_bigint, fits_double })
+        };
+        match data_type {
+            DataType::Null => Self::Null,
+            DataType::Boolean => Self::Boolean,
+            DataType::UInt64 => exact(20, 0, false, false),
+            integer if integer.is_integer() => exact(19, 0, true, true),
+            float if float.is_floating() => Self::Number(Digits::FLOAT),
+            DataType::Decimal32(precision, scale)
+            | DataType::Decimal64(precision, scale)
+            | DataType::Decimal128(precision, scale) => {
+                exact(i64::from(*precision) - i64::from(*scale), i64::from(*scale), false, false)
+            }
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Self::Text,
+            DataType::LargeBinary | DataType::BinaryView => Self::Other(DataType::Binary),
+            DataType::Date32 | DataType::Date64 => moment(false, false, true),
+            DataType::Time32(_) => Self::Time,
+            DataType::Timestamp(unit, zone) => {
+                moment(true, zone.is_some(), *unit != TimeUnit::Nanosecond)
+            }
+            DataType::Dictionary(_, values) => Self::of(values),
+            DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                Self::List(Box::new(Self::of(item.data_type())))
+            }
+            DataType::Struct(fields) => Self::Struct(
+                fields
+                    .iter()
+                    .map(|field| (field.name().clone(), Self::of(field.data_type())))
+                    .collect(),
+            ),
+            other => Self::Other(other.clone()),
+        }
+    }
+}
+
+/// Of two spellings of a name keeps the same one in either order: lower case, if there is one.
+pub(super) fn prefer_spelling(known: &mut String, other: &str) {
+    if other > known.as_str() {
+        other.clone_into(known);
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads CSV, JSON Lines and Parquet files into Arrow batches. `docs/input.md` is the manual.
+//!
+//! [`sources`] lists the files, [`infer_schema`] finds a schema for a new table, and [`read`] gives
+//! one file's rows. All of it blocks. Notes are returned, never printed, and are safe to print.
+
+mod columns;
+mod csv;
+mod dates;
+mod error;
+mod infer;
+mod json;
+mod kinds;
+mod layout;
+mod names;
+mod numbers;
+mod open;
+mod options;
+mod parquet;
+mod profile;
+mod records;
+mod rows;
+mod sources;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod text;
+mod values;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+pub(crate) use self::error::InputError;
+use self::error::Result;
+pub(crate) use self::infer::infer_schema;
+use self::open::Content;
+pub(crate) use self::options::InputOptions;
+use self::parquet::ParquetRows;
+use self::rows::TextRows;
+pub(crate) use self::sources::{Source, sources};
+
+const ROW_BYTES_MAX: usize = 64 << 20;
+const COLUMNS_MAX: usize = 10_000;
+const NESTING_MAX: usize = 32;
+/// A batch ends with the row that takes it past this size.
+const BATCH_BYTES: usize = 4 << 20;
+
+/// Nulls take memory but next to no input, so wide tables get fewer rows in a batch.
+fn batch_rows(columns: usize) -> usize {
+    ((1 << 19) / columns.max(1)).clamp(1, 8192)
+}
+
+/// Told of each further stretch of a file that was read, in bytes. They add up to [`Source::size`].
+pub(crate) type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+
+/// Some rows of a file. Never empty.
+#[derive(Debug)]
+pub(crate) struct Batch {
+    pub(crate) rows: RecordBatch,
+    pub(crate) origin: Origin,
+}
+
+/// Where the rows of a batch stand in their file.
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Lines(Vec<u64>),
+    Rows { first: u64 },
+}
+
+impl Origin {
+    /// The place of the batch's row `index`, for a message: `line 12`, or `row 12` in Parquet.
+    pub(crate) fn locate(&self, index: usize) -> String {
+        match self {
+            Self::Lines(lines) => {
+                lines.get(index).map_or("an unknown line".into(), |line| format!("line {line}"))
+            }
+            Self::Rows { first } => format!("row {}", first + index as u64),
+        }
+    }
+}
+
+/// The batches of one file. It ends after the first error.
+pub(crate) struct Reader {
+    path: PathBuf,
+    rows: Rows,
+    ended: bool,
+}
+
+enum Rows {
+    Text(Box<TextRows>),
+    Parquet(Box<ParquetRows>),
+}
+
+/// Opens `source` to be read into a table of schema `target`.
+///
+/// Batches from text have exactly that schema. Those from Parquet keep the file's own, whose names
+/// have been checked against it.
+pub(crate) fn read(
+    source: &Source,
+    options: &InputOptions,
+    target: SchemaRef,
+    progress: &Progress,
+) -> Result<Reader> {
+    let path = &source.path;
+    let open = || {
+        Ok(match open::open(path, options, progress.clone())? {
+            Content::Csv(text) => Rows::Text(TextRows::csv(text, path, options, target)?.into()),
+            Content::Json(text) => Rows::Text(TextRows::json(text, path, options, target)?.into()),
+            Content::Parquet { file, counted } => {
+                let bytes = if counted { 0 } else { source.size };
+                Rows::Parquet(ParquetRows::open(file, &target, bytes, progress.clone())?.into())
+            }
+        })
+    };
+    let rows = open().map_err(|error: InputError| error.in_file(path))?;
+    Ok(Reader { path: path.clone(), rows, ended: false })
+}
+
+impl Reader {
+    /// What was assumed about the file, each naming it. Complete once the last batch is read.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let notes = match &self.rows {
+            Rows::Text(rows) => rows.notes(),
+            Rows::Parquet(rows) => Vec::from_iter(rows.note.clone()),
+        };
+        notes.into_iter().map(|note| format!("{:?}: {note}", self.path)).collect()
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let batch = match &mut self.rows {
+            _ if self.ended => return None,
+            Rows::Text(rows) => rows.next_batch(),
+            Rows::Parquet(rows) => rows.next_batch(),
+        };
+        self.ended = !matches!(batch, Ok(Some(_)));
+        batch.map_err(|error| error.in_file(&self.path)).transpose()
+    }
+}

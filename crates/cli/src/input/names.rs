@@ -1,0 +1,70 @@
+//! Matches a file's names to the table's fields.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::Fields;
+
+use super::error::{InputError, Result, quote};
+
+/// A name as it is compared: without padding or letter case.
+pub(super) fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+pub(super) struct Names {
+    fields: Fields,
+    positions: HashMap<String, usize>,
+}
+
+impl Names {
+    pub(super) fn new(fields: &Fields) -> Self {
+        // Exact spellings go in last, so that they win where two fields differ only in case.
+        let folded = fields.iter().map(|field| fold(field.name())).zip(0..);
+        let exact = fields.iter().map(|field| field.name().clone()).zip(0..);
+        Self { fields: fields.clone(), positions: folded.chain(exact).collect() }
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<usize> {
+        let found = self.positions.get(name).or_else(|| self.positions.get(&fold(name)));
+        found.copied().ok_or_else(|| {
+            let known = list(self.fields.iter().map(|field| field.name()));
+            InputError::new(format!("not in the table, which has {known}; rename or remove it"))
+                .in_column(name)
+        })
+    }
+
+    /// Marks the field that `name` matches as present, once.
+    pub(super) fn claim(&self, name: &str, present: &mut [bool]) -> Result<usize> {
+        let position = self.find(name)?;
+        if std::mem::replace(&mut present[position], true) {
+            return Err(InputError::new("given twice; remove one").in_column(name));
+        }
+        Ok(position)
+    }
+
+    /// A note on the fields that a file lacks, or an error if one of them cannot be null.
+    pub(super) fn check_absent(&self, present: &[bool]) -> Result<Option<String>> {
+        let absent: Vec<_> = self
+            .fields
+            .iter()
+            .zip(present)
+            .filter(|(_, here)| !**here)
+            .map(|(field, _)| field)
+            .collect();
+        if let Some(field) = absent.iter().find(|field| !field.is_nullable()) {
+            let message = "missing from the file, and the table does not allow null in it";
+            return Err(InputError::new(message).in_column(field.name()));
+        }
+        let names = list(absent.iter().map(|field| field.name()));
+        Ok((!absent.is_empty()).then(|| format!("has no column {names}; filled with null")))
+    }
+}
+
+/// The first few of some names, for a message.
+pub(super) fn list<'a>(mut names: impl Iterator<Item = &'a String>) -> String {
+    let shown = names.by_ref().take(12).map(|name| quote(name)).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -1,0 +1,121 @@
+//! The flags that settle what a file leaves open.
+
+use chrono::format::StrftimeItems;
+use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+
+/// How to read input files. Whatever is not given is worked out from each file.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Reading input")]
+pub(crate) struct InputOptions {
+    /// Format of the files [default: told from the content]
+    #[arg(long, value_name = "FORMAT")]
+    pub(super) input_format: Option<Format>,
+    /// Character between CSV cells, or `tab` [default: detected among , ; | and tab]
+    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
+    pub(super) delimiter: Option<u8>,
+    /// Text encoding, such as utf-8, windows-1250 or shift_jis [default: detected]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    pub(super) encoding: Option<&'static Encoding>,
+    /// Decimal mark: `point` reads 1,234.5 and `comma` reads 1.234,5 [default: detected]
+    #[arg(long, value_name = "MARK")]
+    pub(super) decimal: Option<DecimalMark>,
+    /// Spelling of null, in place of NA, NULL and the like; repeatable. '' leaves only empty cells
+    #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) nulls: Vec<String>,
+    /// Number of lines above the CSV header [default: a title is detected]
+    #[arg(long, value_name = "LINES")]
+    pub(super) skip_rows: Option<u64>,
+    /// The CSV has no header: its columns are in the table's order
+    #[arg(long)]
+    pub(super) no_header: bool,
+    /// Keep the spaces around unquoted CSV text
+    #[arg(long)]
+    pub(super) keep_spaces: bool,
+    /// Whether 01/02/2024 starts with the day or the month [default: detected]
+    #[arg(long, value_name = "ORDER")]
+    pub(super) date_order: Option<DateOrder>,
+    /// A further spelling of dates, as a strftime pattern such as %d/%m/%y; a time may follow it
+    #[arg(long, value_name = "PATTERN", value_parser = parse_date_format)]
+    pub(super) date_format: Option<String>,
+    /// Offset of timestamps that name no zone: UTC, or such as +01:00
+    #[arg(long, value_name = "OFFSET", value_parser = parse_offset, allow_hyphen_values = true)]
+    pub(super) utc_offset: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Format {
+    #[value(alias = "tsv")]
+    Csv,
+    #[value(name = "jsonl", alias = "json", alias = "ndjson")]
+    Json,
+    Parquet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum DecimalMark {
+    #[value(alias = ".")]
+    Point,
+    #[value(alias = ",")]
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum DateOrder {
+    #[value(alias = "dmy")]
+    DayFirst,
+    #[value(alias = "mdy")]
+    MonthFirst,
+}
+
+impl InputOptions {
+    /// Whether an unquoted cell means null even in a text column.
+    pub(crate) fn is_null_in_text(&self, text: &str) -> bool {
+        if self.nulls.is_empty() {
+            matches!(text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "\\N")
+        } else {
+            text.is_empty() || self.nulls.iter().any(|null| null == text)
+        }
+    }
+
+    /// Whether a cell means null in a column that cannot hold text, where less can be mistaken.
+    pub(super) fn is_null_in_values(&self, text: &str) -> bool {
+        const SPELLINGS: [&str; 9] =
+            ["na", "n/a", "n.a.", "<na>", "nat", "null", "none", "nil", "-"];
+        self.is_null_in_text(text)
+            || (self.nulls.is_empty()
+                && !text.starts_with(|first: char| first.is_ascii_digit())
+                && SPELLINGS.iter().any(|null| null.eq_ignore_ascii_case(text)))
+    }
+}
+
+fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("give `tab`, or one ASCII character other than a quote or a line end"),
+    }
+}
+
+fn parse_encoding(label: &str) -> Result<&'static Encoding, &'static str> {
+    [label.to_owned(), label.replace(['-', '_'], "")]
+        .iter()
+        .find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()))
+        .ok_or("give a name such as utf-8, utf-16le, windows-1252 or shift_jis")
+}
+
+fn parse_date_format(pattern: &str) -> Result<String, &'static str> {
+    // The pattern's clock fields would be matched and then dropped.
+    let day = chrono::NaiveDate::default();
+    let mut printed = String::new();
+    match day.format_with_items(StrftimeItems::new(pattern)).write_to(&mut printed) {
+        Ok(()) if chrono::NaiveDate::parse_from_str(&printed, pattern).is_ok() => {
+            Ok(pattern.into())
+        }
+        _ => Err("give a pattern of year, month and day alone, such as %d/%m/%y"),
+    }
+}
+
+fn parse_offset(text: &str) -> Result<i32, &'static str> {
+    super::dates::offset_seconds(text).ok_or("give UTC, or an offset such as +01:00")
+}

@@ -1,0 +1,85 @@
+//! Parquet files, passed on in their own types.
+
+use std::fs::File;
+
+use arrow::datatypes::SchemaRef;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+use parquet::file::metadata::RowGroupMetaData;
+
+use super::error::{InputError, Result};
+use super::names::Names;
+use super::{BATCH_BYTES, Batch, COLUMNS_MAX, Origin, Progress, batch_rows};
+
+pub(super) struct ParquetRows {
+    reader: ParquetRecordBatchReader,
+    pub(super) note: Option<String>,
+    progress: Progress,
+    bytes_left: u64,
+    rows_left: u64,
+    rows_read: u64,
+}
+
+fn damaged(error: impl std::fmt::Display) -> InputError {
+    InputError::new(format!("cannot be read as Parquet; is it damaged or cut short? ({error})"))
+}
+
+pub(super) fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
+    let metadata = ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).map_err(damaged)?;
+    if metadata.parquet_schema().num_columns() > COLUMNS_MAX {
+        return Err(InputError::new(format!("the file has more than {COLUMNS_MAX} columns")));
+    }
+    Ok(metadata)
+}
+
+impl ParquetRows {
+    /// `bytes` is how much progress to report over the whole file.
+    pub(super) fn open(
+        file: File,
+        target: &SchemaRef,
+        bytes: u64,
+        progress: Progress,
+    ) -> Result<Self> {
+        let metadata = metadata(&file)?;
+        let names = Names::new(target.fields());
+        let mut present = vec![false; target.fields().len()];
+        for field in metadata.schema().fields() {
+            names.claim(field.name(), &mut present)?;
+        }
+        let note = names.check_absent(&present)?;
+        let widest = metadata.metadata().row_groups().iter().map(row_bytes).max().unwrap_or(1);
+        let rows =
+            (BATCH_BYTES / widest).clamp(1, batch_rows(metadata.parquet_schema().num_columns()));
+        let rows_left =
+            metadata.metadata().file_metadata().num_rows().try_into().map_err(damaged)?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
+        let reader = builder.with_batch_size(rows).build().map_err(damaged)?;
+        Ok(Self { reader, note, progress, bytes_left: bytes, rows_left, rows_read: 0 })
+    }
+
+    pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let Some(rows) = self.reader.next().transpose().map_err(damaged)? else {
+            (self.progress)(std::mem::take(&mut self.bytes_left));
+            return if self.rows_left == 0 { Ok(None) } else { Err(damaged("rows are missing")) };
+        };
+        let count = rows.num_rows() as u64;
+        let bytes = self.bytes_left.saturating_mul(count) / self.rows_left.max(count).max(1);
+        (self.progress)(bytes);
+        self.bytes_left -= bytes;
+        self.rows_left = self.rows_left.saturating_sub(count);
+        let origin = Origin::Rows { first: self.rows_read + 1 };
+        self.rows_read += count;
+        Ok(Some(Batch { rows, origin }))
+    }
+}
+
+/// The mean decoded size of a row. Dictionary encoding makes the stored size a poor guide.
+fn row_bytes(group: &RowGroupMetaData) -> usize {
+    let sizes = group.columns().iter().map(|column| {
+        column.unencoded_byte_array_data_bytes().unwrap_or(0).max(column.uncompressed_size())
+    });
+    let mean = sizes.fold(0, i64::saturating_add) / group.num_rows().max(1);
+    usize::try_from(mean).unwrap_or(1).max(1)
+}

@@ -1,0 +1,323 @@
+//! Watches the values of one column, under both readings of whatever can be read two ways.
+
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+
+use arrow::datatypes::TimeUnit;
+use serde_json::value::RawValue;
+
+use super::error::{InputError, Result, quote};
+use super::json::{Json, Members};
+use super::kinds::{Digits, Kind, Moments, prefer_spelling};
+use super::names::fold;
+use super::options::{DateOrder, DecimalMark, InputOptions};
+use super::records::trim;
+use super::{COLUMNS_MAX, dates, numbers};
+
+/// With more words than this, a column is plainly text and is no longer looked at.
+const STRAY_WORDS_MAX: u64 = 100;
+
+pub(super) const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
+pub(super) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
+
+/// How a column spells numbers and dates, as far as that is known.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Convention {
+    pub(super) mark: Option<DecimalMark>,
+    pub(super) order: Option<DateOrder>,
+}
+
+impl Convention {
+    pub(super) fn given(options: &InputOptions) -> Self {
+        Self { mark: options.decimal, order: options.date_order }
+    }
+
+    pub(super) fn or(self, other: Self) -> Self {
+        Self { mark: self.mark.or(other.mark), order: self.order.or(other.order) }
+    }
+
+    /// What all of some conventions that say anything agree on.
+    pub(super) fn agreed(all: &[Self]) -> Self {
+        fn unanimous<T: PartialEq>(mut votes: impl Iterator<Item = T>) -> Option<T> {
+            votes.next().filter(|first| votes.all(|vote| vote == *first))
+        }
+        Self {
+            mark: unanimous(all.iter().filter_map(|one| one.mark)),
+            order: unanimous(all.iter().filter_map(|one| one.order)),
+        }
+    }
+}
+
+pub(super) fn ambiguous_number(text: &str) -> InputError {
+    InputError::new(format!(
+        "{} may have a decimal mark or a thousands separator, and the file does not settle it; \
+         pass --decimal point or --decimal comma",
+        quote(text)
+    ))
+}
+
+pub(super) fn ambiguous_date(text: &str) -> InputError {
+    InputError::new(format!(
+        "{} may start with the day or the month, and the file does not settle it; pass \
+         --date-order day-first or --date-order month-first",
+        quote(text)
+    ))
+}
+
+/// What observing needs beside the value.
+pub(super) struct Observer<'a> {
+    pub(super) options: &'a InputOptions,
+    pub(super) line: u64,
+    pub(super) scratch: String,
+    /// Fields met so far, at all depths.
+    pub(super) fields: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Profile {
+    /// The kind under a decimal point or the day first, and under the opposite.
+    readings: [Kind; 2],
+    /// The first value whose readings differ, and its line.
+    pub(super) doubt: Option<(String, u64)>,
+    /// A JSON string held digits, which their writer meant as text.
+    numeric_strings: bool,
+    /// Some cell was not empty, if only to spell null.
+    pub(super) filled: bool,
+    /// Values seen that are not null, and those of them that can only be text.
+    values: u64,
+    words: u64,
+    first_word: Option<(String, u64)>,
+    items: Option<Box<Profile>>,
+    members: Option<Columns>,
+}
+
+/// Profiles by name, in the order in which the names first appeared.
+#[derive(Default)]
+pub(super) struct Columns {
+    pub(super) profiles: Vec<(String, Profile)>,
+    positions: HashMap<String, usize>,
+}
+
+impl Columns {
+    pub(super) fn observe(
+        &mut self,
+        members: Members<'_>,
+        observer: &mut Observer<'_>,
+    ) -> Result<()> {
+        for (name, value) in members {
+            let position = match self.positions.get(&*name) {
+                Some(position) => *position,
+                None => self.add(&name, observer)?,
+            };
+            self.profiles[position]
+                .1
+                .json(value, observer)
+                .map_err(|error| error.in_column(&name))?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, name: &str, observer: &mut Observer<'_>) -> Result<usize> {
+        observer.fields += 1;
+        if observer.fields > COLUMNS_MAX {
+            return Err(InputError::new(format!(
+                "the file has more than {COLUMNS_MAX} distinct keys; if keys are data, create the \
+                 table with a MAP column first"
+            )));
+        }
+        let position = *self.positions.entry(fold(name)).or_insert(self.profiles.len());
+        self.positions.insert(name.to_owned(), position);
+        match self.profiles.get_mut(position) {
+            Some((known, _)) => prefer_spelling(known, name.trim()),
+            None => self.profiles.push((name.trim().to_owned(), Profile::default())),
+        }
+        Ok(position)
+    }
+}
+
+impl Profile {
+    fn json(&mut self, raw: &RawValue, observer: &mut Observer<'_>) -> Result<()> {
+        self.filled = true;
+        match Json::of(raw)? {
+            Json::Null => {}
+            Json::Literal("true" | "false") => self.both(Kind::Boolean),
+            Json::Literal(text) => {
+                let number = numbers::parse(text, DecimalMark::Point, &mut observer.scratch);
+                self.both(number.map_or(Kind::Text, |number| Kind::Number(Digits::of(&number))));
+            }
+            Json::String(text) => {
+                let is_word =
+                    text.starts_with(char::is_alphabetic) || numbers::non_finite(&text).is_some();
+                let is_boolean =
+                    text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
+                self.text(&text, observer);
+                let is_number = self.readings.iter().any(|kind| matches!(kind, Kind::Number(_)));
+                self.numeric_strings |= is_boolean
+                    || (is_number && !is_word && !observer.options.is_null_in_values(&text));
+            }
+            Json::Array(items) => {
+                let profile = self.items.get_or_insert_default();
+                items.into_iter().try_for_each(|item| profile.json(item, observer))?;
+            }
+            Json::Object(members) => {
+                self.members.get_or_insert_default().observe(members, observer)?
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn text(&mut self, text: &str, observer: &mut Observer<'_>) {
+        if self.words > STRAY_WORDS_MAX {
+            return;
+        }
+        let text = trim(text);
+        self.filled |= !text.is_empty();
+        if observer.options.is_null_in_values(text) {
+            return;
+        }
+        self.values += 1;
+        if self.number(text, observer) || self.moment(text, observer) {
+            return;
+        }
+        let kind = if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
+            Kind::Boolean
+        } else if numbers::non_finite(text).is_some() {
+            Kind::Number(Digits::FLOAT)
+        } else if dates::time_milliseconds(text).is_some() {
+            Kind::Time
+        } else {
+            self.words += 1;
+            self.first_word.get_or_insert_with(|| (quote(text), observer.line));
+            Kind::Text
+        };
+        self.both(kind);
+    }
+
+    /// Says so if a few stray words are all that makes this column text.
+    pub(super) fn stray_note(&self) -> Option<String> {
+        let (word, line) = self.first_word.as_ref()?;
+        (self.words <= STRAY_WORDS_MAX && self.values >= 3 * self.words).then(|| {
+            format!("is text because of values such as {word} on line {line}; mend them, or pass --null if they mean null")
+        })
+    }
+
+    fn number(&mut self, text: &str, observer: &mut Observer<'_>) -> bool {
+        let options = observer.options;
+        // With this flag, 20240102 is meant as a date.
+        if let Some(pattern) = &options.date_format
+            && chrono::NaiveDate::parse_from_str(text, pattern)
+                .is_ok_and(|date| date.format(pattern).to_string() == text)
+        {
+            return false;
+        }
+        let mut read = |mark| {
+            let number =
+                numbers::parse(text, options.decimal.unwrap_or(mark), &mut observer.scratch)?;
+            // Postal codes, telephone numbers and addresses would lose their form.
+            let is_code = (number.whole.len() > 1 && number.whole[0] == b'0')
+                || (text.starts_with('+') && number.whole.len() >= 7 && number.fraction.is_empty())
+                || (number.whole.len() >= 10
+                    && text.contains('.')
+                    && text.parse::<Ipv4Addr>().is_ok());
+            Some(if is_code { Kind::Text } else { Kind::Number(Digits::of(&number)) })
+        };
+        if options.decimal.is_some() || !numbers::has_mark(text) {
+            return read(DecimalMark::Point).map(|kind| self.both(kind)).is_some();
+        }
+        let kinds = MARKS.map(read);
+        self.either(kinds, true, text, observer.line)
+    }
+
+    fn moment(&mut self, text: &str, observer: &Observer<'_>) -> bool {
+        let options = observer.options;
+        let read = |order| {
+            dates::parse(text, options.date_order.unwrap_or(order), options.date_format.as_deref())
+        };
+        let first = read(ORDERS[0]);
+        let moments = [first, first.filter(|moment| !moment.ordered).or_else(|| read(ORDERS[1]))];
+        let kinds = moments.map(|moment| {
+            let moment = moment?;
+            let offset = moment.offset.or(options.utc_offset);
+            let fits = |unit| moment.since_epoch(unit, offset.unwrap_or(0)).is_some();
+            Some(Kind::Moment(Moments {
+                has_time: moment.time.is_some(),
+                zoned: offset.is_some(),
+                fits_microseconds: fits(TimeUnit::Microsecond),
+                fits_nanoseconds: fits(TimeUnit::Nanosecond),
+            }))
+        });
+        self.either(kinds, moments[0] != moments[1], text, observer.line)
+    }
+
+    fn both(&mut self, kind: Kind) {
+        self.readings[0].join(kind.clone());
+        self.readings[1].join(kind);
+    }
+
+    fn either(&mut self, kinds: [Option<Kind>; 2], differ: bool, text: &str, line: u64) -> bool {
+        match kinds {
+            [None, None] => return false,
+            [Some(_), Some(_)] if differ && self.doubt.is_none() => {
+                self.doubt = Some((text.into(), line))
+            }
+            _ => {}
+        }
+        for (reading, kind) in self.readings.iter_mut().zip(kinds) {
+            reading.join(kind.unwrap_or(Kind::Text));
+        }
+        true
+    }
+
+    fn children(&self) -> impl Iterator<Item = &Profile> {
+        let members = self.members.iter().flat_map(|members| &members.profiles);
+        self.items.as_deref().into_iter().chain(members.map(|(_, profile)| profile))
+    }
+
+    /// The convention that the values themselves prove.
+    pub(super) fn evidence(&self) -> Convention {
+        let own = match &self.readings {
+            [Kind::Number(_), Kind::Text] => Convention { mark: Some(MARKS[0]), order: None },
+            [Kind::Text, Kind::Number(_)] => Convention { mark: Some(MARKS[1]), order: None },
+            [Kind::Moment(_), Kind::Text] => Convention { mark: None, order: Some(ORDERS[0]) },
+            [Kind::Text, Kind::Moment(_)] => Convention { mark: None, order: Some(ORDERS[1]) },
+            _ => Convention::default(),
+        };
+        own.or(Convention::agreed(&self.children().map(Self::evidence).collect::<Vec<_>>()))
+    }
+
+    /// The column's kind. `settle` says how to read a doubtful value; if it cannot, `open` says why.
+    pub(super) fn kind(
+        &self,
+        settle: &dyn Fn(&str) -> Convention,
+        open: &mut Option<InputError>,
+    ) -> Kind {
+        let mut kind = match (&self.readings, &self.doubt) {
+            _ if self.numeric_strings => Kind::Text,
+            ([Kind::Text, kind] | [kind, Kind::Text], _) | ([kind, _], None) => kind.clone(),
+            (readings, Some((text, line))) => {
+                let convention = settle(text);
+                let (second, error) = match readings[0] {
+                    Kind::Number(_) => {
+                        (convention.mark.map(|mark| mark == MARKS[1]), ambiguous_number(text))
+                    }
+                    _ => (convention.order.map(|order| order == ORDERS[1]), ambiguous_date(text)),
+                };
+                if second.is_none() {
+                    open.get_or_insert(error.at_line(*line));
+                }
+                readings[usize::from(second == Some(true))].clone()
+            }
+        };
+        if let Some(items) = &self.items {
+            kind.join(Kind::List(Box::new(items.kind(settle, open))));
+        }
+        if let Some(members) = &self.members {
+            let kinds = members
+                .profiles
+                .iter()
+                .map(|(name, member)| (name.clone(), member.kind(settle, open)));
+            kind.join(Kind::Struct(kinds.collect()));
+        }
+        kind
+    }
+}

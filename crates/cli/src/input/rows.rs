@@ -1,0 +1,187 @@
+//! Turns the rows of a text file into batches of the table's schema.
+
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::columns::Group;
+use super::csv::{CsvFile, positional_name};
+use super::error::{InputError, Result, quote};
+use super::json::JsonFile;
+use super::names::list;
+use super::records::trim;
+use super::text::Text;
+use super::values::Parser;
+use super::{BATCH_BYTES, Batch, InputOptions, Origin, batch_rows};
+
+enum File {
+    /// With the table column that each cell goes to.
+    Csv(CsvFile, Vec<Option<usize>>),
+    Json(JsonFile),
+}
+
+pub(super) struct TextRows {
+    file: File,
+    schema: SchemaRef,
+    group: Group,
+    parser: Parser,
+    /// The table columns that the file has had so far.
+    present: Vec<bool>,
+    any_rows: bool,
+    /// The line of the latest row, if it reads like a spreadsheet's sum.
+    total_line: Option<u64>,
+}
+
+impl TextRows {
+    pub(super) fn json(
+        text: Text,
+        path: &Path,
+        options: &InputOptions,
+        schema: SchemaRef,
+    ) -> Result<Self> {
+        Self::new(File::Json(JsonFile::new(text)), path, options, schema)
+    }
+
+    pub(super) fn csv(
+        text: Text,
+        path: &Path,
+        options: &InputOptions,
+        schema: SchemaRef,
+    ) -> Result<Self> {
+        let mut rows =
+            Self::new(File::Csv(CsvFile::open(text, options)?, Vec::new()), path, options, schema)?;
+        if let File::Csv(file, targets) = &mut rows.file {
+            for (index, name) in file.names.iter().enumerate() {
+                let known_as = if name.is_empty() { positional_name(index) } else { name.clone() };
+                let target = if options.no_header {
+                    rows.present.get_mut(index).map(|here| *here = true).map(|()| index)
+                } else if name.is_empty() && rows.group.names.find(&known_as).is_err() {
+                    None
+                } else {
+                    let claimed = rows.group.names.claim(&known_as, &mut rows.present);
+                    Some(claimed.map_err(|error| error.at_line(file.text.line()))?)
+                };
+                if let Some(target) = target {
+                    rows.parser.names[target] = known_as;
+                }
+                targets.push(target);
+            }
+            if !targets.is_empty() {
+                rows.group.names.check_absent(&rows.present)?;
+            }
+        }
+        Ok(rows)
+    }
+
+    fn new(file: File, path: &Path, options: &InputOptions, schema: SchemaRef) -> Result<Self> {
+        let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
+        let present = vec![false; names.len()];
+        let group = Group::new(schema.fields(), 0)?;
+        let parser = Parser::new(path.to_owned(), options, names);
+        Ok(Self { file, schema, group, parser, present, any_rows: false, total_line: None })
+    }
+
+    pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let rows_max = batch_rows(self.schema.flattened_fields().len());
+        let (mut lines, mut bytes) = (Vec::new(), 0);
+        while lines.len() < rows_max && bytes < BATCH_BYTES {
+            let Some((line, row_bytes)) = self.push_row()? else { break };
+            lines.push(line);
+            bytes += row_bytes;
+        }
+        if lines.is_empty() {
+            return Ok(None);
+        }
+        self.any_rows = true;
+        let rows = RecordBatch::try_new(self.schema.clone(), self.group.finish()?)?;
+        Ok(Some(Batch { rows, origin: Origin::Lines(lines) }))
+    }
+
+    /// Appends the next row, and returns its line and size.
+    fn push_row(&mut self) -> Result<Option<(u64, usize)>> {
+        let Self { group, parser, present, .. } = self;
+        match &mut self.file {
+            File::Csv(file, targets) => {
+                if !file.next_row()? {
+                    return Ok(None);
+                }
+                push_cells(file, targets, group, parser)?;
+                for (column, _) in group.columns.iter_mut().zip(present).filter(|(_, here)| !**here)
+                {
+                    column.push_null()?;
+                }
+                let first = file.cells().next().map_or("", |cell| cell.text);
+                let is_total = ["total", "totals", "grand total", "sum"]
+                    .iter()
+                    .any(|word| word.eq_ignore_ascii_case(first));
+                self.total_line = is_total.then_some(file.text.line());
+                Ok(Some((file.text.line(), file.row_bytes())))
+            }
+            File::Json(file) => {
+                if !file.next_row()? {
+                    return Ok(None);
+                }
+                file.members()
+                    .and_then(|members| group.push_object(members, parser, true))
+                    .map_err(|error| error.at_line(file.text.line()))?;
+                present.iter_mut().zip(&group.present).for_each(|(ever, now)| *ever |= now);
+                Ok(Some((file.text.line(), file.row_bytes())))
+            }
+        }
+    }
+
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut notes: Vec<_> = match &self.file {
+            File::Csv(file, _) => file.text.note().into_iter().chain(file.notes.clone()).collect(),
+            File::Json(file) => file.text.note().into_iter().collect(),
+        };
+        if self.any_rows {
+            notes.extend(self.group.names.check_absent(&self.present).ok().flatten());
+        }
+        let columns = self.group.columns.iter().zip(self.schema.fields());
+        let nulled =
+            list(columns.filter(|(column, _)| column.nulled_text).map(|(_, field)| field.name()));
+        if !nulled.is_empty() {
+            notes.push(format!(
+                "took words such as NA or NULL as null in the text of {nulled}; pass --null '' to keep them as text"
+            ));
+        }
+        notes.extend(
+            self.total_line
+                .map(|line| format!("line {line} looks like a total, and was read as a row")),
+        );
+        notes
+    }
+}
+
+fn push_cells(
+    file: &CsvFile,
+    targets: &[Option<usize>],
+    group: &mut Group,
+    parser: &mut Parser,
+) -> Result<()> {
+    for (index, (cell, target)) in file.cells().zip(targets).enumerate() {
+        let pushed = match *target {
+            Some(target) => {
+                parser.column = target;
+                let pushed = group.columns[target].push_cell(cell, parser);
+                pushed.map_err(|error| error.in_column(&parser.names[target]))
+            }
+            None if trim(cell.text).is_empty() => Ok(()),
+            None => Err(InputError::new(format!(
+                "cell {} holds {}, but has no name in the header and no column in the table",
+                index + 1,
+                quote(cell.text)
+            ))),
+        };
+        pushed.map_err(|error| error.at_line(file.line_of(index)))?;
+    }
+    // A row may stop before unnamed columns at the end.
+    for target in targets.iter().skip(file.row_width()).flatten() {
+        let pushed = group.columns[*target].push_null();
+        pushed
+            .map_err(|error| error.in_column(&parser.names[*target]).at_line(file.text.line()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! A pass over a text file that learns its columns' kinds and how it spells numbers and dates.
+//!
+//! Creating a table and reading into one both decide from this, and never from other files, so a
+//! file gives the same rows in either case.
+
+use super::csv::{CsvFile, positional_name};
+use super::error::Result;
+use super::json::JsonFile;
+use super::names::fold;
+use super::options::{DateOrder, DecimalMark, InputOptions};
+use super::profile::{Columns, Convention, Observer, Profile};
+use super::text::Text;
+
+/// How many rows pass between looks at whether the survey can stop.
+const ROWS_PER_LOOK: u64 = 1024;
+
+pub(super) struct Survey {
+    pub(super) columns: Vec<(String, Profile)>,
+    /// False if it stopped before the end of the file.
+    pub(super) complete: bool,
+    delimiter: Option<u8>,
+    whole_file: Convention,
+}
+
+/// Says from the columns so far whether the survey has learnt enough.
+pub(super) type Enough<'a> = &'a dyn Fn(&[(String, Profile)]) -> bool;
+
+impl Survey {
+    pub(super) fn csv(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
+        let mut file = CsvFile::open(text, options)?;
+        let name = |(index, name): (usize, &String)| match name.is_empty() {
+            true => (positional_name(index), Profile::default()),
+            false => (name.clone(), Profile::default()),
+        };
+        let mut columns: Vec<_> = file.names.iter().enumerate().map(name).collect();
+        let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
+        let (mut rows, mut complete) = (0, true);
+        while complete && file.next_row()? {
+            observer.line = file.text.line();
+            for (cell, (_, profile)) in file.cells().zip(&mut columns) {
+                profile.text(cell.text, &mut observer);
+            }
+            rows += 1;
+            complete = rows % ROWS_PER_LOOK != 0 || !enough(&columns);
+        }
+        // An empty column without a name is a spreadsheet's margin.
+        let mut names = file.names.iter();
+        columns.retain(|(_, profile)| {
+            names.next().is_some_and(|name| !name.is_empty()) || profile.filled || options.no_header
+        });
+        Ok(Self::new(columns, complete, Some(file.delimiter)))
+    }
+
+    pub(super) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
+        let mut file = JsonFile::new(text);
+        let mut columns = Columns::default();
+        let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
+        let (mut rows, mut complete) = (0, true);
+        while complete && file.next_row()? {
+            observer.line = file.text.line();
+            file.members()
+                .and_then(|members| columns.observe(members, &mut observer))
+                .map_err(|error| error.at_line(file.text.line()))?;
+            rows += 1;
+            complete = rows % ROWS_PER_LOOK != 0 || !enough(&columns.profiles);
+        }
+        Ok(Self::new(columns.profiles, complete, None))
+    }
+
+    fn new(columns: Vec<(String, Profile)>, complete: bool, delimiter: Option<u8>) -> Self {
+        let evidence: Vec<_> = columns.iter().map(|(_, profile)| profile.evidence()).collect();
+        let whole_file =
+            if complete { Convention::agreed(&evidence) } else { Convention::default() };
+        Self { columns, complete, delimiter, whole_file }
+    }
+
+    /// How to read the doubtful `text`: as its column proves, else as the file does, else by custom.
+    pub(super) fn settle(&self, column: Convention, text: &str) -> Convention {
+        let point = (!text.contains(',')).then_some(DecimalMark::Point);
+        let mark = match self.delimiter {
+            // Programs write these, with a decimal point whatever another column's text holds.
+            None | Some(b',') => point.or(self.whole_file.mark),
+            // Semicolons are chosen where the comma is the decimal mark, but not only there.
+            Some(b';') => self.whole_file.mark,
+            Some(_) => self.whole_file.mark.or(point),
+        };
+        let dotted = text.bytes().find(|byte| !byte.is_ascii_digit()) == Some(b'.');
+        let order = dotted.then_some(DateOrder::DayFirst).or(self.whole_file.order);
+        column.or(Convention { mark, order })
+    }
+}
+
+/// What the column of this name proves.
+pub(super) fn evidence(columns: &[(String, Profile)], name: &str) -> Convention {
+    let folded = fold(name);
+    let found = columns.iter().find(|(known, _)| fold(known) == folded);
+    found.map(|(_, profile)| profile.evidence()).unwrap_or_default()
+}

@@ -1,0 +1,156 @@
+//! A window of decoded text that slides over a file and counts lines.
+
+use std::collections::HashSet;
+use std::io::Read;
+
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+use super::ROW_BYTES_MAX;
+use super::error::{InputError, Result};
+use super::open::Bytes;
+
+const CHUNK_BYTES: usize = 256 * 1024;
+
+pub(super) struct Text {
+    bytes: Bytes,
+    /// Absent while all has been ASCII, which leaves the encoding open.
+    decoder: Option<Decoder>,
+    guessed: Option<&'static Encoding>,
+    chunk: Vec<u8>,
+    window: String,
+    start: usize,
+    line: u64,
+    ended: bool,
+}
+
+impl Text {
+    pub(super) fn new(bytes: Bytes, head: &[u8], given: Option<&'static Encoding>) -> Result<Self> {
+        let stated = Encoding::for_bom(head).map(|(encoding, _)| encoding).or(given);
+        let guessed = if stated.is_none() { guess_utf16(head) } else { None };
+        let encoding = stated.or(guessed);
+        let controls = head.iter().filter(|byte| matches!(byte, 0..=8 | 14..=26)).count();
+        if encoding.is_none() && controls > 2 && controls * 20 > head.len() {
+            return Err(InputError::new(
+                "the file is binary, not CSV, JSON Lines or Parquet; if it is text, pass --encoding",
+            ));
+        }
+        let decoder = encoding.map(Encoding::new_decoder_with_bom_removal);
+        let (chunk, window) = Default::default();
+        Ok(Self { bytes, decoder, guessed, chunk, window, start: 0, line: 1, ended: false })
+    }
+
+    /// The text that is decoded and not yet consumed.
+    pub(super) fn rest(&self) -> &str {
+        &self.window[self.start..]
+    }
+
+    /// The line on which [`Self::rest`] starts.
+    pub(super) fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// Whether [`Self::rest`] reaches the end of the file.
+    pub(super) fn ended(&self) -> bool {
+        self.ended
+    }
+
+    pub(super) fn consume(&mut self, bytes: usize, lines: u64) {
+        self.start += bytes;
+        self.line += lines;
+    }
+
+    pub(super) fn note(&self) -> Option<String> {
+        let name = self.guessed?.name();
+        Some(format!("not UTF-8, so read as {name}; pass --encoding if that is wrong"))
+    }
+
+    /// Refuses a row of `bytes` bytes, or the start of one, if it is beyond the limit.
+    pub(super) fn check_row_size(&self, bytes: usize) -> Result<()> {
+        if bytes <= ROW_BYTES_MAX {
+            return Ok(());
+        }
+        let limit = ROW_BYTES_MAX >> 20;
+        let message =
+            format!("the row is longer than {limit} MiB; is a quote or bracket left open?");
+        Err(InputError::new(message).at_line(self.line))
+    }
+
+    /// Decodes more, for a caller whose row does not end within [`Self::rest`].
+    pub(super) fn fill(&mut self) -> Result<()> {
+        self.window.drain(..self.start);
+        self.start = 0;
+        self.check_row_size(self.window.len())?;
+        // Doubling keeps the cost of scanning a long row again linear.
+        let wanted = self.window.len().min(ROW_BYTES_MAX - self.window.len()).max(CHUNK_BYTES);
+        self.chunk.clear();
+        self.read(wanted)?;
+        if self.decoder.is_none() && !self.chunk.is_ascii() {
+            // Judge on a fixed stretch after the first such byte, wherever the chunk ends.
+            let first = Encoding::ascii_valid_up_to(&self.chunk);
+            self.read(CHUNK_BYTES)?;
+            let end = self.chunk.len().min(first + CHUNK_BYTES);
+            let encoding = guess(&self.chunk[first.saturating_sub(16)..end], self.ended);
+            self.guessed = Some(encoding).filter(|encoding| *encoding != UTF_8);
+            self.decoder = Some(encoding.new_decoder_without_bom_handling());
+        }
+        self.decode()
+    }
+
+    fn read(&mut self, wanted: usize) -> Result<()> {
+        self.chunk.reserve(wanted);
+        self.ended = self.bytes.by_ref().take(wanted as u64).read_to_end(&mut self.chunk)? < wanted;
+        Ok(())
+    }
+
+    fn decode(&mut self) -> Result<()> {
+        let mut ascii = UTF_8.new_decoder_without_bom_handling();
+        let decoder = self.decoder.as_mut().unwrap_or(&mut ascii);
+        let room = decoder.max_utf8_buffer_length_without_replacement(self.chunk.len());
+        self.window.reserve(room.unwrap_or_default());
+        let (result, _) =
+            decoder.decode_to_string_without_replacement(&self.chunk, &mut self.window, self.ended);
+        if result == DecoderResult::InputEmpty {
+            return Ok(());
+        }
+        let message = format!(
+            "the text is not valid {}; mend this line, or pass the file's --encoding",
+            decoder.encoding().name()
+        );
+        Err(InputError::new(message).at_line(self.line + count_lines(self.window.as_bytes())))
+    }
+}
+
+/// Counts line ends: LF, CRLF and CR.
+pub(super) fn count_lines(bytes: &[u8]) -> u64 {
+    memchr::memchr2_iter(b'\n', b'\r', bytes)
+        .filter(|&index| bytes[index] == b'\n' || bytes.get(index + 1) != Some(&b'\n'))
+        .count() as u64
+}
+
+/// Separators, digits and line ends put a zero in every other byte of UTF-16, in any language.
+fn guess_utf16(head: &[u8]) -> Option<&'static Encoding> {
+    let zeros = |side: usize| head.iter().skip(side).step_by(2).filter(|byte| **byte == 0).count();
+    let clear = |many: usize, few: usize| many >= 2 && many * 16 > head.len() && many > few * 8;
+    let (even, odd) = (zeros(0), zeros(1));
+    clear(odd, even).then_some(UTF_16LE).or(clear(even, odd).then_some(UTF_16BE))
+}
+
+fn guess(sample: &[u8], last: bool) -> &'static Encoding {
+    let (mut valid, mut invalid) = (0, 0);
+    for chunk in sample.utf8_chunks() {
+        valid += chunk.valid().chars().filter(|character| !character.is_ascii()).count();
+        invalid += usize::from(!chunk.invalid().is_empty());
+    }
+    // Damaged UTF-8 is reported by line, rather than turned into other letters throughout.
+    if valid >= invalid {
+        return UTF_8;
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(sample, last);
+    let detected = detector.guess(None, Utf8Detection::Deny);
+    // The detector always answers, but a few distinct letters fit almost any code page.
+    let distinct: HashSet<_> = sample.iter().filter(|byte| !byte.is_ascii()).collect();
+    let whole_words = sample.windows(4).any(|run| run.iter().all(|byte| !byte.is_ascii()));
+    if distinct.len() >= if whole_words { 4 } else { 8 } { detected } else { WINDOWS_1252 }
+}

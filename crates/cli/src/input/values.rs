@@ -1,0 +1,120 @@
+//! Parses one text into one value, by the conventions of its column.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::dates::{self, Moment};
+use super::error::{InputError, Result};
+use super::numbers::{self, Number};
+use super::open::{Content, open};
+use super::options::{DecimalMark, InputOptions};
+use super::profile::{Convention, MARKS, ORDERS, Profile, ambiguous_date, ambiguous_number};
+use super::survey::{Survey, evidence};
+
+pub(super) struct Parser {
+    pub(super) options: InputOptions,
+    /// The table column that is being parsed.
+    pub(super) column: usize,
+    /// What the file calls each table column.
+    pub(super) names: Vec<String>,
+    conventions: Vec<Convention>,
+    path: PathBuf,
+    survey: Option<Survey>,
+    scratch: String,
+}
+
+impl Parser {
+    pub(super) fn new(path: PathBuf, options: &InputOptions, names: Vec<String>) -> Self {
+        let conventions = vec![Convention::given(options); names.len()];
+        let (options, scratch) = (options.clone(), String::new());
+        Self { options, column: 0, names, conventions, path, survey: None, scratch }
+    }
+
+    /// `literal` marks a JSON number, whose spelling is fixed.
+    pub(super) fn number<'a>(
+        &'a mut self,
+        text: &'a str,
+        literal: bool,
+    ) -> Result<Option<Number<'a>>> {
+        let mark = match self.conventions[self.column].mark {
+            _ if literal => DecimalMark::Point,
+            Some(mark) => mark,
+            None if !numbers::has_mark(text) => DecimalMark::Point,
+            None => {
+                let mark = match MARKS
+                    .map(|mark| numbers::parse(text, mark, &mut self.scratch).is_some())
+                {
+                    [false, false] => return Ok(None),
+                    [true, false] => MARKS[0],
+                    [false, true] => MARKS[1],
+                    [true, true] => {
+                        let settled = self.settle(text, |known| known.mark.is_some())?;
+                        settled.mark.ok_or_else(|| ambiguous_number(text))?
+                    }
+                };
+                *self.conventions[self.column].mark.insert(mark)
+            }
+        };
+        Ok(numbers::parse(text, mark, &mut self.scratch))
+    }
+
+    pub(super) fn moment(&mut self, text: &str) -> Result<Option<Moment>> {
+        let read = |order| dates::parse(text, order, self.options.date_format.as_deref());
+        if let Some(order) = self.conventions[self.column].order {
+            return Ok(read(order));
+        }
+        let first = read(ORDERS[0]);
+        if first.is_some_and(|moment| !moment.ordered) {
+            return Ok(first);
+        }
+        let second = read(ORDERS[1]);
+        let order = match (first, second) {
+            _ if first == second => return Ok(first),
+            (_, None) => ORDERS[0],
+            (None, _) => ORDERS[1],
+            _ => self
+                .settle(text, |known| known.order.is_some())?
+                .order
+                .ok_or_else(|| ambiguous_date(text))?,
+        };
+        self.conventions[self.column].order = Some(order);
+        Ok(if order == ORDERS[0] { first } else { second })
+    }
+
+    /// Looks ahead through the file, only as far as it takes to learn what `known` asks for.
+    fn settle(&mut self, text: &str, known: fn(Convention) -> bool) -> Result<Convention> {
+        let name = &self.names[self.column];
+        let enough = |columns: &[(String, Profile)]| known(evidence(columns, name));
+        let survey = match self.survey.take() {
+            Some(survey) if survey.complete || enough(&survey.columns) => survey,
+            _ => match open(&self.path, &self.options, Arc::new(|_| {}))? {
+                Content::Csv(text) => Survey::csv(text, &self.options, &enough),
+                Content::Json(text) => Survey::json(text, &self.options, &enough),
+                Content::Parquet { .. } => {
+                    Err(InputError::new("the file changed while it was read"))
+                }
+            }
+            .map_err(|error| error.in_file(&self.path))?,
+        };
+        let settled = survey.settle(evidence(&survey.columns, name), text);
+        self.survey = Some(survey);
+        Ok(settled)
+    }
+}
+
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    let among = |spellings: [&str; 5]| spellings.iter().any(|word| word.eq_ignore_ascii_case(text));
+    among(["true", "t", "yes", "y", "1"])
+        .then_some(true)
+        .or_else(|| among(["false", "f", "no", "n", "0"]).then_some(false))
+}
+
+pub(super) fn hexadecimal(text: &str) -> Option<Vec<u8>> {
+    let digits = text.strip_prefix("\\x").or(text.strip_prefix("0x")).unwrap_or(text);
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    digits
+        .as_bytes()
+        .chunks(2)
+        .map(|pair| Some((digit(&pair[0])? * 16 + digit(pair.get(1)?)?) as u8))
+        .collect()
+}
