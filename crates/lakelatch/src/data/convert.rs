@@ -11,6 +11,7 @@ use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
+use parquet::errors::ParquetError;
 
 pub(super) const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
@@ -51,6 +52,12 @@ impl Misfit {
         let text = value.ok().and_then(|value| array_value_to_string(&value, 0).ok());
         let shown: String = text.unwrap_or_default().chars().take(SHOWN_MAX).collect();
         Self::at(index, format!("the value {shown:?} {complaint}"))
+    }
+}
+
+impl From<Misfit> for ParquetError {
+    fn from(misfit: Misfit) -> Self {
+        Self::General(misfit.cause)
     }
 }
 

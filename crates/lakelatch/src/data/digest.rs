@@ -217,7 +217,7 @@ fn decimal(mut digits: i128, mut scale: u32) -> (u32, u128) {
     // A 128-bit division is a function call, so most values take the other branch.
     let tenth = |digits: i128| match i64::try_from(digits) {
         Ok(small) => (small % 10 == 0).then(|| i128::from(small / 10)),
-        Err(_) => (digits % 10 == 0).then(|| digits / 10),
+        Err(_) => (digits % 10 == 0).then_some(digits / 10),
     };
     while scale > 0
         && let Some(shorter) = tenth(digits)

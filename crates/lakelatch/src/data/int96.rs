@@ -5,16 +5,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Array, ListArray, MapArray, StructArray,
-};
+use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, Int64Array, StructArray};
 use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampNanosecondType};
-use arrow::error::ArrowError;
 use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{Type, TypePtr};
 
-use super::convert::NANOS_PER_DAY;
+use super::convert::{Fit, NANOS_PER_DAY};
+use super::lists::Lists;
 
 /// Eight bytes of nanoseconds within the day, then four of the Julian day, both little-endian.
 pub(super) const SIZE: i32 = 12;
@@ -45,24 +43,24 @@ pub(super) fn disguise(node: &TypePtr) -> Result<TypePtr, ParquetError> {
 }
 
 /// A canonical array with the bytes of INT96 in the place of nanosecond timestamps, at any depth.
-pub(super) fn encode(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+pub(super) fn encode(array: &ArrayRef) -> Fit<ArrayRef> {
     let retyped = |field: &FieldRef, child: &ArrayRef| {
         Arc::new(field.as_ref().clone().with_data_type(child.data_type().clone()))
     };
     let nulls = array.nulls().cloned();
     Ok(match array.data_type() {
         data_type if !holds_nanoseconds(data_type) => array.clone(),
+        // A slice of lists shares all of its parent's elements, and only its own are encoded.
         DataType::List(field) => {
-            let list = array.as_list::<i32>();
-            let values = encode(list.values())?;
-            let field = retyped(field, &values);
-            Arc::new(ListArray::try_new(field, list.offsets().clone(), values, nulls)?)
+            let lists = Lists::of(array)?;
+            let values = encode(&lists.values)?;
+            lists.rebuild(&DataType::List(retyped(field, &values)), vec![values])?
         }
         DataType::Map(field, _) => {
-            let map = array.as_map();
-            let entries = encode(&(Arc::new(map.entries().clone()) as ArrayRef))?;
-            let (field, entries) = (retyped(field, &entries), entries.as_struct().clone());
-            Arc::new(MapArray::try_new(field, map.offsets().clone(), entries, nulls, false)?)
+            let lists = Lists::of(array)?;
+            let entries = encode(&lists.values)?;
+            let target = DataType::Map(retyped(field, &entries), false);
+            lists.rebuild(&target, entries.as_struct().columns().to_vec())?
         }
         DataType::Struct(fields) => {
             let children = array.as_struct().columns().iter().map(encode);

@@ -41,7 +41,9 @@ impl Layout {
     pub(super) fn new(schema: &Schema) -> Result<Self> {
         let stats_modes = schema.fields().iter().map(|field| schema.stats_mode(&field.name));
         let stats_modes = stats_modes.collect::<Result<Vec<_>, _>>()?;
-        Self::build(schema.fields(), schema.file_compression()?, stats_modes).map_err(failed)
+        let mut fields = schema.fields().to_vec();
+        fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
+        Self::build(&fields, schema.file_compression()?, stats_modes).map_err(failed)
     }
 
     fn build(
@@ -94,6 +96,21 @@ fn properties(
         .set_statistics_truncate_length(bound_size)
         .set_offset_index_disabled(true);
     Ok(builder.build())
+}
+
+/// Java 0.9 silently reads wrong values from a required array element or map value. Every reader
+/// takes optional ones, and the rows were checked for nulls before they came here.
+fn make_elements_optional(data_type: &mut DataType) {
+    match &mut data_type.kind {
+        TypeKind::Array(inner) | TypeKind::Map(_, inner) => {
+            inner.nullable = true;
+            make_elements_optional(inner);
+        }
+        TypeKind::Row(fields) => {
+            fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
+        }
+        _ => {}
+    }
 }
 
 fn nodes(fields: &[Field]) -> Result<Vec<TypePtr>, ParquetError> {

@@ -1,6 +1,9 @@
 //! Tests of the data path, and what they share.
 
+mod conform;
+mod digest;
 mod random;
+mod read;
 mod write;
 
 use std::sync::Arc;
@@ -26,6 +29,13 @@ fn table(fields: Vec<Field>, keys: &[&str], options: &[(&str, &str)]) -> Arc<Sch
 
 fn schema(columns: &str) -> Arc<Schema> {
     table(parse_fields(columns).unwrap(), &[], &[])
+}
+
+/// A later version of a schema, from the JSON of its fields.
+fn evolved(fields: &str) -> Arc<Schema> {
+    let rest = r#""highestFieldId":9,"partitionKeys":[],"primaryKeys":[],"options":{}"#;
+    let json = format!(r#"{{"version":3,"id":1,"fields":[{fields}],{rest}}}"#);
+    Arc::new(Schema::decode(json.as_bytes()).unwrap())
 }
 
 fn batch<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
