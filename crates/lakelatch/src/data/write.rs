@@ -4,8 +4,9 @@
 //! [`Backlog`] until the end, when they are written partition by partition. So any input, however
 //! interleaved, gives one file per partition (more where it rolls), and few files are ever open.
 //!
-//! The budget, `write-buffer-size`, goes to the row groups of the open files. Once there is a
-//! backlog, that takes three quarters. The store's own upload buffers come on top.
+//! The budget, `write-buffer-size`, is shared: a row group exists twice while it is ended, so those
+//! of the open files get half of it, or a quarter beside a backlog, which gets the rest. The
+//! store's own upload buffers come on top.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -127,7 +128,7 @@ impl FileWriter {
         self.enter()?;
         let (shared, backlog) = (&self.shared, self.backlog.seal()?);
         let waiting_count = self.series.len().saturating_sub(self.streaming_count);
-        let budget = shared.budget / waiting_count.clamp(1, UPLOADS_MAX);
+        let budget = shared.budget / waiting_count.clamp(2, UPLOADS_MAX);
         let mut jobs = Vec::new();
         for (number, (series, partition)) in
             self.series.iter_mut().zip(self.router.partitions()).enumerate()
@@ -192,7 +193,7 @@ impl FileWriter {
 
     async fn keep_budget(&mut self) -> Result<()> {
         let budget = self.shared.budget;
-        let streaming_budget = if self.backlog.is_empty() { budget } else { budget / 4 };
+        let streaming_budget = if self.backlog.is_empty() { budget / 2 } else { budget / 4 };
         if self.backlog.memory_size() > budget - streaming_budget {
             self.backlog.spill()?;
         }
