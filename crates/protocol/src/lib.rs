@@ -1,3 +1,80 @@
 //! Lakelatch's commit protocol, as pure state machines.
+//!
+//! Every decision to publish, acknowledge, retry or delete is made here. The crate has no I/O,
+//! clock, randomness or table format, so the same code runs on disk, on S3 and in the model
+//! checker. `docs/spec.md` states the terms, the promises and the stored formats.
+//!
+//! A [`Procedure`] is a plain value. A driver asks it for its [`Request`], carries that out, and
+//! resumes it with the [`Response`], until it is done:
+//!
+//! ```
+//! use lakelatch_protocol::{FindHead, Limits, Procedure, Request, Response, Step};
+//!
+//! let mut procedure = FindHead::new(None, Limits::default());
+//! let head = loop {
+//!     let response = match procedure.request() {
+//!         // An empty table: it has no hint and no snapshot.
+//!         Request::ReadHint | Request::ListHighest => Response::Id(None),
+//!         other => unreachable!("{other:?}"),
+//!     };
+//!     match procedure.resume(response) {
+//!         Step::Continue(next) => procedure = next,
+//!         Step::Done(head) => break head,
+//!     }
+//! };
+//! assert_eq!(head, Ok(None));
+//! ```
+//!
+//! Applications use the `lakelatch` crate, which holds the driver.
 
+#[macro_use]
+mod mutant;
+
+mod abort;
+mod begin;
+mod clean;
+mod commit;
+mod error;
+mod expire;
+mod files;
+mod finish;
+mod garbage;
+mod ids;
+mod inspect;
+pub mod ledger;
+mod log;
+mod procedure;
+mod publish;
+mod request;
+mod reset;
+mod retention;
+mod rollback;
+mod scan;
 pub mod storage;
+pub mod stored;
+mod sweep;
+mod view;
+
+pub use abort::Abort;
+pub use begin::{Begin, FindPin, Pin};
+pub use clean::Clean;
+pub use commit::{Acknowledgement, Batch, Commit, Effect, Group, Payload, Task, Verdict};
+pub use error::{Certainty, Error, Failure};
+pub use expire::{Expire, Expired, Expiry};
+pub use files::{File, Guard, Origin, Owner};
+pub use finish::{Finish, Finished};
+pub use ids::{Attempt, Digest, JobId, Lineage, Run, SnapshotId, TaskHash, TaskKey, Token, Uuid};
+pub use inspect::{Inspect, Inspection, JobReport, JobState, Query};
+pub use log::{Entry, Operation, Stamp, State, View};
+#[cfg(feature = "mutants")]
+pub use mutant::Mutant;
+pub use procedure::{Context, Limits, Outcome, Patient, Procedure, Step};
+pub use publish::Decide;
+pub use request::{
+    Change, Draft, Fault, Holder, Holds, Pause, PutReply, Request, Response, TaskAt,
+};
+pub use reset::Reset;
+pub use retention::{Retention, Summary};
+pub use rollback::Rollback;
+pub use sweep::{Mode, Swept};
+pub use view::{FindHead, TakeView};

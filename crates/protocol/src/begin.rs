@@ -1,0 +1,169 @@
+//! Beginning a run, and pinning a job's bound under its name. Spec: "Begin".
+//!
+//! A name is a row of slots that are created once and never deleted. An even slot pins a job, and
+//! the odd one after it releases the name. So a late request can never unpin a job.
+//!
+//! 1. Read the name's slots up to the first that is absent.
+//! 2. Take a view. Its head is where the run begins.
+//! 3. If no job is pinned, that head is also the bound: create the slot. Unless that is known to
+//!    have succeeded, start over.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::ids::{JobId, Run, Token};
+use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::request::{Fault, Pause, PutReply, Request, Response};
+use crate::view::TakeView;
+
+/// What a job name stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pin {
+    /// The job, unless the name is free.
+    pub job: Option<JobId>,
+    /// The name's first absent slot.
+    pub(crate) free_slot: u32,
+}
+
+/// Finds the job that a name stands for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FindPin {
+    name: Arc<str>,
+    pin: Pin,
+}
+
+impl FindPin {
+    /// Looks for `name`.
+    pub fn new(name: Arc<str>) -> Self {
+        Self { name, pin: Pin { job: None, free_slot: 0 } }
+    }
+}
+
+impl Procedure for FindPin {
+    type Output = Result<Pin, Error>;
+
+    fn request(&self) -> Request {
+        Request::ReadPin { name: self.name.clone(), slot: self.pin.free_slot }
+    }
+
+    fn resume(self, response: Response) -> Step<Self, Self::Output> {
+        let slot = self.pin.free_slot;
+        match response {
+            Response::Job(None) => Step::Done(Ok(self.pin)),
+            Response::Job(Some(job)) => {
+                let pin = Pin { job: slot.is_multiple_of(2).then_some(job), free_slot: slot + 1 };
+                Step::Continue(Self { pin, ..self })
+            }
+            other => Step::Done(Err(Error::Storage(other.fault()))),
+        }
+    }
+}
+
+/// Begins a run of a named or anonymous job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Begin {
+    context: Context,
+    faults: u16,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Finding(FindPin),
+    Viewing { view: TakeView, pin: Option<(Arc<str>, Pin)> },
+    Pinning { name: Arc<str>, slot: u32, run: Run },
+    Pausing(Arc<str>),
+}
+
+type Stepped = Step<Begin, Outcome<Result<Run, Error>>>;
+
+impl Begin {
+    /// Without a `name`, the job is new and nobody else can find it.
+    pub fn new(name: Option<Arc<str>>, context: Context) -> Self {
+        let phase = match name {
+            Some(name) => Phase::Finding(FindPin::new(name)),
+            None => Phase::Viewing { view: context.take_view(), pin: None },
+        };
+        Self { context, faults: 0, phase }
+    }
+
+    /// An anonymous run from the known head, with no request. A stale head is safe: the run may
+    /// only be refused, see [`Failure::allows_restart`](crate::Failure::allows_restart).
+    pub fn at_once(context: &Context) -> Option<Run> {
+        context.known.as_ref().map(|known| new_run(known.id(), context))
+    }
+}
+
+fn new_run(head: u64, context: &Context) -> Run {
+    let token = Token((context.nonce >> 64) as u64);
+    Run { job: JobId { bound: head, token }, began: head }
+}
+
+fn viewed(head: u64, pin: Option<(Arc<str>, Pin)>, context: &Context) -> Result<Phase, Run> {
+    let run = new_run(head, context);
+    match pin {
+        None => Err(run),
+        Some((_, Pin { job: Some(job), .. })) if mutant!(MovingBound) => {
+            Err(Run { job: JobId { bound: head, ..job }, ..run })
+        }
+        Some((_, Pin { job: Some(job), .. })) => Err(Run { job, ..run }),
+        Some((name, Pin { job: None, free_slot })) => {
+            Ok(Phase::Pinning { name, slot: free_slot, run })
+        }
+    }
+}
+
+impl Procedure for Begin {
+    type Output = Outcome<Result<Run, Error>>;
+
+    fn request(&self) -> Request {
+        match &self.phase {
+            Phase::Finding(find) => find.request(),
+            Phase::Viewing { view, .. } => view.request(),
+            Phase::Pinning { name, slot, run } => {
+                Request::PutPin { name: name.clone(), slot: *slot, job: run.job }
+            }
+            Phase::Pausing(_) => Request::Pause(Pause::Fault(self.faults.into())),
+        }
+    }
+
+    fn resume(self, response: Response) -> Stepped {
+        let Self { mut context, mut faults, phase } = self;
+        let phase = match (phase, response) {
+            (Phase::Finding(find), response) => match (find.name.clone(), find.resume(response)) {
+                (_, Step::Continue(find)) => Phase::Finding(find),
+                (name, Step::Done(Ok(pin))) => {
+                    Phase::Viewing { view: context.take_view(), pin: Some((name, pin)) }
+                }
+                (_, Step::Done(Err(error))) => return context.end(Err(error), false),
+            },
+            (Phase::Viewing { view, pin }, response) => match view.resume(response) {
+                Step::Continue(view) => Phase::Viewing { view, pin },
+                Step::Done(Ok(view)) => {
+                    let head = view.id();
+                    context.known = Some(view);
+                    match viewed(head, pin, &context) {
+                        Ok(phase) => phase,
+                        Err(run) => return context.end(Ok(run), false),
+                    }
+                }
+                Step::Done(Err(error)) => return context.end(Err(error), false),
+            },
+            (Phase::Pinning { run, .. }, Response::Put(PutReply::Created)) => {
+                return context.end(Ok(run), false);
+            }
+            // Whichever pin lands first is the job, this put included, and reading finds it.
+            (
+                Phase::Pinning { name, .. },
+                Response::Put(PutReply::Exists | PutReply::Unknown)
+                | Response::Failed(Fault::Transient),
+            ) if faults < context.limits.faults_max => {
+                faults += 1;
+                Phase::Pausing(name)
+            }
+            (Phase::Pausing(name), _) => Phase::Finding(FindPin::new(name)),
+            (_, other) => return context.end(Err(Error::Storage(other.fault())), false),
+        };
+        Step::Continue(Self { context, faults, phase })
+    }
+}

@@ -1,0 +1,435 @@
+//! Committing tasks exactly once. Spec: "Commit".
+//!
+//! A batch holds groups. The tasks of one group reach the table in one snapshot or not at all, and
+//! each group gets a verdict of its own. On every view, each open group is judged in this order:
+//!
+//! 1. Tasks with a receipt are done; other content under their key is an error. If all are done,
+//!    acknowledge.
+//! 2. The ledger must reach back to the bound, the run must not be fenced, the head must not be
+//!    below the bound, and the job must not have overwritten.
+//! 3. Files from another process must exist, and files that the group rewrites must be live.
+//! 4. Publish the remaining tasks, together with those of the other groups.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::error::{Error, Failure};
+use crate::ids::{Attempt, Digest, JobId, Run, SnapshotId, TaskKey, Uuid};
+use crate::ledger::{Edit, Found, Key, Receipt, Record};
+use crate::log::{Operation, View};
+use crate::procedure::Context;
+use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::request::{Change, Fault, Request, Response, TaskAt};
+
+/// One attempt at a task, ready to commit.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    /// Its key within the job.
+    pub key: TaskKey,
+    /// The head when the run that wrote its files began.
+    pub began: SnapshotId,
+    /// Which attempt it is.
+    pub attempt: Attempt,
+    /// How many rows it has.
+    pub rows: u64,
+    /// Its content, unless the caller opted out.
+    pub digest: Option<Digest>,
+    /// Where its files are.
+    pub payload: Payload,
+}
+
+/// Where a task's files are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Payload {
+    /// It has no rows, and commits nothing.
+    Empty,
+    /// This process wrote them.
+    Written,
+    /// Another process says that it wrote them.
+    Unchecked,
+    /// They were not kept, because the task had a receipt. It can only be replayed.
+    Withheld,
+}
+
+/// What a group does besides adding files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Effect {
+    /// Nothing.
+    Append,
+    /// Nothing, but it needs a snapshot to itself.
+    AppendAlone,
+    /// Removes whatever is in its scope when it is published.
+    Overwrite {
+        /// Tells one scope from another.
+        scope: Digest,
+        /// Whether it removes anything if it has no rows.
+        clears: bool,
+    },
+    /// Removes the files whose rows it holds.
+    Compact,
+}
+
+/// Tasks of one job that are committed together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Group {
+    /// The run that commits them.
+    pub run: Run,
+    /// The tasks.
+    pub tasks: Vec<Task>,
+    /// What else the commit does.
+    pub effect: Effect,
+}
+
+/// A group is in the table.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Acknowledgement {
+    /// For each task its receipt and whether it is a replay, or nothing if it has no rows.
+    pub tasks: Vec<Option<(Receipt, bool)>>,
+    /// The snapshot that this call made for the group, if any.
+    pub published: Option<SnapshotId>,
+}
+
+/// How a group ended.
+pub type Verdict = Result<Acknowledgement, Failure>;
+
+/// Commits a batch of groups, and gives each its verdict.
+pub type Commit = Decide<Batch>;
+
+impl Commit {
+    /// With `promised`, the batch is staged on the snapshot that its leader is putting.
+    pub fn new(groups: Vec<Group>, context: Context, promised: Option<View>) -> Self {
+        let members = groups.into_iter().map(Member::new).collect();
+        Self::eager(Batch { members, asked: None }, context, promised)
+    }
+}
+
+/// The intent of a [`Commit`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Batch {
+    members: Vec<Member>,
+    /// The group and head of the pending [`Request::InputsLive`].
+    asked: Option<(usize, Uuid)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Member {
+    group: Group,
+    files: Files,
+    /// Whether its inputs were live in this head.
+    inputs: Option<(Uuid, bool)>,
+    verdict: Option<Verdict>,
+}
+
+/// What is known of a group's unchecked files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Files {
+    Unchecked,
+    Checking,
+    Present,
+    /// A clean-up may have removed them after the view, so only a later one can say why.
+    JustMissed(usize),
+    Missing(usize),
+}
+
+/// What one view means for one group.
+enum Finding {
+    Done,
+    Refused(Error),
+    /// These tasks, by index, are to be published.
+    Wanted(Vec<usize>),
+}
+
+impl Member {
+    fn new(group: Group) -> Self {
+        let is_unchecked = group.tasks.iter().any(|task| task.payload == Payload::Unchecked);
+        let files = if is_unchecked { Files::Unchecked } else { Files::Present };
+        Self { group, files, inputs: None, verdict: None }
+    }
+
+    fn judge(&self, view: &View, found: &Found<'_>) -> Finding {
+        let wanted = match self.group.unreceipted(found) {
+            Ok(Some(wanted)) => wanted,
+            Ok(None) => return Finding::Done,
+            Err(error) => return Finding::Refused(error),
+        };
+        if let Err(error) = self.group.admit(&wanted, view, found) {
+            return Finding::Refused(error);
+        }
+        let head = view.head().map(|head| head.uuid());
+        match (self.files, self.inputs) {
+            (Files::Missing(task), _) if wanted.contains(&task) => {
+                Finding::Refused(Error::FilesMissing { key: self.group.tasks[task].key.clone() })
+            }
+            (_, Some((asked, false))) if Some(asked) == head => Finding::Refused(Error::Conflict),
+            _ => Finding::Wanted(wanted),
+        }
+    }
+}
+
+impl Group {
+    fn job(&self) -> JobId {
+        self.run.job
+    }
+
+    fn keys(&self) -> impl Iterator<Item = Key> {
+        let job = self.job();
+        let tasks = self.tasks.iter().map(move |task| Key::task(job, task.key.hash()));
+        tasks.chain([Key::abort(job), Key::overwrite(job)])
+    }
+
+    /// Tells this overwrite from one with other tasks or another scope.
+    fn plan(&self, scope: Digest) -> Digest {
+        let filled = self.tasks.iter().filter(|task| task.payload != Payload::Empty);
+        let hashes: BTreeSet<u128> = filled.map(|task| task.key.hash().0).collect();
+        let bytes: Vec<u8> =
+            hashes.into_iter().chain([scope.0]).flat_map(u128::to_be_bytes).collect();
+        Digest::of(&bytes)
+    }
+
+    /// The tasks to publish, or nothing if the group is already in the table.
+    fn unreceipted(&self, found: &Found<'_>) -> Result<Option<Vec<usize>>, Error> {
+        let differ = |one: Option<Digest>, other: Option<Digest>| {
+            one.zip(other).is_some_and(|(one, other)| one != other)
+        };
+        let (mut wanted, mut receipted, mut seen) = (Vec::new(), None, BTreeMap::new());
+        for (index, task) in self.tasks.iter().enumerate() {
+            let key = task.key.clone();
+            match found.receipt(self.job(), key.hash()) {
+                Some(receipt) if differ(receipt.digest, task.digest) => {
+                    return Err(Error::ContentChanged { key, snapshot: receipt.snapshot });
+                }
+                Some(_) => receipted = Some(key),
+                None if task.payload == Payload::Empty => {}
+                None => match seen.insert(key.hash(), task.digest) {
+                    None => wanted.push(index),
+                    Some(first) if differ(first, task.digest) => {
+                        return Err(Error::DuplicateKey { key });
+                    }
+                    Some(_) => {}
+                },
+            }
+        }
+        let Effect::Overwrite { scope, clears } = self.effect else {
+            return Ok(Some(wanted).filter(|wanted| !wanted.is_empty()));
+        };
+        match (found.overwrite(self.job()), receipted) {
+            (Some((_, plan)), _) if plan == self.plan(scope) => Ok(None),
+            (Some(_), _) if mutant!(SecondOverwrite) => Ok(Some(wanted)),
+            (Some((snapshot, _)), _) => Err(Error::OverwriteChanged { snapshot }),
+            (None, Some(key)) => Err(Error::AlreadyAppended { key }),
+            (None, None) => Ok(Some(wanted).filter(|wanted| clears || !wanted.is_empty())),
+        }
+    }
+
+    /// Whether the `wanted` tasks may be published on `view`.
+    fn admit(&self, wanted: &[usize], view: &View, found: &Found<'_>) -> Result<(), Error> {
+        let (job, state) = (self.job(), view.state());
+        let (bound, since, epoch) = (job.bound, state.ledger.since(), state.epoch);
+        let tasks = || wanted.iter().map(|index| &self.tasks[*index]);
+        // Files are as old as the run that wrote them, whoever commits them.
+        let began = tasks().map(|task| task.began).fold(self.run.began, SnapshotId::min);
+        if since > bound && !mutant!(NoFailClosed) {
+            Err(Error::EvidenceMissing { bound, since })
+        } else if epoch > began && !mutant!(NoEpochFence) {
+            Err(Error::Fenced { epoch })
+        } else if view.id() < bound && !mutant!(PublishBelowBound) {
+            Err(Error::HistoryChanged)
+        } else if found.aborted_below(job) > began && !mutant!(NoAbortFence) {
+            Err(Error::Aborted)
+        } else if let Some((snapshot, _)) = found.overwrite(job)
+            && !mutant!(SecondOverwrite)
+        {
+            Err(Error::OverwriteChanged { snapshot })
+        } else if tasks().any(|task| task.payload == Payload::Withheld) {
+            Err(Error::HistoryChanged)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// `claimed` holds the receipts that other tasks of this call have reported as their own.
+    fn acknowledge(
+        &self,
+        sight: &Sight<'_>,
+        found: &Found<'_>,
+        claimed: &mut BTreeSet<Key>,
+    ) -> Acknowledgement {
+        let job = self.job();
+        let mut published = None;
+        let tasks = self.tasks.iter().map(|task| {
+            let receipt = found.receipt(job, task.key.hash())?;
+            let is_own = receipt.attempt == task.attempt
+                && sight.sent.contains(&receipt.snapshot)
+                && claimed.insert(Key::task(job, task.key.hash()));
+            published = published.max(is_own.then_some(receipt.snapshot));
+            Some((receipt.clone(), !is_own))
+        });
+        let tasks: Vec<_> = tasks.collect();
+        if matches!(self.effect, Effect::Overwrite { .. }) && tasks.iter().all(Option::is_none) {
+            let snapshot = found.overwrite(job).map(|(snapshot, _)| snapshot);
+            published = snapshot.filter(|snapshot| sight.sent.contains(snapshot));
+        }
+        Acknowledgement { tasks, published }
+    }
+
+    fn records(&self, wanted: &[usize], snapshot: SnapshotId) -> Vec<(Key, Record)> {
+        let job = self.job();
+        let receipts = wanted.iter().map(|index| {
+            let Task { key, attempt, rows, digest, .. } = self.tasks[*index].clone();
+            (
+                Key::task(job, key.hash()),
+                Record::Task(Receipt { key, snapshot, attempt, rows, digest }),
+            )
+        });
+        let overwrite = match self.effect {
+            Effect::Overwrite { scope, .. } => {
+                Some((Key::overwrite(job), Record::Overwrite { snapshot, plan: self.plan(scope) }))
+            }
+            _ => None,
+        };
+        receipts.chain(overwrite).collect()
+    }
+}
+
+/// Groups by index, each with the tasks that it wants published.
+type Wanted = Vec<(usize, Vec<usize>)>;
+
+impl Batch {
+    /// Gives a verdict to each group that the view settles, and returns the others.
+    fn settle(&mut self, sight: &Sight<'_>) -> Result<Wanted, Need> {
+        let open = self.members.iter().filter(|member| member.verdict.is_none());
+        let keys = open.flat_map(|member| member.group.keys());
+        let found = sight.view.state().ledger.find(keys, sight.nodes)?;
+        let (mut wanted, mut claimed) = (Vec::new(), BTreeSet::new());
+        for (index, member) in self.members.iter_mut().enumerate() {
+            if member.verdict.is_some() {
+                continue;
+            }
+            let verdict = match member.judge(sight.view, &found) {
+                Finding::Wanted(tasks) => {
+                    wanted.push((index, tasks));
+                    continue;
+                }
+                Finding::Done => Ok(member.group.acknowledge(sight, &found, &mut claimed)),
+                Finding::Refused(error) => Err(sight.failure(error)),
+            };
+            member.verdict = sight.is_fresh.then_some(verdict);
+        }
+        Ok(wanted)
+    }
+
+    /// Asks for the files of groups that came from other processes, once for each call.
+    fn check_files(&mut self, wanted: &Wanted) -> Result<(), Need> {
+        let mut unchecked = Vec::new();
+        for member in self.members.iter_mut().filter(|member| member.files == Files::Checking) {
+            member.files = Files::Unchecked;
+        }
+        for (group, tasks) in wanted {
+            let member = &mut self.members[*group];
+            if matches!(member.files, Files::Unchecked | Files::Missing(_)) {
+                member.files = Files::Checking;
+                let is_unchecked =
+                    |task: &&usize| member.group.tasks[**task].payload == Payload::Unchecked;
+                let tasks = tasks.iter().filter(is_unchecked);
+                unchecked.extend(tasks.map(|task| TaskAt { group: *group, task: *task }));
+            }
+        }
+        if unchecked.is_empty() { Ok(()) } else { Err(Need(Request::FindMissing(unchecked))) }
+    }
+
+    /// The groups that share the next snapshot. The rest wait for the view that it gives.
+    fn choose(&self, wanted: Wanted) -> Wanted {
+        let (mut chosen, mut keys) = (Wanted::new(), BTreeSet::new());
+        for (index, tasks) in wanted {
+            let group = &self.members[index].group;
+            if group.effect != Effect::Append {
+                if chosen.is_empty() {
+                    return vec![(index, tasks)];
+                }
+                continue;
+            }
+            let own =
+                || tasks.iter().map(|task| Key::task(group.job(), group.tasks[*task].key.hash()));
+            if own().all(|key| !keys.contains(&key)) || mutant!(DuplicateInBatch) {
+                keys.extend(own());
+                chosen.push((index, tasks));
+            }
+        }
+        chosen
+    }
+
+    /// The next snapshot. `first` is the first of the `chosen` groups.
+    fn plan(&mut self, view: &View, first: usize, chosen: &Wanted) -> Result<Plan, Need> {
+        let member = &self.members[first];
+        let operation = match member.group.effect {
+            Effect::Append | Effect::AppendAlone => Operation::Append,
+            Effect::Overwrite { .. } => Operation::Overwrite,
+            Effect::Compact => Operation::Compact,
+        };
+        if let Some(head) = view.head().filter(|_| operation == Operation::Compact)
+            && member.inputs != Some((head.uuid(), true))
+            && !mutant!(NoConflictCheck)
+        {
+            self.asked = Some((first, head.uuid()));
+            return Err(Need(Request::InputsLive { head: head.clone(), group: first }));
+        }
+        let (mut records, mut added) = (Vec::new(), Vec::new());
+        for (group, tasks) in chosen {
+            records.extend(self.members[*group].group.records(tasks, view.id() + 1));
+            added.extend(tasks.iter().map(|task| TaskAt { group: *group, task: *task }));
+        }
+        let change = Change::Tasks { lead: first, tasks: added };
+        Ok(Plan { operation, change, state: view.state().clone(), edit: Edit::Insert(records) })
+    }
+}
+
+impl Intent for Batch {
+    type Output = Vec<Verdict>;
+
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Vec<Verdict>>, Need> {
+        let mut just_missed = false;
+        for member in &mut self.members {
+            if let Files::JustMissed(task) = member.files {
+                (member.files, just_missed) = (Files::Missing(task), true);
+            }
+        }
+        if just_missed {
+            return Ok(Decision::LookAgain);
+        }
+        let wanted = self.settle(sight)?;
+        self.check_files(&wanted)?;
+        let chosen = self.choose(wanted);
+        Ok(match chosen.first() {
+            Some((first, _)) => Decision::Publish(self.plan(sight.view, *first, &chosen)?),
+            None => self
+                .members
+                .iter()
+                .map(|member| member.verdict.clone())
+                .collect::<Option<_>>()
+                .map_or(Decision::LookAgain, Decision::Done),
+        })
+    }
+
+    fn hear(&mut self, response: Response) -> Result<(), Fault> {
+        match (self.asked.take(), response) {
+            (Some((group, head)), Response::Bool(are_live)) => {
+                self.members[group].inputs = Some((head, are_live));
+            }
+            (None, Response::Tasks(missing)) => {
+                for (group, member) in self.members.iter_mut().enumerate() {
+                    if member.files == Files::Checking {
+                        let missed = missing.iter().find(|at| at.group == group);
+                        member.files =
+                            missed.map_or(Files::Present, |at| Files::JustMissed(at.task));
+                    }
+                }
+            }
+            (_, other) => return Err(other.fault()),
+        }
+        Ok(())
+    }
+
+    fn fail(self, failure: Failure) -> Vec<Verdict> {
+        let verdict = |member: Member| member.verdict.unwrap_or_else(|| Err(failure.clone()));
+        self.members.into_iter().map(verdict).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Why a procedure failed, and what is known about its effect.
+
+use crate::ids::{SnapshotId, TaskKey};
+use crate::request::Fault;
+
+/// Why a procedure failed. Each message names the cause and the next step.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Error {
+    /// A request failed. The driver knows the cause.
+    #[error("a storage request failed")]
+    Storage(Fault),
+    /// No view could be taken.
+    #[error(
+        "the table's latest snapshot cannot be determined: its snapshots keep changing, or all \
+         are gone; try again, then run `lakelatch check`"
+    )]
+    Unresolvable,
+    /// Other writers won every race.
+    #[error("other writers kept committing first; try again")]
+    Contended,
+    /// The ledger does not reach back to the job's bound.
+    #[error(
+        "the job began at snapshot {bound}, but receipts up to snapshot {since} were forgotten, or \
+         lost to another tool's expiry or restore, so it may be committed already; look for its \
+         rows, and if they are absent free its name with `lakelatch jobs TABLE --reset JOB`"
+    )]
+    EvidenceMissing {
+        /// The job's bound.
+        bound: SnapshotId,
+        /// The ledger is complete only above this.
+        since: SnapshotId,
+    },
+    /// The run began before a rollback.
+    #[error("the table was rolled back in snapshot {epoch}, after this run began; run it again")]
+    Fenced {
+        /// The rollback's id.
+        epoch: SnapshotId,
+    },
+    /// The run began before an abort of its job.
+    #[error("the job was aborted after this run began; run it again to resume it")]
+    Aborted,
+    /// Another tool removed snapshots that the job rests on.
+    #[error(
+        "another tool rolled the table back past this job's start or its commits; run the job \
+         again, and if that fails too, free its name with `lakelatch jobs TABLE --reset JOB`"
+    )]
+    HistoryChanged,
+    /// A task's key is committed with other content.
+    #[error(
+        "task {:?} was committed in snapshot {snapshot} with other content; give the new content \
+         another key or another job", key.as_str()
+    )]
+    ContentChanged {
+        /// The task.
+        key: TaskKey,
+        /// Where it was committed.
+        snapshot: SnapshotId,
+    },
+    /// One commit holds two tasks with one key and different content.
+    #[error("two tasks with different content have the key {:?}; give each its own", key.as_str())]
+    DuplicateKey {
+        /// The key.
+        key: TaskKey,
+    },
+    /// The job's overwrite is committed, and this is not the same overwrite.
+    #[error(
+        "the job's overwrite was committed in snapshot {snapshot} with other tasks or partitions; \
+         use another job name"
+    )]
+    OverwriteChanged {
+        /// Where it was committed.
+        snapshot: SnapshotId,
+    },
+    /// An overwrite holds a task that its job has already appended.
+    #[error(
+        "task {:?} was appended by this job, so it cannot be part of its overwrite; use another \
+         job name", key.as_str()
+    )]
+    AlreadyAppended {
+        /// The task.
+        key: TaskKey,
+    },
+    /// A prepared file is not in the store.
+    #[error("a file of task {:?} is missing or cut short; prepare the task again", key.as_str())]
+    FilesMissing {
+        /// The task.
+        key: TaskKey,
+    },
+    /// Another commit removed a file that this one rewrites, or rolled back elsewhere.
+    #[error("another commit changed the same files first; try again")]
+    Conflict,
+    /// The snapshot has expired.
+    #[error("snapshot {id} has expired; `lakelatch history` lists those that remain")]
+    SnapshotExpired {
+        /// The snapshot.
+        id: SnapshotId,
+    },
+    /// The snapshot was made by another tool, and the stamp below it has expired.
+    #[error(
+        "snapshot {id} was made by another tool, and the receipts that belong to it have expired; \
+         choose a later snapshot"
+    )]
+    ReceiptsExpired {
+        /// The snapshot.
+        id: SnapshotId,
+    },
+    /// The snapshot has not been made.
+    #[error("there is no snapshot {id}; `lakelatch history` lists them")]
+    NoSuchSnapshot {
+        /// The snapshot.
+        id: SnapshotId,
+    },
+    /// No job has the name.
+    #[error("no job has that name; `lakelatch jobs` lists them")]
+    NoSuchJob,
+}
+
+/// What a failure leaves known about the commit that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Certainty {
+    /// It is not in the table, and no attempt of this run will ever put it there.
+    Never,
+    /// This call did not commit it. Another attempt may have, or still may.
+    NotByThisCall,
+    /// A put got no answer, or the evidence is missing: it may be committed.
+    Unknown,
+}
+
+/// What became of the puts of one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Puts {
+    /// None was stored.
+    None,
+    /// One may have been stored, and a view since shows its id taken.
+    Settled,
+    /// One may still become the head.
+    Open,
+}
+
+/// An [`Error`], and what is known about its effect.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Failure {
+    /// The cause.
+    pub error: Error,
+    pub(crate) puts: Puts,
+}
+
+impl Failure {
+    /// Whether the commit may have happened.
+    pub fn certainty(&self) -> Certainty {
+        match (&self.error, self.puts) {
+            (Error::Fenced { .. } | Error::Aborted, _) => Certainty::Never,
+            (Error::EvidenceMissing { .. }, _) | (_, Puts::Open) => Certainty::Unknown,
+            (_, Puts::None | Puts::Settled) => Certainty::NotByThisCall,
+        }
+    }
+
+    /// Whether a task that nobody else knows of may be written again under a new job: its run was
+    /// out of date, and nothing of it was ever stored in a snapshot.
+    pub fn allows_restart(&self) -> bool {
+        let is_stale = matches!(
+            self.error,
+            Error::Fenced { .. } | Error::EvidenceMissing { .. } | Error::HistoryChanged
+        );
+        is_stale && self.puts == Puts::None
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, puts: Puts::None }
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Error::Storage(fault).into()
+    }
+}

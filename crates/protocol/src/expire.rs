@@ -1,0 +1,270 @@
+//! Expiring snapshots. Spec: "Expire".
+//!
+//! 1. Publish the new floor, held back by consumers. From then on no rollback goes below it.
+//! 2. Gather the files of the snapshots below the floor, of guards that are no longer needed, and
+//!    of lists that earlier expiries saved. Prove which of them are garbage, and save that list.
+//! 3. Delete the snapshots upward, each after the one before is known to be gone.
+//! 4. Delete the guards, the garbage, and last the lists.
+//!
+//! Steps 2 to 4 depend on nothing but the floor, so any later expiry completes them.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use crate::error::Failure;
+use crate::files::{File, Guard};
+use crate::garbage::{Prove, Suspects};
+use crate::ids::SnapshotId;
+use crate::ledger::Edit;
+use crate::log::{Operation, State};
+use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::request::{Change, Holder, Holds, Request, Response};
+use crate::storage::Path;
+use crate::sweep::{Mode, Swept, paths};
+
+/// What to expire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Expiry {
+    /// The lowest snapshot to keep. With 0, only unfinished expiries are completed.
+    pub floor: SnapshotId,
+    /// Whether to drop the receipts below the floor, after which their jobs fail closed.
+    pub forgets: bool,
+    /// Whether to change anything.
+    pub mode: Mode,
+}
+
+/// What an expiry deleted, or what a dry run would delete.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Expired {
+    /// The snapshot that raised the floor, if this call made one.
+    pub published: Option<SnapshotId>,
+    /// The snapshots.
+    pub snapshots: Vec<SnapshotId>,
+    /// The other files.
+    pub files: Swept,
+}
+
+impl Intent for Expiry {
+    /// The floor, and the snapshot that this call made.
+    type Output = Result<(SnapshotId, Option<SnapshotId>), Failure>;
+
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
+        let state = sight.view.state();
+        self.floor = self.floor.min(sight.view.id());
+        let floor = self.floor.max(state.floor);
+        let since = if self.forgets { floor.saturating_sub(1) } else { 0 };
+        let is_done = state.floor == floor && state.ledger.since() >= since;
+        if is_done || self.mode == Mode::DryRun || mutant!(ExpireWithoutCommit) {
+            let published = sight.sent.last().copied().filter(|id| *id <= sight.view.id());
+            return Ok(Decision::Done(Ok((floor, published))));
+        }
+        Ok(Decision::Publish(Plan {
+            operation: Operation::Expire,
+            change: Change::None,
+            state: State { floor, ..state.clone() },
+            edit: if self.forgets { Edit::Forget(since) } else { Edit::Keep },
+        }))
+    }
+
+    fn fail(self, failure: Failure) -> Self::Output {
+        Err(failure)
+    }
+}
+
+/// Expires snapshots, and removes the files that only they reference.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Expire {
+    work: Work,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Work {
+    /// Once published, its floor is the lowest snapshot that stays.
+    expiry: Expiry,
+    context: Context,
+    /// Once the floor is published, its guards are those to drop.
+    holds: Holds,
+    lists: Vec<Path>,
+    expired: Expired,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    ReadingHolds,
+    Publishing(Box<Decide<Expiry>>),
+    Listing,
+    /// Each request adds suspects.
+    Gathering(VecDeque<Request>, BTreeSet<File>),
+    Proving(Box<Prove>),
+    Saving(Vec<File>),
+    /// Each request is sent once the one before it has succeeded.
+    Deleting(VecDeque<Request>),
+}
+
+type Stepped = Step<Expire, Outcome<Result<Expired, Failure>>>;
+
+impl Expire {
+    /// Carries out `expiry`.
+    pub fn new(expiry: Expiry, context: Context) -> Self {
+        let (holds, lists, expired) = Default::default();
+        Self { work: Work { expiry, context, holds, lists, expired }, phase: Phase::ReadingHolds }
+    }
+}
+
+impl Work {
+    fn at(self, phase: Phase) -> Stepped {
+        Step::Continue(Expire { work: self, phase })
+    }
+
+    fn fail(self, failure: Failure) -> Stepped {
+        self.context.end(Err(failure), false)
+    }
+
+    fn end(self) -> Stepped {
+        let wants_hint = self.expired.published.is_some();
+        self.context.end(Ok(self.expired), wants_hint)
+    }
+
+    fn held(mut self, holds: Holds) -> Stepped {
+        self.holds = holds;
+        self.limit(self.expiry.floor);
+        let publish = Decide::fresh(self.expiry, self.context.clone());
+        self.at(Phase::Publishing(Box::new(publish)))
+    }
+
+    fn limit(&mut self, floor: SnapshotId) {
+        self.expiry.floor = floor.min(self.holds.consumer.unwrap_or(floor));
+    }
+
+    fn published(mut self, floor: SnapshotId, published: Option<SnapshotId>) -> Stepped {
+        self.expired.published = published;
+        self.limit(floor);
+        // A guard protects files from the deletes below its rollback, which all go now.
+        self.holds.guards.retain(|guard| guard.slot <= self.expiry.floor);
+        self.at(Phase::Listing)
+    }
+
+    fn listed(mut self, ids: Vec<SnapshotId>) -> Stepped {
+        let spans = ids.chunks(self.span()).filter_map(|ids| Some(*ids.first()?..=*ids.last()?));
+        let mut requests: VecDeque<_> = spans.map(Holder::Ids).map(Request::References).collect();
+        if !self.holds.guards.is_empty() {
+            requests.push_back(Request::References(Holder::Guards(self.holds.guards.clone())));
+        }
+        // Last, because another expiry saves its list before it deletes what we failed to read.
+        requests.push_back(Request::ReadGarbage);
+        self.expired.snapshots = ids;
+        self.at(Phase::Gathering(requests, BTreeSet::new()))
+    }
+
+    fn span(&self) -> usize {
+        (self.context.limits.span_max as usize).max(1)
+    }
+
+    fn gathered(self, files: BTreeSet<File>) -> Stepped {
+        if files.is_empty() {
+            return self.delete(&[]);
+        }
+        let suspects = Suspects {
+            files: files.into_iter().collect(),
+            are_expired: true,
+            keep_from: Some(self.expiry.floor),
+            dropped: self.holds.guards.clone(),
+            ..Suspects::default()
+        };
+        let prove = Prove::new(suspects, self.context.clone());
+        self.at(Phase::Proving(Box::new(prove)))
+    }
+
+    fn proven(self, garbage: Vec<File>) -> Stepped {
+        if garbage.is_empty() || self.expiry.mode == Mode::DryRun {
+            self.delete(&garbage)
+        } else {
+            self.at(Phase::Saving(garbage))
+        }
+    }
+
+    fn delete(mut self, garbage: &[File]) -> Stepped {
+        self.expired.files = paths(garbage);
+        let mut entries: Vec<_> =
+            self.expired.snapshots.iter().copied().map(Request::DeleteEntry).collect();
+        if mutant!(DescendingDeletes) {
+            entries.reverse();
+        }
+        let mut requests = VecDeque::new();
+        if !entries.is_empty() || !self.lists.is_empty() {
+            // Other tools fail on a hint that names a deleted snapshot.
+            requests.extend(self.context.known.as_ref().map(|view| Request::HintLatest(view.id())));
+            requests.extend(entries);
+            requests.push_back(Request::HintEarliest(self.expiry.floor.max(1)));
+        }
+        let guards: Vec<Guard> = std::mem::take(&mut self.holds.guards);
+        requests.extend(guards.into_iter().map(Request::DeleteGuard));
+        for files in [&self.expired.files, &self.lists] {
+            requests
+                .extend(files.chunks(self.span()).map(|span| Request::DeleteFiles(span.to_vec())));
+        }
+        if self.expiry.mode == Mode::DryRun { self.end() } else { self.deleting(requests) }
+    }
+
+    fn deleting(self, requests: VecDeque<Request>) -> Stepped {
+        if requests.is_empty() { self.end() } else { self.at(Phase::Deleting(requests)) }
+    }
+}
+
+impl Procedure for Expire {
+    type Output = Outcome<Result<Expired, Failure>>;
+
+    fn request(&self) -> Request {
+        match &self.phase {
+            Phase::ReadingHolds => Request::ReadHolds,
+            Phase::Publishing(publish) => publish.request(),
+            Phase::Listing => Request::ListBelow(self.work.expiry.floor),
+            Phase::Gathering(requests, _) | Phase::Deleting(requests) => requests[0].clone(),
+            Phase::Proving(prove) => prove.request(),
+            Phase::Saving(garbage) => Request::SaveGarbage(garbage.as_slice().into()),
+        }
+    }
+
+    fn resume(self, response: Response) -> Stepped {
+        let Self { mut work, phase } = self;
+        match (phase, response) {
+            (Phase::ReadingHolds, Response::Holds(holds)) => work.held(holds),
+            (Phase::Publishing(publish), response) => match publish.resume(response) {
+                Step::Continue(publish) => work.at(Phase::Publishing(Box::new(publish))),
+                Step::Done(outcome) => match work.context.absorb(outcome) {
+                    Ok((floor, published)) => work.published(floor, published),
+                    Err(failure) => work.fail(failure),
+                },
+            },
+            (Phase::Listing, Response::Ids(ids)) => work.listed(ids),
+            (Phase::Gathering(mut requests, mut files), Response::Files(more))
+                if requests.len() > 1 =>
+            {
+                requests.pop_front();
+                files.extend(more);
+                work.at(Phase::Gathering(requests, files))
+            }
+            (Phase::Gathering(_, mut files), Response::Garbage { lists, files: more }) => {
+                files.extend(more);
+                Work { lists, ..work }.gathered(files)
+            }
+            (Phase::Proving(prove), response) => match prove.resume(response) {
+                Step::Continue(prove) => work.at(Phase::Proving(Box::new(prove))),
+                Step::Done(outcome) => match work.context.absorb(outcome) {
+                    Ok(garbage) => work.proven(garbage),
+                    Err(failure) => work.fail(failure),
+                },
+            },
+            (Phase::Saving(garbage), Response::Saved(list)) => {
+                work.lists.push(list);
+                work.delete(&garbage)
+            }
+            (Phase::Deleting(mut requests), Response::Done) => {
+                requests.pop_front();
+                work.deleting(requests)
+            }
+            (_, other) => work.fail(other.fault().into()),
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! Proving that files are garbage. Spec: "Garbage".
+//!
+//! 1. Take a view, and keep the files that are *settled*: no commit can add them any more.
+//! 2. Strike those that the head references, or a snapshot from the floor up, or a tag or branch.
+//! 3. Take another view. Only a rollback can bring back a file that the head lacked, and its target
+//!    may have expired before we read it. So start over if there was one.
+//!
+//! What is left is garbage for ever, so it may be deleted at any later time.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::error::{Error, Failure};
+use crate::files::{File, Guard, Origin, Owner};
+use crate::ids::{JobId, SnapshotId};
+use crate::ledger::{Found, Key};
+use crate::log::View;
+use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::publish::{Decide, Decision, Intent, Need, Sight};
+use crate::request::{Fault, Holder, Request, Response};
+use crate::view::TakeView;
+
+/// Files that may be garbage, and what is known about them beforehand.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Suspects {
+    /// They were all found before the first view.
+    pub(crate) files: Arc<[File]>,
+    /// They come from expired snapshots, so those of other writers were committed.
+    pub(crate) are_expired: bool,
+    /// Leave committed files to expiry, which saves looking for their references.
+    pub(crate) spares_winners: bool,
+    /// Fences that a dry run would have published.
+    pub(crate) assumed: Vec<(JobId, SnapshotId)>,
+    /// The lowest snapshot whose files stay, if that is not the floor.
+    pub(crate) keep_from: Option<SnapshotId>,
+    /// Guards that are being dropped.
+    pub(crate) dropped: Vec<Guard>,
+}
+
+impl Suspects {
+    /// For the files of attempts that lost or were fenced.
+    pub(crate) fn losers() -> Self {
+        Self { spares_winners: true, ..Self::default() }
+    }
+
+    /// `Some(true)` if the file is settled, `Some(false)` if its task may still publish it.
+    fn is_settled(&self, file: &File, view: &View, found: &Found<'_>) -> Option<bool> {
+        match file.origin {
+            _ if self.are_expired && mutant!(TrustExpiredSnapshots) => Some(true),
+            Origin::Task(owner) => self.is_task_settled(owner, view, found),
+            Origin::Slot(slot) => (slot <= view.id() || mutant!(CollectOpenSlots)).then_some(true),
+            Origin::Other => self.are_expired.then_some(true),
+            Origin::Scratch => None,
+        }
+    }
+
+    fn is_task_settled(&self, owner: Owner, view: &View, found: &Found<'_>) -> Option<bool> {
+        let (job, began) = (owner.run.job, owner.run.began);
+        let receipt = found.receipt(job, owner.task);
+        let is_winner = receipt.is_some_and(|receipt| receipt.attempt == owner.attempt);
+        // A run from above the head belongs to a history that another tool rolled back.
+        if began.max(job.bound) > view.id() || (is_winner && self.spares_winners) {
+            return None;
+        }
+        let began = if mutant!(IgnoreRunInName) { job.bound } else { began };
+        Some(
+            receipt.is_some()
+                || found.overwrite(job).is_some()
+                || view.fences(job, began, found)
+                || self.assumed.iter().any(|(fenced, below)| *fenced == job && began < *below),
+        )
+    }
+}
+
+/// The suspects, as one view judges them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Judged {
+    pub(crate) settled: Vec<File>,
+    /// The files that their task may still publish.
+    pub(crate) open: Vec<File>,
+}
+
+impl Intent for Suspects {
+    type Output = Result<Judged, Failure>;
+
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
+        let keys = self.files.iter().filter_map(|file| match file.origin {
+            Origin::Task(Owner { run, task, .. }) => {
+                Some([Key::task(run.job, task), Key::abort(run.job), Key::overwrite(run.job)])
+            }
+            _ => None,
+        });
+        let found = sight.view.state().ledger.find(keys.flatten(), sight.nodes)?;
+        let mut judged = Judged::default();
+        for file in self.files.iter() {
+            match self.is_settled(file, sight.view, &found) {
+                Some(true) => judged.settled.push(file.clone()),
+                Some(false) => judged.open.push(file.clone()),
+                None => {}
+            }
+        }
+        Ok(Decision::Done(Ok(judged)))
+    }
+
+    fn fail(self, failure: Failure) -> Self::Output {
+        Err(failure)
+    }
+}
+
+/// Finds the garbage among suspects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Prove {
+    search: Search,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Search {
+    suspects: Suspects,
+    /// Its known view is the one that the garbage was judged on.
+    context: Context,
+    rounds: u16,
+    garbage: Vec<File>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Judging(Box<Decide<Suspects>>),
+    Striking(Holder),
+    Rechecking(TakeView),
+}
+
+type Stepped = Step<Prove, Outcome<Result<Vec<File>, Failure>>>;
+
+impl Prove {
+    pub(crate) fn new(suspects: Suspects, context: Context) -> Self {
+        Search { suspects, context, rounds: 0, garbage: Vec::new() }.judge()
+    }
+}
+
+impl Search {
+    fn at(self, phase: Phase) -> Stepped {
+        Step::Continue(Prove { search: self, phase })
+    }
+
+    fn judge(mut self) -> Prove {
+        self.garbage.clear();
+        let judge = Decide::fresh(self.suspects.clone(), self.context.clone());
+        Prove { search: self, phase: Phase::Judging(Box::new(judge)) }
+    }
+
+    fn start_over(mut self, otherwise: Error) -> Stepped {
+        self.rounds += 1;
+        if self.rounds > self.context.limits.rounds_max {
+            return self.context.end(Err(otherwise.into()), false);
+        }
+        Step::Continue(self.judge())
+    }
+
+    fn view(&self) -> View {
+        self.context.known.clone().unwrap_or_default()
+    }
+
+    /// What to look in after `done`: the head, the snapshots below it, then all the rest.
+    fn holder_after(&self, done: Option<&Holder>) -> Option<Holder> {
+        let view = self.view();
+        let from = match (done, view.head()) {
+            (None, Some(head)) if !mutant!(HeadById) => return Some(Holder::Entry(head.clone())),
+            (None | Some(Holder::Entry(_)), _) => self.lowest_holder(&view),
+            (Some(Holder::Ids(ids)), _) => ids.end() + 1,
+            (Some(_), _) => return None,
+        };
+        let last = view.id().saturating_sub(if mutant!(HeadById) { 0 } else { 1 });
+        if from <= last {
+            let span = SnapshotId::from(self.context.limits.span_max).max(1);
+            return Some(Holder::Ids(from..=last.min(from.saturating_add(span - 1))));
+        }
+        (!mutant!(IgnoreTags)).then(|| Holder::Outside(self.suspects.dropped.clone()))
+    }
+
+    /// The lowest retained snapshot that could reference any of the garbage.
+    fn lowest_holder(&self, view: &View) -> SnapshotId {
+        let first = self.garbage.iter().map(|file| match file.origin {
+            Origin::Task(owner) => owner.run.job.bound + 1,
+            Origin::Slot(slot) => slot,
+            Origin::Scratch | Origin::Other => 1,
+        });
+        let floor = self.suspects.keep_from.unwrap_or(view.state().floor);
+        first.min().unwrap_or(1).max(floor).max(1)
+    }
+
+    fn strike_next(self, done: Option<&Holder>) -> Stepped {
+        if self.garbage.is_empty() {
+            return self.context.end(Ok(Vec::new()), false);
+        }
+        match self.holder_after(done) {
+            Some(holder) => self.at(Phase::Striking(holder)),
+            None if mutant!(NoEpochRecheck) => self.context.end(Ok(self.garbage), false),
+            None => {
+                let view = self.context.take_view();
+                self.at(Phase::Rechecking(view))
+            }
+        }
+    }
+
+    fn rechecked(mut self, view: View) -> Stepped {
+        let is_same_epoch = view.state().epoch == self.view().state().epoch;
+        self.context.known = Some(view);
+        if is_same_epoch {
+            self.context.end(Ok(self.garbage), false)
+        } else {
+            self.start_over(Error::Contended)
+        }
+    }
+}
+
+impl Procedure for Prove {
+    type Output = Outcome<Result<Vec<File>, Failure>>;
+
+    fn request(&self) -> Request {
+        match &self.phase {
+            Phase::Judging(judge) => judge.request(),
+            Phase::Striking(holder) => Request::References(holder.clone()),
+            Phase::Rechecking(view) => view.request(),
+        }
+    }
+
+    fn resume(self, response: Response) -> Stepped {
+        let Self { mut search, phase } = self;
+        match (phase, response) {
+            (Phase::Judging(judge), response) => match judge.resume(response) {
+                Step::Continue(judge) => search.at(Phase::Judging(Box::new(judge))),
+                Step::Done(outcome) => match search.context.absorb(outcome) {
+                    Ok(judged) => Search { garbage: judged.settled, ..search }.strike_next(None),
+                    Err(failure) => search.context.end(Err(failure), false),
+                },
+            },
+            (Phase::Striking(holder), Response::Files(files)) => {
+                let held: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
+                search.garbage.retain(|file| !held.contains(&file.path));
+                search.strike_next(Some(&holder))
+            }
+            (Phase::Striking(_), Response::Failed(Fault::Vanished)) => {
+                search.start_over(Error::Storage(Fault::Vanished))
+            }
+            (Phase::Rechecking(view), response) => match view.resume(response) {
+                Step::Continue(view) => search.at(Phase::Rechecking(view)),
+                Step::Done(Ok(view)) => search.rechecked(view),
+                Step::Done(Err(error)) => search.context.end(Err(error.into()), false),
+            },
+            (_, other) => search.context.end(Err(other.fault().into()), false),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Reading the ledger on a fresh view. It decides nothing, and nothing is decided on its answer.
+
+use std::collections::BTreeMap;
+
+use crate::error::Failure;
+use crate::ids::{JobId, SnapshotId, TaskHash, Token};
+use crate::ledger::{Found, Key, Missing, Receipt, Record};
+use crate::log::View;
+use crate::procedure::Context;
+use crate::publish::{Decide, Decision, Intent, Need, Sight};
+
+/// Which records to read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    /// The receipts of some tasks of a job.
+    Tasks(JobId, Vec<TaskHash>),
+    /// All records of these jobs.
+    Jobs(Vec<JobId>),
+    /// All records, with a report for these jobs even if they have none.
+    All(Vec<JobId>),
+}
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum JobState {
+    /// None of its tasks is in the table.
+    Begun,
+    /// Some or all of its tasks are.
+    Committed,
+    /// It was aborted, and has committed nothing since.
+    Aborted,
+    /// The ledger does not reach back to its bound, so it fails closed.
+    EvidenceMissing,
+    /// The head is below its bound.
+    HistoryChanged,
+}
+
+/// What the ledger holds for one job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct JobReport {
+    /// Where it stands.
+    pub state: JobState,
+    /// Its receipts, by snapshot and key.
+    pub receipts: Vec<Receipt>,
+}
+
+/// The answer to a [`Query`].
+pub type Inspection = BTreeMap<JobId, JobReport>;
+
+/// Answers a [`Query`].
+pub type Inspect = Decide<Query>;
+
+impl Inspect {
+    /// Reads what `query` names.
+    pub fn new(query: Query, context: Context) -> Self {
+        Self::fresh(query, context)
+    }
+}
+
+impl Query {
+    fn find<'a>(&self, sight: &Sight<'a>) -> Result<Found<'a>, Missing> {
+        let ledger = &sight.view.state().ledger;
+        let spans = match self {
+            Self::Tasks(job, tasks) => {
+                return ledger.find(tasks.iter().map(|task| Key::task(*job, *task)), sight.nodes);
+            }
+            Self::Jobs(jobs) => jobs.iter().map(|job| *job..=*job).collect(),
+            Self::All(_) => {
+                vec![JobId::default()..=JobId { bound: SnapshotId::MAX, token: Token(u64::MAX) }]
+            }
+        };
+        let (mut found, mut missing) = (Found::default(), Missing::default());
+        for span in spans {
+            match ledger.range(&Key::span(span), sight.nodes) {
+                Ok(more) => found.0.extend(more.0),
+                Err(more) => missing.0.extend(more.0),
+            }
+        }
+        missing.or(found)
+    }
+}
+
+fn report(job: JobId, records: &[&Record], view: &View) -> JobReport {
+    let state = match records.iter().max_by_key(|record| record.snapshot()) {
+        _ if view.state().ledger.since() > job.bound => JobState::EvidenceMissing,
+        _ if view.id() < job.bound => JobState::HistoryChanged,
+        None => JobState::Begun,
+        Some(Record::Abort { .. }) => JobState::Aborted,
+        Some(_) => JobState::Committed,
+    };
+    let receipts = records.iter().filter_map(|record| match record {
+        Record::Task(receipt) => Some(receipt.clone()),
+        _ => None,
+    });
+    let mut receipts: Vec<_> = receipts.collect();
+    receipts.sort_by(|a, b| (a.snapshot, a.key.as_str()).cmp(&(b.snapshot, b.key.as_str())));
+    JobReport { state, receipts }
+}
+
+impl Intent for Query {
+    type Output = Result<Inspection, Failure>;
+
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
+        let named = match self {
+            Self::Tasks(job, _) => vec![*job],
+            Self::Jobs(jobs) | Self::All(jobs) => jobs.clone(),
+        };
+        let mut jobs: BTreeMap<_, Vec<_>> =
+            named.into_iter().map(|job| (job, Vec::new())).collect();
+        for (key, record) in self.find(sight)?.0 {
+            jobs.entry(key.job).or_default().push(record);
+        }
+        let reports = jobs.iter().map(|(job, records)| (*job, report(*job, records, sight.view)));
+        Ok(Decision::Done(Ok(reports.collect())))
+    }
+
+    fn fail(self, failure: Failure) -> Self::Output {
+        Err(failure)
+    }
+}

@@ -1,0 +1,139 @@
+//! The log as the protocol sees it: entries, their stamps, and views of the head.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{JobId, SnapshotId, Uuid};
+use crate::ledger::{Found, Ledger};
+
+/// One snapshot of a table.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Entry(Arc<Fields>);
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Fields {
+    id: SnapshotId,
+    uuid: Uuid,
+    stamp: Option<Stamp>,
+    body: Bytes,
+}
+
+impl Entry {
+    /// An entry as stored. A stamp made for another uuid is a copy, and the entry is foreign.
+    pub fn new(id: SnapshotId, uuid: Uuid, stamp: Option<Stamp>, body: Bytes) -> Self {
+        let stamp = stamp.filter(|stamp| stamp.uuid == uuid || mutant!(TrustCopiedStamp));
+        Self(Arc::new(Fields { id, uuid, stamp, body }))
+    }
+
+    /// Its position in the log.
+    pub fn id(&self) -> SnapshotId {
+        self.0.id
+    }
+
+    /// Its identity.
+    pub fn uuid(&self) -> Uuid {
+        self.0.uuid
+    }
+
+    /// Its stamp, unless another tool made it.
+    pub fn stamp(&self) -> Option<&Stamp> {
+        self.0.stamp.as_ref()
+    }
+
+    /// Its stored bytes, which only the table's format understands.
+    pub fn body(&self) -> &Bytes {
+        &self.0.body
+    }
+
+    /// Whether `read` is this very entry.
+    pub(crate) fn is(&self, read: Option<&Self>) -> bool {
+        read.is_some_and(|read| read.uuid() == self.uuid())
+    }
+}
+
+/// What each of our snapshots carries.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    /// The uuid of the snapshot that it was made for.
+    pub uuid: Uuid,
+    /// The uuid of the snapshot below, unless this is the first.
+    pub parent: Option<Uuid>,
+    /// What the snapshot did.
+    pub operation: Operation,
+    /// The protocol's state as of this snapshot.
+    pub state: Arc<State>,
+}
+
+/// What one of our snapshots did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Operation {
+    /// Added the files of tasks.
+    Append,
+    /// Replaced files with those of tasks.
+    Overwrite,
+    /// Rewrote files without changing any row.
+    Compact,
+    /// Restored an earlier snapshot.
+    Rollback,
+    /// Fenced runs.
+    Abort,
+    /// Raised the floor.
+    Expire,
+}
+
+/// The state that rides in the head.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct State {
+    /// The lowest retained snapshot. Anything below may be deleted at any moment.
+    pub floor: SnapshotId,
+    /// The id of our last rollback, or 0.
+    pub epoch: SnapshotId,
+    /// The snapshot which that rollback restored, or 0.
+    pub restored: SnapshotId,
+    /// The receipts and fences of this lineage.
+    pub ledger: Ledger,
+}
+
+/// A snapshot that was the head at some moment, and the state as of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct View {
+    pub(crate) head: Option<Entry>,
+    pub(crate) state: Arc<State>,
+    /// Whether the state comes from a stamp. If not, another process may still know more.
+    pub(crate) is_stamped: bool,
+}
+
+impl View {
+    /// The view of one of our own entries.
+    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+        let state = entry.stamp()?.state.clone();
+        Some(Self { head: Some(entry.clone()), state, is_stamped: true })
+    }
+
+    /// The head, unless the table has no snapshot.
+    pub fn head(&self) -> Option<&Entry> {
+        self.head.as_ref()
+    }
+
+    /// The head's id, or 0.
+    pub fn id(&self) -> SnapshotId {
+        self.head.as_ref().map_or(0, Entry::id)
+    }
+
+    /// The state as of the head.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Whether the run of `job` that `began` there can publish on no successor of this view.
+    /// `found` holds the job's abort, if it has one.
+    pub(crate) fn fences(&self, job: JobId, began: SnapshotId, found: &Found<'_>) -> bool {
+        self.state.epoch > began
+            || found.aborted_below(job) > began
+            // A scan that broke for us may be whole for a process that knows an older view.
+            || (self.is_stamped && self.state.ledger.since() > job.bound)
+    }
+}

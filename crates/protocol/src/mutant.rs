@@ -1,0 +1,125 @@
+//! Switches that each remove one defence, so that the model can show that it is needed.
+//!
+//! Without the `mutants` feature, `mutant!` is the constant `false`.
+
+#[cfg(not(feature = "mutants"))]
+macro_rules! mutant {
+    ($name:ident) => {
+        false
+    };
+}
+
+#[cfg(feature = "mutants")]
+macro_rules! mutant {
+    ($name:ident) => {
+        $crate::Mutant::$name.is_selected()
+    };
+}
+
+#[cfg(feature = "mutants")]
+macro_rules! mutants {
+    ($($(#[doc = $text:literal])+ $name:ident,)+) => {
+        /// The protocol with one defence removed.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Mutant {
+            $($(#[doc = $text])+ $name,)+
+        }
+
+        impl Mutant {
+            /// Every mutant.
+            pub const ALL: &[Self] = &[$(Self::$name),+];
+
+            /// What the mutant does wrong.
+            pub fn describe(self) -> &'static str {
+                match self {
+                    $(Self::$name => concat!($($text),+).trim_ascii_start(),)+
+                }
+            }
+        }
+    };
+}
+
+#[cfg(feature = "mutants")]
+mutants! {
+    /// Takes a created snapshot as committed without reading its parent again.
+    NoConfirm,
+    /// Takes the first snapshot of a table as committed, though it has no parent to read.
+    ConfirmFirstPut,
+    /// Sends a snapshot's put again after it got no answer.
+    ResendPut,
+    /// Publishes on a cached head without reading it again first.
+    NoRereadBeforePut,
+    /// Acknowledges a replay from a cached head.
+    StaleAcknowledgement,
+    /// Ends a warm view without reading the known snapshot again.
+    NoRereadAfterProbe,
+    /// Believes the snapshot that the hint names without reading its parent.
+    TrustHint,
+    /// Ends a cold view without listing again.
+    NoRelist,
+    /// Ends a cold view after one more listing instead of two.
+    SingleRelist,
+    /// Steps down from a foreign snapshot without comparing files.
+    TrustParent,
+    /// Believes a stamp that another tool copied.
+    TrustCopiedStamp,
+    /// Takes a new bound for each run of a named job.
+    MovingBound,
+    /// Publishes at an id that is not above the job's bound.
+    PublishBelowBound,
+    /// Publishes although the ledger does not reach back to the job's bound.
+    NoFailClosed,
+    /// Publishes for a run that began before a rollback.
+    NoEpochFence,
+    /// Publishes for a run that began before an abort.
+    NoAbortFence,
+    /// Lets a job overwrite a second time, with other tasks.
+    SecondOverwrite,
+    /// Publishes a compaction whose inputs are no longer live.
+    NoConflictCheck,
+    /// Publishes two attempts of one task in one batch.
+    DuplicateInBatch,
+    /// Puts a batch on top of the previous one before that is confirmed.
+    FollowUnconfirmed,
+    /// Looks for receipts in the stamp only, not in the files that it spilled to.
+    IgnoreSpill,
+    /// Counts rollbacks instead of taking the epoch from the snapshot id.
+    CountedEpoch,
+    /// Keeps the head's ledger in a rollback.
+    RollbackKeepsLedger,
+    /// Rolls back to a snapshot whose scan went below the floor.
+    RollbackBelowFloor,
+    /// Expires without publishing the new floor.
+    ExpireWithoutCommit,
+    /// Deletes expired snapshots from the top down.
+    DescendingDeletes,
+    /// Takes every file of an expired snapshot as once committed.
+    TrustExpiredSnapshots,
+    /// Takes all files of an aborted job as fenced, whichever run wrote them.
+    IgnoreRunInName,
+    /// Collects metadata staged for an id that is still free.
+    CollectOpenSlots,
+    /// Deletes without checking for a rollback during the search for references.
+    NoEpochRecheck,
+    /// Reads the head's references by id, so that they are missed if it expires.
+    HeadById,
+    /// Deletes files that only a tag or a branch references.
+    IgnoreTags,
+}
+
+#[cfg(feature = "mutants")]
+thread_local! {
+    static SELECTED: std::cell::Cell<Option<Mutant>> = const { std::cell::Cell::new(None) };
+}
+
+#[cfg(feature = "mutants")]
+impl Mutant {
+    /// Chooses the mutant that procedures run as on this thread.
+    pub fn select(mutant: Option<Self>) {
+        SELECTED.set(mutant);
+    }
+
+    pub(crate) fn is_selected(self) -> bool {
+        SELECTED.get() == Some(self)
+    }
+}

@@ -1,0 +1,420 @@
+//! The loop behind every decision: view, decide, publish, confirm. Spec: "Publish".
+//!
+//! 1. Take a view, and let the intent decide on it. It may first ask for more.
+//! 2. If it wants a new snapshot, stage that under a fresh uuid, and put it at the next id, once.
+//! 3. If the put created it, read the parent again. If that still stands, the new snapshot was the
+//!    head: it is the next view. After anything else, take a new view.
+//! 4. Let the intent decide again. It sees its own effect in the state, or it does not.
+//!
+//! So no answer to a put is ever taken as the outcome. Only views are.
+//!
+//! A commit may start from a view that is merely known. That view chooses what to publish and
+//! nothing else, and its head is read again before the put.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use crate::error::{Error, Failure, Puts};
+use crate::ids::{SnapshotId, Uuid};
+use crate::ledger::{Edit, Missing, NodeName, Nodes, Spill};
+use crate::log::{Entry, Operation, Stamp, State, View};
+use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::request::{Change, Draft, Fault, Pause, PutReply, Request, Response};
+use crate::view::TakeView;
+
+/// What one call wants, as a function of the views that it is shown.
+pub trait Intent: Clone + Eq + Hash + Debug {
+    type Output;
+
+    /// Decides on a view. It is called again after each [`Need`] is met.
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need>;
+
+    /// Takes the answer to a request of its own.
+    fn hear(&mut self, response: Response) -> Result<(), Fault> {
+        Err(response.fault())
+    }
+
+    /// Ends without a decision.
+    fn fail(self, failure: Failure) -> Self::Output;
+}
+
+/// What an intent decides on.
+#[derive(Debug)]
+pub struct Sight<'a> {
+    pub(crate) view: &'a View,
+    /// Whether the view was the head during this call.
+    pub(crate) is_fresh: bool,
+    pub(crate) nodes: &'a Nodes,
+    /// The ids at which a put of this call may have been stored.
+    pub(crate) sent: &'a BTreeSet<SnapshotId>,
+}
+
+impl Sight<'_> {
+    pub(crate) fn failure(&self, error: Error) -> Failure {
+        Failure { error, puts: puts(self.sent, self.view.id()) }
+    }
+}
+
+fn puts(sent: &BTreeSet<SnapshotId>, seen: SnapshotId) -> Puts {
+    match sent.last() {
+        None => Puts::None,
+        Some(last) if *last <= seen => Puts::Settled,
+        Some(_) => Puts::Open,
+    }
+}
+
+/// A request that must be answered before an intent can decide.
+#[derive(Debug)]
+pub struct Need(pub(crate) Request);
+
+impl From<Missing> for Need {
+    fn from(missing: Missing) -> Self {
+        Self(Request::ReadNodes(missing.0.into_iter().collect()))
+    }
+}
+
+/// What an intent makes of a view.
+#[derive(Debug)]
+pub enum Decision<T> {
+    Done(T),
+    Publish(Plan),
+    LookAgain,
+}
+
+/// The next snapshot: `state`, with `edit` applied to its ledger.
+#[derive(Debug)]
+pub struct Plan {
+    pub(crate) operation: Operation,
+    pub(crate) change: Change,
+    pub(crate) state: State,
+    pub(crate) edit: Edit,
+}
+
+/// Runs an intent to its end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Decide<I> {
+    call: Call<I>,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Call<I> {
+    intent: I,
+    /// Its nonce is counted up with each try, and `known` is the last view that was real.
+    context: Context,
+    nodes: Nodes,
+    sent: BTreeSet<SnapshotId>,
+    /// The highest head of a fresh view since the last put that may have been stored.
+    seen: SnapshotId,
+    conflicts: u16,
+    faults: u16,
+    /// The head whose metadata was last found missing.
+    vanished: Option<Uuid>,
+}
+
+/// Why a view may be built on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Ground {
+    /// It was taken during this call.
+    Fresh,
+    /// It was real once.
+    Known,
+    /// Another commit of this process is putting it.
+    Promised,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Viewing(TakeView),
+    Asking {
+        view: View,
+        ground: Ground,
+        request: Request,
+    },
+    Staging {
+        draft: Arc<Draft>,
+        ground: Ground,
+    },
+    /// `next` is staged on the leader's promise, unless that gave nothing to publish.
+    Following {
+        next: Option<Next>,
+    },
+    Putting(Next),
+    Confirming(Next),
+    Pausing(Pause),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Next {
+    parent: Option<Entry>,
+    entry: Entry,
+}
+
+type Stepped<I> = Step<Decide<I>, Outcome<<I as Intent>::Output>>;
+
+impl<I: Intent> Decide<I> {
+    /// Starts with a fresh view.
+    pub(crate) fn fresh(intent: I, context: Context) -> Self {
+        Call::new(intent, context).look()
+    }
+
+    /// Starts from the known view, or from the one that a leader has `promised`.
+    pub(crate) fn eager(intent: I, context: Context, promised: Option<View>) -> Self {
+        let call = Call::new(intent, context);
+        let start = match promised {
+            Some(view) => Some((view, Ground::Promised)),
+            None => call.context.known.clone().map(|view| (view, Ground::Known)),
+        };
+        match start.filter(|(view, _)| view.head.is_some()) {
+            Some((view, ground)) => call.speculate(view, ground),
+            None => call.look(),
+        }
+    }
+
+    /// The view that the put now being sent will be, if it is confirmed.
+    pub fn promise(&self) -> Option<View> {
+        match &self.phase {
+            Phase::Putting(next) | Phase::Confirming(next) => View::of(&next.entry),
+            _ => None,
+        }
+    }
+}
+
+impl<I: Intent> Call<I> {
+    fn new(intent: I, context: Context) -> Self {
+        let (nodes, sent) = Default::default();
+        Self { intent, context, nodes, sent, seen: 0, conflicts: 0, faults: 0, vanished: None }
+    }
+
+    fn at(self, phase: Phase) -> Decide<I> {
+        Decide { call: self, phase }
+    }
+
+    fn look(mut self) -> Decide<I> {
+        self.nodes.clear();
+        let view = self.context.take_view();
+        self.at(Phase::Viewing(view))
+    }
+
+    /// Shows the intent a view, and turns its plan, if any, into the next phase.
+    fn consult(&mut self, view: View, ground: Ground) -> Result<Phase, Option<I::Output>> {
+        let is_fresh = ground == Ground::Fresh || mutant!(StaleAcknowledgement);
+        let sight = Sight { view: &view, is_fresh, nodes: &self.nodes, sent: &self.sent };
+        let drafted = match self.intent.decide(&sight) {
+            Ok(Decision::Done(output)) => return Err(Some(output)),
+            Ok(Decision::LookAgain) => return Err(None),
+            Ok(Decision::Publish(plan)) => self.draft(&view, plan).map_err(Need::from),
+            Err(need) => Err(need),
+        };
+        Ok(match drafted {
+            Ok(draft) => Phase::Staging { draft: Arc::new(draft), ground },
+            Err(Need(request)) => Phase::Asking { view, ground, request },
+        })
+    }
+
+    fn draft(&mut self, view: &View, plan: Plan) -> Result<Draft, Missing> {
+        let Plan { operation, change, mut state, edit } = plan;
+        let (id, uuid) = (view.id() + 1, Uuid(self.context.nonce.wrapping_add(1)));
+        let first = NodeName { lineage: self.context.lineage, slot: id, uuid, index: 0 };
+        let mut spill = Spill::new(first, &self.nodes, self.context.limits);
+        state.ledger = state.ledger.apply(edit, &mut spill)?;
+        let nodes = spill.into_written();
+        self.context.nonce = uuid.0;
+        let parent = view.head.clone();
+        let stamp = Stamp {
+            uuid,
+            parent: parent.as_ref().map(Entry::uuid),
+            operation,
+            state: state.into(),
+        };
+        Ok(Draft { parent, id, stamp, change, nodes })
+    }
+
+    /// Goes on from a view that is not fresh, and so can end nothing.
+    fn speculate(mut self, view: View, ground: Ground) -> Decide<I> {
+        match self.consult(view, ground) {
+            Ok(phase) => self.at(phase),
+            Err(_) if ground == Ground::Promised => self.at(Phase::Following { next: None }),
+            Err(_) => self.look(),
+        }
+    }
+
+    fn decide(mut self, view: View, ground: Ground) -> Stepped<I> {
+        if ground != Ground::Fresh {
+            return Step::Continue(self.speculate(view, ground));
+        }
+        self.seen = view.id();
+        self.context.known = Some(view.clone());
+        match self.consult(view, ground) {
+            Ok(phase) => Step::Continue(self.at(phase)),
+            Err(Some(value)) => {
+                let wants_hint = !self.sent.is_empty();
+                Step::Done(Outcome { value, view: self.context.known, wants_hint })
+            }
+            Err(None) => Step::Continue(self.look()),
+        }
+    }
+
+    fn fail(self, error: Error) -> Stepped<I> {
+        let failure = Failure { error, puts: puts(&self.sent, self.seen) };
+        Step::Done(Outcome::bare(self.intent.fail(failure)))
+    }
+
+    fn lost_race(mut self) -> Stepped<I> {
+        self.conflicts += 1;
+        self.faults = 0;
+        if self.conflicts > self.context.limits.conflicts_max {
+            return self.fail(Error::Contended);
+        }
+        let pause = Pause::Contention(self.conflicts.into());
+        Step::Continue(self.at(Phase::Pausing(pause)))
+    }
+
+    /// Goes on after a request about `head` failed.
+    fn faulted(mut self, fault: Fault, head: Option<&Entry>) -> Stepped<I> {
+        let head = head.map(Entry::uuid);
+        match fault {
+            Fault::Transient if self.faults < self.context.limits.faults_max => {
+                self.faults += 1;
+                let pause = Pause::Fault(self.faults.into());
+                Step::Continue(self.at(Phase::Pausing(pause)))
+            }
+            // Expiry passes an entry only once it is not the head. Twice on one head is damage.
+            Fault::Vanished if self.vanished != head => {
+                self.vanished = head;
+                self.lost_race()
+            }
+            _ => self.fail(Error::Storage(fault)),
+        }
+    }
+
+    fn answered(mut self, view: View, ground: Ground, response: Response) -> Stepped<I> {
+        let heard = match response {
+            Response::Nodes(nodes) => {
+                let before = self.nodes.len();
+                self.nodes.extend(nodes);
+                if self.nodes.len() > before { Ok(()) } else { Err(Fault::Permanent) }
+            }
+            response => self.intent.hear(response),
+        };
+        match heard {
+            Ok(()) => self.decide(view, ground),
+            Err(fault) => self.faulted(fault, view.head()),
+        }
+    }
+
+    fn staged(mut self, draft: &Draft, ground: Ground, response: Response) -> Stepped<I> {
+        let parent = draft.parent.clone();
+        let staged = match response {
+            Response::Both(both) => match (both.1, &parent) {
+                (Response::Entry(read), Some(parent)) if parent.is(read.as_ref()) => both.0,
+                (Response::Entry(_), _) => {
+                    self.context.known = None;
+                    return Step::Continue(self.look());
+                }
+                (other, _) => Response::Failed(other.fault()),
+            },
+            response => response,
+        };
+        let Response::Staged(entry) = staged else {
+            return self.faulted(staged.fault(), parent.as_ref());
+        };
+        // With the new nodes at hand, deciding on the confirmed entry reads nothing.
+        self.nodes.extend(draft.nodes.clone());
+        let next = Next { parent, entry };
+        Step::Continue(self.at(if ground == Ground::Promised && !mutant!(FollowUnconfirmed) {
+            Phase::Following { next: Some(next) }
+        } else {
+            Phase::Putting(next)
+        }))
+    }
+
+    fn followed(mut self, next: Option<Next>, leader: Option<View>) -> Decide<I> {
+        let Some(leader) = leader else { return self.look() };
+        let is_kept = |next: &Next| next.parent.as_ref().is_some_and(|it| it.is(leader.head()));
+        let next = next.filter(is_kept);
+        self.context.known = Some(leader.clone());
+        match next {
+            Some(next) => self.at(Phase::Putting(next)),
+            None if leader.head.is_some() => self.speculate(leader, Ground::Known),
+            None => self.look(),
+        }
+    }
+
+    fn put(mut self, next: Next, reply: PutReply) -> Stepped<I> {
+        if reply != PutReply::Exists {
+            self.sent.insert(next.entry.id());
+            self.seen = 0;
+        }
+        match reply {
+            PutReply::Created if mutant!(NoConfirm) && next.parent.is_some() => {
+                self.confirmed(&next)
+            }
+            PutReply::Created if next.parent.is_some() => {
+                Step::Continue(self.at(Phase::Confirming(next)))
+            }
+            PutReply::Created if mutant!(ConfirmFirstPut) => self.confirmed(&next),
+            // There is no parent to show that the id had not been used and freed before.
+            PutReply::Created => Step::Continue(self.look()),
+            PutReply::Exists => self.lost_race(),
+            PutReply::Unknown if mutant!(ResendPut) => {
+                Step::Continue(self.at(Phase::Putting(next)))
+            }
+            // Whether or when it lands, it can only land at this id, on the view it was made for.
+            // So the next view either shows it, or leads to a put that competes with it.
+            PutReply::Unknown => self.faulted(Fault::Transient, None),
+        }
+    }
+
+    fn confirmed(self, next: &Next) -> Stepped<I> {
+        match View::of(&next.entry) {
+            Some(view) => self.decide(view, Ground::Fresh),
+            None => self.fail(Error::Storage(Fault::Permanent)),
+        }
+    }
+}
+
+impl<I: Intent> Procedure for Decide<I> {
+    type Output = Outcome<I::Output>;
+
+    fn request(&self) -> Request {
+        match &self.phase {
+            Phase::Viewing(view) => view.request(),
+            Phase::Asking { request, .. } => request.clone(),
+            Phase::Staging { draft, ground: Ground::Known } if !mutant!(NoRereadBeforePut) => {
+                let reread = Request::Read(draft.id - 1);
+                Request::Both(Box::new((Request::Stage(draft.clone()), reread)))
+            }
+            Phase::Staging { draft, .. } => Request::Stage(draft.clone()),
+            Phase::Following { .. } => Request::AwaitLeader,
+            Phase::Putting(next) => Request::Put(next.entry.clone()),
+            Phase::Confirming(next) => Request::Read(next.entry.id() - 1),
+            Phase::Pausing(pause) => Request::Pause(*pause),
+        }
+    }
+
+    fn resume(self, response: Response) -> Stepped<I> {
+        let Self { call, phase } = self;
+        match (phase, response) {
+            (Phase::Viewing(view), response) => match view.resume(response) {
+                Step::Continue(view) => Step::Continue(call.at(Phase::Viewing(view))),
+                Step::Done(Ok(view)) => call.decide(view, Ground::Fresh),
+                Step::Done(Err(error)) => call.fail(error),
+            },
+            (Phase::Asking { view, ground, .. }, response) => call.answered(view, ground, response),
+            (Phase::Staging { draft, ground }, response) => call.staged(&draft, ground, response),
+            (Phase::Following { next }, Response::View(leader)) => {
+                Step::Continue(call.followed(next, leader))
+            }
+            (Phase::Putting(next), Response::Put(reply)) => call.put(next, reply),
+            (Phase::Confirming(next), Response::Entry(read)) => match &next.parent {
+                Some(parent) if parent.is(read.as_ref()) => call.confirmed(&next),
+                _ => call.lost_race(),
+            },
+            (Phase::Pausing(_), _) => Step::Continue(call.look()),
+            (_, other) => call.faulted(other.fault(), None),
+        }
+    }
+}

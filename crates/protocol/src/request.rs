@@ -1,0 +1,252 @@
+//! What procedures ask of a driver, and what it answers.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use crate::files::{File, Guard};
+use crate::ids::{JobId, SnapshotId};
+use crate::ledger::{Node, NodeName, Nodes};
+use crate::log::{Entry, Stamp, View};
+use crate::storage::Path;
+
+/// One step of a procedure. Any request may also be answered with [`Response::Failed`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Request {
+    /// Two requests, in any order or at once. Answer: [`Response::Both`].
+    Both(Box<(Request, Request)>),
+    /// Wait a little; the driver picks how long. Answer: [`Response::Done`].
+    Pause(Pause),
+    /// Wait for the commit that this one follows to end. Answer: [`Response::View`], its last.
+    AwaitLeader,
+
+    /// Read the hint of the latest id. Answer: [`Response::Id`].
+    ReadHint,
+    /// List the log for its highest id. Answer: [`Response::Id`].
+    ListHighest,
+    /// List the log for the ids below this one. Answer: [`Response::Ids`], ascending.
+    ListBelow(SnapshotId),
+    /// Read one entry. Answer: [`Response::Entry`].
+    Read(SnapshotId),
+    /// Whether foreign `child` was built on the files of `parent`, and restores no older
+    /// snapshot. Answer: [`Response::Bool`].
+    Continues {
+        /// The foreign entry.
+        child: Entry,
+        /// The entry found one id below it.
+        parent: Entry,
+    },
+    /// Read spilled parts of a ledger. Answer: [`Response::Nodes`].
+    ReadNodes(Vec<NodeName>),
+
+    /// Read one slot of a job name. Answer: [`Response::Job`].
+    ReadPin {
+        /// The job's name.
+        name: Arc<str>,
+        /// Even slots pin a job, and odd ones release it.
+        slot: u32,
+    },
+    /// Create one slot of a job name, if absent. Answer: [`Response::Put`].
+    PutPin {
+        /// The job's name.
+        name: Arc<str>,
+        /// The slot.
+        slot: u32,
+        /// The job that it pins or releases.
+        job: JobId,
+    },
+
+    /// Which of these tasks lack a file. Answer: [`Response::Tasks`].
+    FindMissing(Vec<TaskAt>),
+    /// Whether `head` holds every file that a group rewrites. Answer: [`Response::Bool`].
+    InputsLive {
+        /// The entry to look in.
+        head: Entry,
+        /// The group's index in the batch.
+        group: usize,
+    },
+    /// Write all that a new entry references, and encode it. Answer: [`Response::Staged`].
+    Stage(Arc<Draft>),
+    /// Create an entry if its id is free, sending the request once. Answer: [`Response::Put`].
+    Put(Entry),
+
+    /// List the files of one job, or all files that carry a mark. Answer: [`Response::Files`].
+    Inventory(Option<JobId>),
+    /// Every file that something references. Answer: [`Response::Files`].
+    References(Holder),
+    /// Read what limits expiry. Answer: [`Response::Holds`].
+    ReadHolds,
+    /// Read the garbage that unfinished expiries saved. Answer: [`Response::Garbage`].
+    ReadGarbage,
+    /// Save a list of garbage, durably. Answer: [`Response::Saved`].
+    SaveGarbage(Arc<[File]>),
+    /// Write the hint of the latest id. Answer: [`Response::Done`].
+    HintLatest(SnapshotId),
+    /// Write the hint of the earliest id. Answer: [`Response::Done`].
+    HintEarliest(SnapshotId),
+    /// Delete an entry, durably. Answer: [`Response::Done`].
+    DeleteEntry(SnapshotId),
+    /// Delete a guard, durably. Answer: [`Response::Done`].
+    DeleteGuard(Guard),
+    /// Delete files, in any order. Answer: [`Response::Done`].
+    DeleteFiles(Vec<Path>),
+}
+
+impl Request {
+    /// Whether doing it twice is the same as doing it once.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        match self {
+            Self::Both(both) => both.0.is_repeatable() && both.1.is_repeatable(),
+            Self::Stage(_) | Self::Put(_) | Self::PutPin { .. } => false,
+            _ => true,
+        }
+    }
+}
+
+/// Why a procedure waits, and how often it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pause {
+    /// Another writer got there first.
+    Contention(u32),
+    /// The store failed.
+    Fault(u32),
+}
+
+/// The position of a task in a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskAt {
+    /// The group's index in the batch.
+    pub group: usize,
+    /// The task's index in the group.
+    pub task: usize,
+}
+
+/// A new entry, before a format has encoded it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Draft {
+    /// The entry to build on, unless the table is empty.
+    pub parent: Option<Entry>,
+    /// The new entry's id.
+    pub id: SnapshotId,
+    /// Its stamp, which holds its uuid.
+    pub stamp: Stamp,
+    /// What it does to the table's files.
+    pub change: Change,
+    /// The parts of the ledger that it spills.
+    pub nodes: Nodes,
+}
+
+/// What a new entry does to the table's files.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Change {
+    /// Nothing.
+    None,
+    /// Adds the files of tasks.
+    Tasks {
+        /// The first group. If it replaces files or carries metadata, it is the only one.
+        lead: usize,
+        /// The tasks.
+        tasks: Vec<TaskAt>,
+    },
+    /// Makes them those of an earlier entry.
+    Restore(Entry),
+}
+
+/// Something that references files.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Holder {
+    /// This very entry. If any of its metadata is gone, the answer is [`Fault::Vanished`].
+    Entry(Entry),
+    /// The entries now at these ids. What is gone references nothing.
+    Ids(RangeInclusive<SnapshotId>),
+    /// These guards. What is gone references nothing.
+    Guards(Vec<Guard>),
+    /// All other branches, and all tags but these guards.
+    Outside(Vec<Guard>),
+}
+
+/// What limits expiry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Holds {
+    /// The lowest snapshot that a consumer has yet to read.
+    pub consumer: Option<SnapshotId>,
+    /// The guards of this branch.
+    pub guards: Vec<Guard>,
+}
+
+/// The answer to a [`Request`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Response {
+    /// The request failed, before or after taking effect.
+    Failed(Fault),
+    /// It was carried out.
+    Done,
+    /// The answers to two requests.
+    Both(Box<(Response, Response)>),
+    /// Yes or no.
+    Bool(bool),
+    /// An id, if there is one.
+    Id(Option<SnapshotId>),
+    /// Ids, ascending.
+    Ids(Vec<SnapshotId>),
+    /// An entry, unless it is absent.
+    Entry(Option<Entry>),
+    /// The entry that a draft became.
+    Staged(Entry),
+    /// What became of a conditional put.
+    Put(PutReply),
+    /// A view, if the leader has one.
+    View(Option<View>),
+    /// Parts of a ledger.
+    Nodes(Vec<(NodeName, Arc<Node>)>),
+    /// The job in a slot, unless it is absent.
+    Job(Option<JobId>),
+    /// Some tasks of the batch.
+    Tasks(Vec<TaskAt>),
+    /// Files.
+    Files(Vec<File>),
+    /// What limits expiry.
+    Holds(Holds),
+    /// Saved garbage.
+    Garbage {
+        /// The lists.
+        lists: Vec<Path>,
+        /// The files that they name.
+        files: Vec<File>,
+    },
+    /// Where a list was saved.
+    Saved(Path),
+}
+
+impl Response {
+    /// The fault behind an answer that a phase has no arm for. A driver that answers with the
+    /// wrong variant stops the procedure as a failed store would.
+    pub(crate) fn fault(&self) -> Fault {
+        match self {
+            Self::Failed(fault) => *fault,
+            _ => Fault::Permanent,
+        }
+    }
+}
+
+/// What became of a conditional put. One that provably stored nothing for another reason is
+/// [`Response::Failed`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PutReply {
+    /// This request created the file.
+    Created,
+    /// This request stored nothing, because the name is taken.
+    Exists,
+    /// This request may have stored the file, or may do so at any later time.
+    Unknown,
+}
+
+/// How a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// Trying again may help.
+    Transient,
+    /// Metadata that an entry references is gone. Expiry may have passed that entry.
+    Vanished,
+    /// Trying again will not help.
+    Permanent,
+}

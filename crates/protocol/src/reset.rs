@@ -1,0 +1,103 @@
+//! Freeing a job's name. Spec: "Reset".
+//!
+//! 1. Find the job that the name stands for, and abort it.
+//! 2. Create the name's next slot, which releases it.
+
+use std::sync::Arc;
+
+use crate::abort::Abort;
+use crate::begin::{FindPin, Pin};
+use crate::error::{Error, Failure};
+use crate::ids::JobId;
+use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::request::{Fault, PutReply, Request, Response};
+use crate::sweep::Mode;
+
+/// Aborts the job of a name and frees the name, so that its next run is a new job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reset {
+    name: Arc<str>,
+    context: Context,
+    wants_hint: bool,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Finding(FindPin),
+    Aborting { abort: Abort, job: JobId, slot: u32 },
+    Releasing { job: JobId, slot: u32, faults: u16 },
+    Reading { job: JobId, slot: u32, faults: u16 },
+}
+
+impl Reset {
+    /// Frees `name`.
+    pub fn new(name: Arc<str>, context: Context) -> Self {
+        let phase = Phase::Finding(FindPin::new(name.clone()));
+        Self { name, context, wants_hint: false, phase }
+    }
+}
+
+impl Procedure for Reset {
+    type Output = Outcome<Result<(), Failure>>;
+
+    fn request(&self) -> Request {
+        match &self.phase {
+            Phase::Finding(find) => find.request(),
+            Phase::Aborting { abort, .. } => abort.request(),
+            Phase::Releasing { job, slot, .. } => {
+                Request::PutPin { name: self.name.clone(), slot: *slot, job: *job }
+            }
+            Phase::Reading { slot, .. } => {
+                Request::ReadPin { name: self.name.clone(), slot: *slot }
+            }
+        }
+    }
+
+    fn resume(self, response: Response) -> Step<Self, Self::Output> {
+        let Self { name, mut context, mut wants_hint, phase } = self;
+        let next = match (phase, response) {
+            (Phase::Finding(find), response) => match find.resume(response) {
+                Step::Continue(find) => Ok(Phase::Finding(find)),
+                Step::Done(Ok(Pin { job: Some(job), free_slot: slot })) => {
+                    let abort = Abort::new(job, Mode::Delete, context.clone());
+                    Ok(Phase::Aborting { abort, job, slot })
+                }
+                Step::Done(Ok(Pin { free_slot: 0, .. })) => Err(Err(Error::NoSuchJob.into())),
+                Step::Done(Ok(_)) => Err(Ok(())),
+                Step::Done(Err(error)) => Err(Err(error.into())),
+            },
+            (Phase::Aborting { abort, job, slot }, response) => match abort.resume(response) {
+                Step::Continue(abort) => Ok(Phase::Aborting { abort, job, slot }),
+                Step::Done(outcome) => {
+                    wants_hint = outcome.wants_hint;
+                    match context.absorb(outcome) {
+                        // Below its bound a job cannot be fenced, and that is what resets are for.
+                        Ok(_) | Err(Failure { error: Error::HistoryChanged, .. }) => {
+                            Ok(Phase::Releasing { job, slot, faults: 0 })
+                        }
+                        Err(failure) => Err(Err(failure)),
+                    }
+                }
+            },
+            (Phase::Releasing { .. }, Response::Put(PutReply::Created)) => Err(Ok(())),
+            // The slot may hold this release, another's, or nothing yet. Reading tells.
+            (
+                Phase::Releasing { job, slot, faults },
+                Response::Put(PutReply::Exists | PutReply::Unknown)
+                | Response::Failed(Fault::Transient),
+            ) if faults < context.limits.faults_max => {
+                Ok(Phase::Reading { job, slot, faults: faults + 1 })
+            }
+            (Phase::Reading { .. }, Response::Job(Some(_))) => Err(Ok(())),
+            (Phase::Reading { job, slot, faults }, Response::Job(None)) => {
+                Ok(Phase::Releasing { job, slot, faults })
+            }
+            (_, other) => Err(Err(other.fault().into())),
+        };
+        match next {
+            Ok(phase) => Step::Continue(Self { name, context, wants_hint, phase }),
+            Err(value) => context.end(value, wants_hint),
+        }
+    }
+}

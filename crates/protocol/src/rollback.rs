@@ -1,0 +1,134 @@
+//! Rolling back, as a commit. Spec: "Rollback".
+//!
+//! 1. Read the target, and scan from it for its ledger.
+//! 2. On each view, refuse if the floor has passed anything that was read: it may not be real.
+//! 3. Publish the target's files and ledger, with the head's floor, and the new id as the epoch.
+
+use crate::error::{Error, Failure, Puts};
+use crate::ids::SnapshotId;
+use crate::ledger::Edit;
+use crate::log::{Operation, State};
+use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::request::{Change, Request, Response};
+use crate::scan::{Scan, Scanned};
+
+/// Restores a snapshot as a new one, whose id it ends with.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rollback(Phase);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Reading { id: SnapshotId, context: Context },
+    Scanning { id: SnapshotId, context: Context, scan: Scan },
+    Publishing(Box<Decide<Restore>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Restore {
+    id: SnapshotId,
+    /// The target with its state, unless it was absent.
+    target: Option<Scanned>,
+}
+
+impl Restore {
+    /// How the call ends if one of its puts may have been stored, unless it provably was not.
+    fn after_put(&self, sight: &Sight<'_>) -> Option<Result<SnapshotId, Failure>> {
+        let (first, state) = (*sight.sent.first()?, sight.view.state());
+        let is_sent = sight.sent.contains(&state.epoch) || mutant!(CountedEpoch);
+        if is_sent && state.restored == self.id {
+            return Some(Ok(state.epoch));
+        }
+        // Ours may lie below a later rollback, and a second one would undo what followed.
+        let is_hidden = state.epoch.max(state.ledger.since()) >= first;
+        is_hidden.then_some(Err(Failure { error: Error::Conflict, puts: Puts::Open }))
+    }
+
+    fn plan(&self, sight: &Sight<'_>) -> Result<Plan, Error> {
+        let (id, head, state) = (self.id, sight.view.id(), sight.view.state());
+        if id == 0 || id > head {
+            return Err(Error::NoSuchSnapshot { id });
+        }
+        let Some((target, entry)) = self.target.as_ref().and_then(|it| Some((it, it.view.head()?)))
+        else {
+            return Err(Error::SnapshotExpired { id });
+        };
+        if id < state.floor {
+            return Err(Error::SnapshotExpired { id });
+        }
+        if target.bottom < state.floor && !mutant!(RollbackBelowFloor) {
+            return Err(Error::ReceiptsExpired { id });
+        }
+        let source = if mutant!(RollbackKeepsLedger) { state } else { target.view.state() };
+        let epoch = if mutant!(CountedEpoch) { state.epoch + 1 } else { head + 1 };
+        Ok(Plan {
+            operation: Operation::Rollback,
+            change: Change::Restore(entry.clone()),
+            state: State { floor: state.floor, epoch, restored: id, ledger: source.ledger.clone() },
+            edit: Edit::Keep,
+        })
+    }
+}
+
+impl Intent for Restore {
+    type Output = Result<SnapshotId, Failure>;
+
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
+        if let Some(end) = self.after_put(sight) {
+            return Ok(Decision::Done(end));
+        }
+        let refuse = |error| Decision::Done(Err(sight.failure(error)));
+        Ok(self.plan(sight).map_or_else(refuse, Decision::Publish))
+    }
+
+    fn fail(self, failure: Failure) -> Self::Output {
+        Err(failure)
+    }
+}
+
+impl Rollback {
+    /// Rolls back to snapshot `id`.
+    pub fn new(id: SnapshotId, context: Context) -> Self {
+        Self(Phase::Reading { id, context })
+    }
+}
+
+impl Procedure for Rollback {
+    type Output = Outcome<Result<SnapshotId, Failure>>;
+
+    fn request(&self) -> Request {
+        match &self.0 {
+            Phase::Reading { id, .. } => Request::Read(*id),
+            Phase::Scanning { scan, .. } => scan.request(),
+            Phase::Publishing(restore) => restore.request(),
+        }
+    }
+
+    fn resume(self, response: Response) -> Step<Self, Self::Output> {
+        let publishing = |restore| Self(Phase::Publishing(Box::new(restore)));
+        let (id, context, scanning) = match (self.0, response) {
+            (Phase::Reading { id, context }, Response::Entry(Some(target))) => {
+                (id, context, Scan::start(target, None).map(|scan| scan, |found| found.map(Some)))
+            }
+            (Phase::Reading { id, context }, Response::Entry(None)) => {
+                (id, context, Step::Done(Ok(None)))
+            }
+            (Phase::Reading { id, context }, other) => {
+                (id, context, Step::Done(Err(other.fault())))
+            }
+            (Phase::Scanning { id, context, scan }, response) => {
+                (id, context, scan.resume(response).map(|scan| scan, |found| found.map(Some)))
+            }
+            (Phase::Publishing(restore), response) => {
+                return restore.resume(response).map(publishing, |outcome| outcome);
+            }
+        };
+        match scanning {
+            Step::Continue(scan) => Step::Continue(Self(Phase::Scanning { id, context, scan })),
+            Step::Done(Ok(target)) => {
+                Step::Continue(publishing(Decide::fresh(Restore { id, target }, context)))
+            }
+            Step::Done(Err(fault)) => context.end(Err(fault.into()), false),
+        }
+    }
+}

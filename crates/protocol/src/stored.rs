@@ -1,0 +1,353 @@
+//! The protocol's stored formats, and where they are kept. Spec: "Stored formats".
+//!
+//! Each is JSON in one envelope: a version, a checksum, and the body. The checksum is there because
+//! a flipped bit in a key would otherwise hide a receipt, and so double a task's rows.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::ParseIntError;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::files::Origin;
+use crate::ids::{Attempt, Digest, JobId, Lineage, SnapshotId, TaskKey, Uuid, serde_as_text};
+use crate::ledger::{Child, HEIGHT_MAX, Item, Key, Ledger, Node, NodeName, Receipt, Record};
+use crate::log::{Operation, Stamp, State};
+
+/// The version of every format here.
+pub const VERSION: u32 = 1;
+/// The snapshot property that holds the stamp.
+pub const STAMP_PROPERTY: &str = "lakelatch.stamp";
+/// The folder of spilled ledger nodes.
+pub const LEDGER_FOLDER: &str = "_lakelatch/ledger";
+
+/// The folder of a branch's pins.
+pub fn pin_folder(lineage: Lineage) -> String {
+    format!("_lakelatch/jobs/{lineage}")
+}
+
+/// The folder of a branch's garbage lists.
+pub fn garbage_folder(lineage: Lineage) -> String {
+    format!("_lakelatch/garbage/{lineage}")
+}
+
+/// The file name of one slot of a job name.
+pub fn pin_name(name: &str, slot: u32) -> String {
+    format!("{}-{slot}", Digest::of(name.as_bytes()))
+}
+
+/// The file name of a spilled node.
+pub fn node_name(name: NodeName) -> String {
+    format!("{}{}-{}", Origin::slot_mark(name.lineage, name.slot), name.uuid, name.index)
+}
+
+/// Why stored bytes cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    /// A later release wrote them.
+    #[error(
+        "it has format version {0}, and this Lakelatch reads only {VERSION}; upgrade Lakelatch"
+    )]
+    Newer(u64),
+    /// They are not what was written.
+    #[error("{0}")]
+    Damaged(String),
+}
+
+impl From<serde_json::Error> for DecodeError {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+/// Text that does not spell the named thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed {0}")]
+pub struct Malformed(pub(crate) &'static str);
+
+impl From<ParseIntError> for Malformed {
+    fn from(_: ParseIntError) -> Self {
+        Self("number")
+    }
+}
+
+fn checksum(body: &str) -> String {
+    format!("{:016x}", Digest::of(body.as_bytes()).0 >> 64)
+}
+
+fn seal(body: &impl Serialize) -> String {
+    // These bodies hold no map and no float, which are all that serde_json can refuse.
+    let body = serde_json::to_string(body).unwrap_or_default();
+    format!(r#"{{"version":{VERSION},"checksum":"{}","body":{body}}}"#, checksum(&body))
+}
+
+fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        version: u64,
+        #[serde(borrow)]
+        checksum: Option<&'a RawValue>,
+        #[serde(borrow)]
+        body: Option<&'a RawValue>,
+    }
+    let Envelope { version, checksum: stored, body } = serde_json::from_slice(bytes)?;
+    match stored.zip(body) {
+        _ if version > VERSION.into() => Err(DecodeError::Newer(version)),
+        Some((stored, body))
+            if version == u64::from(VERSION)
+                && stored.get().trim_matches('"') == checksum(body.get()) =>
+        {
+            Ok(serde_json::from_str(body.get())?)
+        }
+        _ => Err(DecodeError::Damaged("its checksum does not match".into())),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredStamp {
+    uuid: Uuid,
+    parent: Option<Uuid>,
+    operation: Operation,
+    floor: SnapshotId,
+    epoch: SnapshotId,
+    restored: SnapshotId,
+    since: SnapshotId,
+    ledger: StoredNode,
+}
+
+type StoredReceipt = (JobId, TaskKey, SnapshotId, Attempt, u64, Option<Digest>);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredNode {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    receipts: Vec<StoredReceipt>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    aborts: Vec<(JobId, SnapshotId, SnapshotId)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    overwrites: Vec<(JobId, SnapshotId, Digest)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    children: Vec<StoredChild>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredChild {
+    from: Key,
+    name: (Lineage, SnapshotId, Uuid, u32),
+    oldest: SnapshotId,
+    newest: SnapshotId,
+    height: u8,
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.item {
+            Item::Abort => write!(formatter, "{}/abort", self.job),
+            Item::Overwrite => write!(formatter, "{}/overwrite", self.job),
+            Item::Task(task) => write!(formatter, "{}/{task}", self.job),
+        }
+    }
+}
+
+impl FromStr for Key {
+    type Err = Malformed;
+
+    fn from_str(text: &str) -> Result<Self, Malformed> {
+        let (job, item) = text.split_once('/').ok_or(Malformed("key"))?;
+        let item = match item {
+            "abort" => Item::Abort,
+            "overwrite" => Item::Overwrite,
+            task => Item::Task(task.parse()?),
+        };
+        Ok(Self { job: job.parse()?, item })
+    }
+}
+
+serde_as_text!(Key);
+
+impl From<&Node> for StoredNode {
+    fn from(node: &Node) -> Self {
+        let mut stored = Self::default();
+        for (Key { job, .. }, record) in &node.records {
+            match record.clone() {
+                Record::Abort { snapshot, below } => stored.aborts.push((*job, snapshot, below)),
+                Record::Overwrite { snapshot, plan } => {
+                    stored.overwrites.push((*job, snapshot, plan))
+                }
+                Record::Task(Receipt { key, snapshot, attempt, rows, digest }) => {
+                    stored.receipts.push((*job, key, snapshot, attempt, rows, digest));
+                }
+            }
+        }
+        for Child { from, name, oldest, newest, height } in node.children.iter().cloned() {
+            let name = (name.lineage, name.slot, name.uuid, name.index);
+            stored.children.push(StoredChild { from, name, oldest, newest, height });
+        }
+        stored
+    }
+}
+
+impl TryFrom<StoredNode> for Node {
+    type Error = DecodeError;
+
+    fn try_from(stored: StoredNode) -> Result<Self, DecodeError> {
+        let mut records = BTreeMap::new();
+        for (job, key, snapshot, attempt, rows, digest) in stored.receipts {
+            let at = Key::task(job, key.hash());
+            records.insert(at, Record::Task(Receipt { key, snapshot, attempt, rows, digest }));
+        }
+        for (job, snapshot, below) in stored.aborts {
+            records.insert(Key::abort(job), Record::Abort { snapshot, below });
+        }
+        for (job, snapshot, plan) in stored.overwrites {
+            records.insert(Key::overwrite(job), Record::Overwrite { snapshot, plan });
+        }
+        let child = |StoredChild {
+                         from,
+                         name: (lineage, slot, uuid, index),
+                         oldest,
+                         newest,
+                         height,
+                     }| {
+            Child { from, name: NodeName { lineage, slot, uuid, index }, oldest, newest, height }
+        };
+        let children: Vec<_> = stored.children.into_iter().map(child).collect();
+        let is_ordered = children.iter().skip(1).is_sorted_by(|one, next| one.from < next.from);
+        if !is_ordered || children.iter().any(|child| child.height >= HEIGHT_MAX) {
+            return Err(DecodeError::Damaged("its ledger is not a tree".into()));
+        }
+        Ok(Self { records, children })
+    }
+}
+
+impl Stamp {
+    /// The value of [`STAMP_PROPERTY`].
+    pub fn encode(&self) -> String {
+        let Self { uuid, parent, operation, ref state } = *self;
+        let State { floor, epoch, restored, ref ledger } = **state;
+        let (since, ledger) = (ledger.since, StoredNode::from(&ledger.root));
+        seal(&StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger })
+    }
+
+    /// Reads the value of [`STAMP_PROPERTY`].
+    pub fn decode(text: &str) -> Result<Self, DecodeError> {
+        let StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger } =
+            open(text.as_bytes())?;
+        let ledger = Ledger { since, root: ledger.try_into()? };
+        if ledger.root.children.len() > 1 {
+            return Err(DecodeError::Damaged("its ledger has more than one top node".into()));
+        }
+        Ok(Self {
+            uuid,
+            parent,
+            operation,
+            state: Arc::new(State { floor, epoch, restored, ledger }),
+        })
+    }
+}
+
+impl Node {
+    /// The content of its file.
+    pub fn encode(&self) -> String {
+        seal(&StoredNode::from(self))
+    }
+
+    /// Reads its file.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        open::<StoredNode>(bytes)?.try_into()
+    }
+}
+
+/// The content of one slot of a job name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinFile {
+    /// The name.
+    pub name: String,
+    /// The slot.
+    pub slot: u32,
+    /// The job that it pins or releases.
+    pub job: JobId,
+}
+
+impl PinFile {
+    /// The content of the file.
+    pub fn encode(&self) -> String {
+        seal(self)
+    }
+
+    /// Reads the file.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        open(bytes)
+    }
+}
+
+/// The content of a garbage list: the paths of files that expired snapshots referenced.
+pub fn encode_garbage(paths: &[&str]) -> String {
+    seal(&paths)
+}
+
+/// Reads a garbage list.
+pub fn decode_garbage(bytes: &[u8]) -> Result<Vec<String>, DecodeError> {
+    open(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::ids::Token;
+    use crate::ledger::tests::{Store, config, receipt};
+
+    fn stamp() -> Stamp {
+        let job = JobId { bound: 2, token: Token(0xab) };
+        let mut store = Store::new(2, 4, 2);
+        store.insert(["a", "b", "c"].map(|key| receipt(job, key, 3)).into());
+        store.insert(vec![
+            receipt(job, "é\"\n", 4),
+            (Key::abort(job), Record::Abort { snapshot: 4, below: 3 }),
+        ]);
+        let state = Arc::new(State { floor: 2, epoch: 0, restored: 0, ledger: store.ledger });
+        Stamp { uuid: Uuid(7), parent: Some(Uuid(6)), operation: Operation::Append, state }
+    }
+
+    /// Tables hold these bytes for good: a change here needs a new version and a migration.
+    #[test]
+    fn the_stamp_format_is_pinned() {
+        let text = include_str!("stored/stamp-1.json").trim_end();
+        assert_eq!(stamp().encode(), text);
+        assert_eq!(Stamp::decode(text), Ok(stamp()));
+    }
+
+    #[test]
+    fn the_pin_format_is_pinned() {
+        let pin = PinFile { name: "a/b".into(), slot: 0, job: JobId { bound: 2, token: Token(1) } };
+        let text = include_str!("stored/pin-1.json").trim_end();
+        assert_eq!(pin.encode(), text);
+        assert_eq!(PinFile::decode(text.as_bytes()), Ok(pin));
+        assert_eq!(pin_name("abc", 0), "ba7816bf8f01cfea414140de5dae2223-0");
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_whatever_its_shape() {
+        assert_eq!(Stamp::decode(r#"{"version":2,"checksum":[1]}"#), Err(DecodeError::Newer(2)));
+    }
+
+    proptest! {
+        #![proptest_config(config())]
+
+        #[test]
+        fn no_changed_byte_gives_another_stamp(at: prop::sample::Index, byte in 0..128_u8) {
+            let mut bytes = stamp().encode().into_bytes();
+            let at = at.index(bytes.len());
+            bytes[at] = byte;
+            if let Ok(decoded) = Stamp::decode(&String::from_utf8_lossy(&bytes)) {
+                prop_assert_eq!(decoded, stamp());
+            }
+        }
+    }
+}

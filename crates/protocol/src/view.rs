@@ -1,0 +1,281 @@
+//! Taking a view: a snapshot that was the head during this call, and its state. Spec: "View".
+//!
+//! An entry is *real* if it was once the head; a late put into an expired slot is not. Expiry
+//! deletes upward, so while a real entry stands, all entries above it are real too.
+//!
+//! **Warm**, from a real entry K:
+//! 1. Probe upward, in doubling steps, for an entry whose successor is absent. Scan from it.
+//! 2. Read K again. If it changed, or the scan broke, go cold.
+//!
+//! **Cold**:
+//! 1. Take a candidate from the hint, or else from a listing, and read it.
+//! 2. If it is stamped, and its parent still stands, it is real: go warm.
+//! 3. Otherwise, scan from the listed candidate, and list twice more. One of those two does not
+//!    miss the head, so if both end at the candidate, it is the head. If not, start over.
+
+use crate::error::Error;
+use crate::ids::SnapshotId;
+use crate::log::{Entry, View};
+use crate::procedure::{Limits, Procedure, Step};
+use crate::request::{Pause, Request, Response};
+use crate::scan::{Scan, Scanned};
+
+/// Takes a view.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct TakeView {
+    search: Search,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Search {
+    rounds: u16,
+    rounds_max: u16,
+    wants_state: bool,
+    /// Whether there was a hint, which shows that the table is not empty.
+    is_hinted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Probing(Probe),
+    /// `anchor` is K on the warm path.
+    Scanning {
+        scan: Scan,
+        anchor: Option<Entry>,
+    },
+    Rereading {
+        view: View,
+        anchor: Entry,
+    },
+    Pausing,
+    ReadingHint,
+    Listing,
+    ReadingCandidate {
+        id: SnapshotId,
+        is_listed: bool,
+    },
+    ReadingParent {
+        candidate: Entry,
+        is_listed: bool,
+    },
+    Relisting {
+        view: View,
+        is_last: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Probe {
+    known: View,
+    anchor: Entry,
+    /// The highest entry found.
+    present: Entry,
+    /// The lowest id found absent.
+    absent: Option<SnapshotId>,
+}
+
+impl Probe {
+    fn from(known: View) -> Option<Self> {
+        let anchor = known.head()?.clone();
+        Some(Self { known, present: anchor.clone(), anchor, absent: None })
+    }
+
+    fn next(&self) -> SnapshotId {
+        let present = self.present.id();
+        match self.absent {
+            // Short gaps are the common case, so the first steps are single.
+            None => present.saturating_add((present - self.anchor.id()).saturating_sub(1).max(1)),
+            Some(absent) => present.midpoint(absent),
+        }
+    }
+}
+
+type Output = Result<View, Error>;
+
+impl TakeView {
+    /// Starts warm if a view is `known`.
+    pub fn new(known: Option<View>, limits: Limits) -> Self {
+        let rounds_max = limits.rounds_max;
+        let search = Search { rounds: 0, rounds_max, wants_state: true, is_hinted: false };
+        let phase = known.and_then(Probe::from).map_or(Phase::ReadingHint, Phase::Probing);
+        Self { search, phase }
+    }
+}
+
+impl Search {
+    fn at(self, phase: Phase) -> Step<TakeView, Output> {
+        Step::Continue(TakeView { search: self, phase })
+    }
+
+    fn start_over(mut self) -> Step<TakeView, Output> {
+        self.rounds += 1;
+        match self.rounds {
+            1 => self.at(Phase::ReadingHint),
+            rounds if rounds <= self.rounds_max => self.at(Phase::Pausing),
+            _ => Step::Done(Err(Error::Unresolvable)),
+        }
+    }
+
+    fn probed(self, mut probe: Probe, read: Option<Entry>) -> Step<TakeView, Output> {
+        match read {
+            Some(entry) => probe.present = entry,
+            None => probe.absent = Some(probe.next()),
+        }
+        if probe.absent.is_some_and(|absent| absent - probe.present.id() <= 1) {
+            self.scan(probe.present, Some(probe.known), Some(probe.anchor))
+        } else {
+            self.at(Phase::Probing(probe))
+        }
+    }
+
+    fn scan(
+        self,
+        top: Entry,
+        known: Option<View>,
+        anchor: Option<Entry>,
+    ) -> Step<TakeView, Output> {
+        if self.wants_state {
+            self.scanned(Scan::start(top, known), anchor)
+        } else {
+            self.verify(View { head: Some(top), ..View::default() }, anchor)
+        }
+    }
+
+    fn scanned(
+        self,
+        step: Step<Scan, <Scan as Procedure>::Output>,
+        anchor: Option<Entry>,
+    ) -> Step<TakeView, Output> {
+        match step {
+            Step::Continue(scan) => self.at(Phase::Scanning { scan, anchor }),
+            Step::Done(Ok(Scanned { broke: true, .. })) if anchor.is_some() => {
+                self.at(Phase::Listing)
+            }
+            Step::Done(Ok(Scanned { view, .. })) => self.verify(view, anchor),
+            Step::Done(Err(fault)) => Step::Done(Err(Error::Storage(fault))),
+        }
+    }
+
+    fn verify(self, view: View, anchor: Option<Entry>) -> Step<TakeView, Output> {
+        match anchor {
+            Some(_) if mutant!(NoRereadAfterProbe) => Step::Done(Ok(view)),
+            Some(anchor) => self.at(Phase::Rereading { view, anchor }),
+            None if mutant!(NoRelist) => Step::Done(Ok(view)),
+            None => self.at(Phase::Relisting { view, is_last: mutant!(SingleRelist) }),
+        }
+    }
+
+    fn listed(self, highest: Option<SnapshotId>) -> Step<TakeView, Output> {
+        match highest {
+            Some(id) => self.at(Phase::ReadingCandidate { id, is_listed: true }),
+            None if self.is_hinted => self.start_over(),
+            // Nothing was read in between, so this listing is the first of the two.
+            None => self.at(Phase::Relisting { view: View::default(), is_last: true }),
+        }
+    }
+
+    fn candidate_read(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
+        if mutant!(TrustHint) && !is_listed {
+            self.proven(candidate, is_listed)
+        } else if candidate.id() > 1 && candidate.stamp().is_some() {
+            self.at(Phase::ReadingParent { candidate, is_listed })
+        } else {
+            self.unproven(candidate, is_listed)
+        }
+    }
+
+    fn proven(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
+        match View::of(&candidate).and_then(Probe::from) {
+            Some(probe) => self.at(Phase::Probing(probe)),
+            None => self.unproven(candidate, is_listed),
+        }
+    }
+
+    fn unproven(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
+        if is_listed { self.scan(candidate, None, None) } else { self.at(Phase::Listing) }
+    }
+}
+
+impl Procedure for TakeView {
+    type Output = Output;
+
+    fn request(&self) -> Request {
+        match &self.phase {
+            Phase::Probing(probe) => Request::Read(probe.next()),
+            Phase::Scanning { scan, .. } => scan.request(),
+            Phase::Rereading { anchor, .. } => Request::Read(anchor.id()),
+            Phase::Pausing => Request::Pause(Pause::Contention(self.search.rounds.into())),
+            Phase::ReadingHint => Request::ReadHint,
+            Phase::Listing | Phase::Relisting { .. } => Request::ListHighest,
+            Phase::ReadingCandidate { id, .. } => Request::Read(*id),
+            Phase::ReadingParent { candidate, .. } => Request::Read(candidate.id() - 1),
+        }
+    }
+
+    fn resume(self, response: Response) -> Step<Self, Output> {
+        let Self { search, phase } = self;
+        match (phase, response) {
+            (Phase::Probing(probe), Response::Entry(read)) => search.probed(probe, read),
+            (Phase::Scanning { scan, anchor }, response) => {
+                search.scanned(scan.resume(response), anchor)
+            }
+            (Phase::Rereading { view, anchor }, Response::Entry(read)) => {
+                if anchor.is(read.as_ref()) { Step::Done(Ok(view)) } else { search.start_over() }
+            }
+            (Phase::Pausing, _) => search.at(Phase::ReadingHint),
+            (Phase::ReadingHint, Response::Id(None)) => search.at(Phase::Listing),
+            (Phase::ReadingHint, Response::Id(Some(id))) => Search { is_hinted: true, ..search }
+                .at(Phase::ReadingCandidate { id, is_listed: false }),
+            (Phase::Listing, Response::Id(highest)) => search.listed(highest),
+            (Phase::ReadingCandidate { is_listed, .. }, Response::Entry(read)) => match read {
+                Some(candidate) => search.candidate_read(candidate, is_listed),
+                None if is_listed => search.start_over(),
+                None => search.at(Phase::Listing),
+            },
+            (Phase::ReadingParent { candidate, is_listed }, Response::Entry(read)) => {
+                let parent = candidate.stamp().and_then(|stamp| stamp.parent);
+                if read.is_some_and(|read| Some(read.uuid()) == parent) {
+                    search.proven(candidate, is_listed)
+                } else {
+                    search.unproven(candidate, is_listed)
+                }
+            }
+            (Phase::Relisting { view, is_last }, Response::Id(highest)) => {
+                if highest.unwrap_or(0) != view.id() {
+                    search.start_over()
+                } else if is_last {
+                    Step::Done(Ok(view))
+                } else {
+                    search.at(Phase::Relisting { view, is_last: true })
+                }
+            }
+            (_, other) => Step::Done(Err(Error::Storage(other.fault()))),
+        }
+    }
+}
+
+/// Finds the head without its state, which is all that a reader needs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct FindHead(TakeView);
+
+impl FindHead {
+    /// Starts warm if a view is `known`.
+    pub fn new(known: Option<View>, limits: Limits) -> Self {
+        let mut view = TakeView::new(known, limits);
+        view.search.wants_state = false;
+        Self(view)
+    }
+}
+
+impl Procedure for FindHead {
+    type Output = Result<Option<Entry>, Error>;
+
+    fn request(&self) -> Request {
+        self.0.request()
+    }
+
+    fn resume(self, response: Response) -> Step<Self, Self::Output> {
+        self.0.resume(response).map(Self, |view| view.map(|view| view.head))
+    }
+}
