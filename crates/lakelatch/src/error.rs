@@ -2,17 +2,26 @@
 
 use std::fmt;
 
+use lakelatch_protocol as protocol;
 use lakelatch_protocol::storage::{StorageError, StorageErrorKind};
+use lakelatch_protocol::stored::DecodeError;
 
 /// The result of a library call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure, with a message that names the cause and the next step.
+///
+/// After a failed commit, [`Error::certainty`] says whether the tasks may be in the table. Running
+/// a task again under the same job and key is safe in every case.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    certainty: Certainty,
+    is_transient: bool,
+    task: Option<Box<str>>,
+    row: Option<u64>,
 }
 
 /// The kinds of [`Error`].
@@ -23,17 +32,72 @@ pub enum ErrorKind {
     InvalidInput,
     /// The table or the store needs a feature that Lakelatch lacks.
     Unsupported,
+    /// There is no such table, snapshot or job.
+    NotFound,
+    /// The table exists already.
+    AlreadyExists,
     /// A file of the table is missing or cannot be decoded.
     Corrupt,
     /// The store failed.
     Storage,
     /// The snapshot has expired.
     SnapshotExpired,
+    /// The table was rolled back after the run began.
+    Fenced,
+    /// The job was aborted after the run began.
+    Aborted,
+    /// The job's receipts may be lost, so nothing of it is committed any more.
+    EvidenceMissing,
+    /// Another tool rolled the table back past the job's start or its commits.
+    HistoryChanged,
+    /// The job has committed something else under this key, or another overwrite.
+    ContentChanged,
+    /// A prepared file is not in the store.
+    FilesMissing,
+    /// Other commits got in the way.
+    Conflict,
+    /// The committer stopped, because its runtime shut down or it panicked.
+    Interrupted,
+}
+
+impl ErrorKind {
+    /// A name for programs, such as `evidence_missing`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::InvalidInput => "invalid_input",
+            Self::Unsupported => "unsupported",
+            Self::NotFound => "not_found",
+            Self::AlreadyExists => "already_exists",
+            Self::Corrupt => "corrupt",
+            Self::Storage => "storage",
+            Self::SnapshotExpired => "snapshot_expired",
+            Self::Fenced => "fenced",
+            Self::Aborted => "aborted",
+            Self::EvidenceMissing => "evidence_missing",
+            Self::HistoryChanged => "history_changed",
+            Self::ContentChanged => "content_changed",
+            Self::FilesMissing => "files_missing",
+            Self::Conflict => "conflict",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+/// What an [`Error`] leaves known about the commit that was asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Certainty {
+    /// It is not in the table, and no attempt of this run will ever put it there.
+    NeverCommitted,
+    /// This call did not commit it. Another attempt may have, or still may.
+    NotByThisCall,
+    /// A put got no answer, or the evidence is missing: it may be committed.
+    Unknown,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        let (message, certainty) = (message.to_string(), Certainty::NotByThisCall);
+        Self { kind, message, certainty, is_transient: false, task: None, row: None }
     }
 
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
@@ -45,9 +109,97 @@ impl Error {
         Self::new(ErrorKind::Corrupt, message)
     }
 
+    /// A stored file that Paimon's codec refused.
+    pub(crate) fn undecodable(file: impl fmt::Display, error: lakelatch_paimon::Error) -> Self {
+        match error {
+            lakelatch_paimon::Error::Unsupported(_) => {
+                Self::new(ErrorKind::Unsupported, format_args!("{file}: {error}"))
+            }
+            _ => Self::corrupt(file, error),
+        }
+    }
+
+    /// A stored file that the protocol's codec refused.
+    pub(crate) fn unreadable(file: impl fmt::Display, error: DecodeError) -> Self {
+        match error {
+            DecodeError::Newer(_) => {
+                Self::new(ErrorKind::Unsupported, format_args!("cannot read {file}: {error}"))
+            }
+            DecodeError::Damaged(cause) => Self::corrupt(file, cause.escape_debug()),
+        }
+    }
+
+    /// A procedure's failure. `cause` is that of its last failed request.
+    pub(crate) fn of_failure(failure: &protocol::Failure, cause: Option<Self>) -> Self {
+        use protocol::Error as Cause;
+        let (kind, task) = match &failure.error {
+            Cause::Storage(_) => (ErrorKind::Storage, None),
+            Cause::Unresolvable => (ErrorKind::Corrupt, None),
+            Cause::Contended | Cause::Conflict => (ErrorKind::Conflict, None),
+            Cause::EvidenceMissing { .. } => (ErrorKind::EvidenceMissing, None),
+            Cause::Fenced { .. } => (ErrorKind::Fenced, None),
+            Cause::Aborted => (ErrorKind::Aborted, None),
+            Cause::HistoryChanged => (ErrorKind::HistoryChanged, None),
+            Cause::OverwriteChanged { .. } => (ErrorKind::ContentChanged, None),
+            Cause::ContentChanged { key, .. } | Cause::AlreadyAppended { key } => {
+                (ErrorKind::ContentChanged, Some(key))
+            }
+            Cause::DuplicateKey { key } => (ErrorKind::InvalidInput, Some(key)),
+            Cause::FilesMissing { key } => (ErrorKind::FilesMissing, Some(key)),
+            Cause::SnapshotExpired { .. } | Cause::ReceiptsExpired { .. } => {
+                (ErrorKind::SnapshotExpired, None)
+            }
+            Cause::NoSuchSnapshot { .. } | Cause::NoSuchJob => (ErrorKind::NotFound, None),
+        };
+        let cause = cause.filter(|_| kind == ErrorKind::Storage);
+        let error = cause.unwrap_or_else(|| Self::new(kind, &failure.error));
+        let error = Self { task: task.map(|key| key.as_str().into()), ..error };
+        match failure.certainty() {
+            protocol::Certainty::Never => Self { certainty: Certainty::NeverCommitted, ..error },
+            protocol::Certainty::NotByThisCall => error,
+            protocol::Certainty::Unknown if kind == ErrorKind::EvidenceMissing => {
+                Self { certainty: Certainty::Unknown, ..error }
+            }
+            protocol::Certainty::Unknown => error.in_doubt(),
+        }
+    }
+
+    /// The same error, from a call whose commit may have landed.
+    pub(crate) fn in_doubt(self) -> Self {
+        let message = format!(
+            "{self}. It cannot be told whether the commit landed: run a named job again to settle \
+             it, or else look at `lakelatch history`"
+        );
+        Self { message, certainty: Certainty::Unknown, ..self }
+    }
+
+    pub(crate) fn at_row(self, row: Option<u64>) -> Self {
+        Self { row, ..self }
+    }
+
     /// What callers branch on.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether the commit that failed may be in the table.
+    pub fn certainty(&self) -> Certainty {
+        self.certainty
+    }
+
+    /// Whether the store failed in a way that may pass.
+    pub fn is_transient(&self) -> bool {
+        self.is_transient
+    }
+
+    /// The key of the task that a commit failed for, if it is one task's fault.
+    pub fn task(&self) -> Option<&str> {
+        self.task.as_deref()
+    }
+
+    /// The row that does not fit the table, counted from 0 within its task.
+    pub fn row(&self) -> Option<u64> {
+        self.row
     }
 }
 
@@ -59,7 +211,7 @@ impl From<StorageError> for Error {
             StorageErrorKind::Unsupported => ErrorKind::Unsupported,
             _ => ErrorKind::Storage,
         };
-        Self::new(kind, error)
+        Self { is_transient: error.kind() == StorageErrorKind::Transient, ..Self::new(kind, error) }
     }
 }
 
@@ -71,5 +223,11 @@ impl From<lakelatch_paimon::Error> for Error {
             lakelatch_paimon::Error::Invalid(_) => ErrorKind::InvalidInput,
         };
         Self::new(kind, error)
+    }
+}
+
+impl From<protocol::Error> for Error {
+    fn from(error: protocol::Error) -> Self {
+        Self::of_failure(&error.into(), None)
     }
 }

@@ -95,7 +95,7 @@ pub type Verdict = Result<Acknowledgement, Failure>;
 pub type Commit = Decide<Batch>;
 
 impl Commit {
-    /// With `promised`, the batch is staged on the snapshot that its leader is putting.
+    /// With `promised`, the batch is staged on the snapshot that its leader is confirming.
     pub fn new(groups: Vec<Group>, context: Context, promised: Option<View>) -> Self {
         let members = groups.into_iter().map(Member::new).collect();
         Self::eager(Batch { members, asked: None }, context, promised)

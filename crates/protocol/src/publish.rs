@@ -121,7 +121,7 @@ enum Ground {
     Fresh,
     /// It was real once.
     Known,
-    /// Another commit of this process is putting it.
+    /// Another commit of this process has created it, and is confirming it.
     Promised,
 }
 
@@ -173,10 +173,10 @@ impl<I: Intent> Decide<I> {
         }
     }
 
-    /// The view that the put now being sent will be, if it is confirmed.
+    /// The view that the snapshot just created will be, if it is confirmed.
     pub fn promise(&self) -> Option<View> {
         match &self.phase {
-            Phase::Putting(next) | Phase::Confirming(next) => View::of(&next.entry),
+            Phase::Confirming(next) => View::of(&next.entry),
             _ => None,
         }
     }

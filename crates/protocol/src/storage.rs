@@ -1,7 +1,9 @@
 //! What the protocol needs from a store.
 //!
 //! A [`Storage`] is rooted at one table's folder. Every call is strongly consistent, and any call
-//! may fail before or after taking effect. `lakelatch-testkit` holds the conformance suite.
+//! may fail before or after taking effect. A store may resend anything but a conditional put, so a
+//! put or a delete can take effect once more at any later time. `lakelatch-testkit` holds the
+//! conformance suite.
 
 use std::fmt;
 use std::ops::Range;

@@ -35,9 +35,20 @@ pub fn garbage_folder(lineage: Lineage) -> String {
     format!("_lakelatch/garbage/{lineage}")
 }
 
+/// Where a writer that keeps losing races asks for a turn.
+pub fn turn_path(lineage: Lineage) -> String {
+    format!("_lakelatch/turn-{lineage}")
+}
+
 /// The file name of one slot of a job name.
 pub fn pin_name(name: &str, slot: u32) -> String {
     format!("{}-{slot}", Digest::of(name.as_bytes()))
+}
+
+/// Whether a file's name is that of a slot.
+pub fn is_pin_name(file_name: &str) -> bool {
+    let parts = file_name.split_once('-');
+    parts.is_some_and(|(name, slot)| name.parse::<Digest>().is_ok() && slot.parse::<u32>().is_ok())
 }
 
 /// The file name of a spilled node.
@@ -274,6 +285,34 @@ pub struct PinFile {
 }
 
 impl PinFile {
+    /// Whether it pins its job rather than releasing it.
+    pub fn is_pinning(&self) -> bool {
+        self.slot.is_multiple_of(2)
+    }
+
+    /// The content of the file.
+    pub fn encode(&self) -> String {
+        seal(self)
+    }
+
+    /// Reads the file.
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        open(bytes)
+    }
+}
+
+/// A request that other writers stand back for a moment. Nothing but fairness depends on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    /// Tells one request from the next.
+    pub request: Uuid,
+    /// How many races the writer has lost in a row.
+    pub losses: u32,
+    /// How long it needs.
+    pub micros: u64,
+}
+
+impl Turn {
     /// The content of the file.
     pub fn encode(&self) -> String {
         seal(self)

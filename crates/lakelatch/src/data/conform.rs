@@ -49,6 +49,7 @@ impl Conformer {
         Error::invalid(format_args!(
             "{row}column {path:?}{kind}: {cause}; correct or convert the input"
         ))
+        .at_row(misfit.index.map(|index| self.row_count + index as u64))
     }
 }
 

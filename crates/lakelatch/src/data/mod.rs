@@ -31,7 +31,6 @@ use arrow::datatypes::DataType;
 pub(crate) use self::conform::Conformer;
 pub(crate) use self::digest::RowDigest;
 pub(crate) use self::read::{ReadError, read_file};
-pub(crate) use self::sink::Staged;
 pub(crate) use self::write::{FileWriter, WriteSettings, Written};
 use crate::error::Error;
 

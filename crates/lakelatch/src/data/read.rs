@@ -73,7 +73,7 @@ pub(crate) fn read_file(
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         let request = Request { storage, path, file_schema, wanted: wanted.ok_or_else(no_column)? };
         let reader = request.open(size, row_count).await?;
-        Ok(stream::try_unfold(reader, |mut reader| async move {
+        Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
             Ok(reader.next().await?.map(|batch| (batch, reader)))
         }))
     };

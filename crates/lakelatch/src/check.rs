@@ -1,0 +1,263 @@
+//! Verifying a table: its history, its ledger and its files. Nothing is changed.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use lakelatch_paimon::manifest;
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{Entry, Inspect, Inspection, Origin, Query, View};
+
+use crate::data::read_file;
+use crate::driver::Driver;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::{REQUESTS_MAX, gather};
+use crate::paimon::{Link, Paimon, References, snapshot_of};
+use crate::table::Table;
+
+/// One piece of damage, from [`Table::check`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The snapshot that it was found in, if it belongs to one.
+    pub snapshot_id: Option<u64>,
+    /// What is wrong, with the file's name.
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.snapshot_id {
+            Some(id) => write!(formatter, "snapshot {id}: {}", self.message),
+            None => formatter.write_str(&self.message),
+        }
+    }
+}
+
+/// How much of the latest snapshot's data files [`Table::check`] reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Depth {
+    /// Their footers.
+    #[default]
+    Footers,
+    /// Every value.
+    Rows,
+}
+
+impl Table {
+    /// Verifies that the retained snapshots form one history, that every file which they, tags or
+    /// branches reference is there, and that each live file of ours has its receipt.
+    ///
+    /// Damage is returned as problems. An error means that the store could not be read.
+    pub async fn check(&self, depth: Depth) -> Result<Vec<Problem>> {
+        let own = self.driver();
+        let driver = Driver::new(
+            own.table.uncached()?,
+            own.environment.clone(),
+            own.counters.clone(),
+            own.limits,
+        );
+        let mut check = Check { driver: Arc::new(driver), problems: Vec::new() };
+        let view = check.driver.view().await;
+        let view = check.note(None, view)?;
+        check.history(view.as_ref()).await?;
+        if let Some(head) = view.as_ref().and_then(View::head) {
+            let checked = check.head(head, depth).await;
+            check.note(Some(head.id()), checked)?;
+        }
+        check.beside().await?;
+        check.unexpired().await
+    }
+}
+
+struct Check {
+    driver: Arc<Driver>,
+    problems: Vec<Problem>,
+}
+
+impl Check {
+    fn report(&mut self, snapshot_id: Option<u64>, message: impl fmt::Display) {
+        let message = message.to_string().replace("; `lakelatch check` lists all damage", "");
+        if !self.problems.iter().any(|known| known.message == message) {
+            self.problems.push(Problem { snapshot_id, message });
+        }
+    }
+
+    /// Turns damage into a problem, and passes other errors on.
+    fn note<T>(&mut self, snapshot_id: Option<u64>, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                self.report(snapshot_id, error);
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    /// Checks the chain of snapshots, and the files that each is the first to reference.
+    async fn history(&mut self, view: Option<&View>) -> Result<()> {
+        let driver = self.driver.clone();
+        let retained = view.map_or(0..=u64::MAX, |view| view.state().floor..=view.id());
+        let ids: Vec<_> =
+            driver.table.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
+        let (mut references, mut seen) = (References::new(&driver.table), BTreeSet::new());
+        let mut below: Option<(u64, Option<Entry>)> = None;
+        for id in ids {
+            let entry = self.note(Some(id), driver.table.read(id).await)?.flatten();
+            if let Some((below, parent)) = below.replace((id, entry.clone())) {
+                self.link(below, parent, id, entry.as_ref()).await?;
+            }
+            let Some(entry) = entry else { continue };
+            let schema = driver.table.schemas.get(snapshot_of(&entry)?.schema_id).await;
+            self.note(Some(id), schema)?;
+            let added = references.add(entry).await;
+            self.note(Some(id), added)?;
+            let mut new = std::mem::take(&mut references.files);
+            new.retain(|path, _| seen.insert(path.clone()));
+            self.sizes(Some(id), new.into_iter().collect()).await?;
+        }
+        Ok(())
+    }
+
+    async fn link(
+        &mut self,
+        below: u64,
+        parent: Option<Entry>,
+        id: u64,
+        child: Option<&Entry>,
+    ) -> Result<()> {
+        if below + 1 < id {
+            self.report(
+                Some(below),
+                format_args!("the snapshots between {below} and {id} are missing"),
+            );
+        } else if let Some((child, parent)) = child.zip(parent) {
+            let is_parent = match child.stamp() {
+                Some(stamp) => stamp.parent == Some(parent.uuid()),
+                // Missing or damaged manifests are reported with their snapshot.
+                None => !matches!(self.driver.table.link(child, &parent).await, Ok(Link::Differs)),
+            };
+            if !is_parent {
+                let cause = "another writer replaced it, and a commit may be lost";
+                self.report(
+                    Some(below),
+                    format_args!("snapshot {id} was not built on it: {cause}"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn sizes(&mut self, id: Option<u64>, files: Vec<(Path, Option<u64>)>) -> Result<()> {
+        let storage = self.driver.table.files.clone();
+        let sizes = gather(files.iter().map(|(path, _)| storage.size(path))).await?;
+        for ((path, recorded), found) in files.iter().zip(sizes) {
+            let name = storage.name(path.as_str());
+            match (found, *recorded) {
+                (None, _) => self.report(id, format_args!("{name} is missing")),
+                (Some(found), Some(size)) if found != size => {
+                    self.report(id, format_args!("{name} has {found} bytes instead of {size}"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the head's row count, the content of its files, and their receipts.
+    async fn head(&mut self, head: &Entry, depth: Depth) -> Result<()> {
+        let (driver, id, snapshot) = (self.driver.clone(), Some(head.id()), snapshot_of(head)?);
+        // What cannot be read here was reported with the history.
+        let Some(files) =
+            skip_damage(driver.table.manifests.files_of(&snapshot).await.map_err(Error::from))?
+        else {
+            return Ok(());
+        };
+        let rows =
+            files.iter().fold(0_i64, |sum, file| sum.saturating_add_unsigned(file.file.rows));
+        if let Some(recorded) = snapshot.total_record_count.filter(|recorded| *recorded != rows) {
+            self.report(id, format_args!("it records {recorded} rows, and its files hold {rows}"));
+        }
+        let is_reported = |file: &&manifest::Entry| {
+            self.problems.iter().any(|it| it.message.contains(&file.file.name))
+        };
+        let unreported: Vec<_> = files.iter().filter(|file| !is_reported(file)).collect();
+        for files in unreported.chunks(if depth == Depth::Rows { 1 } else { REQUESTS_MAX }) {
+            let reads: Vec<_> = files.iter().map(|file| read(&driver.table, file, depth)).collect();
+            for read in futures::future::join_all(reads).await {
+                self.note(id, read)?;
+            }
+        }
+        let ledger = driver.run(|context| Inspect::new(Query::All(Vec::new()), context)).await?;
+        // The ledger is read later than the files, so it only speaks for them if nothing undid it.
+        let state = driver.view().await?.state().clone();
+        if state.epoch <= head.id() {
+            self.receipts(head.id(), &files, &ledger, state.ledger.since());
+        }
+        Ok(())
+    }
+
+    fn receipts(&mut self, id: u64, files: &[manifest::Entry], ledger: &Inspection, since: u64) {
+        let receipts = ledger.iter().flat_map(|(job, report)| {
+            report.receipts.iter().map(|receipt| (*job, receipt.key.hash(), receipt.attempt))
+        });
+        let receipts: BTreeSet<_> = receipts.collect();
+        for name in files.iter().map(|file| &file.file.name) {
+            if let Ok(Origin::Task(owner)) =
+                Path::parse(name).map(|path| Origin::of(&path, self.driver.table.lineage))
+                && owner.run.job.bound >= since
+                && !receipts.contains(&(owner.run.job, owner.task, owner.attempt))
+            {
+                self.report(
+                    Some(id),
+                    format_args!("{name:?} has no receipt, so its task may be there twice"),
+                );
+            }
+        }
+    }
+
+    /// Checks the pins, the tags and the other branches.
+    async fn beside(&mut self) -> Result<()> {
+        let driver = self.driver.clone();
+        self.note(None, driver.table.ledger.pins().await)?;
+        let Some(holds) = self.note(None, driver.table.holds().await)? else { return Ok(()) };
+        let mut references = References::new(&driver.table);
+        let added = references.add_outside(&holds.guards).await.map_err(Error::from);
+        self.note(None, added)?;
+        self.sizes(None, references.files.into_iter().collect()).await
+    }
+
+    /// The problems, without those of snapshots that were being expired meanwhile.
+    async fn unexpired(mut self) -> Result<Vec<Problem>> {
+        if !self.problems.is_empty() {
+            let floor = skip_damage(self.driver.view().await)?.map_or(0, |view| view.state().floor);
+            let floor = floor.max(self.driver.table.ids().await?.first().copied().unwrap_or(0));
+            self.problems.retain(|problem| problem.snapshot_id.is_none_or(|id| id >= floor));
+        }
+        Ok(self.problems)
+    }
+}
+
+fn skip_damage<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Corrupt => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+async fn read(table: &Paimon, file: &manifest::Entry, depth: Depth) -> Result<()> {
+    let (path, schema) =
+        (file.path(&table.partitioner)?, table.schemas.get(file.file.schema_id).await?);
+    let columns: Vec<_> = (0..schema.fields().len()).filter(|_| depth == Depth::Rows).collect();
+    let rows = read_file(
+        table.files.0.clone(),
+        Path::parse(&path)?,
+        &file.file,
+        schema.clone(),
+        schema,
+        &columns,
+    );
+    Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
+}

@@ -1,0 +1,152 @@
+//! Merging the small files of an append table, as an anonymous job of one task.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+use lakelatch_paimon::manifest::{self, FileSource};
+use lakelatch_protocol::{Attempt, Effect, Failure, TaskKey};
+
+use crate::committer::{Refusal, Work};
+use crate::data::{FileWriter, WriteSettings};
+use crate::error::{Error, ErrorKind, Result};
+use crate::job::Job;
+use crate::paimon::Removal;
+use crate::scan::{self, Plan};
+use crate::table::Table;
+use crate::writer::{file_prefix, prepared};
+
+const KEY: &str = "compact";
+/// How often a compaction is planned before it gives way to the commits that keep undoing it.
+const PLANS_MAX: usize = 8;
+
+/// What [`Table::compact`] did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Compacted {
+    /// The snapshot that it made, unless there was nothing to merge.
+    pub snapshot_id: Option<u64>,
+    /// How many files it replaced. They are deleted when their snapshots expire.
+    pub files_replaced: usize,
+    /// How many files it wrote.
+    pub files_written: usize,
+}
+
+impl Table {
+    /// Merges each partition's small files, in one snapshot. No row changes, writers go on, and
+    /// replays are still recognised.
+    #[tracing::instrument(skip_all)]
+    pub async fn compact(&self) -> Result<Compacted> {
+        let mut plans = 0;
+        loop {
+            plans += 1;
+            let job = self.begin_anonymous().await?;
+            let refusal = match compact(&job).await {
+                Ok(compacted) => return Ok(compacted),
+                Err(refusal) => refusal,
+            };
+            let is_overtaken = refusal.failure.as_ref().is_some_and(Failure::allows_replan);
+            if is_overtaken {
+                job.abort().await?;
+            }
+            if plans == PLANS_MAX
+                || !(is_overtaken || refusal.error.kind() == ErrorKind::SnapshotExpired)
+            {
+                return Err(refusal.error);
+            }
+        }
+    }
+}
+
+async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
+    let (key, mut writers) = (TaskKey::new(KEY), Vec::new());
+    let attempt = Attempt(job.table().driver().environment.random().map_err(Refusal::from)? as u64);
+    let (inputs, outputs) = match rewrite(job, file_prefix(job, &key, attempt), &mut writers).await
+    {
+        Ok(files) => files,
+        Err(error) => {
+            // No commit knows these files. What is left of them is for `clean`.
+            for writer in &mut writers {
+                writer.abort().await.ok();
+            }
+            return Err(Box::new(error.into()));
+        }
+    };
+    if inputs.is_empty() {
+        return Ok(Compacted::default());
+    }
+    let (files_replaced, files_written) = (inputs.len(), outputs.len());
+    let task = prepared(job, key, attempt, row_count(&outputs), None, Some(outputs.into()));
+    let work =
+        Work { tasks: vec![task], removal: Removal::Files(inputs), metadata: BTreeMap::new() };
+    let committed = job.submit(Effect::Compact, work).await?;
+    job.table().flush().await;
+    Ok(Compacted { snapshot_id: committed.snapshot_id, files_replaced, files_written })
+}
+
+fn row_count(files: &[manifest::Entry]) -> u64 {
+    files.iter().fold(0, |sum, file| sum.saturating_add(file.file.rows))
+}
+
+/// Writes the merged files, and returns the files that they replace and themselves.
+async fn rewrite(
+    job: &Job,
+    prefix: String,
+    writers: &mut Vec<FileWriter>,
+) -> Result<(Vec<manifest::Entry>, Vec<manifest::Entry>)> {
+    let driver = job.table().driver();
+    let Plan { entry, schema, files } = scan::plan_latest(driver).await?;
+    schema.check_writable()?;
+    let mut partitions = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        partitions.entry(driver.table.partitioner.decode(&file.partition)?).or_default().push(file);
+    }
+    let target = schema.target_file_size()?;
+    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+    for (index, bin) in partitions
+        .into_values()
+        .flat_map(|files| bins(files, target))
+        .enumerate()
+        .collect::<Vec<_>>()
+    {
+        let (prefix, created_ms) = (format!("{prefix}{index}-"), driver.environment.now_ms());
+        let settings = WriteSettings { prefix, created_ms, stage_locally: false };
+        let writer = writers.push_mut(FileWriter::new(
+            driver.table.files.0.clone(),
+            schema.clone(),
+            settings,
+        )?);
+        let plan = Plan { entry: entry.clone(), schema: schema.clone(), files: bin.clone() };
+        let mut batches = scan::read(driver, plan, (0..schema.fields().len()).collect()).await?;
+        while let Some(batch) = batches.try_next().await? {
+            writer.write(&batch).await?;
+        }
+        let mut written = writer.finish().await?.entries;
+        if row_count(&written) != row_count(&bin) {
+            return Err(Error::corrupt(
+                format_args!("{:?}", bin[0].file.name),
+                "its partition's row count is wrong",
+            ));
+        }
+        written.iter_mut().for_each(|file| file.file.source = Some(FileSource::Compact));
+        inputs.extend(bin);
+        outputs.extend(written);
+    }
+    Ok((inputs, outputs))
+}
+
+/// Groups a partition's small files, in order, into bins of two or more that fit the target size.
+fn bins(files: Vec<manifest::Entry>, target: u64) -> Vec<Vec<manifest::Entry>> {
+    let (mut bins, mut size) = (Vec::<Vec<_>>::new(), 0);
+    for file in files.into_iter().filter(|file| file.file.size < target / 2 && file.file.rows > 0) {
+        size += file.file.size;
+        match bins.last_mut() {
+            Some(bin) if size <= target => bin.push(file),
+            _ => {
+                size = file.file.size;
+                bins.push(vec![file]);
+            }
+        }
+    }
+    bins.retain(|bin| bin.len() > 1);
+    bins
+}

@@ -1,0 +1,158 @@
+//! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
+
+mod pace;
+mod serve;
+
+use std::sync::{Arc, Mutex};
+
+use lakelatch_protocol as protocol;
+use lakelatch_protocol::{
+    Context, Entry, Failure, FindHead, Limits, Outcome, Procedure, SnapshotId, TakeView, Uuid, View,
+};
+use tokio::sync::OnceCell;
+
+use self::pace::Pace;
+pub(crate) use self::serve::Call;
+use crate::environment::{Environment, lock};
+use crate::error::{Error, Result};
+use crate::files::Cache;
+use crate::metrics::Counters;
+use crate::paimon::Paimon;
+
+#[derive(Debug)]
+pub(crate) struct Driver {
+    pub(crate) table: Paimon,
+    pub(crate) environment: Environment,
+    pub(crate) counters: Counters,
+    pub(crate) limits: Limits,
+    /// The last view of any call.
+    known: Mutex<Option<View>>,
+    /// Entries that are known to survive power loss.
+    durable: Cache<Uuid, ()>,
+    /// Set once the store has been found fit to publish on.
+    verified: OnceCell<()>,
+    /// The id that the hint should name, until it does.
+    unhinted: Mutex<Option<SnapshotId>>,
+    /// Held while the hint is written, so that this process never moves it backwards.
+    hinting: tokio::sync::Mutex<()>,
+    pace: Pace,
+}
+
+impl Driver {
+    pub(crate) fn new(
+        table: Paimon,
+        environment: Environment,
+        counters: Counters,
+        limits: Limits,
+    ) -> Self {
+        Self {
+            pace: Pace::new(table.files.clone(), table.lineage, environment.clone()),
+            known: Mutex::default(),
+            durable: Cache::new(16),
+            verified: OnceCell::new(),
+            unhinted: Mutex::default(),
+            hinting: tokio::sync::Mutex::default(),
+            table,
+            environment,
+            counters,
+            limits,
+        }
+    }
+
+    pub(crate) fn context(&self) -> Result<Context> {
+        let (nonce, known) = (self.environment.random()?, lock(&self.known).clone());
+        Ok(Context { lineage: self.table.lineage, nonce, limits: self.limits, known })
+    }
+
+    /// Runs the procedure that `start` makes.
+    pub(crate) async fn run<P, T, E>(
+        self: &Arc<Self>,
+        start: impl FnOnce(Context) -> P,
+    ) -> Result<T>
+    where
+        P: Procedure<Output = Outcome<Result<T, E>>>,
+        E: Into<Failure>,
+    {
+        let call = Call::new(self);
+        let outcome = call.drive(start(self.context()?), |_| {}).await;
+        let value = self.absorb(outcome);
+        self.flush().await;
+        value.map_err(|failure| call.explain(&failure.into()))
+    }
+
+    /// Keeps a procedure's last view, and notes the hint that is due.
+    pub(crate) fn absorb<T>(&self, outcome: Outcome<T>) -> T {
+        if let Some(view) = outcome.view {
+            if outcome.wants_hint && view.id() > 0 {
+                let mut unhinted = lock(&self.unhinted);
+                *unhinted = Some(view.id()).max(*unhinted);
+            }
+            *lock(&self.known) = Some(view);
+        }
+        outcome.value
+    }
+
+    /// Writes the hint, if it is due. It only saves other readers time, so a failure is no error.
+    pub(crate) async fn flush(&self) {
+        let _turn = self.hinting.lock().await;
+        let due = lock(&self.unhinted).take();
+        if let Some(id) = due
+            && let Err(error) = self.table.hint_latest(id).await
+        {
+            tracing::warn!(%error, "the hint of the latest snapshot was not written");
+        }
+    }
+
+    /// A fresh view, for a reader.
+    pub(crate) async fn view(&self) -> Result<View> {
+        let known = lock(&self.known).clone();
+        self.read(TakeView::new(known, self.limits)).await
+    }
+
+    /// The head, for a reader.
+    pub(crate) async fn head(&self) -> Result<Option<Entry>> {
+        let known = lock(&self.known).clone();
+        self.read(FindHead::new(known, self.limits)).await
+    }
+
+    /// Runs a procedure on whose result nothing is built, so that it need not be durable.
+    pub(crate) async fn read<T>(
+        &self,
+        procedure: impl Procedure<Output = Result<T, protocol::Error>>,
+    ) -> Result<T> {
+        let call = Call::reading(self);
+        let value = call.drive(procedure, |_| {}).await;
+        value.map_err(|error| call.explain(&error.into()))
+    }
+
+    /// Checks, once, that conditional puts work and that the table itself is durable.
+    async fn verify(&self) -> Result<()> {
+        let verify = async || {
+            self.table.files.0.verify().await?;
+            self.table.settle_schemas().await
+        };
+        self.verified.get_or_try_init(verify).await.map(drop)
+    }
+
+    /// Waits if another process has asked for a turn.
+    pub(crate) async fn give_way(&self) {
+        self.pace.give_way().await;
+    }
+
+    /// Whether another process has asked for a turn.
+    pub(crate) fn owes_turn(&self) -> bool {
+        self.pace.owes_turn()
+    }
+
+    /// Does what follows a batch of commits.
+    pub(crate) async fn tidy(&self) {
+        futures::join!(self.flush(), self.pace.listen());
+    }
+}
+
+impl Call<'_> {
+    /// The error for a failure of this call.
+    pub(crate) fn explain(&self, failure: &Failure) -> Error {
+        Error::of_failure(failure, self.cause())
+    }
+}

@@ -1,0 +1,130 @@
+//! How long to wait before trying again. Only speed and fairness depend on this.
+//!
+//! A writer that has just won needs fewer requests for its next commit than a loser needs to catch
+//! up, so jitter alone lets a busy writer starve the rest. One that keeps losing therefore asks for
+//! a turn in a small file, and those who read it stand back for about as long as its try takes.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{Lineage, stored};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::environment::{Environment, lock};
+use crate::files::Files;
+
+/// After this many losses in a row, a writer asks for a turn.
+const LOSSES_TO_ASK: u32 = 8;
+/// No turn is longer, whatever the file says.
+const TURN_MAX: Duration = Duration::from_secs(5);
+const FAULT_WAIT: Duration = Duration::from_millis(20);
+const FAULT_WAIT_MAX: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Pace {
+    files: Files,
+    path: String,
+    environment: Environment,
+    heard: Mutex<Heard>,
+}
+
+#[derive(Debug, Default)]
+struct Heard {
+    /// When the file was last read, and the request that it held.
+    at: Option<Instant>,
+    request: Option<u128>,
+    /// When the turn that this process has granted ends.
+    until: Option<Instant>,
+}
+
+impl Pace {
+    pub(super) fn new(files: Files, lineage: Lineage, environment: Environment) -> Self {
+        Self { files, path: stored::turn_path(lineage), environment, heard: Mutex::default() }
+    }
+
+    /// A random part of `span`.
+    fn part_of(&self, span: Duration) -> Duration {
+        let random = self.environment.random().unwrap_or(u128::MAX / 2) as u32;
+        span.mul_f64(f64::from(random) / f64::from(u32::MAX))
+    }
+
+    pub(super) async fn after_fault(&self, count: u32) {
+        sleep(self.part_of(FAULT_WAIT_MAX.min(FAULT_WAIT * 2_u32.pow(count.min(8))))).await;
+    }
+
+    /// Waits for a part of a try. The wait shrinks with each loss, which favours the unlucky.
+    pub(super) async fn jitter(&self, tried_for: Duration, losses: u32) {
+        let wait = self.part_of(tried_for.min(TURN_MAX) * 2 / losses.max(1));
+        // Timers count whole milliseconds, which is many tries on a fast disk.
+        if wait >= Duration::from_millis(1) {
+            sleep(wait).await;
+        }
+    }
+
+    pub(super) async fn after_loss(&self, losses: u32, tried_for: Duration) {
+        if losses > 1 {
+            self.hear(losses).await;
+        }
+        if self.give_way().await {
+            return;
+        }
+        if losses >= LOSSES_TO_ASK {
+            self.ask(losses, tried_for).await;
+        } else {
+            self.jitter(tried_for, losses).await;
+        }
+    }
+
+    /// Waits for the end of a turn that was granted, and returns whether there was one.
+    pub(super) async fn give_way(&self) -> bool {
+        let until = lock(&self.heard).until.take();
+        if let Some(until) = until {
+            sleep_until(until).await;
+        }
+        until.is_some()
+    }
+
+    pub(super) fn owes_turn(&self) -> bool {
+        lock(&self.heard).until.is_some()
+    }
+
+    /// Reads the file after a commit, but not so often that it costs anything.
+    pub(super) async fn listen(&self) {
+        let interval = Duration::from_millis(if self.files.0.is_remote() { 200 } else { 5 });
+        let is_due = lock(&self.heard).at.is_none_or(|at| at.elapsed() >= interval);
+        if is_due {
+            self.hear(0).await;
+        }
+    }
+
+    /// Grants a turn to a new request from a writer that has lost more often.
+    async fn hear(&self, losses: u32) {
+        let was_listening = lock(&self.heard).at.replace(Instant::now()).is_some();
+        let Ok(Some(bytes)) = self.files.read(&self.path, 1024).await else { return };
+        let Ok(turn) = stored::Turn::decode(&bytes) else { return };
+        let mut heard = lock(&self.heard);
+        let is_new = heard.request.replace(turn.request.0) != Some(turn.request.0);
+        // What the first read finds may be of any age.
+        if is_new && was_listening && turn.losses > losses {
+            heard.until = Some(Instant::now() + TURN_MAX.min(Duration::from_micros(turn.micros)));
+        }
+    }
+
+    async fn ask(&self, losses: u32, tried_for: Duration) {
+        let (Ok(request), Ok(path)) = (self.environment.random(), Path::parse(&self.path)) else {
+            return;
+        };
+        lock(&self.heard).request = Some(request);
+        // Others hear of it late, so the turn grows until it has been long enough.
+        let turn = TURN_MAX.min(tried_for.saturating_mul(losses) / LOSSES_TO_ASK);
+        let turn = stored::Turn {
+            request: lakelatch_protocol::Uuid(request),
+            losses,
+            micros: turn.as_micros() as u64,
+        };
+        if let Err(error) = self.files.0.put_hint(&path, turn.encode().into()).await {
+            tracing::debug!(%error, "a request for a turn was not written");
+        }
+    }
+}

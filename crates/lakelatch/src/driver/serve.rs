@@ -1,0 +1,233 @@
+//! One run of a procedure: each of its requests, carried out on the table.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use futures::channel::oneshot;
+use lakelatch_protocol::storage::{Path, Put};
+use lakelatch_protocol::{
+    Change, Draft, Entry, Fault, Patient, Pause, Procedure, PutReply, Request, Response,
+    SnapshotId, Step, TaskAt, View,
+};
+use tokio::time::Instant;
+
+use super::Driver;
+use crate::committer::Work;
+use crate::data::ReadError;
+use crate::environment::lock;
+use crate::error::{Error, Result};
+use crate::files::{Fallible, gather};
+use crate::paimon::{Delta, Link, Removal};
+
+#[derive(Debug)]
+pub(crate) struct Call<'a> {
+    driver: &'a Driver,
+    /// What the groups of a commit hold.
+    work: &'a [Work],
+    /// Gives the last view of the commit that this one follows.
+    leader: Mutex<Option<oneshot::Receiver<Option<View>>>>,
+    is_reading: bool,
+    /// Why the last failed request failed.
+    cause: Mutex<Option<Error>>,
+    /// When the present try began.
+    tried_at: Mutex<Instant>,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(driver: &'a Driver) -> Self {
+        Self::committing(driver, &[], None)
+    }
+
+    pub(super) fn reading(driver: &'a Driver) -> Self {
+        Self { is_reading: true, ..Self::new(driver) }
+    }
+
+    pub(crate) fn committing(
+        driver: &'a Driver,
+        work: &'a [Work],
+        leader: Option<oneshot::Receiver<Option<View>>>,
+    ) -> Self {
+        let (leader, tried_at) = (Mutex::new(leader), Mutex::new(Instant::now()));
+        Self { driver, work, leader, is_reading: false, cause: Mutex::default(), tried_at }
+    }
+
+    pub(super) fn cause(&self) -> Option<Error> {
+        lock(&self.cause).clone()
+    }
+
+    /// Runs `procedure` to its end, and shows it to `watch` before each request.
+    pub(crate) async fn drive<P: Procedure>(
+        &self,
+        procedure: P,
+        mut watch: impl FnMut(&P),
+    ) -> P::Output {
+        let mut procedure = Patient::new(procedure, self.driver.limits);
+        loop {
+            watch(procedure.inner());
+            let response = match procedure.request() {
+                Request::Both(both) => Response::Both(Box::new(futures::join!(
+                    self.answer(both.0),
+                    self.answer(both.1)
+                ))),
+                request => self.answer(request).await,
+            };
+            match procedure.resume(response) {
+                Step::Continue(next) => procedure = next,
+                Step::Done(output) => return output,
+            }
+        }
+    }
+
+    fn answer(&self, request: Request) -> futures::future::BoxFuture<'_, Response> {
+        Box::pin(async move {
+            let (fault, error) = match self.serve(request).await {
+                Ok(response) => return response,
+                Err(missing @ ReadError::Missing(_)) => (Fault::Vanished, missing.into()),
+                Err(ReadError::Failed(error)) if error.is_transient() => (Fault::Transient, error),
+                Err(ReadError::Failed(error)) => (Fault::Permanent, error),
+            };
+            tracing::debug!(%error, ?fault, "a request failed");
+            *lock(&self.cause) = Some(error);
+            Response::Failed(fault)
+        })
+    }
+
+    async fn serve(&self, request: Request) -> Fallible<Response> {
+        let table = &self.driver.table;
+        let done = |()| Response::Done;
+        Ok(match request {
+            Request::Both(_) => Response::Failed(Fault::Permanent),
+            Request::Pause(pause) => self.pause(pause).await,
+            Request::AwaitLeader => Response::View(self.await_leader().await),
+            Request::ReadHint => Response::Id(table.read_hint().await?),
+            Request::ListHighest => Response::Id(table.ids().await?.pop()),
+            Request::ListBelow(floor) => Response::Ids(self.list_below(floor).await?),
+            Request::Read(id) => Response::Entry(self.read(id).await?),
+            Request::Continues { child, parent } => {
+                Response::Bool(table.link(&child, &parent).await? == Link::Continues)
+            }
+            Request::ReadNodes(names) => {
+                let nodes = gather(names.iter().map(|name| table.ledger.read_node(*name))).await?;
+                Response::Nodes(names.into_iter().zip(nodes).collect())
+            }
+            Request::ReadPin { name, slot } => {
+                Response::Job(table.ledger.read_pin(&name, slot).await?)
+            }
+            Request::PutPin { name, slot, job } => {
+                self.driver.verify().await?;
+                Response::Put(self.reply(table.ledger.put_pin(&name, slot, job).await?)?)
+            }
+            Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
+            Request::InputsLive { head, group } => {
+                Response::Bool(match &self.work[group].removal {
+                    Removal::Files(files) => table.holds_all(&head, files).await?,
+                    _ => true,
+                })
+            }
+            Request::Stage(draft) => Response::Staged(self.stage(&draft).await?),
+            Request::Put(entry) => Response::Put(self.put(&entry).await?),
+            Request::Inventory(job) => Response::Files(table.inventory(job).await?),
+            Request::References(holder) => Response::Files(table.references(&holder).await?),
+            Request::ReadHolds => Response::Holds(table.holds().await?),
+            Request::ReadGarbage => {
+                let (lists, files) = table.ledger.read_garbage().await?;
+                Response::Garbage { lists, files }
+            }
+            Request::SaveGarbage(files) => Response::Saved(
+                table.ledger.save_garbage(&files, self.driver.environment.random()?).await?,
+            ),
+            Request::HintLatest(id) => done(table.hint_latest(id).await?),
+            Request::HintEarliest(id) => done(table.hint_earliest(id).await?),
+            Request::DeleteEntry(id) => done(table.delete(id).await?),
+            Request::DeleteGuard(guard) => done(table.delete_guard(guard).await?),
+            Request::DeleteFiles(paths) => done(table.files.0.delete_all(&paths).await?),
+        })
+    }
+
+    async fn pause(&self, pause: Pause) -> Response {
+        let tried_for = lock(&self.tried_at).elapsed();
+        match pause {
+            Pause::Fault(count) => self.driver.pace.after_fault(count).await,
+            Pause::Contention(count) if self.is_reading => {
+                self.driver.pace.jitter(tried_for, count).await
+            }
+            Pause::Contention(count) => self.driver.pace.after_loss(count, tried_for).await,
+        }
+        *lock(&self.tried_at) = Instant::now();
+        Response::Done
+    }
+
+    async fn await_leader(&self) -> Option<View> {
+        let leader = lock(&self.leader).take();
+        leader?.await.ok()?
+    }
+
+    /// Reads an entry. Its writer may not have synced it yet, and we are about to rely on it.
+    async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+        let entry = self.driver.table.read(id).await?;
+        if let Some(uuid) = entry.as_ref().map(Entry::uuid).filter(|_| !self.is_reading)
+            && self.driver.durable.get(&uuid).is_none()
+        {
+            self.driver.table.settle().await?;
+            self.driver.durable.put(uuid, ());
+        }
+        Ok(entry)
+    }
+
+    /// Lists the log. What another expiry has deleted must stay gone once we delete above it.
+    async fn list_below(&self, floor: SnapshotId) -> Result<Vec<SnapshotId>> {
+        let ids = self.driver.table.ids().await?;
+        self.driver.table.settle().await?;
+        Ok(ids.into_iter().filter(|id| *id < floor).collect())
+    }
+
+    async fn find_missing(&self, tasks: Vec<TaskAt>) -> Result<Vec<TaskAt>> {
+        let table = &self.driver.table;
+        let mut files = Vec::new();
+        for at in tasks {
+            for file in self.work[at.group].tasks[at.task].files() {
+                files.push((at, Path::parse(&file.path(&table.partitioner)?)?, file.file.size));
+            }
+        }
+        let sizes = gather(files.iter().map(|(_, path, _)| table.files.size(path))).await?;
+        let missing = files.iter().zip(sizes).filter(|((.., size), found)| *found != Some(*size));
+        Ok(missing.map(|((at, ..), _)| *at).collect())
+    }
+
+    async fn stage(&self, draft: &Arc<Draft>) -> Fallible<Entry> {
+        let (nothing, no_metadata) = (Removal::Nothing, BTreeMap::new());
+        let delta = match &draft.change {
+            Change::Tasks { lead, tasks } => {
+                let files = tasks.iter().flat_map(|at| self.work[at.group].tasks[at.task].files());
+                let Work { removal, metadata, .. } = &self.work[*lead];
+                Delta { added: files.cloned().collect(), removal, metadata }
+            }
+            _ => Delta { added: Vec::new(), removal: &nothing, metadata: &no_metadata },
+        };
+        self.driver.verify().await?;
+        self.driver.table.stage(draft, delta, self.driver.environment.now_ms()).await
+    }
+
+    async fn put(&self, entry: &Entry) -> Result<PutReply> {
+        let reply = self.reply(self.driver.table.put(entry).await?)?;
+        tracing::debug!(id = entry.id(), ?reply, "put a snapshot");
+        match reply {
+            PutReply::Created => self.driver.durable.put(entry.uuid(), ()),
+            PutReply::Exists => self.driver.counters.add(|metrics| metrics.conflicts += 1),
+            PutReply::Unknown => {}
+        }
+        Ok(reply)
+    }
+
+    fn reply(&self, put: Put) -> Result<PutReply> {
+        match put {
+            Put::Created => Ok(PutReply::Created),
+            Put::Exists => Ok(PutReply::Exists),
+            Put::Refused(error) => Err(error.into()),
+            Put::Unknown(error) => {
+                *lock(&self.cause) = Some(error.into());
+                Ok(PutReply::Unknown)
+            }
+        }
+    }
+}

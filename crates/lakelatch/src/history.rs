@@ -1,0 +1,197 @@
+//! A table's snapshots and jobs, for people and for retention.
+
+use std::collections::BTreeMap;
+
+use lakelatch_paimon::snapshot::CommitKind;
+use lakelatch_protocol::stored::STAMP_PROPERTY;
+use lakelatch_protocol::{self as protocol, Entry, Inspect, Operation, Query};
+
+use crate::commit::Receipt;
+use crate::error::Result;
+use crate::files::{REQUESTS_MAX, gather};
+use crate::paimon::snapshot_of;
+use crate::table::Table;
+
+/// What a snapshot did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SnapshotKind {
+    /// Added rows.
+    Append,
+    /// Replaced or removed rows.
+    Overwrite,
+    /// Rewrote files without changing any row.
+    Compact,
+    /// Restored an earlier snapshot.
+    Rollback,
+    /// Fenced the runs of a job. It changed no data.
+    Abort,
+    /// Recorded an expiry. It changed no data.
+    Expire,
+    /// Stored another tool's statistics. It changed no data.
+    Analyze,
+}
+
+impl SnapshotKind {
+    /// Its name in lower case.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Append => "append",
+            Self::Overwrite => "overwrite",
+            Self::Compact => "compact",
+            Self::Rollback => "rollback",
+            Self::Abort => "abort",
+            Self::Expire => "expire",
+            Self::Analyze => "analyze",
+        }
+    }
+
+    pub(crate) fn is_data(self) -> bool {
+        !matches!(self, Self::Abort | Self::Expire | Self::Analyze)
+    }
+}
+
+/// One snapshot, from [`Table::history`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SnapshotInfo {
+    /// Its id.
+    pub id: u64,
+    /// What it did.
+    pub kind: SnapshotKind,
+    /// When, in milliseconds since 1970.
+    pub time_ms: i64,
+    /// The rows that it added, less those that it removed, if its writer said.
+    pub rows: Option<i64>,
+    /// The rows in the table as of it, if its writer said.
+    pub total_rows: Option<i64>,
+    /// Whether another tool made it.
+    pub is_foreign: bool,
+    /// The properties that its committer stored.
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl SnapshotInfo {
+    fn of(entry: &Entry) -> Result<Self> {
+        let mut snapshot = snapshot_of(entry)?;
+        snapshot.properties.remove(STAMP_PROPERTY);
+        let kind = match (entry.stamp().map(|stamp| stamp.operation), snapshot.commit_kind) {
+            (Some(Operation::Rollback), _) => SnapshotKind::Rollback,
+            (Some(Operation::Abort), _) => SnapshotKind::Abort,
+            (Some(Operation::Expire), _) => SnapshotKind::Expire,
+            (_, CommitKind::Append) => SnapshotKind::Append,
+            (_, CommitKind::Overwrite) => SnapshotKind::Overwrite,
+            (_, CommitKind::Compact) => SnapshotKind::Compact,
+            (_, CommitKind::Analyze) => SnapshotKind::Analyze,
+        };
+        Ok(Self {
+            id: entry.id(),
+            kind,
+            time_ms: snapshot.time_millis,
+            rows: snapshot.delta_record_count,
+            total_rows: snapshot.total_record_count,
+            is_foreign: entry.stamp().is_none(),
+            metadata: snapshot.properties,
+        })
+    }
+}
+
+/// Where a job stands. Finishing a job stores nothing, so no state says that it has no more tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobState {
+    /// None of its tasks is in the table.
+    Begun,
+    /// Some or all of its tasks are in the table.
+    Committed,
+    /// It was aborted, and has committed nothing since. A new run resumes it.
+    Aborted,
+    /// Its receipts may be lost, so it commits nothing until its name is reset.
+    EvidenceMissing,
+    /// Another tool has rolled the table back to before its start.
+    HistoryChanged,
+}
+
+impl JobState {
+    /// Its name in lower case, such as `evidence_missing`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Begun => "begun",
+            Self::Committed => "committed",
+            Self::Aborted => "aborted",
+            Self::EvidenceMissing => "evidence_missing",
+            Self::HistoryChanged => "history_changed",
+        }
+    }
+}
+
+/// One named job, from [`Table::jobs`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// Its name.
+    pub name: String,
+    /// The latest snapshot when it first began.
+    pub bound: u64,
+    /// Where it stands.
+    pub state: JobState,
+    /// Its tasks that are in the table, by snapshot and key.
+    pub receipts: Vec<Receipt>,
+}
+
+impl Table {
+    /// The retained snapshots, newest first.
+    pub async fn history(&self) -> Result<Vec<SnapshotInfo>> {
+        self.recent_history(usize::MAX).await
+    }
+
+    /// At most `count` retained snapshots, newest first.
+    pub async fn recent_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
+        let table = &self.driver().table;
+        let (mut history, mut floor, mut parent) = (Vec::new(), 1, None);
+        let mut entries = vec![self.driver().head().await?];
+        loop {
+            for entry in entries {
+                // Below a gap or a mismatch lie only late puts into expired slots.
+                let is_real = |entry: &Entry| {
+                    entry.id() >= floor && parent.is_none_or(|uuid| entry.uuid() == uuid)
+                };
+                let Some(entry) = entry.filter(is_real).filter(|_| history.len() < count) else {
+                    return Ok(history);
+                };
+                floor = floor.max(entry.stamp().map_or(0, |stamp| stamp.state.floor));
+                parent = entry.stamp().and_then(|stamp| stamp.parent);
+                history.push(SnapshotInfo::of(&entry)?);
+            }
+            let below = history.last().map_or(0, |lowest| lowest.id);
+            let ids = (floor..below).rev().take(REQUESTS_MAX.min(count - history.len()));
+            entries = gather(ids.map(|id| table.read(id))).await?;
+            if entries.is_empty() {
+                return Ok(history);
+            }
+        }
+    }
+
+    /// The named jobs, oldest first.
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        let pins = self.driver().table.ledger.pins().await?;
+        let query = Query::Jobs(pins.values().copied().collect());
+        let reports = self.driver().run(|context| Inspect::new(query, context)).await?;
+        let jobs = pins.into_iter().filter_map(|(name, job)| {
+            let report = reports.get(&job)?;
+            let state = match report.state {
+                protocol::JobState::Begun => JobState::Begun,
+                protocol::JobState::Committed => JobState::Committed,
+                protocol::JobState::Aborted => JobState::Aborted,
+                protocol::JobState::EvidenceMissing => JobState::EvidenceMissing,
+                protocol::JobState::HistoryChanged => JobState::HistoryChanged,
+            };
+            let receipts =
+                report.receipts.iter().map(|receipt| Receipt::new(receipt, true)).collect();
+            Some(JobInfo { name, bound: job.bound, state, receipts })
+        });
+        let mut jobs: Vec<_> = jobs.collect();
+        jobs.sort_by_key(|job| job.bound);
+        Ok(jobs)
+    }
+}

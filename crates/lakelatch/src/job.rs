@@ -1,0 +1,182 @@
+//! One run of a job: its tasks are written, committed, and finished or aborted.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use lakelatch_protocol::{
+    Abort, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
+};
+use serde::{Serialize, Serializer};
+
+use crate::commit::{CommitOptions, Committed, Receipt};
+use crate::committer::{Refusal, Work};
+use crate::environment::lock;
+use crate::error::{Error, Result};
+use crate::maintenance::Removed;
+use crate::prepared::{Prepared, Ticket, Version};
+use crate::table::Table;
+use crate::writer::{IntoBatch, Writer, WriterOptions};
+
+/// The longest job name or task key, in bytes.
+const NAME_SIZE_MAX: usize = 4096;
+
+/// One run of a job. Each of the job's tasks reaches the table once, however often it is tried.
+///
+/// Clones are cheap and share the run. A job serializes as its [`Ticket`].
+#[derive(Clone, Debug)]
+pub struct Job {
+    table: Table,
+    ticket: Ticket,
+    /// The tasks that this process has acknowledged.
+    acknowledged: Arc<Mutex<BTreeSet<TaskHash>>>,
+}
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    match name.len() {
+        0 => Err(Error::invalid(format_args!("the {what} is empty; give one"))),
+        1..=NAME_SIZE_MAX => Ok(()),
+        size => Err(Error::invalid(format_args!(
+            "the {what} has {size} bytes, and the limit is {NAME_SIZE_MAX}; shorten it"
+        ))),
+    }
+}
+
+impl Job {
+    pub(crate) fn new(table: Table, name: Option<Arc<str>>, run: Run) -> Self {
+        let ticket = Ticket { version: Version, name, lineage: table.driver().table.lineage, run };
+        Self { table, ticket, acknowledged: Arc::default() }
+    }
+
+    /// Its name, unless it is anonymous.
+    pub fn name(&self) -> Option<&str> {
+        self.ticket.name.as_deref()
+    }
+
+    /// The table that it writes to.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// What another process needs to work for this run.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket.clone()
+    }
+
+    pub(crate) fn run(&self) -> Run {
+        self.ticket.run
+    }
+
+    /// Starts an attempt at the task `key`.
+    pub fn writer(&self, key: &str) -> Result<Writer> {
+        self.writer_with(key, &WriterOptions::new())
+    }
+
+    /// Starts an attempt at the task `key`, with options.
+    pub fn writer_with(&self, key: &str, options: &WriterOptions) -> Result<Writer> {
+        check_name("task key", key)?;
+        Writer::new(self.clone(), TaskKey::new(key), options)
+    }
+
+    /// Writes the files of a task, and commits nothing.
+    pub async fn prepare(
+        &self,
+        key: &str,
+        batches: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Prepared> {
+        self.writer(key)?.write_all(batches).await
+    }
+
+    /// Prepares a task and commits it.
+    pub async fn write(
+        &self,
+        key: &str,
+        batches: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Option<Receipt>> {
+        self.commit(&self.prepare(key, batches).await?).await
+    }
+
+    /// Commits one task: its rows are visible when this returns. A task with no rows has no receipt.
+    ///
+    /// Commits that are under way at once share a snapshot. If this future is dropped, the task
+    /// may still be committed.
+    pub async fn commit(&self, task: &Prepared) -> Result<Option<Receipt>> {
+        Ok(self.commit_all(std::slice::from_ref(task)).await?.receipts.pop().flatten())
+    }
+
+    /// Commits tasks in one snapshot, or not at all. Those already in the table are replayed.
+    pub async fn commit_all(&self, tasks: &[Prepared]) -> Result<Committed> {
+        self.commit_with(tasks, &CommitOptions::new()).await
+    }
+
+    /// Like [`Job::commit_all`], as an overwrite or with metadata.
+    pub async fn commit_with(
+        &self,
+        tasks: &[Prepared],
+        options: &CommitOptions,
+    ) -> Result<Committed> {
+        let (effect, removal) = options.effect(tasks, &self.table.driver().table.partitioner)?;
+        let work = Work { tasks: tasks.to_vec(), removal, metadata: options.checked_metadata()? };
+        self.submit(effect, work).await.map_err(|refusal| refusal.error)
+    }
+
+    pub(crate) async fn submit(
+        &self,
+        effect: Effect,
+        work: Work,
+    ) -> Result<Committed, Box<Refusal>> {
+        let (run, driver) = (self.run(), self.table.driver());
+        let now_ms = driver.environment.now_ms();
+        let tasks = work.tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
+        let tasks = tasks.collect::<Result<_>>().map_err(Refusal::from)?;
+        let done = self.table.committer().commit(Group { run, tasks, effect }, work).await?;
+        lock(&self.acknowledged)
+            .extend(done.tasks.iter().flatten().map(|(receipt, _)| receipt.key.hash()));
+        Ok(done.into())
+    }
+
+    /// The receipt of a task, if it is in the table now.
+    pub async fn receipt(&self, key: &str) -> Result<Option<Receipt>> {
+        Ok(self.inspect(Query::Tasks(self.run().job, vec![TaskKey::new(key).hash()])).await?.pop())
+    }
+
+    /// The receipts of all of the job's tasks that are in the table now, from any run.
+    pub async fn receipts(&self) -> Result<Vec<Receipt>> {
+        self.inspect(Query::Jobs(vec![self.run().job])).await
+    }
+
+    async fn inspect(&self, query: Query) -> Result<Vec<Receipt>> {
+        let reports = self.table.driver().run(|context| Inspect::new(query, context)).await?;
+        Ok(reports
+            .values()
+            .flat_map(|report| &report.receipts)
+            .map(|it| Receipt::new(it, true))
+            .collect())
+    }
+
+    /// Checks that every task which this process acknowledged is still in the table, and removes
+    /// the files of attempts that lost. It publishes nothing, and the job may go on afterwards.
+    #[tracing::instrument(skip_all)]
+    pub async fn finish(&self) -> Result<Removed> {
+        let tasks = lock(&self.acknowledged).iter().copied().collect();
+        let finished =
+            self.table.driver().run(|context| Finish::new(self.run(), tasks, context)).await?;
+        Ok(Removed::of_files(&finished.swept.unwrap_or_else(|error| {
+            tracing::warn!(%error, "files of losing attempts stay until the table is cleaned");
+            Vec::new()
+        })))
+    }
+
+    /// Fences all of the job's runs so far, in a new snapshot, and removes their uncommitted files.
+    /// Committed tasks stay, and a new run of a named job resumes it.
+    #[tracing::instrument(skip_all)]
+    pub async fn abort(&self) -> Result<Removed> {
+        let abort = |context| Abort::new(self.run().job, Mode::Delete, context);
+        Ok(Removed::of_files(&self.table.driver().run(abort).await?))
+    }
+}
+
+impl Serialize for Job {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.ticket.serialize(serializer)
+    }
+}

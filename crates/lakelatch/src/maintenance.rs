@@ -1,0 +1,176 @@
+//! Abort, reset, rollback, expiry and clean. All are safe while writers run.
+
+use std::time::Duration;
+
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{
+    self as protocol, Abort, Clean, Expire, Expiry, FindPin, Mode, Reset, Rollback, Summary,
+};
+
+use crate::environment::millis;
+use crate::error::{Error, Result};
+use crate::table::Table;
+
+/// Which snapshots [`Table::expire`] keeps. One stays if any rule keeps it, and so does the last
+/// snapshot of data and all that a consumer has yet to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    count: usize,
+    age: Option<Duration>,
+    forgets: bool,
+}
+
+impl Retention {
+    /// Keeps the last `count` snapshots of data. Those of aborts and expiries do not count.
+    pub fn last(count: usize) -> Self {
+        Self { count, age: None, forgets: false }
+    }
+
+    /// Keeps the snapshots that are younger than `age`.
+    pub fn younger_than(age: Duration) -> Self {
+        Self::last(1).or_younger_than(age)
+    }
+
+    /// Also keeps the snapshots that are younger than `age`.
+    #[must_use]
+    pub fn or_younger_than(self, age: Duration) -> Self {
+        Self { age: Some(age), ..self }
+    }
+
+    /// Also drops the receipts of all expired snapshots. Every job that began before the oldest
+    /// snapshot kept then fails closed, be it running or run again.
+    #[must_use]
+    pub fn forget_receipts(self) -> Self {
+        Self { forgets: true, ..self }
+    }
+}
+
+/// What a call removed, or what a dry run would remove.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Removed {
+    /// The ids of the snapshots.
+    pub snapshots: Vec<u64>,
+    /// The paths of the data and metadata files, below the table's folder.
+    pub files: Vec<String>,
+}
+
+impl Removed {
+    pub(crate) fn of_files(paths: &[Path]) -> Self {
+        Self { snapshots: Vec::new(), files: paths.iter().map(Path::to_string).collect() }
+    }
+}
+
+/// The calls that delete, changing nothing: from [`Table::dry_run`].
+#[derive(Clone, Copy, Debug)]
+pub struct DryRun<'a>(&'a Table);
+
+impl DryRun<'_> {
+    /// What [`Table::abort`] would remove.
+    pub async fn abort(self, job: &str) -> Result<Removed> {
+        self.0.abort_in(Mode::DryRun, job).await
+    }
+
+    /// What [`Table::expire`] would remove.
+    pub async fn expire(self, retention: Retention) -> Result<Removed> {
+        self.0.expire_in(Mode::DryRun, retention).await
+    }
+
+    /// What [`Table::clean`] would remove.
+    pub async fn clean(self, older_than: Duration) -> Result<Removed> {
+        self.0.clean_in(Mode::DryRun, older_than).await
+    }
+}
+
+impl Table {
+    /// Fences all runs of a named job so far, and removes their uncommitted files.
+    pub async fn abort(&self, job: &str) -> Result<Removed> {
+        self.abort_in(Mode::Delete, job).await
+    }
+
+    /// Aborts a named job and frees its name. Its next run is a new job, and commits every task
+    /// again, so first make sure that their rows are not in the table.
+    #[tracing::instrument(skip(self))]
+    pub async fn reset(&self, job: &str) -> Result<()> {
+        self.check_writable().await?;
+        self.driver().run(|context| Reset::new(job.into(), context)).await
+    }
+
+    /// Restores snapshot `id` as a new snapshot, whose id is returned.
+    ///
+    /// Runs that began earlier are fenced. Running a job again commits the tasks that were undone.
+    #[tracing::instrument(skip(self))]
+    pub async fn rollback(&self, id: u64) -> Result<u64> {
+        self.check_writable().await?;
+        self.driver().run(|context| Rollback::new(id, context)).await
+    }
+
+    /// Removes old snapshots, and the files that no snapshot, tag or branch needs any more.
+    /// It also completes an expiry that was interrupted. Receipts stay.
+    pub async fn expire(&self, retention: Retention) -> Result<Removed> {
+        self.expire_in(Mode::Delete, retention).await
+    }
+
+    /// Fences the runs that have written nothing for `older_than` and left uncommitted files, then
+    /// removes every file of ours that no commit can use.
+    ///
+    /// Too short an age loses nothing: a run that is still alive fails as aborted.
+    pub async fn clean(&self, older_than: Duration) -> Result<Removed> {
+        self.clean_in(Mode::Delete, older_than).await
+    }
+
+    /// Asks what a call would remove.
+    pub fn dry_run(&self) -> DryRun<'_> {
+        DryRun(self)
+    }
+
+    async fn check_writable(&self) -> Result<()> {
+        Ok(self.driver().table.schemas.refresh().await?.check_writable()?)
+    }
+
+    fn cutoff_ms(&self, age: Duration) -> i64 {
+        self.driver().environment.now_ms().saturating_sub(millis(age))
+    }
+
+    #[tracing::instrument(name = "abort", skip(self))]
+    async fn abort_in(&self, mode: Mode, job: &str) -> Result<Removed> {
+        self.check_writable().await?;
+        let pin = self.driver().read(FindPin::new(job.into())).await?;
+        let job = pin.job.ok_or(protocol::Error::NoSuchJob)?;
+        Ok(Removed::of_files(&self.driver().run(|context| Abort::new(job, mode, context)).await?))
+    }
+
+    #[tracing::instrument(name = "expire", skip(self))]
+    async fn expire_in(&self, mode: Mode, retention: Retention) -> Result<Removed> {
+        let Retention { count, age, forgets } = retention;
+        if count == 0 {
+            return Err(Error::invalid(
+                "a table cannot be left without a snapshot; keep at least 1",
+            ));
+        }
+        self.check_writable().await?;
+        let cutoff_ms = age.map_or(i64::MAX, |age| self.cutoff_ms(age));
+        let history = self.history().await?;
+        let summary = |it: &crate::SnapshotInfo| Summary {
+            id: it.id,
+            time_ms: it.time_ms,
+            is_data: it.kind.is_data(),
+        };
+        let floor = protocol::Retention { count, cutoff_ms }
+            .floor(&history.iter().map(summary).collect::<Vec<_>>());
+        let expired = self
+            .driver()
+            .run(|context| Expire::new(Expiry { floor, forgets, mode }, context))
+            .await?;
+        Ok(Removed { snapshots: expired.snapshots, ..Removed::of_files(&expired.files) })
+    }
+
+    #[tracing::instrument(name = "clean", skip(self))]
+    async fn clean_in(&self, mode: Mode, older_than: Duration) -> Result<Removed> {
+        self.check_writable().await?;
+        let cutoff_ms = self.cutoff_ms(older_than);
+        Ok(Removed::of_files(
+            &self.driver().run(|context| Clean::new(cutoff_ms, mode, context)).await?,
+        ))
+    }
+}

@@ -1,0 +1,244 @@
+//! Which files snapshots, tags and branches reference.
+//!
+//! Index, changelog and statistics files are left out, so they are never taken for garbage.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use lakelatch_paimon::layout::{self, Layout};
+use lakelatch_paimon::manifest::{self, EntryKind, ManifestMeta};
+use lakelatch_paimon::{LiveFiles, snapshot::Snapshot};
+use lakelatch_protocol::ledger::{Node, NodeName};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{Entry, File, Guard, Holder, Origin, SnapshotId, Uuid};
+
+use super::Paimon;
+use super::log::snapshot_of;
+use super::manifests::List;
+use crate::data::ReadError;
+use crate::error::{Error, Result};
+use crate::files::{Fallible, REQUESTS_MAX, gather, unless_missing};
+use crate::ledger_files::node_path;
+
+/// Up to this many ids are read without listing the log first.
+const UNLISTED_MAX: u64 = 64;
+
+/// The files that some entries reference, gathered an entry at a time.
+#[derive(Debug)]
+pub(crate) struct References<'a> {
+    table: &'a Paimon,
+    /// Each with its recorded size, if it is a data file.
+    pub(crate) files: BTreeMap<Path, Option<u64>>,
+    /// The metadata among them that turned out to be gone.
+    pub(crate) missing: Vec<Path>,
+    nodes: BTreeSet<NodeName>,
+    /// The last entry and its manifests, if all of its files were found.
+    previous: Option<(Uuid, Vec<String>)>,
+}
+
+/// What can be read of one entry ahead of its turn.
+struct Loaded {
+    entry: Entry,
+    snapshot: Snapshot,
+    lists: [Fallible<List>; 2],
+    /// The entries of the delta list, if all could be read.
+    changes: Option<Vec<manifest::Entry>>,
+}
+
+impl<'a> References<'a> {
+    pub(crate) fn new(table: &'a Paimon) -> Self {
+        let (files, missing, nodes) = Default::default();
+        Self { table, files, missing, nodes, previous: None }
+    }
+
+    pub(crate) async fn add(&mut self, entry: Entry) -> Result<()> {
+        self.add_loaded(load(self.table, entry).await?).await
+    }
+
+    /// Adds the entries that are at these paths, and returns whether all were there.
+    async fn add_at(&mut self, paths: &[String]) -> Result<bool> {
+        let table = self.table;
+        let read = async |path: &String| match table.read_file(path, None).await? {
+            Some(entry) => load(table, entry).await.map(Some),
+            None => Ok(None),
+        };
+        let mut is_whole = true;
+        for paths in paths.chunks(REQUESTS_MAX) {
+            for loaded in gather(paths.iter().map(&read)).await? {
+                match loaded {
+                    Some(loaded) => self.add_loaded(loaded).await?,
+                    None => is_whole = false,
+                }
+            }
+        }
+        Ok(is_whole)
+    }
+
+    fn note<T>(&mut self, read: Fallible<T>) -> Result<Option<T>> {
+        if let Err(ReadError::Missing(path)) = &read {
+            self.missing.push(path.clone());
+        }
+        unless_missing(read)
+    }
+
+    async fn add_loaded(&mut self, loaded: Loaded) -> Result<()> {
+        let Loaded { entry, snapshot, lists: [base, delta], changes } = loaded;
+        let missing_before = self.missing.len();
+        let (base, delta) =
+            (self.note(base)?.unwrap_or_default(), self.note(delta)?.unwrap_or_default());
+        let metas: Vec<&ManifestMeta> = base.iter().chain(delta.iter()).collect();
+        let sidecars = metas.iter().flat_map(|meta| meta.extra_files.iter().flatten());
+        let lists = [&snapshot.base_manifest_list, &snapshot.delta_manifest_list];
+        for name in metas.iter().map(|meta| &meta.name).chain(sidecars).chain(lists) {
+            self.files.insert(Path::parse(&layout::manifest(name))?, None);
+        }
+
+        // An entry that was built on the last one holds nothing new but what it adds.
+        let is_next = self.previous.take().is_some_and(|(uuid, names)| {
+            entry.stamp().is_some_and(|stamp| stamp.parent == Some(uuid))
+                || base.iter().map(|meta| &meta.name).eq(&names)
+        });
+        let files = match changes {
+            Some(changes) if is_next => changes,
+            _ => self.live(&metas).await?,
+        };
+        for file in files.iter().filter(|file| file.kind == EntryKind::Add) {
+            let path = Path::parse(&file.path(&self.table.partitioner)?)?;
+            for name in &file.file.extra_files {
+                self.files.insert(path.parent().join(name)?, None);
+            }
+            self.files.insert(path, Some(file.file.size));
+        }
+        if self.missing.len() == missing_before {
+            self.previous =
+                Some((entry.uuid(), metas.iter().map(|meta| meta.name.clone()).collect()));
+        }
+        match entry.stamp() {
+            Some(stamp) => self.add_nodes(stamp.state.ledger.root()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The live files, as far as the manifests that remain tell.
+    async fn live(&mut self, metas: &[&ManifestMeta]) -> Result<Vec<manifest::Entry>> {
+        let (table, mut live) = (self.table, LiveFiles::new());
+        for metas in metas.chunks(REQUESTS_MAX) {
+            let reads: Vec<_> = metas.iter().map(|meta| table.manifests.manifest(meta)).collect();
+            for read in futures::future::join_all(reads).await {
+                live.extend(self.note(read)?.map(Arc::unwrap_or_clone).unwrap_or_default())?;
+            }
+        }
+        Ok(live.finish())
+    }
+
+    async fn add_nodes(&mut self, root: &Node) -> Result<()> {
+        let mut open: Vec<_> = root.children().collect();
+        while let Some((name, has_children)) = open.pop() {
+            if self.nodes.insert(name) {
+                self.files.insert(Path::parse(&node_path(name))?, None);
+                if has_children {
+                    let node = self.table.ledger.read_node(name).await;
+                    open.extend(self.note(node)?.iter().flat_map(|node| node.children()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if any metadata has turned out to be gone since the last call.
+    fn require_whole(&mut self) -> Fallible<()> {
+        self.missing.drain(..).next().map_or(Ok(()), |path| Err(ReadError::Missing(path)))
+    }
+
+    async fn add_ids(&mut self, ids: &RangeInclusive<SnapshotId>) -> Result<()> {
+        let ids: Vec<_> = if ids.end().saturating_sub(*ids.start()) < UNLISTED_MAX {
+            ids.clone().collect()
+        } else {
+            self.table.ids().await?.into_iter().filter(|id| ids.contains(id)).collect()
+        };
+        let paths: Vec<_> = ids.into_iter().map(|id| self.table.layout.snapshot(id)).collect();
+        self.add_at(&paths).await.map(drop)
+    }
+
+    /// Adds a branch's tags. A guard may have outlived its files, which a user's tag may not.
+    async fn add_tags(&mut self, layout: &Layout, dropped: &[Guard]) -> Fallible<()> {
+        for name in self.table.tags(layout).await? {
+            let guard = Guard::from_name(&name);
+            if !guard.is_some_and(|guard| dropped.contains(&guard)) {
+                self.add_at(&[format!("{}/tag-{name}", layout.tag_directory())]).await?;
+                if guard.is_some() {
+                    self.missing.clear();
+                }
+                self.require_whole()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds another branch, which its own writers may be expiring or rolling back meanwhile.
+    async fn add_branch(&mut self, layout: &Layout) -> Fallible<()> {
+        let ids =
+            self.table.files.numbers(&layout.snapshot_directory(), layout::snapshot_id).await?;
+        let paths: Vec<_> = ids.into_iter().map(|id| layout.snapshot(id)).collect();
+        if let Some((head, below)) = paths.split_last() {
+            // What vanishes under us may live on in a snapshot that the listing did not have.
+            let is_whole = self.add_at(below).await?;
+            self.missing.clear();
+            if !self.add_at(std::slice::from_ref(head)).await? || !is_whole {
+                return Err(ReadError::Missing(Path::parse(head)?));
+            }
+            self.require_whole()?;
+        }
+        self.add_tags(layout, &[]).await
+    }
+
+    /// Adds all tags but the `dropped` guards, and all other branches.
+    pub(crate) async fn add_outside(&mut self, dropped: &[Guard]) -> Fallible<()> {
+        let table = self.table;
+        self.add_tags(&table.layout, dropped).await?;
+        let folders = table.files.list(layout::BRANCH_DIRECTORY, "").await?.folders;
+        let branches = folders.iter().filter_map(|folder| layout::branch_name(folder));
+        let layouts: Vec<_> = branches.chain(["main"]).map(Layout::branch).collect();
+        for layout in layouts {
+            let layout = layout?;
+            if layout != table.layout {
+                self.add_branch(&layout).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn load(table: &Paimon, entry: Entry) -> Result<Loaded> {
+    let snapshot = snapshot_of(&entry)?;
+    let (base, delta) = futures::join!(
+        table.manifests.list(&snapshot.base_manifest_list, snapshot.base_manifest_list_size),
+        table.manifests.list(&snapshot.delta_manifest_list, snapshot.delta_manifest_list_size),
+    );
+    let changes = match &delta {
+        Ok(delta) => unless_missing(table.manifests.entries(delta).await)?,
+        Err(_) => None,
+    };
+    Ok::<_, Error>(Loaded { entry, snapshot, lists: [base, delta], changes })
+}
+
+impl Paimon {
+    pub(crate) async fn references(&self, holder: &Holder) -> Fallible<Vec<File>> {
+        let mut references = References::new(self);
+        match holder {
+            Holder::Entry(entry) => {
+                references.add(entry.clone()).await?;
+                references.require_whole()?;
+            }
+            Holder::Ids(ids) => references.add_ids(ids).await?,
+            Holder::Guards(guards) => {
+                let paths = guards.iter().map(|guard| self.layout.tag(&guard.name()));
+                references.add_at(&paths.collect::<Result<Vec<_>, _>>()?).await?;
+            }
+            Holder::Outside(dropped) => references.add_outside(dropped).await?,
+        }
+        let file = |path| File { origin: Origin::of(&path, self.lineage), path, modified_ms: 0 };
+        Ok(references.files.into_keys().map(file).collect())
+    }
+}

@@ -1,0 +1,129 @@
+//! A table's schema files.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use lakelatch_paimon::layout::{self, Layout};
+use lakelatch_paimon::schema::Schema;
+use lakelatch_protocol::storage::{Path, Put};
+
+use crate::environment::lock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::{Cache, Files, RECORD_SIZE_MAX};
+
+/// How often the first schema is put before a failing store is given up on.
+const CREATE_TRIES_MAX: usize = 8;
+
+/// The schemas of one branch. They never change once written.
+#[derive(Debug)]
+pub(crate) struct Schemas {
+    files: Files,
+    layout: Layout,
+    /// The options set on the handle.
+    options: BTreeMap<String, String>,
+    /// The newest one seen, with those options.
+    current: Mutex<Arc<Schema>>,
+    stored: Cache<u64, Arc<Schema>>,
+}
+
+impl Schemas {
+    /// Finds the newest schema, unless there is no table.
+    pub(crate) async fn open(
+        files: &Files,
+        layout: &Layout,
+        options: &BTreeMap<String, String>,
+    ) -> Result<Option<Self>> {
+        let ids = files.numbers(&layout.schema_directory(), layout::schema_id).await?;
+        let Some(id) = ids.last() else { return Ok(None) };
+        let schema = read(files, layout, *id).await?.ok_or_else(|| missing(files, layout, *id))?;
+        let current = Mutex::new(Arc::new(schema.with_options(options.clone())?));
+        let stored = Cache::new(64);
+        stored.put(*id, Arc::new(schema));
+        let (files, layout, options) = (files.clone(), layout.clone(), options.clone());
+        Ok(Some(Self { files, layout, options, current, stored }))
+    }
+
+    /// Stores a table's first schema, and returns whether it is this one that the table has.
+    ///
+    /// The file is never deleted, so unlike a snapshot it may be put again.
+    pub(crate) async fn create(files: &Files, layout: &Layout, schema: &Schema) -> Result<bool> {
+        // The order matters: a table that is being created has a schema before it has a snapshot.
+        if !files.numbers(&layout.snapshot_directory(), layout::snapshot_id).await?.is_empty() {
+            let schemas = files.numbers(&layout.schema_directory(), layout::schema_id).await?;
+            return if schemas.is_empty() { Err(missing(files, layout, 0)) } else { Ok(false) };
+        }
+        files.0.verify().await?;
+        let (path, bytes) = (layout.schema(0), Bytes::from(schema.encode()));
+        let mut doubt = None;
+        for _ in 0..CREATE_TRIES_MAX {
+            match files.0.put_if_absent(&Path::parse(&path)?, bytes.clone()).await {
+                Put::Created => return Ok(true),
+                Put::Refused(error) => return Err(error.into()),
+                Put::Unknown(error) => doubt = Some(error),
+                Put::Exists => {}
+            }
+            if let Some(stored) = files.read(&path, RECORD_SIZE_MAX).await? {
+                return Ok(doubt.is_some() && stored == bytes);
+            }
+        }
+        let busy = format!("{} can be neither created nor read; try again", files.name(&path));
+        Err(doubt.map_or_else(|| Error::new(ErrorKind::Storage, busy), Error::from))
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub(crate) fn current(&self) -> Arc<Schema> {
+        lock(&self.current).clone()
+    }
+
+    /// The current schema, if writing under it is supported.
+    pub(crate) fn writable(&self) -> Result<Arc<Schema>> {
+        let schema = self.current();
+        schema.check_writable()?;
+        Ok(schema)
+    }
+
+    /// Takes up any schema that another tool has added since.
+    pub(crate) async fn refresh(&self) -> Result<Arc<Schema>> {
+        while let Some(next) = read(&self.files, &self.layout, self.current().id() + 1).await? {
+            let next = Arc::new(next.with_options(self.options.clone())?);
+            let mut current = lock(&self.current);
+            if current.id() < next.id() {
+                *current = next;
+            }
+        }
+        Ok(self.current())
+    }
+
+    /// A schema as stored.
+    pub(crate) async fn get(&self, id: u64) -> Result<Arc<Schema>> {
+        if let Some(schema) = self.stored.get(&id) {
+            return Ok(schema);
+        }
+        let schema = read(&self.files, &self.layout, id).await?;
+        let schema = Arc::new(schema.ok_or_else(|| missing(&self.files, &self.layout, id))?);
+        self.stored.put(id, schema.clone());
+        Ok(schema)
+    }
+}
+
+async fn read(files: &Files, layout: &Layout, id: u64) -> Result<Option<Schema>> {
+    let path = layout.schema(id);
+    let Some(bytes) = files.read(&path, RECORD_SIZE_MAX).await? else { return Ok(None) };
+    let schema =
+        Schema::decode(&bytes).map_err(|error| Error::undecodable(files.name(&path), error))?;
+    if schema.id() != id {
+        return Err(Error::corrupt(
+            files.name(&path),
+            format_args!("it holds schema {}", schema.id()),
+        ));
+    }
+    Ok(Some(schema))
+}
+
+fn missing(files: &Files, layout: &Layout, id: u64) -> Error {
+    Error::corrupt(files.name(&layout.schema(id)), "the file is missing")
+}

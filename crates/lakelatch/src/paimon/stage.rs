@@ -1,0 +1,247 @@
+//! Turning a draft into a snapshot: its manifests, its two lists, and its JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lakelatch_paimon::manifest::{self, EntryKind, Identity, ManifestMeta};
+use lakelatch_paimon::row::Datum;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
+use lakelatch_paimon::{layout, merge};
+use lakelatch_protocol::stored::STAMP_PROPERTY;
+use lakelatch_protocol::{Change, Draft, Entry, Guard, Operation, Origin};
+
+use super::Paimon;
+use super::log::{snapshot_of, spell_uuid};
+use crate::error::Result;
+use crate::files::{Fallible, gather};
+
+const COMMIT_USER: &str = "lakelatch";
+
+/// Some partitions: those that have all the values of any one pattern.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scope {
+    /// By the columns that they fix, the values.
+    pub(crate) patterns: BTreeMap<Vec<usize>, BTreeSet<Vec<Option<Datum>>>>,
+}
+
+impl Scope {
+    pub(crate) fn add(&mut self, pattern: BTreeMap<usize, Option<Datum>>) {
+        let (columns, values) = pattern.into_iter().unzip();
+        self.patterns.entry(columns).or_default().insert(values);
+    }
+
+    pub(crate) fn holds(&self, partition: &[Option<Datum>]) -> bool {
+        self.patterns.iter().any(|(columns, values)| {
+            values.contains(&columns.iter().map(|at| partition[*at].clone()).collect::<Vec<_>>())
+        })
+    }
+}
+
+/// The files that a commit removes.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Removal {
+    #[default]
+    Nothing,
+    /// Whatever these partitions hold when it is published.
+    Partitions(Scope),
+    Files(Vec<manifest::Entry>),
+}
+
+/// What the tasks of a draft bring.
+#[derive(Debug)]
+pub(crate) struct Delta<'a> {
+    pub(crate) added: Vec<manifest::Entry>,
+    pub(crate) removal: &'a Removal,
+    pub(crate) metadata: &'a BTreeMap<String, String>,
+}
+
+/// The files of one try, gathered so that they can be written at once.
+struct Batch<'a> {
+    table: &'a Paimon,
+    schema: Arc<Schema>,
+    /// The part of their names that is this try's own.
+    mark: String,
+    files: Vec<(String, Bytes)>,
+}
+
+impl Batch<'_> {
+    fn manifests(&mut self, entries: &[manifest::Entry]) -> Result<Vec<ManifestMeta>> {
+        let mut metas = Vec::new();
+        for entries in manifest::split(entries, &self.schema)? {
+            let name = format!("manifest-{}-{}", self.mark, self.files.len());
+            let (bytes, meta) = manifest::encode_manifest(&name, entries, &self.schema)?;
+            self.table.manifests.keep_manifest(&name, entries);
+            self.files.push((layout::manifest(&name), bytes.into()));
+            metas.push(meta);
+        }
+        Ok(metas)
+    }
+
+    /// Returns the list's name and size.
+    fn list(&mut self, metas: Vec<ManifestMeta>) -> Result<(String, Option<u64>)> {
+        let name = format!("manifest-list-{}-{}", self.mark, self.files.len());
+        let bytes = manifest::encode_list(&metas)?;
+        let size = bytes.len() as u64;
+        self.table.manifests.keep_list(&name, Arc::new(metas));
+        self.files.push((layout::manifest(&name), bytes.into()));
+        Ok((name, Some(size)))
+    }
+
+    /// The same files as in `base`, with the runs of manifests that are due merged.
+    async fn merged(&mut self, mut base: Vec<ManifestMeta>) -> Fallible<Vec<ManifestMeta>> {
+        for run in merge::plan(&base, self.schema.manifest_target_size()?).into_iter().rev() {
+            let entries = merge::entries(self.table.manifests.entries(&base[run.clone()]).await?)?;
+            base.splice(run, self.manifests(&entries)?);
+        }
+        Ok(base)
+    }
+}
+
+fn deletion(entry: manifest::Entry) -> manifest::Entry {
+    manifest::Entry { kind: EntryKind::Delete, ..entry }
+}
+
+fn without(files: &[manifest::Entry], others: &[manifest::Entry]) -> Vec<manifest::Entry> {
+    let others: BTreeSet<Identity> = others.iter().map(manifest::Entry::identity).collect();
+    files.iter().filter(|file| !others.contains(&file.identity())).cloned().collect()
+}
+
+fn net_rows(entries: &[manifest::Entry]) -> i64 {
+    entries.iter().fold(0, |sum: i64, entry| match entry.kind {
+        EntryKind::Add => sum.saturating_add_unsigned(entry.file.rows),
+        EntryKind::Delete => sum.saturating_sub_unsigned(entry.file.rows),
+    })
+}
+
+impl Paimon {
+    /// Whether `head` holds all of `files`.
+    pub(crate) async fn holds_all(
+        &self,
+        head: &Entry,
+        files: &[manifest::Entry],
+    ) -> Fallible<bool> {
+        Ok(without(files, &self.manifests.files_of(&snapshot_of(head)?).await?).is_empty())
+    }
+
+    /// Writes everything that the draft's snapshot references, and returns that snapshot.
+    pub(crate) async fn stage(
+        &self,
+        draft: &Draft,
+        delta: Delta<'_>,
+        now_ms: i64,
+    ) -> Fallible<Entry> {
+        let parent = draft.parent.as_ref().map(snapshot_of).transpose()?;
+        let (base, schema) = match &parent {
+            Some(parent) => (self.manifests.all(parent).await?, parent.schema_id),
+            None => (Vec::new(), 0),
+        };
+        if delta.added.iter().map(|entry| entry.file.schema_id).fold(schema, u64::max)
+            > self.schemas.current().id()
+        {
+            self.schemas.refresh().await?;
+        }
+        let mark = format!("{}{}", Origin::slot_mark(self.lineage, draft.id), draft.stamp.uuid);
+        let mut batch =
+            Batch { table: self, schema: self.schemas.writable()?, mark, files: Vec::new() };
+        let rows_before = match parent.as_ref().and_then(|parent| parent.total_record_count) {
+            Some(rows) => rows,
+            None => net_rows(&self.manifests.live(&base).await?),
+        };
+        let (base, changes) = match &draft.change {
+            Change::Restore(target) => self.restore(draft, target, base, &mut batch).await?,
+            _ => {
+                let removed = self.removed(delta.removal, &base).await?;
+                (
+                    batch.merged(base).await?,
+                    removed.into_iter().map(deletion).chain(delta.added).collect(),
+                )
+            }
+        };
+
+        let mut snapshot = self.describe(draft, parent, batch.schema.id(), now_ms)?;
+        snapshot.properties.extend(delta.metadata.clone());
+        snapshot.delta_record_count = Some(net_rows(&changes));
+        snapshot.total_record_count = Some(rows_before.saturating_add(net_rows(&changes)));
+        let changes = batch.manifests(&changes)?;
+        (snapshot.base_manifest_list, snapshot.base_manifest_list_size) = batch.list(base)?;
+        (snapshot.delta_manifest_list, snapshot.delta_manifest_list_size) = batch.list(changes)?;
+
+        let files = batch.files.into_iter().chain(self.ledger.encode_nodes(&draft.nodes));
+        gather(files.map(|(path, bytes)| self.files.write_new(path, bytes))).await?;
+        let stamp = draft.stamp.clone();
+        Ok(Entry::new(draft.id, stamp.uuid, Some(stamp), snapshot.encode().into()))
+    }
+
+    async fn removed(
+        &self,
+        removal: &Removal,
+        base: &[ManifestMeta],
+    ) -> Fallible<Vec<manifest::Entry>> {
+        let scope = match removal {
+            Removal::Nothing => return Ok(Vec::new()),
+            Removal::Files(files) => return Ok(files.clone()),
+            Removal::Partitions(scope) => scope,
+        };
+        let mut removed = Vec::new();
+        for file in self.manifests.live(base).await? {
+            if scope.holds(&self.partitioner.decode(&file.partition)?) {
+                removed.push(file);
+            }
+        }
+        Ok(removed)
+    }
+
+    /// The base list and the changes that lead from the files of `base` to those of `target`.
+    async fn restore(
+        &self,
+        draft: &Draft,
+        target: &Entry,
+        base: Vec<ManifestMeta>,
+        batch: &mut Batch<'_>,
+    ) -> Fallible<(Vec<ManifestMeta>, Vec<manifest::Entry>)> {
+        let wanted = self.manifests.files_of(&snapshot_of(target)?).await?;
+        let live = self.manifests.live(&base).await?;
+        let (added, removed) = (without(&wanted, &live), without(&live, &wanted));
+        let base = if added.is_empty() {
+            batch.merged(base).await?
+        } else {
+            // Paimon's expiry deletes a file when it passes the snapshot that removed it, even if
+            // the file is live again, unless a tag below that snapshot holds it.
+            let guard = self.guard_path(Guard { slot: draft.id, target: target.id() })?;
+            self.files.0.put(&guard, target.body().clone()).await?;
+            // Readers let any delete cancel any add of a file, so the old deletes must go.
+            batch.manifests(&live)?
+        };
+        Ok((base, removed.into_iter().map(deletion).chain(added).collect()))
+    }
+
+    /// The snapshot without its lists and counts.
+    fn describe(
+        &self,
+        draft: &Draft,
+        parent: Option<Snapshot>,
+        schema: u64,
+        now_ms: i64,
+    ) -> Result<Snapshot> {
+        let kind = match draft.stamp.operation {
+            Operation::Append | Operation::Abort | Operation::Expire => CommitKind::Append,
+            Operation::Overwrite | Operation::Rollback => CommitKind::Overwrite,
+            Operation::Compact => CommitKind::Compact,
+        };
+        let mut snapshot = Snapshot::new(draft.id, schema, "", "", COMMIT_USER, kind, now_ms);
+        snapshot.uuid = Some(spell_uuid(draft.stamp.uuid));
+        snapshot.properties.insert(STAMP_PROPERTY.into(), draft.stamp.encode());
+        if let Some(parent) = parent {
+            snapshot.time_millis = now_ms.max(parent.time_millis);
+            snapshot.watermark = parent.watermark;
+            snapshot.index_manifest = parent.index_manifest;
+            snapshot.next_row_id = parent.next_row_id;
+        }
+        if let Change::Restore(target) = &draft.change {
+            snapshot.index_manifest = snapshot_of(target)?.index_manifest;
+        }
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,132 @@
+//! What travels between processes: a job's ticket one way, and prepared tasks back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use lakelatch_paimon::manifest::{self, EntryKind};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{Attempt, Digest, Lineage, Origin, Owner, Payload, Run, Task, TaskKey};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::paimon::Paimon;
+
+/// Files that have waited this long are checked before they are committed, since other tools
+/// remove uncommitted files by age.
+const TRUSTED_MS: i64 = 10 * 60 * 1000;
+
+/// The version of the serialized forms. Reading any other fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub(crate) struct Version;
+
+impl From<Version> for u32 {
+    fn from(_: Version) -> Self {
+        1
+    }
+}
+
+impl TryFrom<u32> for Version {
+    type Error = String;
+
+    fn try_from(version: u32) -> Result<Self, String> {
+        let refusal = || format!("format version {version} is not known here; upgrade Lakelatch");
+        (version == u32::from(Self)).then_some(Self).ok_or_else(refusal)
+    }
+}
+
+/// One run of a job, in a form that can be sent to another process.
+///
+/// [`Table::join`](crate::Table::join) turns it back into a [`Job`](crate::Job).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub(crate) version: Version,
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) lineage: Lineage,
+    pub(crate) run: Run,
+}
+
+/// The files of one attempt at a task: written, and not yet part of the table.
+///
+/// It can be serialized and committed by another process. Committing it more than once, or beside
+/// other attempts at the same task, adds its rows once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[must_use = "its rows are not in the table until it is committed"]
+pub struct Prepared {
+    pub(crate) version: Version,
+    pub(crate) run: Run,
+    pub(crate) key: TaskKey,
+    pub(crate) attempt: Attempt,
+    pub(crate) rows: u64,
+    pub(crate) digest: Option<Digest>,
+    /// Absent if they were not kept, because the task had a receipt.
+    pub(crate) files: Option<Arc<[manifest::Entry]>>,
+    /// Where and when this process wrote them.
+    #[serde(skip)]
+    pub(crate) written: Option<(Arc<str>, i64)>,
+}
+
+impl Prepared {
+    /// The task's key.
+    pub fn key(&self) -> &str {
+        self.key.as_str()
+    }
+
+    /// How many rows it holds.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// How many files were written for it.
+    pub fn file_count(&self) -> usize {
+        self.files().len()
+    }
+
+    pub(crate) fn files(&self) -> &[manifest::Entry] {
+        self.files.as_deref().unwrap_or_default()
+    }
+
+    /// The task as the protocol sees it, if it is whole and belongs to the job of `run`.
+    pub(crate) fn to_task(&self, run: Run, table: &Paimon, now_ms: i64) -> Result<Task> {
+        let is_trusted = self.written.as_ref().is_some_and(|(location, written_ms)| {
+            **location == *table.files.0.location()
+                && now_ms.saturating_sub(*written_ms) < TRUSTED_MS
+        });
+        let key = self.key();
+        if self.run.job != run.job {
+            return Err(Error::invalid(format_args!(
+                "task {key:?} was prepared for another job; commit it with the job that prepared it"
+            )));
+        }
+        if !is_trusted && !self.is_whole(table) {
+            return Err(Error::invalid(format_args!(
+                "task {key:?} was changed on its way, or prepared for another table; prepare it again"
+            )));
+        }
+        let payload = match &self.files {
+            _ if self.rows == 0 => Payload::Empty,
+            None => Payload::Withheld,
+            Some(_) if is_trusted => Payload::Written,
+            Some(_) => Payload::Unchecked,
+        };
+        let Self { key, attempt, rows, digest, .. } = self.clone();
+        Ok(Task { key, began: self.run.began, attempt, rows, digest, payload })
+    }
+
+    /// Whether its files are this attempt's own, each once, and hold its rows.
+    fn is_whole(&self, table: &Paimon) -> bool {
+        let Some(files) = &self.files else { return true };
+        let owner = Owner { run: self.run, task: self.key.hash(), attempt: self.attempt };
+        let mut paths = BTreeSet::new();
+        let mut is_own = |file: &manifest::Entry| {
+            let path = file.path(&table.partitioner).ok().and_then(|path| Path::parse(&path).ok());
+            file.kind == EntryKind::Add
+                && file.file.extra_files.is_empty()
+                && path.is_some_and(|path| {
+                    Origin::of(&path, table.lineage) == Origin::Task(owner) && paths.insert(path)
+                })
+        };
+        let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.file.rows));
+        rows == Some(self.rows) && i64::try_from(self.rows).is_ok() && files.iter().all(&mut is_own)
+    }
+}

@@ -1,0 +1,250 @@
+//! Reading a snapshot's rows as a stream.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt, TryStreamExt};
+use lakelatch_paimon::manifest;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{self as protocol, Entry};
+
+use crate::data::{ReadError, read_file};
+use crate::driver::Driver;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::Fallible;
+use crate::paimon::snapshot_of;
+use crate::table::Table;
+
+/// How many files are opened ahead, of those no larger than [`SMALL_FILE_SIZE`].
+const READ_AHEAD: usize = 16;
+const SMALL_FILE_SIZE: u64 = 1 << 20;
+/// How often the latest snapshot is looked for again after it expired while it was planned.
+const PLANS_MAX: usize = 8;
+
+/// What to read, from [`Table::scan`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Scan {
+    table: Table,
+    columns: Option<Vec<String>>,
+    snapshot: Option<u64>,
+}
+
+/// The rows of one snapshot, file by file in commit order.
+///
+/// If the snapshot expires meanwhile, the stream ends with [`ErrorKind::SnapshotExpired`].
+pub struct Rows {
+    schema: SchemaRef,
+    snapshot_id: Option<u64>,
+    batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+/// A snapshot's files, and the schema to read them in.
+pub(crate) struct Plan {
+    pub(crate) entry: Option<Entry>,
+    pub(crate) schema: Arc<Schema>,
+    pub(crate) files: Vec<manifest::Entry>,
+}
+
+impl Table {
+    /// Reads all columns of the latest snapshot, unless told otherwise.
+    pub fn scan(&self) -> Scan {
+        Scan { table: self.clone(), columns: None, snapshot: None }
+    }
+}
+
+impl Scan {
+    /// Reads only these columns, in this order.
+    pub fn columns(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { columns: Some(columns.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Reads an earlier snapshot, with the columns that it had.
+    pub fn snapshot(self, id: u64) -> Self {
+        Self { snapshot: Some(id), ..self }
+    }
+
+    /// Pins the snapshot, and starts reading.
+    pub async fn rows(self) -> Result<Rows> {
+        let driver = self.table.driver();
+        let plan = match self.snapshot {
+            Some(id) => plan_snapshot(driver, id).await?,
+            None => plan_latest(driver).await?,
+        };
+        let projection = project(&plan.schema, self.columns)?;
+        let schema = plan.schema.to_arrow().project(&projection).map_err(Error::invalid)?;
+        let snapshot_id = plan.entry.as_ref().map(Entry::id);
+        Ok(Rows {
+            schema: Arc::new(schema),
+            snapshot_id,
+            batches: read(driver, plan, projection).await?,
+        })
+    }
+
+    /// Reads everything into memory.
+    pub async fn collect(self) -> Result<Vec<RecordBatch>> {
+        self.rows().await?.try_collect().await
+    }
+}
+
+fn project(schema: &Schema, columns: Option<Vec<String>>) -> Result<Vec<usize>> {
+    let names: Vec<&str> = schema.fields().iter().map(|field| field.name.as_str()).collect();
+    let Some(columns) = columns else { return Ok((0..names.len()).collect()) };
+    let position = |column: &String| {
+        let exact = names.iter().position(|name| name == column);
+        exact
+            .or_else(|| names.iter().position(|name| name.eq_ignore_ascii_case(column)))
+            .ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "there is no column {column:?}; the table has {names:?}"
+                ))
+            })
+    };
+    columns.iter().map(position).collect()
+}
+
+pub(crate) async fn plan_latest(driver: &Driver) -> Result<Plan> {
+    let mut plans = 0;
+    loop {
+        let entry = driver.head().await?;
+        // After the head, so that no file is newer than the schema.
+        let schema = driver.table.schemas.refresh().await?;
+        plans += 1;
+        match plan(driver, entry, schema).await {
+            Err(error) if error.kind() == ErrorKind::SnapshotExpired && plans < PLANS_MAX => {}
+            planned => return planned,
+        }
+    }
+}
+
+async fn plan_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
+    let head = driver.head().await?.map_or(0, |head| head.id());
+    if id == 0 || id > head {
+        return Err(protocol::Error::NoSuchSnapshot { id }.into());
+    }
+    let entry = driver.table.read(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?;
+    // One of ours may be a late put into an expired slot, which was never part of the table.
+    if entry.stamp().is_some() && is_expired(driver, &entry).await? {
+        return Err(protocol::Error::SnapshotExpired { id }.into());
+    }
+    let schema = driver.table.schemas.get(snapshot_of(&entry)?.schema_id).await?;
+    plan(driver, Some(entry), schema).await
+}
+
+async fn plan(driver: &Driver, entry: Option<Entry>, schema: Arc<Schema>) -> Result<Plan> {
+    schema.check_readable()?;
+    let Some(head) = &entry else { return Ok(Plan { entry, schema, files: Vec::new() }) };
+    match driver.table.manifests.files_of(&snapshot_of(head)?).await {
+        Ok(files) => Ok(Plan { entry, schema, files }),
+        Err(error) => Err(explain(driver, head, error).await),
+    }
+}
+
+/// Whether expiry, ours or another tool's, has passed `entry`.
+async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
+    let (view, id) = (driver.view().await?, entry.id());
+    if id < view.state().floor {
+        return Ok(true);
+    }
+    let (again, next) = futures::try_join!(driver.table.read(id), driver.table.read(id + 1))?;
+    let is_parent =
+        |next: Entry| next.stamp().is_none_or(|stamp| stamp.parent == Some(entry.uuid()));
+    Ok(again.as_ref() != Some(entry) || (id < view.id() && !next.is_some_and(is_parent)))
+}
+
+/// Tells a file that went with its snapshot from one that is lost.
+async fn explain(driver: &Driver, entry: &Entry, error: ReadError) -> Error {
+    match error {
+        ReadError::Missing(_) => match is_expired(driver, entry).await {
+            Ok(true) => protocol::Error::SnapshotExpired { id: entry.id() }.into(),
+            Ok(false) => error.into(),
+            Err(error) => error,
+        },
+        ReadError::Failed(error) => error,
+    }
+}
+
+/// The rows of a plan's files.
+pub(crate) async fn read(
+    driver: &Arc<Driver>,
+    plan: Plan,
+    projection: Vec<usize>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let Plan { entry, schema, files } = plan;
+    let Some(entry) = entry else { return Ok(stream::empty().boxed()) };
+    let mut schemas = BTreeMap::new();
+    let mut sources = Vec::new();
+    for file in files {
+        let id = file.file.schema_id;
+        let written = match schemas.get(&id) {
+            Some(schema) => Arc::clone(schema),
+            None => driver.table.schemas.get(id).await?,
+        };
+        schemas.insert(id, written.clone());
+        sources.push((Path::parse(&file.path(&driver.table.partitioner)?)?, file.file, written));
+    }
+    let storage = driver.table.files.0.clone();
+    let opened = sources.into_iter().map(move |(path, file, written)| {
+        let rows = read_file(storage.clone(), path, &file, written, schema.clone(), &projection);
+        open(rows.boxed(), file.size <= SMALL_FILE_SIZE)
+    });
+    let batches = stream::iter(opened).buffered(READ_AHEAD).flatten().boxed();
+    // The state is dropped with the first error, so that nothing follows it.
+    let ending = stream::try_unfold(
+        (batches, driver.clone(), entry),
+        async |(mut batches, driver, entry)| match batches.next().await.transpose() {
+            Ok(batch) => Ok(batch.map(|batch| (batch, (batches, driver, entry)))),
+            Err(error) => Err(explain(&driver, &entry, error).await),
+        },
+    );
+    Ok(ending.fuse().boxed())
+}
+
+type FileRows = BoxStream<'static, Fallible<RecordBatch>>;
+
+/// Reads a small file's first batch ahead of its turn.
+async fn open(mut rows: FileRows, is_small: bool) -> FileRows {
+    if !is_small {
+        return rows;
+    }
+    match rows.next().await {
+        Some(first) => stream::iter([first]).chain(rows).boxed(),
+        None => stream::empty().boxed(),
+    }
+}
+
+impl Rows {
+    /// The columns of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    /// The snapshot that is read, unless the table has none.
+    pub fn snapshot_id(&self) -> Option<u64> {
+        self.snapshot_id
+    }
+}
+
+impl Stream for Rows {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.batches.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Rows")
+            .field("snapshot_id", &self.snapshot_id)
+            .finish_non_exhaustive()
+    }
+}

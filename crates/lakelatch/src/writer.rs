@@ -1,0 +1,258 @@
+//! Writing the files of one attempt at a task.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::error::ArrowError;
+use lakelatch_protocol::{Attempt, Digest, Owner, Run, TaskKey};
+
+use crate::data::{Conformer, FileWriter, RowDigest, WriteSettings, Written};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::paimon::DATA_PREFIX;
+use crate::prepared::{Prepared, Version};
+
+/// A batch of rows, or the failure to get one: what iterators and Arrow's readers yield.
+pub trait IntoBatch {
+    /// The batch.
+    fn into_batch(self) -> Result<RecordBatch>;
+}
+
+impl IntoBatch for RecordBatch {
+    fn into_batch(self) -> Result<RecordBatch> {
+        Ok(self)
+    }
+}
+
+impl IntoBatch for Result<RecordBatch> {
+    fn into_batch(self) -> Result<RecordBatch> {
+        self
+    }
+}
+
+impl IntoBatch for Result<RecordBatch, ArrowError> {
+    fn into_batch(self) -> Result<RecordBatch> {
+        self.map_err(|cause| Error::invalid(format_args!("cannot read the input: {cause}")))
+    }
+}
+
+/// How one task is written, for [`Job::writer_with`].
+#[derive(Clone, Debug, Default)]
+pub struct WriterOptions {
+    digest: DigestRule,
+    place: Place,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+enum DigestRule {
+    #[default]
+    OfRows,
+    Given(Digest),
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Place {
+    #[default]
+    Table,
+    Local,
+    Nowhere,
+}
+
+impl WriterOptions {
+    /// Files go straight to the table, and the task's content is told by a digest of its rows.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Tells the task's content by these bytes, such as its range of offsets in a queue. Use it
+    /// when a retry gives the same records but other values, a time of loading for one.
+    #[must_use]
+    pub fn digest(self, bytes: impl AsRef<[u8]>) -> Self {
+        Self { digest: DigestRule::Given(Digest::of(bytes.as_ref())), ..self }
+    }
+
+    /// Takes any attempt under a committed key as a replay, whatever its rows.
+    #[must_use]
+    pub fn without_digest(self) -> Self {
+        Self { digest: DigestRule::None, ..self }
+    }
+
+    /// Writes the files to a local temporary file, and uploads them only if the task has no
+    /// receipt when the writer finishes.
+    #[must_use]
+    pub fn stage_locally(self) -> Self {
+        Self { place: Place::Local, ..self }
+    }
+
+    /// Writes no files, for a task that is known to have a receipt. Committing it still checks
+    /// that the content is the same, and fails if the receipt is gone.
+    #[must_use]
+    pub fn replay_only(self) -> Self {
+        Self { place: Place::Nowhere, ..self }
+    }
+}
+
+/// Writes the rows of one attempt at a task, in bounded memory.
+///
+/// A writer that fails removes its files. One that is dropped leaves them to
+/// [`Job::finish`], [`Job::abort`] or [`Table::clean`](crate::Table::clean).
+pub struct Writer {
+    job: Job,
+    key: TaskKey,
+    attempt: Attempt,
+    rule: DigestRule,
+    conformer: Conformer,
+    digest: RowDigest,
+    files: Option<FileWriter>,
+    rows: u64,
+    /// Set during each write, so that one that failed or was cancelled is not built on.
+    is_broken: bool,
+}
+
+impl Writer {
+    pub(crate) fn new(job: Job, key: TaskKey, options: &WriterOptions) -> Result<Self> {
+        let driver = job.table().driver();
+        let schema = driver.table.schemas.writable()?;
+        let attempt = Attempt(driver.environment.random()? as u64);
+        let settings = WriteSettings {
+            prefix: file_prefix(&job, &key, attempt),
+            created_ms: driver.environment.now_ms(),
+            stage_locally: options.place == Place::Local,
+        };
+        let new_files = || FileWriter::new(driver.table.files.0.clone(), schema.clone(), settings);
+        let files = (options.place != Place::Nowhere).then(new_files).transpose()?;
+        let (conformer, digest) = (Conformer::new(schema.clone()), RowDigest::new(schema));
+        Ok(Self {
+            job,
+            key,
+            attempt,
+            rule: options.digest,
+            conformer,
+            digest,
+            files,
+            rows: 0,
+            is_broken: false,
+        })
+    }
+
+    /// Adds rows. Columns are matched by name, and cast if no value changes.
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.check_whole()?;
+        self.is_broken = true;
+        let written = self.add(batch).await;
+        match written {
+            Ok(()) => self.is_broken = false,
+            Err(_) => self.remove_files().await,
+        }
+        written
+    }
+
+    async fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        let batch = self.conformer.conform(batch)?;
+        if matches!(self.rule, DigestRule::OfRows) {
+            self.digest.update(&batch)?;
+        }
+        if let Some(files) = &mut self.files {
+            files.write(&batch).await?;
+        }
+        self.rows += batch.num_rows() as u64;
+        Ok(())
+    }
+
+    /// Writes all of `batches`, and finishes.
+    pub async fn write_all(
+        mut self,
+        batches: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Prepared> {
+        for batch in batches {
+            match batch.into_batch() {
+                Ok(batch) => self.write(&batch).await?,
+                Err(error) => {
+                    self.abort().await;
+                    return Err(error);
+                }
+            }
+        }
+        self.finish().await
+    }
+
+    /// Completes the files, durably. Nothing is committed.
+    pub async fn finish(mut self) -> Result<Prepared> {
+        let completed = self.complete().await;
+        if completed.is_err() {
+            self.remove_files().await;
+        }
+        let files = completed?;
+        let digest = match self.rule {
+            DigestRule::OfRows => Some(Digest(self.digest.finish())),
+            DigestRule::Given(digest) => Some(digest),
+            DigestRule::None => None,
+        };
+        Ok(prepared(&self.job, self.key, self.attempt, self.rows, digest, files))
+    }
+
+    async fn complete(&mut self) -> Result<Option<Arc<[lakelatch_paimon::manifest::Entry]>>> {
+        self.check_whole()?;
+        let Some(files) = &mut self.files else { return Ok(None) };
+        let Written { entries, staged } = files.finish().await?;
+        if let Some(staged) = staged.filter(|_| self.rows > 0) {
+            if self.job.receipt(self.key.as_str()).await?.is_some() {
+                return Ok(None);
+            }
+            staged.upload(&*self.job.table().driver().table.files.0).await?;
+        }
+        Ok(Some(entries.into()))
+    }
+
+    /// Gives up, and removes the files written so far.
+    pub async fn abort(mut self) {
+        self.remove_files().await;
+    }
+
+    /// No commit can name these files, because no [`Prepared`] was made of them.
+    async fn remove_files(&mut self) {
+        if let Some(mut files) = self.files.take()
+            && let Err(error) = files.abort().await
+        {
+            tracing::warn!(%error, "files of a failed attempt stay until the job is swept");
+        }
+    }
+
+    fn check_whole(&self) -> Result<()> {
+        if self.is_broken {
+            return Err(Error::invalid(
+                "an earlier write failed or was cancelled; start a new writer",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = formatter.debug_struct("Writer");
+        debug.field("key", &self.key.as_str()).field("rows", &self.rows).finish_non_exhaustive()
+    }
+}
+
+/// How the names of an attempt's files begin.
+pub(crate) fn file_prefix(job: &Job, key: &TaskKey, attempt: Attempt) -> String {
+    let owner = Owner { run: job.run(), task: key.hash(), attempt };
+    format!("{DATA_PREFIX}{}", owner.mark(job.table().driver().table.lineage))
+}
+
+/// An attempt that this process has just written.
+pub(crate) fn prepared(
+    job: &Job,
+    key: TaskKey,
+    attempt: Attempt,
+    rows: u64,
+    digest: Option<Digest>,
+    files: Option<Arc<[lakelatch_paimon::manifest::Entry]>>,
+) -> Prepared {
+    let (run, driver): (Run, _) = (job.run(), job.table().driver());
+    let written = Some((job.table().location().into(), driver.environment.now_ms()));
+    Prepared { version: Version, run, key, attempt, rows, digest, files, written }
+}
