@@ -1,0 +1,246 @@
+//! One process: it turns the lines of its script into calls, and their results into claims.
+
+use std::sync::LazyLock;
+
+use lakelatch_protocol::{
+    Abort, Attempt, Begin, Certainty, Clean, Commit, Context, Digest, Effect, Error, Expire,
+    Expiry, Finish, Group, Lineage, Mode, Origin, Owner, Patient, Payload, Reset, Response,
+    Rollback, Run, TakeView, Task, TaskKey, Verdict, View,
+};
+
+use crate::call::{Call, Ended};
+use crate::promises::{Event, Ghost, Promise};
+use crate::scenario::{Op, Scenario};
+use crate::store::{Content, DataFile, Store};
+
+/// How many data files one actor may write, over all its lives.
+const FILES_MAX: u32 = 12;
+/// The task of a compaction.
+const COMPACTION: u8 = 15;
+
+static KEYS: LazyLock<Vec<TaskKey>> =
+    LazyLock::new(|| (0..16).map(|task| TaskKey::new(&task.to_string())).collect());
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Actor {
+    pub(crate) index: usize,
+    /// Its next line.
+    pub(crate) line: usize,
+    /// How many calls it has made and files it has written, which name the next ones.
+    pub(crate) calls: u8,
+    pub(crate) files: u32,
+    pub(crate) known: Option<View>,
+    /// Its run, and how many rollbacks there were when that had begun.
+    pub(crate) run: Option<(Run, u64)>,
+    /// The tasks and files that it has written and not yet committed.
+    pub(crate) prepared: Vec<(u8, u32)>,
+    pub(crate) is_received: bool,
+    /// The files that its compaction replaces.
+    pub(crate) inputs: u64,
+    /// The groups of its commit, as files, and whether they overwrite.
+    pub(crate) groups: Vec<Vec<u32>>,
+    pub(crate) is_overwriting: bool,
+    pub(crate) acknowledged: Vec<u8>,
+    pub(crate) is_restartable: bool,
+    pub(crate) call: Option<Patient<Call>>,
+    /// Whether the call has made its first request.
+    pub(crate) is_started: bool,
+    /// The answer to one half of a double request, and whether it is the first.
+    pub(crate) half: Option<(bool, Response)>,
+    /// Whether its last listing missed the head.
+    pub(crate) has_missed: bool,
+    /// Whether a put of this call got no answer.
+    pub(crate) is_in_doubt: bool,
+    /// The last view of its last commit, for a follower.
+    pub(crate) led: Option<View>,
+    /// The ids that its foreign expiry or rollback has yet to delete.
+    pub(crate) doomed: Vec<u64>,
+}
+
+impl Actor {
+    pub(crate) fn new(index: usize) -> Self {
+        Self { index, ..Self::default() }
+    }
+
+    /// What is left after a crash: only names are not used again.
+    pub(crate) fn reborn(&self) -> Self {
+        Self { calls: 32, files: FILES_MAX / 2, ..Self::new(self.index) }
+    }
+
+    /// What is left at the end of the script, so that equal futures merge.
+    pub(crate) fn retired(&mut self, is_leader: bool) -> Self {
+        let led = self.led.take().filter(|_| is_leader);
+        Self { line: usize::MAX, led, ..Self::new(self.index) }
+    }
+
+    /// A number that nobody else uses.
+    pub(crate) fn next_nonce(&mut self) -> u128 {
+        self.calls += 1;
+        ((self.index as u128 + 1) << 8 | u128::from(self.calls)) << 64
+    }
+
+    pub(crate) fn next_file(&mut self) -> u32 {
+        self.files += 1;
+        assert!(self.files <= FILES_MAX, "the script writes too many files");
+        self.index as u32 * FILES_MAX + self.files - 1
+    }
+
+    fn context(&mut self, scenario: &Scenario) -> Context {
+        let (nonce, known) = (self.next_nonce(), self.known.clone());
+        Context { lineage: Lineage(0), nonce, limits: scenario.limits, known }
+    }
+
+    pub(crate) fn begin_at_once(&mut self, scenario: &Scenario) {
+        let context = self.context(scenario);
+        let rollbacks = context.known.as_ref().and_then(View::head).map(Content::of);
+        self.run = Begin::at_once(&context).zip(Some(rollbacks.unwrap_or_default().rollbacks));
+    }
+
+    pub(crate) fn write(&mut self, task: u8, store: &mut Store) {
+        // A job that follows a reset is a new job, so its tasks are other rows.
+        let job = self.run.map(|(run, _)| run.job.token);
+        let slot = store.pins.iter().find(|(_, pin)| Some(pin.token) == job).map_or(0, |it| it.0.1);
+        self.write_rows(task, 1 << (u32::from(task) + slot / 2 * 16), store);
+    }
+
+    pub(crate) fn write_compacted(&mut self, store: &mut Store) {
+        self.inputs =
+            self.known.as_ref().and_then(View::head).map_or(0, |head| Content::of(head).files);
+        let rows = store.rows(self.inputs).fold(0, |all, rows| all | rows);
+        self.write_rows(COMPACTION, rows, store);
+    }
+
+    fn write_rows(&mut self, task: u8, rows: u64, store: &mut Store) {
+        let Some((run, rollbacks)) = self.run else { return };
+        let bit = self.next_file();
+        let owner =
+            Owner { run, task: KEYS[usize::from(task)].hash(), attempt: Attempt(bit.into()) };
+        store.write(bit, DataFile { origin: Origin::Task(owner), rows, rollbacks });
+        self.prepared.push((task, bit));
+    }
+
+    /// Sets up the call that `op` makes, unless it needs a run and there is none.
+    pub(crate) fn prepare(&mut self, op: Op, scenario: &Scenario, promised: Option<View>) -> bool {
+        let context = self.context(scenario);
+        let run = self.run.map(|(run, _)| run);
+        let expiry = |floor, forgets| Expiry { floor, forgets, mode: Mode::Delete };
+        let call = match (op, run) {
+            (Op::Look, _) => Call::Look(TakeView::new(context.known, context.limits)),
+            (Op::Begin(name), _) => Call::Begin(Begin::new(Some(name.into()), context)),
+            (Op::BeginAnonymous, _) => Call::Begin(Begin::new(None, context)),
+            (Op::Reset(name), _) => Call::Reset(Reset::new(name.into(), context)),
+            (Op::Clean, _) => Call::Clean(Clean::new(0, Mode::Delete, context)),
+            (Op::Rollback(id), _) => Call::Rollback(Rollback::new(id, context)),
+            (Op::Expire(floor), _) => Call::Expire(Expire::new(expiry(floor, false), context)),
+            (Op::Forget(floor), _) => Call::Expire(Expire::new(expiry(floor, true), context)),
+            (Op::Abort, Some(run)) => Call::Abort(Abort::new(run.job, Mode::Delete, context)),
+            (Op::Finish, Some(run)) => {
+                let tasks = self.acknowledged.iter().map(|task| KEYS[usize::from(*task)].hash());
+                Call::Finish(Finish::new(run, tasks.collect(), context))
+            }
+            (_, Some(run)) => Call::Commit(Commit::new(self.batch(op, run), context, promised)),
+            (_, None) => return false,
+        };
+        self.call = Some(Patient::new(call, scenario.limits));
+        true
+    }
+
+    fn batch(&mut self, op: Op, run: Run) -> Vec<Group> {
+        let effect = match op {
+            Op::Overwrite => Effect::Overwrite { scope: Digest(0), clears: true },
+            Op::Compact => Effect::Compact,
+            _ => Effect::Append,
+        };
+        let payload = if self.is_received { Payload::Unchecked } else { Payload::Written };
+        let task = |&(task, bit): &(u8, u32)| Task {
+            key: KEYS[usize::from(task)].clone(),
+            began: run.began,
+            attempt: Attempt(bit.into()),
+            rows: 1,
+            digest: None,
+            payload,
+        };
+        let size = if matches!(op, Op::CommitEach | Op::Follow(_)) { 1 } else { usize::MAX };
+        let groups = self.prepared.chunks(size);
+        self.is_overwriting = matches!(op, Op::Overwrite);
+        self.groups = groups.clone().map(|group| group.iter().map(|it| it.1).collect()).collect();
+        groups.map(|group| Group { run, tasks: group.iter().map(task).collect(), effect }).collect()
+    }
+
+    /// Takes the result of its call, and holds it against the promises.
+    pub(crate) fn end(
+        &mut self,
+        ended: Ended,
+        view: Option<View>,
+        store: &Store,
+        ghost: &mut Ghost,
+    ) {
+        match ended {
+            Ended::Begun(run) => {
+                self.run = Some((run, store.head_content().rollbacks));
+                self.acknowledged.clear();
+            }
+            Ended::Committed(verdicts) => {
+                for (verdict, files) in verdicts.iter().zip(std::mem::take(&mut self.groups)) {
+                    self.judge(verdict, &files, store, ghost);
+                }
+                self.prepared.clear();
+                self.inputs = 0;
+                self.led = view.clone();
+            }
+            Ended::Succeeded => {}
+            Ended::Failed(error) => note_error(&error, ghost),
+        }
+        self.known = view.or(self.known.take());
+        (self.is_started, self.is_in_doubt, self.has_missed) = (false, false, false);
+        ghost.undone[self.index] = None;
+    }
+
+    fn judge(&mut self, verdict: &Verdict, files: &[u32], store: &Store, ghost: &mut Ghost) {
+        let acknowledgement = match verdict {
+            Ok(acknowledgement) => acknowledgement,
+            Err(failure) => {
+                note_error(&failure.error, ghost);
+                self.is_restartable = failure.allows_restart();
+                match failure.certainty() {
+                    Certainty::Unknown => ghost.note(Event::OutcomeUnknown, true),
+                    // A refused group may hold tasks that are committed, so only lone ones count.
+                    certainty if files.len() == 1 => {
+                        ghost.refuse(store, files[0], certainty == Certainty::Never);
+                    }
+                    _ => {}
+                }
+                return;
+            }
+        };
+        for (receipt, file) in acknowledgement.tasks.iter().zip(files) {
+            let is_replay = receipt.as_ref().is_some_and(|(_, is_replay)| *is_replay);
+            ghost.require(Promise::L1, receipt.is_some());
+            ghost.note(Event::Replayed, is_replay);
+            ghost.note(Event::LostReplyResolved, self.is_in_doubt && !is_replay);
+            if self.inputs == 0 {
+                ghost.acknowledge(store, self.index, store.data[file].rows);
+            }
+            self.acknowledged
+                .extend(self.prepared.iter().filter(|it| it.1 == *file).map(|it| it.0));
+        }
+    }
+}
+
+fn note_error(error: &Error, ghost: &mut Ghost) {
+    let (event, is_proper) = match error {
+        Error::Fenced { .. } => (Event::Fenced, true),
+        Error::Aborted => (Event::Aborted, true),
+        Error::OverwriteChanged { .. } => (Event::OverwriteRefused, true),
+        Error::Conflict => (Event::Conflict, true),
+        Error::SnapshotExpired { .. }
+        | Error::ReceiptsExpired { .. }
+        | Error::NoSuchSnapshot { .. } => (Event::RollbackRefused, true),
+        Error::EvidenceMissing { .. } => (Event::FailedClosed, false),
+        Error::HistoryChanged => (Event::HistoryChanged, false),
+        Error::FilesMissing { .. } => (Event::FilesMissing, false),
+        _ => return ghost.require(Promise::L1, false),
+    };
+    ghost.note(event, true);
+    ghost.require(Promise::L1, is_proper);
+}

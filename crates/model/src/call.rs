@@ -1,0 +1,75 @@
+//! The shipped procedures, as one type that an actor can hold.
+
+use lakelatch_protocol::{
+    Abort, Begin, Clean, Commit, Error, Expire, Failure, Finish, Outcome, Procedure, Request,
+    Reset, Response, Rollback, Run, Step, TakeView, Verdict, View,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Call {
+    Look(TakeView),
+    Begin(Begin),
+    Commit(Commit),
+    Finish(Finish),
+    Abort(Abort),
+    Reset(Reset),
+    Clean(Clean),
+    Rollback(Rollback),
+    Expire(Expire),
+}
+
+/// How a call ended.
+#[derive(Debug)]
+pub(crate) enum Ended {
+    Begun(Run),
+    Committed(Vec<Verdict>),
+    Succeeded,
+    Failed(Error),
+}
+
+type Output = (Ended, Option<View>);
+
+fn ended<T>(outcome: Outcome<Result<T, Failure>>) -> Output {
+    let ended =
+        outcome.value.map_or_else(|failed| Ended::Failed(failed.error), |_| Ended::Succeeded);
+    (ended, outcome.view)
+}
+
+impl Procedure for Call {
+    type Output = Output;
+
+    fn request(&self) -> Request {
+        match self {
+            Self::Look(call) => call.request(),
+            Self::Begin(call) => call.request(),
+            Self::Commit(call) => call.request(),
+            Self::Finish(call) => call.request(),
+            Self::Abort(call) => call.request(),
+            Self::Reset(call) => call.request(),
+            Self::Clean(call) => call.request(),
+            Self::Rollback(call) => call.request(),
+            Self::Expire(call) => call.request(),
+        }
+    }
+
+    fn resume(self, response: Response) -> Step<Self, Output> {
+        match self {
+            Self::Look(call) => call.resume(response).map(Self::Look, |view| match view {
+                Ok(view) => (Ended::Succeeded, Some(view)),
+                Err(error) => (Ended::Failed(error), None),
+            }),
+            Self::Begin(call) => call.resume(response).map(Self::Begin, |outcome| {
+                (outcome.value.map_or_else(Ended::Failed, Ended::Begun), outcome.view)
+            }),
+            Self::Commit(call) => call
+                .resume(response)
+                .map(Self::Commit, |outcome| (Ended::Committed(outcome.value), outcome.view)),
+            Self::Finish(call) => call.resume(response).map(Self::Finish, ended),
+            Self::Abort(call) => call.resume(response).map(Self::Abort, ended),
+            Self::Reset(call) => call.resume(response).map(Self::Reset, ended),
+            Self::Clean(call) => call.resume(response).map(Self::Clean, ended),
+            Self::Rollback(call) => call.resume(response).map(Self::Rollback, ended),
+            Self::Expire(call) => call.resume(response).map(Self::Expire, ended),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What other tools do to the table. They take turns with us, so a commit of theirs is one step.
+
+use lakelatch_protocol::{Entry, Origin, Request, Stamp, Uuid};
+
+use crate::actor::Actor;
+use crate::promises::Ghost;
+use crate::scenario::Foreign;
+use crate::serve::write;
+use crate::shared::Shared;
+use crate::store::{Content, DataFile, Store};
+
+/// Takes one step of `op`, and returns whether that was its last.
+pub(crate) fn step(
+    op: Foreign,
+    actor: &mut Actor,
+    store: &mut Shared<Store>,
+    ghost: &mut Ghost,
+) -> bool {
+    let next = Content::after(store.head());
+    let copy = |entry: &Entry| entry.stamp().cloned();
+    match op {
+        Foreign::Commit => {
+            let (bit, file) =
+                (actor.next_file(), DataFile { origin: Origin::Other, rows: 0, rollbacks: 0 });
+            store.update(|store| store.write(bit, file));
+            commit(Content { files: next.files | 1 << bit, ..next }, None, actor, store, ghost);
+        }
+        Foreign::CopyStamp => commit(next, store.head().and_then(copy), actor, store, ghost),
+        Foreign::Restore(id) => {
+            if let Some(target) = store.log.get(&id).cloned() {
+                commit(next.restoring(&target), copy(&target), actor, store, ghost);
+            }
+        }
+        Foreign::Tag(id) => store.update(|store| store.tags.extend(store.log.get(&id).cloned())),
+        Foreign::Consume(id) => store.update(|store| store.consumer = Some(id)),
+        Foreign::Expire(floor) => {
+            if actor.doomed.is_empty() {
+                let floor = floor.min(store.head().map_or(0, Entry::id));
+                actor.doomed = store.log.range(..floor).rev().map(|it| *it.0).collect();
+            }
+            if let Some(id) = actor.doomed.pop() {
+                write(&Request::DeleteEntry(id), store, ghost);
+            }
+        }
+        Foreign::RollbackDownward(target) | Foreign::RollbackUpward(target) => {
+            if actor.doomed.is_empty() && store.log.contains_key(&target) {
+                actor.doomed = store.log.range(target + 1..).map(|it| *it.0).collect();
+                if matches!(op, Foreign::RollbackUpward(_)) {
+                    actor.doomed.reverse();
+                }
+            }
+            if let Some(id) = actor.doomed.pop() {
+                let before = store.head_content();
+                store.update(|store| store.log.remove(&id));
+                ghost.rolled_back(before, store, id);
+            }
+            ghost.is_rolling_back = !actor.doomed.is_empty();
+        }
+    }
+    actor.doomed.is_empty()
+}
+
+fn commit(
+    content: Content,
+    stamp: Option<Stamp>,
+    actor: &mut Actor,
+    store: &mut Shared<Store>,
+    ghost: &mut Ghost,
+) {
+    let id = store.head().map_or(0, Entry::id) + 1;
+    let entry = Entry::new(id, Uuid(actor.next_nonce()), stamp, content.encode());
+    write(&Request::Put(entry), store, ghost);
+}

@@ -1,0 +1,223 @@
+//! The spec's promises, checked against facts that no procedure can see.
+
+use std::collections::BTreeSet;
+
+use lakelatch_protocol::{Entry, Operation, Origin, Run, TaskHash};
+
+use crate::store::{Content, Store, bits};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Promise {
+    S1,
+    S2,
+    S3,
+    S4,
+    S5,
+    S6,
+    L1,
+}
+
+impl Promise {
+    pub(crate) const ALL: [Self; 7] =
+        [Self::S1, Self::S2, Self::S3, Self::S4, Self::S5, Self::S6, Self::L1];
+
+    pub(crate) fn text(self) -> &'static str {
+        match self {
+            Self::S1 => "S1: no task is committed twice",
+            Self::S2 => "S2: an acknowledged task stays",
+            Self::S3 => "S3: referenced files exist",
+            Self::S4 => "S4: a rollback fences earlier runs",
+            Self::S5 => "S5: not committed means never",
+            Self::S6 => "S6: a foreign rollback is not undone",
+            Self::L1 => "L1: calls end with a proper answer",
+        }
+    }
+}
+
+/// A hard case that a scenario must reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    Replayed,
+    LostReplyResolved,
+    Zombie,
+    IdReused,
+    Fenced,
+    Aborted,
+    Resumed,
+    FailedClosed,
+    HistoryChanged,
+    OverwriteRefused,
+    Conflict,
+    FilesMissing,
+    OutcomeUnknown,
+    Restarted,
+    Batched,
+    Followed,
+    NodeRead,
+    Vanished,
+    DataDeleted,
+    MetadataDeleted,
+    GuardDropped,
+    ExpiryResumed,
+    RollbackRefused,
+    NameReleased,
+}
+
+impl Event {
+    pub(crate) fn text(self) -> &'static str {
+        match self {
+            Self::Replayed => "a replay is acknowledged",
+            Self::LostReplyResolved => "a put without an answer is found committed",
+            Self::Zombie => "a put lands in an expired slot",
+            Self::IdReused => "an id is used again after a foreign rollback",
+            Self::Fenced => "a run is fenced by a rollback",
+            Self::Aborted => "a run is fenced by an abort",
+            Self::Resumed => "an aborted job commits in a new run",
+            Self::FailedClosed => "a commit fails closed",
+            Self::HistoryChanged => "a commit finds the head below its bound",
+            Self::OverwriteRefused => "a second overwrite is refused",
+            Self::Conflict => "a conflict is detected",
+            Self::FilesMissing => "a prepared file is found missing",
+            Self::OutcomeUnknown => "a call ends without knowing its outcome",
+            Self::Restarted => "a plain append begins again",
+            Self::Batched => "one snapshot holds several tasks",
+            Self::Followed => "a batch is staged on an unconfirmed one",
+            Self::NodeRead => "a spilled node is read",
+            Self::Vanished => "metadata vanishes under a procedure",
+            Self::DataDeleted => "a data file is deleted",
+            Self::MetadataDeleted => "a metadata file is deleted",
+            Self::GuardDropped => "a guard is dropped",
+            Self::ExpiryResumed => "an expiry takes over a saved list",
+            Self::RollbackRefused => "a rollback is refused",
+            Self::NameReleased => "a name is released",
+        }
+    }
+}
+
+/// What the checker remembers of the past.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Ghost {
+    /// One bit for each broken [`Promise`].
+    broken: u8,
+    /// One bit for each [`Event`] of the last step.
+    pub(crate) events: u32,
+    /// The rows that were acknowledged and not rolled back since.
+    acknowledged: u64,
+    /// For each actor in a commit, the rows that were rolled back during that call.
+    pub(crate) undone: [Option<u64>; 5],
+    /// The tasks that were reported as never committed by their run.
+    refused: BTreeSet<(Run, TaskHash)>,
+    /// The files that were reported as not committed by their call.
+    refused_files: u64,
+    /// The ids that hold a zombie.
+    zombies: u64,
+    /// The ids that a foreign rollback has freed.
+    freed: u64,
+    pub(crate) is_rolling_back: bool,
+    /// Whether a foreign rollback has overlapped a call or a put.
+    pub(crate) is_overlapped: bool,
+    /// Whether a put has landed on a snapshot that a foreign rollback removed, or was removing.
+    is_forked: bool,
+}
+
+impl Ghost {
+    pub(crate) fn require(&mut self, promise: Promise, holds: bool) {
+        self.broken |= u8::from(!holds) << promise as u8;
+    }
+
+    pub(crate) fn keeps(&self, promise: Promise) -> bool {
+        self.broken & 1 << promise as u8 == 0
+    }
+
+    pub(crate) fn note(&mut self, event: Event, happened: bool) {
+        self.events |= u32::from(happened) << event as u8;
+    }
+
+    pub(crate) fn saw(&self, event: Event) -> bool {
+        self.events & 1 << event as u8 != 0
+    }
+
+    /// An entry is about to be stored.
+    pub(crate) fn landing(&mut self, store: &Store, entry: &Entry) {
+        let content = Content::of(entry);
+        let mut rows = 0;
+        for of_file in store.rows(content.files) {
+            self.require(Promise::S1, rows & of_file == 0);
+            rows |= of_file;
+        }
+        let is_zombie = store.head().is_some_and(|head| head.id() > entry.id());
+        self.zombies = self.zombies & !(1 << entry.id()) | u64::from(is_zombie) << entry.id();
+        self.note(Event::Zombie, is_zombie);
+        self.note(Event::IdReused, self.freed & 1 << entry.id() != 0);
+        let own = entry.stamp().filter(|stamp| stamp.uuid == entry.uuid());
+        if let Some(stamp) = own {
+            let is_fork = !is_zombie && stamp.parent != store.head().map(Entry::uuid);
+            self.require(Promise::S6, !is_fork || self.is_overlapped);
+            self.is_forked |= is_fork || self.is_rolling_back;
+            if !is_zombie && stamp.operation != Operation::Rollback {
+                self.publishing(store, content);
+            }
+        }
+        if !is_zombie {
+            self.head_moves(store.head_content(), content, content.restores);
+        }
+    }
+
+    fn publishing(&mut self, store: &Store, content: Content) {
+        let added = content.files & !content.base;
+        self.note(Event::Batched, added.count_ones() > 1);
+        self.require(Promise::S5, added & self.refused_files == 0);
+        for file in bits(added).map(|bit| store.data[&bit]) {
+            self.require(Promise::S4, file.rollbacks >= content.rollbacks);
+            if let Origin::Task(owner) = file.origin {
+                self.require(Promise::S5, !self.refused.contains(&(owner.run, owner.task)));
+            }
+        }
+    }
+
+    /// A foreign rollback has deleted entry `id`.
+    pub(crate) fn rolled_back(&mut self, before: Content, store: &Store, id: u64) {
+        self.freed |= 1 << id;
+        self.head_moves(before, store.head_content(), true);
+    }
+
+    pub(crate) fn head_moves(&mut self, old: Content, new: Content, is_rollback: bool) {
+        let lost = old.applied & !new.applied;
+        self.require(Promise::S2, is_rollback || self.is_forked || lost & self.acknowledged == 0);
+        self.acknowledged &= !lost;
+        if is_rollback {
+            self.undone.iter_mut().flatten().for_each(|undone| *undone |= lost);
+        }
+    }
+
+    pub(crate) fn acknowledge(&mut self, store: &Store, actor: usize, rows: u64) {
+        let applied = store.head_content().applied;
+        let excused = self.undone[actor].unwrap_or(0);
+        self.require(Promise::S2, self.is_forked || rows & !applied & !excused == 0);
+        self.acknowledged |= rows & applied;
+    }
+
+    /// A call has reported that it did not commit `file`, and with `is_final` that its run never will.
+    pub(crate) fn refuse(&mut self, store: &Store, file: u32, is_final: bool) {
+        let head = store.head_content();
+        // A rollback to a later snapshot can bring back what an earlier one undid.
+        self.require(Promise::S5, head.files & 1 << file == 0 || head.rollbacks > 1);
+        self.refused_files |= 1 << file;
+        if let (Origin::Task(owner), true) = (store.data[&file].origin, is_final) {
+            self.refused.insert((owner.run, owner.task));
+        }
+    }
+
+    /// Checks that every retained snapshot and every tag is whole.
+    pub(crate) fn check_files(&mut self, store: &Store) {
+        let retained = store.log.range(store.head_content().floor..);
+        let real = retained.filter(|(id, _)| self.zombies & 1 << **id == 0).map(|(_, entry)| entry);
+        let is_whole = real.chain(&store.tags).all(|entry| {
+            Content::of(entry).files & !store.present == 0
+                && store.is_readable(entry)
+                && store.nodes_of(entry).1
+        });
+        let is_consumable = store.consumer.is_none_or(|next| store.log.contains_key(&next));
+        self.require(Promise::S3, is_whole && is_consumable);
+    }
+}

@@ -1,0 +1,178 @@
+//! What a scenario is made of: actors with scripts, a prelude, and budgets for faults.
+
+use lakelatch_protocol::{Limits, SnapshotId};
+
+use crate::promises::{Event, Promise};
+
+/// One line of an actor's script.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Op {
+    /// Begin a run of a named job.
+    Begin(&'static str),
+    BeginAnonymous,
+    /// Begin an anonymous run from the cached head.
+    BeginAtOnce,
+    /// Work for the run of another actor, from its cached head.
+    Join(usize),
+    /// Take a view, and cache it.
+    Look,
+    /// Drop the cached view.
+    GoCold,
+    /// Write the one file of a new attempt at a task.
+    Write(u8),
+    /// Write a file with the rows of all files in the cached head.
+    WriteCompacted,
+    /// Treat the prepared files as another process's.
+    Receive,
+    /// Commit the prepared tasks in one snapshot.
+    Commit,
+    /// Commit them as a batch, each in a group of its own.
+    CommitEach,
+    /// Like `CommitEach`, staged while another actor's commit is being put.
+    Follow(usize),
+    Overwrite,
+    Compact,
+    /// End the script unless the last commit may be written again as a new job.
+    StopUnlessRestartable,
+    Finish,
+    Abort,
+    Reset(&'static str),
+    /// Clean, with every run counted as abandoned.
+    Clean,
+    Rollback(SnapshotId),
+    Expire(SnapshotId),
+    /// Expire, and forget the receipts below the floor.
+    Forget(SnapshotId),
+    Foreign(Foreign),
+}
+
+/// What another tool does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Foreign {
+    /// Append a file.
+    Commit,
+    /// Commit no change, with a copy of the head's stamp.
+    CopyStamp,
+    /// Restore a snapshot as a commit, with a copy of its stamp.
+    Restore(SnapshotId),
+    /// Delete the snapshots below this one, upward, but never the head.
+    Expire(SnapshotId),
+    /// Delete the snapshots above this one, from the top down.
+    RollbackDownward(SnapshotId),
+    /// Delete the snapshots above this one, from the bottom up.
+    RollbackUpward(SnapshotId),
+    Tag(SnapshotId),
+    Consume(SnapshotId),
+}
+
+/// How often each fault may happen. A stalled process needs no budget: it is just not scheduled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Budget {
+    /// A write takes effect, and its reply is lost.
+    pub(crate) lost_replies: u8,
+    /// A write times out, and takes effect at any later time, or never.
+    pub(crate) timeouts: u8,
+    /// A request fails with no effect.
+    pub(crate) failures: u8,
+    /// A listing misses the head.
+    pub(crate) misses: u8,
+    /// The hint is absent, or names any snapshot.
+    pub(crate) bad_hints: u8,
+    /// A process dies, and its script is run again from nothing.
+    pub(crate) crashes: u8,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Scenario {
+    pub(crate) name: &'static str,
+    /// Run first, in order and without faults. Each actor keeps its run, files and cached view.
+    pub(crate) prelude: Vec<(usize, Op)>,
+    /// Run concurrently.
+    pub(crate) scripts: Vec<Vec<Op>>,
+    pub(crate) budget: Budget,
+    pub(crate) limits: Limits,
+    /// Whether manifests and ledger nodes are files that can be collected.
+    pub(crate) has_metadata: bool,
+    /// The promises that the spec does not make here.
+    pub(crate) waived: Vec<Promise>,
+    /// What must happen on some path.
+    pub(crate) reaches: Vec<Event>,
+    /// Whether it is left to the full check.
+    pub(crate) is_slow: bool,
+}
+
+/// The actor that only acts in preludes.
+pub(crate) const SETUP: usize = 4;
+
+impl Scenario {
+    pub(crate) fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            prelude: Vec::new(),
+            scripts: Vec::new(),
+            budget: Budget::default(),
+            limits: Limits { rounds_max: 12, conflicts_max: 12, span_max: 1, ..Limits::default() },
+            has_metadata: false,
+            waived: Vec::new(),
+            reaches: Vec::new(),
+            is_slow: false,
+        }
+    }
+
+    /// Starts with `count` snapshots of ours, each an anonymous append.
+    pub(crate) fn history(mut self, count: u8) -> Self {
+        for task in 0..count {
+            self = self.first(SETUP, &[Op::BeginAnonymous, Op::Write(10 + task), Op::Commit]);
+        }
+        self
+    }
+
+    pub(crate) fn first(mut self, actor: usize, ops: &[Op]) -> Self {
+        self.prelude.extend(ops.iter().map(|op| (actor, *op)));
+        self
+    }
+
+    pub(crate) fn actor(mut self, script: &[Op]) -> Self {
+        self.scripts.push(script.to_vec());
+        self
+    }
+
+    pub(crate) fn faults(mut self, set: impl FnOnce(&mut Budget)) -> Self {
+        set(&mut self.budget);
+        self
+    }
+
+    pub(crate) fn with_metadata(self) -> Self {
+        Self { has_metadata: true, ..self }
+    }
+
+    /// Makes the ledger spill at once, into the smallest possible nodes.
+    pub(crate) fn spilling(self) -> Self {
+        let limits = Limits { inline_max: 0, records_max: 1, children_max: 2, ..self.limits };
+        Self { limits, ..self.with_metadata() }
+    }
+
+    /// Makes calls give up at their first fault.
+    pub(crate) fn impatient(self) -> Self {
+        Self { limits: Limits { faults_max: 0, ..self.limits }, ..self }.waive(&[Promise::L1])
+    }
+
+    pub(crate) fn waive(mut self, promises: &[Promise]) -> Self {
+        self.waived.extend(promises);
+        self
+    }
+
+    /// Waives what the spec does not promise beside another tool's expiry or rollback.
+    pub(crate) fn foreign_maintenance(self) -> Self {
+        self.waive(&[Promise::S3, Promise::S4, Promise::S5, Promise::L1])
+    }
+
+    pub(crate) fn reaches(mut self, events: &[Event]) -> Self {
+        self.reaches.extend(events);
+        self
+    }
+
+    pub(crate) fn slow(self) -> Self {
+        Self { is_slow: true, ..self }
+    }
+}

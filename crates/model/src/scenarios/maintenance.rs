@@ -1,0 +1,210 @@
+//! Our own expiry, rollback, abort and clean, beside writers.
+
+use super::{A, ANONYMOUS, B, C, D, JOB};
+use crate::promises::Event;
+use crate::scenario::Op::*;
+use crate::scenario::{Foreign as Other, SETUP, Scenario};
+
+pub(super) fn all() -> Vec<Scenario> {
+    [zombies(), expiry(), rollbacks(), sweeps()].concat()
+}
+
+fn zombies() -> Vec<Scenario> {
+    vec![
+        Scenario::new("stalled-put")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(1), Write(2)])
+            .first(C, &[ANONYMOUS, Write(3)])
+            .actor(&[Commit])
+            .actor(&[Commit, Expire(3)])
+            .actor(&[Commit])
+            .reaches(&[Event::Zombie]),
+        Scenario::new("stalled-first-put")
+            .first(A, &[JOB, Write(0)])
+            .actor(&[Commit])
+            .actor(&[ANONYMOUS, Write(1), Commit, Write(2), Commit, Expire(2)])
+            .faults(|faults| (faults.timeouts, faults.misses) = (1, 1))
+            .reaches(&[Event::Zombie]),
+        Scenario::new("timed-out-put-and-expiry")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(1)])
+            .first(C, &[Look])
+            .actor(&[Commit])
+            .actor(&[Commit])
+            .actor(&[Foreign(Other::Commit), Expire(4)])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Zombie, Event::LostReplyResolved]),
+        Scenario::new("zombie-and-cold-reader")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(C, &[ANONYMOUS, Write(1)])
+            .first(B, &[Join(A), GoCold, Write(0)])
+            .actor(&[Commit])
+            .actor(&[Commit])
+            .actor(&[Commit, Write(2), Commit, Expire(3)])
+            .faults(|faults| (faults.misses, faults.bad_hints) = (1, 1))
+            .reaches(&[Event::Zombie, Event::Replayed]),
+        Scenario::new("expiry-meets-zombie")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[ANONYMOUS, Write(1)])
+            .actor(&[Commit])
+            .actor(&[Commit, Write(2), Commit, Expire(3), Expire(4)])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Zombie]),
+    ]
+}
+
+fn expiry() -> Vec<Scenario> {
+    vec![
+        Scenario::new("expiry-during-scan")
+            .first(A, &[JOB, Write(0), Commit, GoCold, Write(0), Write(1)])
+            .first(SETUP, &[Foreign(Other::Commit), Foreign(Other::Commit)])
+            .actor(&[CommitEach])
+            .actor(&[Expire(3)])
+            .actor(&[Foreign(Other::Commit)])
+            .with_metadata()
+            .faults(|faults| faults.misses = 1)
+            .reaches(&[Event::Replayed, Event::Vanished]),
+        Scenario::new("expiry-and-rollback")
+            .history(1)
+            .first(SETUP, &[JOB, Write(0), Overwrite])
+            .first(C, &[ANONYMOUS, Write(1)])
+            .actor(&[Expire(2)])
+            .actor(&[Rollback(1)])
+            .actor(&[Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::DataDeleted, Event::RollbackRefused, Event::Fenced]),
+        Scenario::new("two-expiries")
+            .first(SETUP, &[Foreign(Other::Commit), JOB, Write(0), Overwrite])
+            .first(SETUP, &[ANONYMOUS, Write(1), Overwrite])
+            .first(A, &[Look])
+            .first(B, &[Look])
+            .first(C, &[Look])
+            .actor(&[Expire(2)])
+            .actor(&[Expire(3)])
+            .actor(&[Rollback(2)])
+            .reaches(&[Event::DataDeleted, Event::ExpiryResumed, Event::RollbackRefused]),
+        Scenario::new("expiry-resumed")
+            .first(SETUP, &[Foreign(Other::Commit), JOB, Write(0), Overwrite, Rollback(1)])
+            .first(B, &[ANONYMOUS, Write(1)])
+            .actor(&[Expire(3)])
+            .actor(&[Commit])
+            .with_metadata()
+            .faults(|faults| (faults.crashes, faults.timeouts) = (1, 1))
+            .reaches(&[Event::ExpiryResumed, Event::GuardDropped, Event::DataDeleted]),
+        Scenario::new("tag-and-consumer")
+            .history(1)
+            .first(SETUP, &[Foreign(Other::Tag(1)), JOB, Write(0), Overwrite])
+            .first(SETUP, &[ANONYMOUS, Write(1), Overwrite, Foreign(Other::Consume(3))])
+            .first(C, &[ANONYMOUS, Write(2)])
+            .actor(&[Expire(4)])
+            .actor(&[Clean])
+            .actor(&[Overwrite])
+            .reaches(&[Event::DataDeleted, Event::Aborted]),
+    ]
+}
+
+fn rollbacks() -> Vec<Scenario> {
+    vec![
+        Scenario::new("rollback")
+            .history(1)
+            .first(A, &[JOB, Write(0), Commit, Write(1)])
+            .first(C, &[Join(A), Write(1)])
+            .actor(&[Commit, JOB, Write(0), Write(1), Commit])
+            .actor(&[Rollback(1)])
+            .actor(&[Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Fenced, Event::Replayed]),
+        Scenario::new("replay-after-rollback")
+            .history(1)
+            .first(A, &[JOB, Write(0), Commit])
+            .actor(&[Write(0), Commit, Finish, JOB, Write(0), Commit])
+            .actor(&[Rollback(1), Rollback(2)])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Fenced, Event::Replayed]),
+        Scenario::new("two-rollbacks")
+            .history(2)
+            .first(A, &[Look])
+            .first(B, &[Look])
+            .actor(&[Rollback(1)])
+            .actor(&[Rollback(2)])
+            .actor(&[JOB, Write(0), Commit])
+            .faults(|faults| faults.timeouts = 2)
+            .reaches(&[Event::Conflict, Event::Fenced]),
+        Scenario::new("rollback-to-foreign-at-floor")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(1)])
+            .first(C, &[Look])
+            .actor(&[Commit])
+            .actor(&[Commit, Foreign(Other::Commit), Expire(3)])
+            .actor(&[Rollback(3), JOB, Write(1), Commit])
+            .reaches(&[Event::RollbackRefused, Event::Zombie, Event::Replayed]),
+    ]
+}
+
+fn sweeps() -> Vec<Scenario> {
+    vec![
+        Scenario::new("abort-and-resume")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[Join(A)])
+            .first(C, &[Look])
+            .actor(&[Commit])
+            .actor(&[Abort])
+            .actor(&[JOB, Write(0), Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Aborted, Event::Resumed, Event::DataDeleted]),
+        Scenario::new("abort-and-rollback")
+            .history(1)
+            .first(A, &[JOB, Write(0), Receive])
+            .first(B, &[Join(A)])
+            .first(C, &[Look])
+            .actor(&[Commit, JOB, Write(0), Commit])
+            .actor(&[Abort])
+            .actor(&[Rollback(1)])
+            .faults(|faults| faults.lost_replies = 1)
+            .reaches(&[Event::Aborted, Event::Fenced, Event::DataDeleted]),
+        Scenario::new("reset")
+            .first(A, &[JOB, Write(0)])
+            .actor(&[Commit, JOB, Write(0), Commit])
+            .actor(&[Reset("job"), JOB, Write(0), Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::NameReleased, Event::Aborted, Event::Replayed]),
+        Scenario::new("clean-metadata")
+            .spilling()
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[ANONYMOUS, Write(1)])
+            .first(C, &[Look])
+            .actor(&[Commit])
+            .actor(&[Commit])
+            .actor(&[Clean])
+            .reaches(&[Event::MetadataDeleted, Event::DataDeleted, Event::Aborted]),
+        Scenario::new("sweep-rollback-expiry")
+            .history(1)
+            .first(SETUP, &[JOB, Write(0), Overwrite])
+            .first(A, &[Look])
+            .first(B, &[Look])
+            .first(C, &[Look])
+            .actor(&[Clean])
+            .actor(&[Rollback(1)])
+            .actor(&[Expire(3)])
+            .faults(|faults| faults.lost_replies = 1)
+            .reaches(&[Event::DataDeleted, Event::GuardDropped]),
+        Scenario::new("writers-and-all-maintenance")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[Look])
+            .first(C, &[Look])
+            .first(D, &[Look])
+            .actor(&[Commit])
+            .actor(&[Clean])
+            .actor(&[Rollback(1)])
+            .actor(&[Expire(2)])
+            .reaches(&[Event::Aborted, Event::Fenced, Event::DataDeleted]),
+    ]
+}

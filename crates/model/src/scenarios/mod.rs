@@ -1,0 +1,19 @@
+//! The catalogue. Actors are named A to D in the order of their scripts; E only sets the scene.
+
+mod commits;
+mod foreign;
+mod maintenance;
+
+use crate::scenario::{Op, Scenario};
+
+const JOB: Op = Op::Begin("job");
+const ANONYMOUS: Op = Op::BeginAnonymous;
+
+const A: usize = 0;
+const B: usize = 1;
+const C: usize = 2;
+const D: usize = 3;
+
+pub(crate) fn all() -> Vec<Scenario> {
+    [commits::all(), maintenance::all(), foreign::all()].concat()
+}

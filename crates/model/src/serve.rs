@@ -1,0 +1,197 @@
+//! Answers the procedures' requests from the simulated table, as the real driver does from storage.
+
+use lakelatch_protocol::{
+    Change, Draft, Entry, Fault, Guard, Holder, Operation, Origin, PutReply, Request, Response,
+};
+
+use crate::actor::Actor;
+use crate::promises::{Event, Ghost, Promise};
+use crate::shared::Shared;
+use crate::store::{Content, Store, path};
+
+/// Whether the answer is the same whenever it is given, so that it needs no step of its own.
+pub(crate) fn is_local(request: &Request, store: &Store) -> bool {
+    match request {
+        Request::Pause(_) | Request::HintLatest(_) | Request::HintEarliest(_) => true,
+        Request::Stage(draft) if matches!(draft.change, Change::Restore(_)) => false,
+        Request::Stage(_)
+        | Request::Continues { .. }
+        | Request::InputsLive { .. }
+        | Request::References(Holder::Entry(_)) => !store.has_metadata,
+        _ => false,
+    }
+}
+
+/// Whether a lost or late reply can hide an effect.
+pub(crate) fn is_write(request: &Request) -> bool {
+    matches!(
+        request,
+        Request::Put(_)
+            | Request::PutPin { .. }
+            | Request::DeleteEntry(_)
+            | Request::DeleteGuard(_)
+            | Request::DeleteFiles(_)
+    )
+}
+
+/// The answer to a write whose reply does not come.
+pub(crate) fn unanswered(request: &Request) -> Response {
+    match request {
+        Request::Put(_) | Request::PutPin { .. } => Response::Put(PutReply::Unknown),
+        _ => Response::Failed(Fault::Transient),
+    }
+}
+
+pub(crate) fn serve(
+    request: &Request,
+    actor: &Actor,
+    store: &mut Shared<Store>,
+    ghost: &mut Ghost,
+) -> Response {
+    let readable = |entries: &[&Entry], answer| {
+        let is_whole = entries.iter().all(|entry| store.is_readable(entry));
+        if is_whole { Response::Bool(answer) } else { Response::Failed(Fault::Vanished) }
+    };
+    let response = match request {
+        Request::ReadHint | Request::ListHighest => Response::Id(store.head().map(Entry::id)),
+        Request::ListBelow(id) => Response::Ids(store.log.range(..id).map(|it| *it.0).collect()),
+        Request::Read(id) => Response::Entry(store.log.get(id).cloned()),
+        Request::Continues { child, parent } => {
+            let content = Content::of(child);
+            readable(&[parent], content.base == Content::of(parent).files && !content.restores)
+        }
+        Request::InputsLive { head, .. } => {
+            readable(&[head], actor.inputs & !Content::of(head).files == 0)
+        }
+        Request::ReadNodes(names) => {
+            ghost.note(Event::NodeRead, true);
+            let nodes = names.iter().map(|name| Some((*name, store.nodes.get(name)?.clone())));
+            nodes.collect::<Option<_>>().map_or(Response::Failed(Fault::Vanished), Response::Nodes)
+        }
+        Request::ReadPin { name, slot } => {
+            Response::Job(store.pins.get(&(name.clone(), *slot)).copied())
+        }
+        Request::FindMissing(tasks) => {
+            let is_missing = |file: u32| store.present & 1 << file == 0;
+            let missing = tasks.iter().filter(|at| is_missing(actor.groups[at.group][at.task]));
+            Response::Tasks(missing.copied().collect())
+        }
+        Request::Stage(draft) => stage(draft, actor, store, ghost),
+        Request::Inventory(job) => Response::Files(store.inventory(*job)),
+        Request::References(holder) => {
+            store.references(holder).map_or_else(Response::Failed, Response::Files)
+        }
+        Request::ReadHolds => Response::Holds(store.holds()),
+        Request::ReadGarbage => {
+            ghost.note(Event::ExpiryResumed, !store.garbage.is_empty());
+            let files = store.garbage.values().flat_map(|files| files.iter().cloned()).collect();
+            Response::Garbage { lists: store.garbage.keys().cloned().collect(), files }
+        }
+        Request::SaveGarbage(files) => {
+            let list = path(&format!("garbage-{:x}", actor.clone().next_nonce() >> 64));
+            store.update(|store| store.garbage.insert(list.clone(), files.clone()));
+            Response::Saved(list)
+        }
+        request if is_write(request) => write(request, store, ghost),
+        _ => Response::Done,
+    };
+    ghost.note(Event::Vanished, response == Response::Failed(Fault::Vanished));
+    response
+}
+
+/// Carries out a write, on time or late.
+pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
+    let response = match request {
+        Request::Put(entry) if store.log.contains_key(&entry.id()) => {
+            Response::Put(PutReply::Exists)
+        }
+        Request::Put(entry) => {
+            ghost.landing(store, entry);
+            store.update(|store| store.log.insert(entry.id(), entry.clone()));
+            Response::Put(PutReply::Created)
+        }
+        Request::PutPin { name, slot, job } => {
+            let key = (name.clone(), *slot);
+            if store.pins.contains_key(&key) {
+                return Response::Put(PutReply::Exists);
+            }
+            ghost.note(Event::NameReleased, slot % 2 == 1);
+            store.update(|store| store.pins.insert(key, *job));
+            Response::Put(PutReply::Created)
+        }
+        Request::DeleteEntry(id) => {
+            let before = store.head_content();
+            store.update(|store| store.log.remove(id));
+            ghost.head_moves(before, store.head_content(), false);
+            Response::Done
+        }
+        Request::DeleteGuard(guard) => {
+            ghost.note(Event::GuardDropped, true);
+            store.update(|store| store.guards.remove(guard));
+            Response::Done
+        }
+        Request::DeleteFiles(paths) => {
+            let count = |store: &Store| (store.present, store.manifests.len() + store.nodes.len());
+            let before = count(store);
+            store.update(|store| paths.iter().for_each(|path| store.delete(path)));
+            ghost.note(Event::DataDeleted, count(store).0 != before.0);
+            ghost.note(Event::MetadataDeleted, count(store).1 != before.1);
+            Response::Done
+        }
+        _ => Response::Failed(Fault::Permanent),
+    };
+    ghost.check_files(store);
+    response
+}
+
+fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
+    let mut content =
+        Content { floor: draft.stamp.state.floor, ..Content::after(draft.parent.as_ref()) };
+    let mut sources: Vec<_> = draft.parent.iter().collect();
+    let mut guard = None;
+    match &draft.change {
+        Change::None => {}
+        Change::Restore(target) => {
+            sources.push(target);
+            content = Content { rollbacks: content.rollbacks + 1, ..content.restoring(target) };
+            let adds_again = content.files & !content.base != 0;
+            guard =
+                adds_again.then(|| (Guard { slot: draft.id, target: target.id() }, target.clone()));
+        }
+        Change::Tasks { tasks, .. } => {
+            content.files &= if actor.is_overwriting { 0 } else { !actor.inputs };
+            for bit in tasks.iter().map(|at| actor.groups[at.group][at.task]) {
+                add(&mut content, bit, draft, store, ghost);
+            }
+            if let Some((run, _)) = actor.run.filter(|_| actor.is_overwriting) {
+                ghost.require(Promise::S1, content.overwriter != run.job.token.0);
+                content.overwriter = run.job.token.0;
+            }
+        }
+    }
+    if !sources.iter().all(|entry| store.is_readable(entry)) {
+        return Response::Failed(Fault::Vanished);
+    }
+    if store.has_metadata || guard.is_some() {
+        store.update(|store| {
+            store.guards.extend(guard);
+            store.nodes.extend(draft.nodes.clone());
+            store.manifests.extend(store.has_metadata.then_some((draft.stamp.uuid, draft.id)));
+        });
+    }
+    let stamp = draft.stamp.clone();
+    Response::Staged(Entry::new(draft.id, stamp.uuid, Some(stamp), content.encode()))
+}
+
+fn add(content: &mut Content, bit: u32, draft: &Draft, store: &Store, ghost: &mut Ghost) {
+    let file = store.data[&bit];
+    if draft.stamp.operation != Operation::Compact {
+        // Rows that were overwritten since count too: a task is applied once, not just held once.
+        ghost.require(Promise::S1, content.applied & file.rows == 0);
+        content.applied |= file.rows;
+    }
+    content.files |= 1 << bit;
+    let is_later_run = matches!(file.origin, Origin::Task(it) if it.run.began > it.run.job.bound);
+    let follows_abort = draft.parent.as_ref().and_then(Entry::stamp).map(|stamp| stamp.operation);
+    ghost.note(Event::Resumed, is_later_run && follows_abort == Some(Operation::Abort));
+}

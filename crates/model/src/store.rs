@@ -1,0 +1,207 @@
+//! The simulated table: a log, data files that hold rows, metadata, pins and tags.
+//!
+//! It stands in for both the store and the table format. Sets of files and of rows are bit masks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lakelatch_protocol::ledger::{Node, NodeName};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{
+    Entry, Fault, File, Guard, Holder, Holds, JobId, Origin, SnapshotId, Uuid,
+};
+
+/// What the model's format keeps in an entry's body, with the facts that the promises need.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Content {
+    /// The files that it was built on.
+    pub(crate) base: u64,
+    pub(crate) files: u64,
+    /// The rows ever added in this lineage and not rolled back, overwritten ones included.
+    pub(crate) applied: u64,
+    /// The token of the job whose overwrite is the latest.
+    pub(crate) overwriter: u64,
+    /// How many of our rollbacks lie at or below it.
+    pub(crate) rollbacks: u64,
+    pub(crate) floor: SnapshotId,
+    /// Whether it restores an older snapshot.
+    pub(crate) restores: bool,
+}
+
+impl Content {
+    pub(crate) fn of(entry: &Entry) -> Self {
+        let mut words = entry.body().as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let [base, files, applied, overwriter, rollbacks, floor, restores] =
+            std::array::from_fn(|_| words.next().unwrap_or(0));
+        Self { base, files, applied, overwriter, rollbacks, floor, restores: restores != 0 }
+    }
+
+    pub(crate) fn encode(self) -> Bytes {
+        let Self { base, files, applied, overwriter, rollbacks, floor, restores } = self;
+        let words = [base, files, applied, overwriter, rollbacks, floor, restores.into()];
+        words.map(u64::to_le_bytes).concat().into()
+    }
+
+    /// The content of an entry on top of `parent` that changes nothing.
+    pub(crate) fn after(parent: Option<&Entry>) -> Self {
+        let parent = parent.map(Self::of).unwrap_or_default();
+        Self { base: parent.files, restores: false, ..parent }
+    }
+
+    /// The same, but with the files of `target`.
+    pub(crate) fn restoring(self, target: &Entry) -> Self {
+        let Self { files, applied, overwriter, .. } = Self::of(target);
+        Self { files, applied, overwriter, restores: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DataFile {
+    pub(crate) origin: Origin,
+    pub(crate) rows: u64,
+    /// How many of our rollbacks there were when its run had begun.
+    pub(crate) rollbacks: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Store {
+    pub(crate) log: BTreeMap<SnapshotId, Entry>,
+    /// Every data file ever written, by its bit.
+    pub(crate) data: BTreeMap<u32, DataFile>,
+    /// Those that exist.
+    pub(crate) present: u64,
+    pub(crate) has_metadata: bool,
+    /// The manifest of each try, with the id that it aimed at.
+    pub(crate) manifests: BTreeMap<Uuid, SnapshotId>,
+    pub(crate) nodes: BTreeMap<NodeName, Arc<Node>>,
+    pub(crate) pins: BTreeMap<(Arc<str>, u32), JobId>,
+    pub(crate) tags: Vec<Entry>,
+    pub(crate) guards: BTreeMap<Guard, Entry>,
+    pub(crate) consumer: Option<SnapshotId>,
+    pub(crate) garbage: BTreeMap<Path, Arc<[File]>>,
+}
+
+pub(crate) fn bits(mask: u64) -> impl Iterator<Item = u32> {
+    let rest = std::iter::successors(Some(mask), |rest| Some(rest & rest.wrapping_sub(1)));
+    rest.take_while(|rest| *rest != 0).map(u64::trailing_zeros)
+}
+
+pub(crate) fn path(text: &str) -> Path {
+    Path::parse(text).unwrap_or_default()
+}
+
+fn file(text: &str, origin: Origin) -> File {
+    File { path: path(text), origin, modified_ms: 0 }
+}
+
+fn manifest_file(uuid: Uuid, slot: SnapshotId) -> File {
+    file(&format!("manifest-{uuid:?}"), Origin::Slot(slot))
+}
+
+fn node_file(name: NodeName) -> File {
+    file(&format!("node-{:?}-{}", name.uuid, name.index), Origin::Slot(name.slot))
+}
+
+impl Store {
+    pub(crate) fn head(&self) -> Option<&Entry> {
+        self.log.values().next_back()
+    }
+
+    pub(crate) fn head_content(&self) -> Content {
+        self.head().map(Content::of).unwrap_or_default()
+    }
+
+    pub(crate) fn write(&mut self, bit: u32, file: DataFile) {
+        self.data.insert(bit, file);
+        self.present |= 1 << bit;
+    }
+
+    pub(crate) fn rows(&self, files: u64) -> impl Iterator<Item = u64> {
+        bits(files).map(|bit| self.data[&bit].rows)
+    }
+
+    fn data_files(&self, mask: u64) -> impl Iterator<Item = File> {
+        bits(mask).map(|bit| file(&format!("data-{bit}"), self.data[&bit].origin))
+    }
+
+    /// Whether an entry's manifest can still be read. Those of other tools always can.
+    pub(crate) fn is_readable(&self, entry: &Entry) -> bool {
+        let is_ours = entry.stamp().is_some_and(|stamp| stamp.uuid == entry.uuid());
+        !self.has_metadata || !is_ours || self.manifests.contains_key(&entry.uuid())
+    }
+
+    /// The nodes that an entry's ledger references, and whether all of them exist.
+    pub(crate) fn nodes_of(&self, entry: &Entry) -> (BTreeSet<NodeName>, bool) {
+        let (mut names, mut is_whole) = (BTreeSet::new(), true);
+        let mut open: Vec<&Node> =
+            entry.stamp().map(|it| it.state.ledger.root()).into_iter().collect();
+        while let Some(node) = open.pop() {
+            for (name, _) in node.children() {
+                names.insert(name);
+                open.extend(self.nodes.get(&name).map(Arc::as_ref));
+                is_whole &= self.nodes.contains_key(&name);
+            }
+        }
+        (names, is_whole)
+    }
+
+    /// Adds what can be read of an entry's references, and returns whether that is all of them.
+    fn gather(&self, entry: &Entry, files: &mut Vec<File>) -> bool {
+        let (nodes, is_whole) = self.nodes_of(entry);
+        files.extend(nodes.into_iter().map(node_file));
+        if self.has_metadata && entry.stamp().is_some() {
+            files.push(manifest_file(entry.uuid(), entry.id()));
+        }
+        if self.is_readable(entry) {
+            files.extend(self.data_files(Content::of(entry).files));
+        }
+        is_whole && self.is_readable(entry)
+    }
+
+    pub(crate) fn references(&self, holder: &Holder) -> Result<Vec<File>, Fault> {
+        let guards = |keep: &dyn Fn(&Guard) -> bool| {
+            self.guards.iter().filter(|(guard, _)| keep(guard)).map(|(_, entry)| entry).collect()
+        };
+        let (strict, lenient): (Vec<_>, Vec<_>) = match holder {
+            Holder::Entry(entry) => (vec![entry], Vec::new()),
+            Holder::Ids(ids) => (Vec::new(), self.log.range(ids.clone()).map(|it| it.1).collect()),
+            Holder::Guards(named) => (Vec::new(), guards(&|guard| named.contains(guard))),
+            Holder::Outside(dropped) => {
+                (self.tags.iter().collect(), guards(&|guard| !dropped.contains(guard)))
+            }
+        };
+        let mut files = Vec::new();
+        for entry in lenient {
+            self.gather(entry, &mut files);
+        }
+        let is_whole = strict.into_iter().all(|entry| self.gather(entry, &mut files));
+        if is_whole { Ok(files) } else { Err(Fault::Vanished) }
+    }
+
+    pub(crate) fn inventory(&self, job: Option<JobId>) -> Vec<File> {
+        let data = self.data_files(self.present).filter(|file| match file.origin {
+            Origin::Task(owner) => job.is_none_or(|job| owner.run.job == job),
+            _ => false,
+        });
+        let manifests = self.manifests.iter().map(|(uuid, slot)| manifest_file(*uuid, *slot));
+        let nodes = self.nodes.keys().copied().map(node_file);
+        data.chain(manifests.chain(nodes).filter(|_| job.is_none())).collect()
+    }
+
+    pub(crate) fn holds(&self) -> Holds {
+        Holds { consumer: self.consumer, guards: self.guards.keys().copied().collect() }
+    }
+
+    pub(crate) fn delete(&mut self, path: &Path) {
+        if let Some(bit) =
+            path.as_str().strip_prefix("data-").and_then(|bit| bit.parse::<u32>().ok())
+        {
+            self.present &= !(1 << bit);
+            return;
+        }
+        self.manifests.retain(|uuid, slot| manifest_file(*uuid, *slot).path != *path);
+        self.nodes.retain(|name, _| node_file(*name).path != *path);
+        self.garbage.remove(path);
+    }
+}
