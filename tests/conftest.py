@@ -1,0 +1,55 @@
+"""Fixtures for every Python test. Run them with `scripts/with-minio pytest tests`."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+# No client may find the developer's own keys, ask a metadata service or go through a web proxy.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    NO_PROXY="*",
+    no_proxy="*",
+)
+pytest.register_assert_rewrite("harness", "command")
+
+from harness import S3, Place, Proxy  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def s3() -> S3:
+    """The MinIO that scripts/with-minio started."""
+    names = ("ENDPOINT", "BUCKET", "ACCESS_KEY", "SECRET_KEY")
+    values = [os.environ.get(f"LAKELATCH_TEST_S3_{name}", "") for name in names]
+    if not all(values):
+        pytest.fail("this test needs MinIO: run it under scripts/with-minio", pytrace=False)
+    return S3(*values)
+
+
+@pytest.fixture
+def proxy(s3: S3) -> Iterator[Proxy]:
+    """A proxy of this test's own in front of MinIO. Use it with ``on_s3.through(proxy)``."""
+    with Proxy.start(s3) as started:
+        yield started
+
+
+@pytest.fixture
+def on_disk(tmp_path: Path) -> Place:
+    return Place(str(tmp_path / "lake"))
+
+
+@pytest.fixture
+def on_s3(s3: S3) -> Place:
+    return Place(f"s3://{s3.bucket}/{uuid.uuid4().hex}", s3)
+
+
+@pytest.fixture(params=["on_disk", "on_s3"])
+def place(request: pytest.FixtureRequest) -> Place:
+    """Runs a test once on local disk and once on MinIO."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,236 @@
+"""What the tests share: MinIO, the fault proxy, and a table as other tools see it."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+import pyarrow.fs
+from pypaimon import CatalogFactory, Schema
+from pypaimon_rust.datafusion import PaimonCatalog
+
+# Only a hang reaches this, however slow the machine.
+PATIENCE_S = 300
+REGION = "us-east-1"
+TABLE = "default.events"
+
+# A column, a method that both outside readers know, and its literals: ("id", "lessThan", [3]).
+Filter = tuple[str, str, list[Any]]
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+@dataclass(frozen=True)
+class S3:
+    """A bucket on loopback, and its keys as each client spells them."""
+
+    endpoint: str
+    bucket: str
+    access_key: str
+    secret_key: str = field(repr=False)
+
+    @property
+    def storage_options(self) -> dict[str, str]:
+        return {
+            "endpoint": self.endpoint,
+            "region": REGION,
+            "access_key_id": self.access_key,
+            "secret_access_key": self.secret_key,
+        }
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+        }
+
+    @property
+    def paimon_options(self) -> dict[str, str]:
+        return {
+            "s3.endpoint": self.endpoint,
+            "s3.region": REGION,
+            "s3.access-key": self.access_key,
+            "s3.secret-key": self.secret_key,
+            "s3.path-style-access": "true",
+        }
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """A running s3proxy.py, which describes the faults. ``s3`` is the bucket as seen through it."""
+
+    s3: S3
+
+    @classmethod
+    @contextlib.contextmanager
+    def start(cls, upstream: S3, *flags: str) -> Iterator[Proxy]:
+        script, port = Path(__file__).with_name("s3proxy.py"), urlsplit(upstream.endpoint).port
+        command = [sys.executable, script, "--upstream-port", str(port), *flags]
+        environment = os.environ | {"LAKELATCH_TEST_S3_SECRET_KEY": upstream.secret_key}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
+            try:
+                endpoint = child.stdout.readline().strip()
+                assert endpoint, "the proxy did not start"
+                yield cls(replace(upstream, endpoint=endpoint))
+            finally:
+                child.kill()
+
+    def inject(self, *faults: dict[str, Any], seed: int = 0) -> None:
+        """Replace the rules. Without any, requests pass unharmed."""
+        self._call("POST", "config", {"faults": faults, "seed": seed})
+
+    def release(self) -> None:
+        """Let the stalled requests go on."""
+        self._call("POST", "release")
+
+    def stats(self) -> dict[str, dict[str, int]]:
+        return self._call("GET", "stats")
+
+    def fired(self, kind: str) -> int:
+        return self.stats()["faults"].get(kind, 0)
+
+    def _call(self, method: str, action: str, body: object = None) -> Any:
+        address = urlsplit(self.s3.endpoint).netloc
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE_S)) as client:
+            client.request(method, f"/_proxy/{action}", json.dumps(body).encode())
+            response = client.getresponse()
+            answer = json.load(response)
+            assert response.status == 200, answer
+            return answer
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where one table is or will be. Its methods reach it without Lakelatch."""
+
+    warehouse: str
+    s3: S3 | None = None
+
+    @property
+    def uri(self) -> str:
+        return f"{self.warehouse}/{TABLE.replace('.', '.db/')}"
+
+    @property
+    def storage_options(self) -> dict[str, str]:
+        return self.s3.storage_options if self.s3 else {}
+
+    def through(self, proxy: Proxy) -> Place:
+        return replace(self, s3=proxy.s3)
+
+    def files(self, folder: str = "") -> list[str]:
+        """The paths of all files in a folder and below it, relative to the table."""
+        selector = pyarrow.fs.FileSelector(self._path(folder), allow_not_found=True, recursive=True)
+        found = self._filesystem().get_file_info(selector)
+        return sorted(it.path.removeprefix(f"{self._path('')}/") for it in found if it.is_file)
+
+    def data_files(self) -> list[str]:
+        return [path for path in self.files() if path.endswith(".parquet")]
+
+    def snapshot_ids(self) -> list[int]:
+        names = (path.partition("/snapshot-")[2] for path in self.files("snapshot"))
+        return sorted(int(name) for name in names if name)
+
+    def read_file(self, path: str) -> bytes:
+        with self._filesystem().open_input_file(self._path(path)) as file:
+            return file.read()
+
+    def write_file(self, path: str, content: bytes) -> None:
+        with self._filesystem().open_output_stream(self._path(path)) as file:
+            file.write(content)
+
+    def delete_snapshots_below(self, earliest: int) -> None:
+        """Expire in the order of Paimon's Java: snapshots from the oldest up, then the hint."""
+        for snapshot in self.snapshot_ids():
+            if snapshot < earliest:
+                self._filesystem().delete_file(self._path(f"snapshot/snapshot-{snapshot}"))
+        self.write_file("snapshot/EARLIEST", str(earliest).encode())
+
+    def catalog(self) -> Any:
+        options = self.s3.paimon_options if self.s3 else {}
+        return CatalogFactory.create({"warehouse": self.warehouse, **options})
+
+    def pypaimon(self, branch: str | None = None) -> Any:
+        """The table as pypaimon sees it now."""
+        return self.catalog().get_table(f"{TABLE}$branch_{branch}" if branch else TABLE)
+
+    def create_with_pypaimon(self, schema: pa.Schema, **settings: Any) -> None:
+        catalog = self.catalog()
+        catalog.create_database("default", True)
+        catalog.create_table(TABLE, Schema.from_pyarrow_schema(schema, **settings), False)
+
+    def write_with_pypaimon(
+        self, rows: pa.Table, *, overwrite: dict[str, Any] | None = None, branch: str | None = None
+    ) -> None:
+        """Append in one snapshot, or overwrite the given partition."""
+        builder = self.pypaimon(branch).new_batch_write_builder()
+        if overwrite is not None:
+            builder = builder.overwrite(overwrite)
+        with (
+            contextlib.closing(builder.new_write()) as writer,
+            contextlib.closing(builder.new_commit()) as committer,
+        ):
+            writer.write_arrow(rows)
+            committer.commit(writer.prepare_commit())
+
+    def read_with_pypaimon(
+        self,
+        where: Filter | None = None,
+        options: dict[str, str] | None = None,
+        branch: str | None = None,
+    ) -> pa.Table:
+        builder = self.pypaimon(branch).copy(options or {}).new_read_builder()
+        if where:
+            column, method, literals = where
+            predicate = builder.new_predicate_builder().is_null(column)
+            builder = builder.with_filter(replace(predicate, method=method, literals=literals))
+        return builder.new_read().to_arrow(builder.new_scan().plan().splits())
+
+    def read_with_paimon_rust(
+        self, where: Filter | None = None, options: dict[str, str] | None = None
+    ) -> pa.Table:
+        """For tables on disk. Without rows, the result has no columns either."""
+        assert self.s3 is None
+        table = PaimonCatalog({"warehouse": self.warehouse}).get_table(TABLE)
+        builder = table.new_read_builder(options)
+        if where:
+            column, method, literals = where
+            builder = builder.with_filter({"field": column, "method": method, "literals": literals})
+        batches = builder.new_read().read(builder.new_scan().plan().splits())
+        return pa.Table.from_batches(batches) if batches else pa.table({})
+
+    def readers(self) -> Sequence[Callable[..., pa.Table]]:
+        """The outside readers of this place. Each takes a filter and table options."""
+        on_disk = [] if self.s3 else [self.read_with_paimon_rust]
+        return [self.read_with_pypaimon, *on_disk]
+
+    def _path(self, path: str) -> str:
+        return f"{self.uri.removeprefix('s3://')}/{path}".rstrip("/")
+
+    def _filesystem(self) -> pyarrow.fs.FileSystem:
+        if self.s3 is None:
+            return pyarrow.fs.LocalFileSystem()
+        return pyarrow.fs.S3FileSystem(
+            endpoint_override=self.s3.endpoint,
+            region=REGION,
+            access_key=self.s3.access_key,
+            secret_key=self.s3.secret_key,
+        )
