@@ -14,6 +14,7 @@ use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{REQUESTS_MAX, gather};
 use crate::paimon::{Link, Paimon, References, snapshot_of};
+use crate::split::mark_of_parts;
 use crate::table::Table;
 
 /// One piece of damage, from [`Table::check`].
@@ -201,7 +202,10 @@ impl Check {
 
     fn receipts(&mut self, id: u64, files: &[manifest::Entry], ledger: &Inspection, since: u64) {
         let receipts = ledger.iter().flat_map(|(job, report)| {
-            report.receipts.iter().map(|receipt| (*job, receipt.key.hash(), receipt.attempt))
+            report.receipts.iter().flat_map(|receipt| {
+                let marks = [receipt.attempt, mark_of_parts(receipt.attempt)];
+                marks.map(|mark| (*job, receipt.key.hash(), mark))
+            })
         });
         let receipts: BTreeSet<_> = receipts.collect();
         for name in files.iter().map(|file| &file.file.name) {

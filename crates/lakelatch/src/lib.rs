@@ -34,6 +34,7 @@
 //! | Make all tasks visible at once | [`Job::prepare`], then [`Job::commit_all`] |
 //! | Overwrite, or store metadata | [`Job::commit_with`] |
 //! | Run tasks in other processes | [`Ticket`], [`Table::join`], [`Prepared`] |
+//! | Write one task from many processes | [`Job::split`] |
 //! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
 //! | Maintain beside running writers | [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
 
@@ -55,6 +56,7 @@ mod metrics;
 mod paimon;
 mod prepared;
 mod scan;
+mod split;
 mod table;
 mod writer;
 
@@ -74,5 +76,6 @@ pub use self::maintenance::{DryRun, Removed, Retention};
 pub use self::metrics::Metrics;
 pub use self::prepared::{Prepared, Ticket};
 pub use self::scan::{Rows, Scan};
+pub use self::split::Split;
 pub use self::table::Table;
 pub use self::writer::{IntoBatch, Writer, WriterOptions};

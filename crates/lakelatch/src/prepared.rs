@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::paimon::Paimon;
+use crate::split::mark_of_parts;
 
 /// Files that have waited this long are checked before they are committed, since other tools
 /// remove uncommitted files by age.
@@ -57,6 +58,9 @@ pub struct Prepared {
     pub(crate) run: Run,
     pub(crate) key: TaskKey,
     pub(crate) attempt: Attempt,
+    /// Its number, if it is only a part of a [`Split`](crate::Split).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) part: Option<u64>,
     pub(crate) rows: u64,
     pub(crate) digest: Option<Digest>,
     /// Absent if they were not kept, because the task had a receipt.
@@ -98,6 +102,11 @@ impl Prepared {
                 "task {key:?} was prepared for another job; commit it with the job that prepared it"
             )));
         }
+        if let Some(part) = self.part {
+            return Err(Error::invalid(format_args!(
+                "this is only part {part} of task {key:?}; combine all parts, and commit that"
+            )));
+        }
         if !is_trusted && !self.is_whole(table) {
             return Err(Error::invalid(format_args!(
                 "task {key:?} was changed on its way, or prepared for another table; prepare it again"
@@ -116,14 +125,15 @@ impl Prepared {
     /// Whether its files are this attempt's own, each once, and hold its rows.
     fn is_whole(&self, table: &Paimon) -> bool {
         let Some(files) = &self.files else { return true };
-        let owner = Owner { run: self.run, task: self.key.hash(), attempt: self.attempt };
+        let owners = [self.attempt, mark_of_parts(self.attempt)]
+            .map(|attempt| Origin::Task(Owner { run: self.run, task: self.key.hash(), attempt }));
         let mut paths = BTreeSet::new();
         let mut is_own = |file: &manifest::Entry| {
             let path = file.path(&table.partitioner).ok().and_then(|path| Path::parse(&path).ok());
             file.kind == EntryKind::Add
                 && file.file.extra_files.is_empty()
                 && path.is_some_and(|path| {
-                    Origin::of(&path, table.lineage) == Origin::Task(owner) && paths.insert(path)
+                    owners.contains(&Origin::of(&path, table.lineage)) && paths.insert(path)
                 })
         };
         let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.file.rows));

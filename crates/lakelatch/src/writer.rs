@@ -6,12 +6,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
 use lakelatch_protocol::{Attempt, Digest, Owner, Run, TaskKey};
+use serde::{Deserialize, Serialize};
 
 use crate::data::{Conformer, FileWriter, RowDigest, WriteSettings, Written};
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::paimon::DATA_PREFIX;
 use crate::prepared::{Prepared, Version};
+use crate::split::mark_of_parts;
 
 /// A batch of rows, or the failure to get one: what iterators and Arrow's readers yield.
 pub trait IntoBatch {
@@ -38,21 +40,32 @@ impl IntoBatch for Result<RecordBatch, ArrowError> {
 }
 
 /// How one task is written, for [`Job::writer_with`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WriterOptions {
-    digest: DigestRule,
+    pub(crate) digest: DigestRule,
     place: Place,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-enum DigestRule {
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) enum DigestRule {
     #[default]
     OfRows,
     Given(Digest),
     None,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+impl DigestRule {
+    /// The digest of a task whose rows sum to `of_rows`.
+    pub(crate) fn apply(self, of_rows: u128) -> Option<Digest> {
+        match self {
+            Self::OfRows => Some(Digest(of_rows)),
+            Self::Given(digest) => Some(digest),
+            Self::None => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Place {
     #[default]
     Table,
@@ -102,6 +115,7 @@ pub struct Writer {
     job: Job,
     key: TaskKey,
     attempt: Attempt,
+    part: Option<u64>,
     rule: DigestRule,
     conformer: Conformer,
     digest: RowDigest,
@@ -113,11 +127,30 @@ pub struct Writer {
 
 impl Writer {
     pub(crate) fn new(job: Job, key: TaskKey, options: &WriterOptions) -> Result<Self> {
+        let attempt = Attempt(job.table().driver().environment.random()? as u64);
+        Self::of_attempt(job, key, attempt, None, options)
+    }
+
+    /// A writer of all of an attempt's rows, or of one `part` of them.
+    pub(crate) fn of_attempt(
+        job: Job,
+        key: TaskKey,
+        attempt: Attempt,
+        part: Option<u64>,
+        options: &WriterOptions,
+    ) -> Result<Self> {
         let driver = job.table().driver();
         let schema = driver.table.schemas.writable()?;
-        let attempt = Attempt(driver.environment.random()? as u64);
+        let prefix = match part {
+            None => file_prefix(&job, &key, attempt),
+            // Random, because one part may be written twice at once.
+            Some(_) => {
+                let own = driver.environment.random()? as u64;
+                format!("{}{own:016x}-", file_prefix(&job, &key, mark_of_parts(attempt)))
+            }
+        };
         let settings = WriteSettings {
-            prefix: file_prefix(&job, &key, attempt),
+            prefix,
             created_ms: driver.environment.now_ms(),
             stage_locally: options.place == Place::Local,
         };
@@ -128,6 +161,7 @@ impl Writer {
             job,
             key,
             attempt,
+            part,
             rule: options.digest,
             conformer,
             digest,
@@ -185,12 +219,9 @@ impl Writer {
             self.remove_files().await;
         }
         let files = completed?;
-        let digest = match self.rule {
-            DigestRule::OfRows => Some(Digest(self.digest.finish())),
-            DigestRule::Given(digest) => Some(digest),
-            DigestRule::None => None,
-        };
-        Ok(prepared(&self.job, self.key, self.attempt, self.rows, digest, files))
+        let digest = self.rule.apply(self.digest.finish());
+        let task = prepared(&self.job, self.key, self.attempt, self.rows, digest, files);
+        Ok(Prepared { part: self.part, ..task })
     }
 
     async fn complete(&mut self) -> Result<Option<Arc<[lakelatch_paimon::manifest::Entry]>>> {
@@ -254,5 +285,5 @@ pub(crate) fn prepared(
 ) -> Prepared {
     let (run, driver): (Run, _) = (job.run(), job.table().driver());
     let written = Some((job.table().location().into(), driver.environment.now_ms()));
-    Prepared { version: Version, run, key, attempt, rows, digest, files, written }
+    Prepared { version: Version, run, key, attempt, part: None, rows, digest, files, written }
 }

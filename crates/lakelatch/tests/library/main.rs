@@ -1,3 +1,4 @@
 //! The library, through its public interface.
 
 mod lifecycle;
+mod split;

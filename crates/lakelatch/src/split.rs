@@ -1,0 +1,110 @@
+//! One task whose rows are written in parts, by many writers.
+
+use std::collections::BTreeMap;
+
+use lakelatch_protocol::{Attempt, Run, TaskKey};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::job::{Job, check_name};
+use crate::prepared::{Prepared, Version};
+use crate::writer::{Writer, WriterOptions};
+
+/// One attempt at a task that many writers share, from [`Job::split`].
+///
+/// Use it when the rows of a task are the same in every run, but not the way they are divided
+/// among workers. Send it to each, let them write with [`Job::part_writer`], and commit what
+/// [`Split::combine`] makes of their parts. The task's digest does not depend on the division.
+///
+/// Once the task is committed, [`Job::finish`] removes the files of parts that were left out.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Split {
+    version: Version,
+    run: Run,
+    key: TaskKey,
+    attempt: Attempt,
+    options: WriterOptions,
+}
+
+/// The attempt in the file names of the parts of `attempt`.
+///
+/// A job's sweep spares every file that names its receipt's attempt, and so it would spare those
+/// of a retried part. Under another name, a file stays exactly if a snapshot references it.
+pub(crate) fn mark_of_parts(attempt: Attempt) -> Attempt {
+    Attempt(!attempt.0)
+}
+
+impl Job {
+    /// Starts an attempt at the task `key` that is written in parts, each with `options`.
+    pub fn split(&self, key: &str, options: &WriterOptions) -> Result<Split> {
+        check_name("task key", key)?;
+        Ok(Split {
+            version: Version,
+            run: self.run(),
+            key: TaskKey::new(key),
+            attempt: Attempt(self.table().driver().environment.random()? as u64),
+            options: options.clone(),
+        })
+    }
+
+    /// Starts writing the part `number` of `split`. A retry has the same number.
+    pub fn part_writer(&self, split: &Split, number: u64) -> Result<Writer> {
+        let Split { run, key, attempt, options, .. } = split;
+        if *run != self.run() {
+            return Err(Error::invalid(format_args!(
+                "task {:?} was split by another run; write its parts with that run",
+                key.as_str()
+            )));
+        }
+        Writer::of_attempt(self.clone(), key.clone(), *attempt, Some(number), options)
+    }
+}
+
+impl Split {
+    /// The task that holds the rows of all `parts`. Tries at one part count once, and must agree.
+    pub fn combine(&self, parts: &[Prepared]) -> Result<Prepared> {
+        let (mut rows, mut sum, mut files) = (0_u64, 0_u128, Some(Vec::new()));
+        for part in self.distinct(parts)?.into_values().filter(|part| part.rows > 0) {
+            rows = rows.saturating_add(part.rows);
+            sum = sum.wrapping_add(part.digest.unwrap_or_default().0);
+            // If one part kept no files, the task can only be replayed.
+            files = files.zip(part.files.as_deref()).map(|(mut all, own)| {
+                all.extend_from_slice(own);
+                all
+            });
+        }
+        Ok(Prepared {
+            version: Version,
+            run: self.run,
+            key: self.key.clone(),
+            attempt: self.attempt,
+            part: None,
+            rows,
+            digest: self.options.digest.apply(sum),
+            files: files.map(Into::into),
+            written: None,
+        })
+    }
+
+    fn distinct<'a>(&self, parts: &'a [Prepared]) -> Result<BTreeMap<u64, &'a Prepared>> {
+        let (key, mut distinct) = (self.key.as_str(), BTreeMap::new());
+        for part in parts {
+            let is_own = (part.run, &part.key, part.attempt) == (self.run, &self.key, self.attempt);
+            let number = part.part.filter(|_| is_own).ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "what was prepared for task {:?} is not a part of this split of task {key:?}; \
+                     combine only the parts that were written for it",
+                    part.key()
+                ))
+            })?;
+            let first = distinct.entry(number).or_insert(part);
+            if (first.rows, first.digest) != (part.rows, part.digest) {
+                return Err(Error::invalid(format_args!(
+                    "two parts of task {key:?} with different rows have the number {number}; give \
+                     each its own"
+                )));
+            }
+        }
+        Ok(distinct)
+    }
+}
