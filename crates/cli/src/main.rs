@@ -1,8 +1,55 @@
-//! The `lakelatch` command.
+//! The `lakelatch` command. `docs/cli.md` is the manual.
 
-#[allow(dead_code, unused_imports)]
+mod arguments;
+mod commands;
+mod console;
+mod failure;
 mod input;
-#[allow(dead_code)]
+mod interrupt;
 mod output;
+mod report;
 
-fn main() {}
+use std::ffi::OsString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::{Mutex, PoisonError};
+
+use self::arguments::Arguments;
+use self::failure::{Failure, Result};
+use self::report::Report;
+
+fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let (outcome, is_json) = match Arguments::read(&words) {
+        Ok(arguments) => {
+            let is_json = arguments.json;
+            (without_panics(|| run(arguments)), is_json)
+        }
+        Err(outcome) => (*outcome, arguments::ask_for_json(&words)),
+    };
+    outcome.unwrap_or_else(Report::from).print(is_json)
+}
+
+fn run(arguments: Arguments) -> Result<Report> {
+    console::start_logs(arguments.verbose)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let outcome = runtime.block_on(arguments.command.run(arguments.json));
+    // Reads ahead that nobody waits for any more must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Decoders panic on damaged files, and their callers turn that into an error. So a panic prints
+/// nothing where it happens, and is reported here if nobody caught it.
+fn without_panics(run: impl FnOnce() -> Result<Report>) -> Result<Report> {
+    static FIRST: Mutex<Option<String>> = Mutex::new(None);
+    let first = || FIRST.lock().unwrap_or_else(PoisonError::into_inner);
+    std::panic::set_hook(Box::new(move |panic| {
+        tracing::debug!(%panic);
+        first().get_or_insert_with(|| panic.to_string().replace('\n', " "));
+    }));
+    catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
+        let panic = first().take().unwrap_or_default();
+        Err(Failure::new("internal", format!("this is a bug in Lakelatch; report it: {panic}")))
+    })
+}

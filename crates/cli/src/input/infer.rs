@@ -27,10 +27,12 @@ struct Column {
 /// The schema for a new table.
 #[derive(Debug)]
 pub(crate) struct Inferred {
-    /// Every field is nullable.
+    /// Every field is nullable. There is none if all files are empty and have no header.
     pub(crate) schema: SchemaRef,
     /// On columns that a few stray values turned into text.
     pub(crate) notes: Vec<String>,
+    /// Parquet declares its types, so its rows were not looked at.
+    pub(crate) has_unread_rows: bool,
 }
 
 /// Reads all of `sources`, several at a time, and unites their columns.
@@ -64,14 +66,11 @@ pub(crate) fn infer_schema(
         drop(sender);
         unite(receiver)
     })?;
-    if columns.is_empty() {
-        return Err(InputError::new(
-            "the input is empty, so it has no columns to create a table with",
-        ));
-    }
+    let has_unread_rows = columns.iter().any(|column| !column.declared.is_empty());
     let notes = columns.iter().filter_map(|column| column.note.clone()).collect();
     let fields = columns.into_iter().map(|column| column.field(options));
-    Ok(Inferred { schema: Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)), notes })
+    let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+    Ok(Inferred { schema, notes, has_unread_rows })
 }
 
 /// Takes the files in the order given, whichever finishes first, so that column order is stable.

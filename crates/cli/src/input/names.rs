@@ -7,7 +7,7 @@ use arrow::datatypes::Fields;
 use super::error::{InputError, Result, quote};
 
 /// A name as it is compared: without padding or letter case.
-pub(super) fn fold(name: &str) -> String {
+pub(crate) fn fold(name: &str) -> String {
     name.trim().to_lowercase()
 }
 

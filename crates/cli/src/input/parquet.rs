@@ -1,6 +1,7 @@
 //! Parquet files, passed on in their own types.
 
 use std::fs::File;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use arrow::datatypes::SchemaRef;
 use parquet::arrow::arrow_reader::{
@@ -26,8 +27,13 @@ fn damaged(error: impl std::fmt::Display) -> InputError {
     InputError::new(format!("cannot be read as Parquet; is it damaged or cut short? ({error})"))
 }
 
+/// Runs a decoder that may panic on bad bytes. It is not used again after a failure.
+fn guard<T, E: std::fmt::Display>(decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).map_err(|_| damaged("invalid data"))?.map_err(damaged)
+}
+
 pub(super) fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
-    let metadata = ArrowReaderMetadata::load(file, ArrowReaderOptions::new()).map_err(damaged)?;
+    let metadata = guard(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
     if metadata.parquet_schema().num_columns() > COLUMNS_MAX {
         return Err(InputError::new(format!("the file has more than {COLUMNS_MAX} columns")));
     }
@@ -55,12 +61,12 @@ impl ParquetRows {
         let rows_left =
             metadata.metadata().file_metadata().num_rows().try_into().map_err(damaged)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
-        let reader = builder.with_batch_size(rows).build().map_err(damaged)?;
+        let reader = guard(|| builder.with_batch_size(rows).build())?;
         Ok(Self { reader, note, progress, bytes_left: bytes, rows_left, rows_read: 0 })
     }
 
     pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
-        let Some(rows) = self.reader.next().transpose().map_err(damaged)? else {
+        let Some(rows) = guard(|| self.reader.next().transpose())? else {
             (self.progress)(std::mem::take(&mut self.bytes_left));
             return if self.rows_left == 0 { Ok(None) } else { Err(damaged("rows are missing")) };
         };

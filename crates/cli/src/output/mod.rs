@@ -17,19 +17,29 @@ use parquet::file::properties::WriterProperties;
 use tempfile::TempPath;
 
 use self::table::Table;
+pub(crate) use self::table::{Align, aligned};
 
 /// A Parquet row group is held in memory until it ends.
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
 /// Makes any text safe for a terminal, by spelling out control codes and changes of direction.
 pub(crate) fn escape(text: &str) -> Cow<'_, str> {
+    respell(text, |character| character.escape_default().collect())
+}
+
+/// Does the same for compact JSON, whose values stay as they are.
+pub(crate) fn escape_json(json: &str) -> Cow<'_, str> {
+    respell(json, |character| format!("\\u{:04x}", u32::from(character)))
+}
+
+fn respell(text: &str, spell: fn(char) -> String) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match is_unsafe(character) {
-            true => escaped.extend(character.escape_default()),
+            true => escaped.push_str(&spell(character)),
             false => escaped.push(character),
         }
     }

@@ -80,6 +80,6 @@ fn json_objects(
     (0..batch.num_rows()).try_for_each(|row| {
         object.clear();
         rows.json(row, &mut object)?;
-        write(row, &object)
+        write(row, &super::escape_json(&object))
     })
 }

@@ -1,0 +1,138 @@
+//! Reading the command line, and the arguments that all commands share.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use clap::error::{ContextValue, ErrorKind};
+use clap::{ArgAction, Args, Parser};
+use lakelatch::{Table, TableBuilder};
+use serde_json::json;
+
+use crate::commands::Command;
+use crate::failure::{Failure, Result};
+use crate::output::escape;
+use crate::report::Report;
+
+/// Loads files into Apache Paimon tables exactly once, and looks after those tables
+#[derive(Parser)]
+#[command(name = "lakelatch", bin_name = "lakelatch", version, after_help = AFTER_HELP)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// Print one JSON object, also on failure
+    #[arg(long, global = true, overrides_with = "json", help_heading = "Output")]
+    pub(crate) json: bool,
+    /// Log to standard error; twice for more
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Output")]
+    pub(crate) verbose: u8,
+}
+
+const AFTER_HELP: &str = "\
+Example:
+  lakelatch load lake/default.db/trips trips-*.csv --job march
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 unknown whether something was committed";
+
+impl Arguments {
+    /// The arguments, or else the whole outcome: help, the version, or wrong usage.
+    pub(crate) fn read(words: &[OsString]) -> Result<Self, Box<Result<Report>>> {
+        if has_bad_storage_option(words) {
+            return Err(Box::new(Err(Failure::usage("write --storage-option as KEY=VALUE"))));
+        }
+        Self::try_parse_from(words).map_err(|error| Box::new(outcome_of(error)))
+    }
+}
+
+fn flags(words: &[OsString]) -> impl Iterator<Item = (usize, &OsString)> {
+    words.iter().enumerate().skip(1).take_while(|(_, word)| *word != "--")
+}
+
+/// For a command line that could not be parsed.
+pub(crate) fn ask_for_json(words: &[OsString]) -> bool {
+    flags(words).any(|(_, word)| word == "--json")
+}
+
+/// Found before clap runs, which would repeat a mistyped secret in its message.
+fn has_bad_storage_option(words: &[OsString]) -> bool {
+    let mut values = flags(words).filter_map(|(index, word)| {
+        match word.to_string_lossy().strip_prefix("--storage-option")? {
+            "" => Some(words.get(index + 1)?.to_string_lossy().into_owned()),
+            rest => rest.strip_prefix('=').map(str::to_owned),
+        }
+    });
+    values.any(|value| value.starts_with('-') || pair(&value).is_err())
+}
+
+fn outcome_of(mut error: clap::Error) -> Result<Report> {
+    // Before rendering, after which a user's line ends look like clap's own.
+    let escaped = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => Some((kind, ContextValue::String(escape(text).into()))),
+        ContextValue::StyledStrs(tips) => {
+            let tips = tips.iter().map(|tip| escape(&tip.to_string()).into_owned().into());
+            Some((kind, ContextValue::StyledStrs(tips.collect())))
+        }
+        _ => None,
+    });
+    for (kind, value) in escaped.collect::<Vec<_>>() {
+        error.insert(kind, value);
+    }
+    let text = error.render().to_string();
+    let lines = text.trim_start_matches("error: ").lines().map(str::to_owned);
+    let mut failure = Failure::usage("name a command").and("");
+    match error.kind() {
+        ErrorKind::DisplayHelp => return Ok(Report::new(json!({"help": text}), lines)),
+        ErrorKind::DisplayVersion => {
+            return Ok(Report::new(json!({"version": env!("CARGO_PKG_VERSION")}), lines));
+        }
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => failure.lines.extend(lines),
+        _ => failure.lines = lines.collect(),
+    }
+    Err(failure)
+}
+
+/// A table, and how to reach it.
+#[derive(Args)]
+pub(crate) struct Target {
+    /// The table's own folder, or s3://BUCKET/PATH
+    table: OsString,
+    /// Work on this branch instead of the main one
+    #[arg(long, value_name = "NAME", help_heading = "Storage")]
+    branch: Option<String>,
+    /// A setting of the store, such as endpoint=URL; repeatable [default: the AWS_* variables]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = "Storage")]
+    storage_option: Vec<(String, String)>,
+    /// Do not sync to disk: faster, but power loss can damage the table
+    #[arg(long, help_heading = "Storage")]
+    no_fsync: bool,
+}
+
+impl Target {
+    pub(crate) fn builder(&self) -> TableBuilder {
+        let mut builder = Table::builder(&self.table).fsync(!self.no_fsync);
+        for (key, value) in &self.storage_option {
+            builder = builder.storage_option(key, value);
+        }
+        self.branch.iter().fold(builder, TableBuilder::branch)
+    }
+
+    pub(crate) fn is_branch(&self) -> bool {
+        self.branch.as_ref().is_some_and(|name| name != "main")
+    }
+
+    /// Opens the table for `work`, and flushes it whatever the outcome.
+    pub(crate) async fn with<T>(&self, work: impl AsyncFnOnce(&Table) -> Result<T>) -> Result<T> {
+        let table = self.builder().open().await?;
+        let outcome = work(&table).await;
+        table.flush().await;
+        outcome
+    }
+}
+
+pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
+    pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
+    humantime::parse_duration(text).map_err(|_| "give a duration such as 0s, 90m, 12h or 7d")
+}

@@ -1,0 +1,63 @@
+//! `create`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lakelatch::{ErrorKind, Table};
+use serde_json::json;
+
+use super::shape::Shape;
+use crate::arguments::Target;
+use crate::console;
+use crate::failure::{Failure, Result};
+use crate::input::{self, InputOptions};
+use crate::report::Report;
+
+#[derive(Args)]
+pub(crate) struct Create {
+    #[command(flatten)]
+    target: Target,
+    /// Take the columns from this file or folder, in place of --schema
+    #[arg(
+        long,
+        value_name = "FILE",
+        required_unless_present = "schema",
+        conflicts_with = "schema"
+    )]
+    like: Option<PathBuf>,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    input: InputOptions,
+}
+
+impl Create {
+    pub(super) async fn run(self) -> Result<Report> {
+        self.shape.check_supported()?;
+        let mut files = Vec::new();
+        if let Some(like) = self.like {
+            let sources = input::sources(&[like], None)?;
+            console::notes(sources.notes);
+            files = sources.files;
+        }
+        let draft = self.shape.draft(&files, &self.input).await?.ok_or_else(|| {
+            let message = "the input is empty, so it has no columns; give --schema instead";
+            Failure::of(ErrorKind::InvalidInput, message)
+        })?;
+        let table = self.target.builder().create(&draft.definition).await?;
+        let json = json!({
+            "table": table.location(),
+            "schema": table.columns(),
+            "partition_by": table.partition_keys(),
+        });
+        Ok(Report::new(json, [created(&table)]))
+    }
+}
+
+pub(super) fn created(table: &Table) -> String {
+    let partitions = match table.partition_keys() {
+        [] => String::new(),
+        keys => format!(", partitioned by {}", keys.join(", ")),
+    };
+    format!("Created {:?} ({}){partitions}.", table.location(), table.columns())
+}

@@ -1,0 +1,161 @@
+//! `load`: its arguments, and finding or creating the table.
+
+mod run;
+mod summary;
+mod tasks;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use lakelatch::{CommitOptions, Definition, ErrorKind, Job, Overwrite, Table, WriterOptions};
+
+use self::summary::Summary;
+use self::tasks::Crew;
+use super::shape::{Scratch, Shape, spelled_as_in};
+use crate::arguments::{Target, pair};
+use crate::console;
+use crate::failure::{Failure, Result};
+use crate::input::{self, InputOptions, Source};
+use crate::interrupt::Interrupt;
+use crate::report::Report;
+
+#[derive(Args)]
+pub(crate) struct Load {
+    #[command(flatten)]
+    target: Target,
+    /// Files, or folders of them. Each file is one task
+    #[arg(value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    /// Name the job, so that running it again loads no file twice
+    #[arg(long, value_name = "NAME")]
+    job: Option<String>,
+    /// Commit all files at once or none, or each file as it ends
+    #[arg(long, value_name = "MODE", default_value = "two-phase")]
+    commit: Mode,
+    /// Replace all rows of the table
+    #[arg(long, group = "replace")]
+    overwrite: bool,
+    /// Replace the partitions that the files have rows for
+    #[arg(long, group = "replace")]
+    overwrite_partitions: bool,
+    /// Replace the partitions with these values; repeatable
+    #[arg(long, group = "replace", value_name = "COL=VALUE,...", value_parser = partition)]
+    overwrite_partition: Vec<Partition>,
+    /// Know each file by its path below this folder [default: by its name]
+    #[arg(long, value_name = "FOLDER")]
+    root: Option<PathBuf>,
+    /// Files to load at once [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    parallelism: Option<NonZeroUsize>,
+    /// Write to local disk first, and upload only if the file is still not committed
+    #[arg(long)]
+    stage_locally: bool,
+    /// Store a property in the snapshot; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    metadata: Vec<(String, String)>,
+    #[command(flatten)]
+    shape: Shape,
+    #[command(flatten)]
+    input: InputOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Mode {
+    #[value(alias = "two_phase")]
+    TwoPhase,
+    Incremental,
+}
+
+#[derive(Clone)]
+struct Partition(Vec<(String, String)>);
+
+fn partition(text: &str) -> Result<Partition, &'static str> {
+    // No argument can hold a zero byte, so it can stand in for the escaped commas.
+    let text = text.replace("\\,", "\0");
+    let pairs = text.split(',').map(|piece| pair(&piece.replace('\0', ",")));
+    let advice = r"write it as COL=VALUE[,COL=VALUE], and a comma within a value as \,";
+    pairs.collect::<Result<_, _>>().map(Partition).map_err(|_| advice)
+}
+
+impl Load {
+    pub(super) async fn run(self) -> Result<Report> {
+        let overwrites =
+            self.overwrite || self.overwrite_partitions || !self.overwrite_partition.is_empty();
+        if overwrites && self.commit == Mode::Incremental {
+            return Err(Failure::usage(
+                "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
+            ));
+        }
+        self.shape.check_supported()?;
+        let sources = input::sources(&self.files, self.root.as_deref())?;
+        console::notes(&sources.notes);
+        let mut summary = Summary::new(self.job.as_deref(), &sources.files);
+        let table = match self.shape.with_options(self.target.builder()).open().await {
+            Err(error) if error.kind() == ErrorKind::NotFound && !self.target.is_branch() => {
+                let Some(table) = self.create(&sources.files).await? else {
+                    return Ok(summary.without_table());
+                };
+                summary.note_created(&table);
+                table
+            }
+            opened => opened?,
+        };
+        // Also after creating, since another process may have been first.
+        self.shape.check_matches(&table).await?;
+        if !self.metadata.is_empty() || !self.overwrite_partition.is_empty() {
+            let columns = Definition::parse(&table.columns())?;
+            self.rehearse(&columns.partition_by(table.partition_keys()), &[]).await?;
+        }
+        let outcome = self.load(&table, &sources.files, summary).await;
+        table.flush().await;
+        outcome
+    }
+
+    /// Creates the table, if the arguments and files are good and name a column.
+    async fn create(&self, files: &[Source]) -> Result<Option<Table>> {
+        let Some(draft) = self.shape.draft(files, &self.input).await? else { return Ok(None) };
+        self.rehearse(&draft.definition, if draft.has_unread_rows { files } else { &[] }).await?;
+        let builder = self.shape.with_options(self.target.builder());
+        Ok(Some(builder.open_or_create(&draft.definition).await?))
+    }
+
+    /// Finds what the library would refuse in the arguments and in `files`, storing nothing.
+    async fn rehearse(&self, definition: &Definition, files: &[Source]) -> Result<()> {
+        let scratch = Scratch::new(definition).await?;
+        let job = self.begin(&scratch.table).await?;
+        job.commit_with(&[], &self.commit_options(&scratch.table)).await?;
+        let interrupt = Interrupt::default();
+        let crew = Crew::new(self, &job, &interrupt, console::progress("Checking", files));
+        let options = WriterOptions::new().replay_only().without_digest();
+        let results = crew.each(files, |source| {
+            crew.prepare(source, &options).inspect_err(|_| crew.stop()).err()
+        });
+        let failure = Failure::join(results.into_iter().flatten().flatten().collect());
+        failure.map_or(Ok(()), |failure| Err(failure.and("The table was not created.")))
+    }
+
+    async fn begin(&self, table: &Table) -> Result<Job> {
+        Ok(match &self.job {
+            Some(name) => table.begin(name).await?,
+            None => table.begin_anonymous().await?,
+        })
+    }
+
+    fn commit_options(&self, table: &Table) -> CommitOptions {
+        let mut options = CommitOptions::new();
+        for (key, value) in &self.metadata {
+            options = options.metadata(key, value);
+        }
+        let schema = table.schema();
+        let value =
+            |(name, value): &(String, _)| format!("{}={value}", spelled_as_in(&schema, name));
+        let named = self.overwrite_partition.iter().map(|it| it.0.iter().map(value).collect());
+        match named.collect::<Vec<_>>() {
+            _ if self.overwrite => options.overwrite(Overwrite::Table),
+            _ if self.overwrite_partitions => options.overwrite(Overwrite::WrittenPartitions),
+            named if named.is_empty() => options,
+            named => options.overwrite(Overwrite::Partitions(named)),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! One run of a load's job: preparing, committing, and ending it.
+
+use std::collections::HashSet;
+
+use lakelatch::{CommitOptions, Committed, ErrorKind, Job, Prepared, Table, WriterOptions};
+
+use super::summary::Summary;
+use super::tasks::{Crew, in_file};
+use super::{Load, Mode};
+use crate::console;
+use crate::failure::{Failure, Result, Status};
+use crate::input::Source;
+use crate::interrupt::Interrupt;
+use crate::report::Report;
+
+/// How far one file got.
+enum Stage {
+    Prepared(Prepared),
+    Committed(Committed),
+    /// With its task, if it was the commit that failed.
+    Failed(Failure, Option<Prepared>),
+}
+
+/// What is left to settle when the files are done.
+#[derive(Default)]
+struct Remains {
+    uncommitted: Vec<Prepared>,
+    failures: Vec<Failure>,
+}
+
+impl Load {
+    pub(super) async fn load(
+        &self,
+        table: &Table,
+        files: &[Source],
+        mut summary: Summary<'_>,
+    ) -> Result<Report> {
+        let job = self.begin(table).await?;
+        let receipts = if job.name().is_some() { job.receipts().await? } else { Vec::new() };
+        let known: HashSet<_> = receipts.into_iter().map(|receipt| receipt.key).collect();
+        let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
+
+        let crew = Crew::new(self, &job, &interrupt, console::progress("Loading", files));
+        let stages = crew.each(files, |source| {
+            self.advance(&crew, &job, source, known.contains(&source.key), &options)
+        });
+        console::notes(crew.into_notes());
+
+        let (mut remains, mut is_cut_short) = (Remains::default(), false);
+        for (index, stage) in stages.into_iter().enumerate() {
+            match stage.flatten() {
+                Some(Stage::Prepared(task)) => remains.uncommitted.push(task),
+                Some(Stage::Committed(committed)) => summary.record(index, committed),
+                Some(Stage::Failed(failure, task)) => {
+                    remains.failures.push(failure);
+                    remains.uncommitted.extend(task);
+                }
+                None => is_cut_short = true,
+            }
+        }
+        if is_cut_short || self.commit == Mode::TwoPhase {
+            remains.failures.extend(interrupt.check().err());
+        }
+        if self.commit == Mode::TwoPhase && remains.failures.is_empty() {
+            match job.commit_with(&remains.uncommitted, &options).await {
+                Ok(committed) => {
+                    summary.record(0, committed);
+                    remains.uncommitted.clear();
+                }
+                Err(error) => remains.failures.push(blame(files, error)),
+            }
+        }
+        match remains.settle(&job).await {
+            Ok(()) => Ok(summary.report()),
+            Err(failure) => Err(summary.explain(failure)),
+        }
+    }
+
+    /// Takes a file as far as it can go alone. One that was given up gives `None`.
+    fn advance(
+        &self,
+        crew: &Crew<'_>,
+        job: &Job,
+        source: &Source,
+        has_receipt: bool,
+        options: &CommitOptions,
+    ) -> Option<Stage> {
+        let writer = match WriterOptions::new() {
+            writer if has_receipt => writer.replay_only(),
+            writer if self.stage_locally => writer.stage_locally(),
+            writer => writer,
+        };
+        let (failure, task) = match crew.prepare(source, &writer).transpose()? {
+            Ok(task) if self.commit == Mode::TwoPhase => return Some(Stage::Prepared(task)),
+            Ok(task) => match crew.wait(job.commit_with(std::slice::from_ref(&task), options)) {
+                Ok(committed) => return Some(Stage::Committed(committed)),
+                Err(error) => (blame(std::slice::from_ref(source), error), Some(task)),
+            },
+            Err(failure) => (failure, None),
+        };
+        // Only a bad file leaves the others a chance.
+        let is_bad_file =
+            failure.is(ErrorKind::InvalidInput) || failure.is(ErrorKind::ContentChanged);
+        if self.commit == Mode::TwoPhase || !is_bad_file {
+            crew.stop();
+        }
+        Some(Stage::Failed(failure, task))
+    }
+}
+
+/// Names the file that a commit failed for, if it was one file's fault.
+fn blame(files: &[Source], error: lakelatch::Error) -> Failure {
+    match files.iter().find(|source| Some(source.key.as_str()) == error.task()) {
+        Some(source) => in_file(source, &error),
+        None => error.into(),
+    }
+}
+
+impl Remains {
+    /// Ends the run in the way that its failures allow.
+    async fn settle(mut self, job: &Job) -> Result<()> {
+        let is_unknown = self.failures.iter().any(|it| it.status == Status::Unknown);
+        // An abort would also fence any newer run, and this one is fenced already.
+        let is_fenced =
+            self.failures.iter().any(|it| it.is(ErrorKind::Fenced) || it.is(ErrorKind::Aborted));
+        let has_files = self.uncommitted.iter().any(|task| task.file_count() > 0);
+        if is_unknown {
+            tracing::debug!("the outcome is unknown, so all files stay");
+        } else if has_files && !is_fenced {
+            if let Err(error) = job.abort().await {
+                console::warn(format!("uncommitted files stay until `lakelatch clean`: {error}"));
+            }
+        } else if let Err(error) = job.finish().await {
+            match error.kind() {
+                ErrorKind::Storage => {
+                    console::warn(format!("could not tidy up afterwards: {error}"))
+                }
+                _ => self.failures.push(error.into()),
+            }
+        }
+        Failure::join(self.failures).map_or(Ok(()), Err)
+    }
+}

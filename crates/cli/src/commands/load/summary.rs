@@ -1,0 +1,122 @@
+//! What became of each file of a load.
+
+use lakelatch::{Committed, Receipt, Table};
+use serde_json::{Value, json};
+
+use crate::commands::create::created;
+use crate::failure::{Failure, Status};
+use crate::input::Source;
+use crate::report::{Report, count};
+
+pub(super) struct Summary<'a> {
+    job: Option<&'a str>,
+    files: &'a [Source],
+    /// One for each file. It has none while it is not committed, or if it has no rows.
+    receipts: Vec<Option<Receipt>>,
+    snapshots: Vec<u64>,
+    created: Option<String>,
+}
+
+impl<'a> Summary<'a> {
+    pub(super) fn new(job: Option<&'a str>, files: &'a [Source]) -> Self {
+        Self { job, files, receipts: vec![None; files.len()], snapshots: Vec::new(), created: None }
+    }
+
+    pub(super) fn note_created(&mut self, table: &Table) {
+        self.created = Some(created(table));
+    }
+
+    /// Takes the outcome of the files from index `first` on.
+    pub(super) fn record(&mut self, first: usize, committed: Committed) {
+        self.snapshots.extend(committed.snapshot_id);
+        for (slot, receipt) in self.receipts.iter_mut().skip(first).zip(committed.receipts) {
+            *slot = receipt;
+        }
+    }
+
+    pub(super) fn without_table(self) -> Report {
+        let line = "The input is empty and names no columns, so no table was created.";
+        Report::new(self.json(), [line.to_owned()])
+    }
+
+    pub(super) fn report(self) -> Report {
+        let mut lines = Vec::from_iter(self.created.clone());
+        lines.extend(self.outcome());
+        if self.empty() > 0 {
+            lines.push(format!("Found no rows in {}.", count(self.empty(), "file")));
+        }
+        if self.job.is_none() && self.tally(false).0 > 0 {
+            lines.push("Without --job, running this again would load the rows again.".into());
+        }
+        Report::new(self.json(), lines)
+    }
+
+    /// Adds to a failure what this run did commit.
+    pub(super) fn explain(self, failure: Failure) -> Failure {
+        let (is_unknown, is_partial) = (failure.status == Status::Unknown, self.tally(false).0 > 0);
+        if is_unknown && !is_partial {
+            return failure;
+        }
+        let failure = self.outcome().into_iter().fold(failure, Failure::and);
+        match self.job {
+            _ if !is_partial => failure,
+            Some(_) => failure.and("Running the job again loads only what is missing."),
+            None => {
+                let paths: Vec<_> = (self.files.iter().zip(&self.receipts))
+                    .filter_map(|(source, receipt)| receipt.as_ref().map(|_| &source.path))
+                    .collect();
+                failure.and(format!("Without --job, a new run would load these again: {paths:?}"))
+            }
+        }
+    }
+
+    fn outcome(&self) -> Vec<String> {
+        let amount = |(files, rows)| format!("{} ({})", count(files, "file"), count(rows, "row"));
+        let (committed, replayed) = (self.tally(false), self.tally(true));
+        let mut lines = vec![match (self.snapshots.iter().min(), self.snapshots.iter().max()) {
+            (Some(first), Some(last)) if first < last => {
+                format!("Committed {} in snapshots {first} to {last}.", amount(committed))
+            }
+            (Some(only), _) => format!("Committed {} in snapshot {only}.", amount(committed)),
+            (None, _) if committed.0 > 0 => format!("Committed {}.", amount(committed)),
+            (None, _) => "Committed nothing.".into(),
+        }];
+        if replayed.0 > 0 {
+            lines.push(format!("Replayed {}, already in the table.", amount(replayed)));
+        }
+        lines
+    }
+
+    /// The files and rows that were replayed, or else newly committed.
+    fn tally(&self, replayed: bool) -> (usize, u64) {
+        let receipts = self.receipts.iter().flatten().filter(|it| it.replayed == replayed);
+        receipts.fold((0, 0), |(files, rows), it| (files + 1, it.rows.saturating_add(rows)))
+    }
+
+    fn empty(&self) -> usize {
+        self.receipts.iter().filter(|receipt| receipt.is_none()).count()
+    }
+
+    fn json(&self) -> Value {
+        let task = |(source, receipt): (&Source, &Option<Receipt>)| {
+            let state = |it: &Receipt| if it.replayed { "replayed" } else { "committed" };
+            json!({
+                "file": source.path.to_string_lossy(),
+                "key": source.key,
+                "state": receipt.as_ref().map_or("empty", state),
+                "rows": receipt.as_ref().map_or(0, |it| it.rows),
+                "snapshot_id": receipt.as_ref().map(|it| it.snapshot_id),
+            })
+        };
+        let (committed, rows) = self.tally(false);
+        json!({
+            "job": self.job,
+            "committed": committed,
+            "replayed": self.tally(true).0,
+            "empty": self.empty(),
+            "rows": rows,
+            "snapshot_id": self.snapshots.iter().max(),
+            "tasks": self.files.iter().zip(&self.receipts).map(task).collect::<Vec<_>>(),
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Turning files into prepared tasks, several at a time.
+//!
+//! Parsing and encoding both block, so each file in progress has a thread for either.
+
+use std::panic::resume_unwind;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Mutex, PoisonError};
+use std::thread::{self, ScopedJoinHandle};
+
+use lakelatch::{Job, Prepared, Writer, WriterOptions};
+use tokio::runtime::Handle;
+
+use super::Load;
+use crate::failure::{Failure, Result};
+use crate::input::{self, Batch, InputError, Progress, Source};
+use crate::interrupt::Interrupt;
+
+/// How many batches the parser of a file may be ahead of its writer.
+const BATCHES_AHEAD: usize = 1;
+
+/// The threads that work for one run, and what they share.
+pub(super) struct Crew<'a> {
+    load: &'a Load,
+    job: &'a Job,
+    interrupt: &'a Interrupt,
+    progress: Progress,
+    runtime: Handle,
+    is_stopped: AtomicBool,
+    notes: Mutex<Vec<String>>,
+}
+
+impl<'a> Crew<'a> {
+    pub(super) fn new(
+        load: &'a Load,
+        job: &'a Job,
+        interrupt: &'a Interrupt,
+        progress: Progress,
+    ) -> Self {
+        let (is_stopped, notes) = Default::default();
+        Self { load, job, interrupt, progress, runtime: Handle::current(), is_stopped, notes }
+    }
+
+    /// Runs `work` on each file. Files that were not reached before a stop give `None`.
+    pub(super) fn each<T: Send>(
+        &self,
+        files: &[Source],
+        work: impl Fn(&Source) -> T + Sync,
+    ) -> Vec<Option<T>> {
+        let parallelism = self.load.parallelism.or(thread::available_parallelism().ok());
+        let next = AtomicUsize::new(0);
+        let worker = || {
+            let _context = self.runtime.enter();
+            let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let turns = indexes.take_while(|index| *index < files.len() && !self.is_stopped());
+            turns.map(|index| (index, work(&files[index]))).collect::<Vec<_>>()
+        };
+        let mut results: Vec<_> = files.iter().map(|_| None).collect();
+        thread::scope(|scope| {
+            let count = parallelism.map_or(1, usize::from).min(files.len());
+            let workers: Vec<_> = (0..count).map(|_| scope.spawn(worker)).collect();
+            for (index, result) in workers.into_iter().flat_map(join) {
+                results[index] = Some(result);
+            }
+        });
+        results
+    }
+
+    /// Gives up the files in progress, and starts no others.
+    pub(super) fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed) || self.interrupt.check().is_err()
+    }
+
+    /// Awaits a library call, from within [`Crew::each`].
+    pub(super) fn wait<T>(&self, call: impl Future<Output = T>) -> T {
+        self.runtime.block_on(call)
+    }
+
+    /// Clears the progress bar, and gives what was assumed about the files.
+    pub(super) fn into_notes(self) -> Vec<String> {
+        let mut notes = self.notes.into_inner().unwrap_or_else(PoisonError::into_inner);
+        notes.sort();
+        notes
+    }
+
+    /// Writes one file, unless the crew is stopped meanwhile. Only a prepared task leaves files.
+    pub(super) fn prepare(
+        &self,
+        source: &Source,
+        options: &WriterOptions,
+    ) -> Result<Option<Prepared>> {
+        let mut writer = self.job.writer_with(&source.key, options)?;
+        let is_whole = thread::scope(|scope| {
+            let (sender, receiver) = mpsc::sync_channel(BATCHES_AHEAD);
+            let parser =
+                thread::Builder::new().spawn_scoped(scope, || self.parse(source, sender))?;
+            let (written, parsed) = (self.write(source, &mut writer, receiver), join(parser));
+            let is_whole = written?;
+            parsed?;
+            Ok(is_whole)
+        });
+        if !matches!(is_whole, Ok(true)) {
+            self.wait(writer.abort());
+            return is_whole.map(|_| None);
+        }
+        self.wait(writer.finish()).map(Some).map_err(|error| in_file(source, &error))
+    }
+
+    fn parse(&self, source: &Source, batches: SyncSender<Batch>) -> Result<(), InputError> {
+        let schema = self.job.table().schema();
+        let mut reader = input::read(source, &self.load.input, schema, &self.progress)?;
+        for batch in &mut reader {
+            if batches.send(batch?).is_err() {
+                return Ok(());
+            }
+        }
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner).extend(reader.notes());
+        Ok(())
+    }
+
+    /// Returns whether it wrote all that the parser sent.
+    fn write(
+        &self,
+        source: &Source,
+        writer: &mut Writer,
+        batches: Receiver<Batch>,
+    ) -> Result<bool> {
+        let mut rows_before = 0;
+        for Batch { rows, origin } in batches {
+            if self.is_stopped() {
+                return Ok(false);
+            }
+            if let Err(error) = self.wait(writer.write(&rows)) {
+                let Some(row) = error.row() else { return Err(in_file(source, &error)) };
+                let place = origin.locate(row.saturating_sub(rows_before) as usize);
+                let text = error.to_string();
+                let cause = text.strip_prefix(&format!("row {}, ", row + 1)).unwrap_or(&text);
+                return Err(Failure::reworded(
+                    &error,
+                    format!("{:?}, {place}, {cause}", source.path),
+                ));
+            }
+            rows_before += rows.num_rows() as u64;
+        }
+        Ok(true)
+    }
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+pub(super) fn in_file(source: &Source, error: &lakelatch::Error) -> Failure {
+    Failure::reworded(error, format!("{:?}: {error}", source.path))
+}

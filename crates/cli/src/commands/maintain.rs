@@ -1,0 +1,156 @@
+//! `abort`, `rollback`, `expire`, `clean` and `compact`.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::Args;
+use lakelatch::{Removed, Retention, Table};
+use serde_json::json;
+
+use crate::arguments::{Target, duration};
+use crate::failure::Result;
+use crate::report::{Report, count};
+
+/// The arguments of a command that deletes.
+#[derive(Args)]
+struct Deletion {
+    #[command(flatten)]
+    target: Target,
+    /// List what would be removed, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Deletion {
+    async fn run(
+        &self,
+        foresee: impl AsyncFnOnce(&Table) -> lakelatch::Result<Removed>,
+        delete: impl AsyncFnOnce(&Table) -> lakelatch::Result<Removed>,
+    ) -> Result<Report> {
+        let removed = self.target.with(async |table| {
+            Ok(if self.dry_run { foresee(table).await? } else { delete(table).await? })
+        });
+        Ok(removal(&removed.await?, self.dry_run))
+    }
+}
+
+pub(super) fn removal(removed: &Removed, is_dry_run: bool) -> Report {
+    let Removed { snapshots, files, .. } = removed;
+    let mut json = json!({
+        "snapshots_deleted": snapshots.len(),
+        "files_deleted": files.len(),
+        "dry_run": is_dry_run,
+    });
+    let amount = match (snapshots.len(), files.len()) {
+        (0, 0) => "nothing".into(),
+        (0, files) => count(files, "file"),
+        (snapshots, files) => {
+            format!("{} and {}", count(snapshots, "snapshot"), count(files, "file"))
+        }
+    };
+    if !is_dry_run {
+        return Report::new(json, [format!("Removed {amount}.")]);
+    }
+    (json["snapshots"], json["files"]) = (json!(snapshots), json!(files));
+    let listed = snapshots.iter().map(|id| format!("snapshot {id}")).chain(files.iter().cloned());
+    Report::new(json, listed.chain([format!("Would remove {amount}.")]))
+}
+
+#[derive(Args)]
+pub(crate) struct Abort {
+    #[command(flatten)]
+    deletion: Deletion,
+    /// The job. What it has committed stays, and running it again resumes it
+    job: String,
+}
+
+impl Abort {
+    pub(super) async fn run(self) -> Result<Report> {
+        let foresee = async |table: &Table| table.dry_run().abort(&self.job).await;
+        self.deletion.run(foresee, async |table| table.abort(&self.job).await).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Expire {
+    #[command(flatten)]
+    deletion: Deletion,
+    /// Keep the last N snapshots of data
+    #[arg(long, value_name = "N", required_unless_present = "older_than")]
+    keep: Option<NonZeroUsize>,
+    /// Drop only snapshots older than this, such as 7d
+    #[arg(long, value_name = "AGE", value_parser = duration)]
+    older_than: Option<Duration>,
+    /// Also drop their receipts. Jobs that began earlier then refuse to run
+    #[arg(long)]
+    forget_receipts: bool,
+}
+
+impl Expire {
+    pub(super) async fn run(self) -> Result<Report> {
+        let mut retention = Retention::last(self.keep.map_or(1, usize::from));
+        if let Some(age) = self.older_than {
+            retention = retention.or_younger_than(age);
+        }
+        if self.forget_receipts {
+            retention = retention.forget_receipts();
+        }
+        let foresee = async |table: &Table| table.dry_run().expire(retention).await;
+        self.deletion.run(foresee, async |table| table.expire(retention).await).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Clean {
+    #[command(flatten)]
+    deletion: Deletion,
+    /// A run that has written nothing for this long counts as abandoned
+    #[arg(long, value_name = "AGE", value_parser = duration, default_value = "1d")]
+    older_than: Duration,
+}
+
+impl Clean {
+    pub(super) async fn run(self) -> Result<Report> {
+        let foresee = async |table: &Table| table.dry_run().clean(self.older_than).await;
+        self.deletion.run(foresee, async |table| table.clean(self.older_than).await).await
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Rollback {
+    #[command(flatten)]
+    target: Target,
+    /// The snapshot to restore
+    #[arg(long, value_name = "N")]
+    to: u64,
+}
+
+impl Rollback {
+    pub(super) async fn run(self) -> Result<Report> {
+        let id = self.target.with(async |table| Ok(table.rollback(self.to).await?)).await?;
+        let line = format!("Restored snapshot {} as snapshot {id}.", self.to);
+        Ok(Report::new(json!({"snapshot_id": id}), [line]))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Compact {
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Compact {
+    pub(super) async fn run(self) -> Result<Report> {
+        let done = self.target.with(async |table| Ok(table.compact().await?)).await?;
+        let (replaced, written) = (done.files_replaced, done.files_written);
+        let line = done.snapshot_id.map_or("Nothing to merge.".into(), |id| {
+            format!("Merged {} into {written}, in snapshot {id}.", count(replaced, "file"))
+        });
+        let json = json!({
+            "snapshot_id": done.snapshot_id,
+            "files_replaced": replaced,
+            "files_written": written,
+        });
+        Ok(Report::new(json, [line]))
+    }
+}

@@ -1,0 +1,73 @@
+//! The commands. Each turns its arguments into library calls, and their results into a report.
+
+mod create;
+mod inspect;
+mod load;
+mod maintain;
+mod scan;
+mod shape;
+
+use clap::Subcommand;
+
+use crate::failure::Result;
+use crate::report::Report;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Load CSV, JSON Lines or Parquet files, and create the table if it is absent
+    #[command(after_help = example("load TABLE trips-*.csv --job march --partition-by day"))]
+    Load(Box<load::Load>),
+    /// Create an empty table
+    #[command(after_help = example("create TABLE --schema 'id BIGINT NOT NULL, name STRING'"))]
+    Create(Box<create::Create>),
+    /// Print a table's rows, or write them to a file
+    #[command(after_help = example("scan TABLE --columns id,name --to rows.parquet"))]
+    Scan(scan::Scan),
+    /// List snapshots, newest first
+    #[command(after_help = example("history TABLE --limit 10"))]
+    History(inspect::History),
+    /// List named jobs with their state and receipts
+    #[command(after_help = example("jobs TABLE march"))]
+    Jobs(inspect::Jobs),
+    /// Verify history, receipts and files
+    #[command(after_help = example("check TABLE --rows"))]
+    Check(inspect::Check),
+    /// Fence a job's running attempts, and remove its uncommitted files
+    #[command(after_help = example("abort TABLE march --dry-run"))]
+    Abort(maintain::Abort),
+    /// Restore an earlier snapshot as a new one
+    #[command(after_help = example("rollback TABLE --to 3"))]
+    Rollback(maintain::Rollback),
+    /// Drop old snapshots, and the files that only they need
+    #[command(after_help = example("expire TABLE --keep 10 --older-than 7d"))]
+    Expire(maintain::Expire),
+    /// Fence abandoned jobs, and remove what they left
+    #[command(after_help = example("clean TABLE --older-than 12h"))]
+    Clean(maintain::Clean),
+    /// Merge small files
+    #[command(after_help = example("compact TABLE"))]
+    Compact(maintain::Compact),
+}
+
+fn example(words: &str) -> String {
+    format!("Example:\n  lakelatch {}", words.replace("TABLE", "lake/default.db/trips"))
+}
+
+impl Command {
+    /// Must be driven by `block_on` of a runtime with worker threads, since reading input blocks.
+    pub(crate) async fn run(self, is_json: bool) -> Result<Report> {
+        match self {
+            Self::Load(load) => load.run().await,
+            Self::Create(create) => create.run().await,
+            Self::Scan(scan) => scan.run(is_json).await,
+            Self::History(history) => history.run().await,
+            Self::Jobs(jobs) => jobs.run().await,
+            Self::Check(check) => check.run().await,
+            Self::Abort(abort) => abort.run().await,
+            Self::Rollback(rollback) => rollback.run().await,
+            Self::Expire(expire) => expire.run().await,
+            Self::Clean(clean) => clean.run().await,
+            Self::Compact(compact) => compact.run().await,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Standard error: notes, logs and progress. A failure to write there is ignored.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+
+use crate::failure::{Failure, Result};
+use crate::input::{Progress, Source};
+use crate::output::escape;
+
+const LOG_VARIABLE: &str = "LAKELATCH_LOG";
+
+pub(crate) fn say(label: &str, text: impl Display) {
+    let line = format!("{label}{}\n", escape(&text.to_string()));
+    io::stderr().write_all(line.as_bytes()).ok();
+}
+
+pub(crate) fn notes(notes: impl IntoIterator<Item: Display>) {
+    notes.into_iter().for_each(|note| say("note: ", note));
+}
+
+pub(crate) fn warn(text: impl Display) {
+    say("warning: ", text);
+}
+
+pub(crate) fn start_logs(verbosity: u8) -> Result<()> {
+    let named = std::env::var(LOG_VARIABLE).ok().filter(|name| !name.is_empty());
+    let level = match (verbosity, named) {
+        (0, None) => LevelFilter::WARN,
+        (0, Some(name)) => name.parse().map_err(|_| {
+            Failure::usage(format!("set {LOG_VARIABLE} to off, error, warn, info, debug or trace"))
+        })?,
+        (1, _) => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    // Only our own crates, since an HTTP client's logs may hold credentials.
+    let subscriber = tracing_subscriber::registry()
+        .with(Targets::new().with_target("lakelatch", level))
+        .with(tracing_subscriber::fmt::layer().with_writer(|| LogLine));
+    tracing::subscriber::set_global_default(subscriber).map_err(|error| Failure::new("io", error))
+}
+
+/// Gets each event in one write.
+struct LogLine;
+
+impl Write for LogLine {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        say("", String::from_utf8_lossy(event).trim_end());
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A bar for reading `sources`, drawn only on a terminal and cleared when it is dropped.
+pub(crate) fn progress(activity: &'static str, sources: &[Source]) -> Progress {
+    if LevelFilter::current() > LevelFilter::WARN {
+        return Arc::new(|_| {});
+    }
+    let template = "{msg} [{wide_bar}] {bytes}/{total_bytes}, {eta} left";
+    let style =
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(sources.iter().map(|source| source.size).sum())
+        .with_style(style.progress_chars("=> "))
+        .with_message(activity)
+        .with_finish(ProgressFinish::AndClear);
+    Arc::new(move |bytes| bar.inc(bytes))
+}

@@ -1,0 +1,89 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::fmt::Display;
+use std::io;
+
+use lakelatch::{Certainty, ErrorKind};
+
+use crate::input::InputError;
+
+pub(crate) type Result<T, E = Failure> = std::result::Result<T, E>;
+
+/// The exit statuses other than 0. Of several failures, the greatest decides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Status {
+    Failed = 1,
+    Usage = 2,
+    /// It cannot be told whether something was committed.
+    Unknown = 3,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) kind: &'static str,
+    pub(crate) status: Status,
+    /// Not yet escaped, so a line end within one of them is a user's.
+    pub(crate) lines: Vec<String>,
+}
+
+impl Failure {
+    pub(crate) fn new(kind: &'static str, message: impl Display) -> Self {
+        Self { kind, status: Status::Failed, lines: vec![message.to_string()] }
+    }
+
+    pub(crate) fn of(kind: ErrorKind, message: impl Display) -> Self {
+        Self::new(kind.as_str(), message)
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self { status: Status::Usage, ..Self::new("usage", message) }
+    }
+
+    /// A library error in other words.
+    pub(crate) fn reworded(error: &lakelatch::Error, message: impl Display) -> Self {
+        let is_unknown = error.certainty() == Certainty::Unknown;
+        let status = if is_unknown { Status::Unknown } else { Status::Failed };
+        Self { status, ..Self::of(error.kind(), message) }
+    }
+
+    pub(crate) fn is(&self, kind: ErrorKind) -> bool {
+        self.kind == kind.as_str()
+    }
+
+    pub(crate) fn and(mut self, line: impl Display) -> Self {
+        self.lines.push(line.to_string());
+        self
+    }
+
+    /// One failure for several, of the kind of the gravest.
+    pub(crate) fn join(mut failures: Vec<Self>) -> Option<Self> {
+        failures.sort_by_key(|failure| std::cmp::Reverse(failure.status));
+        failures.into_iter().reduce(|mut joined, failure| {
+            if !joined.lines.ends_with(&failure.lines) {
+                joined.lines.extend(failure.lines);
+            }
+            joined
+        })
+    }
+}
+
+impl From<lakelatch::Error> for Failure {
+    fn from(error: lakelatch::Error) -> Self {
+        Self::reworded(&error, &error)
+    }
+}
+
+impl From<InputError> for Failure {
+    fn from(error: InputError) -> Self {
+        Self::of(ErrorKind::InvalidInput, error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(if error.kind() == io::ErrorKind::BrokenPipe { CLOSED_PIPE } else { "io" }, error)
+    }
+}
+
+/// The kind of a failure that is never shown: the reader has seen enough, as `head` does.
+pub(crate) const CLOSED_PIPE: &str = "closed_pipe";
