@@ -13,7 +13,7 @@ mod tests;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use recorded::{Held, Recorded, Request, Verb};
-pub use sim::{Faults, SimStorage, SimStore};
+pub use sim::{Event, Faults, SimStorage, SimStore};
 
 /// A test that has panicked should report that panic, not a poisoned lock.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

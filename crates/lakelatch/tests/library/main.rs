@@ -1,4 +1,7 @@
 //! The library, through its public interface.
 
+#![cfg(test)]
+
 mod lifecycle;
-mod split;
+mod simulation;
+mod support;

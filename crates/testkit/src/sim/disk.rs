@@ -1,6 +1,6 @@
 //! What a disk shows, and what it would keep through power loss.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::ops::Bound;
 
@@ -8,6 +8,8 @@ use bytes::{Bytes, BytesMut};
 use lakelatch_protocol::storage::{Listed, Listing};
 use rand::RngExt;
 use rand::rngs::StdRng;
+
+use super::Event;
 
 /// Tells a file from a later one of the same name.
 pub(super) type Inode = u64;
@@ -28,6 +30,8 @@ pub(super) struct Disk {
     /// By folder.
     unsynced: BTreeMap<String, Undo>,
     inode_last: Inode,
+    /// Absent unless a test asks for it.
+    pub(super) journal: Option<Vec<Event>>,
 }
 
 fn folder_of(path: &str) -> &str {
@@ -49,12 +53,14 @@ impl Disk {
         let file = File { inode, bytes, modified_ms: now_ms, are_bytes_synced: is_synced };
         let before = self.visible.insert(path.to_owned(), file);
         self.remember(path, before);
+        self.note_change(path);
         inode
     }
 
     pub(super) fn remove(&mut self, path: &str) -> bool {
         let Some(before) = self.visible.remove(path) else { return false };
         self.remember(path, Some(before));
+        self.note_change(path);
         true
     }
 
@@ -64,6 +70,7 @@ impl Disk {
             let mut grown = BytesMut::from(mem::take(&mut file.bytes));
             grown.extend_from_slice(bytes);
             (file.bytes, file.modified_ms) = (grown.freeze(), now_ms);
+            self.note_change(path);
         }
     }
 
@@ -85,6 +92,29 @@ impl Disk {
     }
 
     pub(super) fn lose_power(&mut self, random: &mut StdRng) {
+        let contents = |disk: &Self| -> BTreeMap<_, _> {
+            disk.visible.iter().map(|(path, file)| (path.clone(), file.bytes.clone())).collect()
+        };
+        let before = contents(self);
+        self.drop_unsynced(random);
+        let after = contents(self);
+        let paths: BTreeSet<_> = before.keys().chain(after.keys()).collect();
+        let changed = paths.into_iter().filter(|path| before.get(*path) != after.get(*path));
+        let changed = changed.map(|path| (path.clone(), after.get(path).cloned())).collect();
+        self.note(Event::PowerLost(changed));
+    }
+
+    pub(super) fn note(&mut self, event: Event) {
+        if let Some(journal) = &mut self.journal {
+            journal.push(event);
+        }
+    }
+
+    fn note_change(&mut self, path: &str) {
+        self.note(Event::Changed(path.to_owned(), self.read(path)));
+    }
+
+    fn drop_unsynced(&mut self, random: &mut StdRng) {
         for (path, earlier) in mem::take(&mut self.unsynced).into_values().flatten() {
             // A name ends up as the last change that was kept left it.
             for before in earlier.into_iter().rev().take_while(|_| random.random()) {

@@ -13,7 +13,7 @@ use rand::seq::SliceRandom;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::disk::{Disk, Inode};
-use super::{Faults, SimStore};
+use super::{Event, Faults, SimStore};
 
 /// One process's handle on a [`SimStore`]. Clones are the same process.
 #[derive(Clone, Debug)]
@@ -101,6 +101,14 @@ impl SimStorage {
         Ok(())
     }
 
+    async fn stall_put(&self) {
+        if self.chance(|faults| faults.stall_put) {
+            let longest = self.store.world().faults.stall_max;
+            let stall = self.store.world().up_to(longest);
+            sleep(stall).await;
+        }
+    }
+
     /// The way of a request to the store.
     async fn send(&self, path: &Path) -> Result<()> {
         self.pause(path).await?;
@@ -120,6 +128,7 @@ impl SimStorage {
         }
         self.pause(path).await?;
         if is_lost {
+            self.store.world().disk.note(Event::ReplyLost(path.to_string()));
             return Err(error(StorageErrorKind::Transient, path, "met a simulated lost reply"));
         }
         Ok(())
@@ -153,7 +162,11 @@ impl SimStorage {
                 return Err(error(StorageErrorKind::Transient, path, "met a simulated time-out"));
             }
         }
+        let is_conditional = matches!(change, Change::PutIfAbsent(_));
         let syncs = change.apply(&mut self.store.world().disk, path.as_str(), self.store.now_ms());
+        if is_conditional {
+            self.stall_put().await;
+        }
         self.reply(path, syncs.then(|| path.parent()).as_ref()).await?;
         Ok(syncs)
     }
@@ -170,8 +183,8 @@ impl SimStorage {
         tokio::spawn(async move {
             sleep_until(due).await;
             let mut world = store.world();
-            if world.boot == boot {
-                change.apply(&mut world.disk, path.as_str(), store.now_ms());
+            if world.boot == boot && change.apply(&mut world.disk, path.as_str(), store.now_ms()) {
+                world.disk.note(Event::LandedLate(path.to_string()));
             }
         });
     }
@@ -221,6 +234,7 @@ impl Storage for SimStorage {
     }
 
     async fn put_if_absent(&self, path: &Path, bytes: Bytes) -> Put {
+        self.stall_put().await;
         if let Err(error) = self.send(path).await {
             // A real client cannot always tell that nothing was stored.
             return if self.chance(|_| 0.5) { Put::Refused(error) } else { Put::Unknown(error) };

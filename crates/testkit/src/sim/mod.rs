@@ -25,6 +25,8 @@ pub struct Faults {
     pub delay_max: Duration,
     /// The probability that such a wait is a stall instead.
     pub stall: f64,
+    /// The probability that a put-if-absent stalls before its effect, and again before its sync.
+    pub stall_put: f64,
     /// The longest stall, and the longest wait of a late effect.
     pub stall_max: Duration,
     /// The probability that a request fails with no effect.
@@ -63,6 +65,19 @@ impl Faults {
             ..Self::slow()
         }
     }
+}
+
+/// What happened in a [`SimStore`], from [`SimStore::take_events`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Event {
+    /// This path now shows these bytes, or nothing.
+    Changed(String, Option<Bytes>),
+    /// The last change, to this path, came after its request had ended.
+    LandedLate(String),
+    /// A request for this path took effect, and failed.
+    ReplyLost(String),
+    /// The power failed, and left these paths changed.
+    PowerLost(Vec<(String, Option<Bytes>)>),
 }
 
 /// A simulated disk that several processes share. Clones are the same disk.
@@ -154,6 +169,11 @@ impl SimStore {
     /// The store's clock, which follows tokio's, in milliseconds since 1970.
     pub fn now_ms(&self) -> i64 {
         START_MS + self.started.elapsed().as_millis() as i64
+    }
+
+    /// The events since the last call, in order. The first call starts the recording.
+    pub fn take_events(&self) -> Vec<Event> {
+        self.world().disk.journal.replace(Vec::new()).unwrap_or_default()
     }
 
     /// The paths of all visible files, sorted.

@@ -1,0 +1,166 @@
+//! What a seed draws: the table, the faults, the jobs, and what each process does.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use lakelatch::{Definition, Overwrite};
+use lakelatch_protocol::Limits;
+use lakelatch_testkit::Faults;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::support::{definition, partition_of, uncompressed};
+
+/// A task's number. A row's id is ten times that, plus its place in the task.
+pub(super) type Task = i64;
+
+pub(super) fn rows_of(task: Task) -> Vec<i64> {
+    (0..=task % 2).map(|row| task * 10 + row).collect()
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Plan {
+    pub(super) seed: u64,
+    pub(super) definition: Definition,
+    pub(super) is_remote: bool,
+    pub(super) faults: Faults,
+    pub(super) limits: Limits,
+    pub(super) jobs: Vec<Job>,
+    pub(super) scripts: Vec<Script>,
+    /// How long the power lasts, each time that it fails.
+    pub(super) uptimes: Vec<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Job {
+    pub(super) name: String,
+    pub(super) tasks: Vec<Task>,
+    pub(super) mode: Mode,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Mode {
+    Incremental,
+    TwoPhase,
+    /// With the partitions that it must empty.
+    Overwrite(Overwrite, BTreeSet<i32>),
+}
+
+/// How one run goes about its job.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Style {
+    pub(super) is_concurrent: bool,
+    pub(super) has_duplicate: bool,
+    pub(super) has_worker: bool,
+    pub(super) stages_locally: bool,
+    pub(super) finishes: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Action {
+    Run(usize, Style),
+    Append,
+    Abort(usize),
+    Compact,
+    Expire(usize),
+    Clean,
+    /// To so many snapshots below the head.
+    Rollback(u64),
+    Scan(Option<u64>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Script {
+    pub(super) actions: VecDeque<Action>,
+    /// How long the process lives, each time that it is killed.
+    pub(super) lifetimes: Vec<Duration>,
+}
+
+fn pick<T: Clone>(random: &mut StdRng, choices: &[T]) -> T {
+    choices[random.random_range(0..choices.len())].clone()
+}
+
+fn durations(random: &mut StdRng, count_max: usize, millis_max: u64) -> Vec<Duration> {
+    let count = random.random_range(0..=count_max);
+    (0..count).map(|_| Duration::from_millis(random.random_range(1..millis_max))).collect()
+}
+
+impl Plan {
+    pub(super) fn draw(seed: u64) -> Self {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let (is_partitioned, is_remote) = (random.random_bool(0.4), random.random_bool(0.4));
+        let plain = definition(is_partitioned);
+        let usual = Limits { faults_max: pick(random, &[1, 8, 8]), ..Limits::default() };
+        let tiny = Limits { inline_max: 1, records_max: 2, children_max: 2, span_max: 3, ..usual };
+        let jobs: Vec<_> =
+            (0..random.random_range(1..=3)).map(|n| job(random, n, is_partitioned)).collect();
+        Self {
+            seed,
+            definition: if random.random_bool(0.95) { uncompressed(plain) } else { plain },
+            is_remote,
+            faults: faults(random),
+            limits: pick(random, &[usual, tiny]),
+            scripts: (0..random.random_range(2..=4)).map(|_| script(random, jobs.len())).collect(),
+            uptimes: durations(random, if is_remote { 0 } else { 3 }, 3000),
+            jobs,
+        }
+    }
+}
+
+fn faults(random: &mut StdRng) -> Faults {
+    Faults {
+        delay_max: Duration::from_millis(pick(random, &[1, 4, 10])),
+        stall: pick(random, &[0.0, 0.002, 0.01]),
+        stall_put: pick(random, &[0.0, 0.1, 0.3]),
+        stall_max: Duration::from_millis(pick(random, &[500, 3000])),
+        fail_before: pick(random, &[0.0, 0.003, 0.02]),
+        lose_reply: pick(random, &[0.0, 0.003, 0.02]),
+        land_late: pick(random, &[0.0, 0.05, 0.2]),
+        false_conflict: pick(random, &[0.0, 0.05]),
+        page_size: pick(random, &[0, 2, 5]),
+    }
+}
+
+fn job(random: &mut StdRng, number: i64, is_partitioned: bool) -> Job {
+    let tasks: Vec<_> = (0..random.random_range(1..=3)).map(|task| number * 10 + task).collect();
+    let mut written: BTreeSet<_> =
+        tasks.iter().flat_map(|it| rows_of(*it)).map(partition_of).collect();
+    let mode = match random.random_range(0..12) {
+        0 if is_partitioned => Mode::Overwrite(Overwrite::WrittenPartitions, written),
+        1 if is_partitioned => {
+            written.insert(0);
+            let named = written.iter().map(|value| vec![format!("p={value}")]).collect();
+            Mode::Overwrite(Overwrite::Partitions(named), written)
+        }
+        0..=2 => Mode::Overwrite(Overwrite::Table, [0, 1, 2].into()),
+        3..=5 => Mode::TwoPhase,
+        _ => Mode::Incremental,
+    };
+    Job { name: format!("job-{number}"), tasks, mode }
+}
+
+fn script(random: &mut StdRng, job_count: usize) -> Script {
+    let actions = (0..random.random_range(2..=5)).map(|_| action(random, job_count)).collect();
+    Script { actions, lifetimes: durations(random, 2, 2000) }
+}
+
+fn action(random: &mut StdRng, job_count: usize) -> Action {
+    let (job, depth) = (random.random_range(0..job_count), random.random_range(0..3));
+    let style = Style {
+        is_concurrent: random.random_bool(0.6),
+        has_duplicate: random.random_bool(0.3),
+        has_worker: random.random_bool(0.25),
+        stages_locally: random.random_bool(0.15),
+        finishes: random.random_bool(0.5),
+    };
+    match random.random_range(0..22) {
+        0..=6 => Action::Run(job, style),
+        7..=9 => Action::Append,
+        10 => Action::Abort(job),
+        11 | 12 => Action::Compact,
+        13..=16 => Action::Expire(pick(random, &[1, 1, 2])),
+        17 => Action::Clean,
+        18 | 19 => Action::Rollback(depth),
+        _ => Action::Scan(pick(random, &[None, Some(depth)])),
+    }
+}
