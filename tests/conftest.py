@@ -19,6 +19,7 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("harness", "command")
 
+from command import Command  # noqa: E402
 from harness import S3, Place, Proxy  # noqa: E402
 
 
@@ -53,3 +54,28 @@ def on_s3(s3: S3) -> Place:
 def place(request: pytest.FixtureRequest) -> Place:
     """Runs a test once on local disk and once on MinIO."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def executable() -> Path:
+    root = Path(__file__).parent.parent
+    path = root / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "lakelatch"
+    if not path.is_file():
+        pytest.fail(f"{path} is missing: run `cargo build`", pytrace=False)
+    return path
+
+
+@pytest.fixture
+def cli(executable: Path, tmp_path: Path, place: Place) -> Command:
+    """Commands on a table that does not exist yet, once on local disk and once on MinIO."""
+    return Command(executable, tmp_path, place)
+
+
+@pytest.fixture
+def disk_cli(executable: Path, tmp_path: Path, on_disk: Place) -> Command:
+    return Command(executable, tmp_path, on_disk)
+
+
+@pytest.fixture
+def s3_cli(executable: Path, tmp_path: Path, on_s3: Place) -> Command:
+    return Command(executable, tmp_path, on_s3)
