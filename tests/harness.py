@@ -172,6 +172,11 @@ class Place:
         """The table as pypaimon sees it now."""
         return self.catalog().get_table(f"{TABLE}$branch_{branch}" if branch else TABLE)
 
+    def paimon_rust(self) -> Any:
+        """A table on disk as paimon-rust sees it now."""
+        assert self.s3 is None
+        return PaimonCatalog({"warehouse": self.warehouse}).get_table(TABLE)
+
     def create_with_pypaimon(self, schema: pa.Schema, **settings: Any) -> None:
         catalog = self.catalog()
         catalog.create_database("default", True)
@@ -207,10 +212,8 @@ class Place:
     def read_with_paimon_rust(
         self, where: Filter | None = None, options: dict[str, str] | None = None
     ) -> pa.Table:
-        """For tables on disk. Without rows, the result has no columns either."""
-        assert self.s3 is None
-        table = PaimonCatalog({"warehouse": self.warehouse}).get_table(TABLE)
-        builder = table.new_read_builder(options)
+        """Without rows, the result has no columns either."""
+        builder = self.paimon_rust().new_read_builder(options)
         if where:
             column, method, literals = where
             builder = builder.with_filter({"field": column, "method": method, "literals": literals})

@@ -92,3 +92,34 @@ def test_a_task_that_pypaimon_rolled_back_is_loaded_again(cli: Command) -> None:
     cli.place.write_with_pypaimon(rows_of(3))
     assert cli.load(1, 2, job="daily") == (1, 1)
     cli.assert_tasks(1, 2, 3)
+
+
+def test_we_go_on_from_an_expired_tag_that_pypaimon_restored(cli: Command) -> None:
+    cli.load(1, job="daily")
+    cli.place.pypaimon().create_tag("good")
+    cli.load(2, job="daily")
+    cli.run("load", cli.task(3), "--overwrite")
+    cli.run("expire", "--keep", 1)
+    cli.place.pypaimon().rollback_to("good")
+    assert cli.place.snapshot_ids() == [1]
+    cli.assert_tasks(1)
+    assert cli.load(1, 2, job="daily") == (1, 1)
+    cli.run("expire", "--keep", 1)
+    cli.run("clean", "--older-than", "0s")
+    cli.assert_tasks(1, 2)
+    cli.assert_only_live_files()
+
+
+def test_replays_are_recognised_across_a_commit_of_paimon_rust(disk_cli: Command) -> None:
+    cli = disk_cli
+    cli.create()
+    cli.load(1, job="daily")
+    builder = cli.place.paimon_rust().new_batch_write_builder()
+    writer = builder.new_write()
+    writer.write_arrow(rows_of(2).to_batches()[0])
+    builder.new_commit().commit(writer.prepare_commit())
+    assert cli.load(1, 3, job="daily") == (1, 1)
+    assert cli.run("compact")["snapshot_id"] == 4
+    cli.run("expire", "--keep", 1)
+    cli.assert_tasks(1, 2, 3)
+    cli.assert_only_live_files()

@@ -115,6 +115,24 @@ def test_maintenance_on_one_branch_keeps_the_files_of_the_other(cli: Command, br
     assert len(cli.place.data_files()) == 6
 
 
+def test_files_of_a_branch_survive_its_fast_forward_to_main(disk_cli: Command) -> None:
+    cli, catalog = disk_cli, disk_cli.place.catalog()
+    branch_off(cli)
+    cli.load(2, job="daily")
+    cli.run("load", cli.task(3), "--job", "review", "--branch", "audit")
+    catalog.fast_forward(TABLE, "audit")
+    cli.assert_tasks(1, 3)
+
+    cli.run("load", cli.task(4), "--overwrite", "--branch", "audit")
+    cli.run("expire", "--keep", 1, "--branch", "audit")
+    cli.run("clean", "--older-than", "0s", "--branch", "audit")
+    catalog.drop_branch(TABLE, "audit")
+    assert cli.load(1, 2, job="daily") == (1, 1)
+    cli.run("expire", "--keep", 1)
+    cli.run("clean", "--older-than", "0s")
+    cli.assert_tasks(1, 2, 3)
+
+
 def test_a_tag_keeps_its_files_through_our_expiry(cli: Command) -> None:
     create(cli.place, 1)
     cli.load(2)

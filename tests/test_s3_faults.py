@@ -152,6 +152,7 @@ def load_verbosely(cli: Command, s3: S3, source: str) -> tuple[int, str]:
     load = replace(cli, place=place).start("load", *arguments, RUST_LOG="trace")
     status, stdout, stderr = load.output()
     assert s3.secret_key not in stdout + stderr
+    assert stderr or status != 0, "nothing was logged"
     return status, stdout
 
 
