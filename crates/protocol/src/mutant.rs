@@ -81,7 +81,7 @@ mutants! {
     DuplicateInBatch,
     /// Puts a batch on top of the previous one before that is confirmed.
     FollowUnconfirmed,
-    /// Looks for receipts in the stamp only, not in the files that it spilled to.
+    /// Takes a spilled node that is not at hand as empty.
     IgnoreSpill,
     /// Counts rollbacks instead of taking the epoch from the snapshot id.
     CountedEpoch,

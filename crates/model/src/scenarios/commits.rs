@@ -99,7 +99,7 @@ fn batches() -> Vec<Scenario> {
             .first(C, &[JOB, Write(2)])
             .actor(&[CommitEach])
             .actor(&[Follow(A)])
-            .actor(&[Commit, Expire(3)])
+            .actor(&[Commit, Foreign(Other::Commit), Foreign(Other::Commit), Expire(4)])
             .faults(|faults| faults.timeouts = 1)
             .reaches(&[Event::Followed, Event::Zombie, Event::Replayed]),
         Scenario::new("spill")

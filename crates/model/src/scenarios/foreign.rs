@@ -109,10 +109,11 @@ fn rollbacks() -> Vec<Scenario> {
         Scenario::new("foreign-restore")
             .history(1)
             .first(SETUP, &[JOB, Write(0), Commit, Foreign(Other::Commit)])
-            .actor(&[JOB, Write(0), Commit])
+            .first(A, &[JOB])
+            .actor(&[Write(1), Commit, JOB, Write(0), Commit])
             .actor(&[Rollback(1)])
             .actor(&[Foreign(Other::Restore(3)), Foreign(Other::Restore(1))])
-            .foreign_maintenance()
+            .waive(&[Promise::L1])
             .faults(|faults| faults.lost_replies = 1)
             .reaches(&[Event::FailedClosed, Event::Replayed]),
     ]

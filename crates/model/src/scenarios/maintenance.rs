@@ -1,6 +1,6 @@
 //! Our own expiry, rollback, abort and clean, beside writers.
 
-use super::{A, ANONYMOUS, B, C, D, JOB};
+use super::{A, ANONYMOUS, B, C, JOB};
 use crate::promises::Event;
 use crate::scenario::Op::*;
 use crate::scenario::{Foreign as Other, SETUP, Scenario};
@@ -33,7 +33,7 @@ fn zombies() -> Vec<Scenario> {
             .first(C, &[Look])
             .actor(&[Commit])
             .actor(&[Commit])
-            .actor(&[Foreign(Other::Commit), Expire(4)])
+            .actor(&[Foreign(Other::Commit), Foreign(Other::Commit), Expire(4)])
             .faults(|faults| faults.timeouts = 1)
             .reaches(&[Event::Zombie, Event::LostReplyResolved]),
         Scenario::new("zombie-and-cold-reader")
@@ -43,7 +43,7 @@ fn zombies() -> Vec<Scenario> {
             .first(B, &[Join(A), GoCold, Write(0)])
             .actor(&[Commit])
             .actor(&[Commit])
-            .actor(&[Commit, Write(2), Commit, Expire(3)])
+            .actor(&[Commit, Write(2), Commit, Foreign(Other::Commit), Expire(4)])
             .faults(|faults| (faults.misses, faults.bad_hints) = (1, 1))
             .reaches(&[Event::Zombie, Event::Replayed]),
         Scenario::new("expiry-meets-zombie")
@@ -181,7 +181,7 @@ fn sweeps() -> Vec<Scenario> {
             .first(B, &[ANONYMOUS, Write(1)])
             .first(C, &[Look])
             .actor(&[Commit])
-            .actor(&[Commit])
+            .actor(&[Commit, Expire(2)])
             .actor(&[Clean])
             .reaches(&[Event::MetadataDeleted, Event::DataDeleted, Event::Aborted]),
         Scenario::new("sweep-rollback-expiry")
@@ -195,16 +195,5 @@ fn sweeps() -> Vec<Scenario> {
             .actor(&[Expire(3)])
             .faults(|faults| faults.lost_replies = 1)
             .reaches(&[Event::DataDeleted, Event::GuardDropped]),
-        Scenario::new("writers-and-all-maintenance")
-            .history(1)
-            .first(A, &[JOB, Write(0)])
-            .first(B, &[Look])
-            .first(C, &[Look])
-            .first(D, &[Look])
-            .actor(&[Commit])
-            .actor(&[Clean])
-            .actor(&[Rollback(1)])
-            .actor(&[Expire(2)])
-            .reaches(&[Event::Aborted, Event::Fenced, Event::DataDeleted]),
     ]
 }

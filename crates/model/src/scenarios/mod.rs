@@ -1,6 +1,7 @@
 //! The catalogue. Actors are named A to D in the order of their scripts; E only sets the scene.
 
 mod commits;
+mod crowds;
 mod foreign;
 mod maintenance;
 
@@ -15,5 +16,5 @@ const C: usize = 2;
 const D: usize = 3;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [commits::all(), maintenance::all(), foreign::all()].concat()
+    [commits::all(), maintenance::all(), foreign::all(), crowds::all()].concat()
 }

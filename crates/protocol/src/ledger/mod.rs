@@ -184,11 +184,9 @@ impl Ledger {
                     break;
                 }
                 let child = node.children.get(node.route(&key));
-                let is_needed =
-                    |child: &&Child| child.newest > key.job.bound && !mutant!(IgnoreSpill);
-                let Some(child) = child.filter(is_needed) else { break };
+                let Some(child) = child.filter(|child| child.newest > key.job.bound) else { break };
                 let Some(next) = nodes.get(&child.name) else {
-                    missing.0.insert(child.name);
+                    missing.0.extend((!mutant!(IgnoreSpill)).then_some(child.name));
                     break;
                 };
                 node = next;

@@ -1,0 +1,79 @@
+//! Four processes at once, each doing something else.
+
+use super::{A, ANONYMOUS, B, C, D, JOB};
+use crate::promises::Event;
+use crate::scenario::Op::*;
+use crate::scenario::{Foreign as Other, Scenario};
+
+pub(super) fn all() -> Vec<Scenario> {
+    let maintenance = |name| {
+        Scenario::new(name)
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[Look])
+            .first(C, &[Look])
+            .first(D, &[Look])
+            .actor(&[Commit])
+            .actor(&[Clean])
+            .actor(&[Rollback(1)])
+            .actor(&[Expire(2)])
+            .reaches(&[Event::Aborted, Event::Fenced, Event::DataDeleted])
+    };
+    vec![
+        maintenance("all-maintenance"),
+        maintenance("all-maintenance-and-timeout").faults(|faults| faults.timeouts = 1).slow(),
+        maintenance("all-maintenance-and-metadata").spilling().slow(),
+        Scenario::new("attempts-foreign-writer-and-expiry")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(0)])
+            .first(D, &[Look])
+            .actor(&[Commit, Finish])
+            .actor(&[Commit])
+            .actor(&[Foreign(Other::Commit), Foreign(Other::Commit)])
+            .actor(&[Expire(3)])
+            .faults(|faults| faults.lost_replies = 1)
+            .reaches(&[Event::Zombie, Event::Replayed, Event::DataDeleted])
+            .slow(),
+        Scenario::new("abort-resume-rollback-expiry")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[Join(A)])
+            .first(C, &[Look])
+            .first(D, &[Look])
+            .actor(&[Commit, JOB, Write(0), Commit])
+            .actor(&[Abort])
+            .actor(&[Rollback(2)])
+            .actor(&[Expire(3)])
+            .reaches(&[Event::Resumed, Event::Fenced, Event::Zombie, Event::DataDeleted])
+            .slow(),
+        Scenario::new("both-kinds-of-rollback-and-expiry")
+            .history(2)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(0)])
+            .first(C, &[ANONYMOUS])
+            .actor(&[Commit])
+            .actor(&[Commit])
+            .actor(&[Rollback(2)])
+            .actor(&[
+                Foreign(Other::RollbackDownward(1)),
+                Foreign(Other::Commit),
+                Foreign(Other::Expire(3)),
+            ])
+            .foreign_maintenance()
+            .reaches(&[Event::IdReused, Event::Fenced, Event::HistoryChanged])
+            .slow(),
+        Scenario::new("foreign-rollback-during-our-expiry")
+            .history(3)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(0)])
+            .first(C, &[Look])
+            .actor(&[Commit])
+            .actor(&[Commit])
+            .actor(&[Expire(3)])
+            .actor(&[Foreign(Other::RollbackUpward(2)), Foreign(Other::Commit)])
+            .foreign_maintenance()
+            .reaches(&[Event::IdReused, Event::HistoryChanged])
+            .slow(),
+    ]
+}
