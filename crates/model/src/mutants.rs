@@ -2,7 +2,7 @@
 
 use lakelatch_protocol::Mutant;
 
-use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S6};
+use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6};
 
 /// The scenario that catches `mutant`, and the promise that it breaks there.
 pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
@@ -10,6 +10,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::NoConfirm => ("stalled-put", S2),
         Mutant::ConfirmFirstPut => ("stalled-first-put", S2),
         Mutant::ResendPut => ("timed-out-put-and-expiry", S2),
+        Mutant::UnknownIsNotCommitted => ("giving-up", S5),
         Mutant::NoRereadBeforePut => ("foreign-rollback-cached-head", S6),
         Mutant::StaleAcknowledgement => ("replay-after-rollback", S2),
         Mutant::NoRereadAfterProbe => ("timed-out-put-and-expiry", S2),

@@ -47,6 +47,8 @@ mutants! {
     ConfirmFirstPut,
     /// Sends a snapshot's put again after it got no answer.
     ResendPut,
+    /// Reports a put that got no answer as not committed.
+    UnknownIsNotCommitted,
     /// Publishes on a cached head without reading it again first.
     NoRereadBeforePut,
     /// Acknowledges a replay from a cached head.

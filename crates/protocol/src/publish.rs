@@ -60,7 +60,7 @@ impl Sight<'_> {
 fn puts(sent: &BTreeSet<SnapshotId>, seen: SnapshotId) -> Puts {
     match sent.last() {
         None => Puts::None,
-        Some(last) if *last <= seen => Puts::Settled,
+        Some(last) if *last <= seen || mutant!(UnknownIsNotCommitted) => Puts::Settled,
         Some(_) => Puts::Open,
     }
 }

@@ -1,7 +1,7 @@
 //! Four processes at once, each doing something else.
 
 use super::{A, ANONYMOUS, B, C, D, JOB};
-use crate::promises::Event;
+use crate::promises::{Event, Promise};
 use crate::scenario::Op::*;
 use crate::scenario::{Foreign as Other, Scenario};
 
@@ -18,6 +18,19 @@ pub(super) fn all() -> Vec<Scenario> {
             .actor(&[Rollback(1)])
             .actor(&[Expire(2)])
             .reaches(&[Event::Aborted, Event::Fenced, Event::DataDeleted])
+    };
+    let our_expiry = |name, target| {
+        Scenario::new(name)
+            .history(3)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB, Write(0)])
+            .first(C, &[Look])
+            .actor(&[Commit])
+            .actor(&[Commit])
+            .actor(&[Expire(3)])
+            .actor(&[Foreign(Other::RollbackUpward(target)), Foreign(Other::Commit)])
+            .foreign_maintenance()
+            .slow()
     };
     vec![
         maintenance("all-maintenance"),
@@ -63,17 +76,11 @@ pub(super) fn all() -> Vec<Scenario> {
             .foreign_maintenance()
             .reaches(&[Event::IdReused, Event::Fenced, Event::HistoryChanged])
             .slow(),
-        Scenario::new("foreign-rollback-during-our-expiry")
-            .history(3)
-            .first(A, &[JOB, Write(0)])
-            .first(B, &[JOB, Write(0)])
-            .first(C, &[Look])
-            .actor(&[Commit])
-            .actor(&[Commit])
-            .actor(&[Expire(3)])
-            .actor(&[Foreign(Other::RollbackUpward(2)), Foreign(Other::Commit)])
-            .foreign_maintenance()
-            .reaches(&[Event::IdReused, Event::HistoryChanged])
-            .slow(),
+        our_expiry("foreign-rollback-during-our-expiry", 3)
+            .reaches(&[Event::IdReused, Event::Replayed]),
+        // Our expiry goes on to delete what the rollback has made the head, so only S1 is left.
+        our_expiry("foreign-rollback-below-our-floor", 2)
+            .waive(&[Promise::S2, Promise::S6])
+            .reaches(&[Event::IdReused, Event::HistoryChanged]),
     ]
 }

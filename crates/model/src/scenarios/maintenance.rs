@@ -181,7 +181,7 @@ fn sweeps() -> Vec<Scenario> {
             .first(B, &[ANONYMOUS, Write(1)])
             .first(C, &[Look])
             .actor(&[Commit])
-            .actor(&[Commit, Expire(2)])
+            .actor(&[Abort])
             .actor(&[Clean])
             .reaches(&[Event::MetadataDeleted, Event::DataDeleted, Event::Aborted]),
         Scenario::new("sweep-rollback-expiry")

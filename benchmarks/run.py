@@ -1,0 +1,204 @@
+"""Lakelatch's benchmarks. `docs/performance.md` has the method and the figures.
+
+python3 benchmarks/run.py history
+python3 benchmarks/run.py memory
+scripts/with-minio python3 benchmarks/run.py batching
+scripts/with-minio python3 benchmarks/run.py processes
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+LATENCY_MS = 20
+ROWS_PER_TASK = 100
+
+
+def build(*target: str) -> str:
+    """Builds one release executable, and returns its path."""
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", *target]
+    lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    built = (json.loads(line).get("executable") for line in lines.splitlines())
+    return str([path for path in built if path][-1])
+
+
+def commits_bench() -> str:
+    return build("-p", "lakelatch", "--bench", "commits")
+
+
+def command_line() -> str:
+    return build("-p", "lakelatch-cli")
+
+
+def figures(*command: object, env: dict[str, str] | None = None) -> Any:
+    words = [str(word) for word in command]
+    return json.loads(subprocess.run(words, env=env, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def check_rows(table: str, expected: int, env: dict[str, str] | None = None) -> None:
+    lakelatch = command_line()
+    head = figures(lakelatch, "history", table, "--limit", 1, "--json", env=env)["snapshots"][0]
+    if head["total_rows"] != expected:
+        sys.exit(f"{table} holds {head['total_rows']} rows instead of {expected}")
+
+
+def history() -> None:
+    bench = commits_bench()
+    for job, sync in [("named", "fsync"), ("named", "no-fsync"), ("anonymous", "no-fsync")]:
+        with tempfile.TemporaryDirectory() as folder:
+            found = figures(bench, "history", folder, job, sync)
+        print(
+            f"{job} jobs, {sync}: commit 100 takes {found['commit_100_ms']:.2f} ms,",
+            f"commit 10,000 takes {found['commit_10000_ms']:.2f} ms, ratio {found['ratio']:.2f}",
+        )
+
+
+def write_csv(path: Path, size: int) -> int:
+    """Writes about `size` bytes of rows that do not repeat, and returns their count."""
+    generator, count = random.Random(1), 0
+    with path.open("w") as file:
+        file.write("id,shard,price,day,note\n")
+        while file.tell() < size:
+            for row in range(count, count + 10_000):
+                bits = generator.getrandbits(192)
+                price, day = bits % 100_000 / 100, bits % 28 + 1
+                file.write(f"{row},{bits % 1000},{price:.2f},2026-03-{day:02},n{bits:048x}\n")
+            count += 10_000
+    return count
+
+
+def peak_megabytes(*command: object) -> float:
+    process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{command} failed")
+    return usage.ru_maxrss * 1024 / 1e6
+
+
+def memory() -> None:
+    lakelatch = command_line()
+    layouts = {"unpartitioned": [], "1,000 partitions": ["--partition-by", "shard"]}
+    peaks: dict[str, list[float]] = {name: [] for name in layouts}
+    for size in [200_000_000, 2_000_000_000]:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "rows.csv")
+            rows = write_csv(source, size)
+            for name, flags in layouts.items():
+                table = str(Path(folder, name))
+                peaks[name].append(peak_megabytes(lakelatch, "load", table, source, *flags))
+                check_rows(table, rows)
+    for name, (small, large) in peaks.items():
+        print(
+            f"{name}: {small:.0f} MB for 200 MB, {large:.0f} MB for 2 GB, ratio {large / small:.2f}"
+        )
+
+
+class Store:
+    """The MinIO of `scripts/with-minio`, behind a proxy that adds latency and counts requests."""
+
+    def __init__(self, direct: str, proxy: str) -> None:
+        self.direct, self.proxy = direct, proxy
+        self.env = {name: value for name, value in os.environ.items() if name[:4] != "AWS_"} | {
+            "AWS_ACCESS_KEY_ID": os.environ["LAKELATCH_TEST_S3_ACCESS_KEY"],
+            "AWS_SECRET_ACCESS_KEY": os.environ["LAKELATCH_TEST_S3_SECRET_KEY"],
+            "AWS_ENDPOINT_URL": proxy,
+        }
+
+    def new_table(self) -> str:
+        return f"s3://{os.environ['LAKELATCH_TEST_S3_BUCKET']}/{uuid.uuid4()}"
+
+    def take_request_count(self) -> int:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self.proxy}/_proxy/reset", data=b"") as reply:
+            return sum(json.load(reply)["requests"].values())
+
+
+@contextlib.contextmanager
+def slow_store() -> Iterator[Store]:
+    direct = os.environ.get("LAKELATCH_TEST_S3_ENDPOINT") or sys.exit("use scripts/with-minio")
+    command = [sys.executable, str(ROOT / "tests/s3proxy.py"), "--latency-ms", str(LATENCY_MS)]
+    command += ["--upstream-port", direct.rsplit(":", 1)[1]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proxy:
+        assert proxy.stdout
+        try:
+            yield Store(direct, proxy.stdout.readline().split()[-1])
+        finally:
+            proxy.kill()
+
+
+def batching() -> None:
+    bench, rates = commits_bench(), []
+    with slow_store() as store:
+        for tasks, in_flight in [(100, 1), (20_480, 512)]:
+            table = store.new_table()
+            store.take_request_count()
+            found = figures(bench, "batching", table, store.direct, tasks, in_flight, env=store.env)
+            requests = store.take_request_count()
+            check_rows(table, tasks * ROWS_PER_TASK, store.env)
+            rates.append(found["committed"] / found["seconds"])
+            print(
+                f"{in_flight} in flight: {rates[-1]:.0f} task commits a second,",
+                f"{requests / tasks:.3f} requests a task, {found['batches']} batches",
+            )
+    print(f"ratio {rates[1] / rates[0]:.0f}")
+
+
+def race(table: str, threads: list[int], seconds: int, env: dict[str, str] | None) -> str:
+    """Runs a process for each count of `threads`, each of which appends without a break."""
+    bench, start_ms = commits_bench(), int(time.time() * 1000) + 3000
+    commands = [[bench, "writer", table, str(start_ms), str(seconds), str(n)] for n in threads]
+    processes = [subprocess.Popen(it, env=env, stdout=subprocess.PIPE) for it in commands]
+    outputs = [process.communicate()[0] for process in processes]
+    if any(process.returncode for process in processes):
+        sys.exit("a writer failed")
+    writers = [json.loads(output) for output in outputs]
+    counts = [len(writer["waits"]) for writer in writers]
+    waits = [wait for writer in writers for wait in writer["waits"]]
+    check_rows(table, sum(counts) * ROWS_PER_TASK, env)
+    return (
+        f"{sum(counts) / max(writer['seconds'] for writer in writers):.1f} appends a second,"
+        f" {min(counts)} to {max(counts)} a process,"
+        f" median wait {statistics.median(waits):.3f} s, longest {max(waits):.2f} s"
+    )
+
+
+def processes() -> None:
+    crowds = {
+        "1 writer": [1],
+        "16 threads": [16],
+        "16 processes": [1] * 16,
+        "1 process beside one of 64 threads": [1, 64],
+    }
+    with slow_store() as store:
+        for name, threads in crowds.items():
+            seconds = 30 if len(threads) > 1 else 10
+            print(f"S3, {name}: {race(store.new_table(), threads, seconds, store.env)}")
+    for name, threads in crowds.items():
+        with tempfile.TemporaryDirectory() as folder:
+            print(f"disk, {name}: {race(folder, threads, 5, None)}")
+
+
+def main() -> None:
+    benchmarks = {run.__name__: run for run in [history, memory, batching, processes]}
+    parser = argparse.ArgumentParser(description="Runs one of Lakelatch's benchmarks.")
+    parser.add_argument("name", choices=benchmarks)
+    benchmarks[parser.parse_args().name]()
+
+
+if __name__ == "__main__":
+    main()
