@@ -131,9 +131,9 @@ pub enum Certainty {
 pub(crate) enum Puts {
     /// None was stored.
     None,
-    /// One may have been stored, and a view since shows its id taken.
+    /// One may have been stored, but a view since shows its id taken and lacks its effect.
     Settled,
-    /// One may still become the head.
+    /// One may be in the table, or may still become the head.
     Open,
 }
 

@@ -106,7 +106,7 @@ struct Call<I> {
     context: Context,
     nodes: Nodes,
     sent: BTreeSet<SnapshotId>,
-    /// The highest head of a fresh view since the last put that may have been stored.
+    /// The head of the last fresh view that lacked the intent's effect, unless a put has followed.
     seen: SnapshotId,
     conflicts: u16,
     faults: u16,
@@ -245,10 +245,16 @@ impl<I: Intent> Call<I> {
         if ground != Ground::Fresh {
             return Step::Continue(self.speculate(view, ground));
         }
-        self.seen = view.id();
+        let id = view.id();
         self.context.known = Some(view.clone());
         match self.consult(view, ground) {
-            Ok(phase) => Step::Continue(self.at(phase)),
+            Ok(phase) => {
+                // Until the intent has read all that it needs, the view may still hold its effect.
+                if matches!(phase, Phase::Staging { .. }) || mutant!(SettledUnread) {
+                    self.seen = id;
+                }
+                Step::Continue(self.at(phase))
+            }
             Err(Some(value)) => {
                 let wants_hint = !self.sent.is_empty();
                 Step::Done(Outcome { value, view: self.context.known, wants_hint })

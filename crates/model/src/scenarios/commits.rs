@@ -53,6 +53,15 @@ fn retries() -> Vec<Scenario> {
             .impatient()
             .faults(|faults| (faults.timeouts, faults.failures) = (1, 1))
             .reaches(&[Event::OutcomeUnknown, Event::Replayed]),
+        Scenario::new("giving-up-unconfirmed")
+            .spilling()
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .actor(&[Commit])
+            .actor(&[Expire(2)])
+            .impatient()
+            .faults(|faults| faults.failures = 1)
+            .reaches(&[Event::OutcomeUnknown, Event::NodeRead]),
         Scenario::new("foreign-writer")
             .history(1)
             .actor(&[JOB, Write(0), Commit])
