@@ -178,7 +178,7 @@ fn sweeps() -> Vec<Scenario> {
             .spilling()
             .history(1)
             .first(A, &[JOB, Write(0)])
-            .first(B, &[ANONYMOUS, Write(1)])
+            .first(B, &[ANONYMOUS])
             .first(C, &[Look])
             .actor(&[Commit])
             .actor(&[Abort])
