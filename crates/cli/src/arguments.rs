@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use clap::error::{ContextValue, ErrorKind};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgAction, Args, Parser};
 use lakelatch::{Table, TableBuilder};
 use serde_json::json;
@@ -39,7 +39,7 @@ impl Arguments {
         if has_bad_storage_option(words) {
             return Err(Box::new(Err(Failure::usage("write --storage-option as KEY=VALUE"))));
         }
-        Self::try_parse_from(words).map_err(|error| Box::new(outcome_of(error)))
+        Self::try_parse_from(words).map_err(|error| Box::new(outcome_of(error, words)))
     }
 }
 
@@ -63,7 +63,14 @@ fn has_bad_storage_option(words: &[OsString]) -> bool {
     values.any(|value| value.starts_with('-') || pair(&value).is_err())
 }
 
-fn outcome_of(mut error: clap::Error) -> Result<Report> {
+fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
+    // A stray word may be a secret that a space has cut off from its key.
+    let is_stray = error.kind() == ErrorKind::UnknownArgument
+        && error.get(ContextKind::InvalidArg).is_some_and(|it| !it.to_string().starts_with("--"));
+    if is_stray && words.iter().any(|word| word.to_string_lossy().starts_with("--storage-option")) {
+        let message = "unexpected argument; write each setting as --storage-option KEY=VALUE";
+        return Err(Failure::usage(message));
+    }
     // Before rendering, after which a user's line ends look like clap's own.
     let escaped = error.context().filter_map(|(kind, value)| match value {
         ContextValue::String(text) => Some((kind, ContextValue::String(escape(text).into()))),

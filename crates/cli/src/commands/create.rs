@@ -59,5 +59,5 @@ pub(super) fn created(table: &Table) -> String {
         [] => String::new(),
         keys => format!(", partitioned by {}", keys.join(", ")),
     };
-    format!("Created {:?} ({}){partitions}.", table.location(), table.columns())
+    format!("New table {:?} ({}){partitions}.", table.location(), table.columns())
 }

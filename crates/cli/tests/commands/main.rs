@@ -1,0 +1,11 @@
+//! Tests that run the real executable.
+#![cfg(test)]
+
+mod hostile;
+mod load;
+mod maintain;
+mod races;
+#[cfg(unix)]
+mod signals;
+mod support;
+mod usage;
