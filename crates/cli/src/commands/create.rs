@@ -44,7 +44,8 @@ impl Create {
             let message = "the input is empty, so it has no columns; give --schema instead";
             Failure::of(ErrorKind::InvalidInput, message)
         })?;
-        let table = self.target.builder().create(&draft.definition).await?;
+        let table = self.target.builder().create(&draft.definition).await;
+        let table = table.map_err(|error| self.target.explain(&error))?;
         let json = json!({
             "table": table.location(),
             "schema": table.columns(),

@@ -85,8 +85,12 @@ impl Scan {
             stop.check()?;
             let batch = batch.slice(0, batch.num_rows().min(wanted));
             wanted -= batch.num_rows();
-            sink.write(&batch)?;
+            sink.write(&batch).map_err(cannot_write)?;
         }
-        Ok(sink.finish()?)
+        Ok(sink.finish().map_err(cannot_write)?)
     }
+}
+
+fn cannot_write(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("the rows could not be written: {error}"))
 }

@@ -77,6 +77,12 @@ fn the_value_of_a_storage_option_is_never_shown() {
         let (out, err) = lake.text(&format!("history t {words}"), status);
         assert!(!(out + &err).contains("hunter2"), "{words}: {err}");
     }
+    // The client is never built, so nothing is sent.
+    let settings =
+        "endpoint=http://127.0.0.1:1 access_key_id=a secret_access_key=b timeout=hunter2";
+    let flags: String = settings.split(' ').map(|it| format!(" --storage-option {it}")).collect();
+    let (_, err) = lake.text(&format!("history s3://bucket/t{flags}"), 1);
+    assert!(err.contains("timeout") && !err.contains("hunter2"), "{err}");
 }
 
 #[test]

@@ -99,7 +99,7 @@ impl Load {
                 summary.note_created(&table);
                 table
             }
-            opened => opened?,
+            opened => opened.map_err(|error| self.target.explain(&error))?,
         };
         // Also after creating, since another process may have been first.
         self.shape.check_matches(&table).await?;
