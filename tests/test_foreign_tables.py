@@ -184,7 +184,7 @@ def test_rows_that_pypaimon_overwrote_or_deleted_stay_gone(disk_cli: Command) ->
 
 
 @pytest.mark.parametrize("first", ["pypaimon", "lakelatch"])
-@pytest.mark.parametrize("value", ["-1.27", "1.28", None])
+@pytest.mark.parametrize("value", ["-1.27", "-2.56", "1.28", None])
 def test_an_overwrite_finds_the_other_writers_wide_decimal_partition(
     disk_cli: Command, first: str, value: str | None
 ) -> None:
@@ -203,6 +203,25 @@ def test_an_overwrite_finds_the_other_writers_wide_decimal_partition(
     cli.run("expire", "--keep", 1)
     cli.assert_rows(pa.concat_tables([new, last]))
     cli.assert_only_live_files()
+
+
+@pytest.mark.parametrize("value", ["-1.28", "-327.68", "-92233720368547758.08"])
+def test_a_partition_that_pypaimon_could_not_overwrite_is_refused(
+    disk_cli: Command, value: str
+) -> None:
+    """pypaimon deletes it under other bytes than Java's, so every other reader keeps its rows."""
+    cli = disk_cli
+    rows = pa.table({"id": [1], "price": pa.array([Decimal(value)], pa.decimal128(20, 2))})
+    cli.place.create_with_pypaimon(rows.schema, partition_keys=["price"])
+    cli.place.write_with_pypaimon(rows)
+    error = cli.fail("load", cli.save("prices", rows))
+    assert f"store {value} in different bytes" in error["message"]
+    cli.assert_rows(rows)
+
+    # Our own deletes keep the bytes that they find.
+    other = rows.set_column(1, "price", pa.array([Decimal(1)], pa.decimal128(20, 2)))
+    cli.run("load", cli.save("other", other), "--overwrite")
+    cli.assert_rows(other)
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,13 @@ fn check_value(value: Option<&Datum>, data_type: &DataType) -> Result<()> {
                 quote(text)
             ));
         }
+        Some(&Datum::Decimal(unscaled)) if has_two_encodings(unscaled, &data_type.kind) => {
+            let text = text::format(&Datum::Decimal(unscaled), &data_type.kind).unwrap_or_default();
+            return Err(invalid!(
+                "Paimon's tools store {text} in different bytes, so rows that one overwrites would \
+                 stay for the others; use a DECIMAL of at most 18 digits"
+            ));
+        }
         Some(&Datum::Date(days)) => DAYS.contains(&days.into()),
         Some(&Datum::Timestamp { millis, .. }) => DAYS.contains(&millis.div_euclid(MILLIS_PER_DAY)),
         Some(&Datum::Time(millis)) => (0..MILLIS_PER_DAY).contains(&millis.into()),
@@ -206,6 +213,15 @@ fn check_value(value: Option<&Datum>, data_type: &DataType) -> Result<()> {
         return Err(invalid!("a date must lie in the years 1 to 9999, and a time within the day"));
     }
     Ok(())
+}
+
+/// pypaimon gives -2^7, -2^15 and so on a byte more than Java does, even when it deletes a file,
+/// and a delete cancels only an add with the same bytes.
+fn has_two_encodings(unscaled: i128, kind: &TypeKind) -> bool {
+    matches!(kind, TypeKind::Decimal { precision: 19.., .. })
+        && unscaled < 0
+        && unscaled.unsigned_abs().is_power_of_two()
+        && unscaled.trailing_zeros() % 8 == 7
 }
 
 /// Java's `Character.isWhitespace`, which leaves out the non-breaking spaces.
