@@ -35,6 +35,7 @@ pub struct Scan {
     table: Table,
     columns: Option<Vec<String>>,
     snapshot: Option<u64>,
+    shard: (usize, usize),
 }
 
 /// The rows of one snapshot, file by file in commit order.
@@ -43,6 +44,9 @@ pub struct Scan {
 pub struct Rows {
     schema: SchemaRef,
     snapshot_id: Option<u64>,
+    file_count: usize,
+    row_count: u64,
+    stored_size: u64,
     batches: BoxStream<'static, Result<RecordBatch>>,
 }
 
@@ -56,7 +60,7 @@ pub(crate) struct Plan {
 impl Table {
     /// Reads all columns of the latest snapshot, unless told otherwise.
     pub fn scan(&self) -> Scan {
-        Scan { table: self.clone(), columns: None, snapshot: None }
+        Scan { table: self.clone(), columns: None, snapshot: None, shard: (0, 1) }
     }
 }
 
@@ -71,12 +75,22 @@ impl Scan {
         Self { snapshot: Some(id), ..self }
     }
 
+    /// Reads only run `index` of the snapshot's files, divided into `count` runs. Together the
+    /// shards of one [snapshot](Self::snapshot) hold each of its rows once, in order.
+    pub fn shard(self, index: usize, count: usize) -> Self {
+        Self { shard: (index, count), ..self }
+    }
+
     /// Pins the snapshot, and starts reading.
     pub async fn rows(self) -> Result<Rows> {
         let driver = self.table.driver();
-        let plan = match self.snapshot {
+        let mut plan = match self.snapshot {
             Some(id) => plan_snapshot(driver, id).await?,
             None => plan_latest(driver).await?,
+        };
+        plan.files = shard(plan.files, self.shard)?;
+        let sum = |of: fn(&manifest::Entry) -> u64| {
+            plan.files.iter().map(of).fold(0, u64::saturating_add)
         };
         let projection = project(&plan.schema, self.columns)?;
         let schema = plan.schema.to_arrow().project(&projection).map_err(Error::invalid)?;
@@ -84,6 +98,9 @@ impl Scan {
         Ok(Rows {
             schema: Arc::new(schema),
             snapshot_id,
+            file_count: plan.files.len(),
+            row_count: sum(|entry| entry.file.rows),
+            stored_size: sum(|entry| entry.file.size),
             batches: read(driver, plan, projection).await?,
         })
     }
@@ -92,6 +109,17 @@ impl Scan {
     pub async fn collect(self) -> Result<Vec<RecordBatch>> {
         self.rows().await?.try_collect().await
     }
+}
+
+fn shard<T>(mut files: Vec<T>, (index, count): (usize, usize)) -> Result<Vec<T>> {
+    if index >= count {
+        return Err(Error::invalid(format_args!(
+            "there is no shard {index} among {count}; they are counted from 0"
+        )));
+    }
+    let start = |index: usize| (files.len() as u128 * index as u128 / count as u128) as usize;
+    let run = start(index)..start(index + 1);
+    Ok(files.drain(run).collect())
 }
 
 fn project(schema: &Schema, columns: Option<Vec<String>>) -> Result<Vec<usize>> {
@@ -230,6 +258,21 @@ impl Rows {
     pub fn snapshot_id(&self) -> Option<u64> {
         self.snapshot_id
     }
+
+    /// How many files are read.
+    pub fn file_count(&self) -> usize {
+        self.file_count
+    }
+
+    /// How many rows those files hold.
+    pub fn row_count(&self) -> u64 {
+        self.row_count
+    }
+
+    /// How many bytes those files take in the store, with all their columns.
+    pub fn stored_size(&self) -> u64 {
+        self.stored_size
+    }
 }
 
 impl Stream for Rows {
@@ -246,5 +289,20 @@ impl fmt::Debug for Rows {
             .debug_struct("Rows")
             .field("snapshot_id", &self.snapshot_id)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::shard;
+
+    #[test]
+    fn shards_hold_each_file_once_and_in_order() {
+        for (size, count) in [(0, 1), (1, 3), (7, 1), (7, 3), (7, 7), (7, 9)] {
+            let files: Vec<_> = (0..size).collect();
+            let shards = (0..count).flat_map(|index| shard(files.clone(), (index, count)).unwrap());
+            assert_eq!(shards.collect::<Vec<_>>(), files);
+            assert!(shard(files, (count, count)).is_err());
+        }
     }
 }
