@@ -1,0 +1,174 @@
+//! Jobs and their prepared tasks.
+
+use std::collections::BTreeMap;
+
+use lakelatch::{CommitOptions, Overwrite, Receipt, Removed, Split, WriterOptions};
+use pyo3::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{invalid, raise};
+use crate::input::feed;
+use crate::process::{Local, Process, run};
+
+pub(crate) type ReceiptFields = (String, u64, u64, bool);
+pub(crate) type RemovedFields = (Vec<u64>, Vec<String>);
+
+pub(crate) fn receipt_fields(receipt: Receipt) -> ReceiptFields {
+    (receipt.key, receipt.snapshot_id, receipt.rows, receipt.replayed)
+}
+
+pub(crate) fn removed_fields(removed: Removed) -> RemovedFields {
+    (removed.snapshots, removed.files)
+}
+
+fn encode(py: Python<'_>, value: &impl Serialize) -> PyResult<String> {
+    serde_json::to_string(value).map_err(|cause| invalid(py, cause))
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(py: Python<'_>, text: &str) -> PyResult<T> {
+    serde_json::from_str(text).map_err(|cause| {
+        invalid(py, format_args!("cannot read what another process pickled: {cause}"))
+    })
+}
+
+/// How a task is written: its digest, then whether it is staged locally, or only replayed.
+#[derive(FromPyObject)]
+struct Writing(Digest, bool, bool);
+
+#[derive(FromPyObject)]
+enum Digest {
+    OfRows(bool),
+    Given(Vec<u8>),
+}
+
+impl From<Writing> for WriterOptions {
+    fn from(Writing(digest, is_staged, is_replay): Writing) -> Self {
+        let options = match digest {
+            Digest::OfRows(true) => Self::new(),
+            Digest::OfRows(false) => Self::new().without_digest(),
+            Digest::Given(bytes) => Self::new().digest(bytes),
+        };
+        match (is_replay, is_staged) {
+            (true, _) => options.replay_only(),
+            (false, true) => options.stage_locally(),
+            (false, false) => options,
+        }
+    }
+}
+
+/// What an overwrite replaces.
+#[derive(FromPyObject)]
+enum Scope {
+    /// The whole table, or else the partitions that are written.
+    IsTable(bool),
+    Partitions(Vec<Vec<String>>),
+}
+
+fn commit_options(scope: Option<Scope>, metadata: BTreeMap<String, String>) -> CommitOptions {
+    let options = match scope {
+        None => CommitOptions::new(),
+        Some(scope) => CommitOptions::new().overwrite(match scope {
+            Scope::IsTable(true) => Overwrite::Table,
+            Scope::IsTable(false) => Overwrite::WrittenPartitions,
+            Scope::Partitions(patterns) => Overwrite::Partitions(patterns),
+        }),
+    };
+    metadata.into_iter().fold(options, |options, (key, value)| options.metadata(key, value))
+}
+
+/// The files of one attempt at a task.
+#[pyclass(frozen, module = "lakelatch._native")]
+pub(crate) struct Prepared(lakelatch::Prepared);
+
+fn unwrap_all(tasks: &[Bound<'_, Prepared>]) -> Vec<lakelatch::Prepared> {
+    tasks.iter().map(|task| task.get().0.clone()).collect()
+}
+
+#[pymethods]
+impl Prepared {
+    #[new]
+    fn new(py: Python<'_>, text: &str) -> PyResult<Self> {
+        decode(py, text).map(Self)
+    }
+
+    fn __getnewargs__(&self, py: Python<'_>) -> PyResult<(String,)> {
+        Ok((encode(py, &self.0)?,))
+    }
+
+    #[staticmethod]
+    fn combine(py: Python<'_>, split: &str, parts: Vec<Bound<'_, Self>>) -> PyResult<Self> {
+        let combined = decode::<Split>(py, split)?.combine(&unwrap_all(&parts));
+        combined.map(Self).map_err(|error| raise(py, &error))
+    }
+
+    fn describe(&self) -> (&str, u64, usize) {
+        (self.0.key(), self.0.rows(), self.0.file_count())
+    }
+}
+
+/// One run of a job.
+#[pyclass(frozen, module = "lakelatch._native")]
+pub(crate) struct Job(pub(crate) Local<lakelatch::Job>);
+
+#[pymethods]
+impl Job {
+    fn ticket(&self, py: Python<'_>) -> PyResult<String> {
+        encode(py, &self.0.get(py)?.ticket())
+    }
+
+    fn prepare(&self, key: String, data: &Bound<'_, PyAny>, how: Writing) -> PyResult<Prepared> {
+        let job = self.0.get(data.py())?;
+        feed(data, |rows| async move { job.writer_with(&key, &how.into())?.write_all(rows).await })
+            .map(Prepared)
+    }
+
+    fn split(&self, py: Python<'_>, key: &str, how: Writing) -> PyResult<String> {
+        encode(py, &self.0.get(py)?.split(key, &how.into()).map_err(|error| raise(py, &error))?)
+    }
+
+    fn prepare_part(&self, split: &str, part: u64, data: &Bound<'_, PyAny>) -> PyResult<Prepared> {
+        let (job, split) = (self.0.get(data.py())?, decode::<Split>(data.py(), split)?);
+        feed(data, move |rows| async move { job.part_writer(&split, part)?.write_all(rows).await })
+            .map(Prepared)
+    }
+
+    fn commit(
+        &self,
+        py: Python<'_>,
+        tasks: Vec<Bound<'_, Prepared>>,
+        overwrite: Option<Scope>,
+        metadata: BTreeMap<String, String>,
+    ) -> PyResult<(Vec<Option<ReceiptFields>>, Option<u64>)> {
+        let (process, job) = (Process::get(py)?, self.0.get(py)?);
+        let (tasks, options) = (unwrap_all(&tasks), commit_options(overwrite, metadata));
+        let committed = run(py, move || async move {
+            let committed = job.commit_with(&tasks, &options).await;
+            process.owe_flush(job.table().clone()).await;
+            committed
+        })?;
+        let receipts = committed.receipts.into_iter().map(|receipt| receipt.map(receipt_fields));
+        Ok((receipts.collect(), committed.snapshot_id))
+    }
+
+    fn receipt(&self, py: Python<'_>, key: String) -> PyResult<Option<ReceiptFields>> {
+        let job = self.0.get(py)?;
+        Ok(run(py, || async move { job.receipt(&key).await })?.map(receipt_fields))
+    }
+
+    fn receipts(&self, py: Python<'_>) -> PyResult<Vec<ReceiptFields>> {
+        let job = self.0.get(py)?;
+        let receipts = run(py, || async move { job.receipts().await })?;
+        Ok(receipts.into_iter().map(receipt_fields).collect())
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<RemovedFields> {
+        let job = self.0.get(py)?;
+        run(py, || async move { job.finish().await }).map(removed_fields)
+    }
+
+    fn abort(&self, py: Python<'_>) -> PyResult<RemovedFields> {
+        let job = self.0.get(py)?;
+        run(py, || async move { job.abort().await }).map(removed_fields)
+    }
+}

@@ -1,0 +1,26 @@
+//! `lakelatch._native`: the library's calls, made blocking.
+//!
+//! Results cross as tuples. The package in `python/` gives them names, and adds defaults, pickling
+//! and documentation. `python/lakelatch/_native.pyi` describes this module.
+
+mod error;
+mod input;
+mod job;
+mod process;
+mod rows;
+mod table;
+
+use pyo3::prelude::*;
+
+/// The locks of `process` rely on the GIL.
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(process::generation, module)?)?;
+    module.add_function(wrap_pyfunction!(process::forget_runtime, module)?)?;
+    module.add_function(wrap_pyfunction!(process::flush_all, module)?)?;
+    module.add_class::<job::Job>()?;
+    module.add_class::<job::Prepared>()?;
+    module.add_class::<rows::Rows>()?;
+    module.add_class::<table::Table>()
+}

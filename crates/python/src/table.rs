@@ -1,0 +1,250 @@
+//! Opening a table, and its own calls.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::time::Duration;
+
+use arrow::datatypes::Schema;
+use arrow_pyarrow::{FromPyArrow, ToPyArrow};
+use lakelatch::{Definition, Depth, Retention, TableBuilder};
+use pyo3::prelude::*;
+
+use crate::error::raise;
+use crate::input::feed;
+use crate::job::{Job, ReceiptFields, RemovedFields, decode, receipt_fields, removed_fields};
+use crate::process::{Local, Process, run};
+use crate::rows::Rows;
+
+type Options = BTreeMap<String, String>;
+type SnapshotFields = (u64, &'static str, i64, Option<i64>, Option<i64>, bool, Options);
+type JobFields = (String, u64, &'static str, Vec<ReceiptFields>);
+
+/// The attributes of `lakelatch._handles.Settings`.
+#[derive(FromPyObject)]
+struct Settings {
+    address: OsString,
+    storage_options: Options,
+    options: Options,
+    branch: Option<String>,
+    fsync: bool,
+}
+
+impl Settings {
+    fn builder(self) -> TableBuilder {
+        let mut builder = lakelatch::Table::builder(self.address).fsync(self.fsync);
+        for (key, value) in self.storage_options {
+            builder = builder.storage_option(key, value);
+        }
+        for (key, value) in self.options {
+            builder = builder.option(key, value);
+        }
+        self.branch.into_iter().fold(builder, TableBuilder::branch)
+    }
+}
+
+/// A handle on a table, for the process that opened it.
+#[pyclass(frozen, module = "lakelatch._native")]
+pub(crate) struct Table(Local<lakelatch::Table>);
+
+impl Table {
+    fn call<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(lakelatch::Table) -> W + Send + 'static,
+    ) -> PyResult<T> {
+        let table = self.0.get(py)?;
+        run(py, || work(table))
+    }
+}
+
+#[pymethods]
+impl Table {
+    #[staticmethod]
+    fn open(py: Python<'_>, settings: Settings) -> PyResult<Self> {
+        Local::new(py, run(py, || settings.builder().open())?).map(Self)
+    }
+
+    #[staticmethod]
+    fn create(
+        settings: Settings,
+        schema: &Bound<'_, PyAny>,
+        partition_by: Vec<String>,
+        options: Options,
+        may_exist: bool,
+    ) -> PyResult<Self> {
+        let py = schema.py();
+        let definition = match schema.extract::<String>() {
+            Ok(columns) => Definition::parse(&columns),
+            Err(_) => Definition::from_arrow(&Schema::from_pyarrow_bound(schema)?),
+        };
+        let definition = definition.map_err(|error| raise(py, &error))?.partition_by(partition_by);
+        let definition =
+            options.into_iter().fold(definition, |it, (key, value)| it.option(key, value));
+        let table = run(py, move || async move {
+            match settings.builder() {
+                builder if may_exist => builder.open_or_create(&definition).await,
+                builder => builder.create(&definition).await,
+            }
+        })?;
+        Local::new(py, table).map(Self)
+    }
+
+    fn location(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(self.0.get(py)?.location().into())
+    }
+
+    fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.0.get(py)?.schema().to_pyarrow(py)
+    }
+
+    fn columns(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(self.0.get(py)?.columns())
+    }
+
+    fn partition_keys(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        Ok(self.0.get(py)?.partition_keys().into())
+    }
+
+    fn options(&self, py: Python<'_>) -> PyResult<Options> {
+        Ok(self.0.get(py)?.options())
+    }
+
+    fn metrics(&self, py: Python<'_>) -> PyResult<BTreeMap<&'static str, u64>> {
+        let metrics = self.0.get(py)?.metrics();
+        Ok(BTreeMap::from([
+            ("commits", metrics.commits),
+            ("replays", metrics.replays),
+            ("conflicts", metrics.conflicts),
+            ("batches", metrics.batches),
+            ("batched_tasks", metrics.batched_tasks),
+            ("batch_size_max", metrics.batch_size_max),
+            ("requests", metrics.requests),
+        ]))
+    }
+
+    fn begin(&self, py: Python<'_>, name: Option<String>) -> PyResult<Job> {
+        let job = self.call(py, |table| async move {
+            match name {
+                Some(name) => table.begin(&name).await,
+                None => table.begin_anonymous().await,
+            }
+        })?;
+        Local::new(py, job).map(Job)
+    }
+
+    fn join(&self, py: Python<'_>, ticket: &str) -> PyResult<Job> {
+        let job = self.0.get(py)?.join(&decode(py, ticket)?).map_err(|error| raise(py, &error))?;
+        Local::new(py, job).map(Job)
+    }
+
+    fn append(&self, data: &Bound<'_, PyAny>) -> PyResult<Option<ReceiptFields>> {
+        let (process, table) = (Process::get(data.py())?, self.0.get(data.py())?);
+        let receipt = feed(data, move |batches| async move {
+            let receipt = table.append(batches).await;
+            process.owe_flush(table).await;
+            receipt
+        })?;
+        Ok(receipt.map(receipt_fields))
+    }
+
+    fn scan(
+        &self,
+        py: Python<'_>,
+        columns: Option<Vec<String>>,
+        snapshot: Option<u64>,
+        shard: (usize, usize),
+    ) -> PyResult<Rows> {
+        let rows = self.call(py, move |table| {
+            let scan = columns.into_iter().fold(table.scan(), lakelatch::Scan::columns);
+            snapshot
+                .into_iter()
+                .fold(scan, lakelatch::Scan::snapshot)
+                .shard(shard.0, shard.1)
+                .rows()
+        })?;
+        Rows::new(py, rows)
+    }
+
+    fn history(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Vec<SnapshotFields>> {
+        let count = limit.unwrap_or(usize::MAX);
+        let history =
+            self.call(py, move |table| async move { table.recent_history(count).await })?;
+        let fields = history.into_iter().map(|it| {
+            (
+                it.id,
+                it.kind.as_str(),
+                it.time_ms,
+                it.rows,
+                it.total_rows,
+                it.is_foreign,
+                it.metadata,
+            )
+        });
+        Ok(fields.collect())
+    }
+
+    fn jobs(&self, py: Python<'_>) -> PyResult<Vec<JobFields>> {
+        let jobs = self.call(py, |table| async move { table.jobs().await })?;
+        let fields = jobs.into_iter().map(|job| {
+            let receipts = job.receipts.into_iter().map(receipt_fields).collect();
+            (job.name, job.bound, job.state.as_str(), receipts)
+        });
+        Ok(fields.collect())
+    }
+
+    fn abort(&self, py: Python<'_>, job: String, is_dry: bool) -> PyResult<RemovedFields> {
+        let removed = self.call(py, move |table| async move {
+            if is_dry { table.dry_run().abort(&job).await } else { table.abort(&job).await }
+        });
+        removed.map(removed_fields)
+    }
+
+    fn reset(&self, py: Python<'_>, job: String) -> PyResult<()> {
+        self.call(py, |table| async move { table.reset(&job).await })
+    }
+
+    fn rollback(&self, py: Python<'_>, id: u64) -> PyResult<u64> {
+        self.call(py, move |table| async move { table.rollback(id).await })
+    }
+
+    fn expire(
+        &self,
+        py: Python<'_>,
+        keep: usize,
+        age: Option<Duration>,
+        forgets: bool,
+        is_dry: bool,
+    ) -> PyResult<RemovedFields> {
+        let kept = age.into_iter().fold(Retention::last(keep), Retention::or_younger_than);
+        let kept = if forgets { kept.forget_receipts() } else { kept };
+        let removed = self.call(py, move |table| async move {
+            if is_dry { table.dry_run().expire(kept).await } else { table.expire(kept).await }
+        });
+        removed.map(removed_fields)
+    }
+
+    fn clean(&self, py: Python<'_>, age: Duration, is_dry: bool) -> PyResult<RemovedFields> {
+        let removed = self.call(py, move |table| async move {
+            if is_dry { table.dry_run().clean(age).await } else { table.clean(age).await }
+        });
+        removed.map(removed_fields)
+    }
+
+    fn compact(&self, py: Python<'_>) -> PyResult<(Option<u64>, usize, usize)> {
+        let done = self.call(py, |table| async move { table.compact().await })?;
+        Ok((done.snapshot_id, done.files_replaced, done.files_written))
+    }
+
+    fn check(&self, py: Python<'_>, reads_rows: bool) -> PyResult<Vec<(Option<u64>, String)>> {
+        let depth = if reads_rows { Depth::Rows } else { Depth::Footers };
+        let problems = self.call(py, move |table| async move { table.check(depth).await })?;
+        Ok(problems.into_iter().map(|problem| (problem.snapshot_id, problem.message)).collect())
+    }
+
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        self.call(py, |table| async move {
+            table.flush().await;
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,76 @@
+"""Exactly-once commits from parallel, retrying writers to Apache Paimon tables.
+
+Start at :class:`Table`. Writes from Ray Data are in :mod:`lakelatch.ray`.
+"""
+
+from lakelatch import _native
+from lakelatch._arguments import Data, Overwrite
+from lakelatch._job import Job, Prepared, Split
+from lakelatch._results import (
+    Committed,
+    Compacted,
+    JobInfo,
+    Metrics,
+    Problem,
+    Receipt,
+    Removed,
+    SnapshotInfo,
+)
+from lakelatch._scan import Scan
+from lakelatch._table import Table
+from lakelatch.errors import (
+    AbortedError,
+    AlreadyExistsError,
+    Certainty,
+    CommitterInterruptedError,
+    ConflictError,
+    ContentChangedError,
+    CorruptError,
+    EvidenceMissingError,
+    FencedError,
+    FilesMissingError,
+    HistoryChangedError,
+    InvalidInputError,
+    LakelatchError,
+    NotFoundError,
+    SnapshotExpiredError,
+    StorageError,
+    UnsupportedError,
+)
+
+__version__: str = _native.VERSION
+
+__all__ = [
+    "AbortedError",
+    "AlreadyExistsError",
+    "Certainty",
+    "Committed",
+    "CommitterInterruptedError",
+    "Compacted",
+    "ConflictError",
+    "ContentChangedError",
+    "CorruptError",
+    "Data",
+    "EvidenceMissingError",
+    "FencedError",
+    "FilesMissingError",
+    "HistoryChangedError",
+    "InvalidInputError",
+    "Job",
+    "JobInfo",
+    "LakelatchError",
+    "Metrics",
+    "NotFoundError",
+    "Overwrite",
+    "Prepared",
+    "Problem",
+    "Receipt",
+    "Removed",
+    "Scan",
+    "SnapshotExpiredError",
+    "SnapshotInfo",
+    "Split",
+    "StorageError",
+    "Table",
+    "UnsupportedError",
+]

@@ -1,0 +1,149 @@
+"""What callers may pass, and its conversion for the native module."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+
+import pyarrow as pa
+
+from lakelatch.errors import InvalidInputError
+
+
+class ArrowStream(Protocol):
+    """Exports rows through Arrow's C stream interface."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+class ArrowArray(Protocol):
+    """Exports one batch of rows through Arrow's C data interface."""
+
+    def __arrow_c_array__(self, requested_schema: Any = None) -> Any: ...
+
+
+class ArrowSchema(Protocol):
+    """Exports a schema through Arrow's C data interface."""
+
+    def __arrow_c_schema__(self) -> Any: ...
+
+
+Data: TypeAlias = "ArrowStream | ArrowArray | Iterable[Data]"
+"""Rows: pyarrow, polars, pandas or DuckDB data, any other Arrow export, or an iterable of those."""
+
+Overwrite: TypeAlias = (
+    bool | Literal["dynamic"] | Mapping[str, object] | Sequence[Mapping[str, object]]
+)
+"""What a commit replaces: nothing (``False``), all rows (``True``), the partitions that it has rows
+for (``"dynamic"``), or the partitions that match ``{"column": value}`` or any of a list of those.
+"""
+
+Options: TypeAlias = Mapping[str, str | int | float | bool]
+Scope: TypeAlias = bool | list[list[str]] | None
+Writing: TypeAlias = tuple[bool | bytes, bool, bool]
+
+_Rows = TypeVar("_Rows", bound=pa.Table | pa.RecordBatch)
+_NULL_PARTITION = "__DEFAULT_PARTITION__"
+
+
+def to_input(data: Data, schema: Callable[[], pa.Schema]) -> ArrowStream | Iterator[pa.RecordBatch]:
+    """``data`` as a C stream, or as batches if reading it may run the caller's Python code."""
+    rows = _without_index(data, schema)
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return _validated(rows)
+    if hasattr(rows, "__arrow_c_stream__") and not isinstance(rows, pa.RecordBatchReader):
+        # pyarrow takes layouts that the Rust side refuses, such as polars' columns of nulls.
+        return pa.RecordBatchReader.from_stream(rows)
+    return map(_validated, _batches(rows, schema))
+
+
+def _validated(rows: _Rows) -> _Rows:
+    """pyarrow can hold text that is not UTF-8, which would make a file that nobody can read."""
+    try:
+        rows.validate(full=True)
+    except pa.ArrowInvalid as cause:
+        raise InvalidInputError(f"the rows are not valid Arrow data: {cause}") from None
+    return rows
+
+
+def _batches(data: Any, schema: Callable[[], pa.Schema]) -> Iterator[pa.RecordBatch]:
+    rows = _without_index(data, schema)
+    if isinstance(rows, pa.RecordBatchReader):
+        yield from rows
+    elif hasattr(rows, "__arrow_c_stream__"):
+        yield from pa.RecordBatchReader.from_stream(rows)
+    elif hasattr(rows, "__arrow_c_array__"):
+        yield pa.record_batch(rows)
+    elif isinstance(rows, Iterable) and not isinstance(rows, str | bytes | Mapping):
+        for item in rows:
+            yield from _batches(item, schema)
+    else:
+        raise TypeError(
+            f"cannot write a {type(rows).__name__}; give Arrow data, such as a pyarrow table or a "
+            "polars or pandas frame, or an iterable of those"
+        )
+
+
+def _without_index(data: Any, schema: Callable[[], pa.Schema]) -> Any:
+    """Drops a pandas index, except levels that the table would otherwise fill with nulls."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(data, pandas.DataFrame):
+        return data
+    if named := [name for name in data.index.names if isinstance(name, str)]:
+        absent = {name.lower() for name in schema().names} - {str(it).lower() for it in data}
+        data = data.reset_index([name for name in named if name.lower() in absent])
+    return pa.Table.from_pandas(data, preserve_index=False)
+
+
+def to_scope(overwrite: Overwrite, table_options: Callable[[], Mapping[str, str]]) -> Scope:
+    if overwrite is False or overwrite is True:
+        return overwrite or None
+    if overwrite == "dynamic":
+        return False
+    patterns = [overwrite] if isinstance(overwrite, Mapping) else overwrite
+    if not isinstance(patterns, list | tuple) or not all(isinstance(p, Mapping) for p in patterns):
+        raise InvalidInputError(
+            f"cannot overwrite {overwrite!r}; give True, 'dynamic', or partitions as "
+            "{'column': value}"
+        )
+    null = table_options().get("partition.default-name", _NULL_PARTITION)
+    return [
+        [f"{column}={null if value is None else _text(value)}" for column, value in it.items()]
+        for it in patterns
+    ]
+
+
+def to_writing(digest: bool | bytes | str, stage_locally: bool, replay_only: bool) -> Writing:
+    if not isinstance(digest, bool | bytes | str):
+        raise TypeError(f"digest must be True, False, bytes or text, not {type(digest).__name__}")
+    return (digest.encode() if isinstance(digest, str) else digest), stage_locally, replay_only
+
+
+def to_options(options: Options | None) -> dict[str, str]:
+    for key, value in (options or {}).items():
+        if not isinstance(value, str | int | float):
+            raise TypeError(f"the value of {key!r} must be text, a number or a boolean")
+    return {key: _text(value) for key, value in (options or {}).items()}
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def to_names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def to_count(name: str, value: int) -> int:
+    if not 0 <= operator.index(value) < 2**63:
+        raise InvalidInputError(f"{name} cannot be {value}; give a number from 0 to 2**63 - 1")
+    return value
+
+
+def to_age(age: timedelta) -> timedelta:
+    if not isinstance(age, timedelta):
+        raise TypeError(f"older_than must be a datetime.timedelta, not {type(age).__name__}")
+    if age < timedelta(0):
+        raise InvalidInputError("older_than is negative; give an age")
+    return age

@@ -1,0 +1,196 @@
+"""Jobs, whose tasks reach the table once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from lakelatch import _native
+from lakelatch._arguments import (
+    Data,
+    Options,
+    Overwrite,
+    to_count,
+    to_input,
+    to_options,
+    to_scope,
+    to_writing,
+)
+from lakelatch._handles import PerProcess
+from lakelatch._results import Committed, Receipt, Removed
+
+if TYPE_CHECKING:
+    from lakelatch._table import Table
+
+
+class Prepared:
+    """The files of one attempt at a task: written, and not yet part of the table.
+
+    It can be pickled. Committing it twice, or beside other attempts, adds its rows once.
+
+    Attributes:
+        key: The task's key.
+        rows: How many rows it holds.
+        file_count: How many files were written for it.
+    """
+
+    def __init__(self, task: _native.Prepared) -> None:
+        self._task = task
+        self.key, self.rows, self.file_count = task.describe()
+
+    def __repr__(self) -> str:
+        return f"Prepared(key={self.key!r}, rows={self.rows}, file_count={self.file_count})"
+
+
+def _unwrap(tasks: Iterable[Prepared]) -> list[_native.Prepared]:
+    tasks = list(tasks)
+    for task in tasks:
+        if not isinstance(task, Prepared):
+            raise TypeError(f"expected what prepare() returns, not a {type(task).__name__}")
+    return [task._task for task in tasks]
+
+
+class Job:
+    """One run of a job, from :meth:`Table.begin`. Each task reaches the table once, however often
+    it is tried.
+
+    Threads may share it. A pickled or forked copy works for the same run.
+
+    Attributes:
+        table: The table that it writes to.
+        name: Its name, unless it is anonymous.
+    """
+
+    def __init__(self, table: Table, name: str | None, job: _native.Job) -> None:
+        self.table, self.name, self._ticket = table, name, job.ticket()
+        self._job = PerProcess(job)
+
+    def __getstate__(self) -> tuple[Table, str | None, str]:
+        return self.table, self.name, self._ticket
+
+    def __setstate__(self, state: tuple[Table, str | None, str]) -> None:
+        self.table, self.name, self._ticket = state
+        self._job = PerProcess()
+
+    def __repr__(self) -> str:
+        return f"Job(name={self.name!r}, table={self.table!r})"
+
+    def _handle(self) -> _native.Job:
+        return self._job.get(lambda: self.table._handle().join(self._ticket))
+
+    def prepare(
+        self,
+        key: str,
+        data: Data,
+        *,
+        digest: bool | bytes | str = True,
+        stage_locally: bool = False,
+        replay_only: bool = False,
+    ) -> Prepared:
+        """Write the files of the task ``key``, and commit nothing.
+
+        Args:
+            key: Names the task within the job. Every attempt at it must use the same key.
+            data: Its rows. Columns are matched by name, and cast if no value changes.
+            digest: Tells a retry from other content. ``True`` compares the rows, in any order.
+                Bytes or text, such as a range of offsets, are compared instead of the rows.
+                With ``False``, any attempt under a committed key is a replay.
+            stage_locally: Write to a temporary file, and upload only if the task has no receipt.
+            replay_only: Write no files, for a task that is known to have a receipt.
+        """
+        rows = to_input(data, lambda: self.table.schema)
+        how = to_writing(digest, stage_locally, replay_only)
+        return Prepared(self._handle().prepare(key, rows, how))
+
+    def split(
+        self, key: str, *, digest: bool | bytes | str = True, replay_only: bool = False
+    ) -> Split:
+        """Start an attempt at the task ``key`` that many workers write in parts.
+
+        The arguments are those of :meth:`prepare`.
+        """
+        return Split(self, self._handle().split(key, to_writing(digest, False, replay_only)))
+
+    def commit(
+        self, prepared: Prepared, *, overwrite: Overwrite = False, metadata: Options | None = None
+    ) -> Receipt | None:
+        """Commit one task: its rows are visible on return. A task with no rows has no receipt.
+
+        Commits that are under way at once share a snapshot. One that is interrupted may still land.
+        """
+        return self.commit_all([prepared], overwrite=overwrite, metadata=metadata)[0]
+
+    def commit_all(
+        self,
+        prepared: Iterable[Prepared],
+        *,
+        overwrite: Overwrite = False,
+        metadata: Options | None = None,
+    ) -> Committed:
+        """Commit tasks in one snapshot, or not at all. Those already in the table are replayed.
+
+        Args:
+            prepared: The tasks.
+            overwrite: What they replace; see :data:`Overwrite`. A job overwrites once.
+            metadata: Properties to store in the snapshot, which then holds no other commit.
+        """
+        scope = to_scope(overwrite, lambda: self.table.options)
+        found, snapshot_id = self._handle().commit(_unwrap(prepared), scope, to_options(metadata))
+        receipts = Committed(Receipt(*fields) if fields else None for fields in found)
+        receipts.snapshot_id = snapshot_id
+        return receipts
+
+    def write(
+        self,
+        key: str,
+        data: Data,
+        *,
+        digest: bool | bytes | str = True,
+        stage_locally: bool = False,
+        overwrite: Overwrite = False,
+        metadata: Options | None = None,
+    ) -> Receipt | None:
+        """:meth:`prepare` a task, then :meth:`commit` it."""
+        prepared = self.prepare(key, data, digest=digest, stage_locally=stage_locally)
+        return self.commit(prepared, overwrite=overwrite, metadata=metadata)
+
+    def receipt(self, key: str) -> Receipt | None:
+        """The receipt of a task, if it is in the table now."""
+        fields = self._handle().receipt(key)
+        return Receipt(*fields) if fields else None
+
+    def receipts(self) -> list[Receipt]:
+        """The receipts of all of the job's tasks that are in the table now, from any run."""
+        return [Receipt(*fields) for fields in self._handle().receipts()]
+
+    def finish(self) -> Removed:
+        """Check that the tasks acknowledged here are still in the table, and remove the files of
+        attempts that lost. It publishes nothing, and the job may go on afterwards.
+        """
+        return Removed(*self._handle().finish())
+
+    def abort(self) -> Removed:
+        """Fence all of the job's runs so far, then remove their uncommitted files.
+
+        Committed tasks stay, and a new run of a named job resumes it.
+        """
+        return Removed(*self._handle().abort())
+
+
+class Split:
+    """One attempt at a task that many workers share, from :meth:`Job.split`. It can be pickled.
+
+    Use it when the rows are the same in every run, but not the way they are divided.
+    """
+
+    def __init__(self, job: Job, split: str) -> None:
+        self._job, self._split = job, split
+
+    def prepare(self, number: int, data: Data) -> Prepared:
+        """Write the part ``number``. A retry has the same number."""
+        rows, number = to_input(data, lambda: self._job.table.schema), to_count("number", number)
+        return Prepared(self._job._handle().prepare_part(self._split, number, rows))
+
+    def combine(self, parts: Iterable[Prepared]) -> Prepared:
+        """The task to commit, with the rows of all ``parts``. Tries at one part count once."""
+        return Prepared(_native.Prepared.combine(self._split, _unwrap(parts)))

@@ -1,0 +1,136 @@
+"""What calls return. All of it can be pickled."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Proof that a task is in the table.
+
+    Attributes:
+        key: The task's key.
+        snapshot_id: The snapshot that added its rows, which need not be the latest.
+        rows: How many rows that snapshot added for it.
+        replayed: Whether it was in the table before the call that returned this.
+    """
+
+    key: str
+    snapshot_id: int
+    rows: int
+    replayed: bool
+
+
+class Committed(list[Receipt | None]):
+    """A receipt for each task, in the order given. A task with no rows has ``None``.
+
+    Attributes:
+        snapshot_id: The snapshot that this call made, if it made one.
+    """
+
+    snapshot_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Removed:
+    """What a call removed, or what a dry run would remove.
+
+    Attributes:
+        snapshots: The ids of the snapshots.
+        files: The paths of the data and metadata files, below the table's folder.
+    """
+
+    snapshots: list[int]
+    files: list[str]
+
+
+@dataclass(frozen=True)
+class Compacted:
+    """What a compaction did.
+
+    Attributes:
+        snapshot_id: The snapshot that it made, unless there was nothing to merge.
+        files_replaced: How many files it replaced. They are deleted when their snapshots expire.
+        files_written: How many files it wrote.
+    """
+
+    snapshot_id: int | None
+    files_replaced: int
+    files_written: int
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    """One snapshot.
+
+    Attributes:
+        id: Its id.
+        kind: ``append``, ``overwrite``, ``compact`` or ``rollback``; or, if it changed no data,
+            ``abort``, ``expire`` or ``analyze``.
+        time: When it was made, in UTC.
+        rows: The rows that it added, less those that it removed, if its writer said.
+        total_rows: The rows in the table as of it, if its writer said.
+        is_foreign: Whether another tool made it.
+        metadata: The properties that its committer stored.
+    """
+
+    id: int
+    kind: str
+    time: datetime
+    rows: int | None
+    total_rows: int | None
+    is_foreign: bool
+    metadata: dict[str, str]
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    """One named job.
+
+    Attributes:
+        name: Its name.
+        bound: The latest snapshot when it first began.
+        state: ``begun``, ``committed``, ``aborted``, ``evidence_missing`` or ``history_changed``.
+        receipts: Its tasks that are in the table.
+    """
+
+    name: str
+    bound: int
+    state: str
+    receipts: list[Receipt]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One piece of damage.
+
+    Attributes:
+        snapshot_id: The snapshot that it was found in, if it belongs to one.
+        message: What is wrong, with the file's name.
+    """
+
+    snapshot_id: int | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """What a table handle has done in this process.
+
+    Attributes:
+        commits: Tasks that were committed.
+        replays: Tasks that were acknowledged as already committed.
+        conflicts: Snapshot puts that found their id taken.
+        batches: Batches that the committer ran.
+        batched_tasks: The tasks in those batches.
+        batch_size_max: The tasks in the largest batch.
+        requests: Calls to the store.
+    """
+
+    commits: int
+    replays: int
+    conflicts: int
+    batches: int
+    batched_tasks: int
+    batch_size_max: int
+    requests: int

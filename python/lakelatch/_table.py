@@ -1,0 +1,288 @@
+"""A handle on a table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime, timedelta, timezone
+
+import pyarrow as pa
+
+from lakelatch import _native
+from lakelatch._arguments import (
+    ArrowSchema,
+    Data,
+    Options,
+    Overwrite,
+    to_age,
+    to_count,
+    to_input,
+    to_names,
+    to_options,
+    to_scope,
+)
+from lakelatch._handles import PerProcess, Settings, absolute, shared
+from lakelatch._job import Job
+from lakelatch._results import (
+    Committed,
+    Compacted,
+    JobInfo,
+    Metrics,
+    Problem,
+    Receipt,
+    Removed,
+    SnapshotInfo,
+)
+from lakelatch._scan import Scan
+from lakelatch.errors import InvalidInputError, UnsupportedError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+class Table:
+    """A handle on one branch of a table, from :meth:`create` or :meth:`open`.
+
+    Threads that share it share one committer, which puts their commits into common snapshots. It
+    can be pickled, with its storage options, and used after a fork. pyarrow, polars and DuckDB read
+    it as it is.
+
+    Attributes:
+        location: Where the table is.
+    """
+
+    def __init__(self, settings: Settings, table: _native.Table) -> None:
+        self._settings, self.location, self._columns = settings, table.location(), table.columns()
+        self._table = PerProcess(table)
+
+    def __getstate__(self) -> tuple[Settings, str, str]:
+        return self._settings, self.location, self._columns
+
+    def __setstate__(self, state: tuple[Settings, str, str]) -> None:
+        self._settings, self.location, self._columns = state
+        self._table = shared(self._settings, self._columns)
+
+    def __repr__(self) -> str:
+        branch = f", branch={self.branch!r}" if self.branch else ""
+        return f"Table({self.location!r}{branch})"
+
+    def _handle(self) -> _native.Table:
+        return self._table.get(lambda: _native.Table.open(self._settings))
+
+    @classmethod
+    def create(
+        cls,
+        uri: str | os.PathLike[str],
+        schema: str | ArrowSchema,
+        partition_by: str | Iterable[str] = (),
+        primary_key: str | Iterable[str] = (),
+        options: Options | None = None,
+        format: str = "paimon",
+        storage_options: Options | None = None,
+        *,
+        fsync: bool = True,
+        exist_ok: bool = False,
+    ) -> Table:
+        """Create a table.
+
+        Args:
+            uri: The table's own folder, or ``s3://bucket/path``.
+            schema: An Arrow schema, or columns as in SQL: ``"id BIGINT NOT NULL, name STRING"``.
+            partition_by: The columns to partition by, outermost first.
+            primary_key: Not supported: it must be empty.
+            options: Paimon options to store with the table, such as ``target-file-size``.
+            format: Only ``"paimon"`` is supported.
+            storage_options: As for :meth:`open`.
+            fsync: As for :meth:`open`.
+            exist_ok: Open the table if it exists, even with other columns.
+        """
+        if to_names(primary_key or ()):
+            raise UnsupportedError("tables with a primary key are not supported; omit primary_key")
+        if format == "delta":
+            raise UnsupportedError("the format 'delta' is not supported; use 'paimon'")
+        if format != "paimon":
+            raise InvalidInputError(f"there is no format {format!r}; use 'paimon'")
+        if not isinstance(schema, str) and not hasattr(schema, "__arrow_c_schema__"):
+            raise TypeError(f"schema must be an Arrow schema or text, not {type(schema).__name__}")
+        settings = Settings(absolute(uri), to_options(storage_options), {}, None, fsync)
+        keys, stored = to_names(partition_by or ()), to_options(options)
+        return cls(settings, _native.Table.create(settings, schema, keys, stored, exist_ok))
+
+    @classmethod
+    def open(
+        cls,
+        uri: str | os.PathLike[str],
+        storage_options: Options | None = None,
+        fsync: bool = True,
+        *,
+        options: Options | None = None,
+        branch: str | None = None,
+    ) -> Table:
+        """Open a table.
+
+        Args:
+            uri: The table's own folder, or ``s3://bucket/path``.
+            storage_options: Settings of the store, such as ``endpoint``. They override the
+                ``AWS_*`` variables.
+            fsync: Whether a local table is synced to disk before a commit returns. Without it,
+                power loss can damage the table; a killed process cannot.
+            options: Paimon options for this handle's writers and committer. Nothing is stored.
+            branch: An existing branch to work on, instead of the main one.
+        """
+        storage = to_options(storage_options)
+        settings = Settings(absolute(uri), storage, to_options(options), branch, fsync)
+        return cls(settings, _native.Table.open(settings))
+
+    def with_options(
+        self, options: Options | None = None, storage_options: Options | None = None
+    ) -> Table:
+        """Another handle, with these options on top of this one's."""
+        settings = replace(
+            self._settings,
+            options=self._settings.options | to_options(options),
+            storage_options=self._settings.storage_options | to_options(storage_options),
+        )
+        return type(self)(settings, _native.Table.open(settings))
+
+    @property
+    def branch(self) -> str | None:
+        """The branch that it was opened with."""
+        return self._settings.branch
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Its columns. A change by another tool is taken up when a job or a scan begins."""
+        return self._handle().schema()
+
+    @property
+    def partition_keys(self) -> list[str]:
+        """The columns that it is partitioned by."""
+        return self._handle().partition_keys()
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Its Paimon options, with those of this handle applied."""
+        return self._handle().options()
+
+    def metrics(self) -> Metrics:
+        """What this handle has done in this process."""
+        return Metrics(**self._handle().metrics())
+
+    def begin(self, name: str | None = None) -> Job:
+        """Begin a run of the job ``name``. Tasks that earlier runs committed are replayed.
+
+        Without a name, tasks may be retried, but no later run can find the job.
+        """
+        job = self._handle().begin(name)
+        self._columns = self._handle().columns()
+        return Job(self, name, job)
+
+    def append(self, data: Data, *, metadata: Options | None = None) -> Receipt | None:
+        """Add rows, once. No rows give no receipt. ``metadata`` is stored in the snapshot.
+
+        Calling it again adds them again. Use a named job for a write that may be repeated.
+        """
+        if metadata:
+            return self.begin().write("append", data, digest=False, metadata=metadata)
+        fields = self._handle().append(to_input(data, lambda: self.schema))
+        return Receipt(*fields) if fields else None
+
+    def overwrite(
+        self, data: Data, partitions: Overwrite = True, *, metadata: Options | None = None
+    ) -> Committed:
+        """Replace all rows, or the ``partitions`` (see :data:`Overwrite`), in one snapshot."""
+        if to_scope(partitions, lambda: self.options) is None:
+            raise InvalidInputError("partitions=False would replace nothing; use append")
+        job = self.begin()
+        prepared = job.prepare("overwrite", data, digest=False)
+        return job.commit_all([prepared], overwrite=partitions, metadata=metadata)
+
+    def scan(self, columns: str | Iterable[str] | None = None, snapshot: int | None = None) -> Scan:
+        """Choose what to read: ``columns`` in this order, or all; ``snapshot``, or the latest."""
+        return Scan(
+            self,
+            None if columns is None else to_names(columns),
+            None if snapshot is None else to_count("snapshot", snapshot),
+        )
+
+    def to_arrow(
+        self, columns: str | Iterable[str] | None = None, snapshot: int | None = None
+    ) -> pa.Table:
+        """Read a :meth:`scan` into memory."""
+        return self.scan(columns, snapshot).to_arrow()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Export the rows of the latest snapshot."""
+        return self.scan().__arrow_c_stream__(requested_schema)
+
+    def history(self, limit: int | None = None) -> list[SnapshotInfo]:
+        """The retained snapshots, newest first: all, or at most ``limit``."""
+        snapshots = self._handle().history(None if limit is None else to_count("limit", limit))
+        return [
+            SnapshotInfo(id, kind, _EPOCH + timedelta(milliseconds=ms), rows, total, foreign, notes)
+            for id, kind, ms, rows, total, foreign, notes in snapshots
+        ]
+
+    def jobs(self) -> list[JobInfo]:
+        """The named jobs, oldest first."""
+        return [
+            JobInfo(name, bound, state, [Receipt(*fields) for fields in receipts])
+            for name, bound, state, receipts in self._handle().jobs()
+        ]
+
+    def abort(self, job: str, *, dry_run: bool = False) -> Removed:
+        """Fence all runs of a named job so far, then remove their uncommitted files."""
+        return Removed(*self._handle().abort(job, dry_run))
+
+    def reset(self, job: str) -> None:
+        """Abort a named job and free its name.
+
+        Its next run commits every task again, so first make sure that their rows are absent.
+        """
+        self._handle().reset(job)
+
+    def rollback(self, snapshot: int) -> int:
+        """Restore ``snapshot`` as a new one, and return that one's id. Earlier runs are fenced."""
+        return self._handle().rollback(to_count("snapshot", snapshot))
+
+    def expire(
+        self,
+        keep: int | None = None,
+        *,
+        older_than: timedelta | None = None,
+        forget_receipts: bool = False,
+        dry_run: bool = False,
+    ) -> Removed:
+        """Remove old snapshots, and the files that nothing needs any more.
+
+        Args:
+            keep: Keep this many snapshots of data.
+            older_than: Keep those that are younger. A snapshot stays if either rule keeps it.
+            forget_receipts: Also drop the receipts of the expired snapshots. Every job that began
+                before the oldest one kept then fails closed.
+            dry_run: Only report what would be removed.
+        """
+        if keep is None and older_than is None:
+            raise InvalidInputError("say which snapshots stay: give keep, older_than or both")
+        count = 1 if keep is None else to_count("keep", keep)
+        age = None if older_than is None else to_age(older_than)
+        return Removed(*self._handle().expire(count, age, forget_receipts, dry_run))
+
+    def clean(self, older_than: timedelta, *, dry_run: bool = False) -> Removed:
+        """Fence the runs that have written nothing for ``older_than``, then remove what they left.
+
+        Too short an age loses nothing: a run that is still alive fails as aborted.
+        """
+        return Removed(*self._handle().clean(to_age(older_than), dry_run))
+
+    def compact(self) -> Compacted:
+        """Merge each partition's small files, in one snapshot. No row changes."""
+        return Compacted(*self._handle().compact())
+
+    def check(self, *, read_rows: bool = False) -> list[Problem]:
+        """Verify the history, the receipts and the files: their footers, or every value."""
+        return [Problem(*fields) for fields in self._handle().check(read_rows)]
+
+    def flush(self) -> None:
+        """Wait for the hint of the latest snapshot, as the interpreter does when it exits."""
+        self._handle().flush()

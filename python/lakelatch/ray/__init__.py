@@ -1,0 +1,11 @@
+"""Exactly-once writes from Ray Data, and reads of one snapshot."""
+
+import importlib.util
+
+if importlib.util.find_spec("ray") is None:
+    raise ModuleNotFoundError("lakelatch.ray needs Ray: install lakelatch[ray]", name="ray")
+
+from lakelatch.ray._read import Datasource, read
+from lakelatch.ray._write import CommitMode, Datasink, WriteResult, write
+
+__all__ = ["CommitMode", "Datasink", "Datasource", "WriteResult", "read", "write"]

@@ -1,0 +1,149 @@
+"""The two ways in which the tasks of one Ray write reach the table.
+
+Each is made on the driver when a write starts, and copied to its tasks. Whether a commit is new,
+a replay or an error is the library's decision alone.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from lakelatch import InvalidInputError, Job, Overwrite, Prepared
+
+# As many as Ray lets into an async actor at once.
+_CALLERS_MAX = 1000
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    """What one write committed.
+
+    Attributes:
+        rows: How many rows it added. Those of earlier runs of its job do not count.
+        snapshot_id: The last snapshot that it made, which need not be the table's latest.
+    """
+
+    rows: int
+    snapshot_id: int
+
+
+class TwoPhase:
+    """All Ray tasks write parts of one task, so its receipt holds however Ray splits the rows."""
+
+    KEY = "ray"
+
+    def __init__(self, job: Job, overwrite: Overwrite, metadata: dict[str, str]) -> None:
+        self.job, self._overwrite, self._metadata = job, overwrite, metadata
+        receipts = job.receipts() if job.name else []
+        _refuse_other_keys(job, [it.key for it in receipts if it.key != self.KEY])
+        self.writes_files = not receipts
+        self._split = job.split(self.KEY, replay_only=not self.writes_files)
+
+    def write(self, index: int, blocks: Iterable[pa.Table]) -> list[Prepared]:
+        return [self._split.prepare(index, blocks)]
+
+    def complete(self, tasks: list[Prepared]) -> WriteResult | None:
+        whole = self._split.combine(tasks)
+        done = self.job.commit_all([whole], overwrite=self._overwrite, metadata=self._metadata)
+        return None if done.snapshot_id is None else WriteResult(whole.rows, done.snapshot_id)
+
+    def stop(self) -> None:
+        """Nothing runs beside the tasks."""
+
+
+class Committer:
+    """The actor. It keeps nothing that a restart could lose: receipts are in the table."""
+
+    def __init__(self, job: Job, metadata: dict[str, str]) -> None:
+        self._job, self._metadata = job, metadata
+        self._threads = ThreadPoolExecutor(_CALLERS_MAX)
+
+    async def commit(self, tasks: list[Prepared]) -> None:
+        """Callers wait in threads of their own, so that the table's committer batches them."""
+        await asyncio.wrap_future(
+            self._threads.submit(self._job.commit_all, tasks, metadata=self._metadata)
+        )
+
+
+class Incremental:
+    """Each Ray task commits its rows through one actor, under its index or the caller's keys."""
+
+    PREFIX = "ray/"
+    writes_files = True
+
+    def __init__(self, job: Job, key_column: str | None, metadata: dict[str, str]) -> None:
+        self.job, self._key_column, self._metadata = job, key_column, metadata
+        receipts = job.receipts() if job.name else []
+        _refuse_other_keys(job, [it.key for it in receipts if not it.key.startswith(self.PREFIX)])
+        self._earlier = {receipt.key for receipt in receipts}
+        # With a CPU, it could be kept waiting by the tasks that wait for it.
+        actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Committer)
+        self._committer = actor.remote(job, metadata)
+
+    def write(self, index: int, blocks: Iterable[pa.Table]) -> list[Prepared]:
+        if self._key_column is None:
+            # Even without rows, because an earlier attempt may have committed some.
+            tasks = [self.job.prepare(f"{self.PREFIX}{index}", blocks)]
+        else:
+            tasks = [
+                self.job.prepare(key, rows, replay_only=key in self._earlier)
+                for key, rows in self._group(blocks, self._key_column).items()
+            ]
+        ray.get(self._committer.commit.remote(tasks))
+        return tasks
+
+    def _group(self, blocks: Iterable[pa.Table], column: str) -> dict[str, list[pa.Table]]:
+        is_stored = column.lower() in (name.lower() for name in self.job.table.schema.names)
+        groups: dict[str, list[pa.Table]] = {}
+        for block in blocks:
+            if column not in block.column_names:
+                raise InvalidInputError(
+                    f"there is no key column {column!r}; the dataset has {block.column_names}"
+                )
+            if block[column].null_count:
+                raise InvalidInputError(f"the key column {column!r} has nulls; give each row a key")
+            # Ray may hand over the same key in another Arrow type, but its text stays.
+            keys = block[column].cast(pa.large_string())
+            numbered = pa.table({"key": keys, "row": pa.array(range(len(block)), pa.int64())})
+            found = numbered.group_by("key", use_threads=False).aggregate([("row", "list")])
+            rows = block if is_stored else block.drop_columns([column])
+            for key, positions in zip(found["key"].to_pylist(), found["row_list"], strict=True):
+                own = rows if len(found) == 1 else rows.take(positions.values)
+                groups.setdefault(f"{self.PREFIX}{key}", []).append(own)
+        return groups
+
+    def complete(self, tasks: list[Prepared]) -> WriteResult | None:
+        keys: set[str] = set()
+        for task in tasks:
+            # With equal rows, the second task looked like a retry of the first.
+            if task.key in keys:
+                raise InvalidInputError(
+                    f"two Ray tasks had rows for the key {task.key.removeprefix(self.PREFIX)!r}, "
+                    "and only one's are committed; bring each key's rows into one block"
+                )
+            keys.add(task.key)
+        # All are replays, unless a rollback has undone one, which then fails the write.
+        self.job.commit_all(tasks, metadata=self._metadata)
+        # Not `replayed`, which also holds for a commit whose actor died before it answered.
+        own = [it for it in self.job.receipts() if it.key not in self._earlier]
+        if not own:
+            return None
+        return WriteResult(sum(it.rows for it in own), max(it.snapshot_id for it in own))
+
+    def stop(self) -> None:
+        ray.kill(self._committer)
+
+
+def _refuse_other_keys(job: Job, keys: list[str]) -> None:
+    if keys:
+        raise InvalidInputError(
+            f"the job {job.name!r} has committed the task {keys[0]!r} in another commit mode or "
+            "outside Ray, so its rows could be added twice; keep that mode, or use another name"
+        )

@@ -1,0 +1,91 @@
+"""Reading one snapshot with Ray Data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import ray.data
+from ray.data.block import BlockMetadata
+
+from lakelatch import Scan, Table
+
+# Parquet files typically grow by about this much when they are decoded.
+_DECODED_PER_STORED_BYTE = 5
+
+
+class Datasource(ray.data.Datasource):
+    """The rows of one snapshot, which is chosen here, however late or often Ray reads them.
+
+    Attributes:
+        snapshot_id: That snapshot, unless the table had none.
+    """
+
+    def __init__(
+        self, table: Table, columns: str | Iterable[str] | None = None, snapshot: int | None = None
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        scan = table.scan(columns, snapshot)
+        if snapshot is None and (latest := table.history(limit=1)):
+            scan = replace(scan, snapshot=latest[0].id)
+        rows = scan._rows()
+        self.snapshot_id = rows.snapshot_id
+        self._scan, self._schema = replace(scan, snapshot=rows.snapshot_id), rows.schema()
+        self._file_count, self._row_count, self._stored_size = rows.extent
+
+    def get_name(self) -> str:
+        """The name in Ray's progress bars."""
+        return "Lakelatch"
+
+    def estimate_inmemory_data_size(self) -> int:
+        """A rough size of the decoded rows."""
+        return self._stored_size * _DECODED_PER_STORED_BYTE
+
+    def get_read_tasks(
+        self,
+        parallelism: int,
+        per_task_row_limit: int | None = None,
+        data_context: ray.data.DataContext | None = None,
+    ) -> list[ray.data.ReadTask]:
+        """At most ``parallelism`` tasks, each for a run of whole files."""
+        count = max(1, min(parallelism, self._file_count))
+        metadata = BlockMetadata(
+            num_rows=self._row_count if count == 1 and per_task_row_limit is None else None,
+            size_bytes=self.estimate_inmemory_data_size() // count,
+            exec_stats=None,
+            input_files=None,
+        )
+        scan = self._scan if self._file_count else None
+        reads = (functools.partial(_read, scan, (at, count), self._schema) for at in range(count))
+        return [ray.data.ReadTask(it, metadata, self._schema, per_task_row_limit) for it in reads]
+
+
+def _read(scan: Scan | None, shard: tuple[int, int], schema: pa.Schema) -> Iterator[pa.Table]:
+    if scan is None:
+        yield schema.empty_table()
+        return
+    for batch in iter(scan._rows(shard).read, None):
+        yield pa.Table.from_batches([batch])
+
+
+def read(
+    table: Table,
+    columns: str | Iterable[str] | None = None,
+    snapshot: int | None = None,
+    **read_arguments: Any,
+) -> ray.data.Dataset:
+    """A dataset of the table's rows. Later commits do not change it.
+
+    Args:
+        table: The table. Its branch and storage options reach the tasks.
+        columns: The columns to read, in this order, or else all.
+        snapshot: The snapshot to read, or else the one that is the latest now.
+        **read_arguments: For ``ray.data.read_datasource``, such as ``override_num_blocks``.
+    """
+    dataset: ray.data.Dataset = ray.data.read_datasource(
+        Datasource(table, columns, snapshot), **read_arguments
+    )
+    return dataset
