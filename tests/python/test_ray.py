@@ -212,27 +212,18 @@ def test_a_failed_two_phase_write_is_fenced_and_leaves_no_files(on_disk):
     assert on_disk.data_files() == []
 
 
-def test_a_commit_in_doubt_keeps_its_files_and_a_second_run_settles_it(on_s3, proxy, monkeypatch):
-    def complete_blindly(mode, tasks):
-        """The put is stored, its reply is lost, and the snapshot cannot be read back."""
-        monkeypatch.undo()
-        proxy.inject(
-            SNAPSHOT_PUT | {"kind": "lose-reply"},
-            {"kind": "cut-reply", "verb": "GET", "key": "snapshot-1$"},
-        )
-        try:
-            mode.complete(tasks)
-        finally:
-            proxy.inject()
+def test_a_commit_in_doubt_is_not_aborted_and_keeps_its_files(table, on_disk):
+    class Forgotten(Datasink):
+        def on_write_complete(self, write_result):
+            table.append(rows(98))
+            table.append(rows(99))
+            table.expire(keep=1, forget_receipts=True)
+            super().on_write_complete(write_result)
 
-    table = create(on_s3.through(proxy))
-    monkeypatch.setattr(_modes.TwoPhase, "complete", complete_blindly)
-    with pytest.raises(lakelatch.StorageError) as raised:
-        write(dataset(), table, job="daily")
+    with pytest.raises(lakelatch.EvidenceMissingError) as raised:
+        dataset(2, 1).write_datasink(Forgotten(table))
     assert raised.value.certainty == "unknown"
-    assert write(dataset(), table, job="daily") is None
-    assert on_s3.snapshot_ids() == [1]
-    assert_whole(on_s3, table)
+    assert (table.history()[0].kind, len(on_disk.data_files())) == ("expire", 3)
 
 
 @pytest.mark.parametrize(
