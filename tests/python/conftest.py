@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from harness import Place
 from lakelatch import Table
+
+from harness import Place
 
 # Ray reads these when it is imported. Without them it reports usage, and finds its own address by
 # connecting to a public one.

@@ -14,9 +14,10 @@ from pathlib import Path
 import lakelatch
 import pyarrow as pa
 import pytest
-from harness import PATIENCE_S, wait_until
 from lakelatch import Job, Table
 from samples import create, ids, rows
+
+from harness import PATIENCE_S, wait_until
 
 STALL = {"kind": "stall", "ms": PATIENCE_S * 1000, "count": 1}
 

@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import ray
-from harness import PATIENCE_S, wait_until
 from lakelatch import Table
 from lakelatch.ray import Datasink, WriteResult, _modes, write
 from ray.data.checkpoint import CheckpointConfig
 from ray_faults import DyingSink, announced_committer, die_once, dying_committer, is_first
 from samples import create, ids, rows
+
+from harness import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 MODES = ["two_phase", "incremental"]
