@@ -240,26 +240,46 @@ impl Settings {
 
     /// Two stores that never retry: one deletes in bulk, the other with a plain DELETE.
     pub(crate) fn build(&self, bucket: &str) -> Result<(AmazonS3, AmazonS3)> {
+        self.build_from(bucket, |_| true).map_err(|_| self.blame(bucket))
+    }
+
+    /// Finds the bad setting by leaving each out in turn. The client's own message would quote the
+    /// value, which may be a secret under the wrong name.
+    fn blame(&self, bucket: &str) -> StorageError {
+        let others = || self.values.keys().filter(|key| !STATIC_KEYS.contains(key));
+        let mends = |bad: &&Key| self.build_from(bucket, |key| key != *bad).is_ok();
+        let mut names: Vec<&str> = others().filter(mends).map(Key::as_ref).collect();
+        if names.is_empty() {
+            if let Err(error) = self.build_from(bucket, |key| STATIC_KEYS.contains(key)) {
+                let cause = self.secrets().scrub(&innermost(&error));
+                return invalid(format!("the S3 client cannot be set up: {cause}"));
+            }
+            names = others().map(Key::as_ref).collect();
+        }
+        names.sort_unstable();
+        invalid(format!(
+            "an S3 setting is not valid: check {names:?} in the options and AWS_* variables"
+        ))
+    }
+
+    fn build_from(
+        &self,
+        bucket: &str,
+        is_used: impl Fn(&Key) -> bool,
+    ) -> object_store::Result<(AmazonS3, AmazonS3)> {
         // A large file on a slow link may take any time, as long as bytes keep coming.
         let client = ClientOptions::new()
             .with_connect_timeout(CONNECT_TIMEOUT)
             .with_read_timeout(SILENCE_TIMEOUT)
             .with_timeout_disabled();
         let builder = AmazonS3Builder::new().with_client_options(client);
-        let builder = (self.values.iter())
+        let builder = (self.values.iter().filter(|(key, _)| is_used(key)))
             .fold(builder, |builder, (key, value)| builder.with_config(*key, value))
             .with_bucket_name(bucket)
             .with_http_connector(Connector::default())
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() });
-        let stores = builder.clone().build().and_then(|bulk| {
-            let builder = builder.with_credentials(bulk.credentials().clone());
-            Ok((bulk, builder.with_disable_bulk_delete(true).build()?))
-        });
-        stores.map_err(|error| {
-            let cause = self.secrets().scrub(&innermost(&error));
-            invalid(format!(
-                "an S3 setting is not valid: {cause}; check the options and AWS_* variables"
-            ))
-        })
+        let bulk = builder.clone().build()?;
+        let builder = builder.with_credentials(bulk.credentials().clone());
+        Ok((bulk, builder.with_disable_bulk_delete(true).build()?))
     }
 }

@@ -69,6 +69,18 @@ fn a_bad_setting_is_named_but_not_shown() {
     }
 }
 
+#[test]
+fn a_value_that_the_client_cannot_parse_is_not_shown() {
+    let misplaced = "misplaced-secret";
+    let options = [("timeout", misplaced), ("checksum_algorithm", misplaced)];
+    for options in [&options[..1], &options[1..], &options[..]] {
+        let all = [options, &[("endpoint", "http://127.0.0.1:1")]].concat();
+        let message = open("s3://bucket", KEYS, &all).unwrap_err().to_string();
+        assert!(options.iter().all(|(name, _)| message.contains(name)), "{message}");
+        assert!(!message.contains(misplaced), "{message}");
+    }
+}
+
 #[tokio::test]
 async fn options_in_any_spelling_override_variables_in_any_spelling() {
     let (mock, other) = (Mock::start([ok("")]).await, Mock::start([ok("")]).await);
