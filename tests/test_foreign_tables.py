@@ -218,6 +218,9 @@ def test_a_partition_that_pypaimon_could_not_overwrite_is_refused(
     assert f"store {value} in different bytes" in error["message"]
     cli.assert_rows(rows)
 
+    cli.place.write_with_pypaimon(rows)
+    assert cli.run("compact")["snapshot_id"] is None
+
     # Our own deletes keep the bytes that they find.
     other = rows.set_column(1, "price", pa.array([Decimal(1)], pa.decimal128(20, 2)))
     cli.run("load", cli.save("other", other), "--overwrite")

@@ -100,6 +100,8 @@ async fn rewrite(
     for file in files {
         partitions.entry(driver.table.partitioner.decode(&file.partition)?).or_default().push(file);
     }
+    // Another tool may have made a partition that we refuse to write. It must not stop the rest.
+    partitions.retain(|values, _| driver.table.partitioner.encode(values).is_ok());
     let target = schema.target_file_size()?;
     let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
     for (index, bin) in partitions
