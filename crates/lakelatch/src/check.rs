@@ -103,7 +103,8 @@ impl Check {
         let retained = view.map_or(0..=u64::MAX, |view| view.state().floor..=view.id());
         let ids: Vec<_> =
             driver.table.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
-        let (mut references, mut seen) = (References::new(&driver.table), BTreeSet::new());
+        let (mut references, mut seen) =
+            (References::new(&driver.table).reading_leaves(), BTreeSet::new());
         let mut below: Option<(u64, Option<Entry>)> = None;
         for id in ids {
             let entry = self.note(Some(id), driver.table.read(id).await)?.flatten();

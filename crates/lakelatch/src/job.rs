@@ -125,6 +125,11 @@ impl Job {
         work: Work,
     ) -> Result<Committed, Box<Refusal>> {
         let (run, driver) = (self.run(), self.table.driver());
+        // Another process may have written under a schema that this one has not seen yet.
+        let written = work.tasks.iter().flat_map(Prepared::files).map(|file| file.file.schema_id);
+        if written.max() > Some(driver.table.schemas.current().id()) {
+            driver.table.schemas.refresh().await.map_err(Refusal::from)?;
+        }
         let now_ms = driver.environment.now_ms();
         let tasks = work.tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
         let tasks = tasks.collect::<Result<_>>().map_err(Refusal::from)?;

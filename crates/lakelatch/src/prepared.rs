@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lakelatch_paimon::manifest::{self, EntryKind};
+use lakelatch_paimon::manifest;
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Attempt, Digest, Lineage, Origin, Owner, Payload, Run, Task, TaskKey};
 use serde::{Deserialize, Serialize};
@@ -130,8 +130,9 @@ impl Prepared {
         let mut paths = BTreeSet::new();
         let mut is_own = |file: &manifest::Entry| {
             let path = file.path(&table.partitioner).ok().and_then(|path| Path::parse(&path).ok());
-            file.kind == EntryKind::Add
+            *file == manifest::Entry::appended(file.partition.clone(), file.file.clone())
                 && file.file.extra_files.is_empty()
+                && file.file.schema_id <= table.schemas.current().id()
                 && path.is_some_and(|path| {
                     owners.contains(&Origin::of(&path, table.lineage)) && paths.insert(path)
                 })

@@ -13,7 +13,7 @@ use crate::builder::{Definition, TableBuilder};
 use crate::commit::Receipt;
 use crate::committer::{Committer, Work};
 use crate::driver::Driver;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, check_name};
 use crate::metrics::Metrics;
 use crate::paimon::Removal;
@@ -140,8 +140,12 @@ impl Table {
             Begin::at_once(&self.driver.context()?).filter(|_| size <= SMALL_APPEND_SIZE)
         {
             let job = Job::new(self.clone(), None, run);
-            // The rows may fit a newer schema, which a proper beginning takes up.
-            if let Ok(task) = job.writer_with(APPEND_KEY, &options)?.write_all(held.clone()).await {
+            let task = match job.writer_with(APPEND_KEY, &options)?.write_all(held.clone()).await {
+                // The rows may fit a newer schema, which a proper beginning takes up.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => None,
+                task => Some(task?),
+            };
+            if let Some(task) = task {
                 let work = Work {
                     tasks: vec![task],
                     removal: Removal::Nothing,

@@ -92,6 +92,7 @@ struct Log {
 enum Fault {
     Refuse,
     LoseReply,
+    Panic,
     Hold(Gate),
     HoldReply(Gate),
 }
@@ -184,6 +185,11 @@ impl Recorded {
         self.script(verb, path_part, Fault::LoseReply);
     }
 
+    /// Panics in the next such request, as a store with a bug would.
+    pub fn panic_next(&self, verb: Verb, path_part: &str) {
+        self.script(verb, path_part, Fault::Panic);
+    }
+
     /// Holds the next such request before it takes effect.
     pub fn hold_next(&self, verb: Verb, path_part: &str) -> Held {
         self.script_gate(verb, path_part, Fault::Hold)
@@ -242,6 +248,7 @@ impl Recorded {
         let outcome = match fault {
             None => Ok(call.await),
             Some(Fault::Refuse) => Err(Broken::Before(error("refusal"))),
+            Some(Fault::Panic) => std::panic::resume_unwind(Box::new(error("panic"))),
             Some(Fault::LoseReply) => {
                 call.await;
                 Err(Broken::After(error("lost reply")))

@@ -13,7 +13,7 @@ use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::Path;
 
 use super::failed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A partition that has been given rows.
 #[derive(Debug)]
@@ -33,6 +33,8 @@ pub(super) struct Router {
     /// By Arrow's row encoding, which is quick to make in bulk. The hasher has no random seed.
     numbers: HashMap<Box<[u8]>, usize, BuildHasherDefault<DefaultHasher>>,
     partitions: Vec<Partition>,
+    /// The rows of earlier batches, for messages.
+    row_count: u64,
 }
 
 impl Router {
@@ -46,6 +48,7 @@ impl Router {
             partitioner,
             numbers: HashMap::default(),
             partitions: Vec::new(),
+            row_count: 0,
         })
     }
 
@@ -66,7 +69,17 @@ impl Router {
         let firsts = take_arrays(&keys, &starts, None).map_err(failed)?;
         let encoded = self.converter.convert_columns(&firsts).map_err(failed)?;
         let runs = runs.into_iter().zip(encoded.iter());
-        runs.map(|(run, key)| Ok((self.number(key.data(), &keys, run.start)?, run))).collect()
+        let before = self.row_count;
+        self.row_count += batch.num_rows() as u64;
+        runs.map(|(run, key)| match self.number(key.data(), &keys, run.start) {
+            Ok(number) => Ok((number, run)),
+            Err(error) => {
+                let row = before + run.start as u64;
+                let message = format_args!("row {}, {error}", row + 1);
+                Err(Error::new(error.kind(), message).at_row(Some(row)))
+            }
+        })
+        .collect()
     }
 
     fn number(&mut self, key: &[u8], columns: &[ArrayRef], row: usize) -> Result<usize> {

@@ -33,6 +33,8 @@ pub(crate) struct References<'a> {
     /// The metadata among them that turned out to be gone.
     pub(crate) missing: Vec<Path>,
     nodes: BTreeSet<NodeName>,
+    /// Whether to read ledger nodes that reference nothing, only to see that they decode.
+    reads_leaves: bool,
     /// The last entry and its manifests, if all of its files were found.
     previous: Option<(Uuid, Vec<String>)>,
 }
@@ -49,7 +51,11 @@ struct Loaded {
 impl<'a> References<'a> {
     pub(crate) fn new(table: &'a Paimon) -> Self {
         let (files, missing, nodes) = Default::default();
-        Self { table, files, missing, nodes, previous: None }
+        Self { table, files, missing, nodes, reads_leaves: false, previous: None }
+    }
+
+    pub(crate) fn reading_leaves(self) -> Self {
+        Self { reads_leaves: true, ..self }
     }
 
     pub(crate) async fn add(&mut self, entry: Entry) -> Result<()> {
@@ -137,7 +143,7 @@ impl<'a> References<'a> {
         while let Some((name, has_children)) = open.pop() {
             if self.nodes.insert(name) {
                 self.files.insert(Path::parse(&node_path(name))?, None);
-                if has_children {
+                if has_children || self.reads_leaves {
                     let node = self.table.ledger.read_node(name).await;
                     open.extend(self.note(node)?.iter().flat_map(|node| node.children()));
                 }

@@ -86,16 +86,35 @@ impl Schemas {
         Ok(schema)
     }
 
-    /// Takes up any schema that another tool has added since.
+    /// Takes up any schema that another tool has added since, and checks that the table is still
+    /// the one that was opened.
     pub(crate) async fn refresh(&self) -> Result<Arc<Schema>> {
-        while let Some(next) = read(&self.files, &self.layout, self.current().id() + 1).await? {
-            let next = Arc::new(next.with_options(self.options.clone())?);
+        loop {
+            let id = self.current().id();
+            let (files, layout) = (&self.files, &self.layout);
+            let (again, next) =
+                futures::try_join!(read(files, layout, id), read(files, layout, id + 1))?;
+            if again.as_ref() != Some(&*self.get(id).await?) {
+                return Err(self.replaced());
+            }
+            let Some(next) = next else { return Ok(self.current()) };
+            let with_options = Arc::new(next.with_options(self.options.clone())?);
+            self.stored.put(next.id(), Arc::new(next));
             let mut current = lock(&self.current);
-            if current.id() < next.id() {
-                *current = next;
+            if current.id() < with_options.id() {
+                *current = with_options;
             }
         }
-        Ok(self.current())
+    }
+
+    fn replaced(&self) -> Error {
+        let location = self.files.0.location();
+        Error::new(
+            ErrorKind::NotFound,
+            format_args!(
+                "the table at {location:?} was deleted or replaced after it was opened; open it again"
+            ),
+        )
     }
 
     /// A schema as stored.

@@ -91,9 +91,23 @@ impl Batch<'_> {
 
     /// The same files as in `base`, with the runs of manifests that are due merged.
     async fn merged(&mut self, mut base: Vec<ManifestMeta>) -> Fallible<Vec<ManifestMeta>> {
-        for run in merge::plan(&base, self.schema.manifest_target_size()?).into_iter().rev() {
-            let entries = merge::entries(self.table.manifests.entries(&base[run.clone()]).await?)?;
-            base.splice(run, self.manifests(&entries)?);
+        let (target_size, mut start) = (self.schema.manifest_target_size()?, 0);
+        let mut runs = merge::plan(&base, target_size);
+        while let Some(run) = runs.pop() {
+            let run = start + run.start..start + run.end;
+            let reads = base[run.clone()].iter().map(|meta| self.table.manifests.manifest(meta));
+            let manifests = gather(reads).await?;
+            let is_newer = |entries: &Arc<Vec<manifest::Entry>>| {
+                entries.iter().any(|entry| entry.file.unknown_field.is_some())
+            };
+            // What a newer writer made is left for it to merge, with all that comes before.
+            if let Some(last) = manifests.iter().rposition(is_newer) {
+                start = run.start + last + 1;
+                runs = merge::plan(&base[start..], target_size);
+            } else {
+                let entries = merge::entries(manifests.into_iter().flat_map(Arc::unwrap_or_clone))?;
+                base.splice(run, self.manifests(&entries)?);
+            }
         }
         Ok(base)
     }
@@ -137,9 +151,7 @@ impl Paimon {
             Some(parent) => (self.manifests.all(parent).await?, parent.schema_id),
             None => (Vec::new(), 0),
         };
-        if delta.added.iter().map(|entry| entry.file.schema_id).fold(schema, u64::max)
-            > self.schemas.current().id()
-        {
+        if schema > self.schemas.current().id() {
             self.schemas.refresh().await?;
         }
         let mark = format!("{}{}", Origin::slot_mark(self.lineage, draft.id), draft.stamp.uuid);

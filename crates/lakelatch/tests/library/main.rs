@@ -2,6 +2,13 @@
 
 #![cfg(test)]
 
+mod commits;
+mod committer;
+mod damage;
+mod foreign;
 mod lifecycle;
+mod maintenance;
+mod reference;
+mod requests;
 mod simulation;
 mod support;

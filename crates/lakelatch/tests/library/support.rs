@@ -1,10 +1,16 @@
 //! Rows and tables that the tests share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use lakelatch::Definition;
 use lakelatch::arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch};
 use lakelatch::arrow::datatypes::Int64Type;
+use lakelatch::{Definition, ErrorKind, Receipt, Result, Table, TableBuilder};
+use lakelatch_paimon::snapshot::Snapshot;
+use lakelatch_protocol::Limits;
+use lakelatch_testkit::{Recorded, SimStore};
 
 pub(crate) fn partition_of(id: i64) -> i32 {
     (id % 3) as i32
@@ -41,4 +47,117 @@ pub(crate) fn sent<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T)
 /// A runtime whose clock jumps whenever every task waits.
 pub(crate) fn paused_runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+/// Limits under which a few receipts make a deep ledger.
+pub(crate) fn tiny(limits: Limits) -> Limits {
+    Limits { inline_max: 1, records_max: 2, children_max: 2, span_max: 3, ..limits }
+}
+
+pub(crate) const LATENCY: Duration = Duration::from_millis(20);
+
+/// An unpartitioned table in memory.
+pub(crate) struct Site {
+    pub(crate) store: SimStore,
+    pub(crate) limits: Limits,
+    handle_count: AtomicU64,
+}
+
+impl Site {
+    pub(crate) fn new() -> Self {
+        Self { store: SimStore::new(0), limits: Limits::default(), handle_count: 0.into() }
+    }
+
+    pub(crate) fn remote() -> Self {
+        let site = Self::new();
+        site.store.set_remote(true);
+        site
+    }
+
+    /// The settings of a new process, and the log of its requests.
+    pub(crate) fn builder(&self) -> (TableBuilder, Recorded) {
+        let storage = self.store.connect();
+        let is_remote = lakelatch::storage::Storage::is_remote(&*storage);
+        let latency = if is_remote { LATENCY } else { Duration::ZERO };
+        let log = Recorded::new(storage).with_latency(latency);
+        let (seed, store) = (self.handle_count.fetch_add(1, Ordering::Relaxed), self.store.clone());
+        let builder = TableBuilder::on(Arc::new(log.clone()));
+        (builder.simulate(seed, move || store.now_ms(), self.limits), log)
+    }
+
+    pub(crate) async fn open_recorded(&self) -> (Table, Recorded) {
+        let (builder, log) = self.builder();
+        (builder.open_or_create(&uncompressed(definition(false))).await.unwrap(), log)
+    }
+
+    pub(crate) async fn open(&self) -> Table {
+        self.open_recorded().await.0
+    }
+
+    /// The table's ids, as a new process reads them.
+    pub(crate) async fn ids(&self) -> Vec<i64> {
+        ids_of(&self.open().await.scan().collect().await.unwrap())
+    }
+
+    pub(crate) fn paths(&self, part: &str) -> Vec<String> {
+        self.store.paths().into_iter().filter(|path| path.contains(part)).collect()
+    }
+
+    pub(crate) fn files(&self) -> BTreeMap<String, bytes::Bytes> {
+        let file = |path: String| (path.clone(), self.store.read(&path).unwrap());
+        self.store.paths().into_iter().map(file).collect()
+    }
+
+    pub(crate) fn snapshot(&self, id: u64) -> Snapshot {
+        Snapshot::decode(&self.store.read(&snapshot_path(id)).unwrap()).unwrap()
+    }
+
+    pub(crate) fn put_snapshot(&self, snapshot: &Snapshot) {
+        self.store.write(&snapshot_path(snapshot.id), snapshot.encode());
+    }
+
+    /// Replaces some bytes in a file.
+    pub(crate) fn edit(&self, path: &str, old: &str, new: &str) {
+        let mut bytes = self.store.read(path).unwrap().to_vec();
+        let at = bytes.windows(old.len()).position(|window| window == old.as_bytes()).unwrap();
+        bytes.splice(at..at + old.len(), new.bytes());
+        self.store.write(path, bytes);
+    }
+}
+
+pub(crate) fn snapshot_path(id: u64) -> String {
+    format!("snapshot/snapshot-{id}")
+}
+
+/// Appends each id in a snapshot of its own.
+pub(crate) async fn append_each(table: &Table, ids: impl IntoIterator<Item = i64>) {
+    for id in ids {
+        table.append(rows(&[id])).await.unwrap();
+    }
+}
+
+/// A receipt's snapshot, and whether it is a replay.
+#[track_caller]
+pub(crate) fn landed(receipt: Result<Option<Receipt>>) -> (u64, bool) {
+    let receipt = receipt.unwrap().unwrap();
+    (receipt.snapshot_id, receipt.replayed)
+}
+
+#[track_caller]
+pub(crate) fn kind<T: std::fmt::Debug>(result: Result<T>) -> ErrorKind {
+    result.unwrap_err().kind()
+}
+
+/// Runs `call` until its request is held, then `meanwhile`, then the rest of `call`.
+pub(crate) async fn interrupt<T>(
+    held: lakelatch_testkit::Held,
+    call: impl Future<Output = T>,
+    meanwhile: impl Future<Output = ()>,
+) -> T {
+    let other = async {
+        held.arrived().await;
+        meanwhile.await;
+        held.release();
+    };
+    tokio::join!(call, other).0
 }

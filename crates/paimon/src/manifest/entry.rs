@@ -104,6 +104,9 @@ pub struct DataFile {
     /// A sequence number for each column that the file holds.
     #[serde(default, skip_serializing_if = "is_default")]
     pub write_column_sequences: Option<Vec<i64>>,
+    /// A field of a newer writer that has a value for this file. It cannot be written back.
+    #[serde(skip)]
+    pub unknown_field: Option<String>,
 }
 
 impl DataFile {
@@ -139,6 +142,7 @@ impl DataFile {
             first_row_id: None,
             write_columns: None,
             write_column_sequences: None,
+            unknown_field: None,
         }
     }
 }

@@ -15,6 +15,7 @@ pub use self::meta::ManifestMeta;
 use crate::Result;
 pub use crate::avro::DECODED_BYTES_MAX;
 use crate::avro::{FileWriter, read_file};
+use crate::error::{quote, unsupported};
 use crate::schema::{ManifestCompression, Schema};
 
 /// The decompressed size at which a manifest is closed whatever the target, well within what
@@ -28,12 +29,21 @@ pub(crate) fn full_size(target_size: u64) -> u64 {
 
 /// A manifest of these entries, to be stored as `name`, and its record for a list.
 ///
-/// [`split`] the entries first if they may be many.
+/// [`split`] the entries first if they may be many. Refuses to add a file that would lose an
+/// [unknown field](DataFile::unknown_field).
 pub fn encode_manifest(
     name: &str,
     entries: &[Entry],
     schema: &Schema,
 ) -> Result<(Vec<u8>, ManifestMeta)> {
+    for Entry { file, .. } in entries.iter().filter(|entry| entry.kind == EntryKind::Add) {
+        if let Some(field) = &file.unknown_field {
+            let (name, field) = (quote(&file.name), quote(field));
+            return Err(unsupported!(
+                "rewriting the entry of {name}, whose field {field} is from a newer Paimon"
+            ));
+        }
+    }
     let write = |compression| -> Result<_> {
         let extended = is_extended(entries);
         let mut file = manifest_writer(extended, compression);

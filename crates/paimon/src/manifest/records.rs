@@ -6,6 +6,8 @@ use crate::avro::{Reader, Shape, Writer};
 use crate::error::{corrupt, unsupported};
 
 const VERSION: i32 = 2;
+/// Each entry keeps its own copy of such a name, so a long one must not multiply.
+const UNKNOWN_NAME_LENGTH_MAX: usize = 32;
 
 // The fields without which a record cannot be understood. All later ones are optional.
 const STATS_FIELDS: &[&str] = &["_MIN_VALUES", "_MAX_VALUES"];
@@ -98,7 +100,7 @@ fn write_stats(out: &mut Writer, stats: &Stats) {
 
 pub(super) fn read_entry(from: &mut Reader<'_>, shape: &Shape) -> Result<Entry> {
     let (mut kind, mut partition, mut file) = (EntryKind::Add, Vec::new(), None);
-    let (mut bucket, mut total_buckets) = (0, 0);
+    let (mut bucket, mut total_buckets, mut unknown) = (0, 0, None);
     from.record(shape, ENTRY_FIELDS, |from, name, shape| {
         match name {
             "_VERSION" => read_version(from, shape)?,
@@ -107,12 +109,26 @@ pub(super) fn read_entry(from: &mut Reader<'_>, shape: &Shape) -> Result<Entry> 
             "_BUCKET" => bucket = from.number(shape)?,
             "_TOTAL_BUCKETS" => total_buckets = from.number(shape)?,
             "_FILE" => file = Some(read_data_file(from, shape)?),
-            _ => from.skip(shape)?,
+            _ => skip_unknown(from, name, shape, &mut unknown)?,
         }
         Ok(())
     })?;
-    let file = file.ok_or_else(|| corrupt!("an entry has no file"))?;
+    let mut file = file.ok_or_else(|| corrupt!("an entry has no file"))?;
+    file.unknown_field = file.unknown_field.or(unknown);
     Ok(Entry { kind, partition, bucket, total_buckets, file })
+}
+
+/// Passes over a field, and notes its name unless it is null.
+fn skip_unknown(
+    from: &mut Reader<'_>,
+    name: &str,
+    shape: &Shape,
+    first: &mut Option<String>,
+) -> Result<()> {
+    if from.optional(shape, Reader::skip)?.is_some() && first.is_none() {
+        *first = Some(name.chars().take(UNKNOWN_NAME_LENGTH_MAX).collect());
+    }
+    Ok(())
 }
 
 fn read_data_file(from: &mut Reader<'_>, shape: &Shape) -> Result<DataFile> {
@@ -154,7 +170,7 @@ fn read_data_file(from: &mut Reader<'_>, shape: &Shape) -> Result<DataFile> {
                 file.write_column_sequences =
                     from.optional(shape, |from, shape| from.array(shape, Reader::number))?;
             }
-            _ => from.skip(shape)?,
+            _ => skip_unknown(from, name, shape, &mut file.unknown_field)?,
         }
         Ok(())
     })?;

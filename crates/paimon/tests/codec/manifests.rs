@@ -133,6 +133,7 @@ fn an_old_wrapped_layout_with_unknown_fields_is_read() {
     let mut expected = add("f");
     (expected.file.created_ms, expected.file.delete_row_count, expected.file.source) =
         (None, None, None);
+    expected.file.unknown_field = Some("_NEW".into());
     assert_eq!(decode_manifest(&old).unwrap(), [expected]);
 }
 

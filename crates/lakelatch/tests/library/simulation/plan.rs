@@ -9,7 +9,7 @@ use lakelatch_testkit::Faults;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::{definition, partition_of, uncompressed};
+use crate::support::{definition, partition_of, tiny, uncompressed};
 
 /// A task's number. A row's id is ten times that, plus its place in the task.
 pub(super) type Task = i64;
@@ -91,7 +91,6 @@ impl Plan {
         let (is_partitioned, is_remote) = (random.random_bool(0.4), random.random_bool(0.4));
         let plain = definition(is_partitioned);
         let usual = Limits { faults_max: pick(random, &[1, 8, 8]), ..Limits::default() };
-        let tiny = Limits { inline_max: 1, records_max: 2, children_max: 2, span_max: 3, ..usual };
         let jobs: Vec<_> =
             (0..random.random_range(1..=3)).map(|n| job(random, n, is_partitioned)).collect();
         Self {
@@ -99,7 +98,7 @@ impl Plan {
             definition: if random.random_bool(0.95) { uncompressed(plain) } else { plain },
             is_remote,
             faults: faults(random),
-            limits: pick(random, &[usual, tiny]),
+            limits: pick(random, &[usual, tiny(usual)]),
             scripts: (0..random.random_range(2..=4)).map(|_| script(random, jobs.len())).collect(),
             uptimes: durations(random, if is_remote { 0 } else { 3 }, 3000),
             jobs,
@@ -109,10 +108,10 @@ impl Plan {
 
 fn faults(random: &mut StdRng) -> Faults {
     Faults {
-        delay_max: Duration::from_millis(pick(random, &[1, 4, 10])),
-        stall: pick(random, &[0.0, 0.002, 0.01]),
-        stall_put: pick(random, &[0.0, 0.1, 0.3]),
-        stall_max: Duration::from_millis(pick(random, &[500, 3000])),
+        delay_max: Duration::from_millis(pick(random, &[1, 2, 5])),
+        stall: pick(random, &[0.0, 0.0, 0.002, 0.01]),
+        stall_put: pick(random, &[0.0, 0.15, 0.3]),
+        stall_max: Duration::from_millis(pick(random, &[500, 3000, 8000])),
         fail_before: pick(random, &[0.0, 0.003, 0.02]),
         lose_reply: pick(random, &[0.0, 0.003, 0.02]),
         land_late: pick(random, &[0.0, 0.05, 0.2]),
@@ -140,7 +139,12 @@ fn job(random: &mut StdRng, number: i64, is_partitioned: bool) -> Job {
 }
 
 fn script(random: &mut StdRng, job_count: usize) -> Script {
-    let actions = (0..random.random_range(2..=5)).map(|_| action(random, job_count)).collect();
+    // Expiry close behind the head frees the slots that stalled puts are aiming at.
+    let churn = [Action::Append, Action::Append, Action::Expire(1)];
+    let actions = match random.random_bool(0.2) {
+        true => churn.into_iter().cycle().take(6).collect(),
+        false => (0..random.random_range(2..=4)).map(|_| action(random, job_count)).collect(),
+    };
     Script { actions, lifetimes: durations(random, 2, 2000) }
 }
 

@@ -1,0 +1,179 @@
+//! Expiry, abort and clean beside tags, branches, consumers, readers and crashes.
+
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use lakelatch::{CommitOptions, Depth, ErrorKind, Overwrite, Retention, Table};
+use lakelatch_testkit::Verb;
+
+use crate::support::*;
+
+async fn overwrite(table: &Table, id: i64) {
+    let job = table.begin_anonymous().await.unwrap();
+    let tasks = [job.prepare("a", rows(&[id])).await.unwrap()];
+    job.commit_with(&tasks, &CommitOptions::new().overwrite(Overwrite::Table)).await.unwrap();
+}
+
+/// Snapshots 1 to 3, each with one file of its own.
+async fn overwritten(site: &Site) -> Table {
+    let table = site.open().await;
+    for id in 1..=3 {
+        overwrite(&table, id).await;
+    }
+    table
+}
+
+fn copy(site: &Site, from: &str, to: &str) {
+    site.store.write(to, site.store.read(from).unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tag_keeps_its_files() {
+    let site = Site::new();
+    let table = overwritten(&site).await;
+    copy(&site, &snapshot_path(1), "tag/tag-first");
+    assert_eq!(table.expire(Retention::last(1)).await.unwrap().snapshots, [1, 2]);
+    table.clean(Duration::ZERO).await.unwrap();
+    assert_eq!(
+        (site.paths(".parquet").len(), table.check(Depth::Rows).await.unwrap()),
+        (2, vec![])
+    );
+    site.store.remove("tag/tag-first");
+    table.clean(Duration::ZERO).await.unwrap();
+    assert_eq!(site.paths(".parquet").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn branches_keep_each_others_files_and_have_their_own_jobs() {
+    let site = Site::new();
+    let main = overwritten(&site).await;
+    for path in ["schema/schema-0", &snapshot_path(1)] {
+        copy(&site, path, &format!("branch/branch-audit/{path}"));
+    }
+    let branch = site.builder().0.branch("audit").open().await.unwrap();
+    let (on_main, on_branch) =
+        (main.begin("job").await.unwrap(), branch.begin("job").await.unwrap());
+    assert_eq!(landed(on_main.write("a", rows(&[4])).await), (4, false));
+    let waiting = on_branch.prepare("a", rows(&[5])).await.unwrap();
+    main.expire(Retention::last(1)).await.unwrap();
+    main.clean(Duration::ZERO).await.unwrap();
+    assert_eq!(landed(on_branch.commit(&waiting).await), (2, false));
+    branch.expire(Retention::last(1)).await.unwrap();
+    branch.clean(Duration::ZERO).await.unwrap();
+    assert_eq!(ids_of(&branch.scan().collect().await.unwrap()), [1, 5]);
+    assert_eq!((site.ids().await, main.check(Depth::Rows).await.unwrap()), (vec![3, 4], vec![]));
+    assert_eq!(kind(main.join(&on_branch.ticket())), ErrorKind::InvalidInput);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consumer_or_an_age_holds_expiry_back() {
+    let site = Site::new();
+    let table = overwritten(&site).await;
+    let hour = Duration::from_secs(3600);
+    assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [0; 0]);
+    tokio::time::sleep(hour).await;
+    site.store.write("consumer/consumer-a", r#"{"nextSnapshot":2}"#);
+    assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [1]);
+    assert_eq!(ids_of(&table.scan().snapshot(2).collect().await.unwrap()), [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollbacks_guard_stays_until_the_deletes_below_it_have_expired() {
+    let site = Site::new();
+    let table = overwritten(&site).await;
+    assert_eq!(table.rollback(1).await.unwrap(), 4);
+    table.expire(Retention::last(3)).await.unwrap();
+    assert_eq!(site.paths("tag/"), ["tag/tag-lakelatch-rollback-4-to-1"]);
+    table.expire(Retention::last(1)).await.unwrap();
+    assert_eq!((site.paths("tag/").len(), site.paths(".parquet").len()), (0, 1));
+    assert_eq!(site.ids().await, [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_expiry_is_completed_by_the_next() {
+    let steps = [
+        (Verb::Put, "garbage"),
+        (Verb::Delete, "snapshot-1"),
+        (Verb::Delete, "snapshot-3"),
+        (Verb::Put, "EARLIEST"),
+        (Verb::DeleteAll, "data-foreign"),
+        (Verb::DeleteAll, "garbage"),
+    ];
+    for (verb, path) in steps {
+        let mut site = Site::new();
+        site.limits.faults_max = 0;
+        let (table, log) = site.open_recorded().await;
+        append_each(&table, [1]).await;
+        crate::foreign::commit(&site, 2, true);
+        overwrite(&table, 2).await;
+        overwrite(&table, 3).await;
+        log.refuse_next(verb, path);
+        assert_eq!(kind(table.expire(Retention::last(1)).await), ErrorKind::Storage);
+        assert_eq!(table.check(Depth::Rows).await.unwrap(), []);
+        site.open().await.expire(Retention::last(9)).await.unwrap();
+        assert_eq!(site.paths("snapshot-"), [4, 5].map(snapshot_path), "{path}");
+        assert_eq!((site.paths(".parquet").len(), site.paths("garbage").len()), (1, 0), "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_whose_snapshot_expires_is_told_so() {
+    let site = Site::new();
+    let table = overwritten(&site).await;
+    let stream = site.open().await.scan().rows().await.unwrap();
+    overwrite(&table, 4).await;
+    table.expire(Retention::last(1)).await.unwrap();
+    assert_eq!(kind(stream.try_collect::<Vec<_>>().await), ErrorKind::SnapshotExpired);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_sweep_spares_the_files_of_the_next_run() {
+    let site = Site::new();
+    let ((table, log), other) = (site.open_recorded().await, site.open().await);
+    let job = table.begin("job").await.unwrap();
+    drop(job.prepare("a", rows(&[1])).await.unwrap());
+    let mut next = None;
+    let removed = interrupt(log.hold_next(Verb::List, "bucket"), job.abort(), async {
+        let job = other.begin("job").await.unwrap();
+        next = Some((job.prepare("a", rows(&[1])).await.unwrap(), job));
+    });
+    assert_eq!(removed.await.unwrap().files.len(), 1);
+    let (task, job) = next.unwrap();
+    assert_eq!(other.clean(Duration::from_secs(60)).await.unwrap().files, [""; 0]);
+    job.commit(&task).await.unwrap();
+    assert_eq!(site.ids().await, [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compaction_does_not_bring_back_overwritten_rows() {
+    let site = Site::new();
+    let ((table, log), other) = (site.open_recorded().await, site.open().await);
+    append_each(&table, [1, 2]).await;
+    let held = log.hold_next(Verb::PutIfAbsent, "snapshot-");
+    let compacted = interrupt(held, table.compact(), overwrite(&other, 3)).await.unwrap();
+    assert_eq!((compacted.snapshot_id, site.ids().await), (None, vec![3]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn dry_runs_change_nothing_and_predict_the_real_run() {
+    let site = Site::new();
+    let table = overwritten(&site).await;
+    for name in ["one", "two"] {
+        drop(table.begin(name).await.unwrap().prepare("a", rows(&[9])).await.unwrap());
+    }
+    let run = async |step, is_dry| match (step, is_dry) {
+        (0, true) => table.dry_run().expire(Retention::last(1)).await,
+        (0, false) => table.expire(Retention::last(1)).await,
+        (1, true) => table.dry_run().abort("one").await,
+        (1, false) => table.abort("one").await,
+        (_, true) => table.dry_run().clean(Duration::ZERO).await,
+        (_, false) => table.clean(Duration::ZERO).await,
+    };
+    for step in 0..3 {
+        let before = site.files();
+        let predicted = run(step, true).await.unwrap();
+        assert!(site.files() == before && !predicted.files.is_empty());
+        assert_eq!(run(step, false).await.unwrap(), predicted);
+        assert!(predicted.files.iter().all(|path| site.store.read(path).is_none()));
+    }
+}
