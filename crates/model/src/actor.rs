@@ -204,11 +204,11 @@ impl Actor {
                 self.is_restartable = failure.allows_restart();
                 match failure.certainty() {
                     Certainty::Unknown => ghost.note(Event::OutcomeUnknown, true),
-                    // A refused group may hold tasks that are committed, so only lone ones count.
-                    certainty if files.len() == 1 => {
-                        ghost.refuse(store, files[0], certainty == Certainty::Never);
+                    certainty => {
+                        for file in files {
+                            ghost.refuse(store, *file, certainty == Certainty::Never);
+                        }
                     }
-                    _ => {}
                 }
                 return;
             }

@@ -204,6 +204,10 @@ impl Ghost {
         self.require(Promise::S5, head.files & 1 << file == 0 || head.rollbacks > 1);
         self.refused_files |= 1 << file;
         if let (Origin::Task(owner), true) = (store.data[&file].origin, is_final) {
+            self.require(
+                Promise::S5,
+                head.applied & store.data[&file].rows == 0 || head.rollbacks > 1,
+            );
             self.refused.insert((owner.run, owner.task));
         }
     }

@@ -3,6 +3,7 @@
 //! It stands in for both the store and the table format. Sets of files and of rows are bit masks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -163,9 +164,12 @@ impl Store {
         let guards = |keep: &dyn Fn(&Guard) -> bool| {
             self.guards.iter().filter(|(guard, _)| keep(guard)).map(|(_, entry)| entry).collect()
         };
+        let entries =
+            |ids: &RangeInclusive<_>| self.log.range(ids.clone()).map(|it| it.1).collect();
         let (strict, lenient): (Vec<_>, Vec<_>) = match holder {
             Holder::Entry(entry) => (vec![entry], Vec::new()),
-            Holder::Ids(ids) => (Vec::new(), self.log.range(ids.clone()).map(|it| it.1).collect()),
+            Holder::Retained(ids) => (entries(ids), Vec::new()),
+            Holder::Expired(ids) => (Vec::new(), entries(ids)),
             Holder::Guards(named) => (Vec::new(), guards(&|guard| named.contains(guard))),
             Holder::Outside(dropped) => {
                 (self.tags.iter().collect(), guards(&|guard| !dropped.contains(guard)))

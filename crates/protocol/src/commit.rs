@@ -246,6 +246,13 @@ impl Group {
         }
     }
 
+    /// Whether none of its tasks is in the table, and no run behind them can put one there.
+    fn is_wholly_fenced(&self, view: &View, found: &Found<'_>) -> bool {
+        let began = self.tasks.iter().map(|task| task.began).fold(self.run.began, SnapshotId::max);
+        view.fences(self.job(), began, found)
+            && self.tasks.iter().all(|task| found.receipt(self.job(), task.key.hash()).is_none())
+    }
+
     /// `claimed` holds the receipts that other tasks of this call have reported as their own.
     fn acknowledge(
         &self,
@@ -310,7 +317,11 @@ impl Batch {
                     continue;
                 }
                 Finding::Done => Ok(member.group.acknowledge(sight, &found, &mut claimed)),
-                Finding::Refused(error) => Err(sight.failure(error)),
+                Finding::Refused(error) => {
+                    let is_final = matches!(error, Error::Fenced { .. } | Error::Aborted)
+                        && member.group.is_wholly_fenced(sight.view, &found);
+                    Err(Failure { is_final, ..sight.failure(error) })
+                }
             };
             member.verdict = sight.is_fresh.then_some(verdict);
         }

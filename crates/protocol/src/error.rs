@@ -81,7 +81,7 @@ pub enum Error {
         key: TaskKey,
     },
     /// A prepared file is not in the store.
-    #[error("a file of task {:?} is missing or cut short; prepare the task again", key.as_str())]
+    #[error("a file of task {:?} is missing, cut short or unreadable; prepare the task again", key.as_str())]
     FilesMissing {
         /// The task.
         key: TaskKey,
@@ -143,13 +143,19 @@ pub struct Failure {
     /// The cause.
     pub error: Error,
     pub(crate) puts: Puts,
+    /// Whether the run and all of its tasks are fenced, and none of them is in the table.
+    pub(crate) is_final: bool,
 }
 
 impl Failure {
+    pub(crate) fn new(error: Error, puts: Puts) -> Self {
+        Self { error, puts, is_final: false }
+    }
+
     /// Whether the commit may have happened.
     pub fn certainty(&self) -> Certainty {
         match (&self.error, self.puts) {
-            (Error::Fenced { .. } | Error::Aborted, _) => Certainty::Never,
+            _ if self.is_final => Certainty::Never,
             (Error::EvidenceMissing { .. }, _) | (_, Puts::Open) => Certainty::Unknown,
             (_, Puts::None | Puts::Settled) => Certainty::NotByThisCall,
         }
@@ -174,7 +180,7 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, puts: Puts::None }
+        Self::new(error, Puts::None)
     }
 }
 

@@ -147,7 +147,8 @@ impl Work {
 
     fn listed(mut self, ids: Vec<SnapshotId>) -> Stepped {
         let spans = ids.chunks(self.span()).filter_map(|ids| Some(*ids.first()?..=*ids.last()?));
-        let mut requests: VecDeque<_> = spans.map(Holder::Ids).map(Request::References).collect();
+        let mut requests: VecDeque<_> =
+            spans.map(Holder::Expired).map(Request::References).collect();
         if !self.holds.guards.is_empty() {
             requests.push_back(Request::References(Holder::Guards(self.holds.guards.clone())));
         }

@@ -149,9 +149,9 @@ impl Search {
         Prove { search: self, phase: Phase::Judging(Box::new(judge)) }
     }
 
-    fn start_over(mut self, otherwise: Error) -> Stepped {
+    fn start_over(mut self, rounds_max: u16, otherwise: Error) -> Stepped {
         self.rounds += 1;
-        if self.rounds > self.context.limits.rounds_max {
+        if self.rounds > rounds_max {
             return self.context.end(Err(otherwise.into()), false);
         }
         Step::Continue(self.judge())
@@ -167,13 +167,18 @@ impl Search {
         let from = match (done, view.head()) {
             (None, Some(head)) if !mutant!(HeadById) => return Some(Holder::Entry(head.clone())),
             (None | Some(Holder::Entry(_)), _) => self.lowest_holder(&view),
-            (Some(Holder::Ids(ids)), _) => ids.end() + 1,
+            (Some(Holder::Retained(ids) | Holder::Expired(ids)), _) => ids.end() + 1,
             (Some(_), _) => return None,
         };
         let last = view.id().saturating_sub(if mutant!(HeadById) { 0 } else { 1 });
         if from <= last {
             let span = SnapshotId::from(self.context.limits.span_max).max(1);
-            return Some(Holder::Ids(from..=last.min(from.saturating_add(span - 1))));
+            let (to, floor) = (last.min(from.saturating_add(span - 1)), view.state().floor);
+            return Some(if from < floor {
+                Holder::Expired(from..=to.min(floor - 1))
+            } else {
+                Holder::Retained(from..=to)
+            });
         }
         (!mutant!(IgnoreTags)).then(|| Holder::Outside(self.suspects.dropped.clone()))
     }
@@ -209,7 +214,8 @@ impl Search {
         if is_same_epoch {
             self.context.end(Ok(self.garbage), false)
         } else {
-            self.start_over(Error::Contended)
+            let rounds_max = self.context.limits.rounds_max;
+            self.start_over(rounds_max, Error::Contended)
         }
     }
 }
@@ -236,12 +242,15 @@ impl Procedure for Prove {
                 },
             },
             (Phase::Striking(holder), Response::Files(files)) => {
-                let held: BTreeSet<_> = files.iter().map(|file| &file.path).collect();
-                search.garbage.retain(|file| !held.contains(&file.path));
+                // By name, which is unique: one folder can have two spellings.
+                let held: BTreeSet<_> = files.iter().map(|file| file.path.name()).collect();
+                search.garbage.retain(|file| !held.contains(file.path.name()));
                 search.strike_next(Some(&holder))
             }
             (Phase::Striking(_), Response::Failed(Fault::Vanished)) => {
-                search.start_over(Error::Storage(Fault::Vanished))
+                // Expiry has passed it, or else the table is damaged and nothing is deleted.
+                let rounds_max = search.context.limits.faults_max;
+                search.start_over(rounds_max, Error::Storage(Fault::Vanished))
             }
             (Phase::Rechecking(view), response) => match view.resume(response) {
                 Step::Continue(view) => search.at(Phase::Rechecking(view)),

@@ -53,7 +53,7 @@ pub struct Sight<'a> {
 
 impl Sight<'_> {
     pub(crate) fn failure(&self, error: Error) -> Failure {
-        Failure { error, puts: puts(self.sent, self.view.id()) }
+        Failure::new(error, puts(self.sent, self.view.id()))
     }
 }
 
@@ -264,7 +264,7 @@ impl<I: Intent> Call<I> {
     }
 
     fn fail(self, error: Error) -> Stepped<I> {
-        let failure = Failure { error, puts: puts(&self.sent, self.seen) };
+        let failure = Failure::new(error, puts(&self.sent, self.seen));
         Step::Done(Outcome::bare(self.intent.fail(failure)))
     }
 

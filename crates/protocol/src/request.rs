@@ -156,8 +156,11 @@ pub enum Change {
 pub enum Holder {
     /// This very entry. If any of its metadata is gone, the answer is [`Fault::Vanished`].
     Entry(Entry),
+    /// The entries now at these ids. If one lacks metadata and still stands, the answer is
+    /// [`Fault::Vanished`].
+    Retained(RangeInclusive<SnapshotId>),
     /// The entries now at these ids. What is gone references nothing.
-    Ids(RangeInclusive<SnapshotId>),
+    Expired(RangeInclusive<SnapshotId>),
     /// These guards. What is gone references nothing.
     Guards(Vec<Guard>),
     /// All other branches, and all tags but these guards.

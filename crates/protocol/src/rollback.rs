@@ -41,7 +41,7 @@ impl Restore {
         }
         // Ours may lie below a later rollback, and a second one would undo what followed.
         let is_hidden = state.epoch.max(state.ledger.since()) >= first;
-        is_hidden.then_some(Err(Failure { error: Error::Conflict, puts: Puts::Open }))
+        is_hidden.then_some(Err(Failure::new(Error::Conflict, Puts::Open)))
     }
 
     fn plan(&self, sight: &Sight<'_>) -> Result<Plan, Error> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use futures::channel::oneshot;
+use lakelatch_paimon::manifest;
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::{
     Change, Draft, Entry, Fault, Patient, Pause, Procedure, PutReply, Request, Response,
@@ -99,7 +100,7 @@ impl<'a> Call<'a> {
             Request::Both(_) => Response::Failed(Fault::Permanent),
             Request::Pause(pause) => self.pause(pause).await,
             Request::AwaitLeader => Response::View(self.await_leader().await),
-            Request::ReadHint => Response::Id(table.read_hint().await?),
+            Request::ReadHint => Response::Id(self.read_hint().await?),
             Request::ListHighest => Response::Id(table.ids().await?.pop()),
             Request::ListBelow(floor) => Response::Ids(self.list_below(floor).await?),
             Request::Read(id) => Response::Entry(self.read(id).await?),
@@ -162,6 +163,15 @@ impl<'a> Call<'a> {
         leader?.await.ok()?
     }
 
+    /// Begins a cold view. A handle that has lost its place may be looking at another table.
+    async fn read_hint(&self) -> Result<Option<SnapshotId>> {
+        let table = &self.driver.table;
+        if lock(&self.driver.known).is_none() {
+            return table.read_hint().await;
+        }
+        Ok(futures::try_join!(table.read_hint(), table.schemas.refresh())?.0)
+    }
+
     /// Reads an entry. Its writer may not have synced it yet, and we are about to rely on it.
     async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
         let entry = self.driver.table.read(id).await?;
@@ -182,16 +192,33 @@ impl<'a> Call<'a> {
     }
 
     async fn find_missing(&self, tasks: Vec<TaskAt>) -> Result<Vec<TaskAt>> {
+        let files = tasks.into_iter().flat_map(|at| {
+            self.work[at.group].tasks[at.task].files().iter().map(move |file| (at, file))
+        });
+        let files: Vec<_> = files.collect();
+        let usable = gather(files.iter().map(|(_, file)| self.is_usable(file))).await?;
+        Ok(files
+            .iter()
+            .zip(usable)
+            .filter(|(_, is_usable)| !is_usable)
+            .map(|(it, _)| it.0)
+            .collect())
+    }
+
+    /// A lasting fault with one file is its task's alone, and must not fail the batch.
+    async fn is_usable(&self, file: &manifest::Entry) -> Result<bool> {
         let table = &self.driver.table;
-        let mut files = Vec::new();
-        for at in tasks {
-            for file in self.work[at.group].tasks[at.task].files() {
-                files.push((at, Path::parse(&file.path(&table.partitioner)?)?, file.file.size));
+        let size = async {
+            table.schemas.get(file.file.schema_id).await?;
+            table.files.size(&Path::parse(&file.path(&table.partitioner)?)?).await
+        };
+        match size.await {
+            Err(error) if !error.is_transient() => {
+                tracing::warn!(%error, "a prepared file cannot be used");
+                Ok(false)
             }
+            size => Ok(size? == Some(file.file.size)),
         }
-        let sizes = gather(files.iter().map(|(_, path, _)| table.files.size(path))).await?;
-        let missing = files.iter().zip(sizes).filter(|((.., size), found)| *found != Some(*size));
-        Ok(missing.map(|((at, ..), _)| *at).collect())
     }
 
     async fn stage(&self, draft: &Arc<Draft>) -> Fallible<Entry> {

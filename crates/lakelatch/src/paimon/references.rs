@@ -31,7 +31,9 @@ pub(crate) struct References<'a> {
     /// Each with its recorded size, if it is a data file.
     pub(crate) files: BTreeMap<Path, Option<u64>>,
     /// The metadata among them that turned out to be gone.
-    pub(crate) missing: Vec<Path>,
+    missing: Vec<Path>,
+    /// The entries that lacked it, each with one such file.
+    broken: Vec<(Entry, Path)>,
     nodes: BTreeSet<NodeName>,
     /// Whether to read ledger nodes that reference nothing, only to see that they decode.
     reads_leaves: bool,
@@ -50,8 +52,8 @@ struct Loaded {
 
 impl<'a> References<'a> {
     pub(crate) fn new(table: &'a Paimon) -> Self {
-        let (files, missing, nodes) = Default::default();
-        Self { table, files, missing, nodes, reads_leaves: false, previous: None }
+        let (files, missing, broken, nodes) = Default::default();
+        Self { table, files, missing, broken, nodes, reads_leaves: false, previous: None }
     }
 
     pub(crate) fn reading_leaves(self) -> Self {
@@ -120,10 +122,11 @@ impl<'a> References<'a> {
             self.previous =
                 Some((entry.uuid(), metas.iter().map(|meta| meta.name.clone()).collect()));
         }
-        match entry.stamp() {
-            Some(stamp) => self.add_nodes(stamp.state.ledger.root()).await,
-            None => Ok(()),
+        if let Some(stamp) = entry.stamp() {
+            self.add_nodes(stamp.state.ledger.root()).await?;
         }
+        self.broken.extend(self.missing.get(missing_before).map(|path| (entry, path.clone())));
+        Ok(())
     }
 
     /// The live files, as far as the manifests that remain tell.
@@ -155,6 +158,16 @@ impl<'a> References<'a> {
     /// Fails if any metadata has turned out to be gone since the last call.
     fn require_whole(&mut self) -> Fallible<()> {
         self.missing.drain(..).next().map_or(Ok(()), |path| Err(ReadError::Missing(path)))
+    }
+
+    /// Fails if an entry that lacks metadata is still in the log.
+    async fn require_gone(&self) -> Fallible<()> {
+        for (entry, path) in &self.broken {
+            if self.table.read(entry.id()).await?.as_ref() == Some(entry) {
+                return Err(ReadError::Missing(path.clone()));
+            }
+        }
+        Ok(())
     }
 
     async fn add_ids(&mut self, ids: &RangeInclusive<SnapshotId>) -> Result<()> {
@@ -237,7 +250,11 @@ impl Paimon {
                 references.add(entry.clone()).await?;
                 references.require_whole()?;
             }
-            Holder::Ids(ids) => references.add_ids(ids).await?,
+            Holder::Retained(ids) => {
+                references.add_ids(ids).await?;
+                references.require_gone().await?;
+            }
+            Holder::Expired(ids) => references.add_ids(ids).await?,
             Holder::Guards(guards) => {
                 let paths = guards.iter().map(|guard| self.layout.tag(&guard.name()));
                 references.add_at(&paths.collect::<Result<Vec<_>, _>>()?).await?;

@@ -1,4 +1,4 @@
-//! Four processes at once, each doing something else.
+//! Writers beside several kinds of maintenance at once.
 
 use super::{A, ANONYMOUS, B, C, D, JOB};
 use crate::promises::{Event, Promise};
@@ -23,14 +23,11 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::new(name)
             .history(3)
             .first(A, &[JOB, Write(0)])
-            .first(B, &[JOB, Write(0)])
-            .first(C, &[Look])
-            .actor(&[Commit])
-            .actor(&[Commit])
+            .first(B, &[Look])
+            .actor(&[Commit, Write(0), Commit])
             .actor(&[Expire(3)])
             .actor(&[Foreign(Other::RollbackUpward(target)), Foreign(Other::Commit)])
             .foreign_maintenance()
-            .slow()
     };
     vec![
         maintenance("all-maintenance"),

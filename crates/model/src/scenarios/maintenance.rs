@@ -158,6 +158,14 @@ fn sweeps() -> Vec<Scenario> {
             .actor(&[JOB, Write(0), Commit])
             .faults(|faults| faults.timeouts = 1)
             .reaches(&[Event::Aborted, Event::Resumed, Event::DataDeleted]),
+        Scenario::new("abort-of-a-group-in-part-committed")
+            .history(1)
+            .first(A, &[JOB, Write(0), Commit, Write(0), Write(1)])
+            .first(B, &[Join(A)])
+            .actor(&[Commit])
+            .actor(&[Abort])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Aborted, Event::Replayed]),
         Scenario::new("abort-and-rollback")
             .history(1)
             .first(A, &[JOB, Write(0), Receive])
