@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 import ray
 from lakelatch import Table
-from lakelatch.ray import Datasink, WriteResult, _modes, write
+from lakelatch.ray import Datasink, WriteResult, _keys, _modes, write
 from ray.data.checkpoint import CheckpointConfig
 from ray_faults import DyingSink, announced_committer, die_once, dying_committer, is_first
 from samples import create, ids, rows
@@ -136,12 +136,80 @@ def keyed(*blocks):
 
 def test_a_named_incremental_job_resumes_by_its_keys(on_disk):
     table, options = create(on_disk), {"commit_mode": "actor", "job": "j", "key_column": "day"}
+    options["grouped"] = True
     assert write(keyed(range(20)), table, **options) == WriteResult(20, 1)
     assert write(keyed(range(10, 30), range(10)), table, **options) == WriteResult(10, 2)
     assert write(keyed(range(30)), table, **options) is None
     assert_whole(on_disk, table, 30)
     with pytest.raises(lakelatch.InvalidInputError, match="two Ray tasks"):
         write(keyed(range(10), range(10)), table, **options)
+    with pytest.raises(lakelatch.InvalidInputError, match="another key column"):
+        write(dataset(30), table, **options | {"key_column": "id"})
+    assert_whole(on_disk, table, 30)
+
+
+def test_a_key_that_spans_blocks_is_committed_whole(on_disk):
+    table, options = create(on_disk), {"commit_mode": "actor", "job": "j", "key_column": "day"}
+
+    def write_shuffled(source):
+        source.context.default_hash_shuffle_parallelism = 4
+        return write(source, table, **options)
+
+    def days(kind, *ids):
+        return rows(*ids).append_column("day", pa.array([id // 10 for id in ids]).cast(kind))
+
+    mixed = [days(pa.int64(), *range(15)), rows(), days(pa.int32(), *range(15, 20))]
+    assert write_shuffled(ray.data.from_arrow(mixed)).rows == 20
+    assert write_shuffled(keyed(range(0, 30, 2), range(1, 30, 2))).rows == 10
+    assert write_shuffled(ray.data.from_items([])) is None
+    with pytest.raises(ray.exceptions.UserCodeException, match="no key column"):
+        write_shuffled(dataset(2, 1))
+    assert [receipt.rows for receipt in table.jobs()[0].receipts] == [10, 10, 10]
+    assert_whole(on_disk, table, 30)
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        (pa.array([0], pa.timestamp("s")), "text, integers or dates"),
+        (pa.array([0.1], pa.float32()), "text, integers or dates"),
+        (pa.array([None], pa.string()).dictionary_encode(null_encoding="encode"), "has nulls"),
+    ],
+)
+def test_keys_without_one_text_are_refused(keys, reason):
+    with pytest.raises(lakelatch.InvalidInputError, match=reason):
+        _keys.group([pa.table({"day": keys})], "day", is_stored=True)
+
+
+@pytest.mark.parametrize(("mode", "overwrite"), [("two_phase", True), ("incremental", False)])
+def test_a_write_whose_failed_tasks_ray_would_ignore_is_refused(table, mode, overwrite):
+    table.append(rows(99))
+    lenient = ray.data.from_arrow([rows(1), pa.table({"id": [0.5]})])
+    lenient.context.max_errored_blocks = -1
+    with pytest.raises(lakelatch.UnsupportedError, match="max_errored_blocks"):
+        write(lenient, table, mode, overwrite=overwrite)
+    with pytest.raises(lakelatch.UnsupportedError, match="max_errored_blocks"):
+        lenient.write_datasink(Datasink(table, mode, overwrite=overwrite))
+    assert ids(table) == [99]
+
+
+def test_a_committed_write_succeeds_even_if_the_store_then_fails(table, monkeypatch, caplog):
+    def fail(job):
+        raise lakelatch.StorageError("the store is down")
+
+    monkeypatch.setattr(lakelatch.Job, "finish", fail)
+    assert write(dataset(2, 1), table) == WriteResult(2, 1)
+    assert "the store is down" in caplog.text
+
+
+def test_a_write_that_fails_before_it_starts_leaves_no_earlier_result(table):
+    sink = Datasink(table)
+    ray.data.from_arrow([rows(), rows()]).write_datasink(sink)
+    assert sink.result is None
+    dataset(2, 1).write_datasink(sink)
+    assert sink.result == WriteResult(2, 1)
+    sink.on_write_failed(OSError("the source broke"))
+    assert sink.result is None
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -235,6 +303,7 @@ def test_a_commit_in_doubt_is_not_aborted_and_keeps_its_files(table, on_disk):
         ({"commit_mode": "actor", "overwrite": "dynamic"}, "cannot overwrite"),
         ({"commit_mode": "incremental", "job": "daily"}, "not stable between runs"),
         ({"key_column": "id"}, "needs no keys"),
+        ({"commit_mode": "incremental", "key_column": "id"}, "committed in part"),
     ],
 )
 def test_unsafe_arguments_are_refused_up_front(table, arguments, reason):

@@ -16,6 +16,7 @@ import pyarrow as pa
 import ray
 
 from lakelatch import InvalidInputError, Job, Overwrite, Prepared
+from lakelatch.ray import _keys
 
 # As many as Ray lets into an async actor at once.
 _CALLERS_MAX = 1000
@@ -75,13 +76,14 @@ class Committer:
 class Incremental:
     """Each Ray task commits its rows through one actor, under its index or the caller's keys."""
 
-    PREFIX = "ray/"
     writes_files = True
 
     def __init__(self, job: Job, key_column: str | None, metadata: dict[str, str]) -> None:
         self.job, self._key_column, self._metadata = job, key_column, metadata
+        # With the column's name, so that a run with another does not take all its keys for new.
+        self._prefix = "ray/" if key_column is None else f"ray/{key_column.lower()!r}="
         receipts = job.receipts() if job.name else []
-        _refuse_other_keys(job, [it.key for it in receipts if not it.key.startswith(self.PREFIX)])
+        _refuse_other_keys(job, [it.key for it in receipts if not it.key.startswith(self._prefix)])
         self._earlier = {receipt.key for receipt in receipts}
         # With a CPU, it could be kept waiting by the tasks that wait for it.
         actor: Any = ray.remote(num_cpus=0, max_restarts=-1, max_task_retries=-1)(Committer)
@@ -90,34 +92,16 @@ class Incremental:
     def write(self, index: int, blocks: Iterable[pa.Table]) -> list[Prepared]:
         if self._key_column is None:
             # Even without rows, because an earlier attempt may have committed some.
-            tasks = [self.job.prepare(f"{self.PREFIX}{index}", blocks)]
+            tasks = [self.job.prepare(f"{self._prefix}{index}", blocks)]
         else:
-            tasks = [
-                self.job.prepare(key, rows, replay_only=key in self._earlier)
-                for key, rows in self._group(blocks, self._key_column).items()
-            ]
+            stored = {name.lower() for name in self.job.table.schema.names}
+            groups = _keys.group(blocks, self._key_column, self._key_column.lower() in stored)
+            tasks = [self._prepare(self._prefix + text, rows) for text, rows in groups.items()]
         ray.get(self._committer.commit.remote(tasks))
         return tasks
 
-    def _group(self, blocks: Iterable[pa.Table], column: str) -> dict[str, list[pa.Table]]:
-        is_stored = column.lower() in (name.lower() for name in self.job.table.schema.names)
-        groups: dict[str, list[pa.Table]] = {}
-        for block in blocks:
-            if column not in block.column_names:
-                raise InvalidInputError(
-                    f"there is no key column {column!r}; the dataset has {block.column_names}"
-                )
-            if block[column].null_count:
-                raise InvalidInputError(f"the key column {column!r} has nulls; give each row a key")
-            # Ray may hand over the same key in another Arrow type, but its text stays.
-            keys = block[column].cast(pa.large_string())
-            numbered = pa.table({"key": keys, "row": pa.array(range(len(block)), pa.int64())})
-            found = numbered.group_by("key", use_threads=False).aggregate([("row", "list")])
-            rows = block if is_stored else block.drop_columns([column])
-            for key, positions in zip(found["key"].to_pylist(), found["row_list"], strict=True):
-                own = rows if len(found) == 1 else rows.take(positions.values)
-                groups.setdefault(f"{self.PREFIX}{key}", []).append(own)
-        return groups
+    def _prepare(self, key: str, rows: list[pa.Table]) -> Prepared:
+        return self.job.prepare(key, rows, replay_only=key in self._earlier)
 
     def complete(self, tasks: list[Prepared]) -> WriteResult | None:
         keys: set[str] = set()
@@ -125,8 +109,9 @@ class Incremental:
             # With equal rows, the second task looked like a retry of the first.
             if task.key in keys:
                 raise InvalidInputError(
-                    f"two Ray tasks had rows for the key {task.key.removeprefix(self.PREFIX)!r}, "
-                    "and only one's are committed; bring each key's rows into one block"
+                    f"two Ray tasks had rows for the key {task.key.removeprefix(self._prefix)!r}, "
+                    "and only one's are committed; roll the table back, and write with "
+                    "lakelatch.ray.write without grouped=True"
                 )
             keys.add(task.key)
         # All are replays, unless a rollback has undone one, which then fails the write.
@@ -144,6 +129,7 @@ class Incremental:
 def _refuse_other_keys(job: Job, keys: list[str]) -> None:
     if keys:
         raise InvalidInputError(
-            f"the job {job.name!r} has committed the task {keys[0]!r} in another commit mode or "
-            "outside Ray, so its rows could be added twice; keep that mode, or use another name"
+            f"the job {job.name!r} has committed the task {keys[0]!r} in another commit mode, by "
+            "another key column or outside Ray, so its rows could be added twice; write as before, "
+            "or use another name"
         )

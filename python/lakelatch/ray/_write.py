@@ -11,8 +11,16 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import Block, BlockAccessor
 
-from lakelatch import InvalidInputError, LakelatchError, Prepared, Table, UnsupportedError
+from lakelatch import (
+    InvalidInputError,
+    LakelatchError,
+    Prepared,
+    StorageError,
+    Table,
+    UnsupportedError,
+)
 from lakelatch._arguments import Options, Overwrite, to_options, to_scope
+from lakelatch.ray import _keys
 from lakelatch.ray._modes import Incremental, TwoPhase, WriteResult
 
 if TYPE_CHECKING:
@@ -24,6 +32,11 @@ __all__ = ["CommitMode", "Datasink", "WriteResult", "write"]
 CommitMode = Literal["two_phase", "incremental", "actor"]
 
 _log = logging.getLogger("lakelatch")
+
+_ERRORS_IGNORED = (
+    "with max_errored_blocks, Ray ignores write tasks that fail, so their rows would be lost; "
+    "materialize the dataset, then set its context.max_errored_blocks to 0"
+)
 
 
 class Datasink(ray.data.Datasink[list[Prepared]]):
@@ -38,14 +51,16 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
             returns, and stay if the write fails.
         job: With a name, running the write again adds nothing, and other rows are an error.
         key_column: For incremental mode, where ``job`` needs it. The rows with one value are one
-            task, so they must be in one block. It is only stored if the table has such a column.
+            task. It holds text, integers or dates, and is only stored if the table has it.
+        grouped: The promise that all rows of a key are in one block. A sink cannot move rows, so
+            with ``key_column`` it needs this. Without it, :func:`write` shuffles them.
         overwrite: What a two-phase write replaces; see :data:`lakelatch.Overwrite`.
         metadata: Properties to store in each snapshot. Tasks then share no snapshot.
         options: Paimon options on top of those of ``table``.
         storage_options: Storage options on top of those of ``table``.
 
     Attributes:
-        result: What the last write committed, if anything.
+        result: What the last write committed, if it succeeded and committed anything.
     """
 
     def __init__(
@@ -55,6 +70,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         *,
         job: str | None = None,
         key_column: str | None = None,
+        grouped: bool = False,
         overwrite: Overwrite = False,
         metadata: Options | None = None,
         options: Options | None = None,
@@ -64,6 +80,12 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
             raise TypeError(f"table must be a lakelatch.Table, not {type(table).__name__}")
         overwrites = to_scope(overwrite, lambda: table.options) is not None
         _check_mode(commit_mode, job, key_column, overwrites)
+        if key_column is not None and not grouped:
+            raise InvalidInputError(
+                "a key whose rows reach two tasks would be committed in part, for good; use "
+                "lakelatch.ray.write, which groups them, or give grouped=True if each key is in "
+                "one block"
+            )
         if options or storage_options:
             table = table.with_options(options, storage_options)
         self._table, self._is_two_phase, self._name = table, commit_mode == "two_phase", job
@@ -76,7 +98,9 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         """The name in Ray's progress bars."""
         return "Lakelatch"
 
-    def _refuse_checkpoints(self, context: ray.data.DataContext) -> None:
+    def _check_context(self, context: ray.data.DataContext) -> None:
+        if context.max_errored_blocks != 0:
+            raise UnsupportedError(_ERRORS_IGNORED)
         if self._is_two_phase and context.checkpoint_config is not None:
             raise UnsupportedError(
                 "Ray's checkpointing marks rows as written before a two-phase write commits them, "
@@ -108,7 +132,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
     def write(self, blocks: Iterable[Block], ctx: TaskContext) -> list[Prepared]:
         """Write one Ray task's rows."""
         # Only here is the current context sure to be the dataset's.
-        self._refuse_checkpoints(ray.data.DataContext.get_current())
+        self._check_context(ray.data.DataContext.get_current())
         if self._mode is None:
             raise InvalidInputError("the write was not started; use Dataset.write_datasink")
         accessors = (BlockAccessor.for_block(block) for block in blocks)
@@ -118,15 +142,22 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         """Commit what is left to commit, and remove the files of attempts that lost."""
         # Ray does not start the write of a dataset without blocks.
         if self._mode is None:
-            self._refuse_checkpoints(ray.data.DataContext.get_current())
+            self._check_context(ray.data.DataContext.get_current())
+        elif not write_result.write_returns:
+            # Every task refused that setting, and Ray ignored the refusals too.
+            raise UnsupportedError(_ERRORS_IGNORED)
         mode = self._begin()
         self.result = mode.complete(list(itertools.chain(*write_result.write_returns)))
         self._end()
-        mode.job.finish()
+        try:
+            mode.job.finish()
+        except StorageError as failure:
+            # The rows are committed. A caller who was told otherwise would write them again.
+            _log.warning("files of retried tasks stay until the table is cleaned: %s", failure)
 
     def on_write_failed(self, error: Exception) -> None:
         """Fence the job and then remove its uncommitted files, unless a commit is in doubt."""
-        mode = self._end()
+        mode, self.result = self._end(), None
         certainty = _certainty(error)
         if mode is None or not mode.writes_files or certainty == "unknown":
             return
@@ -175,6 +206,7 @@ def write(
     *,
     job: str | None = None,
     key_column: str | None = None,
+    grouped: bool = False,
     overwrite: Overwrite = False,
     metadata: Options | None = None,
     options: Options | None = None,
@@ -192,12 +224,15 @@ def write(
         commit_mode,
         job=job,
         key_column=key_column,
+        grouped=True,
         overwrite=overwrite,
         metadata=metadata,
         options=options,
         storage_options=storage_options,
     )
-    sink._refuse_checkpoints(dataset.context)
+    sink._check_context(dataset.context)
+    if key_column is not None and not grouped:
+        dataset = _keys.shuffle(dataset, key_column)
     try:
         dataset.write_datasink(sink, concurrency=concurrency, ray_remote_args=ray_remote_args or {})
     finally:
