@@ -126,19 +126,9 @@ impl Target {
         self.branch.as_ref().is_some_and(|name| name != "main")
     }
 
-    /// A failure to reach the table, without the values that the store's client quotes when it
-    /// cannot parse them: a secret may have been given under the wrong key.
-    pub(crate) fn explain(&self, error: &lakelatch::Error) -> Failure {
-        let mut message = error.to_string();
-        for (key, value) in &self.storage_option {
-            message = message.replace(&format!("\"{value}\""), &format!("the value of {key}"));
-        }
-        Failure::reworded(error, message)
-    }
-
     /// Opens the table for `work`, and flushes it whatever the outcome.
     pub(crate) async fn with<T>(&self, work: impl AsyncFnOnce(&Table) -> Result<T>) -> Result<T> {
-        let table = self.builder().open().await.map_err(|error| self.explain(&error))?;
+        let table = self.builder().open().await?;
         let outcome = work(&table).await;
         table.flush().await;
         outcome

@@ -45,7 +45,7 @@ impl Create {
             Failure::of(ErrorKind::InvalidInput, message)
         })?;
         let table = self.target.builder().create(&draft.definition).await;
-        let table = table.map_err(|error| self.target.explain(&error))?;
+        let table = table?;
         let json = json!({
             "table": table.location(),
             "schema": table.columns(),

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{ArgGroup, Args};
 use lakelatch::{Removed, Retention, Table};
 use serde_json::json;
 
@@ -72,18 +72,23 @@ impl Abort {
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("retention").required(true).multiple(true))]
 pub(crate) struct Expire {
     #[command(flatten)]
     deletion: Deletion,
     /// Keep the last N snapshots of data
-    #[arg(long, value_name = "N", required_unless_present = "older_than")]
+    #[arg(long, value_name = "N", group = "retention", value_parser = at_least_one)]
     keep: Option<NonZeroUsize>,
     /// Drop only snapshots older than this, such as 7d
-    #[arg(long, value_name = "AGE", value_parser = duration)]
+    #[arg(long, value_name = "AGE", group = "retention", value_parser = duration)]
     older_than: Option<Duration>,
     /// Also drop their receipts. Jobs that began earlier then refuse to run
     #[arg(long)]
     forget_receipts: bool,
+}
+
+fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "give a whole number of 1 or more: the last snapshot always stays")
 }
 
 impl Expire {

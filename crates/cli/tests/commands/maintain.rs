@@ -89,7 +89,8 @@ fn a_job_whose_receipts_are_forgotten_has_an_unknown_outcome() {
 fn an_overwrite_and_an_expiry_leave_only_the_live_rows_on_disk() {
     let lake = three_loads();
     lake.write_ids("new.csv", 100..104);
-    lake.json("load t new.csv --overwrite");
+    let before = lake.json("scan t")["row_count"].clone();
+    assert_eq!(lake.json("load t new.csv --overwrite")["rows_removed"], before);
     assert_eq!(lake.rows_on_disk(), 13);
     lake.json("expire t --keep 1");
     assert_eq!(lake.rows_on_disk(), 4);

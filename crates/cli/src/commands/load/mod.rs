@@ -80,9 +80,7 @@ fn partition(text: &str) -> Result<Partition, &'static str> {
 
 impl Load {
     pub(super) async fn run(self) -> Result<Report> {
-        let overwrites =
-            self.overwrite || self.overwrite_partitions || !self.overwrite_partition.is_empty();
-        if overwrites && self.commit == Mode::Incremental {
+        if self.overwrites() && self.commit == Mode::Incremental {
             return Err(Failure::usage(
                 "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
             ));
@@ -99,7 +97,7 @@ impl Load {
                 summary.note_created(&table);
                 table
             }
-            opened => opened.map_err(|error| self.target.explain(&error))?,
+            opened => opened?,
         };
         // Also after creating, since another process may have been first.
         self.shape.check_matches(&table).await?;
@@ -110,6 +108,10 @@ impl Load {
         let outcome = self.load(&table, &sources.files, summary).await;
         table.flush().await;
         outcome
+    }
+
+    fn overwrites(&self) -> bool {
+        self.overwrite || self.overwrite_partitions || !self.overwrite_partition.is_empty()
     }
 
     /// Creates the table, if the arguments and files are good and name a column.

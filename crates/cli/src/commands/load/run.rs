@@ -66,6 +66,9 @@ impl Load {
                 Ok(committed) => {
                     summary.record(0, committed);
                     remains.uncommitted.clear();
+                    if self.overwrites() {
+                        summary.note_removed(table).await;
+                    }
                 }
                 Err(error) => remains.failures.push(blame(files, error)),
             }

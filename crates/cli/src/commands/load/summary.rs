@@ -8,6 +8,9 @@ use crate::failure::{Failure, Status};
 use crate::input::Source;
 use crate::report::{Report, count};
 
+/// How far down a load looks for its own snapshot.
+const RECENT: usize = 16;
+
 pub(super) struct Summary<'a> {
     job: Option<&'a str>,
     files: &'a [Source],
@@ -15,15 +18,32 @@ pub(super) struct Summary<'a> {
     receipts: Vec<Option<Receipt>>,
     snapshots: Vec<u64>,
     created: Option<String>,
+    /// The rows that an overwrite removed.
+    removed: Option<u64>,
 }
 
 impl<'a> Summary<'a> {
     pub(super) fn new(job: Option<&'a str>, files: &'a [Source]) -> Self {
-        Self { job, files, receipts: vec![None; files.len()], snapshots: Vec::new(), created: None }
+        Self {
+            job,
+            files,
+            receipts: vec![None; files.len()],
+            snapshots: Vec::new(),
+            created: None,
+            removed: None,
+        }
     }
 
     pub(super) fn note_created(&mut self, table: &Table) {
         self.created = Some(created(table));
+    }
+
+    /// Looks up what an overwrite removed. The load has succeeded whether or not that works.
+    pub(super) async fn note_removed(&mut self, table: &Table) {
+        let Some(id) = self.snapshots.last() else { return };
+        let recent = table.recent_history(RECENT).await.unwrap_or_default();
+        let net = recent.iter().find(|snapshot| snapshot.id == *id).and_then(|own| own.rows);
+        self.removed = net.and_then(|net| self.tally(false).1.checked_sub_signed(net));
     }
 
     /// Takes the outcome of the files from index `first` on.
@@ -42,6 +62,9 @@ impl<'a> Summary<'a> {
     pub(super) fn report(self) -> Report {
         let mut lines = Vec::from_iter(self.created.clone());
         lines.extend(self.outcome());
+        lines.extend(
+            self.removed.map(|rows| format!("The overwrite removed {}.", count(rows, "row"))),
+        );
         if self.empty() > 0 {
             lines.push(format!("Found no rows in {}.", count(self.empty(), "file")));
         }
@@ -115,6 +138,7 @@ impl<'a> Summary<'a> {
             "replayed": self.tally(true).0,
             "empty": self.empty(),
             "rows": rows,
+            "rows_removed": self.removed,
             "snapshot_id": self.snapshots.iter().max(),
             "tasks": self.files.iter().zip(&self.receipts).map(task).collect::<Vec<_>>(),
         })
