@@ -61,8 +61,16 @@ impl Table {
             own.limits,
         );
         let mut check = Check { driver: Arc::new(driver), problems: Vec::new() };
+        let hinted = check.driver.table.read_hint().await?;
         let view = check.driver.view().await;
         let view = check.note(None, view)?;
+        if let Some(id) = hinted.filter(|id| view.as_ref().is_some_and(|view| view.id() < *id)) {
+            let advice = "unless another tool rolled it back, a commit is lost";
+            check.report(
+                None,
+                format_args!("LATEST names snapshot {id}, which is missing; {advice}"),
+            );
+        }
         check.history(view.as_ref()).await?;
         if let Some(head) = view.as_ref().and_then(View::head) {
             let checked = check.head(head, depth).await;

@@ -141,7 +141,16 @@ impl Job {
 
     /// The receipt of a task, if it is in the table now.
     pub async fn receipt(&self, key: &str) -> Result<Option<Receipt>> {
-        Ok(self.inspect(Query::Tasks(self.run().job, vec![TaskKey::new(key).hash()])).await?.pop())
+        Ok(self.receipts_of([key]).await?.pop())
+    }
+
+    /// The receipts of those of these tasks that are in the table now.
+    pub async fn receipts_of(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<Receipt>> {
+        let tasks = keys.into_iter().map(|key| TaskKey::new(key.as_ref()).hash()).collect();
+        self.inspect(Query::Tasks(self.run().job, tasks)).await
     }
 
     /// The receipts of all of the job's tasks that are in the table now, from any run.

@@ -53,9 +53,9 @@ impl Pace {
         sleep(self.part_of(FAULT_WAIT_MAX.min(FAULT_WAIT * 2_u32.pow(count.min(8))))).await;
     }
 
-    /// Waits for a part of a try. The wait shrinks with each loss, which favours the unlucky.
+    /// Waits for up to two tries' time, which spreads a crowd out.
     pub(super) async fn jitter(&self, tried_for: Duration, losses: u32) {
-        let wait = self.part_of(tried_for.min(TURN_MAX) * 2 / losses.max(1));
+        let wait = self.part_of(TURN_MAX.min(tried_for.saturating_mul(losses.min(2))));
         // Timers count whole milliseconds, which is many tries on a fast disk.
         if wait >= Duration::from_millis(1) {
             sleep(wait).await;
@@ -63,16 +63,15 @@ impl Pace {
     }
 
     pub(super) async fn after_loss(&self, losses: u32, tried_for: Duration) {
+        let is_starving = losses >= LOSSES_TO_ASK;
+        if !is_starving {
+            self.jitter(tried_for, losses).await;
+        }
         if losses > 1 {
             self.hear(losses).await;
         }
-        if self.give_way().await {
-            return;
-        }
-        if losses >= LOSSES_TO_ASK {
+        if !self.give_way().await && is_starving {
             self.ask(losses, tried_for).await;
-        } else {
-            self.jitter(tried_for, losses).await;
         }
     }
 

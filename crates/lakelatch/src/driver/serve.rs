@@ -30,6 +30,8 @@ pub(crate) struct Call<'a> {
     is_reading: bool,
     /// Why the last failed request failed.
     cause: Mutex<Option<Error>>,
+    /// The highest entry that a commit has read, until its lists are fetched.
+    highest: Mutex<Option<Entry>>,
     /// When the present try began.
     tried_at: Mutex<Instant>,
 }
@@ -49,7 +51,15 @@ impl<'a> Call<'a> {
         leader: Option<oneshot::Receiver<Option<View>>>,
     ) -> Self {
         let (leader, tried_at) = (Mutex::new(leader), Mutex::new(Instant::now()));
-        Self { driver, work, leader, is_reading: false, cause: Mutex::default(), tried_at }
+        Self {
+            driver,
+            work,
+            leader,
+            is_reading: false,
+            cause: Mutex::default(),
+            highest: Mutex::default(),
+            tried_at,
+        }
     }
 
     pub(super) fn cause(&self) -> Option<Error> {
@@ -174,7 +184,14 @@ impl<'a> Call<'a> {
 
     /// Reads an entry. Its writer may not have synced it yet, and we are about to rely on it.
     async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
-        let entry = self.driver.table.read(id).await?;
+        // A view ends by reading below its head, and the commit will need that head's lists next.
+        let head = lock(&self.highest).take_if(|highest| id < highest.id());
+        let (entry, ()) =
+            futures::join!(self.driver.table.read(id), self.driver.table.prefetch(head));
+        let entry = entry?;
+        if entry.is_some() && !self.work.is_empty() {
+            *lock(&self.highest) = entry.clone();
+        }
         if let Some(uuid) = entry.as_ref().map(Entry::uuid).filter(|_| !self.is_reading)
             && self.driver.durable.get(&uuid).is_none()
         {

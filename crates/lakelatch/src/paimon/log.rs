@@ -66,6 +66,13 @@ impl Paimon {
         self.read_file(&self.layout.snapshot(id), Some(id)).await
     }
 
+    /// Caches the lists that a commit on `head` needs. A failure shows when they are needed.
+    pub(crate) async fn prefetch(&self, head: Option<Entry>) {
+        if let Some(Ok(snapshot)) = head.as_ref().map(snapshot_of) {
+            self.manifests.lists(&snapshot).await.ok();
+        }
+    }
+
     /// The ids in the log, ascending.
     pub(crate) async fn ids(&self) -> Result<Vec<SnapshotId>> {
         self.files.numbers(&self.layout.snapshot_directory(), layout::snapshot_id).await

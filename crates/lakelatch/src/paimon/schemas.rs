@@ -98,6 +98,15 @@ impl Schemas {
                 return Err(self.replaced());
             }
             let Some(next) = next else { return Ok(self.current()) };
+            let naming = |schema: &Schema| {
+                (schema.partition_default_name().to_owned(), schema.partition_legacy_name().ok())
+            };
+            if naming(&next) != naming(&self.current()) {
+                return Err(Error::new(
+                    ErrorKind::Unsupported,
+                    "another tool has changed how partition folders are named; open the table again",
+                ));
+            }
             let with_options = Arc::new(next.with_options(self.options.clone())?);
             self.stored.put(next.id(), Arc::new(next));
             let mut current = lock(&self.current);

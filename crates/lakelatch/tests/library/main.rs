@@ -11,4 +11,5 @@ mod maintenance;
 mod reference;
 mod requests;
 mod simulation;
+mod split;
 mod support;

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use lakelatch::{CommitOptions, Depth, ErrorKind, Overwrite, Retention, Table};
+use lakelatch::{
+    Certainty, CommitOptions, Definition, Depth, ErrorKind, Overwrite, Retention, Table,
+};
 use lakelatch_testkit::Verb;
 
 use crate::support::*;
@@ -176,4 +178,69 @@ async fn dry_runs_change_nothing_and_predict_the_real_run() {
         assert_eq!(run(step, false).await.unwrap(), predicted);
         assert!(predicted.files.iter().all(|path| site.store.read(path).is_none()));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn clean_keeps_a_live_file_whose_folder_is_spelled_otherwise() {
+    let site = Site::new();
+    let table = site.builder().0.create(&definition(true)).await.unwrap();
+    append_each(&table, [1]).await;
+    let path = site.paths(".parquet").remove(0);
+    // As a disk that ignores letter case, or a link, would list it.
+    copy(&site, &path, &path.replacen('=', "=0", 1));
+    assert_eq!(table.clean(Duration::ZERO).await.unwrap().files, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_cleaned_while_a_retained_snapshot_is_damaged() {
+    let site = Site::new();
+    overwritten(&site).await;
+    site.store.remove(&format!("manifest/{}", site.snapshot(1).delta_manifest_list));
+    let (table, files) = (site.open().await, site.paths(".parquet"));
+    assert_eq!(kind(table.clean(Duration::ZERO).await), ErrorKind::Corrupt);
+    assert_eq!(site.paths(".parquet"), files);
+    assert_eq!(table.expire(Retention::last(1)).await.unwrap().snapshots, [1, 2]);
+    table.clean(Duration::ZERO).await.unwrap();
+    assert_eq!((site.paths(".parquet").len(), site.ids().await), (1, vec![3]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn check_notices_a_lost_head() {
+    let site = Site::new();
+    let table = overwritten(&site).await;
+    site.store.remove(&snapshot_path(3));
+    let problems = table.check(Depth::Footers).await.unwrap();
+    assert!(problems[0].message.starts_with("LATEST names snapshot 3"), "{problems:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_is_never_committed_only_if_all_of_it_is_fenced() {
+    let site = Site::new();
+    let table = site.open().await;
+    let old = table.begin("job").await.unwrap();
+    let done = old.prepare("done", rows(&[1])).await.unwrap();
+    let fenced = old.prepare("fenced", rows(&[2])).await.unwrap();
+    old.commit(&done).await.unwrap();
+    old.abort().await.unwrap();
+    let new = table.begin("job").await.unwrap();
+    let open = new.prepare("open", rows(&[3])).await.unwrap();
+    for (job, tasks, certainty) in [
+        (&old, vec![fenced.clone()], Certainty::NeverCommitted),
+        (&old, vec![fenced.clone(), done], Certainty::NotByThisCall),
+        (&new, vec![fenced, open], Certainty::NotByThisCall),
+    ] {
+        let error = job.commit_all(&tasks).await.unwrap_err();
+        assert_eq!((error.kind(), error.certainty()), (ErrorKind::Aborted, certainty));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_job_does_not_commit_to_a_table_that_replaced_its_own() {
+    let site = Site::new();
+    let job = site.open().await.begin("job").await.unwrap();
+    let task = job.prepare("a", rows(&[1])).await.unwrap();
+    site.paths("").iter().for_each(|path| assert!(site.store.remove(path)));
+    site.builder().0.create(&Definition::parse("other STRING").unwrap()).await.unwrap();
+    assert_eq!(kind(job.commit(&task).await), ErrorKind::NotFound);
+    assert_eq!(site.paths("snapshot-"), [""; 0]);
 }

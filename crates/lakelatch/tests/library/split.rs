@@ -1,5 +1,4 @@
 //! A task that is written in parts.
-#![cfg(test)]
 
 use std::sync::Arc;
 use std::time::Duration;

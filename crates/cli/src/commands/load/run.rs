@@ -36,7 +36,8 @@ impl Load {
         mut summary: Summary<'_>,
     ) -> Result<Report> {
         let job = self.begin(table).await?;
-        let receipts = if job.name().is_some() { job.receipts().await? } else { Vec::new() };
+        let keys = files.iter().map(|source| &source.key);
+        let receipts = if job.name().is_some() { job.receipts_of(keys).await? } else { Vec::new() };
         let known: HashSet<_> = receipts.into_iter().map(|receipt| receipt.key).collect();
         let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
 
