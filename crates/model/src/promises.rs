@@ -199,17 +199,17 @@ impl Ghost {
 
     /// A call has reported that it did not commit `file`, and with `is_final` that its run never will.
     pub(crate) fn refuse(&mut self, store: &Store, file: u32, is_final: bool) {
-        let head = store.head_content();
+        let task_of = |bit: u32| match store.data[&bit].origin {
+            Origin::Task(owner) => Some((owner.run, owner.task)),
+            _ => None,
+        };
+        let (head, task) = (store.head_content(), task_of(file).filter(|_| is_final));
+        let is_there =
+            bits(head.files).any(|bit| bit == file || (task.is_some() && task_of(bit) == task));
         // A rollback to a later snapshot can bring back what an earlier one undid.
-        self.require(Promise::S5, head.files & 1 << file == 0 || head.rollbacks > 1);
+        self.require(Promise::S5, !is_there || head.rollbacks > 1);
         self.refused_files |= 1 << file;
-        if let (Origin::Task(owner), true) = (store.data[&file].origin, is_final) {
-            self.require(
-                Promise::S5,
-                head.applied & store.data[&file].rows == 0 || head.rollbacks > 1,
-            );
-            self.refused.insert((owner.run, owner.task));
-        }
+        self.refused.extend(task);
     }
 
     /// Checks that every retained snapshot and every tag is whole.
