@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{env, fmt};
 
 use async_trait::async_trait;
@@ -27,6 +28,9 @@ const PROBE: &str = "_lakelatch/put-if-absent-probe";
 const KEY_BYTES_MAX: usize = 1024;
 const BULK_DELETE_KEYS_MAX: usize = 1000;
 const BULK_DELETES_AT_ONCE: usize = 4;
+/// MinIO hangs up after a 412 without saying so. Unless the pool has time to notice, the next put
+/// takes that connection, and its outcome is unknown.
+const HANG_UP_WAIT: Duration = Duration::from_millis(3);
 /// What a reply's stated length may make us allocate before its bytes arrive.
 const RESERVED_BYTES_MAX: u64 = 64 << 20;
 
@@ -186,8 +190,13 @@ impl ObjectStorage {
     }
 
     async fn create_once(&self, key: &Key, bytes: Bytes) -> Answer<()> {
-        self.0.store_without_retries.put_opts(key, bytes.into(), PutMode::Create.into()).await?;
-        Ok(())
+        let store = &self.0.store_without_retries;
+        let put = store.put_opts(key, bytes.into(), PutMode::Create.into()).await;
+        let answer = put.map(drop).map_err(Failure::from);
+        if answer.as_ref().is_err_and(|failure| matches!(failure.meaning(), Meaning::Taken)) {
+            tokio::time::sleep(HANG_UP_WAIT).await;
+        }
+        answer
     }
 
     async fn delete_batch(&self, store: &dyn ObjectStore, keys: &[Key]) -> Answer<()> {

@@ -118,7 +118,7 @@ async fn empty_files(storage: &dyn Storage) {
     storage.put(&path("put"), Bytes::new()).await.unwrap();
     storage.put_new(&path("new"), Bytes::new()).await.unwrap();
     storage.upload(&path("upload")).await.unwrap().finish().await.unwrap();
-    assert!(matches!(storage.put_if_absent(&path("created"), Bytes::new()).await, Put::Created));
+    assert!(matches!(create(storage, &path("created"), Bytes::new()).await, Put::Created));
     for name in ["put", "new", "upload", "created"] {
         let file = path(name);
         assert_eq!(storage.size(&file).await.unwrap(), 0);
@@ -126,7 +126,7 @@ async fn empty_files(storage: &dyn Storage) {
         assert_eq!(storage.get_range(&file, 0..0).await.unwrap(), "");
         let error = storage.get_range(&file, 0..1).await.unwrap_err();
         assert_eq!(error.kind(), StorageErrorKind::Truncated, "{error}");
-        assert!(matches!(storage.put_if_absent(&file, "x".into()).await, Put::Exists));
+        assert!(matches!(create(storage, &file, "x".into()).await, Put::Exists));
         assert_eq!(names(storage, &Path::root(), name).await, [name]);
     }
 }
@@ -160,13 +160,28 @@ async fn aborted_uploads(storage: &dyn Storage) {
     assert_eq!(names(storage, &path("data"), "").await, [""; 0]);
 }
 
+/// A put-if-absent, settled as the contract demands if a remote store gives no answer. Even a
+/// healthy one may: MinIO hangs up after a 412, on a connection that the next put may have taken.
+async fn create(storage: &dyn Storage, file: &Path, bytes: Bytes) -> Put {
+    for _ in 0..3 {
+        match storage.put_if_absent(file, bytes.clone()).await {
+            Put::Unknown(_) if storage.is_remote() => {}
+            answered => return answered,
+        }
+        if storage.get(file, u64::MAX).await.is_ok_and(|stored| stored == bytes) {
+            return Put::Created;
+        }
+    }
+    storage.put_if_absent(file, bytes).await
+}
+
 async fn one_put_wins_a_name(storage: &dyn Storage) {
     storage.verify().await.unwrap();
     storage.verify().await.unwrap();
     for round in 0..5 {
         let file = path(&format!("race/{round}"));
         let content = |writer: usize| Bytes::from(writer.to_string().repeat(1000));
-        let puts = join_all((0..8).map(|writer| storage.put_if_absent(&file, content(writer))));
+        let puts = join_all((0..8).map(|writer| create(storage, &file, content(writer))));
         let mut winners = Vec::new();
         for (writer, put) in puts.await.into_iter().enumerate() {
             match put {
@@ -176,12 +191,12 @@ async fn one_put_wins_a_name(storage: &dyn Storage) {
             }
         }
         assert_eq!(winners.len(), 1, "writers {winners:?} won one name");
-        assert!(matches!(storage.put_if_absent(&file, "late".into()).await, Put::Exists));
+        assert!(matches!(create(storage, &file, "late".into()).await, Put::Exists));
         assert_eq!(read(storage, file.as_str()).await, content(winners[0]));
     }
     assert_eq!(names(storage, &path("race"), "").await, ["0", "1", "2", "3", "4"]);
     storage.delete(&path("race/0")).await.unwrap();
-    assert!(matches!(storage.put_if_absent(&path("race/0"), "again".into()).await, Put::Created));
+    assert!(matches!(create(storage, &path("race/0"), "again".into()).await, Put::Created));
 }
 
 async fn deletes(storage: &dyn Storage) {
@@ -235,7 +250,7 @@ async fn literal_names(storage: &dyn Storage) {
     literals.sort_unstable();
     let file_of = |name: &str| path(&format!("names/{name}/{name}"));
     for name in literals {
-        assert!(matches!(storage.put_if_absent(&file_of(name), name.into()).await, Put::Created));
+        assert!(matches!(create(storage, &file_of(name), name.into()).await, Put::Created));
     }
     let mut folders = storage.list(&path("names"), "").await.unwrap().folders;
     folders.sort();

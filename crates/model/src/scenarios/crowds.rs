@@ -3,7 +3,7 @@
 use super::{A, ANONYMOUS, B, C, D, JOB};
 use crate::promises::{Event, Promise};
 use crate::scenario::Op::*;
-use crate::scenario::{Foreign as Other, Scenario};
+use crate::scenario::{Foreign as Other, SETUP, Scenario};
 
 pub(super) fn all() -> Vec<Scenario> {
     let maintenance = |name| {
@@ -32,7 +32,18 @@ pub(super) fn all() -> Vec<Scenario> {
     vec![
         maintenance("all-maintenance"),
         maintenance("all-maintenance-and-timeout").faults(|faults| faults.timeouts = 1).slow(),
-        maintenance("all-maintenance-and-metadata").spilling().slow(),
+        Scenario::new("all-maintenance-and-metadata")
+            .spilling()
+            .history(1)
+            .first(SETUP, &[JOB, Write(0), Overwrite, ANONYMOUS, Write(1)])
+            .first(A, &[Look])
+            .first(B, &[Look])
+            .first(C, &[Look])
+            .actor(&[Clean])
+            .actor(&[Rollback(1)])
+            .actor(&[Expire(2)])
+            .reaches(&[Event::Vanished, Event::MetadataDeleted, Event::DataDeleted])
+            .slow(),
         Scenario::new("attempts-foreign-writer-and-expiry")
             .history(1)
             .first(A, &[JOB, Write(0)])
@@ -60,10 +71,8 @@ pub(super) fn all() -> Vec<Scenario> {
         Scenario::new("both-kinds-of-rollback-and-expiry")
             .history(2)
             .first(A, &[JOB, Write(0)])
-            .first(B, &[JOB, Write(0)])
-            .first(C, &[ANONYMOUS])
-            .actor(&[Commit])
-            .actor(&[Commit])
+            .first(B, &[Look])
+            .actor(&[Commit, Write(0), Commit])
             .actor(&[Rollback(2)])
             .actor(&[
                 Foreign(Other::RollbackDownward(1)),
