@@ -158,10 +158,10 @@ def batching() -> None:
     print(f"ratio {rates[1] / rates[0]:.0f}")
 
 
-def race(table: str, threads: list[int], seconds: int, env: dict[str, str] | None) -> str:
-    """Runs a process for each count of `threads`, each of which appends without a break."""
+def race(table: str, tasks: list[int], seconds: int, env: dict[str, str] | None) -> str:
+    """Runs a process for each count of `tasks`, each of which appends without a break."""
     bench, start_ms = commits_bench(), int(time.time() * 1000) + 3000
-    commands = [[bench, "writer", table, str(start_ms), str(seconds), str(n)] for n in threads]
+    commands = [[bench, "writer", table, str(start_ms), str(seconds), str(n)] for n in tasks]
     processes = [subprocess.Popen(it, env=env, stdout=subprocess.PIPE) for it in commands]
     outputs = [process.communicate()[0] for process in processes]
     if any(process.returncode for process in processes):
@@ -180,17 +180,17 @@ def race(table: str, threads: list[int], seconds: int, env: dict[str, str] | Non
 def processes() -> None:
     crowds = {
         "1 writer": [1],
-        "16 threads": [16],
+        "16 tasks on one handle": [16],
         "16 processes": [1] * 16,
-        "1 process beside one of 64 threads": [1, 64],
+        "1 process beside one with 64 tasks": [1, 64],
     }
     with slow_store() as store:
-        for name, threads in crowds.items():
-            seconds = 30 if len(threads) > 1 else 10
-            print(f"S3, {name}: {race(store.new_table(), threads, seconds, store.env)}")
-    for name, threads in crowds.items():
+        for name, tasks in crowds.items():
+            seconds = 30 if len(tasks) > 1 else 10
+            print(f"S3, {name}: {race(store.new_table(), tasks, seconds, store.env)}")
+    for name, tasks in crowds.items():
         with tempfile.TemporaryDirectory() as folder:
-            print(f"disk, {name}: {race(folder, threads, 5, None)}")
+            print(f"disk, {name}: {race(folder, tasks, 5, None)}")
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 //! ```text
 //! history TABLE (named | anonymous) (fsync | no-fsync)
 //! batching TABLE ENDPOINT TASKS IN_FLIGHT    files go to ENDPOINT, commits to AWS_ENDPOINT_URL
-//! writer TABLE START_MS SECONDS THREADS
+//! writer TABLE START_MS SECONDS TASKS
 //! ```
 
 use std::sync::Arc;
@@ -26,9 +26,9 @@ async fn main() -> Result<()> {
         ["batching", table, endpoint, tasks, in_flight] => {
             batching(table, endpoint, tasks.parse()?, in_flight.parse()?).await?
         }
-        ["writer", table, start_ms, seconds, threads] => {
+        ["writer", table, start_ms, seconds, tasks] => {
             let start = UNIX_EPOCH + Duration::from_millis(start_ms.parse()?);
-            writer(table, start, Duration::from_secs(seconds.parse()?), threads.parse()?).await?
+            writer(table, start, Duration::from_secs(seconds.parse()?), tasks.parse()?).await?
         }
         _ => return Err("run benchmarks/run.py, which gives the arguments".into()),
     };
@@ -96,7 +96,7 @@ async fn batching(address: &str, endpoint: &str, tasks: i64, in_flight: usize) -
 }
 
 /// Appends without a break from `start` on, as one of several processes.
-async fn writer(address: &str, start: SystemTime, span: Duration, threads: usize) -> Result<Value> {
+async fn writer(address: &str, start: SystemTime, span: Duration, tasks: usize) -> Result<Value> {
     let table = open(Table::builder(address)).await?;
     tokio::time::sleep(start.duration_since(SystemTime::now()).unwrap_or_default()).await;
     let start = Instant::now();
@@ -109,7 +109,7 @@ async fn writer(address: &str, start: SystemTime, span: Duration, threads: usize
         }
         Ok(waits)
     };
-    let waits = futures::future::try_join_all((0..threads).map(|_| append(&table))).await?;
+    let waits = futures::future::try_join_all((0..tasks).map(|_| append(&table))).await?;
     let seconds = start.elapsed().as_secs_f64();
     table.flush().await;
     Ok(json!({"waits": waits.concat(), "seconds": seconds, "conflicts": table.metrics().conflicts}))
