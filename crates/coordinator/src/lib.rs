@@ -1,0 +1,1 @@
+//! Commit coordinators for Lakelatch tables.

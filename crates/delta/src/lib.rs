@@ -1,0 +1,1 @@
+//! Delta Lake's log, to and from bytes.

@@ -1,0 +1,1 @@
+//! SQL and MERGE INTO for Lakelatch tables.
