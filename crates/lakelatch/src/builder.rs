@@ -5,11 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema as ArrowSchema;
-use lakelatch_paimon::layout::Layout;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::{self, Field};
+use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
-use lakelatch_protocol::{Limits, Lineage};
 use lakelatch_storage_fs::FsStorage;
 
 use crate::driver::Driver;
@@ -17,7 +16,7 @@ use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Files;
 use crate::metrics::{Counted, Counters};
-use crate::paimon::{Paimon, Schemas};
+use crate::paimon;
 use crate::table::Table;
 
 /// What a new table is like.
@@ -167,7 +166,7 @@ impl TableBuilder {
         let Definition { fields, partition_keys, options } = definition.clone();
         let schema = Schema::new(fields, partition_keys, options, self.environment.now_ms())?;
         schema.with_options(self.options.clone())?;
-        let is_created = Schemas::create(&site.files, &site.layout, &schema).await?;
+        let is_created = paimon::create(&site.files, &schema).await?;
         match self.find(&site).await? {
             Some(table) => Ok((table, is_created)),
             None => self.open().await.map(|table| (table, is_created)),
@@ -175,12 +174,8 @@ impl TableBuilder {
     }
 
     async fn find(&self, site: &Site) -> Result<Option<Table>> {
-        let Some(schemas) = Schemas::open(&site.files, &site.layout, &self.options).await? else {
-            return Ok(None);
-        };
-        schemas.current().check_readable()?;
-        let lineage = Lineage::of(self.branch.as_deref());
-        let table = Paimon::new(site.files.clone(), lineage, Arc::new(schemas))?;
+        let found = paimon::open(&site.files, self.branch.as_deref(), &self.options).await?;
+        let Some(table) = found else { return Ok(None) };
         Ok(Some(Table::new(Driver::new(
             table,
             self.environment.clone(),
@@ -196,8 +191,7 @@ impl TableBuilder {
         };
         let counters = Counters::default();
         let files = Files(Arc::new(Counted { storage, counters: counters.clone() }));
-        let layout = self.branch.as_deref().map_or(Ok(Layout::main()), Layout::branch)?;
-        Ok(Site { files, layout, counters })
+        Ok(Site { files, counters })
     }
 
     fn connect(&self, address: &std::ffi::OsStr) -> Result<Arc<dyn Storage>> {
@@ -232,7 +226,6 @@ impl TableBuilder {
 /// Where a table is or will be.
 struct Site {
     files: Files,
-    layout: Layout,
     counters: Counters,
 }
 

@@ -13,7 +13,7 @@ use crate::data::read_file;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{REQUESTS_MAX, gather};
-use crate::paimon::{Link, Paimon, References, snapshot_of};
+use crate::format::{Link, Sizes, Stored};
 use crate::split::mark_of_parts;
 use crate::table::Table;
 
@@ -111,8 +111,7 @@ impl Check {
         let retained = view.map_or(0..=u64::MAX, |view| view.state().floor..=view.id());
         let ids: Vec<_> =
             driver.table.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
-        let (mut references, mut seen) =
-            (References::new(&driver.table).reading_leaves(), BTreeSet::new());
+        let (mut walk, mut seen) = (driver.table.walk(), BTreeSet::new());
         let mut below: Option<(u64, Option<Entry>)> = None;
         for id in ids {
             let entry = self.note(Some(id), driver.table.read(id).await)?.flatten();
@@ -120,11 +119,11 @@ impl Check {
                 self.link(below, parent, id, entry.as_ref()).await?;
             }
             let Some(entry) = entry else { continue };
-            let schema = driver.table.schemas.get(snapshot_of(&entry)?.schema_id).await;
+            let schema = driver.table.schema_of(&entry).await.map_err(Error::from);
             self.note(Some(id), schema)?;
-            let added = references.add(entry).await;
+            let mut new = Sizes::new();
+            let added = walk.step(entry, &mut new).await;
             self.note(Some(id), added)?;
-            let mut new = std::mem::take(&mut references.files);
             new.retain(|path, _| seen.insert(path.clone()));
             self.sizes(Some(id), new.into_iter().collect()).await?;
         }
@@ -178,16 +177,17 @@ impl Check {
 
     /// Checks the head's row count, the content of its files, and their receipts.
     async fn head(&mut self, head: &Entry, depth: Depth) -> Result<()> {
-        let (driver, id, snapshot) = (self.driver.clone(), Some(head.id()), snapshot_of(head)?);
+        let (driver, id) = (self.driver.clone(), Some(head.id()));
         // What cannot be read here was reported with the history.
-        let Some(files) =
-            skip_damage(driver.table.manifests.files_of(&snapshot).await.map_err(Error::from))?
+        let Some(files) = skip_damage(driver.table.files_of(head).await.map_err(Error::from))?
         else {
             return Ok(());
         };
         let rows =
             files.iter().fold(0_i64, |sum, file| sum.saturating_add_unsigned(file.file.rows));
-        if let Some(recorded) = snapshot.total_record_count.filter(|recorded| *recorded != rows) {
+        if let Some(recorded) =
+            driver.table.summary(head)?.total_rows.filter(|recorded| *recorded != rows)
+        {
             self.report(id, format_args!("it records {recorded} rows, and its files hold {rows}"));
         }
         let is_reported = |file: &&manifest::Entry| {
@@ -236,10 +236,10 @@ impl Check {
         let driver = self.driver.clone();
         self.note(None, driver.table.ledger.pins().await)?;
         let Some(holds) = self.note(None, driver.table.holds().await)? else { return Ok(()) };
-        let mut references = References::new(&driver.table);
-        let added = references.add_outside(&holds.guards).await.map_err(Error::from);
+        let mut found = Sizes::new();
+        let added = driver.table.outside(&holds.guards, &mut found).await.map_err(Error::from);
         self.note(None, added)?;
-        self.sizes(None, references.files.into_iter().collect()).await
+        self.sizes(None, found.into_iter().collect()).await
     }
 
     /// The problems, without those of snapshots that were being expired meanwhile.
@@ -260,17 +260,10 @@ fn skip_damage<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-async fn read(table: &Paimon, file: &manifest::Entry, depth: Depth) -> Result<()> {
-    let (path, schema) =
-        (file.path(&table.partitioner)?, table.schemas.get(file.file.schema_id).await?);
+async fn read(table: &Stored, file: &manifest::Entry, depth: Depth) -> Result<()> {
+    let schema = table.schemas.get(file.file.schema_id).await?;
     let columns: Vec<_> = (0..schema.fields().len()).filter(|_| depth == Depth::Rows).collect();
-    let rows = read_file(
-        table.files.0.clone(),
-        Path::parse(&path)?,
-        &file.file,
-        schema.clone(),
-        schema,
-        &columns,
-    );
+    let rows =
+        read_file(table.files.0.clone(), table.path(file)?, file, schema.clone(), schema, &columns);
     Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
 }

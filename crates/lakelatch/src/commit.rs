@@ -6,7 +6,7 @@ use lakelatch_paimon::partition::Partitioner;
 use lakelatch_protocol::{Acknowledgement, Digest, Effect, ledger};
 
 use crate::error::{Error, Result};
-use crate::paimon::{Removal, Scope};
+use crate::format::{Removal, Scope};
 use crate::prepared::Prepared;
 
 const RESERVED_PREFIX: &str = "lakelatch.";

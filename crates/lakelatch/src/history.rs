@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch_paimon::snapshot::CommitKind;
-use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{self as protocol, Entry, Inspect, Operation, Query};
 
 use crate::commit::Receipt;
 use crate::error::Result;
 use crate::files::{REQUESTS_MAX, gather};
-use crate::paimon::snapshot_of;
+use crate::format::Stored;
 use crate::table::Table;
 
 /// What a snapshot did.
@@ -72,27 +70,15 @@ pub struct SnapshotInfo {
 }
 
 impl SnapshotInfo {
-    fn of(entry: &Entry) -> Result<Self> {
-        let mut snapshot = snapshot_of(entry)?;
-        snapshot.properties.remove(STAMP_PROPERTY);
-        let kind = match (entry.stamp().map(|stamp| stamp.operation), snapshot.commit_kind) {
-            (Some(Operation::Rollback), _) => SnapshotKind::Rollback,
-            (Some(Operation::Abort), _) => SnapshotKind::Abort,
-            (Some(Operation::Expire), _) => SnapshotKind::Expire,
-            (_, CommitKind::Append) => SnapshotKind::Append,
-            (_, CommitKind::Overwrite) => SnapshotKind::Overwrite,
-            (_, CommitKind::Compact) => SnapshotKind::Compact,
-            (_, CommitKind::Analyze) => SnapshotKind::Analyze,
+    fn of(table: &Stored, entry: &Entry) -> Result<Self> {
+        let summary = table.summary(entry)?;
+        let kind = match entry.stamp().map(|stamp| stamp.operation) {
+            Some(Operation::Rollback) => SnapshotKind::Rollback,
+            Some(Operation::Abort) => SnapshotKind::Abort,
+            Some(Operation::Expire) => SnapshotKind::Expire,
+            _ => summary.kind,
         };
-        Ok(Self {
-            id: entry.id(),
-            kind,
-            time_ms: snapshot.time_millis,
-            rows: snapshot.delta_record_count,
-            total_rows: snapshot.total_record_count,
-            is_foreign: entry.stamp().is_none(),
-            metadata: snapshot.properties,
-        })
+        Ok(Self { kind, ..summary })
     }
 }
 
@@ -148,8 +134,8 @@ impl Table {
     /// At most `count` retained snapshots, newest first.
     pub async fn recent_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
         let table = &self.driver().table;
-        let (mut history, mut floor, mut parent) = (Vec::new(), 1, None);
-        let mut entries = vec![self.driver().head().await?];
+        let (mut history, mut floor, mut parent) = (Vec::new(), table.first_id(), None);
+        let mut entries = vec![self.driver().latest().await?];
         loop {
             for entry in entries {
                 // Below a gap or a mismatch lie only late puts into expired slots.
@@ -161,7 +147,7 @@ impl Table {
                 };
                 floor = floor.max(entry.stamp().map_or(0, |stamp| stamp.state.floor));
                 parent = entry.stamp().and_then(|stamp| stamp.parent);
-                history.push(SnapshotInfo::of(&entry)?);
+                history.push(SnapshotInfo::of(table, &entry)?);
             }
             let below = history.last().map_or(0, |lowest| lowest.id);
             let ids = (floor..below).rev().take(REQUESTS_MAX.min(count - history.len()));

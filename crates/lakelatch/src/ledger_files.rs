@@ -1,6 +1,6 @@
 //! The protocol's own files under `_lakelatch/`: ledger nodes, pins and garbage lists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,8 +9,10 @@ use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::stored::{self, PinFile};
 use lakelatch_protocol::{File, JobId, Lineage, Origin};
 
+use crate::data::ReadError;
 use crate::error::{Error, Result};
 use crate::files::{Cache, Fallible, Files, LIST_SIZE_MAX, RECORD_SIZE_MAX, gather};
+use crate::format::Sizes;
 
 /// Enough for a job of some 150,000 tasks to be looked up without reading.
 const CACHED_NODES_MAX: usize = 256;
@@ -22,7 +24,7 @@ pub(crate) struct LedgerFiles {
     nodes: Cache<NodeName, Arc<Node>>,
 }
 
-pub(crate) fn node_path(name: NodeName) -> String {
+fn node_path(name: NodeName) -> String {
     format!("{}/{}", stored::LEDGER_FOLDER, stored::node_name(name))
 }
 
@@ -41,6 +43,31 @@ impl LedgerFiles {
             Arc::new(node.map_err(|error| Error::unreadable(self.files.name(&path), error))?);
         self.nodes.put(name, node.clone());
         Ok(node)
+    }
+
+    /// Adds to `found` the nodes below `root` that are not `seen` yet, and returns those that turn
+    /// out to be gone. A leaf references nothing, so it is read only if `reads_leaves`.
+    pub(crate) async fn walk(
+        &self,
+        root: &Node,
+        reads_leaves: bool,
+        seen: &mut BTreeSet<NodeName>,
+        found: &mut Sizes,
+    ) -> Result<Vec<Path>> {
+        let (mut open, mut gone): (Vec<_>, _) = (root.children().collect(), Vec::new());
+        while let Some((name, has_children)) = open.pop() {
+            if seen.insert(name) {
+                found.insert(Path::parse(&node_path(name))?, None);
+                if has_children || reads_leaves {
+                    match self.read_node(name).await {
+                        Ok(node) => open.extend(node.children()),
+                        Err(ReadError::Missing(path)) => gone.push(path),
+                        Err(ReadError::Failed(error)) => return Err(error),
+                    }
+                }
+            }
+        }
+        Ok(gone)
     }
 
     /// The files to write for new nodes.

@@ -48,6 +48,7 @@ mod driver;
 mod environment;
 mod error;
 mod files;
+mod format;
 mod history;
 mod job;
 mod ledger_files;

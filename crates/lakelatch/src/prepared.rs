@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakelatch_paimon::manifest;
-use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Attempt, Digest, Lineage, Origin, Owner, Payload, Run, Task, TaskKey};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::paimon::Paimon;
+use crate::format::Stored;
 use crate::split::mark_of_parts;
 
 /// Files that have waited this long are checked before they are committed, since other tools
@@ -91,7 +90,7 @@ impl Prepared {
     }
 
     /// The task as the protocol sees it, if it is whole and belongs to the job of `run`.
-    pub(crate) fn to_task(&self, run: Run, table: &Paimon, now_ms: i64) -> Result<Task> {
+    pub(crate) fn to_task(&self, run: Run, table: &Stored, now_ms: i64) -> Result<Task> {
         let is_trusted = self.written.as_ref().is_some_and(|(location, written_ms)| {
             **location == *table.files.0.location()
                 && now_ms.saturating_sub(*written_ms) < TRUSTED_MS
@@ -123,13 +122,13 @@ impl Prepared {
     }
 
     /// Whether its files are this attempt's own, each once, and hold its rows.
-    fn is_whole(&self, table: &Paimon) -> bool {
+    fn is_whole(&self, table: &Stored) -> bool {
         let Some(files) = &self.files else { return true };
         let owners = [self.attempt, mark_of_parts(self.attempt)]
             .map(|attempt| Origin::Task(Owner { run: self.run, task: self.key.hash(), attempt }));
         let mut paths = BTreeSet::new();
         let mut is_own = |file: &manifest::Entry| {
-            let path = file.path(&table.partitioner).ok().and_then(|path| Path::parse(&path).ok());
+            let path = table.path(file).ok();
             *file == manifest::Entry::appended(file.partition.clone(), file.file.clone())
                 && file.file.extra_files.is_empty()
                 && file.file.schema_id <= table.schemas.current().id()

@@ -12,14 +12,12 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use lakelatch_paimon::manifest;
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{self as protocol, Entry};
 
 use crate::data::{ReadError, read_file};
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Fallible;
-use crate::paimon::snapshot_of;
 use crate::table::Table;
 
 /// How many files are opened ahead, of those no larger than [`SMALL_FILE_SIZE`].
@@ -141,7 +139,7 @@ fn project(schema: &Schema, columns: Option<Vec<String>>) -> Result<Vec<usize>> 
 pub(crate) async fn plan_latest(driver: &Driver) -> Result<Plan> {
     let mut plans = 0;
     loop {
-        let entry = driver.head().await?;
+        let entry = driver.latest().await?;
         // After the head, so that no file is newer than the schema.
         let schema = driver.table.schemas.refresh().await?;
         plans += 1;
@@ -154,7 +152,7 @@ pub(crate) async fn plan_latest(driver: &Driver) -> Result<Plan> {
 
 async fn plan_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     let head = driver.head().await?.map_or(0, |head| head.id());
-    if id == 0 || id > head {
+    if id < driver.table.first_id() || id > head {
         return Err(protocol::Error::NoSuchSnapshot { id }.into());
     }
     let entry = driver.table.read(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?;
@@ -162,15 +160,20 @@ async fn plan_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     if entry.stamp().is_some() && is_expired(driver, &entry).await? {
         return Err(protocol::Error::SnapshotExpired { id }.into());
     }
-    let schema = driver.table.schemas.get(snapshot_of(&entry)?.schema_id).await?;
-    plan(driver, Some(entry), schema).await
+    match driver.table.schema_of(&entry).await {
+        Ok(schema) => plan(driver, Some(entry), schema).await,
+        Err(error) => Err(explain(driver, &entry, error).await),
+    }
 }
 
 async fn plan(driver: &Driver, entry: Option<Entry>, schema: Arc<Schema>) -> Result<Plan> {
     schema.check_readable()?;
     let Some(head) = &entry else { return Ok(Plan { entry, schema, files: Vec::new() }) };
-    match driver.table.manifests.files_of(&snapshot_of(head)?).await {
-        Ok(files) => Ok(Plan { entry, schema, files }),
+    let table = &driver.table;
+    let planned =
+        async { Ok((table.reading_schema(head, schema).await?, table.files_of(head).await?)) };
+    match planned.await {
+        Ok((schema, files)) => Ok(Plan { entry, schema, files }),
         Err(error) => Err(explain(driver, head, error).await),
     }
 }
@@ -182,8 +185,9 @@ async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
         return Ok(true);
     }
     let (again, next) = futures::try_join!(driver.table.read(id), driver.table.read(id + 1))?;
-    let is_parent =
-        |next: Entry| next.stamp().is_none_or(|stamp| stamp.parent == Some(entry.uuid()));
+    let is_parent = |next: Entry| {
+        next.stamp().and_then(|stamp| stamp.parent).is_none_or(|uuid| uuid == entry.uuid())
+    };
     Ok(again.as_ref() != Some(entry) || (id < view.id() && !next.is_some_and(is_parent)))
 }
 
@@ -216,12 +220,12 @@ pub(crate) async fn read(
             None => driver.table.schemas.get(id).await?,
         };
         schemas.insert(id, written.clone());
-        sources.push((Path::parse(&file.path(&driver.table.partitioner)?)?, file.file, written));
+        sources.push((driver.table.path(&file)?, file, written));
     }
     let storage = driver.table.files.0.clone();
     let opened = sources.into_iter().map(move |(path, file, written)| {
         let rows = read_file(storage.clone(), path, &file, written, schema.clone(), &projection);
-        open(rows.boxed(), file.size <= SMALL_FILE_SIZE)
+        open(rows.boxed(), file.file.size <= SMALL_FILE_SIZE)
     });
     let batches = stream::iter(opened).buffered(READ_AHEAD).flatten().boxed();
     // The state is dropped with the first error, so that nothing follows it.

@@ -14,9 +14,9 @@ use crate::commit::Receipt;
 use crate::committer::{Committer, Work};
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
+use crate::format::Removal;
 use crate::job::{Job, check_name};
 use crate::metrics::Metrics;
-use crate::paimon::Removal;
 use crate::prepared::Ticket;
 use crate::writer::{IntoBatch, WriterOptions};
 

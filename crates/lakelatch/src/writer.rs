@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Conformer, FileWriter, RowDigest, WriteSettings, Written};
 use crate::error::{Error, Result};
+use crate::format::DATA_PREFIX;
 use crate::job::Job;
-use crate::paimon::DATA_PREFIX;
 use crate::prepared::{Prepared, Version};
 use crate::split::mark_of_parts;
 

@@ -20,7 +20,7 @@ use self::handoff::Handoff;
 use crate::driver::{Call, Driver};
 use crate::environment::lock;
 use crate::error::{Error, ErrorKind};
-use crate::paimon::Removal;
+use crate::format::Removal;
 use crate::prepared::Prepared;
 
 mod sync {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch, RecordBatchOptions, StructArray};
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use futures::{Stream, TryStreamExt, stream};
-use lakelatch_paimon::manifest::DataFile;
+use lakelatch_paimon::manifest::Entry;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::Field;
 use lakelatch_protocol::storage::{Path, Storage, StorageError};
@@ -61,14 +61,14 @@ impl From<ReadError> for Error {
 pub(crate) fn read_file(
     storage: Arc<dyn Storage>,
     path: Path,
-    file: &DataFile,
+    file: &Entry,
     file_schema: Arc<Schema>,
     table_schema: Arc<Schema>,
     projection: &[usize],
 ) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
     let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
     let wanted: Option<Vec<_>> = wanted.collect();
-    let (size, row_count) = (file.size, file.rows);
+    let (size, row_count) = (file.file.size, file.file.rows);
     let open = async move {
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         let request = Request { storage, path, file_schema, wanted: wanted.ok_or_else(no_column)? };

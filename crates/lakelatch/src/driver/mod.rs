@@ -16,12 +16,12 @@ pub(crate) use self::serve::Call;
 use crate::environment::{Environment, lock};
 use crate::error::{Error, Result};
 use crate::files::Cache;
+use crate::format::Stored;
 use crate::metrics::Counters;
-use crate::paimon::Paimon;
 
 #[derive(Debug)]
 pub(crate) struct Driver {
-    pub(crate) table: Paimon,
+    pub(crate) table: Stored,
     pub(crate) environment: Environment,
     pub(crate) counters: Counters,
     pub(crate) limits: Limits,
@@ -40,7 +40,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(crate) fn new(
-        table: Paimon,
+        table: Stored,
         environment: Environment,
         counters: Counters,
         limits: Limits,
@@ -113,6 +113,18 @@ impl Driver {
     pub(crate) async fn head(&self) -> Result<Option<Entry>> {
         let known = lock(&self.known).clone();
         self.read(FindHead::new(known, self.limits)).await
+    }
+
+    /// The head, or else the table as it was created if its format has an entry for that.
+    pub(crate) async fn latest(&self) -> Result<Option<Entry>> {
+        let head = self.head().await?;
+        if head.is_some() || self.table.first_id() > 0 {
+            return Ok(head);
+        }
+        match self.table.read(0).await? {
+            None => self.head().await,
+            first => Ok(first),
+        }
     }
 
     /// Runs a procedure on whose result nothing is built, so that it need not be durable.

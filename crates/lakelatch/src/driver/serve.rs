@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::channel::oneshot;
 use lakelatch_paimon::manifest;
-use lakelatch_protocol::storage::{Path, Put};
+use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
     Change, Draft, Entry, Fault, Patient, Pause, Procedure, PutReply, Request, Response,
     SnapshotId, Step, TaskAt, View,
@@ -18,7 +18,7 @@ use crate::data::ReadError;
 use crate::environment::lock;
 use crate::error::{Error, Result};
 use crate::files::{Fallible, gather};
-use crate::paimon::{Delta, Link, Removal};
+use crate::format::{Delta, Link, Removal, without};
 
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
@@ -131,7 +131,9 @@ impl<'a> Call<'a> {
             Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
             Request::InputsLive { head, group } => {
                 Response::Bool(match &self.work[group].removal {
-                    Removal::Files(files) => table.holds_all(&head, files).await?,
+                    Removal::Files(files) => {
+                        without(files, &table.files_of(&head).await?).is_empty()
+                    }
                     _ => true,
                 })
             }
@@ -227,7 +229,7 @@ impl<'a> Call<'a> {
         let table = &self.driver.table;
         let size = async {
             table.schemas.get(file.file.schema_id).await?;
-            table.files.size(&Path::parse(&file.path(&table.partitioner)?)?).await
+            table.files.size(&table.path(file)?).await
         };
         match size.await {
             Err(error) if !error.is_transient() => {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here decides whether to publish, retry or delete.
 
+mod format;
 mod inventory;
 mod log;
 mod manifests;
@@ -9,51 +10,63 @@ mod references;
 mod schemas;
 mod stage;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lakelatch_paimon::layout::Layout;
 use lakelatch_paimon::partition::Partitioner;
+use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::Lineage;
 
-pub(crate) use self::log::{Link, snapshot_of};
 use self::manifests::Manifests;
-pub(crate) use self::references::References;
-pub(crate) use self::schemas::Schemas;
-pub(crate) use self::stage::{Delta, Removal, Scope};
+use self::schemas::SchemaFiles;
 use crate::error::Result;
 use crate::files::Files;
+use crate::format::{Schemas, Stored};
 use crate::ledger_files::LedgerFiles;
 
-/// How the names of all data files begin, as Paimon's own do.
-pub(crate) const DATA_PREFIX: &str = "data-";
+/// Opens a branch with the `options` of a handle, unless there is no such Paimon table.
+pub(crate) async fn open(
+    files: &Files,
+    branch: Option<&str>,
+    options: &BTreeMap<String, String>,
+) -> Result<Option<Stored>> {
+    let layout = branch.map_or(Ok(Layout::main()), Layout::branch)?;
+    let Some(schemas) = SchemaFiles::open(files, &layout, options).await? else { return Ok(None) };
+    schemas.current().check_readable()?;
+    Paimon::stored(files.clone(), Lineage::of(branch), Arc::new(schemas)).map(Some)
+}
+
+/// Creates a table, and returns whether it is this one that is there now.
+pub(crate) async fn create(files: &Files, schema: &Schema) -> Result<bool> {
+    SchemaFiles::create(files, &Layout::main(), schema).await
+}
 
 /// One branch of a table.
 #[derive(Debug)]
-pub(crate) struct Paimon {
-    pub(crate) files: Files,
-    pub(crate) lineage: Lineage,
-    pub(crate) schemas: Arc<Schemas>,
-    pub(crate) partitioner: Partitioner,
-    pub(crate) manifests: Manifests,
-    pub(crate) ledger: LedgerFiles,
+struct Paimon {
+    files: Files,
+    lineage: Lineage,
+    schemas: Arc<SchemaFiles>,
+    partitioner: Partitioner,
+    manifests: Manifests,
+    ledger: Arc<LedgerFiles>,
     layout: Layout,
 }
 
 impl Paimon {
-    pub(crate) fn new(files: Files, lineage: Lineage, schemas: Arc<Schemas>) -> Result<Self> {
-        Ok(Self {
-            partitioner: Partitioner::new(&schemas.current())?,
-            manifests: Manifests::new(files.clone()),
-            ledger: LedgerFiles::new(files.clone(), lineage),
-            layout: schemas.layout().clone(),
-            files,
+    fn stored(files: Files, lineage: Lineage, schemas: Arc<SchemaFiles>) -> Result<Stored> {
+        let partitioner = Partitioner::new(&schemas.current())?;
+        let ledger = Arc::new(LedgerFiles::new(files.clone(), lineage));
+        let format = Box::new(Self {
+            files: files.clone(),
             lineage,
-            schemas,
-        })
-    }
-
-    /// The same table with empty caches, so that everything is read from the store.
-    pub(crate) fn uncached(&self) -> Result<Self> {
-        Self::new(self.files.clone(), self.lineage, self.schemas.clone())
+            schemas: schemas.clone(),
+            partitioner: partitioner.clone(),
+            manifests: Manifests::new(files.clone()),
+            ledger: ledger.clone(),
+            layout: schemas.layout().clone(),
+        });
+        Ok(Stored { files, lineage, schemas, partitioner, ledger, format })
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! Index, changelog and statistics files are left out, so they are never taken for garbage.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use lakelatch_paimon::layout::{self, Layout};
 use lakelatch_paimon::manifest::{self, EntryKind, ManifestMeta};
 use lakelatch_paimon::{LiveFiles, snapshot::Snapshot};
-use lakelatch_protocol::ledger::{Node, NodeName};
+use lakelatch_protocol::ledger::NodeName;
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Entry, File, Guard, Holder, Origin, SnapshotId, Uuid};
 
@@ -19,17 +20,16 @@ use super::manifests::List;
 use crate::data::ReadError;
 use crate::error::{Error, Result};
 use crate::files::{Fallible, REQUESTS_MAX, gather, unless_missing};
-use crate::ledger_files::node_path;
+use crate::format::{Format, Sizes, Walk};
 
 /// Up to this many ids are read without listing the log first.
 const UNLISTED_MAX: u64 = 64;
 
 /// The files that some entries reference, gathered an entry at a time.
 #[derive(Debug)]
-pub(crate) struct References<'a> {
+pub(super) struct References<'a> {
     table: &'a Paimon,
-    /// Each with its recorded size, if it is a data file.
-    pub(crate) files: BTreeMap<Path, Option<u64>>,
+    pub(super) files: Sizes,
     /// The metadata among them that turned out to be gone.
     missing: Vec<Path>,
     /// The entries that lacked it, each with one such file.
@@ -51,29 +51,25 @@ struct Loaded {
 }
 
 impl<'a> References<'a> {
-    pub(crate) fn new(table: &'a Paimon) -> Self {
+    pub(super) fn new(table: &'a Paimon) -> Self {
         let (files, missing, broken, nodes) = Default::default();
         Self { table, files, missing, broken, nodes, reads_leaves: false, previous: None }
     }
 
-    pub(crate) fn reading_leaves(self) -> Self {
+    pub(super) fn reading_leaves(self) -> Self {
         Self { reads_leaves: true, ..self }
     }
 
-    pub(crate) async fn add(&mut self, entry: Entry) -> Result<()> {
+    pub(super) async fn add(&mut self, entry: Entry) -> Result<()> {
         self.add_loaded(load(self.table, entry).await?).await
     }
 
     /// Adds the entries that are at these paths, and returns whether all were there.
     async fn add_at(&mut self, paths: &[String]) -> Result<bool> {
         let table = self.table;
-        let read = async |path: &String| match table.read_file(path, None).await? {
-            Some(entry) => load(table, entry).await.map(Some),
-            None => Ok(None),
-        };
         let mut is_whole = true;
         for paths in paths.chunks(REQUESTS_MAX) {
-            for loaded in gather(paths.iter().map(&read)).await? {
+            for loaded in gather(paths.iter().map(|path| load_at(table, path))).await? {
                 match loaded {
                     Some(loaded) => self.add_loaded(loaded).await?,
                     None => is_whole = false,
@@ -123,7 +119,9 @@ impl<'a> References<'a> {
                 Some((entry.uuid(), metas.iter().map(|meta| meta.name.clone()).collect()));
         }
         if let Some(stamp) = entry.stamp() {
-            self.add_nodes(stamp.state.ledger.root()).await?;
+            let (ledger, root) = (&self.table.ledger, stamp.state.ledger.root());
+            let gone = ledger.walk(root, self.reads_leaves, &mut self.nodes, &mut self.files);
+            self.missing.extend(gone.await?);
         }
         self.broken.extend(self.missing.get(missing_before).map(|path| (entry, path.clone())));
         Ok(())
@@ -139,20 +137,6 @@ impl<'a> References<'a> {
             }
         }
         Ok(live.finish())
-    }
-
-    async fn add_nodes(&mut self, root: &Node) -> Result<()> {
-        let mut open: Vec<_> = root.children().collect();
-        while let Some((name, has_children)) = open.pop() {
-            if self.nodes.insert(name) {
-                self.files.insert(Path::parse(&node_path(name))?, None);
-                if has_children || self.reads_leaves {
-                    let node = self.table.ledger.read_node(name).await;
-                    open.extend(self.note(node)?.iter().flat_map(|node| node.children()));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Fails if any metadata has turned out to be gone since the last call.
@@ -213,7 +197,7 @@ impl<'a> References<'a> {
     }
 
     /// Adds all tags but the `dropped` guards, and all other branches.
-    pub(crate) async fn add_outside(&mut self, dropped: &[Guard]) -> Fallible<()> {
+    pub(super) async fn add_outside(&mut self, dropped: &[Guard]) -> Fallible<()> {
         let table = self.table;
         self.add_tags(&table.layout, dropped).await?;
         let folders = table.files.list(layout::BRANCH_DIRECTORY, "").await?.folders;
@@ -226,6 +210,15 @@ impl<'a> References<'a> {
             }
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Walk for References<'_> {
+    async fn step(&mut self, entry: Entry, found: &mut Sizes) -> Result<()> {
+        let added = self.add(entry).await;
+        found.append(&mut self.files);
+        added
     }
 }
 
@@ -242,8 +235,15 @@ async fn load(table: &Paimon, entry: Entry) -> Result<Loaded> {
     Ok::<_, Error>(Loaded { entry, snapshot, lists: [base, delta], changes })
 }
 
+async fn load_at(table: &Paimon, path: &str) -> Result<Option<Loaded>> {
+    match table.read_file(path, None).await? {
+        Some(entry) => load(table, entry).await.map(Some),
+        None => Ok(None),
+    }
+}
+
 impl Paimon {
-    pub(crate) async fn references(&self, holder: &Holder) -> Fallible<Vec<File>> {
+    pub(super) async fn referenced(&self, holder: &Holder) -> Fallible<Vec<File>> {
         let mut references = References::new(self);
         match holder {
             Holder::Entry(entry) => {

@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use lakelatch_paimon::layout::{self, Layout};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::storage::{Path, Put};
 
 use crate::environment::lock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Cache, Files, RECORD_SIZE_MAX};
-
-/// How often the first schema is put before a failing store is given up on.
-const CREATE_TRIES_MAX: usize = 8;
+use crate::format::{Schemas, create_first, replaced};
 
 /// The schemas of one branch. They never change once written.
 #[derive(Debug)]
-pub(crate) struct Schemas {
+pub(super) struct SchemaFiles {
     files: Files,
     layout: Layout,
     /// The options set on the handle.
@@ -27,9 +25,9 @@ pub(crate) struct Schemas {
     stored: Cache<u64, Arc<Schema>>,
 }
 
-impl Schemas {
+impl SchemaFiles {
     /// Finds the newest schema, unless there is no table.
-    pub(crate) async fn open(
+    pub(super) async fn open(
         files: &Files,
         layout: &Layout,
         options: &BTreeMap<String, String>,
@@ -47,55 +45,34 @@ impl Schemas {
     /// Stores a table's first schema, and returns whether it is this one that the table has.
     ///
     /// The file is never deleted, so unlike a snapshot it may be put again.
-    pub(crate) async fn create(files: &Files, layout: &Layout, schema: &Schema) -> Result<bool> {
+    pub(super) async fn create(files: &Files, layout: &Layout, schema: &Schema) -> Result<bool> {
         // The order matters: a table that is being created has a schema before it has a snapshot.
         if !files.numbers(&layout.snapshot_directory(), layout::snapshot_id).await?.is_empty() {
             let schemas = files.numbers(&layout.schema_directory(), layout::schema_id).await?;
             return if schemas.is_empty() { Err(missing(files, layout, 0)) } else { Ok(false) };
         }
-        files.0.verify().await?;
-        let (path, bytes) = (layout.schema(0), Bytes::from(schema.encode()));
-        let mut doubt = None;
-        for _ in 0..CREATE_TRIES_MAX {
-            match files.0.put_if_absent(&Path::parse(&path)?, bytes.clone()).await {
-                Put::Created => return Ok(true),
-                Put::Refused(error) => return Err(error.into()),
-                Put::Unknown(error) => doubt = Some(error),
-                Put::Exists => {}
-            }
-            if let Some(stored) = files.read(&path, RECORD_SIZE_MAX).await? {
-                return Ok(doubt.is_some() && stored == bytes);
-            }
-        }
-        let busy = format!("{} can be neither created nor read; try again", files.name(&path));
-        Err(doubt.map_or_else(|| Error::new(ErrorKind::Storage, busy), Error::from))
+        create_first(files, &layout.schema(0), Bytes::from(schema.encode())).await
     }
 
     pub(super) fn layout(&self) -> &Layout {
         &self.layout
     }
+}
 
-    pub(crate) fn current(&self) -> Arc<Schema> {
+#[async_trait]
+impl Schemas for SchemaFiles {
+    fn current(&self) -> Arc<Schema> {
         lock(&self.current).clone()
     }
 
-    /// The current schema, if writing under it is supported.
-    pub(crate) fn writable(&self) -> Result<Arc<Schema>> {
-        let schema = self.current();
-        schema.check_writable()?;
-        Ok(schema)
-    }
-
-    /// Takes up any schema that another tool has added since, and checks that the table is still
-    /// the one that was opened.
-    pub(crate) async fn refresh(&self) -> Result<Arc<Schema>> {
+    async fn refresh(&self) -> Result<Arc<Schema>> {
         loop {
             let id = self.current().id();
             let (files, layout) = (&self.files, &self.layout);
             let (again, next) =
                 futures::try_join!(read(files, layout, id), read(files, layout, id + 1))?;
             if again.as_ref() != Some(&*self.get(id).await?) {
-                return Err(self.replaced());
+                return Err(replaced(files));
             }
             let Some(next) = next else { return Ok(self.current()) };
             let naming = |schema: &Schema| {
@@ -116,18 +93,7 @@ impl Schemas {
         }
     }
 
-    fn replaced(&self) -> Error {
-        let location = self.files.0.location();
-        Error::new(
-            ErrorKind::NotFound,
-            format_args!(
-                "the table at {location:?} was deleted or replaced after it was opened; open it again"
-            ),
-        )
-    }
-
-    /// A schema as stored.
-    pub(crate) async fn get(&self, id: u64) -> Result<Arc<Schema>> {
+    async fn get(&self, id: u64) -> Result<Arc<Schema>> {
         if let Some(schema) = self.stored.get(&id) {
             return Ok(schema);
         }

@@ -1,11 +1,9 @@
 //! Turning a draft into a snapshot: its manifests, its two lists, and its JSON.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakelatch_paimon::manifest::{self, EntryKind, Identity, ManifestMeta};
-use lakelatch_paimon::row::Datum;
+use lakelatch_paimon::manifest::{self, EntryKind, ManifestMeta};
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
 use lakelatch_paimon::{layout, merge};
@@ -13,49 +11,12 @@ use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Change, Draft, Entry, Guard, Operation, Origin};
 
 use super::Paimon;
-use super::log::{snapshot_of, spell_uuid};
+use super::log::snapshot_of;
 use crate::error::Result;
 use crate::files::{Fallible, gather};
+use crate::format::{Delta, Removal, Schemas, spell_uuid, without};
 
 const COMMIT_USER: &str = "lakelatch";
-
-/// Some partitions: those that have all the values of any one pattern.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Scope {
-    /// By the columns that they fix, the values.
-    pub(crate) patterns: BTreeMap<Vec<usize>, BTreeSet<Vec<Option<Datum>>>>,
-}
-
-impl Scope {
-    pub(crate) fn add(&mut self, pattern: BTreeMap<usize, Option<Datum>>) {
-        let (columns, values) = pattern.into_iter().unzip();
-        self.patterns.entry(columns).or_default().insert(values);
-    }
-
-    pub(crate) fn holds(&self, partition: &[Option<Datum>]) -> bool {
-        self.patterns.iter().any(|(columns, values)| {
-            values.contains(&columns.iter().map(|at| partition[*at].clone()).collect::<Vec<_>>())
-        })
-    }
-}
-
-/// The files that a commit removes.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Removal {
-    #[default]
-    Nothing,
-    /// Whatever these partitions hold when it is published.
-    Partitions(Scope),
-    Files(Vec<manifest::Entry>),
-}
-
-/// What the tasks of a draft bring.
-#[derive(Debug)]
-pub(crate) struct Delta<'a> {
-    pub(crate) added: Vec<manifest::Entry>,
-    pub(crate) removal: &'a Removal,
-    pub(crate) metadata: &'a BTreeMap<String, String>,
-}
 
 /// The files of one try, gathered so that they can be written at once.
 struct Batch<'a> {
@@ -117,11 +78,6 @@ fn deletion(entry: manifest::Entry) -> manifest::Entry {
     manifest::Entry { kind: EntryKind::Delete, ..entry }
 }
 
-fn without(files: &[manifest::Entry], others: &[manifest::Entry]) -> Vec<manifest::Entry> {
-    let others: BTreeSet<Identity> = others.iter().map(manifest::Entry::identity).collect();
-    files.iter().filter(|file| !others.contains(&file.identity())).cloned().collect()
-}
-
 fn net_rows(entries: &[manifest::Entry]) -> i64 {
     entries.iter().fold(0, |sum: i64, entry| match entry.kind {
         EntryKind::Add => sum.saturating_add_unsigned(entry.file.rows),
@@ -130,17 +86,8 @@ fn net_rows(entries: &[manifest::Entry]) -> i64 {
 }
 
 impl Paimon {
-    /// Whether `head` holds all of `files`.
-    pub(crate) async fn holds_all(
-        &self,
-        head: &Entry,
-        files: &[manifest::Entry],
-    ) -> Fallible<bool> {
-        Ok(without(files, &self.manifests.files_of(&snapshot_of(head)?).await?).is_empty())
-    }
-
     /// Writes everything that the draft's snapshot references, and returns that snapshot.
-    pub(crate) async fn stage(
+    pub(super) async fn stage_snapshot(
         &self,
         draft: &Draft,
         delta: Delta<'_>,

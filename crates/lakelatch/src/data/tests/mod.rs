@@ -89,7 +89,6 @@ async fn read_as(
     table: &Arc<Schema>,
 ) -> Result<RecordBatch, ReadError> {
     let all = Vec::from_iter(0..table.fields().len());
-    let rows =
-        read_file(storage, path(stored, entry), &entry.file, stored.clone(), table.clone(), &all);
+    let rows = read_file(storage, path(stored, entry), entry, stored.clone(), table.clone(), &all);
     Ok(concat_batches(&table.to_arrow(), &rows.try_collect::<Vec<_>>().await?).unwrap())
 }

@@ -75,7 +75,7 @@ async fn fields_are_followed_by_id_at_every_depth() {
         let rows = read_file(
             store.connect(),
             path(&old, entry),
-            &entry.file,
+            entry,
             old.clone(),
             new.clone(),
             projection,
