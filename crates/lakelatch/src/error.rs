@@ -134,7 +134,10 @@ impl Error {
         use protocol::Error as Cause;
         let (kind, task) = match &failure.error {
             Cause::Storage(_) => (ErrorKind::Storage, None),
-            Cause::Unresolvable => (ErrorKind::Corrupt, None),
+            Cause::Unresolvable | Cause::Forked { .. } | Cause::CoordinatorBehind { .. } => {
+                (ErrorKind::Corrupt, None)
+            }
+            Cause::OtherCoordinator { .. } => (ErrorKind::AlreadyExists, None),
             Cause::Contended | Cause::Conflict => (ErrorKind::Conflict, None),
             Cause::EvidenceMissing { .. } => (ErrorKind::EvidenceMissing, None),
             Cause::Fenced { .. } => (ErrorKind::Fenced, None),

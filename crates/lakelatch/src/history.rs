@@ -20,12 +20,18 @@ pub enum SnapshotKind {
     Overwrite,
     /// Rewrote files without changing any row.
     Compact,
+    /// Updated, deleted or inserted rows, by their keys.
+    Merge,
     /// Restored an earlier snapshot.
     Rollback,
     /// Fenced the runs of a job. It changed no data.
     Abort,
     /// Recorded an expiry. It changed no data.
     Expire,
+    /// Handed the table to a commit coordinator. It changed no data.
+    Register,
+    /// Took the table back from its coordinator. It changed no data.
+    Release,
     /// Stored another tool's statistics. It changed no data.
     Analyze,
 }
@@ -37,6 +43,9 @@ impl SnapshotKind {
             Self::Append => "append",
             Self::Overwrite => "overwrite",
             Self::Compact => "compact",
+            Self::Merge => "merge",
+            Self::Register => "register",
+            Self::Release => "release",
             Self::Rollback => "rollback",
             Self::Abort => "abort",
             Self::Expire => "expire",
@@ -45,7 +54,7 @@ impl SnapshotKind {
     }
 
     pub(crate) fn is_data(self) -> bool {
-        !matches!(self, Self::Abort | Self::Expire | Self::Analyze)
+        !matches!(self, Self::Abort | Self::Expire | Self::Register | Self::Release | Self::Analyze)
     }
 }
 
@@ -74,6 +83,9 @@ impl SnapshotInfo {
         let summary = table.summary(entry)?;
         let kind = match entry.stamp().map(|stamp| stamp.operation) {
             Some(Operation::Rollback) => SnapshotKind::Rollback,
+            Some(Operation::Merge) => SnapshotKind::Merge,
+            Some(Operation::Register) => SnapshotKind::Register,
+            Some(Operation::Release) => SnapshotKind::Release,
             Some(Operation::Abort) => SnapshotKind::Abort,
             Some(Operation::Expire) => SnapshotKind::Expire,
             _ => summary.kind,

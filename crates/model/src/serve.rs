@@ -13,10 +13,11 @@ use crate::store::{Content, Store, path};
 pub(crate) fn is_local(request: &Request, store: &Store) -> bool {
     match request {
         Request::Pause(_) | Request::HintLatest(_) | Request::HintEarliest(_) => true,
+        Request::Carried { .. } | Request::Checkpoint(_) => true,
         Request::Stage(draft) if matches!(draft.change, Change::Restore(_)) => false,
         Request::Stage(_)
         | Request::Continues { .. }
-        | Request::InputsLive { .. }
+        | Request::Differences { .. }
         | Request::References(Holder::Entry(_)) => !store.has_metadata,
         _ => false,
     }
@@ -60,9 +61,12 @@ pub(crate) fn serve(
             let content = Content::of(child);
             readable(&[parent], content.base == Content::of(parent).files && !content.restores)
         }
-        Request::InputsLive { head, .. } => {
-            readable(&[head], actor.inputs & !Content::of(head).files == 0)
+        Request::Differences { head, .. } if store.is_readable(head) => {
+            let is_matched = actor.inputs & !Content::of(head).files != 0;
+            Response::Differences(vec![lakelatch_protocol::Difference::Removed { is_matched }])
         }
+        Request::Differences { .. } => Response::Failed(Fault::Vanished),
+        Request::Carried { .. } => Response::Stamp(None),
         Request::ReadNodes(names) => {
             ghost.note(Event::NodeRead, true);
             let nodes = names.iter().map(|name| Some((*name, store.nodes.get(name)?.clone())));

@@ -67,7 +67,7 @@ fn ask(request: &Request) -> String {
         Request::Continues { child, parent } => {
             format!("Continues({}, {})", entry(child), entry(parent))
         }
-        Request::InputsLive { head, .. } => format!("InputsLive({})", entry(head)),
+        Request::Differences { head, .. } => format!("Differences({})", entry(head)),
         Request::References(Holder::Entry(it)) => format!("References({})", entry(it)),
         Request::ReadNodes(_) => "ReadNodes".into(),
         Request::SaveGarbage(_) => "SaveGarbage".into(),

@@ -5,6 +5,7 @@
 //!
 //! A later run is not fenced, so it resumes the job.
 
+use crate::coordinator::Duty;
 use crate::error::{Error, Failure};
 use crate::garbage::Suspects;
 use crate::ids::{JobId, SnapshotId};
@@ -42,6 +43,10 @@ impl Intent for Fence {
         }
         let (operation, edit) = (Operation::Abort, Edit::Insert(records));
         Ok(Decision::Publish(Plan { operation, change: Change::None, state: state.clone(), edit }))
+    }
+
+    fn duty(&self) -> Duty {
+        Duty::WhenDue
     }
 
     fn fail(self, failure: Failure) -> Self::Output {

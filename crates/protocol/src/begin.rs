@@ -6,12 +6,15 @@
 //! 1. Read the name's slots up to the first that is absent.
 //! 2. Take a view. Its head is where the run begins.
 //! 3. If no job is pinned, that head is also the bound: create the slot. Unless that is known to
-//!    have succeeded, start over.
+//!    have succeeded, start over. If the table has a coordinator, that decides whose job goes into
+//!    the slot, so that everyone who writes it writes the same.
 
 use std::sync::Arc;
 
+use crate::coordinator::Tenure;
 use crate::error::Error;
 use crate::ids::{JobId, Run, Token};
+use crate::log::View;
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::request::{Fault, Pause, PutReply, Request, Response};
 use crate::view::TakeView;
@@ -72,6 +75,8 @@ enum Phase {
     Finding(FindPin),
     Viewing { view: TakeView, pin: Option<(Arc<str>, Pin)> },
     Pinning { name: Arc<str>, slot: u32, run: Run },
+    Proposing { name: Arc<str>, slot: u32, run: Run, tenure: Arc<Tenure> },
+    Copying { name: Arc<str>, slot: u32, run: Run, winner: JobId },
     Pausing(Arc<str>),
 }
 
@@ -107,8 +112,13 @@ fn viewed(head: u64, pin: Option<(Arc<str>, Pin)>, context: &Context) -> Result<
             Err(Run { job: JobId { bound: head, ..job }, ..run })
         }
         Some((_, Pin { job: Some(job), .. })) => Err(Run { job, ..run }),
-        Some((name, Pin { job: None, free_slot })) => {
-            Ok(Phase::Pinning { name, slot: free_slot, run })
+        Some((name, Pin { job: None, free_slot: slot })) => {
+            Ok(match context.known.as_ref().and_then(View::tenure).cloned() {
+                Some(tenure) if !mutant!(PinOnStore) => {
+                    Phase::Proposing { name, slot, run, tenure }
+                }
+                _ => Phase::Pinning { name, slot, run },
+            })
         }
     }
 }
@@ -122,6 +132,13 @@ impl Procedure for Begin {
             Phase::Viewing { view, .. } => view.request(),
             Phase::Pinning { name, slot, run } => {
                 Request::PutPin { name: name.clone(), slot: *slot, job: run.job }
+            }
+            Phase::Proposing { name, slot, run, tenure } => {
+                let (tenure, name) = (tenure.clone(), name.clone());
+                Request::ProposePin { tenure, name, slot: *slot, job: run.job }
+            }
+            Phase::Copying { name, slot, winner, .. } => {
+                Request::CopyPin { name: name.clone(), slot: *slot, job: *winner }
             }
             Phase::Pausing(_) => Request::Pause(Pause::Fault(self.faults.into())),
         }
@@ -152,9 +169,18 @@ impl Procedure for Begin {
             (Phase::Pinning { run, .. }, Response::Put(PutReply::Created)) => {
                 return context.end(Ok(run), false);
             }
+            (Phase::Proposing { name, slot, run, .. }, Response::Job(Some(winner))) => {
+                Phase::Copying { name, slot, run, winner }
+            }
+            (Phase::Copying { name, run, winner, .. }, Response::Put(PutReply::Created)) => {
+                if winner == run.job {
+                    return context.end(Ok(run), false);
+                }
+                Phase::Finding(FindPin::new(name))
+            }
             // Whichever pin lands first is the job, this put included, and reading finds it.
             (
-                Phase::Pinning { name, .. },
+                Phase::Pinning { name, .. } | Phase::Copying { name, .. },
                 Response::Put(PutReply::Exists | PutReply::Unknown)
                 | Response::Failed(Fault::Transient),
             ) if faults < context.limits.faults_max => {

@@ -7,11 +7,12 @@
 //!    acknowledge.
 //! 2. The ledger must reach back to the bound, the run must not be fenced, the head must not be
 //!    below the bound, and the job must not have overwritten.
-//! 3. Files from another process must exist, and files that the group rewrites must be live.
+//! 3. Files from another process must exist, and the head must not conflict with the group's base.
 //! 4. Publish the remaining tasks, together with those of the other groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::coordinator::Duty;
 use crate::error::{Error, Failure};
 use crate::ids::{Attempt, Digest, JobId, Run, SnapshotId, TaskKey, Uuid};
 use crate::ledger::{Edit, Found, Key, Receipt, Record};
@@ -57,6 +58,8 @@ pub enum Effect {
     Append,
     /// Nothing, but it needs a snapshot to itself.
     AppendAlone,
+    /// Nothing, but it is refused if rows that it must follow were added since its base.
+    AppendChecked,
     /// Removes whatever is in its scope when it is published.
     Overwrite {
         /// Tells one scope from another.
@@ -66,6 +69,8 @@ pub enum Effect {
     },
     /// Removes the files whose rows it holds.
     Compact,
+    /// Replaces or overlays files of its base, as if nothing had been committed since.
+    Merge,
 }
 
 /// Tasks of one job that are committed together.
@@ -106,7 +111,7 @@ impl Commit {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Batch {
     members: Vec<Member>,
-    /// The group and head of the pending [`Request::InputsLive`].
+    /// The group and head of the pending [`Request::Differences`].
     asked: Option<(usize, Uuid)>,
 }
 
@@ -114,8 +119,8 @@ pub struct Batch {
 struct Member {
     group: Group,
     files: Files,
-    /// Whether its inputs were live in this head.
-    inputs: Option<(Uuid, bool)>,
+    /// Whether this head is free of conflicts with its base.
+    checked: Option<(Uuid, bool)>,
     verdict: Option<Verdict>,
 }
 
@@ -142,7 +147,7 @@ impl Member {
     fn new(group: Group) -> Self {
         let is_unchecked = group.tasks.iter().any(|task| task.payload == Payload::Unchecked);
         let files = if is_unchecked { Files::Unchecked } else { Files::Present };
-        Self { group, files, inputs: None, verdict: None }
+        Self { group, files, checked: None, verdict: None }
     }
 
     fn judge(&self, view: &View, found: &Found<'_>) -> Finding {
@@ -155,7 +160,7 @@ impl Member {
             return Finding::Refused(error);
         }
         let head = view.head().map(|head| head.uuid());
-        match (self.files, self.inputs) {
+        match (self.files, self.checked) {
             (Files::Missing(task), _) if wanted.contains(&task) => {
                 Finding::Refused(Error::FilesMissing { key: self.group.tasks[task].key.clone() })
             }
@@ -372,16 +377,17 @@ impl Batch {
     fn plan(&mut self, view: &View, first: usize, chosen: &Wanted) -> Result<Plan, Need> {
         let member = &self.members[first];
         let operation = match member.group.effect {
-            Effect::Append | Effect::AppendAlone => Operation::Append,
+            Effect::Append | Effect::AppendAlone | Effect::AppendChecked => Operation::Append,
+            Effect::Merge => Operation::Merge,
             Effect::Overwrite { .. } => Operation::Overwrite,
             Effect::Compact => Operation::Compact,
         };
-        if let Some(head) = view.head().filter(|_| operation == Operation::Compact)
-            && member.inputs != Some((head.uuid(), true))
-            && !mutant!(NoConflictCheck)
+        if let Some(head) = view.head().filter(|_| member.group.effect.has_base())
+            && member.checked != Some((head.uuid(), true))
+            && !(member.checked.is_some() && mutant!(CheckOnce))
         {
             self.asked = Some((first, head.uuid()));
-            return Err(Need(Request::InputsLive { head: head.clone(), group: first }));
+            return Err(Need(Request::Differences { head: head.clone(), group: first }));
         }
         let (mut records, mut added) = (Vec::new(), Vec::new());
         for (group, tasks) in chosen {
@@ -422,8 +428,10 @@ impl Intent for Batch {
 
     fn hear(&mut self, response: Response) -> Result<(), Fault> {
         match (self.asked.take(), response) {
-            (Some((group, head)), Response::Bool(are_live)) => {
-                self.members[group].inputs = Some((head, are_live));
+            (Some((group, head)), Response::Differences(differences)) => {
+                let member = &mut self.members[group];
+                let conflicts = |difference| member.group.effect.conflicts_with(difference);
+                member.checked = Some((head, !differences.into_iter().any(conflicts)));
             }
             (None, Response::Tasks(missing)) => {
                 for (group, member) in self.members.iter_mut().enumerate() {
@@ -437,6 +445,10 @@ impl Intent for Batch {
             (_, other) => return Err(other.fault()),
         }
         Ok(())
+    }
+
+    fn duty(&self) -> Duty {
+        Duty::WhenDue
     }
 
     fn fail(self, failure: Failure) -> Vec<Verdict> {

@@ -86,9 +86,36 @@ pub enum Error {
         /// The task.
         key: TaskKey,
     },
-    /// Another commit removed a file that this one rewrites, or rolled back elsewhere.
-    #[error("another commit changed the same files first; try again")]
+    /// Another commit changed what this one was computed from, or rolled back elsewhere.
+    #[error("another commit changed the same rows or files first; try again")]
     Conflict,
+    /// The store holds a snapshot that the table's coordinator did not ratify.
+    #[error(
+        "the table has forked: another tool wrote snapshot {id} without the table's coordinator; \
+         stop that tool, move its snapshots out of the table's log, and run `lakelatch coordinator \
+         backfill`"
+    )]
+    Forked {
+        /// The snapshot.
+        id: SnapshotId,
+    },
+    /// The coordinator has lost commits that it ratified.
+    #[error(
+        "the table has snapshot {head}, but its coordinator has only reached {latest}; restore the \
+         coordinator's database to its latest state"
+    )]
+    CoordinatorBehind {
+        /// The coordinator's latest id.
+        latest: SnapshotId,
+        /// A higher id that it ratified.
+        head: SnapshotId,
+    },
+    /// The table is registered elsewhere.
+    #[error("the table is registered with {url:?}; run `lakelatch coordinator release` first")]
+    OtherCoordinator {
+        /// Where.
+        url: String,
+    },
     /// The snapshot has expired.
     #[error("snapshot {id} has expired; `lakelatch history` lists those that remain")]
     SnapshotExpired {
@@ -159,6 +186,12 @@ impl Failure {
             (Error::EvidenceMissing { .. }, _) | (_, Puts::Open) => Certainty::Unknown,
             (_, Puts::None | Puts::Settled) => Certainty::NotByThisCall,
         }
+    }
+
+    /// Whether the writer may remove the files of an attempt that it gave to this call alone: no
+    /// snapshot that names them was ever stored.
+    pub fn allows_discard(&self) -> bool {
+        self.puts == Puts::None
     }
 
     /// Whether a task that nobody else knows of may be written again under a new job: its run was

@@ -3,22 +3,24 @@
 //! 1. Publish the new floor, held back by consumers. From then on no rollback goes below it.
 //! 2. Gather the files of the snapshots below the floor, of guards that are no longer needed, and
 //!    of lists that earlier expiries saved. Prove which of them are garbage, and save that list.
-//! 3. Delete the snapshots upward, each after the one before is known to be gone.
+//! 3. Make a checkpoint at the floor. Then delete the snapshots below it upward, each after the one
+//!    before is known to be gone.
 //! 4. Delete the guards, the garbage, and last the lists.
 //!
 //! Steps 2 to 4 depend on nothing but the floor, so any later expiry completes them.
 
 use std::collections::{BTreeSet, VecDeque};
 
+use crate::coordinator::Duty;
 use crate::error::Failure;
 use crate::files::{File, Guard};
 use crate::garbage::{Prove, Suspects};
 use crate::ids::SnapshotId;
 use crate::ledger::Edit;
-use crate::log::{Operation, State};
+use crate::log::{Operation, State, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
-use crate::request::{Change, Holder, Holds, Request, Response};
+use crate::request::{Change, Fault, Holder, Holds, Request, Response};
 use crate::storage::Path;
 use crate::sweep::{Mode, Swept, paths};
 
@@ -55,8 +57,7 @@ impl Intent for Expiry {
         let since = if self.forgets { floor.saturating_sub(1) } else { 0 };
         let is_done = state.floor == floor && state.ledger.since() >= since;
         if is_done || self.mode == Mode::DryRun || mutant!(ExpireWithoutCommit) {
-            let published = sight.sent.last().copied().filter(|id| *id <= sight.view.id());
-            return Ok(Decision::Done(Ok((floor, published))));
+            return Ok(Decision::Done(Ok((floor, sight.published()))));
         }
         Ok(Decision::Publish(Plan {
             operation: Operation::Expire,
@@ -64,6 +65,12 @@ impl Intent for Expiry {
             state: State { floor, ..state.clone() },
             edit: if self.forgets { Edit::Forget(since) } else { Edit::Keep },
         }))
+    }
+
+    fn duty(&self) -> Duty {
+        // The store must keep an entry that names the coordinator.
+        let is_spared = self.mode == Mode::DryRun || mutant!(ExpirePastBackfill);
+        if is_spared { Duty::None } else { Duty::Always }
     }
 
     fn fail(self, failure: Failure) -> Self::Output {
@@ -195,7 +202,11 @@ impl Work {
         let mut requests = VecDeque::new();
         if !entries.is_empty() || !self.lists.is_empty() {
             // Other tools fail on a hint that names a deleted snapshot.
-            requests.extend(self.context.known.as_ref().map(|view| Request::HintLatest(view.id())));
+            let latest = self.context.known.as_ref().map(View::backfilled);
+            requests.extend(latest.map(Request::HintLatest));
+            if !entries.is_empty() && !mutant!(NoCheckpoint) {
+                requests.push_back(Request::Checkpoint(self.expiry.floor));
+            }
             requests.extend(entries);
             requests.push_back(Request::HintEarliest(self.expiry.floor.max(1)));
         }
@@ -263,6 +274,14 @@ impl Procedure for Expire {
             }
             (Phase::Deleting(mut requests), Response::Done) => {
                 requests.pop_front();
+                work.deleting(requests)
+            }
+            // Another expiry has passed the floor, or the log is damaged. Either way it stays.
+            (Phase::Deleting(mut requests), Response::Failed(Fault::Vanished))
+                if matches!(requests[0], Request::Checkpoint(_)) =>
+            {
+                work.expired.snapshots.clear();
+                requests.retain(|request| matches!(request, Request::DeleteFiles(_)));
                 work.deleting(requests)
             }
             (_, other) => work.fail(other.fault().into()),

@@ -166,12 +166,17 @@ impl Search {
         let view = self.view();
         let from = match (done, view.head()) {
             (None, Some(head)) if !mutant!(HeadById) => return Some(Holder::Entry(head.clone())),
+            (Some(Holder::Entry(pending)), _) if pending.id() < view.id() => pending.id() + 1,
             (None | Some(Holder::Entry(_)), _) => self.lowest_holder(&view),
             (Some(Holder::Retained(ids) | Holder::Expired(ids)), _) => ids.end() + 1,
             (Some(_), _) => return None,
         };
         let last = view.id().saturating_sub(if mutant!(HeadById) { 0 } else { 1 });
         if from <= last {
+            if let Some(pending) = view.pending_at(from).filter(|_| !mutant!(IgnorePending)) {
+                return Some(Holder::Entry(pending.clone()));
+            }
+            let last = last.min(view.backfilled().max(from));
             let span = SnapshotId::from(self.context.limits.span_max).max(1);
             let (to, floor) = (last.min(from.saturating_add(span - 1)), view.state().floor);
             return Some(if from < floor {

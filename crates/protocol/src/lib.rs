@@ -34,6 +34,8 @@ mod abort;
 mod begin;
 mod clean;
 mod commit;
+mod conflict;
+mod coordinator;
 mod error;
 mod expire;
 mod files;
@@ -59,6 +61,10 @@ pub use abort::Abort;
 pub use begin::{Begin, FindPin, Pin};
 pub use clean::Clean;
 pub use commit::{Acknowledgement, Batch, Commit, Effect, Group, Payload, Task, Verdict};
+pub use conflict::{Difference, Recompute};
+pub use coordinator::{
+    Backfill, BackfillAll, Commits, Register, Release, TableConfiguration, Tenure,
+};
 pub use error::{Certainty, Error, Failure};
 pub use expire::{Expire, Expired, Expiry};
 pub use files::{File, Guard, Origin, Owner};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::coordinator::{Backlog, Tenure};
 use crate::ids::{JobId, SnapshotId, Uuid};
 use crate::ledger::{Found, Ledger};
 
@@ -47,6 +48,22 @@ impl Entry {
         &self.0.body
     }
 
+    /// The tenure in which it was ratified, unless it was put on the store or ends that tenure.
+    pub(crate) fn ratifier(&self) -> Option<&Arc<Tenure>> {
+        self.stamp()?.state.tenure.as_ref().filter(|tenure| tenure.since < self.id())
+    }
+
+    /// Whether it ends a tenure.
+    pub(crate) fn is_release(&self) -> bool {
+        self.stamp().is_some_and(|stamp| stamp.operation == Operation::Release)
+    }
+
+    /// Whether, if it is real and stands, all entries above it do. That does not hold for what was
+    /// ratified, which a late backfill can bring back after it has expired.
+    pub(crate) fn vouches(&self) -> bool {
+        self.ratifier().is_none() && (!self.is_release() || mutant!(TrustRelease))
+    }
+
     /// Whether `read` is this very entry.
     pub(crate) fn is(&self, read: Option<&Self>) -> bool {
         read.is_some_and(|read| read.uuid() == self.uuid())
@@ -76,12 +93,18 @@ pub enum Operation {
     Overwrite,
     /// Rewrote files without changing any row.
     Compact,
+    /// Updated, deleted or inserted rows, by their keys.
+    Merge,
     /// Restored an earlier snapshot.
     Rollback,
     /// Fenced runs.
     Abort,
     /// Raised the floor.
     Expire,
+    /// Handed the table to a coordinator, or changed how it is backfilled.
+    Register,
+    /// Took it back.
+    Release,
 }
 
 /// The state that rides in the head.
@@ -95,6 +118,8 @@ pub struct State {
     pub restored: SnapshotId,
     /// The receipts and fences of this lineage.
     pub ledger: Ledger,
+    /// The coordinator that ratifies the next snapshot, if the table has one.
+    pub tenure: Option<Arc<Tenure>>,
 }
 
 /// A snapshot that was the head at some moment, and the state as of it.
@@ -104,13 +129,15 @@ pub struct View {
     pub(crate) state: Arc<State>,
     /// Whether the state comes from a stamp. If not, another process may still know more.
     pub(crate) is_stamped: bool,
+    /// The entries up to the head that the store may lack.
+    pub(crate) backlog: Option<Backlog>,
 }
 
 impl View {
     /// The view of one of our own entries.
     pub(crate) fn of(entry: &Entry) -> Option<Self> {
         let state = entry.stamp()?.state.clone();
-        Some(Self { head: Some(entry.clone()), state, is_stamped: true })
+        Some(Self { head: Some(entry.clone()), state, is_stamped: true, backlog: None })
     }
 
     /// The head, unless the table has no snapshot.
@@ -126,6 +153,26 @@ impl View {
     /// The state as of the head.
     pub fn state(&self) -> &State {
         &self.state
+    }
+
+    /// The table's coordinator, if it has one.
+    pub fn tenure(&self) -> Option<&Arc<Tenure>> {
+        self.state.tenure.as_ref()
+    }
+
+    /// The entries that are ratified and not known to be backfilled, ascending up to the head.
+    pub fn pending(&self) -> &[Entry] {
+        self.backlog.as_ref().map_or(&[], |backlog| &backlog.entries)
+    }
+
+    /// One of the pending entries.
+    pub fn pending_at(&self, id: SnapshotId) -> Option<&Entry> {
+        self.pending().iter().find(|entry| entry.id() == id)
+    }
+
+    /// The id up to which the store is known to have had every entry.
+    pub fn backfilled(&self) -> SnapshotId {
+        self.pending().first().map_or(self.id(), |first| first.id().saturating_sub(1))
     }
 
     /// Whether the run of `job` that `began` there can publish on no successor of this view.

@@ -109,6 +109,44 @@ mutants! {
     HeadById,
     /// Deletes files that only a tag or a branch references.
     IgnoreTags,
+    /// Compares a merge with one head, and publishes it on a later one.
+    CheckOnce,
+    /// Publishes a merge although a row with one of its keys was added.
+    IgnoreNewKeys,
+    /// Publishes a merge although a file with matched rows is gone.
+    MergeOverRemoval,
+    /// Publishes a merge although a column that it read has new values.
+    MergeOverPatch,
+    /// Publishes a compaction although its rows have new values.
+    CompactOverPatch,
+    /// Deletes entries that a later one cannot be read without.
+    NoCheckpoint,
+    /// Gives up the ledger although a checkpoint carries it.
+    IgnoreCarried,
+    /// Puts a snapshot on the store although the table has a coordinator.
+    BypassCoordinator,
+    /// Takes the highest snapshot on the store as the head of a coordinated table.
+    ViewStoreAlone,
+    /// Takes a coordinator that holds no commit to have ratified none.
+    IgnoreLatest,
+    /// Takes a release as the head without looking at the store.
+    StopAtRelease,
+    /// Lets a release that stands vouch for what is above it.
+    TrustRelease,
+    /// Puts a snapshot on top of a release that is not backfilled.
+    PutOnPendingRelease,
+    /// Backfills from the top down.
+    BackfillDownward,
+    /// Tells the coordinator that commits are backfilled without copying them.
+    MarkUncopied,
+    /// Takes any file in a commit's slot as its backfill.
+    BackfillUncompared,
+    /// Deletes snapshots without backfilling first.
+    ExpirePastBackfill,
+    /// Looks for references on the store alone.
+    IgnorePending,
+    /// Pins a job on the store although the table has a coordinator.
+    PinOnStore,
 }
 
 #[cfg(feature = "mutants")]

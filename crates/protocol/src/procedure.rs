@@ -49,6 +49,8 @@ pub struct Limits {
     pub conflicts_max: u16,
     /// How many failed or unanswered requests one call puts up with in a row.
     pub faults_max: u16,
+    /// How often one merge is computed.
+    pub recomputes_max: u16,
     /// How many records a stamp holds before they spill.
     pub inline_max: u16,
     /// How many records a spilled node holds.
@@ -65,6 +67,7 @@ impl Default for Limits {
             rounds_max: 100,
             conflicts_max: 2000,
             faults_max: 8,
+            recomputes_max: 32,
             inline_max: 16,
             records_max: 1024,
             children_max: 8,
@@ -110,7 +113,8 @@ pub struct Outcome<T> {
     pub value: T,
     /// The last view of the call, to start the next one from.
     pub view: Option<View>,
-    /// Whether the call may have published, so that the hint should now name that view's head.
+    /// Whether the call may have published, so that the hint should now name
+    /// [what the store holds](View::backfilled) of that view.
     pub wants_hint: bool,
 }
 

@@ -8,6 +8,9 @@
 //!
 //! So no answer to a put is ever taken as the outcome. Only views are.
 //!
+//! If the view names a coordinator, that ratifies the snapshot instead, and its answer confirms it.
+//! Before an intent ends on a view with a backlog, it backfills as its duty is.
+//!
 //! A commit may start from a view that is merely known. That view chooses what to publish and
 //! nothing else, and its head is read again before the put.
 
@@ -16,6 +19,7 @@ use std::fmt::Debug;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use crate::coordinator::{Backfill, Backlog, Duty, Tenure};
 use crate::error::{Error, Failure, Puts};
 use crate::ids::{SnapshotId, Uuid};
 use crate::ledger::{Edit, Missing, NodeName, Nodes, Spill};
@@ -36,6 +40,11 @@ pub trait Intent: Clone + Eq + Hash + Debug {
         Err(response.fault())
     }
 
+    /// What it does about entries that are not backfilled.
+    fn duty(&self) -> Duty {
+        Duty::None
+    }
+
     /// Ends without a decision.
     fn fail(self, failure: Failure) -> Self::Output;
 }
@@ -54,6 +63,11 @@ pub struct Sight<'a> {
 impl Sight<'_> {
     pub(crate) fn failure(&self, error: Error) -> Failure {
         Failure::new(error, puts(self.sent, self.view.id()))
+    }
+
+    /// The snapshot that this call made, for an intent that finds its effect in the view.
+    pub(crate) fn published(&self) -> Option<SnapshotId> {
+        self.sent.last().copied().filter(|id| *id <= self.view.id())
     }
 }
 
@@ -112,6 +126,9 @@ struct Call<I> {
     faults: u16,
     /// The head whose metadata was last found missing.
     vanished: Option<Uuid>,
+    /// Whether a backfill has failed, and is left to later calls.
+    is_excused: bool,
+    is_on_store_alone: bool,
 }
 
 /// Why a view may be built on.
@@ -143,6 +160,14 @@ enum Phase {
     },
     Putting(Next),
     Confirming(Next),
+    Ratifying {
+        tenure: Arc<Tenure>,
+        entry: Entry,
+    },
+    Backfilling {
+        view: View,
+        backfill: Backfill,
+    },
     Pausing(Pause),
 }
 
@@ -158,6 +183,11 @@ impl<I: Intent> Decide<I> {
     /// Starts with a fresh view.
     pub(crate) fn fresh(intent: I, context: Context) -> Self {
         Call::new(intent, context).look()
+    }
+
+    /// Starts with a view of the store, and puts there, whatever coordinator the table names.
+    pub(crate) fn on_store_alone(intent: I, context: Context) -> Self {
+        Call { is_on_store_alone: true, ..Call::new(intent, context) }.look()
     }
 
     /// Starts from the known view, or from the one that a leader has `promised`.
@@ -177,6 +207,7 @@ impl<I: Intent> Decide<I> {
     pub fn promise(&self) -> Option<View> {
         match &self.phase {
             Phase::Confirming(next) => View::of(&next.entry),
+            Phase::Backfilling { view, .. } => Some(view.clone()),
             _ => None,
         }
     }
@@ -184,8 +215,20 @@ impl<I: Intent> Decide<I> {
 
 impl<I: Intent> Call<I> {
     fn new(intent: I, context: Context) -> Self {
-        let (nodes, sent) = Default::default();
-        Self { intent, context, nodes, sent, seen: 0, conflicts: 0, faults: 0, vanished: None }
+        let (nodes, sent, seen, conflicts, faults, vanished) = Default::default();
+        let (is_excused, is_on_store_alone) = (false, false);
+        Self {
+            intent,
+            context,
+            nodes,
+            sent,
+            seen,
+            conflicts,
+            faults,
+            vanished,
+            is_excused,
+            is_on_store_alone,
+        }
     }
 
     fn at(self, phase: Phase) -> Decide<I> {
@@ -194,7 +237,11 @@ impl<I: Intent> Call<I> {
 
     fn look(mut self) -> Decide<I> {
         self.nodes.clear();
-        let view = self.context.take_view();
+        let view = if self.is_on_store_alone {
+            TakeView::on_store_alone(self.context.limits)
+        } else {
+            self.context.take_view()
+        };
         self.at(Phase::Viewing(view))
     }
 
@@ -234,6 +281,10 @@ impl<I: Intent> Call<I> {
 
     /// Goes on from a view that is not fresh, and so can end nothing.
     fn speculate(mut self, view: View, ground: Ground) -> Decide<I> {
+        // The store may not have a release yet, or may have it back after it has expired.
+        if view.head().is_some_and(Entry::is_release) {
+            return self.look();
+        }
         match self.consult(view, ground) {
             Ok(phase) => self.at(phase),
             Err(_) if ground == Ground::Promised => self.at(Phase::Following { next: None }),
@@ -247,6 +298,10 @@ impl<I: Intent> Call<I> {
         }
         let id = view.id();
         self.context.known = Some(view.clone());
+        if let Some(backlog) = view.backlog.as_ref().filter(|_| self.backfills_first(&view)) {
+            let backfill = Backfill::of(backlog, self.context.limits);
+            return Step::Continue(self.at(Phase::Backfilling { view, backfill }));
+        }
         match self.consult(view, ground) {
             Ok(phase) => {
                 // Until the intent has read all that it needs, the view may still hold its effect.
@@ -260,6 +315,34 @@ impl<I: Intent> Call<I> {
                 Step::Done(Outcome { value, view: self.context.known, wants_hint })
             }
             Err(None) => Step::Continue(self.look()),
+        }
+    }
+
+    /// Whether the call cannot go on until the store has all of `view`.
+    fn needs_backfill(&self, view: &View) -> bool {
+        let follows_release = view.tenure().is_none() && !mutant!(PutOnPendingRelease);
+        self.intent.duty() == Duty::Always || follows_release
+    }
+
+    /// Whether the backlog of `view` is backfilled before the intent decides on it.
+    fn backfills_first(&self, view: &View) -> bool {
+        let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due) && !self.is_excused;
+        let is_ending = || {
+            let sight = Sight { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
+            matches!(self.intent.clone().decide(&sight), Ok(Decision::Done(_)))
+        };
+        self.intent.duty() != Duty::None && (self.needs_backfill(view) || (is_due && is_ending()))
+    }
+
+    fn backfilled(mut self, view: View, result: Result<(), Error>) -> Stepped<I> {
+        match result {
+            Ok(()) => self.decide(View { backlog: None, ..view }, Ground::Fresh),
+            // What is ratified is committed, whenever the store gets it.
+            Err(Error::Storage(_)) if !self.needs_backfill(&view) => {
+                self.is_excused = true;
+                self.decide(view, Ground::Fresh)
+            }
+            Err(error) => self.fail(error),
         }
     }
 
@@ -330,11 +413,23 @@ impl<I: Intent> Call<I> {
         // With the new nodes at hand, deciding on the confirmed entry reads nothing.
         self.nodes.extend(draft.nodes.clone());
         let next = Next { parent, entry };
-        Step::Continue(self.at(if ground == Ground::Promised && !mutant!(FollowUnconfirmed) {
+        let phase = if ground == Ground::Promised && !mutant!(FollowUnconfirmed) {
             Phase::Following { next: Some(next) }
         } else {
-            Phase::Putting(next)
-        }))
+            self.sending(next)
+        };
+        Step::Continue(self.at(phase))
+    }
+
+    /// The parent says who decides the next id.
+    fn sending(&self, next: Next) -> Phase {
+        let stamp = next.parent.as_ref().and_then(Entry::stamp);
+        match stamp.and_then(|stamp| stamp.state.tenure.clone()) {
+            Some(tenure) if !self.is_on_store_alone && !mutant!(BypassCoordinator) => {
+                Phase::Ratifying { tenure, entry: next.entry }
+            }
+            _ => Phase::Putting(next),
+        }
     }
 
     fn followed(mut self, next: Option<Next>, leader: Option<View>) -> Decide<I> {
@@ -343,22 +438,45 @@ impl<I: Intent> Call<I> {
         let next = next.filter(is_kept);
         self.context.known = Some(leader.clone());
         match next {
-            Some(next) => self.at(Phase::Putting(next)),
+            Some(next) => {
+                let phase = self.sending(next);
+                self.at(phase)
+            }
             None if leader.head.is_some() => self.speculate(leader, Ground::Known),
             None => self.look(),
         }
     }
 
-    fn put(mut self, next: Next, reply: PutReply) -> Stepped<I> {
+    fn note_sent(&mut self, entry: &Entry, reply: PutReply) {
         if reply != PutReply::Exists {
-            self.sent.insert(next.entry.id());
+            self.sent.insert(entry.id());
             self.seen = 0;
         }
+    }
+
+    fn ratified(mut self, tenure: Arc<Tenure>, entry: Entry, reply: PutReply) -> Stepped<I> {
+        self.note_sent(&entry, reply);
+        match (reply, View::of(&entry)) {
+            (PutReply::Created, Some(view)) => {
+                // The known view is that of the entry's parent.
+                let before = self.context.known.as_ref().map_or(&[][..], View::pending);
+                let backlog = Backlog::of(tenure, [before, &[entry]].concat());
+                self.decide(View { backlog, ..view }, Ground::Fresh)
+            }
+            (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
+            (PutReply::Exists, _) => self.lost_race(),
+            // As after a put: the next view shows it, or leads to a commit that competes with it.
+            (PutReply::Unknown, _) => self.faulted(Fault::Transient, None),
+        }
+    }
+
+    fn put(mut self, next: Next, reply: PutReply) -> Stepped<I> {
+        self.note_sent(&next.entry, reply);
         match reply {
             PutReply::Created if mutant!(NoConfirm) && next.parent.is_some() => {
                 self.confirmed(&next)
             }
-            PutReply::Created if next.parent.is_some() => {
+            PutReply::Created if next.parent.as_ref().is_some_and(Entry::vouches) => {
                 Step::Continue(self.at(Phase::Confirming(next)))
             }
             PutReply::Created if mutant!(ConfirmFirstPut) => self.confirmed(&next),
@@ -382,6 +500,12 @@ impl<I: Intent> Call<I> {
     }
 }
 
+/// Whether a known parent is read again before the put. A coordinator checks the parent itself.
+fn is_reread(draft: &Draft) -> bool {
+    let stamp = draft.parent.as_ref().and_then(Entry::stamp);
+    stamp.is_none_or(|stamp| stamp.state.tenure.is_none()) && !mutant!(NoRereadBeforePut)
+}
+
 impl<I: Intent> Procedure for Decide<I> {
     type Output = Outcome<I::Output>;
 
@@ -389,7 +513,7 @@ impl<I: Intent> Procedure for Decide<I> {
         match &self.phase {
             Phase::Viewing(view) => view.request(),
             Phase::Asking { request, .. } => request.clone(),
-            Phase::Staging { draft, ground: Ground::Known } if !mutant!(NoRereadBeforePut) => {
+            Phase::Staging { draft, ground: Ground::Known } if is_reread(draft) => {
                 let reread = Request::Read(draft.id - 1);
                 Request::Both(Box::new((Request::Stage(draft.clone()), reread)))
             }
@@ -397,6 +521,10 @@ impl<I: Intent> Procedure for Decide<I> {
             Phase::Following { .. } => Request::AwaitLeader,
             Phase::Putting(next) => Request::Put(next.entry.clone()),
             Phase::Confirming(next) => Request::Read(next.entry.id() - 1),
+            Phase::Ratifying { tenure, entry } => {
+                Request::Ratify { tenure: tenure.clone(), entry: entry.clone() }
+            }
+            Phase::Backfilling { backfill, .. } => backfill.request(),
             Phase::Pausing(pause) => Request::Pause(*pause),
         }
     }
@@ -418,6 +546,15 @@ impl<I: Intent> Procedure for Decide<I> {
             (Phase::Confirming(next), Response::Entry(read)) => match &next.parent {
                 Some(parent) if parent.is(read.as_ref()) => call.confirmed(&next),
                 _ => call.lost_race(),
+            },
+            (Phase::Ratifying { tenure, entry }, Response::Put(reply)) => {
+                call.ratified(tenure, entry, reply)
+            }
+            (Phase::Backfilling { view, backfill }, response) => match backfill.resume(response) {
+                Step::Continue(backfill) => {
+                    Step::Continue(call.at(Phase::Backfilling { view, backfill }))
+                }
+                Step::Done(result) => call.backfilled(view, result),
             },
             (Phase::Pausing(_), _) => Step::Continue(call.look()),
             (_, other) => call.faulted(other.fault(), None),

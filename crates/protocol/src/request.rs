@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use crate::conflict::Difference;
+use crate::coordinator::{Commits, TableConfiguration, Tenure};
 use crate::files::{File, Guard};
 use crate::ids::{JobId, SnapshotId};
 use crate::ledger::{Node, NodeName, Nodes};
@@ -35,6 +37,14 @@ pub enum Request {
         /// The entry found one id below it.
         parent: Entry,
     },
+    /// The stamp that the table itself carries as of foreign `top`, in a format whose checkpoints
+    /// keep it. There is none if `lowest` restores an older snapshot. Answer: [`Response::Stamp`].
+    Carried {
+        /// The entry that a scan began at.
+        top: Entry,
+        /// The entry that it could not step down from.
+        lowest: Entry,
+    },
     /// Read spilled parts of a ledger. Answer: [`Response::Nodes`].
     ReadNodes(Vec<NodeName>),
 
@@ -57,8 +67,8 @@ pub enum Request {
 
     /// Which of these tasks lack a file. Answer: [`Response::Tasks`].
     FindMissing(Vec<TaskAt>),
-    /// Whether `head` holds every file that a group rewrites. Answer: [`Response::Bool`].
-    InputsLive {
+    /// How the files of `head` differ from a group's base. Answer: [`Response::Differences`].
+    Differences {
         /// The entry to look in.
         head: Entry,
         /// The group's index in the batch.
@@ -68,6 +78,58 @@ pub enum Request {
     Stage(Arc<Draft>),
     /// Create an entry if its id is free, sending the request once. Answer: [`Response::Put`].
     Put(Entry),
+
+    /// Have a coordinator issue a configuration for the table as of `head`. Asking again about the
+    /// same head gives the same one. Answer: [`Response::Registered`].
+    Register {
+        /// Where the coordinator is.
+        url: Arc<str>,
+        /// The entry below the registration, unless the table is empty.
+        head: Option<Entry>,
+    },
+    /// Have the coordinator bind an entry to its id, if the id below is its latest and has not
+    /// released the table. Answer: [`Response::Put`].
+    Ratify {
+        /// The coordinator.
+        tenure: Arc<Tenure>,
+        /// The entry.
+        entry: Entry,
+    },
+    /// Ask the coordinator for all that it holds. Answer: [`Response::Commits`].
+    GetCommits(Arc<Tenure>),
+    /// Put a ratified entry on the store. The store need not honour the condition that its slot is
+    /// free. Answer: [`Response::Put`].
+    Copy(Entry),
+    /// Tell the coordinator that the store has had every entry up to `id`. Answer:
+    /// [`Response::Done`].
+    MarkBackfilled {
+        /// The coordinator.
+        tenure: Arc<Tenure>,
+        /// The entry.
+        id: SnapshotId,
+    },
+    /// Have the coordinator give a slot to `job`, unless another has it, also after a release.
+    /// Answer: [`Response::Job`], the one that has it.
+    ProposePin {
+        /// The coordinator.
+        tenure: Arc<Tenure>,
+        /// The job's name.
+        name: Arc<str>,
+        /// The slot.
+        slot: u32,
+        /// The job.
+        job: JobId,
+    },
+    /// Like [`Request::PutPin`], for a slot whose job is agreed, so that the store need not honour
+    /// the condition. Answer: [`Response::Put`].
+    CopyPin {
+        /// The job's name.
+        name: Arc<str>,
+        /// The slot.
+        slot: u32,
+        /// The job that it pins or releases.
+        job: JobId,
+    },
 
     /// List the files of one job, or all files that carry a mark. Answer: [`Response::Files`].
     Inventory(Option<JobId>),
@@ -83,6 +145,9 @@ pub enum Request {
     HintLatest(SnapshotId),
     /// Write the hint of the earliest id. Answer: [`Response::Done`].
     HintEarliest(SnapshotId),
+    /// Make an entry readable without those below it, durably. If it cannot be read now, the answer
+    /// is [`Fault::Vanished`]. Answer: [`Response::Done`].
+    Checkpoint(SnapshotId),
     /// Delete an entry, durably. Answer: [`Response::Done`].
     DeleteEntry(SnapshotId),
     /// Delete a guard, durably. Answer: [`Response::Done`].
@@ -96,7 +161,7 @@ impl Request {
     pub(crate) fn is_repeatable(&self) -> bool {
         match self {
             Self::Both(both) => both.0.is_repeatable() && both.1.is_repeatable(),
-            Self::Stage(_) | Self::Put(_) | Self::PutPin { .. } => false,
+            Self::Stage(_) | Self::Put(_) | Self::Ratify { .. } | Self::PutPin { .. } => false,
             _ => true,
         }
     }
@@ -193,6 +258,14 @@ pub enum Response {
     Ids(Vec<SnapshotId>),
     /// An entry, unless it is absent.
     Entry(Option<Entry>),
+    /// A stamp, if there is one.
+    Stamp(Option<Stamp>),
+    /// How a head differs from a base.
+    Differences(Vec<Difference>),
+    /// What a coordinator issued, unless it knows that the table has moved on.
+    Registered(Option<TableConfiguration>),
+    /// What a coordinator holds.
+    Commits(Commits),
     /// The entry that a draft became.
     Staged(Entry),
     /// What became of a conditional put.

@@ -9,6 +9,7 @@ use crate::abort::Abort;
 use crate::begin::{FindPin, Pin};
 use crate::error::{Error, Failure};
 use crate::ids::JobId;
+use crate::log::View;
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::request::{Fault, PutReply, Request, Response};
 use crate::sweep::Mode;
@@ -45,8 +46,13 @@ impl Procedure for Reset {
         match &self.phase {
             Phase::Finding(find) => find.request(),
             Phase::Aborting { abort, .. } => abort.request(),
-            Phase::Releasing { job, slot, .. } => {
-                Request::PutPin { name: self.name.clone(), slot: *slot, job: *job }
+            &Phase::Releasing { job, slot, .. } => {
+                let name = self.name.clone();
+                // Whoever releases a slot writes the same, so a coordinator has nothing to decide.
+                match self.context.known.as_ref().and_then(View::tenure) {
+                    Some(_) => Request::CopyPin { name, slot, job },
+                    None => Request::PutPin { name, slot, job },
+                }
             }
             Phase::Reading { slot, .. } => {
                 Request::ReadPin { name: self.name.clone(), slot: *slot }

@@ -2,15 +2,17 @@
 //!
 //! 1. Read the target, and scan from it for its ledger.
 //! 2. On each view, refuse if the floor has passed anything that was read: it may not be real.
-//! 3. Publish the target's files and ledger, with the head's floor, and the new id as the epoch.
+//! 3. Publish the target's files and ledger, with the head's floor and coordinator, and
+//!    the new id as the epoch.
 
+use crate::coordinator::Duty;
 use crate::error::{Error, Failure, Puts};
 use crate::ids::SnapshotId;
 use crate::ledger::Edit;
 use crate::log::{Operation, State};
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
-use crate::request::{Change, Request, Response};
+use crate::request::{Change, Fault, Request, Response};
 use crate::scan::{Scan, Scanned};
 
 /// Restores a snapshot as a new one, whose id it ends with.
@@ -29,6 +31,8 @@ struct Restore {
     id: SnapshotId,
     /// The target with its state, unless it was absent.
     target: Option<Scanned>,
+    /// Whether an absent target was read again: it may have been backfilled before the view.
+    is_reread: bool,
 }
 
 impl Restore {
@@ -46,7 +50,7 @@ impl Restore {
 
     fn plan(&self, sight: &Sight<'_>) -> Result<Plan, Error> {
         let (id, head, state) = (self.id, sight.view.id(), sight.view.state());
-        if id == 0 || id > head {
+        if id > head || (id == 0 && self.target.is_none()) {
             return Err(Error::NoSuchSnapshot { id });
         }
         let Some((target, entry)) = self.target.as_ref().and_then(|it| Some((it, it.view.head()?)))
@@ -64,7 +68,7 @@ impl Restore {
         Ok(Plan {
             operation: Operation::Rollback,
             change: Change::Restore(entry.clone()),
-            state: State { floor: state.floor, epoch, restored: id, ledger: source.ledger.clone() },
+            state: State { epoch, restored: id, ledger: source.ledger.clone(), ..state.clone() },
             edit: Edit::Keep,
         })
     }
@@ -77,8 +81,26 @@ impl Intent for Restore {
         if let Some(end) = self.after_put(sight) {
             return Ok(Decision::Done(end));
         }
+        if let Some(pending) = sight.view.pending_at(self.id) {
+            self.target = Scanned::of(pending);
+        }
+        let is_retained = (sight.view.state().floor.max(1)..=sight.view.id()).contains(&self.id);
+        if self.target.is_none() && is_retained && !self.is_reread {
+            return Err(Need(Request::Read(self.id)));
+        }
         let refuse = |error| Decision::Done(Err(sight.failure(error)));
         Ok(self.plan(sight).map_or_else(refuse, Decision::Publish))
+    }
+
+    fn hear(&mut self, response: Response) -> Result<(), Fault> {
+        let Response::Entry(read) = response else { return Err(response.fault()) };
+        self.is_reread = true;
+        self.target = read.as_ref().and_then(Scanned::of);
+        Ok(())
+    }
+
+    fn duty(&self) -> Duty {
+        Duty::WhenDue
     }
 
     fn fail(self, failure: Failure) -> Self::Output {
@@ -126,7 +148,8 @@ impl Procedure for Rollback {
         match scanning {
             Step::Continue(scan) => Step::Continue(Self(Phase::Scanning { id, context, scan })),
             Step::Done(Ok(target)) => {
-                Step::Continue(publishing(Decide::fresh(Restore { id, target }, context)))
+                let restore = Restore { id, target, is_reread: false };
+                Step::Continue(publishing(Decide::fresh(restore, context)))
             }
             Step::Done(Err(fault)) => context.end(Err(fault.into()), false),
         }

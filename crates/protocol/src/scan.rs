@@ -3,13 +3,14 @@
 //! 1. If the entry is stamped, that is its state.
 //! 2. Otherwise read the entry below, and ask whether the foreign one continues it. If so, go on
 //!    from there; a view known from before ends the walk early.
-//! 3. If it is absent or does not match, the scan breaks: nothing is known below this point.
+//! 3. If it is absent or does not match, ask for the stamp that the table carries. Without one, the
+//!    scan breaks: nothing is known below this point.
 
 use std::sync::Arc;
 
 use crate::ids::SnapshotId;
 use crate::ledger::Ledger;
-use crate::log::{Entry, State, View};
+use crate::log::{Entry, Stamp, State, View};
 use crate::procedure::{Procedure, Step};
 use crate::request::{Fault, Request, Response};
 
@@ -18,8 +19,15 @@ pub(crate) struct Scan {
     top: Entry,
     known: Option<View>,
     child: Entry,
-    /// The entry below `child`, once it is read.
-    parent: Option<Entry>,
+    phase: Phase,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Phase {
+    Reading,
+    /// It holds the entry below `child`.
+    Comparing(Entry),
+    AskingCarried,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -31,14 +39,21 @@ pub(crate) struct Scanned {
     pub(crate) broke: bool,
 }
 
+impl Scanned {
+    /// The scan of one of our own entries, which takes no step.
+    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+        Some(Self { view: View::of(entry)?, bottom: entry.id(), broke: false })
+    }
+}
+
 type Output = Result<Scanned, Fault>;
 
 impl Scan {
     pub(crate) fn start(top: Entry, known: Option<View>) -> Step<Self, Output> {
-        Self { child: top.clone(), top, known, parent: None }.visit()
+        Self { child: top.clone(), top, known, phase: Phase::Reading }.visit()
     }
 
-    fn visit(mut self) -> Step<Self, Output> {
+    fn visit(self) -> Step<Self, Output> {
         let id = self.child.id();
         let known = self.known.as_ref();
         let found = View::of(&self.child)
@@ -51,16 +66,23 @@ impl Scan {
             let view = View { head: Some(self.top), ..View::default() };
             return Step::Done(Ok(Scanned { view, bottom: id, broke: false }));
         }
-        self.parent = known.and_then(View::head).filter(|head| head.id() == id - 1).cloned();
-        Step::Continue(self)
+        let parent = known.and_then(View::head).filter(|head| head.id() == id - 1).cloned();
+        self.at(parent.map_or(Phase::Reading, Phase::Comparing))
     }
 
-    fn broken(self) -> Step<Self, Output> {
-        // The child is foreign, so it holds no receipt: the empty ledger is complete from it on.
-        let since = self.child.id() - 1;
-        let state = Arc::new(State { ledger: Ledger::empty(since), ..State::default() });
-        let view = View { head: Some(self.top), state, is_stamped: false };
-        Step::Done(Ok(Scanned { view, bottom: since, broke: true }))
+    fn at(self, phase: Phase) -> Step<Self, Output> {
+        Step::Continue(Self { phase, ..self })
+    }
+
+    /// Ends at the child, which is foreign, with the stamp that the table carries, if any.
+    fn end(self, carried: Option<Stamp>) -> Step<Self, Output> {
+        let (id, is_stamped) = (self.child.id(), carried.is_some());
+        // The child holds no receipt, so the empty ledger is complete from it on.
+        let lost = || Arc::new(State { ledger: Ledger::empty(id - 1), ..State::default() });
+        let state = carried.map_or_else(lost, |stamp| stamp.state);
+        let view = View { head: Some(self.top), state, is_stamped, backlog: None };
+        let bottom = if is_stamped { id } else { id - 1 };
+        Step::Done(Ok(Scanned { view, bottom, broke: !is_stamped }))
     }
 }
 
@@ -68,22 +90,30 @@ impl Procedure for Scan {
     type Output = Output;
 
     fn request(&self) -> Request {
-        match self.parent.clone() {
-            None => Request::Read(self.child.id() - 1),
-            Some(parent) => Request::Continues { child: self.child.clone(), parent },
+        let child = self.child.clone();
+        match &self.phase {
+            Phase::Reading => Request::Read(child.id() - 1),
+            Phase::Comparing(parent) => Request::Continues { child, parent: parent.clone() },
+            Phase::AskingCarried => Request::Carried { top: self.top.clone(), lowest: child },
         }
     }
 
-    fn resume(mut self, response: Response) -> Step<Self, Output> {
-        match (self.parent.take(), response) {
-            (None, Response::Entry(Some(parent))) => {
-                Step::Continue(Self { parent: Some(parent), ..self })
-            }
-            (Some(child), Response::Bool(continues)) if continues || mutant!(TrustParent) => {
+    fn resume(self, response: Response) -> Step<Self, Output> {
+        match (self.phase.clone(), response) {
+            (Phase::Reading, Response::Entry(Some(parent))) => self.at(Phase::Comparing(parent)),
+            (Phase::Comparing(child), Response::Bool(continues))
+                if continues || mutant!(TrustParent) =>
+            {
                 Self { child, ..self }.visit()
             }
-            (None, Response::Entry(None))
-            | (Some(_), Response::Bool(_) | Response::Failed(Fault::Vanished)) => self.broken(),
+            (Phase::Reading, Response::Entry(None))
+            | (Phase::Comparing(_), Response::Bool(_) | Response::Failed(Fault::Vanished)) => {
+                self.at(Phase::AskingCarried)
+            }
+            (Phase::AskingCarried, Response::Stamp(carried)) => {
+                self.end(carried.filter(|_| !mutant!(IgnoreCarried)))
+            }
+            (Phase::AskingCarried, Response::Failed(Fault::Vanished)) => self.end(None),
             (_, other) => Step::Done(Err(other.fault())),
         }
     }

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::coordinator::Tenure;
 use crate::files::Origin;
 use crate::ids::{Attempt, Digest, JobId, Lineage, SnapshotId, TaskKey, Uuid, serde_as_text};
 use crate::ledger::{Child, HEIGHT_MAX, Item, Key, Ledger, Node, NodeName, Receipt, Record};
@@ -91,7 +92,7 @@ fn checksum(body: &str) -> String {
 }
 
 fn seal(body: &impl Serialize) -> String {
-    // These bodies hold no map and no float, which are all that serde_json can refuse.
+    // All keys in these bodies are text, and only other keys can make serde_json fail.
     let body = serde_json::to_string(body).unwrap_or_default();
     format!(r#"{{"version":{VERSION},"checksum":"{}","body":{body}}}"#, checksum(&body))
 }
@@ -128,6 +129,8 @@ struct StoredStamp {
     restored: SnapshotId,
     since: SnapshotId,
     ledger: StoredNode,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "coordinator")]
+    tenure: Option<Arc<Tenure>>,
 }
 
 type StoredReceipt = (JobId, TaskKey, SnapshotId, Attempt, u64, Option<Digest>);
@@ -239,14 +242,25 @@ impl Stamp {
     /// The value of [`STAMP_PROPERTY`].
     pub fn encode(&self) -> String {
         let Self { uuid, parent, operation, ref state } = *self;
-        let State { floor, epoch, restored, ref ledger } = **state;
+        let State { floor, epoch, restored, ref ledger, ref tenure } = **state;
+        let tenure = tenure.clone();
         let (since, ledger) = (ledger.since, StoredNode::from(&ledger.root));
-        seal(&StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger })
+        seal(&StoredStamp {
+            uuid,
+            parent,
+            operation,
+            floor,
+            epoch,
+            restored,
+            since,
+            ledger,
+            tenure,
+        })
     }
 
     /// Reads the value of [`STAMP_PROPERTY`].
     pub fn decode(text: &str) -> Result<Self, DecodeError> {
-        let StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger } =
+        let StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger, tenure } =
             open(text.as_bytes())?;
         let ledger = Ledger { since, root: ledger.try_into()? };
         if ledger.root.children.len() > 1 {
@@ -256,7 +270,7 @@ impl Stamp {
             uuid,
             parent,
             operation,
-            state: Arc::new(State { floor, epoch, restored, ledger }),
+            state: Arc::new(State { floor, epoch, restored, ledger, tenure }),
         })
     }
 }
@@ -350,7 +364,7 @@ mod tests {
             receipt(job, "é\"\n", 4),
             (Key::abort(job), Record::Abort { snapshot: 4, below: 3 }),
         ]);
-        let state = Arc::new(State { floor: 2, epoch: 0, restored: 0, ledger: store.ledger });
+        let state = Arc::new(State { floor: 2, ledger: store.ledger, ..State::default() });
         Stamp { uuid: Uuid(7), parent: Some(Uuid(6)), operation: Operation::Append, state }
     }
 
@@ -360,6 +374,18 @@ mod tests {
         let text = include_str!("stored/stamp-1.json").trim_end();
         assert_eq!(stamp().encode(), text);
         assert_eq!(Stamp::decode(text), Ok(stamp()));
+    }
+
+    #[test]
+    fn the_coordinator_in_a_stamp_is_pinned() {
+        let table = [("id".into(), "7".into())].into();
+        let tenure = Some(Tenure { url: "sqlite:/c.db".into(), table, since: 3, batch: 5 }.into());
+        let state = Arc::new(State { tenure, ..State::default() });
+        let stamp = Stamp { operation: Operation::Register, state, ..stamp() };
+        let stored =
+            r#""coordinator":{"url":"sqlite:/c.db","table":{"id":"7"},"since":3,"batch":5}"#;
+        assert!(stamp.encode().contains(stored));
+        assert_eq!(Stamp::decode(&stamp.encode()), Ok(stamp));
     }
 
     #[test]

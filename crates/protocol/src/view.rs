@@ -12,7 +12,12 @@
 //! 2. If it is stamped, and its parent still stands, it is real: go warm.
 //! 3. Otherwise, scan from the listed candidate, and list twice more. One of those two does not
 //!    miss the head, so if both end at the candidate, it is the head. If not, start over.
+//!
+//! **With a coordinator**, which any entry of its tenure names, ask that for the head. If it has
+//! released the table, go cold, or if the release is not yet backfilled, list twice to show that
+//! nothing follows it.
 
+use crate::coordinator::Join;
 use crate::error::Error;
 use crate::ids::SnapshotId;
 use crate::log::{Entry, View};
@@ -34,6 +39,18 @@ struct Search {
     wants_state: bool,
     /// Whether there was a hint, which shows that the table is not empty.
     is_hinted: bool,
+    coordinator: Coordinator,
+}
+
+/// How a search treats the table's coordinator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Coordinator {
+    /// The known view or the hint may name one whose tenure is over.
+    Unasked,
+    /// One has led nowhere, so the hint is not used again.
+    Asked,
+    /// The store alone counts.
+    Ignored,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +80,7 @@ enum Phase {
         view: View,
         is_last: bool,
     },
+    Joining(Join),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +95,7 @@ struct Probe {
 
 impl Probe {
     fn from(known: View) -> Option<Self> {
-        let anchor = known.head()?.clone();
+        let anchor = known.head().filter(|head| head.vouches())?.clone();
         Some(Self { known, present: anchor.clone(), anchor, absent: None })
     }
 
@@ -96,14 +114,72 @@ type Output = Result<View, Error>;
 impl TakeView {
     /// Starts warm if a view is `known`.
     pub fn new(known: Option<View>, limits: Limits) -> Self {
-        let rounds_max = limits.rounds_max;
-        let search = Search { rounds: 0, rounds_max, wants_state: true, is_hinted: false };
-        let phase = known.and_then(Probe::from).map_or(Phase::ReadingHint, Phase::Probing);
+        let search = Search::new(limits, Coordinator::Unasked);
+        let phase = match known.as_ref().and_then(join) {
+            Some(join) => Phase::Joining(join),
+            None => known.and_then(Probe::from).map_or(Phase::ReadingHint, Phase::Probing),
+        };
         Self { search, phase }
+    }
+
+    /// Finds the highest entry on the store, whatever a coordinator holds.
+    pub(crate) fn on_store_alone(limits: Limits) -> Self {
+        Self { search: Search::new(limits, Coordinator::Ignored), phase: Phase::Listing }
     }
 }
 
+/// The way from a real view to the head, if the view has a coordinator.
+fn join(view: &View) -> Option<Join> {
+    let tenure = view.tenure().filter(|_| !mutant!(ViewStoreAlone))?.clone();
+    Some(Join::Asking { tenure, from: view.head()?.clone() })
+}
+
 impl Search {
+    fn new(limits: Limits, coordinator: Coordinator) -> Self {
+        let rounds_max = limits.rounds_max;
+        Self { rounds: 0, rounds_max, wants_state: true, is_hinted: false, coordinator }
+    }
+
+    fn cold(self) -> Step<TakeView, Output> {
+        let is_hint_fit = self.coordinator == Coordinator::Unasked;
+        self.at(if is_hint_fit { Phase::ReadingHint } else { Phase::Listing })
+    }
+
+    /// Ends with the highest entry on the store, unless that names a coordinator.
+    fn found(self, view: View) -> Step<TakeView, Output> {
+        match join(&view).filter(|_| self.coordinator != Coordinator::Ignored) {
+            None => Step::Done(Ok(view)),
+            Some(_) if view.head().is_some_and(|head| head.stamp().is_none()) => {
+                Step::Done(Err(Error::Forked { id: view.id() }))
+            }
+            Some(join) => self.at(Phase::Joining(join)),
+        }
+    }
+
+    fn joined(self, joined: Result<Option<View>, Error>) -> Step<TakeView, Output> {
+        let again = Self { coordinator: Coordinator::Asked, ..self };
+        match joined {
+            Ok(Some(view)) if view.tenure().is_some() || mutant!(StopAtRelease) => {
+                Step::Done(Ok(view))
+            }
+            Ok(Some(view)) if view.backlog.is_some() => {
+                again.at(Phase::Relisting { view, is_last: false })
+            }
+            Ok(_) => again.start_over(),
+            // The table may have been released, and the coordinator shut down.
+            Err(Error::Storage(_)) if self.coordinator == Coordinator::Unasked => {
+                again.start_over()
+            }
+            Err(error) => Step::Done(Err(error)),
+        }
+    }
+
+    /// The view of a ratified entry. It is real wherever it was found.
+    fn ratified(self, entry: &Entry) -> Option<View> {
+        entry.ratifier().filter(|_| self.coordinator != Coordinator::Ignored)?;
+        View::of(entry)
+    }
+
     fn at(self, phase: Phase) -> Step<TakeView, Output> {
         Step::Continue(TakeView { search: self, phase })
     }
@@ -111,7 +187,7 @@ impl Search {
     fn start_over(mut self) -> Step<TakeView, Output> {
         self.rounds += 1;
         match self.rounds {
-            1 => self.at(Phase::ReadingHint),
+            1 => self.cold(),
             rounds if rounds <= self.rounds_max => self.at(Phase::Pausing),
             _ => Step::Done(Err(Error::Unresolvable)),
         }
@@ -135,7 +211,9 @@ impl Search {
         known: Option<View>,
         anchor: Option<Entry>,
     ) -> Step<TakeView, Output> {
-        if self.wants_state {
+        if let Some(view) = self.ratified(&top) {
+            self.found(view)
+        } else if self.wants_state || top.stamp().is_some() {
             self.scanned(Scan::start(top, known), anchor)
         } else {
             self.verify(View { head: Some(top), ..View::default() }, anchor)
@@ -159,9 +237,9 @@ impl Search {
 
     fn verify(self, view: View, anchor: Option<Entry>) -> Step<TakeView, Output> {
         match anchor {
-            Some(_) if mutant!(NoRereadAfterProbe) => Step::Done(Ok(view)),
+            Some(_) if mutant!(NoRereadAfterProbe) => self.found(view),
             Some(anchor) => self.at(Phase::Rereading { view, anchor }),
-            None if mutant!(NoRelist) => Step::Done(Ok(view)),
+            None if mutant!(NoRelist) => self.found(view),
             None => self.at(Phase::Relisting { view, is_last: mutant!(SingleRelist) }),
         }
     }
@@ -176,7 +254,9 @@ impl Search {
     }
 
     fn candidate_read(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
-        if mutant!(TrustHint) && !is_listed {
+        if let Some(view) = self.ratified(&candidate) {
+            self.found(view)
+        } else if mutant!(TrustHint) && !is_listed {
             self.proven(candidate, is_listed)
         } else if candidate.id() > 1 && candidate.stamp().is_some() {
             self.at(Phase::ReadingParent { candidate, is_listed })
@@ -205,6 +285,7 @@ impl Procedure for TakeView {
             Phase::Probing(probe) => Request::Read(probe.next()),
             Phase::Scanning { scan, .. } => scan.request(),
             Phase::Rereading { anchor, .. } => Request::Read(anchor.id()),
+            Phase::Joining(join) => join.request(),
             Phase::Pausing => Request::Pause(Pause::Contention(self.search.rounds.into())),
             Phase::ReadingHint => Request::ReadHint,
             Phase::Listing | Phase::Relisting { .. } => Request::ListHighest,
@@ -221,9 +302,13 @@ impl Procedure for TakeView {
                 search.scanned(scan.resume(response), anchor)
             }
             (Phase::Rereading { view, anchor }, Response::Entry(read)) => {
-                if anchor.is(read.as_ref()) { Step::Done(Ok(view)) } else { search.start_over() }
+                if anchor.is(read.as_ref()) { search.found(view) } else { search.start_over() }
             }
-            (Phase::Pausing, _) => search.at(Phase::ReadingHint),
+            (Phase::Joining(join), response) => match join.resume(response) {
+                Step::Continue(join) => search.at(Phase::Joining(join)),
+                Step::Done(joined) => search.joined(joined),
+            },
+            (Phase::Pausing, _) => search.cold(),
             (Phase::ReadingHint, Response::Id(None)) => search.at(Phase::Listing),
             (Phase::ReadingHint, Response::Id(Some(id))) => Search { is_hinted: true, ..search }
                 .at(Phase::ReadingCandidate { id, is_listed: false }),
@@ -235,17 +320,17 @@ impl Procedure for TakeView {
             },
             (Phase::ReadingParent { candidate, is_listed }, Response::Entry(read)) => {
                 let parent = candidate.stamp().and_then(|stamp| stamp.parent);
-                if read.is_some_and(|read| Some(read.uuid()) == parent) {
+                if read.is_some_and(|read| Some(read.uuid()) == parent && read.vouches()) {
                     search.proven(candidate, is_listed)
                 } else {
                     search.unproven(candidate, is_listed)
                 }
             }
             (Phase::Relisting { view, is_last }, Response::Id(highest)) => {
-                if highest.unwrap_or(0) != view.id() {
+                if !(view.backfilled()..=view.id()).contains(&highest.unwrap_or(0)) {
                     search.start_over()
                 } else if is_last {
-                    Step::Done(Ok(view))
+                    search.found(view)
                 } else {
                     search.at(Phase::Relisting { view, is_last: true })
                 }

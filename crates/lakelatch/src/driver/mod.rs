@@ -83,9 +83,9 @@ impl Driver {
     /// Keeps a procedure's last view, and notes the hint that is due.
     pub(crate) fn absorb<T>(&self, outcome: Outcome<T>) -> T {
         if let Some(view) = outcome.view {
-            if outcome.wants_hint && view.id() > 0 {
+            if outcome.wants_hint && view.backfilled() > 0 {
                 let mut unhinted = lock(&self.unhinted);
-                *unhinted = Some(view.id()).max(*unhinted);
+                *unhinted = Some(view.backfilled()).max(*unhinted);
             }
             *lock(&self.known) = Some(view);
         }

@@ -7,8 +7,8 @@ use futures::channel::oneshot;
 use lakelatch_paimon::manifest;
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
-    Change, Draft, Entry, Fault, Patient, Pause, Procedure, PutReply, Request, Response,
-    SnapshotId, Step, TaskAt, View,
+    Change, Difference, Draft, Entry, Fault, Patient, Pause, Procedure, PutReply, Request,
+    Response, SnapshotId, Step, TaskAt, View,
 };
 use tokio::time::Instant;
 
@@ -117,6 +117,9 @@ impl<'a> Call<'a> {
             Request::Continues { child, parent } => {
                 Response::Bool(table.link(&child, &parent).await? == Link::Continues)
             }
+            Request::Carried { top, lowest } => {
+                Response::Stamp(table.carried(&top, &lowest).await?)
+            }
             Request::ReadNodes(names) => {
                 let nodes = gather(names.iter().map(|name| table.ledger.read_node(*name))).await?;
                 Response::Nodes(names.into_iter().zip(nodes).collect())
@@ -129,14 +132,24 @@ impl<'a> Call<'a> {
                 Response::Put(self.reply(table.ledger.put_pin(&name, slot, job).await?)?)
             }
             Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
-            Request::InputsLive { head, group } => {
-                Response::Bool(match &self.work[group].removal {
-                    Removal::Files(files) => {
-                        without(files, &table.files_of(&head).await?).is_empty()
-                    }
-                    _ => true,
-                })
+            Request::Differences { head, group } => {
+                let gone = match &self.work[group].removal {
+                    Removal::Files(files) => without(files, &table.files_of(&head).await?).len(),
+                    _ => 0,
+                };
+                Response::Differences(vec![Difference::Removed { is_matched: true }; gone])
             }
+            Request::Register { .. }
+            | Request::Ratify { .. }
+            | Request::GetCommits(_)
+            | Request::Copy(_)
+            | Request::MarkBackfilled { .. }
+            | Request::ProposePin { .. }
+            | Request::CopyPin { .. } => {
+                let message = "the table has a commit coordinator, which this build cannot reach";
+                return Err(Error::new(crate::ErrorKind::Unsupported, message).into());
+            }
+            Request::Checkpoint(id) => done(table.checkpoint(id).await?),
             Request::Stage(draft) => Response::Staged(self.stage(&draft).await?),
             Request::Put(entry) => Response::Put(self.put(&entry).await?),
             Request::Inventory(job) => Response::Files(table.inventory(job).await?),

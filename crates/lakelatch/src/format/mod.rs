@@ -136,14 +136,13 @@ pub(crate) trait Format: Debug + Send + Sync {
 
     async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link>;
 
-    /// The stamp that the table holds as of a foreign entry, if the format carries it along.
-    #[allow(dead_code)]
-    async fn carried(&self, _entry: &Entry) -> Fallible<Option<Stamp>> {
+    /// The stamp that the table holds as of foreign `top`, if the format carries it along and
+    /// `lowest` is no restore.
+    async fn carried(&self, _top: &Entry, _lowest: &Entry) -> Fallible<Option<Stamp>> {
         Ok(None)
     }
 
     /// Makes entry `id` readable without those below it.
-    #[allow(dead_code)]
     async fn checkpoint(&self, _id: SnapshotId) -> Fallible<()> {
         Ok(())
     }

@@ -185,8 +185,12 @@ impl Paimon {
         now_ms: i64,
     ) -> Result<Snapshot> {
         let kind = match draft.stamp.operation {
-            Operation::Append | Operation::Abort | Operation::Expire => CommitKind::Append,
-            Operation::Overwrite | Operation::Rollback => CommitKind::Overwrite,
+            Operation::Append
+            | Operation::Abort
+            | Operation::Expire
+            | Operation::Register
+            | Operation::Release => CommitKind::Append,
+            Operation::Overwrite | Operation::Merge | Operation::Rollback => CommitKind::Overwrite,
             Operation::Compact => CommitKind::Compact,
         };
         let mut snapshot = Snapshot::new(draft.id, schema, "", "", COMMIT_USER, kind, now_ms);

@@ -193,7 +193,8 @@ impl Oracle {
             }
             Operation::Append | Operation::Overwrite => added = self.added_tasks(id, &data),
             Operation::Compact => self.reach(Case::Compaction),
-            Operation::Abort | Operation::Expire => {}
+            Operation::Abort | Operation::Expire | Operation::Register | Operation::Release => {}
+            Operation::Merge => unreachable!("no plan merges"),
         }
         let emptied = self.emptied_by(id, &added);
         let source = &self.versions[source as usize];

@@ -1,0 +1,82 @@
+//! When a commit that rests on what it read must give way. Spec: "Conflicts".
+//!
+//! Such a group was computed from the files of one snapshot, its *base*. Before each put the head's
+//! files are compared with those. No snapshot in between is read, so the base may expire.
+
+use crate::commit::Effect;
+use crate::error::{Certainty, Error, Failure};
+use crate::procedure::Limits;
+
+/// One file in which the head differs from a group's base.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Difference {
+    /// A file of the base is gone.
+    Removed {
+        /// Whether the group rewrites it, or matched any of its rows, changed or not.
+        is_matched: bool,
+    },
+    /// A file with rows of its own is new.
+    Added {
+        /// Whether it may hold a row that the group would have matched.
+        may_match: bool,
+    },
+    /// A file with new values for some columns of existing rows is new.
+    Patched {
+        /// Whether the group rewrites the file that owns those rows, or matched any row of it.
+        is_matched: bool,
+        /// Whether it holds a column that the group read or writes.
+        shares_columns: bool,
+        /// Whether it may give a row a key that the group would have matched.
+        may_match: bool,
+    },
+}
+
+impl Effect {
+    /// Whether a group with this effect rests on what it read.
+    pub(crate) fn has_base(self) -> bool {
+        matches!(self, Self::AppendChecked | Self::Compact | Self::Merge)
+    }
+
+    /// Whether the group would have come out otherwise on a head with this difference.
+    pub fn conflicts_with(self, difference: Difference) -> bool {
+        match (self, difference) {
+            (Self::Compact, Difference::Removed { is_matched }) => {
+                is_matched && !mutant!(NoConflictCheck)
+            }
+            (Self::Compact, Difference::Patched { is_matched, .. }) => {
+                is_matched && !mutant!(CompactOverPatch)
+            }
+            (Self::Merge, Difference::Removed { is_matched }) => {
+                is_matched && !mutant!(MergeOverRemoval)
+            }
+            (Self::Merge, Difference::Patched { is_matched, shares_columns, may_match }) => {
+                ((is_matched && shares_columns) || may_match) && !mutant!(MergeOverPatch)
+            }
+            (Self::Merge | Self::AppendChecked, Difference::Added { may_match }) => {
+                may_match && !mutant!(IgnoreNewKeys)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// How a refused merge goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Recompute {
+    /// On a new base, as another attempt at the same task.
+    SameRun,
+    /// The same, after beginning again: a rollback has fenced its run.
+    NewRun,
+}
+
+impl Failure {
+    /// Whether a merge that has now been computed `tries` times may be computed again.
+    pub fn recompute(&self, tries: u16, limits: Limits) -> Option<Recompute> {
+        match self.error {
+            _ if tries >= limits.recomputes_max || self.certainty() == Certainty::Unknown => None,
+            Error::Conflict => Some(Recompute::SameRun),
+            Error::Fenced { .. } => Some(Recompute::NewRun),
+            _ => None,
+        }
+    }
+}
