@@ -1,7 +1,7 @@
 //! The table features that are not implemented, and the options that switch them on.
 
 use self::Stops::{Reading, Writing};
-use super::Schema;
+use super::{Schema, keys};
 use crate::Result;
 use crate::error::{quote, unsupported};
 use crate::partition::Partitioner;
@@ -17,7 +17,7 @@ enum Stops {
 /// value switches on, and what that rules out.
 const FEATURES: &[(&str, &str, &str, Stops)] = &[
     ("type", "table", "tables of another type", Reading),
-    ("primary-key", "", "primary keys", Reading),
+    ("primary-key", "", "a primary key given as an option", Reading),
     ("upsert-key", "", "upsert keys", Reading),
     ("file.format", "parquet", "data files other than Parquet", Reading),
     ("manifest.format", "avro", "manifests other than Avro", Reading),
@@ -31,8 +31,17 @@ const FEATURES: &[(&str, &str, &str, Stops)] = &[
     ("fields.*.default-value", "", "default values applied on reading", Reading),
     ("fields.*.map.storage-layout", "default", "shredded maps", Reading),
     ("parquet.crypto.factory.class", "", "encrypted data files", Reading),
-    ("bucket", "-1", "writing to a table with buckets", Writing),
-    ("bucket-key", "", "writing to a table with buckets", Writing),
+    ("fields.*.sequence-group", "", "sequence groups", Reading),
+    ("*.remove-record-on-delete", "false", "removing merged rows on a delete", Reading),
+    ("*.remove-record-on-sequence-group", "", "sequence groups", Reading),
+    ("pk-clustering-override", "false", "files that are not sorted by key", Reading),
+    ("bucket", "-1", "writing to an append table with buckets", Writing),
+    ("bucket-key", "", "writing to an append table with buckets", Writing),
+    ("bucket-function.type", "default", "writing with another bucket function", Writing),
+    ("fields.*.ignore-retract", "false", "ignoring retractions by column", Writing),
+    ("ignore-update-before", "false", "ignoring the old rows of updates", Writing),
+    ("sequence.auto-padding", "none", "padding sequence fields", Writing),
+    ("record-level.expire-time", "", "expiring rows", Writing),
     ("row-tracking.enabled", "false", "writing with row tracking", Writing),
     ("changelog-producer", "none", "writing changelog files", Writing),
     ("rowkind.field", "", "writing row kinds", Writing),
@@ -48,10 +57,8 @@ const FEATURES: &[(&str, &str, &str, Stops)] = &[
 impl Schema {
     /// Refuses, by name, a table whose rows would not be read correctly.
     pub fn check_readable(&self) -> Result<()> {
-        if let Some(key) = self.primary_keys.first() {
-            return Err(unsupported!("primary keys (the table's begins with {})", quote(key)));
-        }
         self.check_features(Reading)?;
+        self.keys()?;
         Partitioner::new(self).map(drop)
     }
 
@@ -60,6 +67,9 @@ impl Schema {
     pub fn check_writable(&self) -> Result<()> {
         self.check_readable()?;
         self.check_features(Writing)?;
+        if let Some(keys) = self.keys()? {
+            self.check_keys_writable(&keys)?;
+        }
         // Java's writers put the default in place of a null.
         if let Some(field) = self.fields.iter().find(|field| field.default_value.is_some()) {
             let name = quote(&field.name);
@@ -70,8 +80,10 @@ impl Schema {
     }
 
     fn check_features(&self, stops: Stops) -> Result<()> {
+        let is_keyed = !self.primary_keys.is_empty();
         for (key, value) in &self.options {
             if let Some((_, harmless, feature, rules_out)) = feature_of(key)
+                && !(is_keyed && matches!(key.as_str(), "bucket" | "bucket-key"))
                 && *rules_out == stops
                 && !value.trim().eq_ignore_ascii_case(harmless)
             {
@@ -87,6 +99,7 @@ impl Schema {
             ("partition.default-name", _) => return value != self.partition_default_name(),
             ("partition.legacy-name", _) => "true",
             ("partition", _) => "",
+            _ if keys::decides_rows(key) => "",
             (_, Some((_, harmless, ..))) => harmless,
             (_, None) => return false,
         };

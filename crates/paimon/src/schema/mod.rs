@@ -1,6 +1,8 @@
 //! A table's schema file: its columns, partition keys and options.
 
+mod engine;
 mod features;
+mod keys;
 mod options;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -10,6 +12,8 @@ use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+pub use self::engine::{Engine, Function};
+pub use self::keys::Keys;
 pub use self::options::{Compression, ManifestCompression, StatsMode};
 use crate::error::{corrupt, from_json, invalid, quote, unsupported};
 use crate::types::{Field, fields_from_arrow, json, number_fields};
@@ -53,8 +57,22 @@ impl Schema {
     ///
     /// Refuses whatever [`check_writable`](Self::check_writable) would.
     pub fn new(
+        fields: Vec<Field>,
+        partition_keys: Vec<String>,
+        options: BTreeMap<String, String>,
+        time_ms: i64,
+    ) -> Result<Self> {
+        Self::keyed(fields, partition_keys, Vec::new(), options, time_ms)
+    }
+
+    /// Like [`new`](Self::new), with a primary key unless `primary_keys` is empty.
+    ///
+    /// The key's columns become `NOT NULL`. Unless the options say otherwise, there are four
+    /// buckets and the later commit wins.
+    pub fn keyed(
         mut fields: Vec<Field>,
         partition_keys: Vec<String>,
+        primary_keys: Vec<String>,
         options: BTreeMap<String, String>,
         time_ms: i64,
     ) -> Result<Self> {
@@ -76,17 +94,22 @@ impl Schema {
         }
         let mut next_id = 0;
         number_fields(&mut fields, &mut next_id);
-        let schema = Self {
+        let mut schema = Self {
             id: 0,
             fields,
             highest_field_id: next_id - 1,
             partition_keys,
-            primary_keys: Vec::new(),
+            primary_keys,
             options,
             comment: None,
             time_ms,
         };
         schema.check_partition_keys()?;
+        if schema.primary_keys.is_empty() {
+            keys::check_unkeyed(&schema.options)?;
+        } else {
+            schema.complete_keys()?;
+        }
         schema.check_writable()?;
         Ok(schema)
     }

@@ -127,9 +127,7 @@ impl Schema {
 
     /// `partition.legacy-name`: whether a directory calls a date by its day number, the default.
     pub fn partition_legacy_name(&self) -> Result<bool> {
-        let legacy =
-            self.parsed("partition.legacy-name", "true or false", |text| text.parse().ok());
-        Ok(legacy?.unwrap_or(true))
+        Ok(self.flag("partition.legacy-name")?.unwrap_or(true))
     }
 
     /// This schema with options set for one table handle. Nothing stored changes.
@@ -168,12 +166,16 @@ impl Schema {
         self.fields.iter().try_for_each(|field| self.stats_mode(&field.name).map(drop))
     }
 
+    pub(super) fn flag(&self, key: &str) -> Result<Option<bool>> {
+        self.parsed(key, "true or false", |text| text.parse().ok())
+    }
+
     fn size(&self, key: &str) -> Result<Option<u64>> {
         self.parsed(key, "a size above zero, such as \"128 mb\"", parse_size)
     }
 
     /// Hands `parse` the option's value, trimmed and in lower case.
-    fn parsed<T>(
+    pub(super) fn parsed<T>(
         &self,
         key: &str,
         wanted: &str,

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod damage;
+mod keys;
 mod manifests;
 mod merging;
 mod partitions;

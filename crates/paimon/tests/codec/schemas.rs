@@ -77,7 +77,7 @@ fn features_are_refused_by_name() {
         refused(schema.check_writable(), Unsupported, feature);
     }
     let keyed = stored_with("primaryKeys", json!(["a"])).unwrap();
-    refused(keyed.check_readable(), Unsupported, "primary keys");
+    refused(keyed.check_writable(), Unsupported, "dynamic buckets");
     let field =
         json!({"id": 0, "name": "a", "type": "INT", "defaultValue": "1", "description": "d"});
     let defaulted = stored_with("fields", json!([field])).unwrap();

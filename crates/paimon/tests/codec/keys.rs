@@ -1,0 +1,104 @@
+//! Primary keys: defaults, the bucket hash, engines and what is refused.
+
+use lakelatch_paimon::Error::{Invalid, Unsupported};
+use lakelatch_paimon::Result;
+use lakelatch_paimon::row::Datum;
+use lakelatch_paimon::schema::{Engine, Function, Schema};
+use lakelatch_paimon::types::{DataType, TypeKind, parse_fields};
+use serde_json::json;
+
+use crate::support::*;
+
+const COLUMNS: &str = "day INT, id INT, n BIGINT, s STRING, x DOUBLE, tags ARRAY<INT>";
+
+fn keyed(key: &[&str], options: &str) -> Result<Schema> {
+    let options = options.split_whitespace().filter_map(|option| option.split_once('='));
+    let options = options.map(|(key, value)| (key.into(), value.into())).collect();
+    let key = key.iter().map(|name| name.to_string()).collect();
+    Schema::keyed(parse_fields(COLUMNS)?, vec!["day".into()], key, options, 7)
+}
+
+#[test]
+fn a_new_table_is_ordered_by_its_commits_unless_a_column_decides() {
+    let schema = keyed(&["id", "day"], "").unwrap();
+    let options =
+        json!({"bucket": "4", "sequence.snapshot-ordering": "true", "write-only": "true"});
+    assert_eq!(json!(schema.options()), options);
+    assert_eq!(Schema::decode(&schema.encode()).unwrap(), schema);
+    let keys = schema.keys().unwrap().unwrap();
+    assert_eq!((&keys.columns, &keys.bucket_columns, keys.top_level), (&vec![1], &vec![1], 5));
+    let stored = schema.stored(&keys);
+    let fields = stored.fields().iter().map(|it| format!("{} {} {}", it.id, it.name, it.data_type));
+    assert_eq!(
+        fields.take(4).collect::<Vec<_>>(),
+        [
+            "1073741824 _KEY_id INT NOT NULL",
+            "2147483646 _SEQUENCE_NUMBER BIGINT NOT NULL",
+            "2147483645 _VALUE_KIND TINYINT NOT NULL",
+            "0 day INT NOT NULL"
+        ]
+    );
+    let by_column = keyed(&["id", "day"], "sequence.field=n,s").unwrap().keys().unwrap().unwrap();
+    assert_eq!((by_column.is_ordered, by_column.sequence_columns), (false, vec![2, 3]));
+}
+
+#[test]
+fn buckets_are_paimons() {
+    let keys = keyed(&["id", "day"], "bucket=16").unwrap().keys().unwrap().unwrap();
+    for (value, kind, bucket) in [
+        (Datum::Int(1), TypeKind::Int, 14),
+        (Datum::Int(-1), TypeKind::Int, 3),
+        (Datum::String("abc".into()), TypeKind::String, 3),
+        (Datum::String("abcdefghi".into()), TypeKind::String, 10),
+    ] {
+        assert_eq!(keys.bucket(&[Some(value)], &[DataType::not_null(kind)]), bucket);
+    }
+}
+
+#[test]
+fn each_column_gets_its_function() {
+    use Function::{Last, LastNonNull, Max, Sum};
+    let options = "merge-engine=aggregation fields.n.aggregate-function=sum \
+                   fields.s.aggregate-function=max";
+    let engine = keyed(&["id", "day"], options).unwrap().keys().unwrap().unwrap().engine;
+    assert_eq!(engine, Engine::Aggregation(vec![Last, Last, Sum, Max, LastNonNull, LastNonNull]));
+}
+
+#[test]
+fn what_is_wrong_or_missing_is_refused_by_name() {
+    refused(keyed(&["day"], ""), Invalid, "only partition columns");
+    refused(keyed(&["day", "no"], ""), Invalid, "\"no\" is not among");
+    refused(keyed(&["day", "id", "id"], ""), Invalid, "twice");
+    refused(keyed(&["id"], ""), Unsupported, "add \"day\"");
+    refused(keyed(&["day", "x"], ""), Unsupported, "DOUBLE");
+    refused(keyed(&["day", "tags"], ""), Unsupported, "scalar");
+    refused(keyed(&[], "merge-engine=first-row"), Invalid, "needs a primary key");
+    for (options, part) in [
+        ("bucket=0", "bucket"),
+        ("bucket-key=n", "\"n\""),
+        ("write-only=false", "write-only"),
+        ("sequence.field=n sequence.snapshot-ordering=true", "drop one"),
+        ("sequence.field=n merge-engine=first-row", "drop one"),
+        ("fields.n.aggregate-function=sum", "merge-engine"),
+        ("merge-engine=aggregation fields.s.aggregate-function=sum", "no sum"),
+        ("merge-engine=aggregation fields.m.aggregate-function=sum", "fields.m."),
+    ] {
+        refused(keyed(&["id", "day"], options), Invalid, part);
+    }
+    for (options, part) in [
+        ("bucket=-1", "dynamic buckets"),
+        ("bucket=-2", "postponed"),
+        ("bucket-function.type=mod", "bucket-function.type"),
+        ("merge-engine=newest", "\"newest\""),
+        ("merge-engine=aggregation fields.s.aggregate-function=listagg", "\"listagg\""),
+        ("merge-engine=partial-update fields.n.aggregate-function=sum", "fields.n."),
+        ("merge-engine=partial-update fields.n.sequence-group=s", "sequence groups"),
+        ("partial-update.remove-record-on-delete=true", "remove-record-on-delete"),
+    ] {
+        refused(keyed(&["id", "day"], options), Unsupported, part);
+    }
+    let schema = keyed(&["id", "day"], "").unwrap();
+    for key in ["bucket", "merge-engine", "sequence.snapshot-ordering", "ignore-delete"] {
+        refused(schema.with_options([(key, "false")]), Unsupported, key);
+    }
+}
