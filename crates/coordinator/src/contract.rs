@@ -1,0 +1,80 @@
+//! The contract between a table and its coordinator.
+
+use std::fmt;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use crate::error::Result;
+use crate::table::{
+    CommitResponse, Commits, Pin, Registration, TableConfig, TableDescriptor, UpdatedActions,
+    Version,
+};
+
+/// The one authority on which commit holds each version of a table.
+///
+/// Every call is atomic, and durable before anyone can see its effect. A call that may have taken
+/// effect without saying so must fail with [`ErrorKind::Unknown`](crate::ErrorKind::Unknown).
+/// A call with a configuration that this coordinator has not issued, or from another location than
+/// it was issued for, is fatal: so a lost database never passes for an empty one, and a copy of a
+/// table cannot commit into the original's history.
+#[async_trait]
+pub trait CommitCoordinator: fmt::Debug + Send + Sync + 'static {
+    /// What a table stores to find this coordinator again. It holds no secret.
+    fn url(&self) -> &str;
+
+    /// Promises to take a table, and returns the configuration that identifies it from then on.
+    ///
+    /// The promise binds once the registration commit is on the store, and is void if another
+    /// commit takes that version. Repeating the call returns the same configuration until a commit
+    /// is ratified under it, and is a conflict after that.
+    async fn register_table(&self, registration: &Registration) -> Result<TableConfig>;
+
+    /// Ratifies `content` as `version`, which must be the next one.
+    ///
+    /// A version that was ever ratified is a conflict, backfilled or not. Any other version but the
+    /// next is fatal, as is any after a release. A coordinator may refuse a commit for what
+    /// `actions` say, with a fatal error.
+    async fn commit(
+        &self,
+        table: &TableDescriptor,
+        version: Version,
+        content: Bytes,
+        actions: &UpdatedActions,
+    ) -> Result<CommitResponse>;
+
+    /// The commits from `start` to `end`, both inclusive, that are not known to be backfilled.
+    async fn get_commits(
+        &self,
+        table: &TableDescriptor,
+        start: Option<Version>,
+        end: Option<Version>,
+    ) -> Result<Commits>;
+
+    /// Copies the commits up to the ratified `version` into the table's log, in order, and marks
+    /// them. Anyone may do so, any number of times. `last_known` is a version thought to be in the
+    /// log already, and only saves time. Another file in a commit's place is
+    /// [`ErrorKind::Forked`](crate::ErrorKind::Forked), and stays as it is.
+    ///
+    /// This runs the same procedure as a table's own backfill, and need not be implemented.
+    async fn backfill_to_version(
+        &self,
+        table: &TableDescriptor,
+        version: Version,
+        last_known: Option<Version>,
+    ) -> Result<()> {
+        crate::backfill::run(self, table, version, last_known).await
+    }
+
+    /// Records that the log holds every version up to this ratified one, so that their content may
+    /// be dropped. The mark never falls.
+    async fn mark_backfilled(&self, table: &TableDescriptor, version: Version) -> Result<()>;
+
+    /// Gives a slot of a job's name to `job` if it is free, and returns the job that holds it.
+    async fn decide_pin(&self, table: &TableDescriptor, pin: Pin<'_>, job: &str) -> Result<String>;
+
+    /// Whether either coordinator may stand in for the other in every call.
+    fn semantic_equals(&self, other: &dyn CommitCoordinator) -> bool {
+        self.url() == other.url()
+    }
+}
