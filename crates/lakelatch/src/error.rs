@@ -95,7 +95,8 @@ pub enum Certainty {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    /// An error of a call that committed nothing, for code that builds on the library.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let (message, certainty) = (message.to_string(), Certainty::NotByThisCall);
         Self { kind, message, certainty, is_transient: false, task: None, row: None }
     }
