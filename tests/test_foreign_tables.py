@@ -233,7 +233,6 @@ def test_a_partition_that_pypaimon_could_not_overwrite_is_refused(
         ({"options": {"changelog-producer": "input"}}, "changelog"),
         ({"options": {"file-index.bloom-filter.columns": "note"}}, "index"),
         ({"options": {"deletion-vectors.enabled": "true"}}, "deletion vectors"),
-        ({"options": {"row-tracking.enabled": "true"}}, "row tracking"),
         ({"options": {"file.format": "orc"}}, "orc"),
         ({"options": {"bucket": "2"}, "primaryKeys": ["id", "part"]}, "primary keys"),
     ],

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use lakelatch_paimon::manifest;
+use lakelatch_paimon::{manifest, row_ids};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Entry, Inspect, Inspection, Origin, Query, View};
 
@@ -190,6 +190,8 @@ impl Check {
         {
             self.report(id, format_args!("it records {recorded} rows, and its files hold {rows}"));
         }
+        let ranges = row_ids::ranges(files.clone(), &driver.table.schemas.current());
+        self.note(id, ranges.map_err(Error::from))?;
         let is_reported = |file: &&manifest::Entry| {
             self.problems.iter().any(|it| it.message.contains(&file.file.name))
         };
@@ -261,7 +263,10 @@ fn skip_damage<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 async fn read(table: &Stored, file: &manifest::Entry, depth: Depth) -> Result<()> {
-    let schema = table.schemas.get(file.file.schema_id).await?;
+    let mut schema = table.schemas.get(file.file.schema_id).await?;
+    if let Some(names) = &file.file.write_columns {
+        schema = Arc::new(schema.project(names));
+    }
     let columns: Vec<_> = (0..schema.fields().len()).filter(|_| depth == Depth::Rows).collect();
     let rows =
         read_file(table.files.0.clone(), table.path(file)?, file, schema.clone(), schema, &columns);

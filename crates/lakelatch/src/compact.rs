@@ -11,6 +11,7 @@ use crate::data::{FileWriter, WriteSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
 use crate::job::Job;
+use crate::row_ids;
 use crate::scan::{self, Plan};
 use crate::table::Table;
 use crate::writer::{file_prefix, prepared};
@@ -76,8 +77,7 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
     }
     let (files_replaced, files_written) = (inputs.len(), outputs.len());
     let task = prepared(job, key, attempt, row_count(&outputs), None, Some(outputs.into()));
-    let work =
-        Work { tasks: vec![task], removal: Removal::Files(inputs), metadata: BTreeMap::new() };
+    let work = Work::of(vec![task], Removal::Files(inputs));
     let committed = job.submit(Effect::Compact, work).await?;
     job.table().flush().await;
     Ok(Compacted { snapshot_id: committed.snapshot_id, files_replaced, files_written })
@@ -104,32 +104,38 @@ async fn rewrite(
     partitions.retain(|values, _| driver.table.partitioner.encode(values).is_ok());
     let target = schema.target_file_size()?;
     let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-    for (index, bin) in partitions
-        .into_values()
-        .flat_map(|files| bins(files, target))
-        .enumerate()
-        .collect::<Vec<_>>()
-    {
+    let mut all = Vec::new();
+    for files in partitions.into_values() {
+        all.extend(if schema.has_row_tracking() {
+            row_ids::bins(files, &schema, target)?
+        } else {
+            bins(files, target)
+        });
+    }
+    for (index, bin) in all.into_iter().enumerate() {
         let (prefix, created_ms) = (format!("{prefix}{index}-"), driver.environment.now_ms());
         let settings = WriteSettings { prefix, created_ms, stage_locally: false };
-        let writer = writers.push_mut(FileWriter::new(
-            driver.table.files.0.clone(),
-            schema.clone(),
-            settings,
-        )?);
+        let mut writer = FileWriter::new(driver.table.files.0.clone(), schema.clone(), settings)?;
+        if schema.has_row_tracking() {
+            writer = writer.beside(&bin[0], &driver.table.path(&bin[0])?)?;
+        }
+        let writer = writers.push_mut(writer);
         let plan = Plan { entry: entry.clone(), schema: schema.clone(), files: bin.clone() };
         let mut batches = scan::read(driver, plan, (0..schema.fields().len()).collect()).await?;
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch).await?;
         }
         let mut written = writer.finish().await?.entries;
-        if row_count(&written) != row_count(&bin) {
+        if row_count(&written) != lakelatch_paimon::row_ids::row_count(bin.clone(), &schema)? {
             return Err(Error::corrupt(
                 format_args!("{:?}", bin[0].file.name),
                 "its partition's row count is wrong",
             ));
         }
         written.iter_mut().for_each(|file| file.file.source = Some(FileSource::Compact));
+        if let (true, [merged]) = (schema.has_row_tracking(), &mut written[..]) {
+            row_ids::inherit(&mut merged.file, &bin);
+        }
         inputs.extend(bin);
         outputs.extend(written);
     }

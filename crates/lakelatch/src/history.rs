@@ -145,6 +145,13 @@ impl Table {
 
     /// At most `count` retained snapshots, newest first.
     pub async fn recent_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
+        let mut history = self.recorded_history(count).await?;
+        self.driver().table.recount(&mut history).await?;
+        Ok(history)
+    }
+
+    /// Like [`Table::recent_history`], with the row counts that the snapshots record.
+    async fn recorded_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
         let table = &self.driver().table;
         let (mut history, mut floor, mut parent) = (Vec::new(), table.first_id(), None);
         let mut entries = vec![self.driver().latest().await?];

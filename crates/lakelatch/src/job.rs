@@ -115,7 +115,8 @@ impl Job {
         options: &CommitOptions,
     ) -> Result<Committed> {
         let (effect, removal) = options.effect(tasks, &self.table.driver().table.partitioner)?;
-        let work = Work { tasks: tasks.to_vec(), removal, metadata: options.checked_metadata()? };
+        let work =
+            Work { metadata: options.checked_metadata()?, ..Work::of(tasks.to_vec(), removal) };
         self.submit(effect, work).await.map_err(|refusal| refusal.error)
     }
 

@@ -35,10 +35,12 @@
 //! | Overwrite, or store metadata | [`Job::commit_with`] |
 //! | Run tasks in other processes | [`Ticket`], [`Table::join`], [`Prepared`] |
 //! | Write one task from many processes | [`Job::split`] |
+//! | Update, delete and insert in one snapshot | [`Table::change`], or the crate `lakelatch-sql` |
 //! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
 //! | Maintain beside running writers | [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
 
 mod builder;
+pub mod change;
 mod check;
 mod commit;
 mod committer;
@@ -56,8 +58,10 @@ mod maintenance;
 mod metrics;
 mod paimon;
 mod prepared;
+mod row_ids;
 mod scan;
 mod split;
+mod stack;
 mod table;
 mod writer;
 

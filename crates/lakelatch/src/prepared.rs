@@ -13,7 +13,7 @@ use crate::split::mark_of_parts;
 
 /// Files that have waited this long are checked before they are committed, since other tools
 /// remove uncommitted files by age.
-const TRUSTED_MS: i64 = 10 * 60 * 1000;
+pub(crate) const TRUSTED_MS: i64 = 10 * 60 * 1000;
 
 /// The version of the serialized forms. Reading any other fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,5 @@
 //! Reading a snapshot's rows as a stream.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,14 +9,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
-use lakelatch_paimon::manifest;
 use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::{manifest, row_ids};
 use lakelatch_protocol::{self as protocol, Entry};
 
-use crate::data::{ReadError, read_file};
+use crate::data::ReadError;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::Fallible;
+use crate::stack::{FileRows, Stack};
 use crate::table::Table;
 
 /// How many files are opened ahead, of those no larger than [`SMALL_FILE_SIZE`].
@@ -86,7 +85,7 @@ impl Scan {
             Some(id) => plan_snapshot(driver, id).await?,
             None => plan_latest(driver).await?,
         };
-        plan.files = shard(plan.files, self.shard)?;
+        plan.files = shard(row_ids::ranges(plan.files, &plan.schema)?, self.shard)?.concat();
         let sum = |of: fn(&manifest::Entry) -> u64| {
             plan.files.iter().map(of).fold(0, u64::saturating_add)
         };
@@ -97,7 +96,7 @@ impl Scan {
             schema: Arc::new(schema),
             snapshot_id,
             file_count: plan.files.len(),
-            row_count: sum(|entry| entry.file.rows),
+            row_count: row_ids::row_count(plan.files.clone(), &plan.schema)?,
             stored_size: sum(|entry| entry.file.size),
             batches: read(driver, plan, projection).await?,
         })
@@ -150,7 +149,7 @@ pub(crate) async fn plan_latest(driver: &Driver) -> Result<Plan> {
     }
 }
 
-async fn plan_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
+pub(crate) async fn plan_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     let head = driver.head().await?.map_or(0, |head| head.id());
     if id < driver.table.first_id() || id > head {
         return Err(protocol::Error::NoSuchSnapshot { id }.into());
@@ -179,7 +178,7 @@ async fn plan(driver: &Driver, entry: Option<Entry>, schema: Arc<Schema>) -> Res
 }
 
 /// Whether expiry, ours or another tool's, has passed `entry`.
-async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
+pub(crate) async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
     let (view, id) = (driver.view().await?, entry.id());
     if id < view.state().floor {
         return Ok(true);
@@ -211,22 +210,21 @@ pub(crate) async fn read(
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let Plan { entry, schema, files } = plan;
     let Some(entry) = entry else { return Ok(stream::empty().boxed()) };
-    let mut schemas = BTreeMap::new();
-    let mut sources = Vec::new();
-    for file in files {
-        let id = file.file.schema_id;
-        let written = match schemas.get(&id) {
-            Some(schema) => Arc::clone(schema),
-            None => driver.table.schemas.get(id).await?,
-        };
-        schemas.insert(id, written.clone());
-        sources.push((driver.table.path(&file)?, file, written));
-    }
-    let storage = driver.table.files.0.clone();
-    let opened = sources.into_iter().map(move |(path, file, written)| {
-        let rows = read_file(storage.clone(), path, &file, written, schema.clone(), &projection);
-        open(rows.boxed(), file.file.size <= SMALL_FILE_SIZE)
+    let (stacks, storage) =
+        (Stack::all(driver, &schema, files).await?, driver.table.files.0.clone());
+    let files = stacks.into_iter().map(move |stack| {
+        (stack.read(&storage, &schema, &projection, 0..stack.rows()), stack.size())
     });
+    Ok(chain(driver, entry, files))
+}
+
+/// The rows of some `files` of a snapshot, one after the other. Each comes with its size.
+pub(crate) fn chain(
+    driver: &Arc<Driver>,
+    entry: Entry,
+    files: impl Iterator<Item = (FileRows, u64)> + Send + 'static,
+) -> BoxStream<'static, Result<RecordBatch>> {
+    let opened = files.map(|(rows, size)| open(rows, size <= SMALL_FILE_SIZE));
     let batches = stream::iter(opened).buffered(READ_AHEAD).flatten().boxed();
     // The state is dropped with the first error, so that nothing follows it.
     let ending = stream::try_unfold(
@@ -236,10 +234,8 @@ pub(crate) async fn read(
             Err(error) => Err(explain(&driver, &entry, error).await),
         },
     );
-    Ok(ending.fuse().boxed())
+    ending.fuse().boxed()
 }
-
-type FileRows = BoxStream<'static, Fallible<RecordBatch>>;
 
 /// Reads a small file's first batch ahead of its turn.
 async fn open(mut rows: FileRows, is_small: bool) -> FileRows {

@@ -146,11 +146,7 @@ impl Table {
                 task => Some(task?),
             };
             if let Some(task) = task {
-                let work = Work {
-                    tasks: vec![task],
-                    removal: Removal::Nothing,
-                    metadata: BTreeMap::new(),
-                };
+                let work = Work::of(vec![task], Removal::Nothing);
                 match job.submit(Effect::Append, work).await {
                     Ok(mut committed) => return Ok(committed.receipts.pop().flatten()),
                     Err(refusal)

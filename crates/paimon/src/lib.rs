@@ -15,6 +15,7 @@ pub mod manifest;
 pub mod merge;
 pub mod partition;
 pub mod row;
+pub mod row_ids;
 pub mod schema;
 pub mod snapshot;
 pub mod types;

@@ -17,6 +17,7 @@ use tokio::runtime;
 use tracing::Instrument;
 
 use self::handoff::Handoff;
+use crate::change::Footprint;
 use crate::driver::{Call, Driver};
 use crate::environment::lock;
 use crate::error::{Error, ErrorKind};
@@ -38,6 +39,14 @@ pub(crate) struct Work {
     pub(crate) tasks: Vec<Prepared>,
     pub(crate) removal: Removal,
     pub(crate) metadata: BTreeMap<String, String>,
+    /// What a merge read.
+    pub(crate) footprint: Option<Arc<Footprint>>,
+}
+
+impl Work {
+    pub(crate) fn of(tasks: Vec<Prepared>, removal: Removal) -> Self {
+        Self { tasks, removal, metadata: BTreeMap::new(), footprint: None }
+    }
 }
 
 /// Why a group was not acknowledged.

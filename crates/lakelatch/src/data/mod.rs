@@ -30,12 +30,12 @@ use arrow::datatypes::DataType;
 
 pub(crate) use self::conform::Conformer;
 pub(crate) use self::digest::RowDigest;
-pub(crate) use self::read::{ReadError, read_file};
+pub(crate) use self::read::{ReadError, read_file, read_rows};
 pub(crate) use self::write::{FileWriter, WriteSettings, Written};
 use crate::error::Error;
 
 /// A failure of Arrow or Parquet on rows that were found to fit.
-fn failed(cause: impl Display) -> Error {
+pub(crate) fn failed(cause: impl Display) -> Error {
     Error::invalid(format_args!("cannot encode the rows: {:?}", cause.to_string()))
 }
 

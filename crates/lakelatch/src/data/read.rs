@@ -1,6 +1,7 @@
 //! Reads one data file, a row group at a time.
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -66,13 +67,26 @@ pub(crate) fn read_file(
     table_schema: Arc<Schema>,
     projection: &[usize],
 ) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    read_rows(storage, path, file, (&file_schema, &table_schema), projection, 0..file.file.rows)
+}
+
+/// Like [`read_file`], for the rows at some `positions`. Row groups outside them are not fetched.
+pub(crate) fn read_rows(
+    storage: Arc<dyn Storage>,
+    path: Path,
+    file: &Entry,
+    (file_schema, table_schema): (&Arc<Schema>, &Arc<Schema>),
+    projection: &[usize],
+    positions: Range<u64>,
+) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    let file_schema = file_schema.clone();
     let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
     let wanted: Option<Vec<_>> = wanted.collect();
     let (size, row_count) = (file.file.size, file.file.rows);
     let open = async move {
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         let request = Request { storage, path, file_schema, wanted: wanted.ok_or_else(no_column)? };
-        let reader = request.open(size, row_count).await?;
+        let reader = request.open(size, row_count, positions).await?;
         Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
             Ok(reader.next().await?.map(|batch| (batch, reader)))
         }))
@@ -97,10 +111,12 @@ struct Reader {
     /// The rows of the current row group, unless no column is read.
     batches: Option<ParquetRecordBatchReader>,
     rows_left: u64,
+    /// The wanted rows, counted from the start of the next row group.
+    positions: Range<u64>,
 }
 
 impl Request {
-    async fn open(self, size: u64, row_count: u64) -> Result<Reader> {
+    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<Reader> {
         if !self.path.name().ends_with(".parquet") {
             return Err(self.unsupported("data files other than Parquet are not supported"));
         }
@@ -139,6 +155,7 @@ impl Request {
             next_row_group: 0,
             batches: None,
             rows_left: 0,
+            positions,
         })
     }
 
@@ -221,7 +238,10 @@ impl Reader {
         let (request, number) = (&self.request, self.next_row_group);
         let row_group = self.footer.metadata().row_group(number);
         self.next_row_group += 1;
-        self.rows_left = row_group.num_rows().unsigned_abs();
+        let (rows, Range { start, end }) =
+            (row_group.num_rows().unsigned_abs(), self.positions.clone());
+        self.positions = start.saturating_sub(rows)..end.saturating_sub(rows);
+        self.rows_left = end.min(rows).saturating_sub(start);
         let (mut ranges, mut decoded_size) = (Vec::new(), 1_u64);
         let columns = row_group.columns().iter().enumerate();
         for (_, column) in columns.filter(|(leaf, _)| self.mask.leaf_included(*leaf)) {
@@ -237,14 +257,17 @@ impl Reader {
             return Ok(());
         }
         let bytes = self.tail.with(request.storage.as_ref(), &request.path, ranges).await?;
-        let batch_rows =
-            (self.rows_left.saturating_mul(BATCH_SIZE) / decoded_size).clamp(1, BATCH_ROWS_MAX);
+        let batch_rows = (rows.saturating_mul(BATCH_SIZE) / decoded_size).clamp(1, BATCH_ROWS_MAX);
         self.batches = Some(request.guard(|| {
-            ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())
-                .with_row_groups(vec![number])
-                .with_projection(self.mask.clone())
-                .with_batch_size(batch_rows as usize)
-                .build()
+            let mut reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())
+                    .with_row_groups(vec![number])
+                    .with_projection(self.mask.clone())
+                    .with_batch_size(batch_rows as usize);
+            if self.rows_left < rows {
+                reader = reader.with_offset(start as usize).with_limit(self.rows_left as usize);
+            }
+            reader.build()
         })?);
         Ok(())
     }

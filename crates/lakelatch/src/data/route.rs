@@ -52,6 +52,13 @@ impl Router {
         })
     }
 
+    /// Sends all rows to one partition, whatever their values.
+    pub(super) fn fix(&mut self, partition: Partition) {
+        self.columns.clear();
+        self.numbers.insert(Box::default(), 0);
+        self.partitions = vec![partition];
+    }
+
     pub(super) fn partitions(&self) -> &[Partition] {
         &self.partitions
     }

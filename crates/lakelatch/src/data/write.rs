@@ -15,7 +15,7 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use lakelatch_paimon::manifest::{DataFile, Entry};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::storage::Storage;
+use lakelatch_protocol::storage::{Path, Storage};
 
 use super::backlog::Backlog;
 use super::encode::Encoder;
@@ -110,6 +110,15 @@ impl FileWriter {
                 settings,
             },
         })
+    }
+
+    /// Makes a new writer put all rows into one file, in the folder of `other`, which is at `path`.
+    pub(crate) fn beside(mut self, other: &Entry, path: &Path) -> Result<Self> {
+        let folder = path.as_str().rsplit_once('/').map(|(folder, _)| Path::parse(folder));
+        let folder = folder.transpose()?.unwrap_or_else(Path::root);
+        self.router.fix(Partition { values: other.partition.clone(), folder });
+        self.shared.file_size = usize::MAX;
+        Ok(self)
     }
 
     /// Adds the rows of a batch that came from a [`Conformer`](super::Conformer).

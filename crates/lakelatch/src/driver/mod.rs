@@ -151,6 +151,11 @@ impl Driver {
         self.pace.give_way().await;
     }
 
+    /// Waits a random part of a lost try's time, so that a crowd does not come back at once.
+    pub(crate) async fn spread_out(&self, tried_for: std::time::Duration, losses: u32) {
+        self.pace.jitter(tried_for, losses).await;
+    }
+
     /// Whether another process has asked for a turn.
     pub(crate) fn owes_turn(&self) -> bool {
         self.pace.owes_turn()

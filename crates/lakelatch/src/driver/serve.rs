@@ -133,11 +133,7 @@ impl<'a> Call<'a> {
             }
             Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
             Request::Differences { head, group } => {
-                let gone = match &self.work[group].removal {
-                    Removal::Files(files) => without(files, &table.files_of(&head).await?).len(),
-                    _ => 0,
-                };
-                Response::Differences(vec![Difference::Removed { is_matched: true }; gone])
+                Response::Differences(self.differences(&head, &self.work[group]).await?)
             }
             Request::Register { .. }
             | Request::Ratify { .. }
@@ -221,6 +217,16 @@ impl<'a> Call<'a> {
         let ids = self.driver.table.ids().await?;
         self.driver.table.settle().await?;
         Ok(ids.into_iter().filter(|id| *id < floor).collect())
+    }
+
+    async fn differences(&self, head: &Entry, work: &Work) -> Fallible<Vec<Difference>> {
+        if let Some(footprint) = &work.footprint {
+            return footprint.differences(head).await;
+        }
+        let Removal::Files(inputs) = &work.removal else { return Ok(Vec::new()) };
+        let live = self.driver.table.files_of(head).await?;
+        let gone = vec![Difference::Removed { is_matched: true }; without(inputs, &live).len()];
+        Ok([gone, crate::row_ids::patches(inputs, &live)].concat())
     }
 
     async fn find_missing(&self, tasks: Vec<TaskAt>) -> Result<Vec<TaskAt>> {

@@ -164,6 +164,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// What the entry says of itself. Its stamp may know better what kind it is.
     fn summary(&self, entry: &Entry) -> Result<SnapshotInfo>;
 
+    /// Corrects the row counts of consecutive summaries, newest first, where files share rows.
+    async fn recount(&self, _history: &mut [SnapshotInfo]) -> Result<()> {
+        Ok(())
+    }
+
     /// The data files of one job, or else every file that carries a mark.
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>>;
 

@@ -115,6 +115,10 @@ impl Format for Paimon {
         })
     }
 
+    async fn recount(&self, history: &mut [SnapshotInfo]) -> Result<()> {
+        self.count_rows_once(history).await
+    }
+
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {
         self.marked_files(job).await
     }

@@ -6,6 +6,7 @@ mod format;
 mod inventory;
 mod log;
 mod manifests;
+mod recount;
 mod references;
 mod schemas;
 mod stage;

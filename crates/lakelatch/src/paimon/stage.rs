@@ -6,7 +6,7 @@ use bytes::Bytes;
 use lakelatch_paimon::manifest::{self, EntryKind, ManifestMeta};
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
-use lakelatch_paimon::{layout, merge};
+use lakelatch_paimon::{layout, merge, row_ids};
 use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Change, Draft, Entry, Guard, Operation, Origin};
 
@@ -108,7 +108,7 @@ impl Paimon {
             Some(rows) => rows,
             None => net_rows(&self.manifests.live(&base).await?),
         };
-        let (base, changes) = match &draft.change {
+        let (base, mut changes) = match &draft.change {
             Change::Restore(target) => self.restore(draft, target, base, &mut batch).await?,
             _ => {
                 let removed = self.removed(delta.removal, &base).await?;
@@ -121,6 +121,15 @@ impl Paimon {
 
         let mut snapshot = self.describe(draft, parent, batch.schema.id(), now_ms)?;
         snapshot.properties.extend(delta.metadata.clone());
+        if batch.schema.has_row_tracking() && !matches!(draft.change, Change::Restore(_)) {
+            let next = snapshot.next_row_id.unwrap_or(0);
+            snapshot.next_row_id = Some(row_ids::assign(&mut changes, next, draft.id)?);
+        }
+        // Paimon's writers look for column updates, and its streams for new rows, only in appends.
+        let removes = changes.iter().any(|entry| entry.kind == EntryKind::Delete);
+        if draft.stamp.operation == Operation::Merge && !removes {
+            snapshot.commit_kind = CommitKind::Append;
+        }
         snapshot.delta_record_count = Some(net_rows(&changes));
         snapshot.total_record_count = Some(rows_before.saturating_add(net_rows(&changes)));
         let changes = batch.manifests(&changes)?;

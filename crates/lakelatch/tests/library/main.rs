@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod change;
 mod commits;
 mod committer;
 mod damage;

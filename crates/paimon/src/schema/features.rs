@@ -22,7 +22,6 @@ const FEATURES: &[(&str, &str, &str, Stops)] = &[
     ("file.format", "parquet", "data files other than Parquet", Reading),
     ("manifest.format", "avro", "manifests other than Avro", Reading),
     ("deletion-vectors.enabled", "false", "deletion vectors", Reading),
-    ("data-evolution.enabled", "false", "data evolution", Reading),
     ("data-file.path-directory", "", "a separate data directory", Reading),
     ("scan.fallback-branch", "", "fallback branches", Reading),
     ("scan.primary-branch", "", "primary branches", Reading),
@@ -42,7 +41,6 @@ const FEATURES: &[(&str, &str, &str, Stops)] = &[
     ("ignore-update-before", "false", "ignoring the old rows of updates", Writing),
     ("sequence.auto-padding", "none", "padding sequence fields", Writing),
     ("record-level.expire-time", "", "expiring rows", Writing),
-    ("row-tracking.enabled", "false", "writing with row tracking", Writing),
     ("changelog-producer", "none", "writing changelog files", Writing),
     ("rowkind.field", "", "writing row kinds", Writing),
     ("file-index.*.columns", "", "writing file indexes", Writing),
@@ -67,6 +65,7 @@ impl Schema {
     pub fn check_writable(&self) -> Result<()> {
         self.check_readable()?;
         self.check_features(Writing)?;
+        self.check_tracking()?;
         if let Some(keys) = self.keys()? {
             self.check_keys_writable(&keys)?;
         }

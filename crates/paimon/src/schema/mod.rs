@@ -4,6 +4,7 @@ mod engine;
 mod features;
 mod keys;
 mod options;
+mod tracking;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;

@@ -142,7 +142,7 @@ impl Schema {
         let mut changes = Self { options: Default::default(), ..self.clone() };
         for (key, value) in overrides {
             let (key, value) = (key.into(), value.into());
-            if self.changes_layout(&key, &value) {
+            if self.changes_layout(&key, &value) || self.changes_tracking(&key, &value) {
                 let key = quote(&key);
                 return Err(unsupported!(
                     "changing the option {key} on a table handle: it fixes how the table is stored"

@@ -1,0 +1,74 @@
+//! The digest of a merge's source, whose columns need not be the table's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::DataType as Arrow;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::types::DataType;
+use lakelatch_protocol::Digest;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{Conformer, RowDigest};
+use crate::error::{Error, Result};
+
+/// Tells one source from another, whatever the order of its rows and columns, its batches and the
+/// widths of its types. Receipts keep it for good, so **this definition never changes**.
+///
+/// It is the digest of a task with the source's columns in the order of their names, plus, for each
+/// row, the digest of those names as a JSON array. Times, and types that no table has, count as text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceDigest(Digest);
+
+impl SourceDigest {
+    /// Adds rows.
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+        if batch.num_rows() == 0 || batch.num_columns() == 0 {
+            return Ok(());
+        }
+        let names = batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+        let mut columns: Vec<_> = names.zip(batch.columns()).collect();
+        columns.sort_by_key(|(name, _)| *name);
+        let storable = columns
+            .iter()
+            .enumerate()
+            .map(|(at, (name, values))| Ok((format!("c{at}"), storable(name, values)?, true)));
+        let storable = storable.collect::<Result<Vec<_>>>()?;
+        let rows = RecordBatch::try_from_iter_with_nullable(storable).map_err(Error::invalid)?;
+        let schema = Arc::new(Schema::from_arrow(&rows.schema(), Vec::new(), BTreeMap::new(), 0)?);
+        let mut digest = RowDigest::new(schema.clone());
+        digest.update(&Conformer::new(schema).conform(&rows)?)?;
+
+        let names = serde_json::Value::from_iter(columns.iter().map(|(name, _)| *name));
+        let names = Digest::of(names.to_string().as_bytes()).0;
+        let sum = digest.finish().wrapping_add(names.wrapping_mul(rows.num_rows() as u128));
+        self.extend(Self(Digest(sum)));
+        Ok(())
+    }
+
+    /// Adds the rows of another part of the same source.
+    pub fn extend(&mut self, other: Self) {
+        self.0 = Digest(self.0.0.wrapping_add(other.0.0));
+    }
+
+    /// The digest so far.
+    pub fn to_bytes(&self) -> [u8; 16] {
+        self.0.0.to_le_bytes()
+    }
+}
+
+fn storable(name: &str, values: &ArrayRef) -> Result<ArrayRef> {
+    let data_type = values.data_type();
+    let is_time = matches!(data_type, Arrow::Time32(_) | Arrow::Time64(_));
+    if !is_time && DataType::from_arrow(data_type, true).is_ok() {
+        return Ok(values.clone());
+    }
+    cast(values, &Arrow::Utf8).map_err(|_| {
+        Error::invalid(format_args!(
+            "the source's column {name:?} is {data_type}, of which no digest can be taken; cast it \
+             or leave it out"
+        ))
+    })
+}
