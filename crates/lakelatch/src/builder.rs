@@ -15,6 +15,7 @@ use crate::driver::Driver;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Files;
+use crate::format::choice::{self, TableFormat};
 use crate::metrics::{Counted, Counters};
 use crate::paimon;
 use crate::table::Table;
@@ -25,6 +26,7 @@ pub struct Definition {
     fields: Vec<Field>,
     partition_keys: Vec<String>,
     options: BTreeMap<String, String>,
+    format: TableFormat,
 }
 
 impl Definition {
@@ -39,7 +41,18 @@ impl Definition {
     }
 
     fn of(fields: Vec<Field>) -> Self {
-        Self { fields, partition_keys: Vec::new(), options: BTreeMap::new() }
+        Self {
+            fields,
+            partition_keys: Vec::new(),
+            options: BTreeMap::new(),
+            format: TableFormat::Paimon,
+        }
+    }
+
+    /// Stores it in this format, instead of Paimon's.
+    #[must_use]
+    pub fn format(self, format: TableFormat) -> Self {
+        Self { format, ..self }
     }
 
     /// Partitions it by these columns, outermost first.
@@ -48,7 +61,7 @@ impl Definition {
         Self { partition_keys: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Stores a Paimon option with the table, such as `target-file-size`.
+    /// Stores an option with the table, such as `target-file-size`.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.insert(key.into(), value.into());
@@ -96,7 +109,7 @@ impl TableBuilder {
         self
     }
 
-    /// Overrides a Paimon option for this handle's writers and its committer. Nothing is stored.
+    /// Overrides an option for this handle's writers and its committer. Nothing is stored.
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.insert(key.into(), value.into());
         self
@@ -163,18 +176,35 @@ impl TableBuilder {
         if self.branch.is_some() {
             return self.open().await.map(|table| (table, false));
         }
-        let Definition { fields, partition_keys, options } = definition.clone();
-        let schema = Schema::new(fields, partition_keys, options, self.environment.now_ms())?;
-        schema.with_options(self.options.clone())?;
-        let is_created = paimon::create(&site.files, &schema).await?;
+        let is_created = self.store(&site.files, definition.clone()).await?;
         match self.find(&site).await? {
             Some(table) => Ok((table, is_created)),
             None => self.open().await.map(|table| (table, is_created)),
         }
     }
 
+    /// Stores a new table, and returns whether it is this one that is there now.
+    async fn store(&self, files: &Files, definition: Definition) -> Result<bool> {
+        let Definition { fields, partition_keys, options, format } = definition;
+        match format {
+            TableFormat::Paimon => {
+                let schema =
+                    Schema::new(fields, partition_keys, options, self.environment.now_ms())?;
+                schema.with_options(self.options.clone())?;
+                paimon::create(files, &schema).await
+            }
+            #[cfg(feature = "delta")]
+            TableFormat::Delta => {
+                let table = (&fields[..], partition_keys, options);
+                crate::delta::create(files, table, &self.options, &self.environment).await
+            }
+            #[cfg(not(feature = "delta"))]
+            TableFormat::Delta => Err(choice::without_delta()),
+        }
+    }
+
     async fn find(&self, site: &Site) -> Result<Option<Table>> {
-        let found = paimon::open(&site.files, self.branch.as_deref(), &self.options).await?;
+        let found = choice::open(&site.files, self.branch.as_deref(), &self.options).await?;
         let Some(table) = found else { return Ok(None) };
         Ok(Some(Table::new(Driver::new(
             table,

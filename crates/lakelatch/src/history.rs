@@ -34,6 +34,8 @@ pub enum SnapshotKind {
     Release,
     /// Stored another tool's statistics. It changed no data.
     Analyze,
+    /// Created a Delta table, or recorded something about it. It changed no data.
+    Metadata,
 }
 
 impl SnapshotKind {
@@ -50,11 +52,20 @@ impl SnapshotKind {
             Self::Abort => "abort",
             Self::Expire => "expire",
             Self::Analyze => "analyze",
+            Self::Metadata => "metadata",
         }
     }
 
     pub(crate) fn is_data(self) -> bool {
-        !matches!(self, Self::Abort | Self::Expire | Self::Register | Self::Release | Self::Analyze)
+        !matches!(
+            self,
+            Self::Abort
+                | Self::Expire
+                | Self::Register
+                | Self::Release
+                | Self::Analyze
+                | Self::Metadata
+        )
     }
 }
 

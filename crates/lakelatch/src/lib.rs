@@ -1,4 +1,4 @@
-//! Exactly-once commits from parallel, retrying writers to Apache Paimon tables.
+//! Exactly-once commits from parallel, retrying writers to Apache Paimon and Delta Lake tables.
 //!
 //! A [`Job`] is a set of tasks, each with a key that the caller chooses. However often a task is
 //! tried, by however many processes, its rows reach the table once.
@@ -46,6 +46,8 @@ mod commit;
 mod committer;
 mod compact;
 mod data;
+#[cfg(feature = "delta")]
+mod delta;
 mod driver;
 mod environment;
 mod error;
@@ -75,6 +77,7 @@ pub use self::check::{Depth, Problem};
 pub use self::commit::{CommitOptions, Committed, Overwrite, Receipt};
 pub use self::compact::Compacted;
 pub use self::error::{Certainty, Error, ErrorKind, Result};
+pub use self::format::choice::TableFormat;
 pub use self::history::{JobInfo, JobState, SnapshotInfo, SnapshotKind};
 pub use self::job::Job;
 pub use self::maintenance::{DryRun, Removed, Retention};

@@ -30,6 +30,8 @@ use arrow::datatypes::DataType;
 
 pub(crate) use self::conform::Conformer;
 pub(crate) use self::digest::RowDigest;
+#[cfg(feature = "delta")]
+pub(crate) use self::read::count_rows;
 pub(crate) use self::read::{ReadError, read_file, read_rows};
 pub(crate) use self::write::{FileWriter, WriteSettings, Written};
 use crate::error::Error;

@@ -9,6 +9,8 @@ use arrow::array::{Array, RecordBatch, RecordBatchOptions, StructArray};
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use futures::{Stream, TryStreamExt, stream};
 use lakelatch_paimon::manifest::Entry;
+use lakelatch_paimon::partition::Partitioner;
+use lakelatch_paimon::row::Datum;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::Field;
 use lakelatch_protocol::storage::{Path, Storage, StorageError};
@@ -83,9 +85,11 @@ pub(crate) fn read_rows(
     let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
     let wanted: Option<Vec<_>> = wanted.collect();
     let (size, row_count) = (file.file.size, file.file.rows);
+    let given = given_values(file, &file_schema);
     let open = async move {
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
-        let request = Request { storage, path, file_schema, wanted: wanted.ok_or_else(no_column)? };
+        let (wanted, given) = (wanted.ok_or_else(no_column)?, given?);
+        let request = Request { storage, path, file_schema, wanted, given };
         let reader = request.open(size, row_count, positions).await?;
         Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
             Ok(reader.next().await?.map(|batch| (batch, reader)))
@@ -94,11 +98,33 @@ pub(crate) fn read_rows(
     stream::once(open).try_flatten()
 }
 
+/// The partition values of a Delta file, by column. They count whatever the file holds.
+fn given_values(file: &Entry, schema: &Schema) -> Result<Vec<(String, Option<Datum>)>> {
+    if !schema.is_delta() {
+        return Ok(Vec::new());
+    }
+    let values = Partitioner::new(schema)?.decode(&file.partition)?;
+    Ok(schema.partition_keys().iter().cloned().zip(values).collect())
+}
+
+/// How many rows a file has, by its footer.
+#[cfg(feature = "delta")]
+pub(crate) async fn count_rows(
+    storage: Arc<dyn Storage>,
+    path: Path,
+    size: u64,
+    file_schema: Arc<Schema>,
+) -> Result<u64> {
+    let request = Request { storage, path, file_schema, wanted: Vec::new(), given: Vec::new() };
+    Ok(request.footer(size).await?.2)
+}
+
 struct Request {
     storage: Arc<dyn Storage>,
     path: Path,
     file_schema: Arc<Schema>,
     wanted: Vec<Field>,
+    given: Vec<(String, Option<Datum>)>,
 }
 
 struct Reader {
@@ -116,8 +142,13 @@ struct Reader {
 }
 
 impl Request {
-    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<Reader> {
-        if !self.path.name().ends_with(".parquet") {
+    fn given(&self, name: &str) -> Option<Option<&Datum>> {
+        self.given.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_ref())
+    }
+
+    /// The end of the file, its footer and its number of rows.
+    async fn footer(&self, size: u64) -> Result<(Fetched, ArrowReaderMetadata, u64)> {
+        if !self.file_schema.is_delta() && !self.path.name().ends_with(".parquet") {
             return Err(self.unsupported("data files other than Parquet are not supported"));
         }
         let (storage, path) = (self.storage.as_ref(), &self.path);
@@ -140,6 +171,11 @@ impl Request {
         let found =
             groups.try_fold(0_u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
         let found = found.ok_or_else(|| self.damaged("a row count is out of range"))?;
+        Ok((tail, footer, found))
+    }
+
+    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<Reader> {
+        let (tail, footer, found) = self.footer(size).await?;
         if found != row_count {
             return Err(self
                 .damaged(format_args!("it has {found} rows, but its manifest says {row_count}")));
@@ -162,7 +198,10 @@ impl Request {
     /// Selects the stored columns that are wanted.
     fn mask(&self, parquet: &SchemaDescriptor) -> Result<ProjectionMask> {
         let stored = parquet.root_schema().get_fields();
-        let is_wanted = |field: &&Field| self.wanted.iter().any(|wanted| wanted.id == field.id);
+        let is_wanted = |field: &&Field| {
+            self.given(&field.name).is_none()
+                && self.wanted.iter().any(|wanted| wanted.id == field.id)
+        };
         let mut roots = Vec::new();
         for Field { name, .. } in self.file_schema.fields().iter().filter(is_wanted) {
             // A writer may leave out a column of nulls. But beside a column of unknown name it is
@@ -276,6 +315,10 @@ impl Reader {
         let request = &self.request;
         let mut columns = Vec::with_capacity(request.wanted.len());
         for wanted in &request.wanted {
+            if let Some(value) = request.given(&wanted.name) {
+                columns.push(Datum::to_array(value, &wanted.data_type, stored.len())?);
+                continue;
+            }
             // The decoder does not validate all that it builds, so Arrow's kernels may panic too.
             let evolve =
                 || Ok::<_, Error>(evolve::field(stored, request.file_schema.fields(), wanted));

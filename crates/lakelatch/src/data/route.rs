@@ -99,8 +99,9 @@ impl Router {
             "" => Path::root(),
             directory => Path::parse(directory)?,
         };
+        let folder = if self.partitioner.is_hive() { folder } else { folder.join("bucket-0")? };
         let number = self.partitions.len();
-        self.partitions.push(Partition { values, folder: folder.join("bucket-0")? });
+        self.partitions.push(Partition { values, folder });
         self.numbers.insert(key.into(), number);
         Ok(number)
     }

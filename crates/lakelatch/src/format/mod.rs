@@ -4,6 +4,7 @@
 //! formats describe columns, partitions and data files with the types of `lakelatch_paimon`.
 
 mod change;
+pub(crate) mod choice;
 pub(crate) mod inventory;
 
 use std::collections::BTreeMap;

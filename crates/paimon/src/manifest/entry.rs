@@ -92,7 +92,8 @@ pub struct DataFile {
     /// The columns that `value_stats` covers; `None` means all.
     #[serde(default, skip_serializing_if = "is_default")]
     pub value_stats_columns: Option<Vec<String>>,
-    /// The file's full address, if it lies outside the table.
+    /// The file's full address, if it lies outside the table. In a Delta table, its path below
+    /// the table, if that is not in its partition's folder.
     #[serde(default, skip_serializing_if = "is_default")]
     pub external_path: Option<String>,
     /// The id of the first row, under row tracking.
@@ -208,12 +209,17 @@ impl Entry {
     pub fn path(&self, partitioner: &Partitioner) -> Result<String> {
         let name = &self.file.name;
         if let Some(path) = &self.file.external_path {
+            if partitioner.is_hive() {
+                path.split('/').try_for_each(check_file_name)?;
+                return Ok(path.clone());
+            }
             return Err(unsupported!("a data file at an external path ({})", quote(path)));
         }
         check_file_name(name)?;
         let directory = partitioner.directory(&self.partition)?;
         let slash = if directory.is_empty() { "" } else { "/" };
         match self.bucket {
+            _ if partitioner.is_hive() => Ok(format!("{directory}{slash}{name}")),
             POSTPONED_BUCKET => Ok(format!("{directory}{slash}bucket-postpone/{name}")),
             bucket @ 0.. => Ok(format!("{directory}{slash}bucket-{bucket}/{name}")),
             bucket => Err(corrupt!("data file {} is in bucket {bucket}", quote(name))),

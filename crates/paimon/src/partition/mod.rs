@@ -1,5 +1,6 @@
 //! Partitions: their values, their bytes in manifests, and their directories.
 
+mod hive;
 mod text;
 
 use std::fmt::Write;
@@ -20,16 +21,20 @@ pub struct Partitioner {
     types: Vec<DataType>,
     default_name: String,
     legacy_names: bool,
+    is_hive: bool,
 }
 
 impl Partitioner {
     /// The partitioner of a table, which may have no partition columns.
     pub fn new(schema: &Schema) -> Result<Self> {
+        let is_hive = schema.is_delta();
         let partitioner = Self {
             names: schema.partition_keys().to_vec(),
             types: schema.partition_fields().iter().map(|field| field.data_type.clone()).collect(),
-            default_name: schema.partition_default_name().to_owned(),
+            default_name: if is_hive { hive::NULL_NAME } else { schema.partition_default_name() }
+                .to_owned(),
             legacy_names: schema.partition_legacy_name()?,
+            is_hive,
         };
         for (name, data_type) in partitioner.columns() {
             // These names depend on the writer's release and, with a zone, on its machine.
@@ -63,7 +68,13 @@ impl Partitioner {
             return Err(invalid!("{given} partition values were given for {wanted} columns"));
         }
         for ((name, data_type), value) in self.columns().zip(values) {
-            check_value(value.as_ref(), data_type)
+            let checked = match value {
+                Some(value @ Datum::String(text)) if self.is_hive && value.fits(data_type) => {
+                    hive::check_text(text)
+                }
+                _ => check_value(value.as_ref(), data_type),
+            };
+            checked
                 .map_err(|error| error.within(format_args!("partition column {}", quote(name))))?;
         }
         Ok(row::encode(values, &self.types))
@@ -76,6 +87,9 @@ impl Partitioner {
 
     /// The partition's directory below the table, such as `a=1/b=x`; empty if unpartitioned.
     pub fn directory(&self, partition: &[u8]) -> Result<String> {
+        if self.is_hive {
+            return self.hive_directory(partition);
+        }
         let mut path = String::new();
         for ((name, data_type), value) in self.columns().zip(self.decode(partition)?) {
             let text = match value {

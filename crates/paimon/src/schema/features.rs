@@ -63,6 +63,9 @@ impl Schema {
     /// Refuses, by name, a table to which an append would be wrong or incomplete, and bad values
     /// of the options that writers use.
     pub fn check_writable(&self) -> Result<()> {
+        if self.is_delta() {
+            return self.check_delta_writable();
+        }
         self.check_readable()?;
         self.check_features(Writing)?;
         self.check_tracking()?;

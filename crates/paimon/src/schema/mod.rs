@@ -1,5 +1,6 @@
 //! A table's schema file: its columns, partition keys and options.
 
+mod dialect;
 mod engine;
 mod features;
 mod keys;
@@ -13,6 +14,7 @@ use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::dialect::Dialect;
 pub use self::engine::{Engine, Function};
 pub use self::keys::Keys;
 pub use self::options::{Compression, ManifestCompression, StatsMode};
@@ -37,6 +39,7 @@ pub struct Schema {
     options: BTreeMap<String, String>,
     comment: Option<String>,
     time_ms: i64,
+    dialect: Dialect,
 }
 
 #[derive(Deserialize)]
@@ -104,6 +107,7 @@ impl Schema {
             options,
             comment: None,
             time_ms,
+            dialect: Dialect::Paimon,
         };
         schema.check_partition_keys()?;
         if schema.primary_keys.is_empty() {
@@ -147,6 +151,7 @@ impl Schema {
             options,
             comment: stored.comment,
             time_ms: stored.time_millis.unwrap_or(0),
+            dialect: Dialect::Paimon,
         };
         check_stored_fields(&schema.fields, &mut HashSet::new())?;
         schema.check_partition_keys().map_err(Error::stored)?;

@@ -1,0 +1,146 @@
+//! A file's statistics, to and from the JSON of an add action.
+//!
+//! Readers skip files by them, so a bound holds for every value or is left out.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Datelike, NaiveDate};
+use lakelatch_paimon::manifest::{DataFile, Stats};
+use lakelatch_paimon::row::{self, Datum};
+use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::types::{Field, TypeKind};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{Error, Result, quote};
+
+/// Raw, because a decimal has more digits than a JSON number keeps.
+type Values = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Stored {
+    num_records: Option<u64>,
+    min_values: Values,
+    max_values: Values,
+    null_count: Values,
+}
+
+pub(crate) fn row_count(stats: &str) -> Option<u64> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Count {
+        num_records: u64,
+    }
+    serde_json::from_str(stats).ok().map(|count: Count| count.num_records)
+}
+
+pub(crate) fn encode(file: &DataFile, schema: &Schema) -> Result<String> {
+    let fields: Vec<&Field> = match &file.value_stats_columns {
+        Some(names) => names.iter().filter_map(|name| schema.field(name)).collect(),
+        None => schema.fields().iter().collect(),
+    };
+    let types: Vec<_> = fields.iter().map(|field| field.data_type.clone()).collect();
+    let Stats { min_values, max_values, null_counts } = &file.value_stats;
+    let bounds = row::decode(min_values, &types)?.into_iter().zip(row::decode(max_values, &types)?);
+    let mut stored = Stored { num_records: Some(file.rows), ..Stored::default() };
+    for (index, (field, (min, max))) in fields.into_iter().zip(bounds).enumerate() {
+        // A struct's statistics would have to be those of its fields.
+        let kind = &field.data_type.kind;
+        if schema.partition_keys().contains(&field.name) || matches!(kind, TypeKind::Row(_)) {
+            continue;
+        }
+        let entry = |text: String| Some((field.name.clone(), RawValue::from_string(text).ok()?));
+        let nulls = null_counts.as_ref().and_then(|counts| *counts.get(index)?);
+        stored.null_count.extend(nulls.and_then(|count| entry(count.to_string())));
+        let spelled = |bound: Option<Datum>, is_upper| entry(spell(bound?, kind, is_upper)?);
+        if let Some((min, max)) = spelled(min, false).zip(spelled(max, true)) {
+            stored.min_values.extend([min]);
+            stored.max_values.extend([max]);
+        }
+    }
+    serde_json::to_string(&stored).map_err(|cause| Error::Invalid(quote(cause)))
+}
+
+/// A bound as JSON, unless readers could take it for another value.
+fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<String> {
+    let float = |value: f64| Some(serde_json::Number::from_f64(value)?.to_string());
+    let is_spelled = |date: &NaiveDate| (1..=9999).contains(&date.year());
+    Some(match (bound, kind) {
+        (Datum::Boolean(value), _) => value.to_string(),
+        (Datum::TinyInt(value), _) => value.to_string(),
+        (Datum::SmallInt(value), _) => value.to_string(),
+        (Datum::Int(value), _) => value.to_string(),
+        (Datum::BigInt(value), _) => value.to_string(),
+        (Datum::Float(value), _) => float(value.into())?,
+        (Datum::Double(value), _) => float(value)?,
+        (Datum::Decimal(unscaled), TypeKind::Decimal { scale, .. }) => {
+            let (unit, width) = (10_u128.checked_pow((*scale).into())?, usize::from(*scale));
+            let (sign, digits) = (if unscaled < 0 { "-" } else { "" }, unscaled.unsigned_abs());
+            match width {
+                0 => unscaled.to_string(),
+                _ => format!("{sign}{}.{:0width$}", digits / unit, digits % unit),
+            }
+        }
+        (Datum::String(text), _) => serde_json::Value::String(text).to_string(),
+        (Datum::Date(days), _) => {
+            format!("\"{}\"", NaiveDate::from_epoch_days(days).filter(is_spelled)?)
+        }
+        // Delta keeps milliseconds, and not every reader allows for an upper bound that was cut.
+        (Datum::Timestamp { millis, nanos }, TypeKind::Timestamp { zoned, .. }) => {
+            let millis = millis.checked_add((is_upper && nanos > 0).into())?;
+            let time = DateTime::from_timestamp_millis(millis)
+                .filter(|it| is_spelled(&it.date_naive()))?;
+            let (time, zone) = (time.naive_utc(), if *zoned { "Z" } else { "" });
+            format!(
+                "\"{}T{}.{:03}{zone}\"",
+                time.date(),
+                whole_seconds(millis),
+                millis.rem_euclid(1000)
+            )
+        }
+        _ => return None,
+    })
+}
+
+fn whole_seconds(millis: i64) -> String {
+    let seconds = millis.div_euclid(1000).rem_euclid(86_400);
+    format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+/// The statistics that every writer keeps exactly, and their columns: those of integers and dates.
+pub(crate) fn decode(stats: Option<&str>, schema: &Schema) -> (Stats, Vec<String>) {
+    let stored: Stored = stats.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let (mut names, mut types, mut counts) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut lower, mut upper) = (Vec::new(), Vec::new());
+    for Field { name, data_type, .. } in schema.fields() {
+        let bound = |values: &Values| parse(values.get(name)?.get(), &data_type.kind);
+        if let Some((min, max)) = bound(&stored.min_values).zip(bound(&stored.max_values))
+            && !schema.partition_keys().contains(name)
+        {
+            names.push(name.clone());
+            types.push(data_type.clone());
+            counts.push(stored.null_count.get(name).and_then(|count| count.get().parse().ok()));
+            lower.push(Some(min));
+            upper.push(Some(max));
+        }
+    }
+    if names.is_empty() {
+        return (Stats::empty(), names);
+    }
+    let (min_values, max_values) = (row::encode(&lower, &types), row::encode(&upper, &types));
+    (Stats { min_values, max_values, null_counts: Some(counts) }, names)
+}
+
+fn parse(json: &str, kind: &TypeKind) -> Option<Datum> {
+    Some(match kind {
+        TypeKind::TinyInt => Datum::TinyInt(json.parse().ok()?),
+        TypeKind::SmallInt => Datum::SmallInt(json.parse().ok()?),
+        TypeKind::Int => Datum::Int(json.parse().ok()?),
+        TypeKind::BigInt => Datum::BigInt(json.parse().ok()?),
+        TypeKind::Date => {
+            Datum::Date(json.trim_matches('"').parse::<NaiveDate>().ok()?.to_epoch_days())
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,81 @@
+//! Writing checkpoints, and removing those that expiry has left behind.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use lakelatch_delta::layout::{self, CHECKPOINT_HINT, LOG_FOLDER, STAGED_FOLDER};
+use lakelatch_delta::{checkpoint, schema};
+use lakelatch_protocol::SnapshotId;
+use lakelatch_protocol::storage::Path;
+
+use super::DeltaTable;
+use super::entry::actions_of;
+use super::log::missing;
+use crate::error::Result;
+use crate::files::{Fallible, unless_missing};
+use crate::format::Schemas;
+
+impl DeltaTable {
+    /// Makes a checkpoint at `id` if there is none since the last multiple of the interval.
+    pub(super) async fn checkpoint_if_due(&self, id: SnapshotId) -> Result<()> {
+        let due = id - id % schema::checkpoint_interval(&self.schemas.current());
+        if self.checkpointed.load(Relaxed) >= due {
+            return Ok(());
+        }
+        let log = self.log.list().await?;
+        match log.checkpoint_for(u64::MAX).filter(|newest| *newest >= due) {
+            Some(newest) => drop(self.checkpointed.fetch_max(newest, Relaxed)),
+            None => drop(unless_missing(self.write_checkpoint(id, log).await)?),
+        }
+        Ok(())
+    }
+
+    pub(super) async fn ensure_checkpoint(&self, id: SnapshotId) -> Fallible<()> {
+        let log = self.log.list().await?;
+        match log.checkpoints.get(&id) {
+            // The commits that could replace it are about to go, so it must be whole.
+            Some(parts) => drop(self.log.read_checkpoint(parts, true).await?),
+            None => self.write_checkpoint(id, log).await?,
+        }
+        Ok(self.files.settle(LOG_FOLDER).await?)
+    }
+
+    async fn write_checkpoint(&self, id: SnapshotId, log: layout::Log) -> Fallible<()> {
+        let entry = self.log.read(id).await?.ok_or_else(|| missing(id))?;
+        if !self.log.is_real(&entry).await? {
+            return Err(missing(id.saturating_sub(1)));
+        }
+        let is_newest = log.checkpoint_for(u64::MAX) < Some(id);
+        let state = self.log.replay(&entry, true, Some(log)).await?;
+        // A checkpoint would drop what a feature that we lack has stored.
+        self.schemas.of(id, &state)?.check_writable()?;
+        let actions = state.to_actions(actions_of(&entry)?.time_ms()).ok_or_else(|| missing(id))?;
+        // A checkpoint must not outlive its commit in a power loss.
+        self.files.settle(LOG_FOLDER).await?;
+        let (path, bytes) = (Path::parse(&layout::checkpoint(id))?, checkpoint::encode(&actions)?);
+        self.files.0.put(&path, bytes.into()).await?;
+        if is_newest {
+            let hint = checkpoint::encode_hint(id, &actions);
+            self.files.0.put(&Path::parse(CHECKPOINT_HINT)?, hint.into()).await?;
+        }
+        self.checkpointed.fetch_max(id, Relaxed);
+        Ok(())
+    }
+
+    /// Completes the deletion of the entries below `floor` with what went with them: their
+    /// checkpoints, checksums and staged commits.
+    pub(super) async fn remove_remains(&self, floor: SnapshotId) -> Result<()> {
+        let (log, staged) =
+            futures::try_join!(self.log.list(), self.files.list(STAGED_FOLDER, ""))?;
+        let Some(kept) = log.checkpoint_for(floor).filter(|kept| *kept > 1) else { return Ok(()) };
+        let staged = staged.files.iter().filter_map(|file| {
+            Some((layout::split_name(&file.name)?.0, format!("{STAGED_FOLDER}/{}", file.name)))
+        });
+        // A late put of the table's creation.
+        let first = log.commits.contains(&0).then(|| (0, layout::commit(0)));
+        let is_gone = |version: u64| version < kept && !log.commits.contains(&version.max(1));
+        let remains = log.summaries.iter().cloned().chain(staged).chain(first);
+        let paths =
+            remains.filter(|(version, _)| is_gone(*version)).map(|(_, path)| Path::parse(&path));
+        Ok(self.files.0.delete_all(&paths.flatten().collect::<Vec<_>>()).await?)
+    }
+}

@@ -1,0 +1,128 @@
+//! Commit files as log entries.
+//!
+//! One of ours holds its stamp as domain metadata, which checkpoints keep, and its uuid in the
+//! commit's information, which they drop. Any other is foreign, and known by a digest of its bytes.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use lakelatch_delta::State;
+use lakelatch_delta::action::{Actions, Domain};
+use lakelatch_protocol::stored::STAMP_PROPERTY;
+use lakelatch_protocol::{Digest, Entry, SnapshotId, Stamp, Uuid};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::history::{SnapshotInfo, SnapshotKind};
+
+/// The key of [`Notes`] in a commit's information.
+pub(super) const NOTES_KEY: &str = "lakelatch";
+pub(super) const RESTORE: &str = "RESTORE";
+pub(super) const NOTES_VERSION: u32 = 1;
+
+/// What one of our commits says of itself.
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Notes {
+    pub(super) version: u32,
+    pub(super) uuid: String,
+    /// The number of the other actions. A file that is cut between two lines still decodes.
+    pub(super) actions: usize,
+    pub(super) rows: Option<i64>,
+    pub(super) total_rows: Option<i64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) metadata: BTreeMap<String, String>,
+}
+
+impl Notes {
+    pub(super) fn of(actions: &Actions) -> Option<Self> {
+        Self::deserialize(actions.info.get(NOTES_KEY)?).ok()
+    }
+}
+
+/// The information that all our commits have.
+pub(super) fn info(operation: &str, time_ms: i64) -> Map<String, Value> {
+    let engine = concat!("lakelatch/", env!("CARGO_PKG_VERSION"));
+    let pairs = [
+        ("timestamp", time_ms.into()),
+        ("operation", operation.into()),
+        ("engineInfo", engine.into()),
+    ];
+    pairs.into_iter().map(|(key, value): (&str, Value)| (key.to_owned(), value)).collect()
+}
+
+pub(super) fn actions_of(entry: &Entry) -> Result<Actions> {
+    Ok(Actions::decode(entry.body())?)
+}
+
+/// The entry in the file that messages call `name`.
+pub(super) fn decode(name: &str, id: SnapshotId, body: Bytes) -> Result<Entry> {
+    let actions = Actions::decode(&body).map_err(|error| Error::undecodable(name, error))?;
+    let Some(stored) = actions.info.get(NOTES_KEY) else {
+        let uuid = Uuid(Digest::of(&body).0.wrapping_add(id.into()));
+        return Ok(Entry::new(id, uuid, None, body));
+    };
+    if stored["version"].as_u64().is_some_and(|version| version > NOTES_VERSION.into()) {
+        let message = format_args!("{name} was written by a newer Lakelatch; upgrade this one");
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let notes = Notes::of(&actions).filter(|notes| notes.actions == actions.count());
+    let uuid = notes.and_then(|notes| notes.uuid.parse().ok());
+    let domain = actions.domains.iter().find(|domain| domain.domain == STAMP_PROPERTY);
+    let (uuid, domain) =
+        uuid.zip(domain).ok_or_else(|| Error::corrupt(name, "it lacks some of its actions"))?;
+    Ok(Entry::new(id, uuid, Some(stamp_in(domain, name)?), body))
+}
+
+/// The last stamp that a table was given.
+pub(super) fn carried_stamp(state: &State) -> Result<Option<Stamp>> {
+    state.domains.get(STAMP_PROPERTY).map(|domain| stamp_in(domain, "the table's log")).transpose()
+}
+
+fn stamp_in(domain: &Domain, name: &str) -> Result<Stamp> {
+    Stamp::decode(&domain.configuration)
+        .map_err(|error| Error::unreadable(format_args!("the stamp in {name}"), error))
+}
+
+pub(super) fn is_restore(entry: &Entry) -> Result<bool> {
+    Ok(actions_of(entry)?.operation().is_some_and(|name| name.eq_ignore_ascii_case(RESTORE)))
+}
+
+pub(super) fn summary(entry: &Entry) -> Result<SnapshotInfo> {
+    let actions = actions_of(entry)?;
+    let removes = actions.removes.iter().any(|remove| remove.data_change);
+    let is_overwrite =
+        actions.info.get("operationParameters").is_some_and(|it| it["mode"] == "Overwrite");
+    let kind = match actions.operation() {
+        Some(RESTORE) => SnapshotKind::Rollback,
+        _ if removes || is_overwrite => SnapshotKind::Overwrite,
+        _ if actions.adds.iter().any(|add| add.data_change) => SnapshotKind::Append,
+        _ if actions.adds.is_empty() && actions.removes.is_empty() => SnapshotKind::Metadata,
+        _ => SnapshotKind::Compact,
+    };
+    let (rows, total_rows, metadata) = match Notes::of(&actions) {
+        Some(notes) => (notes.rows, notes.total_rows, notes.metadata),
+        None => {
+            let rows = if removes {
+                None
+            } else {
+                row_count(actions.adds.iter().filter(|add| add.data_change))
+            };
+            (rows, rows.filter(|_| entry.id() == 0), BTreeMap::new())
+        }
+    };
+    let engine = actions.info.get("engineInfo").and_then(Value::as_str);
+    let is_our_start = entry.id() == 0 && engine.is_some_and(|name| name.starts_with("lakelatch/"));
+    let (id, time_ms) = (entry.id(), actions.time_ms());
+    let is_foreign = entry.stamp().is_none() && !is_our_start;
+    Ok(SnapshotInfo { id, kind, time_ms, rows, total_rows, is_foreign, metadata })
+}
+
+/// The rows in some files, if all their writers said.
+pub(super) fn row_count<'a>(
+    adds: impl IntoIterator<Item = &'a std::sync::Arc<lakelatch_delta::action::Add>>,
+) -> Option<i64> {
+    let mut counts = adds.into_iter().map(|add| lakelatch_delta::file::row_count(add));
+    counts.try_fold(0_i64, |sum, count| sum.checked_add_unsigned(count?))
+}

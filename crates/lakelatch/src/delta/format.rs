@@ -1,0 +1,157 @@
+//! Delta's side of the format seam.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use lakelatch_delta::action::Add;
+use lakelatch_delta::file;
+use lakelatch_delta::layout::{self, LOG_FOLDER};
+use lakelatch_paimon::manifest;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_protocol::storage::{Path, Put};
+use lakelatch_protocol::{Draft, Entry, File, Holder, JobId, SnapshotId, Stamp};
+
+use super::log::Log;
+use super::references::References;
+use super::{DeltaTable, entry, lineage};
+use crate::data::count_rows;
+use crate::error::Result;
+use crate::files::{Fallible, REQUESTS_MAX, gather};
+use crate::format::inventory::{marked, partition_folders};
+use crate::format::{Delta, Format, Link, Stored, Walk};
+use crate::history::SnapshotInfo;
+
+impl DeltaTable {
+    pub(super) async fn stamp_as_of(&self, entry: &Entry) -> Fallible<Option<Stamp>> {
+        Ok(entry::carried_stamp(&*self.log.state(entry, false).await?)?)
+    }
+
+    async fn file(&self, add: &Add, schema: &Arc<Schema>) -> Fallible<manifest::Entry> {
+        let rows = match file::row_count(add) {
+            Some(rows) => rows,
+            None => {
+                let path = Path::parse(&file::path_of(&add.path)?)?;
+                count_rows(self.files.0.clone(), path, add.size, schema.clone()).await?
+            }
+        };
+        Ok(file::to_entry(add, rows, schema, &self.partitioner)?)
+    }
+}
+
+#[async_trait]
+impl Format for DeltaTable {
+    fn uncached(&self) -> Result<Stored> {
+        Self::stored(Arc::new(Log::new(self.files.clone())), self.schemas.clone(), None)
+    }
+
+    fn first_id(&self) -> SnapshotId {
+        0
+    }
+
+    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<Entry> {
+        let entry = entry::decode(&self.files.name(&layout::commit(id)), id, body)?;
+        self.log.remember(&entry);
+        Ok(entry)
+    }
+
+    async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+        self.log.read(id).await
+    }
+
+    async fn ids(&self) -> Result<Vec<SnapshotId>> {
+        Ok(self.log.list().await?.commits.into_iter().filter(|id| *id > 0).collect())
+    }
+
+    async fn put(&self, entry: &Entry) -> Result<Put> {
+        let path = Path::parse(&layout::commit(entry.id()))?;
+        Ok(self.files.0.put_if_absent(&path, entry.body().clone()).await)
+    }
+
+    async fn delete(&self, id: SnapshotId) -> Result<()> {
+        for id in (id == 1).then_some(0).into_iter().chain([id]) {
+            self.files.0.delete(&Path::parse(&layout::commit(id))?).await?;
+        }
+        Ok(())
+    }
+
+    async fn settle(&self) -> Result<()> {
+        self.files.settle(LOG_FOLDER).await
+    }
+
+    async fn settle_schemas(&self) -> Result<()> {
+        self.settle().await
+    }
+
+    async fn read_hint(&self) -> Result<Option<SnapshotId>> {
+        Ok(self.hint)
+    }
+
+    /// What saves a Delta reader time is a recent checkpoint.
+    async fn hint_latest(&self, id: SnapshotId) -> Result<()> {
+        self.checkpoint_if_due(id).await
+    }
+
+    /// A Delta reader takes the oldest checkpoint for the start of history.
+    async fn hint_earliest(&self, id: SnapshotId) -> Result<()> {
+        self.remove_remains(id).await
+    }
+
+    async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link> {
+        if entry::is_restore(child)? {
+            return Ok(Link::Restores);
+        }
+        let is_parent = parent.stamp().is_none()
+            || self.stamp_as_of(child).await?.is_some_and(|stamp| stamp.uuid == parent.uuid());
+        Ok(if is_parent { Link::Continues } else { Link::Differs })
+    }
+
+    /// A restore takes rows away and leaves the stamp, whose receipts would then be false.
+    async fn carried(&self, top: &Entry, lowest: &Entry) -> Fallible<Option<Stamp>> {
+        if entry::is_restore(lowest)? { Ok(None) } else { self.stamp_as_of(top).await }
+    }
+
+    async fn checkpoint(&self, id: SnapshotId) -> Fallible<()> {
+        self.ensure_checkpoint(id).await
+    }
+
+    async fn stage(&self, draft: &Draft, delta: Delta<'_>, now_ms: i64) -> Fallible<Entry> {
+        self.stage_commit(draft, delta, now_ms).await
+    }
+
+    async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>> {
+        let state = self.log.state(entry, true).await?;
+        let (schema, mut found) = (self.schemas.of(entry.id(), &state)?, Vec::new());
+        let live = state.files.as_ref().map(|files| files.live()).unwrap_or_default();
+        for adds in live.chunks(REQUESTS_MAX) {
+            found.extend(gather(adds.iter().map(|add| self.file(add, &schema))).await?);
+        }
+        Ok(found)
+    }
+
+    async fn schema_of(&self, entry: &Entry) -> Fallible<Arc<Schema>> {
+        Ok(self.schemas.of(entry.id(), &*self.log.state(entry, false).await?)?)
+    }
+
+    /// Columns have no ids, so files can only be read in the schema of a version that holds them.
+    async fn reading_schema(&self, entry: &Entry, _wanted: Arc<Schema>) -> Fallible<Arc<Schema>> {
+        self.schema_of(entry).await
+    }
+
+    fn summary(&self, entry: &Entry) -> Result<SnapshotInfo> {
+        entry::summary(entry)
+    }
+
+    async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {
+        let folders = partition_folders(&self.files, self.partitioner.names().len()).await?;
+        marked(&self.files, lineage(), job, folders, &[]).await
+    }
+
+    async fn references(&self, holder: &Holder) -> Fallible<Vec<File>> {
+        self.referenced(holder).await
+    }
+
+    fn walk(&self) -> Box<dyn Walk + '_> {
+        Box::new(References::new(self))
+    }
+}

@@ -1,0 +1,101 @@
+//! The files of the log, and what is remembered of them.
+
+use std::sync::{Arc, Mutex};
+
+use lakelatch_delta::State;
+use lakelatch_delta::layout::{self, LOG_FOLDER};
+use lakelatch_protocol::storage::{Path, StorageError, StorageErrorKind};
+use lakelatch_protocol::{Entry, SnapshotId, Uuid};
+
+use super::entry;
+use super::replay::Replayed;
+use crate::data::ReadError;
+use crate::error::{Error, Result};
+use crate::files::{Cache, Files, LIST_SIZE_MAX};
+use crate::format::spell_uuid;
+
+/// Enough for the commits between two checkpoints.
+const CACHED_ENTRIES_MAX: usize = 128;
+const CACHED_ENTRY_SIZE_MAX: usize = 64 << 10;
+/// How often the log is listed again while expiry keeps removing what was listed.
+pub(super) const LISTINGS_MAX: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Log {
+    pub(super) files: Files,
+    /// Our recent entries. A child names its parent's uuid, so a replay need not read them again.
+    recent: Cache<Uuid, Entry>,
+    pub(super) replayed: Mutex<Replayed>,
+}
+
+impl Log {
+    pub(super) fn new(files: Files) -> Self {
+        Self { files, recent: Cache::new(CACHED_ENTRIES_MAX), replayed: Mutex::default() }
+    }
+
+    pub(super) async fn list(&self) -> Result<layout::Log> {
+        let listing = self.files.list(LOG_FOLDER, "").await?;
+        Ok(layout::Log::of(listing.files.iter().map(|file| file.name.as_str())))
+    }
+
+    pub(super) async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+        self.read_at(&layout::commit(id), id).await
+    }
+
+    /// Reads a commit that a coordinator may hold, and the log may not hold yet.
+    pub(super) async fn read_staged(&self, id: SnapshotId, uuid: Uuid) -> Result<Option<Entry>> {
+        let staged = self.read_at(&layout::staged_commit(id, &spell_uuid(uuid)), id).await?;
+        Ok(staged.filter(|entry| entry.uuid() == uuid))
+    }
+
+    async fn read_at(&self, path: &str, id: SnapshotId) -> Result<Option<Entry>> {
+        let Some(body) = self.files.read(path, LIST_SIZE_MAX).await? else { return Ok(None) };
+        let entry = entry::decode(&self.files.name(path), id, body)?;
+        self.remember(&entry);
+        Ok(Some(entry))
+    }
+
+    pub(super) fn remember(&self, entry: &Entry) {
+        if entry.body().len() <= CACHED_ENTRY_SIZE_MAX {
+            self.recent.put(entry.uuid(), entry.clone());
+        }
+    }
+
+    /// The entry that `child` names as its parent, if it is remembered.
+    pub(super) fn parent_of(&self, child: &Entry) -> Option<Entry> {
+        let parent = self.recent.get(&child.stamp()?.parent?)?;
+        (parent.id() + 1 == child.id()).then_some(parent)
+    }
+
+    /// The highest version in the log and its state, unless there is no table.
+    pub(super) async fn latest(&self) -> Result<Option<(SnapshotId, Arc<State>)>> {
+        let mut failed = None;
+        for _ in 0..LISTINGS_MAX {
+            let listing = self.list().await?;
+            let highest = listing.commits.last().max(listing.checkpoints.keys().next_back());
+            let Some(&id) = highest else { return Ok(None) };
+            let state = match self.read(id).await? {
+                Some(entry) => self.replay(&entry, false, Some(listing)).await,
+                None => Err(missing(id)),
+            };
+            match state {
+                Ok(state) => return Ok(Some((id, state))),
+                // Expiry has passed it, unless it is still the highest.
+                Err(ReadError::Missing(_)) if failed.replace(id) != Some(id) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(self.busy())
+    }
+
+    pub(super) fn busy(&self) -> Error {
+        let log = self.files.name(LOG_FOLDER);
+        let message = format!("{log} changes faster than it can be read; try again");
+        StorageError::new(StorageErrorKind::Transient, message).into()
+    }
+}
+
+/// The error for a commit that is gone.
+pub(super) fn missing(id: SnapshotId) -> ReadError {
+    Path::parse(&layout::commit(id)).map_or_else(Into::into, ReadError::Missing)
+}

@@ -1,0 +1,100 @@
+//! A Delta table on a store: what the protocol's requests mean in this format.
+//!
+//! A snapshot's id is its Delta version. Nothing here decides whether to publish, retry or delete.
+
+mod checkpoints;
+mod entry;
+mod format;
+mod log;
+mod references;
+mod replay;
+mod schemas;
+mod stage;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use lakelatch_delta::action::Actions;
+use lakelatch_delta::{layout, schema};
+use lakelatch_paimon::partition::Partitioner;
+use lakelatch_paimon::types::Field;
+use lakelatch_protocol::{Lineage, SnapshotId, Uuid};
+
+use self::log::Log;
+use self::schemas::LogSchemas;
+use crate::environment::Environment;
+use crate::error::Result;
+use crate::files::Files;
+use crate::format::{Schemas, Stored, create_first, spell_uuid};
+use crate::ledger_files::LedgerFiles;
+
+/// Opens a table with the `options` of a handle, unless there is no Delta table.
+pub(crate) async fn open(
+    files: &Files,
+    options: &BTreeMap<String, String>,
+) -> Result<Option<Stored>> {
+    let log = Arc::new(Log::new(files.clone()));
+    let Some((id, state)) = log.latest().await? else { return Ok(None) };
+    let schemas = LogSchemas::new(log.clone(), options.clone(), id, state)?;
+    DeltaTable::stored(log, Arc::new(schemas), Some(id).filter(|id| *id > 0)).map(Some)
+}
+
+/// Creates a table that can be opened with `handle_options`, and returns whether it is this one
+/// that is there now.
+pub(crate) async fn create(
+    files: &Files,
+    (fields, partition_keys, options): (&[Field], Vec<String>, BTreeMap<String, String>),
+    handle_options: &BTreeMap<String, String>,
+    environment: &Environment,
+) -> Result<bool> {
+    let (id, now_ms) = (spell_uuid(Uuid(environment.random()?)), environment.now_ms());
+    let (protocol, metadata) = schema::create(id.clone(), fields, partition_keys, options, now_ms)?;
+    schema::describe(&protocol, &metadata)?.with_options(handle_options.clone())?;
+    let actions = Actions {
+        info: entry::info("CREATE TABLE", now_ms),
+        protocol: Some(protocol.into()),
+        metadata: Some(metadata.into()),
+        ..Actions::default()
+    };
+    create_first(files, &layout::commit(0), actions.encode()?.into()).await?;
+    // Version 0 is free again once it has expired, so winning it proves nothing.
+    let latest = Log::new(files.clone()).latest().await?;
+    Ok(latest.is_some_and(|(_, state)| state.metadata.id == id))
+}
+
+#[derive(Debug)]
+struct DeltaTable {
+    files: Files,
+    log: Arc<Log>,
+    schemas: Arc<LogSchemas>,
+    partitioner: Partitioner,
+    ledger: Arc<LedgerFiles>,
+    /// The highest version when the table was opened. Delta stores no such hint.
+    hint: Option<SnapshotId>,
+    /// The version of the newest checkpoint that is known to exist, or 0.
+    checkpointed: AtomicU64,
+}
+
+/// Delta has no branches.
+fn lineage() -> Lineage {
+    Lineage::of(None)
+}
+
+impl DeltaTable {
+    fn stored(log: Arc<Log>, schemas: Arc<LogSchemas>, hint: Option<SnapshotId>) -> Result<Stored> {
+        let (files, lineage) = (log.files.clone(), lineage());
+        let partitioner = Partitioner::new(&schemas.current())?;
+        let ledger = Arc::new(LedgerFiles::new(files.clone(), lineage));
+        let format = Box::new(Self {
+            files: files.clone(),
+            log,
+            schemas: schemas.clone(),
+            partitioner: partitioner.clone(),
+            ledger: ledger.clone(),
+            hint,
+            checkpointed: AtomicU64::new(0),
+        });
+        Ok(Stored { files, lineage, schemas, partitioner, ledger, format })
+    }
+}

@@ -1,0 +1,138 @@
+//! The schemas in a table's log.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use lakelatch_delta::{State, schema};
+use lakelatch_paimon::partition::Partitioner;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_protocol::{Entry, SnapshotId};
+
+use super::log::Log;
+use crate::environment::lock;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files::{Cache, unless_missing};
+use crate::format::{Schemas, replaced};
+
+#[derive(Debug)]
+pub(super) struct LogSchemas {
+    log: Arc<Log>,
+    /// The options set on the handle.
+    options: BTreeMap<String, String>,
+    newest: Mutex<Newest>,
+    seen: Cache<u64, Arc<Schema>>,
+}
+
+#[derive(Clone, Debug)]
+struct Newest {
+    version: SnapshotId,
+    state: Arc<State>,
+    schema: Arc<Schema>,
+}
+
+impl LogSchemas {
+    pub(super) fn new(
+        log: Arc<Log>,
+        options: BTreeMap<String, String>,
+        version: SnapshotId,
+        state: Arc<State>,
+    ) -> Result<Self> {
+        let schema = describe(&state, &options)?;
+        let seen = Cache::new(64);
+        seen.put(schema.id(), schema.clone());
+        Ok(Self { log, options, newest: Mutex::new(Newest { version, state, schema }), seen })
+    }
+
+    /// The schema of the state at `version`, which becomes the current one if it is newer.
+    pub(super) fn of(&self, version: SnapshotId, state: &State) -> Result<Arc<Schema>> {
+        let mut newest = lock(&self.newest);
+        let known = &newest.state;
+        let schema = if known.metadata == state.metadata && known.protocol == state.protocol {
+            newest.schema.clone()
+        } else if known.metadata.id != state.metadata.id && version >= newest.version {
+            return Err(replaced(&self.log.files));
+        } else {
+            let schema = describe(state, &self.options)?;
+            if Partitioner::new(&schema)? != Partitioner::new(&newest.schema)? {
+                return Err(repartitioned(version, version > newest.version));
+            }
+            schema
+        };
+        self.seen.put(schema.id(), schema.clone());
+        if version > newest.version {
+            *newest =
+                Newest { version, state: Arc::new(state.without_files()), schema: schema.clone() };
+        }
+        Ok(schema)
+    }
+
+    /// The last entry that follows `version` without a gap, found in growing steps.
+    async fn probe(&self, version: SnapshotId) -> Result<Option<Entry>> {
+        let (at, next) = futures::try_join!(self.log.read(version), self.log.read(version + 1))?;
+        let Some(mut top) = next else { return Ok(at) };
+        let mut step = 1_u64;
+        loop {
+            match self.log.read(top.id().saturating_add(step)).await? {
+                Some(entry) => (top, step) = (entry, step.saturating_mul(2)),
+                None if step == 1 => return Ok(Some(top)),
+                None => step = 1,
+            }
+        }
+    }
+}
+
+fn describe(state: &State, options: &BTreeMap<String, String>) -> Result<Arc<Schema>> {
+    Ok(Arc::new(schema::describe(&state.protocol, &state.metadata)?.with_options(options.clone())?))
+}
+
+fn repartitioned(version: SnapshotId, is_newer: bool) -> Error {
+    let advice = if is_newer { "open the table again" } else { "only later versions can be read" };
+    Error::new(
+        ErrorKind::Unsupported,
+        format_args!(
+            "another tool has partitioned the table differently in version {version}; {advice}"
+        ),
+    )
+}
+
+#[async_trait]
+impl Schemas for LogSchemas {
+    fn current(&self) -> Arc<Schema> {
+        lock(&self.newest).schema.clone()
+    }
+
+    /// A commit or a scan goes by the schema of its own version, so this one need not be proven.
+    async fn refresh(&self) -> Result<Arc<Schema>> {
+        let known = lock(&self.newest).clone();
+        let probed = match self.probe(known.version).await? {
+            Some(top) => {
+                unless_missing(self.log.state(&top, false).await)?.map(|state| (top.id(), state))
+            }
+            None => None,
+        };
+        let latest = if probed.is_some() { probed } else { self.log.latest().await? };
+        let latest = latest.filter(|(_, state)| state.metadata.id == known.state.metadata.id);
+        let (version, state) = latest.ok_or_else(|| replaced(&self.log.files))?;
+        self.of(version, &state)?;
+        Ok(self.current())
+    }
+
+    async fn get(&self, id: u64) -> Result<Arc<Schema>> {
+        let find = |current: Arc<Schema>| {
+            let seen = self.seen.get(&id).or_else(|| (current.id() == id).then(|| current.clone()));
+            seen.or_else(|| schema::ancestor(&current, id).map(Arc::new))
+        };
+        match find(self.current()) {
+            Some(schema) => Ok(schema),
+            None => find(self.refresh().await?).ok_or_else(columns_changed),
+        }
+    }
+}
+
+pub(super) fn columns_changed() -> Error {
+    Error::new(
+        ErrorKind::Conflict,
+        "another tool has changed the table's columns since these files were written; write the rows again",
+    )
+}

@@ -1,0 +1,102 @@
+//! Partitions as Delta has them: values as text in the log, and folders named as Hive's.
+
+use std::fmt::Write;
+
+use chrono::DateTime;
+
+use super::{Partitioner, text};
+use crate::Result;
+use crate::error::{corrupt, invalid, quote, unsupported};
+use crate::row::{self, Datum};
+use crate::types::TypeKind;
+
+/// What a folder calls a null.
+pub(super) const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
+const LOCAL_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
+
+impl Partitioner {
+    /// Whether data files lie directly in Hive's folders, with no buckets.
+    pub fn is_hive(&self) -> bool {
+        self.is_hive
+    }
+
+    /// A partition's values as Delta's log spells them.
+    pub fn texts(&self, partition: &[u8]) -> Result<Vec<Option<String>>> {
+        self.spell(partition, "%Y-%m-%dT%H:%M:%S%.6fZ")
+    }
+
+    /// The partition whose values Delta's log spells so. Empty text is null.
+    pub fn parse_texts<'a>(&self, text_of: impl Fn(&str) -> Option<&'a str>) -> Result<Vec<u8>> {
+        let values = self.columns().map(|(name, data_type)| {
+            let Some(text) = text_of(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+            let value = text::parse(text, &data_type.kind).filter(|value| value.fits(data_type));
+            value.map(Some).ok_or_else(|| {
+                let (name, kind, text) = (quote(name), &data_type.kind, quote(text));
+                corrupt!("partition column {name} is a {kind}, and has the value {text}")
+            })
+        });
+        Ok(row::encode(&values.collect::<Result<Vec<_>>>()?, &self.types))
+    }
+
+    fn spell(&self, partition: &[u8], zoned_format: &str) -> Result<Vec<Option<String>>> {
+        let text = |value: Datum, kind: &TypeKind| match (value, kind) {
+            (Datum::Timestamp { millis, nanos }, TypeKind::Timestamp { zoned, .. }) => {
+                let micros = millis.checked_mul(1000)?.checked_add((nanos / 1000).into())?;
+                let format = if *zoned { zoned_format } else { LOCAL_FORMAT };
+                Some(DateTime::from_timestamp_micros(micros)?.format(format).to_string())
+            }
+            (value, kind) => text::format(&value, kind),
+        };
+        let texts = self.columns().zip(self.decode(partition)?).map(|((name, column), value)| {
+            let beyond = || corrupt!("partition column {} is out of range", quote(name));
+            value.map(|value| text(value, &column.kind).ok_or_else(beyond)).transpose()
+        });
+        texts.collect()
+    }
+
+    pub(super) fn hive_directory(&self, partition: &[u8]) -> Result<String> {
+        let parts =
+            self.names.iter().zip(self.spell(partition, LOCAL_FORMAT)?).map(|(name, text)| {
+                format!("{}={}", escape(name), text.as_deref().map_or(NULL_NAME.into(), escape))
+            });
+        Ok(parts.collect::<Vec<_>>().join("/"))
+    }
+
+    pub(crate) fn check_hive_writable(&self) -> Result<()> {
+        for (name, data_type) in self.columns() {
+            let kind = &data_type.kind;
+            if matches!(kind, TypeKind::Float | TypeKind::Double | TypeKind::Bytes) {
+                return Err(unsupported!(
+                    "partitioning by {}, a {kind}: Delta's tools spell such values differently; \
+                     use an integer, a DECIMAL or a STRING",
+                    quote(name)
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Refuses text that would come back as a null.
+pub(super) fn check_text(text: &str) -> Result<()> {
+    if text.is_empty() || text == NULL_NAME {
+        return Err(invalid!(
+            "Delta reads the partition value {} as null; give a null or other text",
+            quote(text)
+        ));
+    }
+    Ok(())
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+            escaped.push(byte.into());
+        } else {
+            // Writing to a string cannot fail.
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+    }
+    escaped
+}
