@@ -49,6 +49,10 @@ mod tries;
 
 use std::fmt::Display;
 
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
+use lakelatch_paimon::types::DataType;
+
 pub use self::base::{Base, Unit};
 pub(crate) use self::differences::Footprint;
 pub use self::differences::{KeyTest, Reads};
@@ -57,8 +61,8 @@ pub use self::draft::{Draft, DraftTicket, Edits};
 pub use self::keys::Keys;
 pub use self::statistics::Statistics;
 pub use self::tries::Change;
-use crate::data::failed;
-use crate::error::{Error, ErrorKind};
+use crate::data::{Conformer, failed};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The name of the column with each row's address in a [`Base`], of type `UInt64`.
 pub const ADDRESS: &str = "_lakelatch_address";
@@ -67,6 +71,12 @@ pub const DELETE: &str = "_lakelatch_delete";
 
 /// A change is the one task of its job.
 const KEY: &str = "merge";
+
+/// `values` in the type of a table's `column`, as a write would cast them: only if none changes.
+pub fn cast_exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    let data_type = DataType::from_arrow(column.data_type(), column.is_nullable())?;
+    Conformer::cast(values, column.name(), &data_type)
+}
 
 fn unsupported(message: impl Display) -> Error {
     Error::new(ErrorKind::Unsupported, message)

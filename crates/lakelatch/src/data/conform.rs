@@ -35,21 +35,15 @@ impl Conformer {
     /// The rows of `batch` in the table's canonical Arrow schema. Values that fit are not copied.
     pub(crate) fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let given = StructArray::from(batch.clone());
-        let columns =
-            fit_fields(&given, self.schema.fields()).map_err(|fault| self.explain(fault))?;
+        let columns = fit_fields(&given, self.schema.fields())
+            .map_err(|fault| fault.explain(Some(self.row_count)))?;
         self.row_count += batch.num_rows() as u64;
         RecordBatch::try_new(self.arrow.clone(), columns).map_err(failed)
     }
 
-    fn explain(&self, Fault { path, kind, misfit }: Fault) -> Error {
-        let row = misfit.index.map(|index| format!("row {}, ", self.row_count + index as u64 + 1));
-        let path: Vec<_> = path.into_iter().rev().collect();
-        let kind = kind.map(|kind| format!(" ({kind})")).unwrap_or_default();
-        let (row, path, cause) = (row.unwrap_or_default(), path.join("."), misfit.cause);
-        Error::invalid(format_args!(
-            "{row}column {path:?}{kind}: {cause}; correct or convert the input"
-        ))
-        .at_row(misfit.index.map(|index| self.row_count + index as u64))
+    /// One column's values in its canonical Arrow type. They belong to no task, so no row is named.
+    pub(crate) fn cast(values: &ArrayRef, name: &str, data_type: &DataType) -> Result<ArrayRef> {
+        fit(values, data_type, None).map_err(|fault| fault.within(name, data_type).explain(None))
     }
 }
 
@@ -68,6 +62,20 @@ impl From<Misfit> for Fault {
 }
 
 impl Fault {
+    /// `first_row` is the position in its task of the batch that failed.
+    fn explain(self, first_row: Option<u64>) -> Error {
+        let Self { path, kind, misfit } = self;
+        let at = first_row.zip(misfit.index).map(|(first, index)| first + index as u64);
+        let row = at.map(|at| format!("row {}, ", at + 1)).unwrap_or_default();
+        let path: Vec<_> = path.into_iter().rev().collect();
+        let kind = kind.map(|kind| format!(" ({kind})")).unwrap_or_default();
+        let (path, cause) = (path.join("."), misfit.cause);
+        Error::invalid(format_args!(
+            "{row}column {path:?}{kind}: {cause}; correct or convert the input"
+        ))
+        .at_row(at)
+    }
+
     fn within(mut self, name: &str, data_type: &DataType) -> Self {
         self.path.push(name.to_owned());
         self.kind.get_or_insert_with(|| data_type.to_string());
