@@ -3,15 +3,17 @@
 use std::sync::LazyLock;
 
 use lakelatch_protocol::{
-    Abort, Attempt, Begin, Certainty, Clean, Commit, Context, Digest, Effect, Error, Expire,
-    Expiry, Finish, Group, Lineage, Mode, Origin, Owner, Patient, Payload, Reset, Response,
-    Rollback, Run, TakeView, Task, TaskKey, Verdict, View,
+    Abort, Attempt, BackfillAll, Begin, Certainty, Clean, Commit, Context, Digest, Effect, Error,
+    Expire, Expiry, Finish, Group, Limits, Lineage, Mode, Origin, Owner, Patient, Payload,
+    Recompute, Register, Release, Reset, Response, Rollback, Run, SnapshotId, TakeView, Task,
+    TaskKey, Verdict, View,
 };
 
 use crate::call::{Call, Ended};
 use crate::promises::{Event, Ghost, Promise};
 use crate::scenario::{Op, Scenario};
 use crate::store::{Content, DataFile, Store};
+use crate::values::{self, Edit, Footprint, Values};
 
 /// How many data files one actor may write, over all its lives.
 const FILES_MAX: u32 = 12;
@@ -35,8 +37,13 @@ pub(crate) struct Actor {
     /// The tasks and files that it has written and not yet committed.
     pub(crate) prepared: Vec<(u8, u32)>,
     pub(crate) is_received: bool,
-    /// The files that its compaction replaces.
-    pub(crate) inputs: u64,
+    /// What its task was computed from.
+    pub(crate) footprint: Footprint,
+    /// How often its merge was computed, and whether it is again.
+    pub(crate) merges: u16,
+    pub(crate) recompute: Option<Recompute>,
+    /// The head when it began to look at a coordinated table.
+    pub(crate) oldest: Option<SnapshotId>,
     /// The groups of its commit, as files, and whether they overwrite.
     pub(crate) groups: Vec<Vec<u32>>,
     pub(crate) is_overwriting: bool,
@@ -100,22 +107,42 @@ impl Actor {
         // A job that follows a reset is a new job, so its tasks are other rows.
         let job = self.run.map(|(run, _)| run.job.token);
         let slot = store.pins.iter().find(|(_, pin)| Some(pin.token) == job).map_or(0, |it| it.0.1);
-        self.write_rows(task, 1 << (u32::from(task) + slot / 2 * 16), store);
+        self.write_rows(task, 1 << (u32::from(task) + slot / 2 * 16), Values::None, store);
     }
 
     pub(crate) fn write_compacted(&mut self, store: &mut Store) {
-        self.inputs =
-            self.known.as_ref().and_then(View::head).map_or(0, |head| Content::of(head).files);
-        let rows = store.rows(self.inputs).fold(0, |all, rows| all | rows);
-        self.write_rows(COMPACTION, rows, store);
+        let values;
+        (values, self.footprint) = values::compact(self.base(), store);
+        self.write_rows(COMPACTION, 0, values, store);
     }
 
-    fn write_rows(&mut self, task: u8, rows: u64, store: &mut Store) {
+    pub(crate) fn write_edit(
+        &mut self,
+        task: u8,
+        edit: Edit,
+        is_numbered: bool,
+        store: &mut Store,
+    ) {
+        let sequence = self.known.as_ref().filter(|_| is_numbered).map(|it| it.id() as u8 + 1);
+        let values;
+        (values, self.footprint) = edit.compute(self.base(), sequence, store);
+        self.write_rows(task, 1 << task, values, store);
+    }
+
+    fn base(&self) -> Content {
+        self.known.as_ref().and_then(View::head).map(Content::of).unwrap_or_default()
+    }
+
+    fn write_rows(&mut self, task: u8, rows: u64, values: Values, store: &mut Store) {
+        let kept = store.rows(self.footprint.replaced).fold(0, |all, rows| all | rows);
         let Some((run, rollbacks)) = self.run else { return };
         let bit = self.next_file();
         let owner =
             Owner { run, task: KEYS[usize::from(task)].hash(), attempt: Attempt(bit.into()) };
-        store.write(bit, DataFile { origin: Origin::Task(owner), rows, rollbacks });
+        store.write(
+            bit,
+            DataFile { origin: Origin::Task(owner), rows: rows | kept, kept, values, rollbacks },
+        );
         self.prepared.push((task, bit));
     }
 
@@ -133,6 +160,10 @@ impl Actor {
             (Op::Rollback(id), _) => Call::Rollback(Rollback::new(id, context)),
             (Op::Expire(floor), _) => Call::Expire(Expire::new(expiry(floor, false), context)),
             (Op::Forget(floor), _) => Call::Expire(Expire::new(expiry(floor, true), context)),
+            (Op::Register(batch), _) => Call::Register(Register::new("url".into(), batch, context)),
+            (Op::Release, _) => Call::Release(Release::new(context)),
+            (Op::ForceRelease, _) => Call::Release(Release::forced(context)),
+            (Op::Backfill, _) => Call::Backfill(BackfillAll::new(context)),
             (Op::Abort, Some(run)) => Call::Abort(Abort::new(run.job, Mode::Delete, context)),
             (Op::Finish, Some(run)) => {
                 let tasks = self.acknowledged.iter().map(|task| KEYS[usize::from(*task)].hash());
@@ -149,8 +180,11 @@ impl Actor {
         let effect = match op {
             Op::Overwrite => Effect::Overwrite { scope: Digest(0), clears: true },
             Op::Compact => Effect::Compact,
+            Op::Merge => Effect::Merge,
+            Op::CommitChecked => Effect::AppendChecked,
             _ => Effect::Append,
         };
+        self.merges += u16::from(effect == Effect::Merge);
         let payload = if self.is_received { Payload::Unchecked } else { Payload::Written };
         let task = |&(task, bit): &(u8, u32)| Task {
             key: KEYS[usize::from(task)].clone(),
@@ -185,8 +219,13 @@ impl Actor {
                     self.judge(verdict, &files, store, ghost);
                 }
                 self.prepared.clear();
-                self.inputs = 0;
+                self.footprint = Footprint::default();
                 self.led = view.clone();
+            }
+            Ended::Looked => {
+                if let Some((view, oldest)) = view.as_ref().zip(self.oldest.take()) {
+                    ghost.check_view(store, view, oldest);
+                }
             }
             Ended::Succeeded => {}
             Ended::Failed(error) => note_error(&error, ghost),
@@ -202,6 +241,8 @@ impl Actor {
             Err(failure) => {
                 note_error(&failure.error, ghost);
                 self.is_restartable = failure.allows_restart();
+                self.recompute =
+                    failure.recompute(self.merges, Limits::default()).filter(|_| self.merges > 0);
                 match failure.certainty() {
                     Certainty::Unknown => ghost.note(Event::OutcomeUnknown, true),
                     certainty => {
@@ -218,9 +259,7 @@ impl Actor {
             ghost.require(Promise::L1, receipt.is_some());
             ghost.note(Event::Replayed, is_replay);
             ghost.note(Event::LostReplyResolved, self.is_in_doubt && !is_replay);
-            if self.inputs == 0 {
-                ghost.acknowledge(store, self.index, store.data[file].rows);
-            }
+            ghost.acknowledge(store, self.index, store.data[file].rows & !store.data[file].kept);
             self.acknowledged
                 .extend(self.prepared.iter().filter(|it| it.1 == *file).map(|it| it.0));
         }
@@ -238,6 +277,7 @@ fn note_error(error: &Error, ghost: &mut Ghost) {
         | Error::NoSuchSnapshot { .. } => (Event::RollbackRefused, true),
         Error::EvidenceMissing { .. } => (Event::FailedClosed, false),
         Error::HistoryChanged => (Event::HistoryChanged, false),
+        Error::Forked { .. } => (Event::Forked, false),
         Error::FilesMissing { .. } => (Event::FilesMissing, false),
         _ => return ghost.require(Promise::L1, false),
     };

@@ -1,8 +1,8 @@
 //! The shipped procedures, as one type that an actor can hold.
 
 use lakelatch_protocol::{
-    Abort, Begin, Clean, Commit, Error, Expire, Failure, Finish, Outcome, Procedure, Request,
-    Reset, Response, Rollback, Run, Step, TakeView, Verdict, View,
+    Abort, BackfillAll, Begin, Clean, Commit, Error, Expire, Failure, Finish, Outcome, Procedure,
+    Register, Release, Request, Reset, Response, Rollback, Run, Step, TakeView, Verdict, View,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +16,9 @@ pub(crate) enum Call {
     Clean(Clean),
     Rollback(Rollback),
     Expire(Expire),
+    Register(Register),
+    Release(Release),
+    Backfill(BackfillAll),
 }
 
 /// How a call ended.
@@ -23,6 +26,7 @@ pub(crate) enum Call {
 pub(crate) enum Ended {
     Begun(Run),
     Committed(Vec<Verdict>),
+    Looked,
     Succeeded,
     Failed(Error),
 }
@@ -49,13 +53,16 @@ impl Procedure for Call {
             Self::Clean(call) => call.request(),
             Self::Rollback(call) => call.request(),
             Self::Expire(call) => call.request(),
+            Self::Register(call) => call.request(),
+            Self::Release(call) => call.request(),
+            Self::Backfill(call) => call.request(),
         }
     }
 
     fn resume(self, response: Response) -> Step<Self, Output> {
         match self {
             Self::Look(call) => call.resume(response).map(Self::Look, |view| match view {
-                Ok(view) => (Ended::Succeeded, Some(view)),
+                Ok(view) => (Ended::Looked, Some(view)),
                 Err(error) => (Ended::Failed(error), None),
             }),
             Self::Begin(call) => call.resume(response).map(Self::Begin, |outcome| {
@@ -70,6 +77,9 @@ impl Procedure for Call {
             Self::Clean(call) => call.resume(response).map(Self::Clean, ended),
             Self::Rollback(call) => call.resume(response).map(Self::Rollback, ended),
             Self::Expire(call) => call.resume(response).map(Self::Expire, ended),
+            Self::Register(call) => call.resume(response).map(Self::Register, ended),
+            Self::Release(call) => call.resume(response).map(Self::Release, ended),
+            Self::Backfill(call) => call.resume(response).map(Self::Backfill, ended),
         }
     }
 }

@@ -16,12 +16,13 @@ pub(crate) fn step(
     store: &mut Shared<Store>,
     ghost: &mut Ghost,
 ) -> bool {
-    let next = Content::after(store.head());
+    let next = Content::after(store.top());
     let copy = |entry: &Entry| entry.stamp().cloned();
     match op {
         Foreign::Commit => {
-            let (bit, file) =
-                (actor.next_file(), DataFile { origin: Origin::Other, rows: 0, rollbacks: 0 });
+            let (rows, kept, values, rollbacks) = Default::default();
+            let file = DataFile { origin: Origin::Other, rows, kept, values, rollbacks };
+            let bit = actor.next_file();
             store.update(|store| store.write(bit, file));
             commit(Content { files: next.files | 1 << bit, ..next }, None, actor, store, ghost);
         }
@@ -32,11 +33,14 @@ pub(crate) fn step(
             }
         }
         Foreign::Tag(id) => store.update(|store| store.tags.extend(store.log.get(&id).cloned())),
+        Foreign::LoseCoordinator => store.update(|store| store.coordinator = Default::default()),
         Foreign::Consume(id) => store.update(|store| store.consumer = Some(id)),
         Foreign::Expire(floor) => {
             if actor.doomed.is_empty() {
                 let floor = floor.min(store.head().map_or(0, Entry::id));
-                actor.doomed = store.log.range(..floor).rev().map(|it| *it.0).collect();
+                if store.update(|store| store.checkpoint(floor)) {
+                    actor.doomed = store.log.range(..floor).rev().map(|it| *it.0).collect();
+                }
             }
             if let Some(id) = actor.doomed.pop() {
                 write(&Request::DeleteEntry(id), store, ghost);
@@ -67,7 +71,20 @@ fn commit(
     store: &mut Shared<Store>,
     ghost: &mut Ghost,
 ) {
-    let id = store.head().map_or(0, Entry::id) + 1;
-    let entry = Entry::new(id, Uuid(actor.next_nonce()), stamp, content.encode());
-    write(&Request::Put(entry), store, ghost);
+    let (top, uuid) = (store.top().cloned(), Uuid(actor.next_nonce()));
+    let id = top.as_ref().map_or(0, Entry::id) + 1;
+    if store.changes.is_some() {
+        store.update(|store| {
+            let Some(changes) = &mut store.changes else { return };
+            let carried = top.as_ref().and_then(|top| changes.stamp_of(top)).cloned();
+            changes.carried.extend(carried.map(|stamp| (uuid, stamp)));
+        });
+    }
+    let entry = Entry::new(id, uuid, stamp.filter(|_| store.changes.is_none()), content.encode());
+    if store.head().and_then(Entry::stamp).is_some_and(|head| head.state.tenure.is_some()) {
+        // It bypasses the coordinator, so it is no part of the table.
+        store.update(|store| store.log.insert(id, entry));
+    } else {
+        write(&Request::Put(entry), store, ghost);
+    }
 }

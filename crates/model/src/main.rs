@@ -3,15 +3,18 @@
 mod actor;
 mod call;
 mod check;
+mod coordinator;
 mod foreign;
 mod mutants;
 mod promises;
+mod replay;
 mod scenario;
 mod scenarios;
 mod serve;
 mod shared;
 mod store;
 mod trace;
+mod values;
 mod world;
 
 use std::net::Ipv4Addr;

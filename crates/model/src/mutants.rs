@@ -2,7 +2,7 @@
 
 use lakelatch_protocol::Mutant;
 
-use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6};
+use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6, S7, S8};
 
 /// The scenario that catches `mutant`, and the promise that it breaks there.
 pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
@@ -41,19 +41,19 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::NoEpochRecheck => ("sweep-rollback-expiry", S3),
         Mutant::HeadById => ("clean-and-foreign-expiry", S3),
         Mutant::IgnoreTags => ("tag-and-consumer", S3),
-        Mutant::CheckOnce | Mutant::IgnoreNewKeys => ("two-merges-of-a-new-key", S1),
-        Mutant::MergeOverRemoval => ("merge-and-compaction", S1),
-        Mutant::MergeOverPatch => ("two-patches", S1),
-        Mutant::CompactOverPatch => ("patch-and-compaction", S1),
+        Mutant::CheckOnce | Mutant::IgnoreNewKeys => ("two-merges-of-a-new-key", S7),
+        Mutant::MergeOverRemoval => ("merge-and-overwrite", S7),
+        Mutant::MergeOverPatch => ("two-patches", S7),
+        Mutant::CompactOverPatch => ("patch-and-compaction", S7),
         Mutant::NoCheckpoint => ("changes-and-expiry", S3),
         Mutant::IgnoreCarried => ("changes-and-foreign-clean-up", L1),
-        Mutant::BypassCoordinator => ("coordinated-batches", S2),
-        Mutant::ViewStoreAlone | Mutant::IgnoreLatest => ("reader-during-backfill", S2),
-        Mutant::StopAtRelease | Mutant::PutOnPendingRelease => ("release", S2),
+        Mutant::BypassCoordinator => ("store-without-conditions", S2),
+        Mutant::ViewStoreAlone | Mutant::IgnoreLatest => ("reader-during-backfill", S8),
+        Mutant::StopAtRelease | Mutant::PutOnPendingRelease => ("release", S8),
         Mutant::TrustRelease => ("late-backfill-of-a-release", S2),
-        Mutant::BackfillDownward | Mutant::MarkUncopied => ("two-backfillers", S2),
-        Mutant::BackfillUncompared => ("fork", S2),
-        Mutant::ExpirePastBackfill => ("expiry-and-backlog", S2),
+        Mutant::BackfillDownward | Mutant::MarkUncopied => ("two-backfillers", S8),
+        Mutant::BackfillUncompared => ("fork", S8),
+        Mutant::ExpirePastBackfill => ("expiry-and-backlog", S8),
         Mutant::IgnorePending => ("clean-and-backlog", S3),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }

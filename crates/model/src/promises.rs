@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use lakelatch_protocol::{Entry, Operation, Origin, Run, TaskHash};
+use lakelatch_protocol::{Entry, Operation, Origin, Run, SnapshotId, TaskHash, View};
 
 use crate::store::{Content, Store, bits};
+use crate::values;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Promise {
@@ -14,12 +15,14 @@ pub(crate) enum Promise {
     S4,
     S5,
     S6,
+    S7,
+    S8,
     L1,
 }
 
 impl Promise {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::S1, Self::S2, Self::S3, Self::S4, Self::S5, Self::S6, Self::L1];
+    pub(crate) const ALL: [Self; 9] =
+        [Self::S1, Self::S2, Self::S3, Self::S4, Self::S5, Self::S6, Self::S7, Self::S8, Self::L1];
 
     pub(crate) fn text(self) -> &'static str {
         match self {
@@ -29,6 +32,8 @@ impl Promise {
             Self::S4 => "S4: a rollback fences earlier runs",
             Self::S5 => "S5: not committed means never",
             Self::S6 => "S6: a foreign rollback is not undone",
+            Self::S7 => "S7: rows are those of the commits in their order",
+            Self::S8 => "S8: a coordinated log is read whole",
             Self::L1 => "L1: calls end with a proper answer",
         }
     }
@@ -61,6 +66,12 @@ pub(crate) enum Event {
     ExpiryResumed,
     RollbackRefused,
     NameReleased,
+    Recomputed,
+    Rebased,
+    RegistrationVoid,
+    BacklogRead,
+    LateBackfill,
+    Forked,
 }
 
 impl Event {
@@ -90,15 +101,26 @@ impl Event {
             Self::ExpiryResumed => "an expiry takes over a saved list",
             Self::RollbackRefused => "a rollback is refused",
             Self::NameReleased => "a name is released",
+            Self::Recomputed => "a merge is computed again",
+            Self::Rebased => "a commit is published on a head other than its base",
+            Self::RegistrationVoid => "a registration loses its race",
+            Self::BacklogRead => "a reader gets commits from the coordinator",
+            Self::LateBackfill => "a backfill brings back an expired snapshot",
+            Self::Forked => "a fork is reported",
         }
     }
+}
+
+/// Whether the store has every retained entry up to `last`.
+fn is_stored(store: &Store, last: SnapshotId) -> bool {
+    (store.head_content().floor.max(1)..=last).all(|id| store.log.contains_key(&id))
 }
 
 /// What the checker remembers of the past.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Ghost {
     /// One bit for each broken [`Promise`].
-    broken: u8,
+    broken: u16,
     /// One bit for each [`Event`] of the last step.
     pub(crate) events: u32,
     /// The rows that were acknowledged and not rolled back since.
@@ -122,7 +144,7 @@ pub(crate) struct Ghost {
 
 impl Ghost {
     pub(crate) fn require(&mut self, promise: Promise, holds: bool) {
-        self.broken |= u8::from(!holds) << promise as u8;
+        self.broken |= u16::from(!holds) << promise as u8;
     }
 
     pub(crate) fn keeps(&self, promise: Promise) -> bool {
@@ -145,6 +167,7 @@ impl Ghost {
             self.require(Promise::S1, rows & of_file == 0);
             rows |= of_file;
         }
+        self.require(Promise::S7, values::scan(content, store) == values::unpack(content.serial));
         let is_zombie = store.head().is_some_and(|head| head.id() > entry.id());
         self.zombies = self.zombies & !(1 << entry.id()) | u64::from(is_zombie) << entry.id();
         self.note(Event::Zombie, is_zombie);
@@ -152,7 +175,8 @@ impl Ghost {
         let own = entry.stamp().filter(|stamp| stamp.uuid == entry.uuid());
         if let Some(stamp) = own {
             let is_fork = !is_zombie && stamp.parent != store.head().map(Entry::uuid);
-            self.require(Promise::S6, !is_fork || self.is_overlapped);
+            let breach = if self.freed == 0 { Promise::S2 } else { Promise::S6 };
+            self.require(breach, !is_fork || self.is_overlapped);
             self.is_forked |= is_fork || self.is_rolling_back;
             if !is_zombie && stamp.operation != Operation::Rollback {
                 self.publishing(store, content);
@@ -216,12 +240,33 @@ impl Ghost {
     pub(crate) fn check_files(&mut self, store: &Store) {
         let retained = store.log.range(store.head_content().floor..);
         let real = retained.filter(|(id, _)| self.zombies & 1 << **id == 0).map(|(_, entry)| entry);
-        let is_whole = real.chain(&store.tags).all(|entry| {
-            Content::of(entry).files & !store.present == 0
+        let floor = store.head_content().floor;
+        let pending = store.coordinator.pending().filter(|entry| entry.id() >= floor);
+        // Another tool's clean-up raises no floor, and what it has yet to delete cannot be read.
+        let kept = store.changes.as_ref().and_then(|it| it.checkpoints.keys().next_back());
+        let real = real.filter(|entry| kept.is_none_or(|kept| entry.id() >= *kept));
+        let is_whole = real.chain(pending).chain(&store.tags).all(|entry| {
+            let files = Content::of(entry).files;
+            files & !store.present == 0
+                && store
+                    .changes
+                    .as_ref()
+                    .is_none_or(|it| it.replay(entry, &store.log) == Some(files))
                 && store.is_readable(entry)
                 && store.nodes_of(entry).1
         });
         let is_consumable = store.consumer.is_none_or(|next| store.log.contains_key(&next));
         self.require(Promise::S3, is_whole && is_consumable);
+        if store.coordinator.is_used() {
+            let top = store.top().map_or(0, Entry::id);
+            let is_findable = top >= floor || store.head().is_none();
+            self.require(Promise::S8, is_findable && is_stored(store, top));
+        }
+    }
+
+    /// A reader that began when the head was `oldest` has taken `view`.
+    pub(crate) fn check_view(&mut self, store: &Store, view: &View, oldest: SnapshotId) {
+        self.note(Event::BacklogRead, !view.pending().is_empty());
+        self.require(Promise::S8, view.id() >= oldest && is_stored(store, view.backfilled()));
     }
 }

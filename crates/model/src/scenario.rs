@@ -3,6 +3,7 @@
 use lakelatch_protocol::{Limits, SnapshotId};
 
 use crate::promises::{Event, Promise};
+use crate::values::Edit;
 
 /// One line of an actor's script.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,10 @@ pub(crate) enum Op {
     Write(u8),
     /// Write a file with the rows of all files in the cached head.
     WriteCompacted,
+    /// Write the file of a task that means this edit, computed on the cached head.
+    WriteEdit(u8, Edit),
+    /// The same, for a keyed table whose rows are ordered by the numbers that writers give them.
+    WriteNumbered(u8, Edit),
     /// Treat the prepared files as another process's.
     Receive,
     /// Commit the prepared tasks in one snapshot.
@@ -32,6 +37,11 @@ pub(crate) enum Op {
     Follow(usize),
     Overwrite,
     Compact,
+    Merge,
+    /// Commit, unless a file was added since the base.
+    CommitChecked,
+    /// If the merge before may be computed again, go back to its write or to its begin.
+    Recompute,
     /// End the script unless the last commit may be written again as a new job.
     StopUnlessRestartable,
     Finish,
@@ -43,6 +53,11 @@ pub(crate) enum Op {
     Expire(SnapshotId),
     /// Expire, and forget the receipts below the floor.
     Forget(SnapshotId),
+    /// Register with the coordinator, with this size of batch.
+    Register(u32),
+    Release,
+    ForceRelease,
+    Backfill,
     Foreign(Foreign),
 }
 
@@ -63,6 +78,8 @@ pub(crate) enum Foreign {
     RollbackUpward(SnapshotId),
     Tag(SnapshotId),
     Consume(SnapshotId),
+    /// Destroy the coordinator, which must hold no pending commit.
+    LoseCoordinator,
 }
 
 /// How often each fault may happen. A stalled process needs no budget: it is just not scheduled.
@@ -93,6 +110,10 @@ pub(crate) struct Scenario {
     pub(crate) limits: Limits,
     /// Whether manifests and ledger nodes are files that can be collected.
     pub(crate) has_metadata: bool,
+    /// Whether entries hold only changes.
+    pub(crate) is_of_changes: bool,
+    /// Whether the store overwrites where it should refuse.
+    pub(crate) ignores_conditions: bool,
     /// The promises that the spec does not make here.
     pub(crate) waived: Vec<Promise>,
     /// What must happen on some path.
@@ -113,6 +134,8 @@ impl Scenario {
             budget: Budget::default(),
             limits: Limits { rounds_max: 12, conflicts_max: 12, span_max: 1, ..Limits::default() },
             has_metadata: false,
+            is_of_changes: false,
+            ignores_conditions: false,
             waived: Vec::new(),
             reaches: Vec::new(),
             is_slow: false,
@@ -144,6 +167,14 @@ impl Scenario {
 
     pub(crate) fn with_metadata(self) -> Self {
         Self { has_metadata: true, ..self }
+    }
+
+    pub(crate) fn of_changes(self) -> Self {
+        Self { is_of_changes: true, ..self }
+    }
+
+    pub(crate) fn ignoring_conditions(self) -> Self {
+        Self { ignores_conditions: true, ..self }
     }
 
     /// Makes the ledger spill at once, into the smallest possible nodes.

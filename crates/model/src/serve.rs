@@ -8,17 +8,18 @@ use crate::actor::Actor;
 use crate::promises::{Event, Ghost, Promise};
 use crate::shared::Shared;
 use crate::store::{Content, Store, path};
+use crate::values::{self, Values};
 
 /// Whether the answer is the same whenever it is given, so that it needs no step of its own.
 pub(crate) fn is_local(request: &Request, store: &Store) -> bool {
     match request {
         Request::Pause(_) | Request::HintLatest(_) | Request::HintEarliest(_) => true,
-        Request::Carried { .. } | Request::Checkpoint(_) => true,
+        Request::Carried { .. } | Request::Checkpoint(_) => store.changes.is_none(),
+        Request::Continues { .. } => !store.has_metadata,
         Request::Stage(draft) if matches!(draft.change, Change::Restore(_)) => false,
-        Request::Stage(_)
-        | Request::Continues { .. }
-        | Request::Differences { .. }
-        | Request::References(Holder::Entry(_)) => !store.has_metadata,
+        Request::Stage(_) | Request::Differences { .. } | Request::References(Holder::Entry(_)) => {
+            !store.is_perishable()
+        }
         _ => false,
     }
 }
@@ -29,6 +30,12 @@ pub(crate) fn is_write(request: &Request) -> bool {
         request,
         Request::Put(_)
             | Request::PutPin { .. }
+            | Request::Register { .. }
+            | Request::Ratify { .. }
+            | Request::Copy(_)
+            | Request::MarkBackfilled { .. }
+            | Request::ProposePin { .. }
+            | Request::CopyPin { .. }
             | Request::DeleteEntry(_)
             | Request::DeleteGuard(_)
             | Request::DeleteFiles(_)
@@ -38,7 +45,11 @@ pub(crate) fn is_write(request: &Request) -> bool {
 /// The answer to a write whose reply does not come.
 pub(crate) fn unanswered(request: &Request) -> Response {
     match request {
-        Request::Put(_) | Request::PutPin { .. } => Response::Put(PutReply::Unknown),
+        Request::Put(_)
+        | Request::PutPin { .. }
+        | Request::Ratify { .. }
+        | Request::Copy(_)
+        | Request::CopyPin { .. } => Response::Put(PutReply::Unknown),
         _ => Response::Failed(Fault::Transient),
     }
 }
@@ -54,19 +65,34 @@ pub(crate) fn serve(
         if is_whole { Response::Bool(answer) } else { Response::Failed(Fault::Vanished) }
     };
     let response = match request {
-        Request::ReadHint | Request::ListHighest => Response::Id(store.head().map(Entry::id)),
+        Request::ReadHint | Request::ListHighest => Response::Id(store.top().map(Entry::id)),
         Request::ListBelow(id) => Response::Ids(store.log.range(..id).map(|it| *it.0).collect()),
         Request::Read(id) => Response::Entry(store.log.get(id).cloned()),
+        // A log of changes cannot show what an entry was built on, but it carries the stamp.
+        Request::Continues { child, parent } if store.changes.is_some() => {
+            Response::Bool(parent.stamp().is_none() && !Content::of(child).restores)
+        }
         Request::Continues { child, parent } => {
             let content = Content::of(child);
             readable(&[parent], content.base == Content::of(parent).files && !content.restores)
         }
         Request::Differences { head, .. } if store.is_readable(head) => {
-            let is_matched = actor.inputs & !Content::of(head).files != 0;
-            Response::Differences(vec![lakelatch_protocol::Difference::Removed { is_matched }])
+            Response::Differences(actor.footprint.differences(Content::of(head).files, store))
         }
         Request::Differences { .. } => Response::Failed(Fault::Vanished),
-        Request::Carried { .. } => Response::Stamp(None),
+        Request::Carried { top, lowest } => match &store.changes {
+            Some(_) if Content::of(lowest).restores => Response::Stamp(None),
+            Some(_) if !store.is_readable(top) => Response::Failed(Fault::Vanished),
+            changes => Response::Stamp(changes.as_ref().and_then(|it| it.stamp_of(top)).cloned()),
+        },
+        Request::Checkpoint(id) if store.changes.is_some() => {
+            let is_made = store.update(|store| store.checkpoint(*id));
+            if is_made { Response::Done } else { Response::Failed(Fault::Vanished) }
+        }
+        Request::GetCommits(_) if !store.coordinator.is_used() => {
+            Response::Failed(Fault::Permanent)
+        }
+        Request::GetCommits(tenure) => Response::Commits(store.coordinator.commits(tenure)),
         Request::ReadNodes(names) => {
             ghost.note(Event::NodeRead, true);
             let nodes = names.iter().map(|name| Some((*name, store.nodes.get(name)?.clone())));
@@ -106,17 +132,24 @@ pub(crate) fn serve(
 /// Carries out a write, on time or late.
 pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
     let response = match request {
-        Request::Put(entry) if store.log.contains_key(&entry.id()) => {
+        Request::Put(entry) | Request::Copy(entry)
+            if store.log.contains_key(&entry.id()) && !store.ignores_conditions =>
+        {
             Response::Put(PutReply::Exists)
+        }
+        Request::Copy(entry) => {
+            ghost.note(Event::LateBackfill, entry.id() < store.head_content().floor);
+            store.update(|store| store.log.insert(entry.id(), entry.clone()));
+            Response::Put(PutReply::Created)
         }
         Request::Put(entry) => {
             ghost.landing(store, entry);
             store.update(|store| store.log.insert(entry.id(), entry.clone()));
             Response::Put(PutReply::Created)
         }
-        Request::PutPin { name, slot, job } => {
+        Request::PutPin { name, slot, job } | Request::CopyPin { name, slot, job } => {
             let key = (name.clone(), *slot);
-            if store.pins.contains_key(&key) {
+            if store.pins.contains_key(&key) && !store.ignores_conditions {
                 return Response::Put(PutReply::Exists);
             }
             ghost.note(Event::NameReleased, slot % 2 == 1);
@@ -125,7 +158,10 @@ pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Gh
         }
         Request::DeleteEntry(id) => {
             let before = store.head_content();
-            store.update(|store| store.log.remove(id));
+            store.update(|store| {
+                store.log.remove(id);
+                store.changes.iter_mut().for_each(|changes| changes.forget(*id));
+            });
             ghost.head_moves(before, store.head_content(), false);
             Response::Done
         }
@@ -142,10 +178,42 @@ pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Gh
             ghost.note(Event::MetadataDeleted, count(store).1 != before.1);
             Response::Done
         }
-        _ => Response::Failed(Fault::Permanent),
+        request => coordinate(request, store, ghost),
     };
     ghost.check_files(store);
     response
+}
+
+/// Carries out a write to the coordinator.
+fn coordinate(request: &Request, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
+    match request {
+        Request::Register { head, .. } => {
+            let response = store.update(|store| store.coordinator.register(head.as_ref()));
+            ghost.note(Event::RegistrationVoid, store.coordinator.registrations() > 1);
+            response
+        }
+        _ if !store.coordinator.is_used() => Response::Failed(Fault::Permanent),
+        Request::Ratify { tenure, entry } => {
+            store.coordinator.refusal(tenure, entry.id()).unwrap_or_else(|| {
+                ghost.landing(store, entry);
+                store.update(|store| store.coordinator.ratify(tenure, entry));
+                Response::Put(PutReply::Created)
+            })
+        }
+        Request::MarkBackfilled { tenure, id } => {
+            for entry in store.update(|store| store.coordinator.mark(tenure, *id)) {
+                let is_expired = entry.id() < store.head_content().floor;
+                ghost
+                    .require(Promise::S8, is_expired || store.log.get(&entry.id()) == Some(&entry));
+            }
+            Response::Done
+        }
+        Request::ProposePin { tenure, name, slot, job } => {
+            let slot = (name.clone(), *slot);
+            Response::Job(Some(store.update(|store| store.coordinator.pin(tenure, slot, *job))))
+        }
+        _ => Response::Failed(Fault::Permanent),
+    }
 }
 
 fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
@@ -158,12 +226,17 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
         Change::Restore(target) => {
             sources.push(target);
             content = Content { rollbacks: content.rollbacks + 1, ..content.restoring(target) };
-            let adds_again = content.files & !content.base != 0;
+            let adds_again = content.files & !content.base != 0 && store.changes.is_none();
             guard =
                 adds_again.then(|| (Guard { slot: draft.id, target: target.id() }, target.clone()));
         }
         Change::Tasks { tasks, .. } => {
-            content.files &= if actor.is_overwriting { 0 } else { !actor.inputs };
+            ghost.note(Event::Rebased, actor.footprint.is_rebased(content.files));
+            content.files &= if actor.is_overwriting { 0 } else { !actor.footprint.replaced };
+            content.serial *= u64::from(!actor.is_overwriting);
+            if let Some(edit) = actor.footprint.edit {
+                content.serial = values::pack(edit.apply(values::unpack(content.serial)));
+            }
             for bit in tasks.iter().map(|at| actor.groups[at.group][at.task]) {
                 add(&mut content, bit, draft, store, ghost);
             }
@@ -189,10 +262,11 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
 
 fn add(content: &mut Content, bit: u32, draft: &Draft, store: &Store, ghost: &mut Ghost) {
     let file = store.data[&bit];
-    if draft.stamp.operation != Operation::Compact {
-        // Rows that were overwritten since count too: a task is applied once, not just held once.
-        ghost.require(Promise::S1, content.applied & file.rows == 0);
-        content.applied |= file.rows;
+    // Rows that were overwritten since count too: a task is applied once, not just held once.
+    ghost.require(Promise::S1, content.applied & file.rows & !file.kept == 0);
+    content.applied |= file.rows & !file.kept;
+    if file.values != Values::None {
+        content.stamp(bit, draft.id);
     }
     content.files |= 1 << bit;
     let is_later_run = matches!(file.origin, Origin::Task(it) if it.run.began > it.run.job.bound);

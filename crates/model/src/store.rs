@@ -13,6 +13,10 @@ use lakelatch_protocol::{
     Entry, Fault, File, Guard, Holder, Holds, JobId, Origin, SnapshotId, Uuid,
 };
 
+use crate::coordinator::Coordinator;
+use crate::replay::Changes;
+use crate::values::Values;
+
 /// What the model's format keeps in an entry's body, with the facts that the promises need.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Content {
@@ -28,20 +32,49 @@ pub(crate) struct Content {
     pub(crate) floor: SnapshotId,
     /// Whether it restores an older snapshot.
     pub(crate) restores: bool,
+    /// The table that the edits of this lineage give, one after the other, packed.
+    pub(crate) serial: u64,
+    /// The files with values and the ids that added them, ten bits each, the newest lowest.
+    pub(crate) stamps: u64,
 }
 
 impl Content {
     pub(crate) fn of(entry: &Entry) -> Self {
         let mut words = entry.body().as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        let [base, files, applied, overwriter, rollbacks, floor, restores] =
+        let [base, files, applied, overwriter, rollbacks, floor, restores, serial, stamps] =
             std::array::from_fn(|_| words.next().unwrap_or(0));
-        Self { base, files, applied, overwriter, rollbacks, floor, restores: restores != 0 }
+        Self {
+            base,
+            files,
+            applied,
+            overwriter,
+            rollbacks,
+            floor,
+            restores: restores != 0,
+            serial,
+            stamps,
+        }
     }
 
     pub(crate) fn encode(self) -> Bytes {
-        let Self { base, files, applied, overwriter, rollbacks, floor, restores } = self;
-        let words = [base, files, applied, overwriter, rollbacks, floor, restores.into()];
-        words.map(u64::to_le_bytes).concat().into()
+        let Self { base, files, applied, overwriter, rollbacks, floor, restores, serial, stamps } =
+            self;
+        let words =
+            [base, files, applied, overwriter, rollbacks, floor, restores.into(), serial, stamps];
+        let used = words.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1);
+        words[..used].iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+
+    pub(crate) fn stamp(&mut self, bit: u32, id: SnapshotId) {
+        assert!(self.stamps >> 50 == 0 && id < 16, "the script commits too many edits");
+        self.stamps = self.stamps << 10 | u64::from(bit) << 4 | id;
+    }
+
+    /// Its files that hold values, in commit order, each with the id that added it.
+    pub(crate) fn stamped(self) -> impl Iterator<Item = (u32, u8)> {
+        let stamps = (0..6).rev().map(move |at| self.stamps >> (at * 10) & 0x3ff);
+        let stamps = stamps.map(|stamp| (stamp as u32 >> 4, stamp as u8 & 0xf));
+        stamps.filter(move |(bit, id)| *id > 0 && self.files & 1 << bit != 0)
     }
 
     /// The content of an entry on top of `parent` that changes nothing.
@@ -52,8 +85,8 @@ impl Content {
 
     /// The same, but with the files of `target`.
     pub(crate) fn restoring(self, target: &Entry) -> Self {
-        let Self { files, applied, overwriter, .. } = Self::of(target);
-        Self { files, applied, overwriter, restores: true, ..self }
+        let Self { files, applied, overwriter, serial, stamps, .. } = Self::of(target);
+        Self { files, applied, overwriter, serial, stamps, restores: true, ..self }
     }
 }
 
@@ -61,6 +94,9 @@ impl Content {
 pub(crate) struct DataFile {
     pub(crate) origin: Origin,
     pub(crate) rows: u64,
+    /// Those of its rows that it took over from files which it replaces.
+    pub(crate) kept: u64,
+    pub(crate) values: Values,
     /// How many of our rollbacks there were when its run had begun.
     pub(crate) rollbacks: u64,
 }
@@ -81,6 +117,10 @@ pub(crate) struct Store {
     pub(crate) guards: BTreeMap<Guard, Entry>,
     pub(crate) consumer: Option<SnapshotId>,
     pub(crate) garbage: BTreeMap<Path, Arc<[File]>>,
+    /// Present if entries hold only changes.
+    pub(crate) changes: Option<Changes>,
+    pub(crate) coordinator: Coordinator,
+    pub(crate) ignores_conditions: bool,
 }
 
 pub(crate) fn bits(mask: u64) -> impl Iterator<Item = u32> {
@@ -105,8 +145,26 @@ fn node_file(name: NodeName) -> File {
 }
 
 impl Store {
-    pub(crate) fn head(&self) -> Option<&Entry> {
+    /// The highest entry on the store.
+    pub(crate) fn top(&self) -> Option<&Entry> {
         self.log.values().next_back()
+    }
+
+    pub(crate) fn head(&self) -> Option<&Entry> {
+        self.coordinator.head(self.top())
+    }
+
+    /// Whether what is read about an entry depends on when it is read.
+    pub(crate) fn is_perishable(&self) -> bool {
+        self.has_metadata || self.changes.is_some()
+    }
+
+    /// Makes entry `id` readable by itself, and returns whether it could be read.
+    pub(crate) fn checkpoint(&mut self, id: SnapshotId) -> bool {
+        let Some(changes) = &mut self.changes else { return true };
+        let files = self.log.get(&id).and_then(|entry| changes.replay(entry, &self.log));
+        changes.checkpoints.extend(files.map(|files| (id, files)));
+        files.is_some()
     }
 
     pub(crate) fn head_content(&self) -> Content {
@@ -128,6 +186,9 @@ impl Store {
 
     /// Whether an entry's manifest can still be read. Those of other tools always can.
     pub(crate) fn is_readable(&self, entry: &Entry) -> bool {
+        if let Some(changes) = &self.changes {
+            return changes.replay(entry, &self.log).is_some();
+        }
         let is_ours = entry.stamp().is_some_and(|stamp| stamp.uuid == entry.uuid());
         !self.has_metadata || !is_ours || self.manifests.contains_key(&entry.uuid())
     }

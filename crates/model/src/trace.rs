@@ -62,6 +62,12 @@ pub(crate) fn log(store: &Store) -> String {
 fn ask(request: &Request) -> String {
     match request {
         Request::Put(it) => format!("Put({})", entry(it)),
+        Request::Copy(it) => format!("Copy({})", entry(it)),
+        Request::Ratify { entry: it, .. } => format!("Ratify({})", entry(it)),
+        Request::Register { .. } => "Register".into(),
+        Request::GetCommits(_) => "GetCommits".into(),
+        Request::MarkBackfilled { id, .. } => format!("MarkBackfilled({id})"),
+        Request::Carried { top, .. } => format!("Carried({})", entry(top)),
         Request::Stage(draft) if draft.change == Change::None => format!("Stage({})", draft.id),
         Request::Stage(draft) => format!("Stage({}, {:?})", draft.id, draft.stamp.operation),
         Request::Continues { child, parent } => {
@@ -75,6 +81,8 @@ fn ask(request: &Request) -> String {
         Request::PutPin { name, slot, job } => {
             format!("PutPin({name}, {slot}, bound {})", job.bound)
         }
+        Request::ProposePin { job, .. } => format!("ProposePin(bound {})", job.bound),
+        Request::CopyPin { job, .. } => format!("CopyPin(bound {})", job.bound),
         other => format!("{other:?}"),
     }
 }
@@ -87,6 +95,14 @@ fn reply(response: &Response) -> String {
         Response::Put(reply) => format!("{reply:?}"),
         Response::Job(Some(job)) => format!("bound {}", job.bound),
         Response::View(view) => view.as_ref().and_then(|it| it.head()).map_or("none".into(), entry),
+        Response::Commits(it) => {
+            format!(
+                "{:?}, latest {:?}",
+                it.pending.iter().map(entry).collect::<Vec<_>>(),
+                it.latest
+            )
+        }
+        Response::Stamp(it) => if it.is_some() { "a stamp" } else { "none" }.into(),
         Response::Nodes(nodes) => format!("{} nodes", nodes.len()),
         Response::Files(files) | Response::Garbage { files, .. } => {
             format!("{:?}", files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>())

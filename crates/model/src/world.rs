@@ -1,11 +1,14 @@
 //! The state that the checker explores, and its steps: one storage request each.
 
-use lakelatch_protocol::{Fault, Procedure, Request, Response, SnapshotId, Step, View};
+use lakelatch_protocol::{
+    Entry, Fault, Procedure, Recompute, Request, Response, SnapshotId, Step, View,
+};
 
 use crate::actor::Actor;
 use crate::call::Call;
 use crate::foreign;
 use crate::promises::{Event, Ghost};
+use crate::replay::Changes;
 use crate::scenario::{Budget, Foreign, Op, SETUP, Scenario};
 use crate::serve::{is_local, is_write, serve, unanswered, write};
 use crate::shared::Shared;
@@ -45,7 +48,11 @@ impl World {
     /// The state after the prelude.
     pub(crate) fn new(scenario: &Scenario) -> Self {
         let mut world = Self {
-            store: Shared::new(Store { has_metadata: scenario.has_metadata, ..Store::default() }),
+            store: Shared::new(Store {
+                has_metadata: scenario.has_metadata,
+                changes: scenario.is_of_changes.then(Changes::new),
+                ..Store::default()
+            }),
             actors: (0..=SETUP).map(|index| Shared::new(Actor::new(index))).collect(),
             late: Vec::new(),
             budget: scenario.budget,
@@ -59,6 +66,7 @@ impl World {
             }
             world.actors[*index] = Shared::new(Actor { line: 0, led: None, ..actor });
         }
+        world.store.update(|store| store.ignores_conditions = scenario.ignores_conditions);
         world.actors.truncate(scenario.scripts.len());
         for (index, script) in scenario.scripts.iter().enumerate() {
             let mut actor = Actor::clone(&world.actors[index]);
@@ -179,6 +187,10 @@ impl World {
         match op {
             Op::Write(task) => self.store.update(|store| actor.write(task, store)),
             Op::WriteCompacted => self.store.update(|store| actor.write_compacted(store)),
+            Op::WriteEdit(task, edit) | Op::WriteNumbered(task, edit) => {
+                let is_numbered = matches!(op, Op::WriteNumbered(..));
+                self.store.update(|store| actor.write_edit(task, edit, is_numbered, store));
+            }
             Op::Foreign(op) => {
                 if matches!(op, Foreign::RollbackDownward(_) | Foreign::RollbackUpward(_)) {
                     let is_calling = self.actors.iter().any(|actor| actor.is_started);
@@ -216,7 +228,17 @@ impl World {
                 continue;
             }
             match op {
-                Op::Write(_) | Op::WriteCompacted | Op::Foreign(_) | Op::Follow(_) => return,
+                Op::Write(_) | Op::WriteCompacted | Op::WriteEdit(..) | Op::WriteNumbered(..) => {
+                    return;
+                }
+                Op::Foreign(_) | Op::Follow(_) => return,
+                Op::Recompute => {
+                    if let Some(recompute) = actor.recompute.take() {
+                        self.ghost.note(Event::Recomputed, true);
+                        actor.line -= if recompute == Recompute::SameRun { 2 } else { 3 };
+                        continue;
+                    }
+                }
                 Op::BeginAtOnce => actor.begin_at_once(scenario),
                 Op::GoCold => actor.known = None,
                 Op::Receive => actor.is_received = true,
@@ -238,6 +260,10 @@ impl World {
     fn start(&mut self, actor: &mut Actor) {
         if !actor.is_started && !actor.groups.is_empty() {
             self.ghost.undone[actor.index] = Some(0);
+        }
+        let is_looking = matches!(actor.call.as_ref().map(|it| it.inner()), Some(Call::Look(_)));
+        if !actor.is_started && is_looking && self.store.coordinator.is_used() {
+            actor.oldest = self.store.head().map(Entry::id);
         }
         actor.is_started = true;
         self.ghost.is_overlapped |= self.ghost.is_rolling_back;

@@ -1,9 +1,12 @@
 //! The catalogue. Actors are named A to D in the order of their scripts; E only sets the scene.
 
+mod changes;
 mod commits;
+mod coordinated;
 mod crowds;
 mod foreign;
 mod maintenance;
+mod rows;
 
 use crate::scenario::{Op, Scenario};
 
@@ -16,5 +19,14 @@ const C: usize = 2;
 const D: usize = 3;
 
 pub(crate) fn all() -> Vec<Scenario> {
-    [commits::all(), maintenance::all(), foreign::all(), crowds::all()].concat()
+    [
+        commits::all(),
+        maintenance::all(),
+        foreign::all(),
+        rows::all(),
+        changes::all(),
+        coordinated::all(),
+        crowds::all(),
+    ]
+    .concat()
 }

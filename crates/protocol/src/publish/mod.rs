@@ -14,97 +14,22 @@
 //! A commit may start from a view that is merely known. That view chooses what to publish and
 //! nothing else, and its head is read again before the put.
 
+mod intent;
+mod send;
+
 use std::collections::BTreeSet;
-use std::fmt::Debug;
-use std::hash::Hash;
 use std::sync::Arc;
 
-use crate::coordinator::{Backfill, Backlog, Duty, Tenure};
-use crate::error::{Error, Failure, Puts};
+use self::intent::puts;
+pub(crate) use self::intent::{Decision, Intent, Need, Plan, Sight};
+use crate::coordinator::{Backfill, Tenure};
+use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
-use crate::ledger::{Edit, Missing, NodeName, Nodes, Spill};
-use crate::log::{Entry, Operation, Stamp, State, View};
+use crate::ledger::{Missing, NodeName, Nodes, Spill};
+use crate::log::{Entry, Stamp, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
-use crate::request::{Change, Draft, Fault, Pause, PutReply, Request, Response};
+use crate::request::{Draft, Fault, Pause, Request, Response};
 use crate::view::TakeView;
-
-/// What one call wants, as a function of the views that it is shown.
-pub trait Intent: Clone + Eq + Hash + Debug {
-    type Output;
-
-    /// Decides on a view. It is called again after each [`Need`] is met.
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need>;
-
-    /// Takes the answer to a request of its own.
-    fn hear(&mut self, response: Response) -> Result<(), Fault> {
-        Err(response.fault())
-    }
-
-    /// What it does about entries that are not backfilled.
-    fn duty(&self) -> Duty {
-        Duty::None
-    }
-
-    /// Ends without a decision.
-    fn fail(self, failure: Failure) -> Self::Output;
-}
-
-/// What an intent decides on.
-#[derive(Debug)]
-pub struct Sight<'a> {
-    pub(crate) view: &'a View,
-    /// Whether the view was the head during this call.
-    pub(crate) is_fresh: bool,
-    pub(crate) nodes: &'a Nodes,
-    /// The ids at which a put of this call may have been stored.
-    pub(crate) sent: &'a BTreeSet<SnapshotId>,
-}
-
-impl Sight<'_> {
-    pub(crate) fn failure(&self, error: Error) -> Failure {
-        Failure::new(error, puts(self.sent, self.view.id()))
-    }
-
-    /// The snapshot that this call made, for an intent that finds its effect in the view.
-    pub(crate) fn published(&self) -> Option<SnapshotId> {
-        self.sent.last().copied().filter(|id| *id <= self.view.id())
-    }
-}
-
-fn puts(sent: &BTreeSet<SnapshotId>, seen: SnapshotId) -> Puts {
-    match sent.last() {
-        None => Puts::None,
-        Some(last) if *last <= seen || mutant!(UnknownIsNotCommitted) => Puts::Settled,
-        Some(_) => Puts::Open,
-    }
-}
-
-/// A request that must be answered before an intent can decide.
-#[derive(Debug)]
-pub struct Need(pub(crate) Request);
-
-impl From<Missing> for Need {
-    fn from(missing: Missing) -> Self {
-        Self(Request::ReadNodes(missing.0.into_iter().collect()))
-    }
-}
-
-/// What an intent makes of a view.
-#[derive(Debug)]
-pub enum Decision<T> {
-    Done(T),
-    Publish(Plan),
-    LookAgain,
-}
-
-/// The next snapshot: `state`, with `edit` applied to its ledger.
-#[derive(Debug)]
-pub struct Plan {
-    pub(crate) operation: Operation,
-    pub(crate) change: Change,
-    pub(crate) state: State,
-    pub(crate) edit: Edit,
-}
 
 /// Runs an intent to its end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -318,34 +243,6 @@ impl<I: Intent> Call<I> {
         }
     }
 
-    /// Whether the call cannot go on until the store has all of `view`.
-    fn needs_backfill(&self, view: &View) -> bool {
-        let follows_release = view.tenure().is_none() && !mutant!(PutOnPendingRelease);
-        self.intent.duty() == Duty::Always || follows_release
-    }
-
-    /// Whether the backlog of `view` is backfilled before the intent decides on it.
-    fn backfills_first(&self, view: &View) -> bool {
-        let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due) && !self.is_excused;
-        let is_ending = || {
-            let sight = Sight { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
-            matches!(self.intent.clone().decide(&sight), Ok(Decision::Done(_)))
-        };
-        self.intent.duty() != Duty::None && (self.needs_backfill(view) || (is_due && is_ending()))
-    }
-
-    fn backfilled(mut self, view: View, result: Result<(), Error>) -> Stepped<I> {
-        match result {
-            Ok(()) => self.decide(View { backlog: None, ..view }, Ground::Fresh),
-            // What is ratified is committed, whenever the store gets it.
-            Err(Error::Storage(_)) if !self.needs_backfill(&view) => {
-                self.is_excused = true;
-                self.decide(view, Ground::Fresh)
-            }
-            Err(error) => self.fail(error),
-        }
-    }
-
     fn fail(self, error: Error) -> Stepped<I> {
         let failure = Failure::new(error, puts(&self.sent, self.seen));
         Step::Done(Outcome::bare(self.intent.fail(failure)))
@@ -421,17 +318,6 @@ impl<I: Intent> Call<I> {
         Step::Continue(self.at(phase))
     }
 
-    /// The parent says who decides the next id.
-    fn sending(&self, next: Next) -> Phase {
-        let stamp = next.parent.as_ref().and_then(Entry::stamp);
-        match stamp.and_then(|stamp| stamp.state.tenure.clone()) {
-            Some(tenure) if !self.is_on_store_alone && !mutant!(BypassCoordinator) => {
-                Phase::Ratifying { tenure, entry: next.entry }
-            }
-            _ => Phase::Putting(next),
-        }
-    }
-
     fn followed(mut self, next: Option<Next>, leader: Option<View>) -> Decide<I> {
         let Some(leader) = leader else { return self.look() };
         let is_kept = |next: &Next| next.parent.as_ref().is_some_and(|it| it.is(leader.head()));
@@ -444,58 +330,6 @@ impl<I: Intent> Call<I> {
             }
             None if leader.head.is_some() => self.speculate(leader, Ground::Known),
             None => self.look(),
-        }
-    }
-
-    fn note_sent(&mut self, entry: &Entry, reply: PutReply) {
-        if reply != PutReply::Exists {
-            self.sent.insert(entry.id());
-            self.seen = 0;
-        }
-    }
-
-    fn ratified(mut self, tenure: Arc<Tenure>, entry: Entry, reply: PutReply) -> Stepped<I> {
-        self.note_sent(&entry, reply);
-        match (reply, View::of(&entry)) {
-            (PutReply::Created, Some(view)) => {
-                // The known view is that of the entry's parent.
-                let before = self.context.known.as_ref().map_or(&[][..], View::pending);
-                let backlog = Backlog::of(tenure, [before, &[entry]].concat());
-                self.decide(View { backlog, ..view }, Ground::Fresh)
-            }
-            (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
-            (PutReply::Exists, _) => self.lost_race(),
-            // As after a put: the next view shows it, or leads to a commit that competes with it.
-            (PutReply::Unknown, _) => self.faulted(Fault::Transient, None),
-        }
-    }
-
-    fn put(mut self, next: Next, reply: PutReply) -> Stepped<I> {
-        self.note_sent(&next.entry, reply);
-        match reply {
-            PutReply::Created if mutant!(NoConfirm) && next.parent.is_some() => {
-                self.confirmed(&next)
-            }
-            PutReply::Created if next.parent.as_ref().is_some_and(Entry::vouches) => {
-                Step::Continue(self.at(Phase::Confirming(next)))
-            }
-            PutReply::Created if mutant!(ConfirmFirstPut) => self.confirmed(&next),
-            // There is no parent to show that the id had not been used and freed before.
-            PutReply::Created => Step::Continue(self.look()),
-            PutReply::Exists => self.lost_race(),
-            PutReply::Unknown if mutant!(ResendPut) => {
-                Step::Continue(self.at(Phase::Putting(next)))
-            }
-            // Whether or when it lands, it can only land at this id, on the view it was made for.
-            // So the next view either shows it, or leads to a put that competes with it.
-            PutReply::Unknown => self.faulted(Fault::Transient, None),
-        }
-    }
-
-    fn confirmed(self, next: &Next) -> Stepped<I> {
-        match View::of(&next.entry) {
-            Some(view) => self.decide(view, Ground::Fresh),
-            None => self.fail(Error::Storage(Fault::Permanent)),
         }
     }
 }

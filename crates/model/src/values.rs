@@ -1,0 +1,228 @@
+//! A table of two keys and two columns, for the scenarios in which the order of commits matters.
+//!
+//! Each entry holds what applying its lineage's edits one by one would give. That is compared with
+//! what a reader gets from its files.
+
+use lakelatch_protocol::Difference;
+
+use crate::store::{Content, Store, bits};
+
+const KEYS: usize = 2;
+
+/// All rows of one key: how many there are, and the sum of each column.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Rows {
+    count: u8,
+    columns: [u8; 2],
+}
+
+pub(crate) type Table = [Rows; KEYS];
+
+/// What a task means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Edit {
+    /// Add a row with this key.
+    Insert(usize),
+    /// Count up a column of the key's rows, or else insert one, by rewriting their files.
+    Rewrite { key: usize, column: usize },
+    /// The same, by writing only that column.
+    Patch { key: usize, column: usize },
+    /// In a keyed table, set the first column and add to the second.
+    Upsert { key: usize, value: u8 },
+    /// In a keyed table, remove the key.
+    Delete(usize),
+}
+
+/// What a data file holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Values {
+    #[default]
+    None,
+    Rows(Table),
+    /// New values for one column of the file `owner`.
+    Column {
+        owner: u32,
+        column: usize,
+        values: [u8; KEYS],
+    },
+    Versions([Option<Version>; KEYS]),
+}
+
+/// One version of a key in a keyed table. With no row, it deletes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Version {
+    /// Its own sequence number. Without one, it takes the snapshot id of its file.
+    sequence: Option<u8>,
+    rows: Rows,
+}
+
+/// A task as computed from its base.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Footprint {
+    pub(crate) edit: Option<Edit>,
+    base: u64,
+    /// The files that hold rows which it matched.
+    matched: u64,
+    /// The files that it replaces.
+    pub(crate) replaced: u64,
+}
+
+const ONE: Rows = Rows { count: 1, columns: [1, 1] };
+
+impl Rows {
+    fn plus(self, other: Self) -> Self {
+        let columns = [0, 1].map(|column| self.columns[column] + other.columns[column]);
+        Self { count: self.count + other.count, columns }
+    }
+
+    /// Merges in a later version.
+    fn then(self, later: Self) -> Self {
+        let columns = [later.columns[0], self.columns[1] + later.columns[1]];
+        if later.count == 0 { later } else { Self { count: 1, columns } }
+    }
+}
+
+impl Edit {
+    fn key(self) -> usize {
+        match self {
+            Self::Insert(key) | Self::Delete(key) => key,
+            Self::Rewrite { key, .. } | Self::Patch { key, .. } | Self::Upsert { key, .. } => key,
+        }
+    }
+
+    pub(crate) fn apply(self, mut table: Table) -> Table {
+        let rows = &mut table[self.key()];
+        match self {
+            Self::Rewrite { column, .. } | Self::Patch { column, .. } if rows.count > 0 => {
+                rows.columns[column] += rows.count;
+            }
+            Self::Insert(_) | Self::Rewrite { .. } | Self::Patch { .. } => *rows = rows.plus(ONE),
+            Self::Upsert { value, .. } => *rows = rows.then(Rows { count: 1, columns: [value, 1] }),
+            Self::Delete(_) => *rows = Rows::default(),
+        }
+        table
+    }
+
+    /// Computes its file on `base`. A keyed row has a `sequence` only if commit order is off.
+    pub(crate) fn compute(
+        self,
+        base: Content,
+        sequence: Option<u8>,
+        store: &Store,
+    ) -> (Values, Footprint) {
+        let owners =
+            bits(base.files).filter(|bit| read_file(*bit, base, store)[self.key()].count > 0);
+        let matched = owners.fold(0, |mask, bit| mask | 1 << bit);
+        let footprint = Footprint { edit: Some(self), base: base.files, matched, replaced: 0 };
+        let (alone, after) = (self.apply(Table::default()), self.apply(read(matched, base, store)));
+        match self {
+            Self::Insert(_) => (Values::Rows(alone), Footprint::blind(self)),
+            Self::Patch { column, .. } if matched.count_ones() == 1 => {
+                let values = after.map(|rows| rows.columns[column]);
+                (Values::Column { owner: matched.trailing_zeros(), column, values }, footprint)
+            }
+            Self::Rewrite { .. } | Self::Patch { .. } => {
+                (Values::Rows(after), Footprint { replaced: matched, ..footprint })
+            }
+            Self::Upsert { key, .. } | Self::Delete(key) => {
+                let mut versions = [None; KEYS];
+                versions[key] = Some(Version { sequence, rows: alone[key] });
+                (Values::Versions(versions), footprint)
+            }
+        }
+    }
+}
+
+impl Footprint {
+    fn blind(edit: Edit) -> Self {
+        Self { edit: Some(edit), ..Self::default() }
+    }
+
+    /// Whether it has matched rows, and `head` is not its base.
+    pub(crate) fn is_rebased(&self, head: u64) -> bool {
+        self.matched != 0 && head != self.base
+    }
+
+    /// The facts that a driver reports about `head`.
+    pub(crate) fn differences(&self, head: u64, store: &Store) -> Vec<Difference> {
+        let is_matched = |bit: u32| self.matched & 1 << bit != 0;
+        let removed = |bit| Difference::Removed { is_matched: is_matched(bit) };
+        let added = |bit| match (store.data[&bit].values, self.edit) {
+            (Values::Column { owner, column, .. }, edit) => Difference::Patched {
+                is_matched: is_matched(owner),
+                shares_columns: !matches!(edit, Some(Edit::Patch { column: own, .. }) if own != column),
+                may_match: false,
+            },
+            (Values::Rows(table), Some(edit)) => {
+                Difference::Added { may_match: table[edit.key()].count > 0 }
+            }
+            _ => Difference::Added { may_match: true },
+        };
+        bits(self.base & !head).map(removed).chain(bits(head & !self.base).map(added)).collect()
+    }
+}
+
+/// One file with the rows of all files of `base`. Each keyed row keeps its snapshot id.
+pub(crate) fn compact(base: Content, store: &Store) -> (Values, Footprint) {
+    let files = base.files;
+    let footprint = Footprint { edit: None, base: files, matched: files, replaced: files };
+    let values = match bits(files).next().map(|bit| store.data[&bit].values) {
+        None | Some(Values::None) => Values::None,
+        Some(Values::Versions(_)) => Values::Versions(std::array::from_fn(|key| {
+            merged(key, base, store).filter(|it| it.rows.count > 0)
+        })),
+        Some(_) => Values::Rows(read(files, base, store)),
+    };
+    (values, footprint)
+}
+
+/// What a reader finds in an entry.
+pub(crate) fn scan(content: Content, store: &Store) -> Table {
+    let plain = read(content.files, content, store);
+    std::array::from_fn(|key| merged(key, content, store).map_or(plain[key], |it| it.rows))
+}
+
+fn read(files: u64, content: Content, store: &Store) -> Table {
+    let tables = bits(files).map(|bit| read_file(bit, content, store));
+    tables.fold(Table::default(), |sum, table| std::array::from_fn(|key| sum[key].plus(table[key])))
+}
+
+/// The rows of one file, with the newest values of each column.
+fn read_file(bit: u32, content: Content, store: &Store) -> Table {
+    let Values::Rows(mut table) = store.data[&bit].values else { return Table::default() };
+    for (file, _) in content.stamped() {
+        if let Values::Column { owner, column, values } = store.data[&file].values
+            && owner == bit
+        {
+            table.iter_mut().zip(values).for_each(|(rows, value)| rows.columns[column] = value);
+        }
+    }
+    table
+}
+
+/// The versions of a key, merged by sequence number and then by file.
+fn merged(key: usize, content: Content, store: &Store) -> Option<Version> {
+    let versions = content.stamped().filter_map(|(bit, id)| match store.data[&bit].values {
+        Values::Versions(versions) => {
+            versions[key].map(|it| (it.sequence.unwrap_or(id), bit, it.rows))
+        }
+        _ => None,
+    });
+    let mut versions: Vec<_> = versions.collect();
+    versions.sort_by_key(|(sequence, bit, _)| (*sequence, *bit));
+    let rows = versions.iter().fold(Rows::default(), |rows, version| rows.then(version.2));
+    versions.last().map(|last| Version { sequence: Some(last.0), rows })
+}
+
+pub(crate) fn pack(table: Table) -> u64 {
+    let bytes = table.into_iter().flat_map(|rows| [rows.count, rows.columns[0], rows.columns[1]]);
+    bytes.rev().fold(0, |word, byte| word << 8 | u64::from(byte))
+}
+
+pub(crate) fn unpack(word: u64) -> Table {
+    let bytes = word.to_le_bytes();
+    std::array::from_fn(|key| Rows {
+        count: bytes[key * 3],
+        columns: [1, 2].map(|at| bytes[key * 3 + at]),
+    })
+}

@@ -1,0 +1,90 @@
+//! What a call wants of the table, and what it is shown.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::hash::Hash;
+
+use crate::coordinator::Duty;
+use crate::error::{Error, Failure, Puts};
+use crate::ids::SnapshotId;
+use crate::ledger::{Edit, Missing, Nodes};
+use crate::log::{Operation, State, View};
+use crate::request::{Change, Fault, Request, Response};
+
+/// What one call wants, as a function of the views that it is shown.
+pub trait Intent: Clone + Eq + Hash + Debug {
+    type Output;
+
+    /// Decides on a view. It is called again after each [`Need`] is met.
+    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need>;
+
+    /// Takes the answer to a request of its own.
+    fn hear(&mut self, response: Response) -> Result<(), Fault> {
+        Err(response.fault())
+    }
+
+    /// What it does about entries that are not backfilled.
+    fn duty(&self) -> Duty {
+        Duty::None
+    }
+
+    /// Ends without a decision.
+    fn fail(self, failure: Failure) -> Self::Output;
+}
+
+/// What an intent decides on.
+#[derive(Debug)]
+pub struct Sight<'a> {
+    pub(crate) view: &'a View,
+    /// Whether the view was the head during this call.
+    pub(crate) is_fresh: bool,
+    pub(crate) nodes: &'a Nodes,
+    /// The ids at which a put of this call may have been stored.
+    pub(crate) sent: &'a BTreeSet<SnapshotId>,
+}
+
+impl Sight<'_> {
+    pub(crate) fn failure(&self, error: Error) -> Failure {
+        Failure::new(error, puts(self.sent, self.view.id()))
+    }
+
+    /// The snapshot that this call made, for an intent that finds its effect in the view.
+    pub(crate) fn published(&self) -> Option<SnapshotId> {
+        self.sent.last().copied().filter(|id| *id <= self.view.id())
+    }
+}
+
+pub(super) fn puts(sent: &BTreeSet<SnapshotId>, seen: SnapshotId) -> Puts {
+    match sent.last() {
+        None => Puts::None,
+        Some(last) if *last <= seen || mutant!(UnknownIsNotCommitted) => Puts::Settled,
+        Some(_) => Puts::Open,
+    }
+}
+
+/// A request that must be answered before an intent can decide.
+#[derive(Debug)]
+pub struct Need(pub(crate) Request);
+
+impl From<Missing> for Need {
+    fn from(missing: Missing) -> Self {
+        Self(Request::ReadNodes(missing.0.into_iter().collect()))
+    }
+}
+
+/// What an intent makes of a view.
+#[derive(Debug)]
+pub enum Decision<T> {
+    Done(T),
+    Publish(Plan),
+    LookAgain,
+}
+
+/// The next snapshot: `state`, with `edit` applied to its ledger.
+#[derive(Debug)]
+pub struct Plan {
+    pub(crate) operation: Operation,
+    pub(crate) change: Change,
+    pub(crate) state: State,
+    pub(crate) edit: Edit,
+}

@@ -1,0 +1,108 @@
+//! How a staged snapshot becomes the head: put and confirmed, or ratified and backfilled.
+
+use std::sync::Arc;
+
+use super::{Call, Decision, Ground, Intent, Next, Phase, Sight, Stepped};
+use crate::coordinator::{Backlog, Duty, Tenure};
+use crate::error::Error;
+use crate::log::{Entry, View};
+use crate::procedure::Step;
+use crate::request::{Fault, PutReply};
+
+impl<I: Intent> Call<I> {
+    /// The parent says who decides the next id.
+    pub(super) fn sending(&self, next: Next) -> Phase {
+        let stamp = next.parent.as_ref().and_then(Entry::stamp);
+        match stamp.and_then(|stamp| stamp.state.tenure.clone()) {
+            Some(tenure) if !self.is_on_store_alone && !mutant!(BypassCoordinator) => {
+                Phase::Ratifying { tenure, entry: next.entry }
+            }
+            _ => Phase::Putting(next),
+        }
+    }
+
+    fn note_sent(&mut self, entry: &Entry, reply: PutReply) {
+        if reply != PutReply::Exists {
+            self.sent.insert(entry.id());
+            self.seen = 0;
+        }
+    }
+
+    pub(super) fn ratified(
+        mut self,
+        tenure: Arc<Tenure>,
+        entry: Entry,
+        reply: PutReply,
+    ) -> Stepped<I> {
+        self.note_sent(&entry, reply);
+        match (reply, View::of(&entry)) {
+            (PutReply::Created, Some(view)) => {
+                // The known view is that of the entry's parent.
+                let before = self.context.known.as_ref().map_or(&[][..], View::pending);
+                let backlog = Backlog::of(tenure, [before, &[entry]].concat());
+                self.decide(View { backlog, ..view }, Ground::Fresh)
+            }
+            (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
+            (PutReply::Exists, _) => self.lost_race(),
+            // As after a put: the next view shows it, or leads to a commit that competes with it.
+            (PutReply::Unknown, _) => self.faulted(Fault::Transient, None),
+        }
+    }
+
+    pub(super) fn put(mut self, next: Next, reply: PutReply) -> Stepped<I> {
+        self.note_sent(&next.entry, reply);
+        match reply {
+            PutReply::Created if mutant!(NoConfirm) && next.parent.is_some() => {
+                self.confirmed(&next)
+            }
+            PutReply::Created if next.parent.as_ref().is_some_and(Entry::vouches) => {
+                Step::Continue(self.at(Phase::Confirming(next)))
+            }
+            PutReply::Created if mutant!(ConfirmFirstPut) => self.confirmed(&next),
+            // There is no parent to show that the id had not been used and freed before.
+            PutReply::Created => Step::Continue(self.look()),
+            PutReply::Exists => self.lost_race(),
+            PutReply::Unknown if mutant!(ResendPut) => {
+                Step::Continue(self.at(Phase::Putting(next)))
+            }
+            // Whether or when it lands, it can only land at this id, on the view it was made for.
+            // So the next view either shows it, or leads to a put that competes with it.
+            PutReply::Unknown => self.faulted(Fault::Transient, None),
+        }
+    }
+
+    pub(super) fn confirmed(self, next: &Next) -> Stepped<I> {
+        match View::of(&next.entry) {
+            Some(view) => self.decide(view, Ground::Fresh),
+            None => self.fail(Error::Storage(Fault::Permanent)),
+        }
+    }
+
+    /// Whether the call cannot go on until the store has all of `view`.
+    fn needs_backfill(&self, view: &View) -> bool {
+        let follows_release = view.tenure().is_none() && !mutant!(PutOnPendingRelease);
+        self.intent.duty() == Duty::Always || follows_release
+    }
+
+    /// Whether the backlog of `view` is backfilled before the intent decides on it.
+    pub(super) fn backfills_first(&self, view: &View) -> bool {
+        let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due) && !self.is_excused;
+        let is_ending = || {
+            let sight = Sight { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
+            matches!(self.intent.clone().decide(&sight), Ok(Decision::Done(_)))
+        };
+        self.intent.duty() != Duty::None && (self.needs_backfill(view) || (is_due && is_ending()))
+    }
+
+    pub(super) fn backfilled(mut self, view: View, result: Result<(), Error>) -> Stepped<I> {
+        match result {
+            Ok(()) => self.decide(View { backlog: None, ..view }, Ground::Fresh),
+            // What is ratified is committed, whenever the store gets it.
+            Err(Error::Storage(_)) if !self.needs_backfill(&view) => {
+                self.is_excused = true;
+                self.decide(view, Ground::Fresh)
+            }
+            Err(error) => self.fail(error),
+        }
+    }
+}
