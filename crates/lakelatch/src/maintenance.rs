@@ -150,7 +150,9 @@ impl Table {
         }
         self.check_writable().await?;
         let cutoff_ms = age.map_or(i64::MAX, |age| self.cutoff_ms(age));
-        let history = self.history().await?;
+        let mut history = self.history().await?;
+        // The table as it was created expires with the first snapshot.
+        history.retain(|snapshot| snapshot.id > 0);
         let summary = |it: &crate::SnapshotInfo| Summary {
             id: it.id,
             time_ms: it.time_ms,

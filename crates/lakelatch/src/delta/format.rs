@@ -98,12 +98,13 @@ impl Format for DeltaTable {
     }
 
     async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link> {
-        if entry::is_restore(child)? {
-            return Ok(Link::Restores);
-        }
         let is_parent = parent.stamp().is_none()
             || self.stamp_as_of(child).await?.is_some_and(|stamp| stamp.uuid == parent.uuid());
-        Ok(if is_parent { Link::Continues } else { Link::Differs })
+        Ok(match is_parent {
+            true if entry::is_restore(child)? => Link::Restores,
+            true => Link::Continues,
+            false => Link::Differs,
+        })
     }
 
     /// A restore takes rows away and leaves the stamp, whose receipts would then be false.

@@ -60,7 +60,7 @@ impl LogSchemas {
             schema
         };
         self.seen.put(schema.id(), schema.clone());
-        if version > newest.version {
+        if version >= newest.version {
             *newest =
                 Newest { version, state: Arc::new(state.without_files()), schema: schema.clone() };
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
-use lakelatch::{Certainty, ErrorKind, Job, Prepared};
+use lakelatch::{Certainty, ErrorKind, Job, Prepared, TableFormat};
 use lakelatch_testkit::Verb;
 
 use crate::support::*;
@@ -15,9 +15,8 @@ pub(crate) async fn prepare_each(job: &Job, ids: impl IntoIterator<Item = i64>) 
     join_all(ids.into_iter().map(prepare)).await
 }
 
-#[tokio::test(start_paused = true)]
-async fn tasks_that_wait_together_share_a_snapshot_and_a_bad_one_fails_alone() {
-    let site = Site::new();
+async fn tasks_that_wait_together_share_a_snapshot_and_a_bad_one_fails_alone(format: TableFormat) {
+    let site = Site::of(format);
     let table = site.open().await;
     let job = table.begin("job").await.unwrap();
     job.write("9", rows(&[0])).await.unwrap();
@@ -37,20 +36,18 @@ async fn tasks_that_wait_together_share_a_snapshot_and_a_bad_one_fails_alone() {
     assert_eq!((metrics.batches, metrics.batched_tasks, metrics.batch_size_max), (2, 5, 4));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_lone_task_waits_for_no_timer() {
-    let (table, start) = (Site::new().open().await, tokio::time::Instant::now());
+async fn a_lone_task_waits_for_no_timer(format: TableFormat) {
+    let (table, start) = (Site::of(format).open().await, tokio::time::Instant::now());
     append_each(&table, 0..3).await;
     assert_eq!(start.elapsed(), Duration::ZERO);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_cancelled_caller_strands_nobody() {
-    let site = Site::new();
+async fn a_cancelled_caller_strands_nobody(format: TableFormat) {
+    let site = Site::of(format);
     let (table, log) = site.open_recorded().await;
     let job = table.begin("job").await.unwrap();
     let tasks = prepare_each(&job, [1, 2]).await;
-    let held = log.hold_next(Verb::PutIfAbsent, "snapshot-");
+    let held = log.hold_next(Verb::PutIfAbsent, site.entry());
     tokio::select! {
         _ = job.commit(&tasks[0]) => panic!("its put is held"),
         () = held.arrived() => {}
@@ -60,13 +57,12 @@ async fn a_cancelled_caller_strands_nobody() {
     assert_eq!(landed(job.commit(&tasks[0]).await), (1, true));
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_panicking_store_strands_nobody() {
-    let site = Site::new();
+async fn a_panicking_store_strands_nobody(format: TableFormat) {
+    let site = Site::of(format);
     let (table, log) = site.open_recorded().await;
     let job = table.begin("job").await.unwrap();
     let tasks = prepare_each(&job, [1, 2]).await;
-    log.panic_next(Verb::PutIfAbsent, "snapshot-");
+    log.panic_next(Verb::PutIfAbsent, site.entry());
     for result in join_all(tasks.iter().map(|task| job.commit(task))).await {
         let error = result.unwrap_err();
         assert_eq!((error.kind(), error.certainty()), (ErrorKind::Interrupted, Certainty::Unknown));
@@ -107,3 +103,10 @@ fn threads_with_runtimes_of_their_own_share_a_handle() {
     assert!(is_new.iter().all(|is_new| is_new.load(Ordering::Relaxed)));
     assert_eq!(runtime.block_on(site.ids()), [0, 1, 2, 3, 4, 5]);
 }
+
+on_both_formats!(
+    tasks_that_wait_together_share_a_snapshot_and_a_bad_one_fails_alone,
+    a_lone_task_waits_for_no_timer,
+    a_cancelled_caller_strands_nobody,
+    a_panicking_store_strands_nobody,
+);

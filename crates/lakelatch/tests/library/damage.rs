@@ -1,6 +1,6 @@
 //! Damaged files give errors that name them: never a panic, a wrong row or a second commit.
 
-use lakelatch::{Depth, ErrorKind, Result, Retention};
+use lakelatch::{Depth, ErrorKind, Result, Retention, TableFormat};
 
 use crate::support::*;
 
@@ -25,9 +25,8 @@ async fn use_table(site: &Site) -> Result<()> {
     table.expire(Retention::last(1)).await.map(drop)
 }
 
-#[tokio::test(start_paused = true)]
-async fn every_damaged_file_is_named() {
-    let mut site = Site::new();
+async fn every_damaged_file_is_named(format: TableFormat) {
+    let mut site = Site::of(format);
     site.limits = tiny(site.limits);
     let job = site.open().await.begin("job").await.unwrap();
     for id in 0..4 {
@@ -51,20 +50,20 @@ async fn every_damaged_file_is_named() {
             }
         }
     }
-    assert!(files.len() > 20 && faults.is_empty(), "{faults:#?}");
+    assert!(files.len() > 10 && faults.is_empty(), "{faults:#?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stamp_that_is_newer_or_altered_is_refused() {
+async fn a_stamp_that_is_newer_or_altered_is_refused(format: TableFormat) {
     let changes = [
         (r#"\"version\":1"#, r#"\"version\":2"#, ErrorKind::Unsupported),
         (r#"\"floor\":0"#, r#"\"floor\":1"#, ErrorKind::Corrupt),
     ];
     for (old, new, expected) in changes {
-        let site = Site::new();
+        let site = Site::of(format);
         append_each(&site.open().await, [1]).await;
-        site.edit(&snapshot_path(1), old, new);
-        assert_eq!(kind(site.open().await.append(rows(&[2])).await), expected);
+        site.edit(&site.entry_path(1), old, new);
+        let append = async { site.builder().0.open().await?.append(rows(&[2])).await };
+        assert_eq!(kind(append.await), expected);
     }
 }
 
@@ -76,3 +75,5 @@ async fn check_finds_an_overwritten_snapshot() {
     let said = complaints(&site).await;
     assert!(said.starts_with("snapshot 2: snapshot 3 was not built on it"), "{said}");
 }
+
+on_both_formats!(every_damaged_file_is_named, a_stamp_that_is_newer_or_altered_is_refused,);

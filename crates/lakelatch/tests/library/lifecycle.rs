@@ -5,17 +5,21 @@ use std::time::Duration;
 
 use lakelatch::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use lakelatch::arrow::datatypes::Int64Type;
-use lakelatch::{CommitOptions, Definition, Depth, Overwrite, Result, Retention, Table};
+use lakelatch::{
+    CommitOptions, Definition, Depth, Overwrite, Result, Retention, Table, TableFormat,
+};
 
-#[tokio::test]
-async fn a_table_lives_through_every_call() {
+use crate::support::on_both_formats;
+
+async fn a_table_lives_through_every_call(format: TableFormat) {
     let rows = |id: i64| {
         let ids: ArrayRef = Arc::new(Int64Array::from(vec![id]));
         [RecordBatch::try_from_iter([("id", ids)]).unwrap()]
     };
     let folder = tempfile::tempdir().unwrap();
     let life = async move {
-        let table = Table::create(folder.path(), &Definition::parse("id BIGINT")?).await?;
+        let table =
+            Table::create(folder.path(), &Definition::parse("id BIGINT")?.format(format)).await?;
         let job = table.begin("job").await?;
         job.write("a", rows(1)).await?;
         table.append(rows(2)).await?;
@@ -39,3 +43,5 @@ async fn a_table_lives_through_every_call() {
     let batches: Result<_> = tokio::spawn(life).await.unwrap();
     assert_eq!(batches.unwrap()[0].column(0).as_primitive::<Int64Type>().values(), &[1, 2]);
 }
+
+on_both_formats!(a_table_lives_through_every_call,);

@@ -6,6 +6,7 @@ mod change;
 mod commits;
 mod committer;
 mod damage;
+mod delta;
 mod foreign;
 mod lifecycle;
 mod maintenance;

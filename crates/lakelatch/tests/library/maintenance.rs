@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use lakelatch::{
     Certainty, CommitOptions, Definition, Depth, ErrorKind, Overwrite, Retention, Table,
+    TableFormat,
 };
 use lakelatch_testkit::Verb;
 
@@ -118,9 +119,8 @@ async fn an_interrupted_expiry_is_completed_by_the_next() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_reader_whose_snapshot_expires_is_told_so() {
-    let site = Site::new();
+async fn a_reader_whose_snapshot_expires_is_told_so(format: TableFormat) {
+    let site = Site::of(format);
     let table = overwritten(&site).await;
     let stream = site.open().await.scan().rows().await.unwrap();
     overwrite(&table, 4).await;
@@ -128,14 +128,14 @@ async fn a_reader_whose_snapshot_expires_is_told_so() {
     assert_eq!(kind(stream.try_collect::<Vec<_>>().await), ErrorKind::SnapshotExpired);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_stalled_sweep_spares_the_files_of_the_next_run() {
-    let site = Site::new();
+async fn a_stalled_sweep_spares_the_files_of_the_next_run(format: TableFormat) {
+    let site = Site::of(format);
+    site.builder().0.create(&definition(true).format(format)).await.unwrap();
     let ((table, log), other) = (site.open_recorded().await, site.open().await);
     let job = table.begin("job").await.unwrap();
     drop(job.prepare("a", rows(&[1])).await.unwrap());
     let mut next = None;
-    let removed = interrupt(log.hold_next(Verb::List, "bucket"), job.abort(), async {
+    let removed = interrupt(log.hold_next(Verb::List, "p=1"), job.abort(), async {
         let job = other.begin("job").await.unwrap();
         next = Some((job.prepare("a", rows(&[1])).await.unwrap(), job));
     });
@@ -146,19 +146,17 @@ async fn a_stalled_sweep_spares_the_files_of_the_next_run() {
     assert_eq!(site.ids().await, [1]);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_compaction_does_not_bring_back_overwritten_rows() {
-    let site = Site::new();
+async fn a_compaction_does_not_bring_back_overwritten_rows(format: TableFormat) {
+    let site = Site::of(format);
     let ((table, log), other) = (site.open_recorded().await, site.open().await);
     append_each(&table, [1, 2]).await;
-    let held = log.hold_next(Verb::PutIfAbsent, "snapshot-");
+    let held = log.hold_next(Verb::PutIfAbsent, site.entry());
     let compacted = interrupt(held, table.compact(), overwrite(&other, 3)).await.unwrap();
     assert_eq!((compacted.snapshot_id, site.ids().await), (None, vec![3]));
 }
 
-#[tokio::test(start_paused = true)]
-async fn dry_runs_change_nothing_and_predict_the_real_run() {
-    let site = Site::new();
+async fn dry_runs_change_nothing_and_predict_the_real_run(format: TableFormat) {
+    let site = Site::of(format);
     let table = overwritten(&site).await;
     for name in ["one", "two"] {
         drop(table.begin(name).await.unwrap().prepare("a", rows(&[9])).await.unwrap());
@@ -180,12 +178,11 @@ async fn dry_runs_change_nothing_and_predict_the_real_run() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn clean_keeps_a_live_file_whose_folder_is_spelled_otherwise() {
-    let site = Site::new();
-    let table = site.builder().0.create(&definition(true)).await.unwrap();
+async fn clean_keeps_a_live_file_whose_folder_is_spelled_otherwise(format: TableFormat) {
+    let site = Site::of(format);
+    let table = site.builder().0.create(&definition(true).format(format)).await.unwrap();
     append_each(&table, [1]).await;
-    let path = site.paths(".parquet").remove(0);
+    let path = site.paths("data-").remove(0);
     // As a disk that ignores letter case, or a link, would list it.
     copy(&site, &path, &path.replacen('=', "=0", 1));
     assert_eq!(table.clean(Duration::ZERO).await.unwrap().files, [""; 0]);
@@ -213,9 +210,8 @@ async fn check_notices_a_lost_head() {
     assert!(problems[0].message.starts_with("LATEST names snapshot 3"), "{problems:?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_group_is_never_committed_only_if_all_of_it_is_fenced() {
-    let site = Site::new();
+async fn a_group_is_never_committed_only_if_all_of_it_is_fenced(format: TableFormat) {
+    let site = Site::of(format);
     let table = site.open().await;
     let old = table.begin("job").await.unwrap();
     let done = old.prepare("done", rows(&[1])).await.unwrap();
@@ -234,13 +230,26 @@ async fn a_group_is_never_committed_only_if_all_of_it_is_fenced() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_running_job_does_not_commit_to_a_table_that_replaced_its_own() {
-    let site = Site::new();
+async fn a_running_job_does_not_commit_to_a_table_that_replaced_its_own(format: TableFormat) {
+    let site = Site::of(format);
     let job = site.open().await.begin("job").await.unwrap();
     let task = job.prepare("a", rows(&[1])).await.unwrap();
     site.paths("").iter().for_each(|path| assert!(site.store.remove(path)));
-    site.builder().0.create(&Definition::parse("other STRING").unwrap()).await.unwrap();
+    site.builder()
+        .0
+        .create(&Definition::parse("other STRING").unwrap().format(format))
+        .await
+        .unwrap();
     assert_eq!(kind(job.commit(&task).await), ErrorKind::NotFound);
-    assert_eq!(site.paths("snapshot-"), [""; 0]);
+    assert_eq!(site.store.read(&site.entry_path(1)), None);
 }
+
+on_both_formats!(
+    a_reader_whose_snapshot_expires_is_told_so,
+    a_stalled_sweep_spares_the_files_of_the_next_run,
+    a_compaction_does_not_bring_back_overwritten_rows,
+    dry_runs_change_nothing_and_predict_the_real_run,
+    clean_keeps_a_live_file_whose_folder_is_spelled_otherwise,
+    a_group_is_never_committed_only_if_all_of_it_is_fenced,
+    a_running_job_does_not_commit_to_a_table_that_replaced_its_own,
+);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use lakelatch::{
     CommitOptions, Depth, ErrorKind, Job, Overwrite, Retention, SnapshotKind as Kind, Table,
+    TableFormat,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -84,6 +85,8 @@ struct Model {
     /// `None` for a name that was reset.
     pins: BTreeMap<usize, Option<JobId>>,
     job_count: usize,
+    /// The lowest id that names a version.
+    first: u64,
 }
 
 /// Rows in partitions 1 and 2, or in 1 alone, or in 0.
@@ -173,8 +176,11 @@ impl Model {
     }
 
     fn version(&self, id: u64) -> Result<&Version, ErrorKind> {
-        let version =
-            self.versions.get(id as usize).filter(|_| id > 0).ok_or(ErrorKind::NotFound)?;
+        let version = self
+            .versions
+            .get(id as usize)
+            .filter(|_| id >= self.first)
+            .ok_or(ErrorKind::NotFound)?;
         if id < self.floor { Err(ErrorKind::SnapshotExpired) } else { Ok(version) }
     }
 
@@ -301,16 +307,21 @@ impl Pair {
     }
 }
 
-async fn compare(calls: Vec<Call>, is_tiny: bool) {
-    let mut site = Site::new();
+async fn compare(calls: Vec<Call>, is_tiny: bool, format: TableFormat) {
+    let mut site = Site::of(format);
     site.limits = if is_tiny { tiny(site.limits) } else { site.limits };
-    let table = site.builder().0.create(&uncompressed(definition(true))).await.unwrap();
-    let model =
-        Model { versions: vec![Version::default()], floor: 0, pins: [].into(), job_count: 0 };
+    let table = site.builder().0.create(&stored_as(definition(true), format)).await.unwrap();
+    let model = Model {
+        versions: vec![Version::default()],
+        floor: 0,
+        pins: [].into(),
+        job_count: 0,
+        first: (format == TableFormat::Paimon).into(),
+    };
     let mut pair = Pair { site, table, model, runs: BTreeMap::new() };
     for call in calls {
         pair.call(call).await;
-        let history = pair.table.history().await.unwrap();
+        let history = commits(&pair.table).await;
         assert_eq!(Vec::from_iter(history.iter().map(|it| (it.id, it.kind))), pair.model.history());
         let total = history.first().and_then(|head| head.total_rows).unwrap_or(0);
         assert_eq!(total as usize, sorted(pair.model.latest()).len());
@@ -329,7 +340,8 @@ proptest! {
     })]
 
     #[test]
-    fn the_table_behaves_as_its_model(calls in calls(), is_tiny: bool) {
-        paused_runtime().block_on(compare(calls, is_tiny));
+    fn the_table_behaves_as_its_model(calls in calls(), is_tiny: bool, is_delta: bool) {
+        let format = if is_delta { TableFormat::Delta } else { TableFormat::Paimon };
+        paused_runtime().block_on(compare(calls, is_tiny, format));
     }
 }

@@ -1,6 +1,7 @@
 //! What calls cost on a remote store.
 
 use futures::future::join_all;
+use lakelatch::TableFormat;
 use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Stamp, Uuid};
 use lakelatch_testkit::{Recorded, Verb};
@@ -13,9 +14,8 @@ fn request_count(log: &Recorded) -> usize {
     log.requests().iter().filter(|request| request.verb.is_round_trip()).count()
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_warm_commit_takes_three_round_trips() {
-    let (table, log) = Site::remote().open_recorded().await;
+async fn a_warm_commit_takes_three_round_trips(format: TableFormat) {
+    let (table, log) = Site::of(format).far_away().open_recorded().await;
     let job = table.begin("job").await.unwrap();
     let tasks = prepare_each(&job, 0..40).await;
     job.commit(&tasks[0]).await.unwrap();
@@ -29,9 +29,8 @@ async fn a_warm_commit_takes_three_round_trips() {
     assert_eq!(table.metrics().requests, request_count(&log) as u64);
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_next_batch_is_staged_while_the_one_before_is_confirmed() {
-    let table = Site::remote().open().await;
+async fn the_next_batch_is_staged_while_the_one_before_is_confirmed(format: TableFormat) {
+    let table = Site::of(format).far_away().open().await;
     let job = table.begin("job").await.unwrap();
     let tasks = prepare_each(&job, 0..3).await;
     job.commit(&tasks[0]).await.unwrap();
@@ -45,9 +44,8 @@ async fn the_next_batch_is_staged_while_the_one_before_is_confirmed() {
     assert_eq!(start.elapsed(), LATENCY * 5);
 }
 
-#[tokio::test(start_paused = true)]
-async fn commits_in_flight_cost_a_tenth_of_a_request_each() {
-    let (table, log) = Site::remote().open_recorded().await;
+async fn commits_in_flight_cost_a_tenth_of_a_request_each(format: TableFormat) {
+    let (table, log) = Site::of(format).far_away().open_recorded().await;
     let job = table.begin("job").await.unwrap();
     let tasks = prepare_each(&job, 0..512).await;
     log.clear();
@@ -96,9 +94,8 @@ async fn opening_and_replaying_cost_the_same_however_long_the_history() {
     assert!(counts[0] == counts[1] && counts[0] <= 18, "{counts:?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn none_of_sixteen_processes_fails_or_rewrites_its_data() {
-    let site = Site::remote();
+async fn none_of_sixteen_processes_fails_or_rewrites_its_data(format: TableFormat) {
+    let site = Site::of(format).far_away();
     site.open().await;
     let process = async |number: i64| {
         let table = site.open().await;
@@ -107,5 +104,12 @@ async fn none_of_sixteen_processes_fails_or_rewrites_its_data() {
     };
     let conflicts: u64 = join_all((0..16).map(process)).await.into_iter().sum();
     assert!(conflicts >= 15);
-    assert_eq!((site.ids().await, site.paths(".parquet").len()), (Vec::from_iter(0..32), 32));
+    assert_eq!((site.ids().await, site.paths("data-").len()), (Vec::from_iter(0..32), 32));
 }
+
+on_both_formats!(
+    a_warm_commit_takes_three_round_trips,
+    the_next_batch_is_staged_while_the_one_before_is_confirmed,
+    commits_in_flight_cost_a_tenth_of_a_request_each,
+    none_of_sixteen_processes_fails_or_rewrites_its_data,
+);

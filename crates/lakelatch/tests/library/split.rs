@@ -5,12 +5,19 @@ use std::time::Duration;
 
 use lakelatch::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use lakelatch::arrow::datatypes::Int64Type;
-use lakelatch::{Definition, Depth, ErrorKind, Job, Prepared, Split, Table, WriterOptions};
+use lakelatch::{
+    Definition, Depth, ErrorKind, Job, Prepared, Split, Table, TableFormat, WriterOptions,
+};
 use tempfile::TempDir;
 
-async fn begin() -> (TempDir, Job, Split) {
+use crate::support::on_both_formats;
+
+async fn begin(format: TableFormat) -> (TempDir, Job, Split) {
     let (folder, definition) = (tempfile::tempdir().unwrap(), Definition::parse("id BIGINT"));
-    let table = Table::builder(folder.path()).fsync(false).create(&definition.unwrap()).await;
+    let table = Table::builder(folder.path())
+        .fsync(false)
+        .create(&definition.unwrap().format(format))
+        .await;
     let job = table.unwrap().begin("job").await.unwrap();
     let split = job.split("rows", &WriterOptions::new()).unwrap();
     (folder, job, split)
@@ -32,9 +39,8 @@ async fn assert_holds(table: &Table, ids: &[i64]) {
     assert_eq!(table.check(Depth::Rows).await.unwrap(), []);
 }
 
-#[tokio::test]
-async fn another_division_of_the_same_rows_is_a_replay() {
-    let (_folder, job, split) = begin().await;
+async fn another_division_of_the_same_rows_is_a_replay(format: TableFormat) {
+    let (_folder, job, split) = begin(format).await;
     let parts = [part(&job, &split, 0, &[1, 2]).await, part(&job, &split, 1, &[3]).await];
     let receipt = job.commit(&split.combine(&parts).unwrap()).await.unwrap().unwrap();
     assert_eq!((receipt.rows, receipt.replayed), (3, false));
@@ -53,10 +59,9 @@ async fn another_division_of_the_same_rows_is_a_replay() {
     assert_holds(job.table(), &[1, 2, 3]).await;
 }
 
-#[tokio::test]
-async fn every_sweep_removes_a_retried_part_and_keeps_the_committed_ones() {
+async fn every_sweep_removes_a_retried_part_and_keeps_the_committed_ones(format: TableFormat) {
     for sweep in ["finish", "abort", "clean"] {
-        let (_folder, job, split) = begin().await;
+        let (_folder, job, split) = begin(format).await;
         let mut parts = vec![part(&job, &split, 0, &[1]).await, part(&job, &split, 0, &[1]).await];
         parts.push(part(&job, &split, 1, &[2]).await);
         assert_eq!(job.finish().await.unwrap().files, [""; 0], "they may still be committed");
@@ -73,9 +78,8 @@ async fn every_sweep_removes_a_retried_part_and_keeps_the_committed_ones() {
     }
 }
 
-#[tokio::test]
-async fn an_abort_fences_the_task_and_removes_its_parts() {
-    let (_folder, job, split) = begin().await;
+async fn an_abort_fences_the_task_and_removes_its_parts(format: TableFormat) {
+    let (_folder, job, split) = begin(format).await;
     let parts = [part(&job, &split, 0, &[1]).await, part(&job, &split, 1, &[2]).await];
     assert_eq!(job.abort().await.unwrap().files.len(), 2);
     let error = job.commit(&split.combine(&parts).unwrap()).await.unwrap_err();
@@ -84,7 +88,7 @@ async fn an_abort_fences_the_task_and_removes_its_parts() {
 
 #[tokio::test]
 async fn lone_foreign_and_disagreeing_parts_are_refused() {
-    let (_folder, job, split) = begin().await;
+    let (_folder, job, split) = begin(TableFormat::Paimon).await;
     let (own, other) = (part(&job, &split, 0, &[1]).await, job.table().begin_anonymous().await);
     let foreign = part(&job, &job.split("rows", &WriterOptions::new()).unwrap(), 1, &[2]).await;
     for (error, cause) in [
@@ -97,3 +101,9 @@ async fn lone_foreign_and_disagreeing_parts_are_refused() {
     }
     assert_holds(job.table(), &[]).await;
 }
+
+on_both_formats!(
+    another_division_of_the_same_rows_is_a_replay,
+    every_sweep_removes_a_retried_part_and_keeps_the_committed_ones,
+    an_abort_fences_the_task_and_removes_its_parts,
+);

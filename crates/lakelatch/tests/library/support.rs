@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use lakelatch::arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch};
 use lakelatch::arrow::datatypes::Int64Type;
-use lakelatch::{Definition, ErrorKind, Receipt, Result, Table, TableBuilder};
+use lakelatch::{
+    Definition, ErrorKind, Receipt, Result, SnapshotInfo, Table, TableBuilder, TableFormat,
+};
 use lakelatch_paimon::snapshot::Snapshot;
 use lakelatch_protocol::Limits;
 use lakelatch_testkit::{Recorded, SimStore};
@@ -39,6 +41,37 @@ pub(crate) fn uncompressed(definition: Definition) -> Definition {
     definition.option("file.compression", "none").option("manifest.compression", "none")
 }
 
+/// An uncompressed table in `format`.
+pub(crate) fn stored_as(definition: Definition, format: TableFormat) -> Definition {
+    match format {
+        TableFormat::Paimon => uncompressed(definition),
+        _ => definition.format(format).option("file.compression", "none"),
+    }
+}
+
+/// Makes a test for each table format of each of these async functions, which take the format.
+macro_rules! on_both_formats {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            #[tokio::test(start_paused = true)]
+            async fn paimon() {
+                super::$name(lakelatch::TableFormat::Paimon).await;
+            }
+
+            #[tokio::test(start_paused = true)]
+            async fn delta() {
+                super::$name(lakelatch::TableFormat::Delta).await;
+            }
+        }
+    )+};
+}
+pub(crate) use on_both_formats;
+
+/// The table's history without a Delta table's creation.
+pub(crate) async fn commits(table: &Table) -> Vec<SnapshotInfo> {
+    table.history().await.unwrap().into_iter().filter(|snapshot| snapshot.id > 0).collect()
+}
+
 /// A value after its way to another process.
 pub(crate) fn sent<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
     serde_json::from_str(&serde_json::to_string(value).unwrap()).unwrap()
@@ -60,18 +93,38 @@ pub(crate) const LATENCY: Duration = Duration::from_millis(20);
 pub(crate) struct Site {
     pub(crate) store: SimStore,
     pub(crate) limits: Limits,
+    pub(crate) format: TableFormat,
     handle_count: AtomicU64,
 }
 
 impl Site {
     pub(crate) fn new() -> Self {
-        Self { store: SimStore::new(0), limits: Limits::default(), handle_count: 0.into() }
+        Self::of(TableFormat::Paimon)
+    }
+
+    pub(crate) fn of(format: TableFormat) -> Self {
+        Self { store: SimStore::new(0), limits: Limits::default(), format, handle_count: 0.into() }
+    }
+
+    /// What the paths of all log entries contain.
+    pub(crate) fn entry(&self) -> &'static str {
+        if self.format == TableFormat::Paimon { "snapshot-" } else { ".json" }
+    }
+
+    pub(crate) fn entry_path(&self, id: u64) -> String {
+        match self.format {
+            TableFormat::Paimon => snapshot_path(id),
+            _ => lakelatch_delta::layout::commit(id),
+        }
     }
 
     pub(crate) fn remote() -> Self {
-        let site = Self::new();
-        site.store.set_remote(true);
-        site
+        Self::new().far_away()
+    }
+
+    pub(crate) fn far_away(self) -> Self {
+        self.store.set_remote(true);
+        self
     }
 
     /// The settings of a new process, and the log of its requests.
@@ -87,7 +140,7 @@ impl Site {
 
     pub(crate) async fn open_recorded(&self) -> (Table, Recorded) {
         let (builder, log) = self.builder();
-        (builder.open_or_create(&uncompressed(definition(false))).await.unwrap(), log)
+        (builder.open_or_create(&stored_as(definition(false), self.format)).await.unwrap(), log)
     }
 
     pub(crate) async fn open(&self) -> Table {

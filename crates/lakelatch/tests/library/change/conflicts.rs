@@ -22,7 +22,7 @@ async fn is_recomputed(table: &Table, source: &[(i64, Action)], meanwhile: impl 
 #[tokio::test]
 async fn only_related_merges_conflict() {
     type Source = &'static [(i64, Action)];
-    // The two merges, whether they conflict on each kind of table, and the counts afterwards.
+    // The two merges, whether they conflict without and with column files, and the counts afterwards.
     type Case = (Source, Source, [bool; 2], &'static [(i64, i64)]);
     let cases: [Case; 7] = [
         (&[(1, Count)], &[(1, Count)], [true, true], &[(1, 2), (2, 0), (5, 0)]),
@@ -34,12 +34,13 @@ async fn only_related_merges_conflict() {
         (&[(1, Mark), (9, Mark)], &[(3, Count)], [false, false], &[(1, 0), (2, 0), (3, 0), (5, 0)]),
     ];
     for (own, other, conflicts, expected) in cases {
-        for (kind, conflicts) in KINDS.into_iter().zip(conflicts) {
+        for kind in KINDS {
+            let conflicts = conflicts[usize::from(kind == Kind::Evolving)];
             let (site, table) = table_of(definition(kind), &[&[1, 2], &[5]]).await;
             let other = async { merge(&table, other).await.unwrap() };
             assert_eq!(is_recomputed(&table, own, other).await, conflicts, "{kind:?} {own:?}");
             assert_eq!(counts(&table).await, expected, "{kind:?} {own:?}");
-            assert_eq!(site.paths("bucket-0").len(), 4, "{kind:?} {own:?}");
+            assert_eq!(site.paths("data-").len(), 4, "{kind:?} {own:?}");
         }
     }
 }

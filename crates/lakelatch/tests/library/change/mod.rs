@@ -13,17 +13,18 @@ use lakelatch::arrow::array::{
 };
 use lakelatch::arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
 use lakelatch::change::{ADDRESS, Change, DELETE, Draft, Edits, Keys, Reads};
-use lakelatch::{Definition, Depth, Error, Result, Table};
+use lakelatch::{Definition, Depth, Error, Result, Table, TableFormat};
 
-use crate::support::{Site, partition_of, uncompressed};
+use crate::support::{Site, partition_of, stored_as, uncompressed};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Plain,
     Evolving,
+    Delta,
 }
 
-const KINDS: [Kind; 2] = [Kind::Plain, Kind::Evolving];
+const KINDS: [Kind; 3] = [Kind::Plain, Kind::Evolving, Kind::Delta];
 
 /// By id: `p`, `n` and `s`.
 type Content = BTreeMap<i64, (i32, i64, Option<String>)>;
@@ -32,6 +33,7 @@ fn definition(kind: Kind) -> Definition {
     let columns = Definition::parse("id BIGINT, p INT, n BIGINT NOT NULL, s STRING").unwrap();
     match kind {
         Kind::Plain => uncompressed(columns),
+        Kind::Delta => stored_as(columns, TableFormat::Delta),
         Kind::Evolving => uncompressed(columns)
             .option("row-tracking.enabled", "true")
             .option("data-evolution.enabled", "true"),

@@ -11,13 +11,13 @@ use crate::support::{kind, sent};
 
 #[tokio::test]
 async fn random_changes_agree_with_a_map() {
-    for seed in 0..8 {
-        let (mut random, kind) = (StdRng::seed_from_u64(seed), KINDS[seed as usize % 2]);
+    for seed in 0..9 {
+        let (mut random, kind) = (StdRng::seed_from_u64(seed), KINDS[seed as usize % 3]);
         let definition = definition(kind).partition_by((seed % 4 < 2).then_some("p"));
         let (_site, table) = table_of(definition, &[]).await;
         let mut expected = Content::new();
         let actions = [Action::Count, Action::Count, Action::Mark, Action::Look, Action::Delete];
-        let actions = &actions[..if kind == Kind::Plain { 5 } else { 4 }];
+        let actions = &actions[..if kind == Kind::Evolving { 4 } else { 5 }];
         for _ in 0..8 {
             let mut pick =
                 || (random.random_range(0..24), actions[random.random_range(0..actions.len())]);
@@ -87,7 +87,7 @@ async fn other_processes_write_the_edits_and_retried_ones_are_swept() {
         let (edits, reads) = compute(&draft, &source).await.unwrap();
         change.commit(sent(&edits), reads).await.unwrap();
         assert_eq!(counts(&table).await, [(1, 0), (2, 1), (3, 0)]);
-        assert_eq!(site.paths("bucket-0").len(), 3);
+        assert_eq!(site.paths("data-").len(), 3);
     }
 }
 

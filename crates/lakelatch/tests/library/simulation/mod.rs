@@ -1,8 +1,10 @@
 //! The whole library over a faulty store, with crashes and power loss, replayable from a seed.
 //!
-//! `LAKELATCH_SIM_SEEDS=FROM..TO` picks the seeds. Each draws a [`plan`], whose [`process`]es run
+//! `LAKELATCH_SIM_SEEDS=FROM..TO` picks the seeds; odd ones use a Delta table.
+//! Each draws a [`plan`], whose [`process`]es run
 //! at once while the [`oracle`] follows every change to the store.
 
+mod delta;
 mod oracle;
 mod plan;
 mod process;

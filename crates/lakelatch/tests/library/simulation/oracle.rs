@@ -93,7 +93,10 @@ pub(super) struct Oracle {
 }
 
 fn snapshot_id(path: &str) -> Option<u64> {
-    layout::snapshot_id(path.strip_prefix("snapshot/")?)
+    match path.strip_prefix("snapshot/") {
+        Some(name) => layout::snapshot_id(name),
+        None => super::delta::version_of(path).filter(|version| *version > 0),
+    }
 }
 
 fn file_names(task: &Prepared) -> Vec<String> {
@@ -150,6 +153,7 @@ impl Oracle {
         self.assert_unreferenced(path);
         let created = snapshot_id(path).filter(|_| bytes.is_some());
         self.mirror.set(path, bytes);
+        self.mirror.check_log(path, self.latest().floor..=self.head());
         match created {
             Some(id) if id <= self.head() => self.reach(Case::PutInExpiredSlot),
             Some(id) => {
@@ -169,7 +173,10 @@ impl Oracle {
             assert!(!lost.is_acknowledged, "power loss took the acknowledged snapshot {id}");
             self.reach(Case::PowerDroppedSnapshot);
         }
-        changes.iter().for_each(|(path, _)| self.assert_unreferenced(path));
+        for (path, _) in &changes {
+            self.assert_unreferenced(path);
+            self.mirror.check_log(path, self.latest().floor..=self.head());
+        }
         let needed = self.retained().iter().flat_map(|version| &version.paths);
         needed.for_each(|path| assert!(self.mirror.files.contains_key(path), "{path} is gone"));
     }
@@ -334,6 +341,7 @@ impl Oracle {
             ["snapshot/LATEST", "snapshot/EARLIEST", "_lakelatch/jobs", "_lakelatch/turn"]
                 .iter()
                 .any(|start| path.starts_with(start))
+                || super::delta::is_needed_from(path, self.latest().floor)
         };
         let is_referenced = |path: &str| self.retained().iter().any(|it| it.paths.contains(path));
         let paths = self.mirror.files.keys();

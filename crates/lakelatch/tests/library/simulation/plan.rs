@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use lakelatch::{Definition, Overwrite};
+use lakelatch::{Definition, Overwrite, TableFormat};
 use lakelatch_protocol::Limits;
 use lakelatch_testkit::Faults;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::support::{definition, partition_of, tiny, uncompressed};
+use crate::support::{definition, partition_of, stored_as, tiny};
 
 /// A task's number. A row's id is ten times that, plus its place in the task.
 pub(super) type Task = i64;
@@ -89,13 +89,17 @@ impl Plan {
     pub(super) fn draw(seed: u64) -> Self {
         let random = &mut StdRng::seed_from_u64(seed);
         let (is_partitioned, is_remote) = (random.random_bool(0.4), random.random_bool(0.4));
-        let plain = definition(is_partitioned);
+        let format = if seed.is_multiple_of(2) { TableFormat::Paimon } else { TableFormat::Delta };
+        let mut plain = definition(is_partitioned).format(format);
+        if format == TableFormat::Delta {
+            plain = plain.option("delta.checkpointInterval", ["1", "3", "100"][seed as usize % 3]);
+        }
         let usual = Limits { faults_max: pick(random, &[1, 8, 8]), ..Limits::default() };
         let jobs: Vec<_> =
             (0..random.random_range(1..=3)).map(|n| job(random, n, is_partitioned)).collect();
         Self {
             seed,
-            definition: if random.random_bool(0.95) { uncompressed(plain) } else { plain },
+            definition: if random.random_bool(0.95) { stored_as(plain, format) } else { plain },
             is_remote,
             faults: faults(random),
             limits: pick(random, &[usual, tiny(usual)]),

@@ -1,6 +1,7 @@
 //! A copy of the store, read with the codecs alone: what a snapshot holds and references.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use lakelatch_paimon::partition::Partitioner;
@@ -12,6 +13,7 @@ use lakelatch_protocol::ledger::Node;
 use lakelatch_protocol::stored::{LEDGER_FOLDER, STAMP_PROPERTY, node_name};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use super::delta::{self, DeltaLog};
 use crate::support::ids_of;
 
 #[derive(Default)]
@@ -21,6 +23,7 @@ pub(super) struct Mirror {
     manifests: BTreeMap<String, Vec<manifest::Entry>>,
     ids: BTreeMap<String, Vec<i64>>,
     partitioner: Option<Partitioner>,
+    delta: DeltaLog,
 }
 
 pub(super) struct Content {
@@ -39,37 +42,30 @@ impl Mirror {
         };
     }
 
+    /// After a change to `path`, the `retained` versions of a Delta table can still be replayed.
+    pub(super) fn check_log(&self, path: &str, retained: RangeInclusive<u64>) {
+        self.delta.check(&self.files, path, retained);
+    }
+
     pub(super) fn read(&mut self, path: &str) -> Content {
+        let Self { files, manifests, ids, partitioner, delta } = self;
         let mut paths = BTreeSet::new();
         let mut read = |path: &str| {
             paths.insert(path.to_owned());
-            self.files
-                .get(path)
-                .unwrap_or_else(|| panic!("{path} is referenced and absent"))
-                .clone()
+            files.get(path).unwrap_or_else(|| panic!("{path} is referenced and absent")).clone()
         };
-        let (snapshot, schema) = (Snapshot::decode(&read(path)).unwrap(), read("schema/schema-0"));
-        let partitioner = self
-            .partitioner
-            .get_or_insert_with(|| Partitioner::new(&Schema::decode(&schema).unwrap()).unwrap());
-        let mut entries = Vec::new();
-        for list in [&snapshot.base_manifest_list, &snapshot.delta_manifest_list] {
-            for meta in manifest::decode_list(&read(&layout::manifest(list))).unwrap() {
-                let bytes = read(&layout::manifest(&meta.name));
-                let decode = || manifest::decode_manifest(&bytes).unwrap();
-                entries.extend_from_slice(self.manifests.entry(meta.name).or_insert_with(decode));
-            }
-        }
+        let (stamp, live, total) = match delta::version_of(path) {
+            Some(version) => delta.follow(version, &read(path)),
+            None => paimon_files(path, &mut read, manifests, partitioner),
+        };
         let mut data = BTreeMap::new();
-        for entry in live_files(entries).unwrap() {
-            let path = entry.path(partitioner).unwrap();
-            let bytes = read(&path);
-            let ids = self.ids.entry(path).or_insert_with(|| decode_ids(bytes));
-            assert!(data.insert(entry.file.name, ids.clone()).is_none());
+        for path in live {
+            let (bytes, name) = (read(&path), path.rsplit('/').next().unwrap().to_owned());
+            let ids = ids.entry(path).or_insert_with(|| decode_ids(bytes));
+            assert!(data.insert(name, ids.clone()).is_none());
         }
-        let count = data.values().map(Vec::len).sum::<usize>();
-        assert_eq!(snapshot.total_record_count, Some(count as i64));
-        let stamp = Stamp::decode(&snapshot.properties[STAMP_PROPERTY]).unwrap();
+        assert_eq!(total, Some(data.values().map(Vec::len).sum::<usize>() as i64));
+        let stamp = Stamp::decode(&stamp).unwrap();
         let mut nodes: Vec<_> = stamp.state.ledger.root().children().collect();
         while let Some((name, _)) = nodes.pop() {
             let bytes = read(&format!("{LEDGER_FOLDER}/{}", node_name(name)));
@@ -77,6 +73,30 @@ impl Mirror {
         }
         Content { stamp, paths, data }
     }
+}
+
+/// A snapshot's stamp, the paths of its live files, and the number of rows that it records.
+pub(super) type Listed = (String, Vec<String>, Option<i64>);
+
+fn paimon_files(
+    path: &str,
+    mut read: impl FnMut(&str) -> Bytes,
+    manifests: &mut BTreeMap<String, Vec<manifest::Entry>>,
+    partitioner: &mut Option<Partitioner>,
+) -> Listed {
+    let (snapshot, schema) = (Snapshot::decode(&read(path)).unwrap(), read("schema/schema-0"));
+    let partitioner = partitioner
+        .get_or_insert_with(|| Partitioner::new(&Schema::decode(&schema).unwrap()).unwrap());
+    let mut entries = Vec::new();
+    for list in [&snapshot.base_manifest_list, &snapshot.delta_manifest_list] {
+        for meta in manifest::decode_list(&read(&layout::manifest(list))).unwrap() {
+            let bytes = read(&layout::manifest(&meta.name));
+            let decode = || manifest::decode_manifest(&bytes).unwrap();
+            entries.extend_from_slice(manifests.entry(meta.name).or_insert_with(decode));
+        }
+    }
+    let live = live_files(entries).unwrap().into_iter().map(|it| it.path(partitioner).unwrap());
+    (snapshot.properties[STAMP_PROPERTY].clone(), live.collect(), snapshot.total_record_count)
 }
 
 fn decode_ids(bytes: Bytes) -> Vec<i64> {

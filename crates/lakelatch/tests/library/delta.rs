@@ -1,0 +1,275 @@
+//! What only a Delta table has: checkpoints, features, and other tools' commits staged on its files.
+
+use std::sync::Arc;
+
+use lakelatch::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use lakelatch::arrow::datatypes::Int32Type;
+use lakelatch::{
+    Certainty, CommitOptions, Depth, ErrorKind, Overwrite, Retention, Table, TableFormat,
+};
+use lakelatch_delta::action::Actions;
+use lakelatch_delta::{State, checkpoint, layout};
+use lakelatch_testkit::Verb;
+use parquet::arrow::ArrowWriter;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn site() -> Site {
+    Site::of(TableFormat::Delta)
+}
+
+async fn create(site: &Site, is_partitioned: bool, (key, value): (&str, &str)) -> Table {
+    let definition = stored_as(definition(is_partitioned), site.format).option(key, value);
+    site.builder().0.create(&definition).await.unwrap()
+}
+
+fn actions(site: &Site, version: u64) -> Actions {
+    Actions::decode(&site.store.read(&layout::commit(version)).unwrap()).unwrap()
+}
+
+/// Commits as another tool would.
+fn commit(site: &Site, version: u64, operation: &str, actions: impl IntoIterator<Item = Value>) {
+    let info = json!({"commitInfo": {"operation": operation, "timestamp": version}});
+    let lines: String = [info].into_iter().chain(actions).map(|it| format!("{it}\n")).collect();
+    site.store.write(&layout::commit(version), lines);
+}
+
+/// Writes a file that has the column `id` alone, and returns its action, without statistics.
+fn add(site: &Site, path: &str, id: i64, partition: Value) -> Value {
+    let ids: ArrayRef = Arc::new(Int64Array::from(vec![id]));
+    let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
+    writer.write(&batch).unwrap();
+    let bytes = writer.into_inner().unwrap();
+    let (size, uri) = (bytes.len(), path.replace(' ', "%20"));
+    site.store.write(path, bytes);
+    json!({"add": {"path": uri, "partitionValues": partition, "size": size, "modificationTime": 1, "dataChange": true}})
+}
+
+/// Version 0's metadata, with one field changed.
+fn metadata(site: &Site, field: &str, value: Value) -> Value {
+    let mut metadata = json!(actions(site, 0).metadata);
+    metadata[field] = value;
+    json!({"metaData": metadata})
+}
+
+/// Checkpoints `version`, and deletes the commits below it.
+fn clean_up(site: &Site, version: u64) {
+    let mut state = State::new(actions(site, 0), true).unwrap();
+    (1..=version).for_each(|version| state.apply(actions(site, version)));
+    let bytes = checkpoint::encode(&state.to_actions(0).unwrap()).unwrap();
+    site.store.write(&layout::checkpoint(version), bytes);
+    (0..version).for_each(|version| assert!(site.store.remove(&layout::commit(version))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn opening_replays_one_interval_at_most_and_a_warm_commit_nothing() {
+    let site = site();
+    let table = create(&site, false, ("delta.checkpointInterval", "5")).await;
+    append_each(&table, 1..=22).await;
+    table.flush().await;
+    assert_eq!(site.paths("checkpoint.parquet"), [5, 10, 15, 20].map(layout::checkpoint));
+    let (table, log) = site.open_recorded().await;
+    append_each(&table, [23]).await;
+    let read =
+        |version| log.requests().iter().any(|it| it.path.as_str() == layout::commit(version));
+    assert!(read(20) && !(0..20).any(read));
+    log.clear();
+    append_each(&table, [24]).await;
+    assert_eq!((log.count(Verb::Get), log.count(Verb::List)), (2, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_put_below_a_foreign_commit_is_neither_replayed_nor_believed() {
+    let site = site();
+    let ((table, log), other) = (site.open_recorded().await, site.open().await);
+    append_each(&table, [1]).await;
+    table.scan().collect().await.unwrap();
+    let job = table.begin("job").await.unwrap();
+    let held = log.hold_next(Verb::PutIfAbsent, ".json");
+    let late = interrupt(held, job.write("u", rows(&[4])), async {
+        other.begin("job").await.unwrap().write("t", rows(&[2])).await.unwrap();
+        commit(&site, 3, "WRITE", [add(&site, "theirs", 3, json!({}))]);
+        clean_up(&site, 3);
+    });
+    assert_eq!(landed(late.await), (4, false));
+    assert_eq!(landed(job.write("t", rows(&[2])).await), (2, true));
+    assert_eq!(ids_of(&table.scan().snapshot(3).collect().await.unwrap()), [1, 2, 3]);
+    table.clean(std::time::Duration::ZERO).await.unwrap();
+    assert_eq!(
+        (site.ids().await, table.check(Depth::Rows).await.unwrap()),
+        (vec![1, 2, 3, 4], vec![])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_is_never_taken_for_a_replay_while_its_entry_stands() {
+    for is_oldest in [false, true] {
+        let site = site();
+        let job = site.open().await.begin("job").await.unwrap();
+        job.write("a", rows(&[1])).await.unwrap();
+        let remove = actions(&site, 1).adds[0].removal(1, true);
+        commit(&site, 2, "RESTORE", [json!({"remove": remove})]);
+        commit(&site, 3, "WRITE", [add(&site, "theirs", 3, json!({}))]);
+        if is_oldest {
+            clean_up(&site, 2);
+        }
+        for job in [job, site.open().await.begin("job").await.unwrap()] {
+            let error = job.write("a", rows(&[1])).await.unwrap_err();
+            assert_eq!(
+                (error.kind(), error.certainty()),
+                (ErrorKind::EvidenceMissing, Certainty::Unknown)
+            );
+        }
+        let table = site.open().await;
+        table.reset("job").await.unwrap();
+        assert!(!landed(table.begin("job").await.unwrap().write("a", rows(&[1])).await).1);
+        assert_eq!(site.ids().await, [1, 3]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_winner_of_a_race_changed_is_checked_again() {
+    let columns = |id: &str| {
+        let field = |name, kind| json!({"name": name, "type": kind, "nullable": true});
+        let fields = [field("id", id), field("p", "integer"), field("new", "string")];
+        json!(json!({"type": "struct", "fields": fields}).to_string())
+    };
+    let features =
+        json!({"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["rowTracking"]});
+    let changes = [
+        ("protocol", features, Some("rowTracking")),
+        ("configuration", json!({"delta.constraints.small": "id < 2"}), Some("checkConstraints")),
+        ("schemaString", columns("string"), Some("changed the table's columns")),
+        ("partitionColumns", json!(["p"]), Some("partitioned the table differently")),
+        ("schemaString", columns("long"), None),
+    ];
+    for (field, value, refusal) in changes {
+        let site = site();
+        let (table, log) = site.open_recorded().await;
+        let action =
+            if field == "protocol" { json!({field: value}) } else { metadata(&site, field, value) };
+        let held = log.hold_next(Verb::PutIfAbsent, ".json");
+        let appended = interrupt(held, table.append(rows(&[2])), async {
+            commit(&site, 1, "ALTER", [action])
+        })
+        .await;
+        match refusal {
+            Some(cause) => assert!(appended.unwrap_err().to_string().contains(cause), "{cause}"),
+            None => assert_eq!((site.ids().await, table.schema().fields().len()), (vec![2], 3)),
+        }
+        assert_eq!(site.store.read(&layout::commit(2)).is_none(), refusal.is_some());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_gives_partition_values_and_the_footer_a_missing_row_count() {
+    let site = site();
+    let table = create(&site, true, ("delta.checkpointInterval", "1")).await;
+    let files = [
+        ("p=9/a b", 1, json!({"p": "1"})),
+        ("c", 2, json!({"p": null})),
+        ("d", 4, json!({"p": "1"})),
+    ];
+    commit(&site, 1, "WRITE", files.map(|(path, id, partition)| add(&site, path, id, partition)));
+    let partitions = async || {
+        let batches = site.open().await.scan().collect().await.unwrap();
+        let mut values: Vec<_> =
+            batches.iter().flat_map(|it| it["p"].as_primitive::<Int32Type>()).collect();
+        values.sort();
+        values
+    };
+    assert_eq!(partitions().await, [None, Some(1), Some(1)]);
+    assert_eq!(table.compact().await.unwrap().files_replaced, 2);
+    assert_eq!(table.expire(Retention::last(1)).await.unwrap().files, ["d", "p=9/a b"]);
+    assert_eq!(
+        (partitions().await, site.ids().await),
+        (vec![None, Some(1), Some(1)], vec![1, 2, 4])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_append_only_table_loses_no_row_and_may_be_compacted() {
+    let site = site();
+    let table = create(&site, false, ("delta.appendOnly", "true")).await;
+    append_each(&table, [1, 2]).await;
+    let (job, options) =
+        (table.begin("job").await.unwrap(), CommitOptions::new().overwrite(Overwrite::Table));
+    for error in
+        [job.commit_with(&[], &options).await.unwrap_err(), table.rollback(1).await.unwrap_err()]
+    {
+        assert!(error.to_string().contains("delta.appendOnly"), "{error}");
+    }
+    assert_eq!(
+        (table.compact().await.unwrap().snapshot_id, site.ids().await),
+        (Some(3), vec![1, 2])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_expiry_leaves_a_log_that_replays_and_the_next_completes_it() {
+    let steps = [
+        (Verb::Put, "3.checkpoint"),
+        (Verb::Put, "_last"),
+        (Verb::Delete, "0.json"),
+        (Verb::Delete, "2.json"),
+        (Verb::DeleteAll, "data-"),
+    ];
+    for (verb, path) in steps {
+        let mut site = site();
+        site.limits.faults_max = 0;
+        let (table, log) = site.open_recorded().await;
+        append_each(&table, [1, 2]).await;
+        table.compact().await.unwrap();
+        log.refuse_next(verb, path);
+        assert_eq!(kind(table.expire(Retention::last(1)).await), ErrorKind::Storage, "{path}");
+        assert_eq!(
+            (site.ids().await, table.check(Depth::Rows).await.unwrap()),
+            (vec![1, 2], vec![])
+        );
+        site.open().await.expire(Retention::last(9)).await.unwrap();
+        assert_eq!(
+            (site.paths(".json"), site.paths("data-").len()),
+            ([3, 4].map(layout::commit).into(), 1),
+            "{path}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_to_the_log_is_named_and_nothing_is_deleted() {
+    let cut = |site: &Site| {
+        let bytes = site.store.read(&layout::commit(3)).unwrap();
+        let end = bytes[..bytes.len() - 1].iter().rposition(|byte| *byte == b'\n').unwrap();
+        site.store.write(&layout::commit(3), bytes.slice(..=end));
+    };
+    let gap = |site: &Site| assert!(site.store.remove(&layout::commit(3)));
+    let garble = |site: &Site| site.store.write(&layout::checkpoint(4), "PAR1");
+    let damages: [(&dyn Fn(&Site), &str); 3] =
+        [(&cut, "3.json"), (&gap, "3.json"), (&garble, "4.checkpoint")];
+    for (damage, name) in damages {
+        let site = site();
+        let table = create(&site, false, ("delta.checkpointInterval", "4")).await;
+        append_each(&table, [1, 2]).await;
+        table.compact().await.unwrap();
+        append_each(&table, [3, 4]).await;
+        damage(&site);
+        let files = site.paths("data-");
+        let clean = async { site.builder().0.open().await?.clean(std::time::Duration::ZERO).await };
+        let error = clean.await.unwrap_err();
+        assert!(error.kind() == ErrorKind::Corrupt && error.to_string().contains(name), "{error}");
+        assert_eq!(site.paths("data-"), files);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_needs_the_files_that_a_vacuum_may_have_taken() {
+    let site = site();
+    let table = site.open().await;
+    append_each(&table, [1]).await;
+    assert_eq!((table.rollback(0).await.unwrap(), site.ids().await), (2, vec![]));
+    site.store.remove(&site.paths("data-")[0]);
+    assert!(table.rollback(1).await.unwrap_err().to_string().contains("is missing"));
+    assert_eq!(commits(&table).await.len(), 2);
+}
