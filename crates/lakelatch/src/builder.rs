@@ -25,6 +25,7 @@ use crate::table::Table;
 pub struct Definition {
     fields: Vec<Field>,
     partition_keys: Vec<String>,
+    primary_key: Vec<String>,
     options: BTreeMap<String, String>,
     format: TableFormat,
 }
@@ -44,6 +45,7 @@ impl Definition {
         Self {
             fields,
             partition_keys: Vec::new(),
+            primary_key: Vec::new(),
             options: BTreeMap::new(),
             format: TableFormat::Paimon,
         }
@@ -59,6 +61,15 @@ impl Definition {
     #[must_use]
     pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { partition_keys: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Keeps one row for each value of these columns, which must include the partition's.
+    ///
+    /// Every write then upserts, and by default the later commit wins. The options `bucket`,
+    /// `merge-engine` and `sequence.field` are described in `docs/keyed.md`.
+    #[must_use]
+    pub fn primary_key(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { primary_key: columns.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Stores an option with the table, such as `target-file-size`.
@@ -185,14 +196,23 @@ impl TableBuilder {
 
     /// Stores a new table, and returns whether it is this one that is there now.
     async fn store(&self, files: &Files, definition: Definition) -> Result<bool> {
-        let Definition { fields, partition_keys, options, format } = definition;
+        let Definition { fields, partition_keys, primary_key, options, format } = definition;
         match format {
             TableFormat::Paimon => {
-                let schema =
-                    Schema::new(fields, partition_keys, options, self.environment.now_ms())?;
+                let schema = Schema::keyed(
+                    fields,
+                    partition_keys,
+                    primary_key,
+                    options,
+                    self.environment.now_ms(),
+                )?;
                 schema.with_options(self.options.clone())?;
                 paimon::create(files, &schema).await
             }
+            TableFormat::Delta if !primary_key.is_empty() => Err(Error::new(
+                ErrorKind::Unsupported,
+                "a Delta table cannot have a primary key; use the Paimon format, or merge by key",
+            )),
             #[cfg(feature = "delta")]
             TableFormat::Delta => {
                 let table = (&fields[..], partition_keys, options);

@@ -14,6 +14,7 @@ use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{REQUESTS_MAX, gather};
 use crate::format::{Link, Sizes, Stored};
+use crate::keyed;
 use crate::split::mark_of_parts;
 use crate::table::Table;
 
@@ -202,11 +203,29 @@ impl Check {
                 self.note(id, read)?;
             }
         }
+        self.buckets(id, &files, depth).await?;
         let ledger = driver.run(|context| Inspect::new(Query::All(Vec::new()), context)).await?;
         // The ledger is read later than the files, so it only speaks for them if nothing undid it.
         let state = driver.view().await?.state().clone();
         if state.epoch <= head.id() {
             self.receipts(head.id(), &files, &ledger, state.ledger.since());
+        }
+        Ok(())
+    }
+
+    /// Checks that the files of a keyed table can be merged.
+    async fn buckets(
+        &mut self,
+        id: Option<u64>,
+        files: &[manifest::Entry],
+        depth: Depth,
+    ) -> Result<()> {
+        let driver = self.driver.clone();
+        let Some(keys) = driver.table.schemas.current().keys()? else { return Ok(()) };
+        let buckets = self.note(id, keyed::buckets(&driver.table.partitioner, files.to_vec()))?;
+        let is_readable = depth == Depth::Rows && self.problems.is_empty();
+        for files in buckets.into_iter().flatten().filter(|_| is_readable) {
+            self.note(id, keyed::check_order(&driver.table, keys.clone(), files).await)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Merging the small files of an append table, as an anonymous job of one task.
+//! Merging the small files of a table, or the buckets of a keyed one, as an anonymous job of one task.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,14 @@ use lakelatch_paimon::manifest::{self, FileSource};
 use lakelatch_protocol::{Attempt, Effect, Failure, TaskKey};
 
 use crate::committer::{Refusal, Work};
-use crate::data::{FileWriter, WriteSettings};
+use crate::data::{FileWriter, SortedFiles, WriteSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
 use crate::job::Job;
-use crate::row_ids;
 use crate::scan::{self, Plan};
 use crate::table::Table;
 use crate::writer::{file_prefix, prepared};
+use crate::{keyed, row_ids};
 
 const KEY: &str = "compact";
 /// How often a compaction is planned before it gives way to the commits that keep undoing it.
@@ -33,7 +33,8 @@ pub struct Compacted {
 }
 
 impl Table {
-    /// Merges each partition's small files, in one snapshot. No row changes, writers go on, and
+    /// Merges each partition's small files, or each bucket of a keyed table, in one snapshot.
+    /// No row changes, writers go on, and
     /// replays are still recognised.
     #[tracing::instrument(skip_all)]
     pub async fn compact(&self) -> Result<Compacted> {
@@ -58,15 +59,25 @@ impl Table {
     }
 }
 
+/// What a compaction has begun to write.
+#[derive(Default)]
+struct Writers {
+    plain: Vec<FileWriter>,
+    sorted: Option<SortedFiles>,
+}
+
 async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
-    let (key, mut writers) = (TaskKey::new(KEY), Vec::new());
+    let (key, mut writers) = (TaskKey::new(KEY), Writers::default());
     let attempt = Attempt(job.table().driver().environment.random().map_err(Refusal::from)? as u64);
     let (inputs, outputs) = match rewrite(job, file_prefix(job, &key, attempt), &mut writers).await
     {
         Ok(files) => files,
         Err(error) => {
             // No commit knows these files. What is left of them is for `clean`.
-            for writer in &mut writers {
+            for writer in &mut writers.plain {
+                writer.abort().await.ok();
+            }
+            if let Some(writer) = &mut writers.sorted {
                 writer.abort().await.ok();
             }
             return Err(Box::new(error.into()));
@@ -76,7 +87,8 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
         return Ok(Compacted::default());
     }
     let (files_replaced, files_written) = (inputs.len(), outputs.len());
-    let task = prepared(job, key, attempt, row_count(&outputs), None, Some(outputs.into()));
+    // Every key may have been deleted, and a task without rows would not be published.
+    let task = prepared(job, key, attempt, row_count(&outputs).max(1), None, Some(outputs.into()));
     let work = Work::of(vec![task], Removal::Files(inputs));
     let committed = job.submit(Effect::Compact, work).await?;
     job.table().flush().await;
@@ -91,11 +103,20 @@ fn row_count(files: &[manifest::Entry]) -> u64 {
 async fn rewrite(
     job: &Job,
     prefix: String,
-    writers: &mut Vec<FileWriter>,
+    writers: &mut Writers,
 ) -> Result<(Vec<manifest::Entry>, Vec<manifest::Entry>)> {
     let driver = job.table().driver();
-    let Plan { entry, schema, files } = scan::plan_latest(driver).await?;
-    schema.check_writable()?;
+    let plan = scan::plan_latest(driver).await?;
+    plan.schema.check_writable()?;
+    let settings = |prefix| WriteSettings {
+        prefix,
+        created_ms: driver.environment.now_ms(),
+        stage_locally: false,
+    };
+    if let Some(keys) = plan.schema.keys()? {
+        return keyed::compact(driver, plan, keys, settings(prefix), &mut writers.sorted).await;
+    }
+    let Plan { entry, schema, files } = plan;
     let mut partitions = BTreeMap::<_, Vec<_>>::new();
     for file in files {
         partitions.entry(driver.table.partitioner.decode(&file.partition)?).or_default().push(file);
@@ -113,13 +134,12 @@ async fn rewrite(
         });
     }
     for (index, bin) in all.into_iter().enumerate() {
-        let (prefix, created_ms) = (format!("{prefix}{index}-"), driver.environment.now_ms());
-        let settings = WriteSettings { prefix, created_ms, stage_locally: false };
+        let settings = settings(format!("{prefix}{index}-"));
         let mut writer = FileWriter::new(driver.table.files.0.clone(), schema.clone(), settings)?;
         if schema.has_row_tracking() {
             writer = writer.beside(&bin[0], &driver.table.path(&bin[0])?)?;
         }
-        let writer = writers.push_mut(writer);
+        let writer = writers.plain.push_mut(writer);
         let plan = Plan { entry: entry.clone(), schema: schema.clone(), files: bin.clone() };
         let mut batches = scan::read(driver, plan, (0..schema.fields().len()).collect()).await?;
         while let Some(batch) = batches.try_next().await? {

@@ -12,6 +12,7 @@ use crate::commit::{CommitOptions, Committed, Receipt};
 use crate::committer::{Refusal, Work};
 use crate::environment::lock;
 use crate::error::{Error, Result};
+use crate::keyed;
 use crate::maintenance::Removed;
 use crate::prepared::{Prepared, Ticket, Version};
 use crate::table::Table;
@@ -123,7 +124,7 @@ impl Job {
     pub(crate) async fn submit(
         &self,
         effect: Effect,
-        work: Work,
+        mut work: Work,
     ) -> Result<Committed, Box<Refusal>> {
         let (run, driver) = (self.run(), self.table.driver());
         // Another process may have written under a schema that this one has not seen yet.
@@ -131,10 +132,12 @@ impl Job {
         if written.max() > Some(driver.table.schemas.current().id()) {
             driver.table.schemas.refresh().await.map_err(Refusal::from)?;
         }
+        let effect = keyed::guard(self, effect, &mut work.tasks).await.map_err(Refusal::from)?;
         let now_ms = driver.environment.now_ms();
         let tasks = work.tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
         let tasks = tasks.collect::<Result<_>>().map_err(Refusal::from)?;
-        let done = self.table.committer().commit(Group { run, tasks, effect }, work).await?;
+        let done = self.table.committer().commit(Group { run, tasks, effect }, work).await;
+        let done = done.map_err(|refusal| keyed::explain(effect, refusal))?;
         lock(&self.acknowledged)
             .extend(done.tasks.iter().flatten().map(|(receipt, _)| receipt.key.hash()));
         Ok(done.into())

@@ -36,6 +36,7 @@
 //! | Run tasks in other processes | [`Ticket`], [`Table::join`], [`Prepared`] |
 //! | Write one task from many processes | [`Job::split`] |
 //! | Update, delete and insert in one snapshot | [`Table::change`], or the crate `lakelatch-sql` |
+//! | Upsert and delete by key | [`Definition::primary_key`], [`Table::delete`], [`KIND_COLUMN`] |
 //! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
 //! | Maintain beside running writers | [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
 
@@ -55,6 +56,7 @@ mod files;
 mod format;
 mod history;
 mod job;
+mod keyed;
 mod ledger_files;
 mod maintenance;
 mod metrics;
@@ -76,6 +78,7 @@ pub use self::builder::{Definition, TableBuilder};
 pub use self::check::{Depth, Problem};
 pub use self::commit::{CommitOptions, Committed, Overwrite, Receipt};
 pub use self::compact::Compacted;
+pub use self::data::KIND_COLUMN;
 pub use self::error::{Certainty, Error, ErrorKind, Result};
 pub use self::format::choice::TableFormat;
 pub use self::history::{JobInfo, JobState, SnapshotInfo, SnapshotKind};

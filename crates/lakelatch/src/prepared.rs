@@ -61,6 +61,9 @@ pub struct Prepared {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) part: Option<u64>,
     pub(crate) rows: u64,
+    /// How many of them are in no file, because they were merged with other rows of their key.
+    #[serde(default)]
+    pub(crate) folded: u64,
     pub(crate) digest: Option<Digest>,
     /// Absent if they were not kept, because the task had a receipt.
     pub(crate) files: Option<Arc<[manifest::Entry]>>,
@@ -126,17 +129,24 @@ impl Prepared {
         let Some(files) = &self.files else { return true };
         let owners = [self.attempt, mark_of_parts(self.attempt)]
             .map(|attempt| Origin::Task(Owner { run: self.run, task: self.key.hash(), attempt }));
-        let mut paths = BTreeSet::new();
+        let (mut paths, is_keyed) =
+            (BTreeSet::new(), !table.schemas.current().primary_keys().is_empty());
         let mut is_own = |file: &manifest::Entry| {
             let path = table.path(file).ok();
-            *file == manifest::Entry::appended(file.partition.clone(), file.file.clone())
+            let mut new = manifest::Entry::appended(file.partition.clone(), file.file.clone());
+            if is_keyed {
+                (new.bucket, new.total_buckets) = (file.bucket, file.total_buckets);
+            }
+            *file == new
+                && (!is_keyed || (0..file.total_buckets).contains(&file.bucket))
+                && file.file.level == 0
                 && file.file.extra_files.is_empty()
                 && file.file.schema_id <= table.schemas.current().id()
                 && path.is_some_and(|path| {
                     owners.contains(&Origin::of(&path, table.lineage)) && paths.insert(path)
                 })
         };
-        let rows = files.iter().try_fold(0_u64, |sum, file| sum.checked_add(file.file.rows));
+        let rows = files.iter().try_fold(self.folded, |sum, file| sum.checked_add(file.file.rows));
         rows == Some(self.rows) && i64::try_from(self.rows).is_ok() && files.iter().all(&mut is_own)
     }
 }

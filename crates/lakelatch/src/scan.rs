@@ -16,6 +16,7 @@ use lakelatch_protocol::{self as protocol, Entry};
 use crate::data::ReadError;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
+use crate::keyed;
 use crate::stack::{FileRows, Stack};
 use crate::table::Table;
 
@@ -35,14 +36,17 @@ pub struct Scan {
     shard: (usize, usize),
 }
 
-/// The rows of one snapshot, file by file in commit order.
+/// The rows of one snapshot, file by file in commit order. A table with a primary key gives each
+/// key's row, bucket by bucket.
 ///
 /// If the snapshot expires meanwhile, the stream ends with [`ErrorKind::SnapshotExpired`].
 pub struct Rows {
     schema: SchemaRef,
     snapshot_id: Option<u64>,
     file_count: usize,
+    shard_count: usize,
     row_count: u64,
+    is_row_count_exact: bool,
     stored_size: u64,
     batches: BoxStream<'static, Result<RecordBatch>>,
 }
@@ -73,7 +77,8 @@ impl Scan {
     }
 
     /// Reads only run `index` of the snapshot's files, divided into `count` runs. Together the
-    /// shards of one [snapshot](Self::snapshot) hold each of its rows once, in order.
+    /// shards of one [snapshot](Self::snapshot) hold each of its rows once, in order. The
+    /// files of a keyed table's bucket stay together.
     pub fn shard(self, index: usize, count: usize) -> Self {
         Self { shard: (index, count), ..self }
     }
@@ -85,7 +90,14 @@ impl Scan {
             Some(id) => plan_snapshot(driver, id).await?,
             None => plan_latest(driver).await?,
         };
-        plan.files = shard(row_ids::ranges(plan.files, &plan.schema)?, self.shard)?.concat();
+        let is_keyed = !plan.schema.primary_keys().is_empty();
+        let units = if is_keyed {
+            keyed::buckets(&driver.table.partitioner, plan.files)?
+        } else {
+            row_ids::ranges(plan.files, &plan.schema)?
+        };
+        let units = shard(units, self.shard)?;
+        plan.files = units.concat();
         let sum = |of: fn(&manifest::Entry) -> u64| {
             plan.files.iter().map(of).fold(0, u64::saturating_add)
         };
@@ -96,6 +108,8 @@ impl Scan {
             schema: Arc::new(schema),
             snapshot_id,
             file_count: plan.files.len(),
+            shard_count: units.len(),
+            is_row_count_exact: !is_keyed || keyed::is_merged(&units),
             row_count: row_ids::row_count(plan.files.clone(), &plan.schema)?,
             stored_size: sum(|entry| entry.file.size),
             batches: read(driver, plan, projection).await?,
@@ -208,8 +222,12 @@ pub(crate) async fn read(
     plan: Plan,
     projection: Vec<usize>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let Plan { entry, schema, files } = plan;
-    let Some(entry) = entry else { return Ok(stream::empty().boxed()) };
+    let Some(entry) = plan.entry.clone() else { return Ok(stream::empty().boxed()) };
+    if let Some(keys) = plan.schema.keys()? {
+        let rows = keyed::read(&driver.table, plan, keys, projection).await?;
+        return Ok(explained(driver, entry, rows));
+    }
+    let Plan { schema, files, .. } = plan;
     let (stacks, storage) =
         (Stack::all(driver, &schema, files).await?, driver.table.files.0.clone());
     let files = stacks.into_iter().map(move |stack| {
@@ -225,7 +243,15 @@ pub(crate) fn chain(
     files: impl Iterator<Item = (FileRows, u64)> + Send + 'static,
 ) -> BoxStream<'static, Result<RecordBatch>> {
     let opened = files.map(|(rows, size)| open(rows, size <= SMALL_FILE_SIZE));
-    let batches = stream::iter(opened).buffered(READ_AHEAD).flatten().boxed();
+    explained(driver, entry, stream::iter(opened).buffered(READ_AHEAD).flatten().boxed())
+}
+
+/// Rows of a snapshot, which end with an error that tells whether it has expired.
+pub(crate) fn explained(
+    driver: &Arc<Driver>,
+    entry: Entry,
+    batches: FileRows,
+) -> BoxStream<'static, Result<RecordBatch>> {
     // The state is dropped with the first error, so that nothing follows it.
     let ending = stream::try_unfold(
         (batches, driver.clone(), entry),
@@ -238,7 +264,7 @@ pub(crate) fn chain(
 }
 
 /// Reads a small file's first batch ahead of its turn.
-async fn open(mut rows: FileRows, is_small: bool) -> FileRows {
+pub(crate) async fn open(mut rows: FileRows, is_small: bool) -> FileRows {
     if !is_small {
         return rows;
     }
@@ -264,9 +290,19 @@ impl Rows {
         self.file_count
     }
 
-    /// How many rows those files hold.
+    /// The most [shards](Scan::shard) that would each have something to read.
+    pub fn shard_count(&self) -> usize {
+        self.shard_count
+    }
+
+    /// How many rows those files hold. With a primary key, fewer may be left once they are merged.
     pub fn row_count(&self) -> u64 {
         self.row_count
+    }
+
+    /// How many rows the stream will give, if that is known without reading them.
+    pub fn exact_row_count(&self) -> Option<u64> {
+        self.is_row_count_exact.then_some(self.row_count)
     }
 
     /// How many bytes those files take in the store, with all their columns.

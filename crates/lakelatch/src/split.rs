@@ -64,8 +64,10 @@ impl Split {
     /// The task that holds the rows of all `parts`. Tries at one part count once, and must agree.
     pub fn combine(&self, parts: &[Prepared]) -> Result<Prepared> {
         let (mut rows, mut sum, mut files) = (0_u64, 0_u128, Some(Vec::new()));
+        let mut folded = 0_u64;
         for part in self.distinct(parts)?.into_values().filter(|part| part.rows > 0) {
             rows = rows.saturating_add(part.rows);
+            folded = folded.saturating_add(part.folded);
             sum = sum.wrapping_add(part.digest.unwrap_or_default().0);
             // If one part kept no files, the task can only be replayed.
             files = files.zip(part.files.as_deref()).map(|(mut all, own)| {
@@ -80,6 +82,7 @@ impl Split {
             attempt: self.attempt,
             part: None,
             rows,
+            folded,
             digest: self.options.digest.apply(sum),
             files: files.map(Into::into),
             written: None,

@@ -23,6 +23,7 @@ use crate::writer::{IntoBatch, WriterOptions};
 /// An append up to this size is held in memory, so that it can begin without a request.
 const SMALL_APPEND_SIZE: usize = 8 << 20;
 const APPEND_KEY: &str = "append";
+const DELETE_KEY: &str = "delete";
 
 /// A handle on one branch of a table. Clones are cheap, and share one committer.
 ///
@@ -82,6 +83,11 @@ impl Table {
         self.driver.table.partitioner.names()
     }
 
+    /// The columns of its primary key; none for an append table.
+    pub fn primary_key(&self) -> Vec<String> {
+        self.driver.table.schemas.current().primary_keys().to_vec()
+    }
+
     /// Its Paimon options, with those of this handle applied.
     pub fn options(&self) -> BTreeMap<String, String> {
         self.driver.table.schemas.current().options().clone()
@@ -121,6 +127,7 @@ impl Table {
 
     /// Adds rows, once, as an anonymous job of one task. No rows give no receipt.
     ///
+    /// In a table with a primary key they are upserts.
     /// Calling it again adds them again. Use a named job for a write that may be repeated.
     pub async fn append(
         &self,
@@ -161,6 +168,16 @@ impl Table {
             writer.write(&batch).await?;
         }
         job.commit(&writer.write_all(batches).await?).await
+    }
+
+    /// Deletes keys from a table with a primary key, as an anonymous job of one task. The rows need
+    /// only the key's columns, and those of `sequence.field`.
+    pub async fn delete(
+        &self,
+        keys: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Option<Receipt>> {
+        let (job, options) = (self.begin_anonymous().await?, WriterOptions::new().without_digest());
+        job.commit(&job.writer_with(DELETE_KEY, &options.delete())?.write_all(keys).await?).await
     }
 
     /// Waits until the hint of the latest snapshot is written. On S3 a commit returns before that,

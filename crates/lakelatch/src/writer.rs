@@ -8,10 +8,13 @@ use arrow::error::ArrowError;
 use lakelatch_protocol::{Attempt, Digest, Owner, Run, TaskKey};
 use serde::{Deserialize, Serialize};
 
-use crate::data::{Conformer, FileWriter, RowDigest, WriteSettings, Written};
+use crate::data::{
+    Conformer, Digested, FileWriter, RowDigest, SortingWriter, WriteSettings, Written,
+};
 use crate::error::{Error, Result};
 use crate::format::DATA_PREFIX;
 use crate::job::Job;
+use crate::keyed;
 use crate::prepared::{Prepared, Version};
 use crate::split::mark_of_parts;
 
@@ -44,6 +47,8 @@ impl IntoBatch for Result<RecordBatch, ArrowError> {
 pub struct WriterOptions {
     pub(crate) digest: DigestRule,
     place: Place,
+    #[serde(default)]
+    is_deleting: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -105,6 +110,13 @@ impl WriterOptions {
     pub fn replay_only(self) -> Self {
         Self { place: Place::Nowhere, ..self }
     }
+
+    /// Makes every row delete its key, in a table with a primary key. To mix deletes and upserts in
+    /// one task, give the rows a [`KIND_COLUMN`](crate::KIND_COLUMN) instead.
+    #[must_use]
+    pub fn delete(self) -> Self {
+        Self { is_deleting: true, ..self }
+    }
 }
 
 /// Writes the rows of one attempt at a task, in bounded memory.
@@ -117,12 +129,16 @@ pub struct Writer {
     attempt: Attempt,
     part: Option<u64>,
     rule: DigestRule,
-    conformer: Conformer,
-    digest: RowDigest,
-    files: Option<FileWriter>,
+    body: Body,
     rows: u64,
     /// Set during each write, so that one that failed or was cancelled is not built on.
     is_broken: bool,
+}
+
+/// What a writer does with its rows. One that only replays has no files.
+enum Body {
+    Appending { conformer: Conformer, digest: RowDigest, files: Option<Box<FileWriter>> },
+    Sorting(Box<SortingWriter>),
 }
 
 impl Writer {
@@ -154,21 +170,27 @@ impl Writer {
             created_ms: driver.environment.now_ms(),
             stage_locally: options.place == Place::Local,
         };
-        let new_files = || FileWriter::new(driver.table.files.0.clone(), schema.clone(), settings);
-        let files = (options.place != Place::Nowhere).then(new_files).transpose()?;
-        let (conformer, digest) = (Conformer::new(schema.clone()), RowDigest::new(schema));
-        Ok(Self {
-            job,
-            key,
-            attempt,
-            part,
-            rule: options.digest,
-            conformer,
-            digest,
-            files,
-            rows: 0,
-            is_broken: false,
-        })
+        let place =
+            (options.place != Place::Nowhere).then(|| (driver.table.files.0.clone(), settings));
+        let body = if let Some(keys) = schema.keys()? {
+            let digested = match options.digest {
+                DigestRule::OfRows if part.is_some() => Digested::Given,
+                DigestRule::OfRows => Digested::Folded,
+                DigestRule::Given(_) | DigestRule::None => Digested::None,
+            };
+            Body::Sorting(
+                SortingWriter::new(schema, keys, place, digested, options.is_deleting)?.into(),
+            )
+        } else if options.is_deleting {
+            return Err(Error::invalid(
+                "the table has no primary key to delete by; use a merge or an overwrite",
+            ));
+        } else {
+            let files = place.map(|(storage, it)| FileWriter::new(storage, schema.clone(), it));
+            let (conformer, digest) = (Conformer::new(schema.clone()), RowDigest::new(schema));
+            Body::Appending { conformer, digest, files: files.transpose()?.map(Box::new) }
+        };
+        Ok(Self { job, key, attempt, part, rule: options.digest, body, rows: 0, is_broken: false })
     }
 
     /// Adds rows. Columns are matched by name, and cast if no value changes.
@@ -184,12 +206,17 @@ impl Writer {
     }
 
     async fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let batch = self.conformer.conform(batch)?;
-        if matches!(self.rule, DigestRule::OfRows) {
-            self.digest.update(&batch)?;
-        }
-        if let Some(files) = &mut self.files {
-            files.write(&batch).await?;
+        match &mut self.body {
+            Body::Sorting(writer) => writer.write(batch).await?,
+            Body::Appending { conformer, digest, files } => {
+                let batch = conformer.conform(batch)?;
+                if matches!(self.rule, DigestRule::OfRows) {
+                    digest.update(&batch)?;
+                }
+                if let Some(files) = files {
+                    files.write(&batch).await?;
+                }
+            }
         }
         self.rows += batch.num_rows() as u64;
         Ok(())
@@ -219,15 +246,25 @@ impl Writer {
             self.remove_files().await;
         }
         let files = completed?;
-        let digest = self.rule.apply(self.digest.finish());
+        let digest = self.rule.apply(match &self.body {
+            Body::Appending { digest, .. } => digest.finish(),
+            Body::Sorting(writer) => writer.sum(),
+        });
         let task = prepared(&self.job, self.key, self.attempt, self.rows, digest, files);
-        Ok(Prepared { part: self.part, ..task })
+        let stored: u64 = task.files().iter().map(|file| file.file.rows).sum();
+        Ok(Prepared { part: self.part, folded: self.rows.saturating_sub(stored), ..task })
     }
 
     async fn complete(&mut self) -> Result<Option<Arc<[lakelatch_paimon::manifest::Entry]>>> {
         self.check_whole()?;
-        let Some(files) = &mut self.files else { return Ok(None) };
-        let Written { entries, staged } = files.finish().await?;
+        let written = match &mut self.body {
+            Body::Appending { files: None, .. } => None,
+            Body::Appending { files: Some(files), .. } => Some(files.finish().await?),
+            Body::Sorting(writer) => {
+                writer.finish(keyed::first_number(self.job.table().driver())).await?
+            }
+        };
+        let Some(Written { entries, staged }) = written else { return Ok(None) };
         if let Some(staged) = staged.filter(|_| self.rows > 0) {
             if self.job.receipt(self.key.as_str()).await?.is_some() {
                 return Ok(None);
@@ -244,9 +281,14 @@ impl Writer {
 
     /// No commit can name these files, because no [`Prepared`] was made of them.
     async fn remove_files(&mut self) {
-        if let Some(mut files) = self.files.take()
-            && let Err(error) = files.abort().await
-        {
+        let removed = match &mut self.body {
+            Body::Sorting(writer) => writer.abort().await,
+            Body::Appending { files, .. } => match files.take() {
+                Some(mut files) => files.abort().await,
+                None => Ok(()),
+            },
+        };
+        if let Err(error) = removed {
             tracing::warn!(%error, "files of a failed attempt stay until the job is swept");
         }
     }
@@ -285,5 +327,16 @@ pub(crate) fn prepared(
 ) -> Prepared {
     let (run, driver): (Run, _) = (job.run(), job.table().driver());
     let written = Some((job.table().location().into(), driver.environment.now_ms()));
-    Prepared { version: Version, run, key, attempt, part: None, rows, digest, files, written }
+    Prepared {
+        version: Version,
+        run,
+        key,
+        attempt,
+        part: None,
+        rows,
+        folded: 0,
+        digest,
+        files,
+        written,
+    }
 }

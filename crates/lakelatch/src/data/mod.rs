@@ -1,8 +1,9 @@
-//! Arrow rows to and from the Parquet data files of a Paimon append table.
+//! Arrow rows to and from the Parquet data files of a table.
 //!
 //! On the way in, a [`Conformer`] makes each batch fit the table, a [`RowDigest`] sums it up, and
-//! a [`FileWriter`] stores it. [`read_file`] is the way out. Nothing here spawns a task, reads a
-//! clock or draws a random number, so a seeded simulation replays exactly.
+//! a [`FileWriter`] stores it. [`read_file`] is the way out. Tables with a primary key go through
+//! [`sorted`]. Nothing here spawns a task, reads a clock or draws a random number, so a seeded
+//! simulation replays exactly.
 
 mod backlog;
 mod conform;
@@ -17,6 +18,7 @@ mod read;
 mod route;
 mod scratch;
 mod sink;
+mod sorted;
 mod source;
 mod stats;
 #[cfg(test)]
@@ -33,6 +35,10 @@ pub(crate) use self::digest::RowDigest;
 #[cfg(feature = "delta")]
 pub(crate) use self::read::count_rows;
 pub(crate) use self::read::{ReadError, read_file, read_rows};
+pub use self::sorted::KIND_COLUMN;
+pub(crate) use self::sorted::{
+    Batches, Bucket, Digested, SortedFiles, SortingWriter, Source, Versions,
+};
 pub(crate) use self::write::{FileWriter, WriteSettings, Written};
 use crate::error::Error;
 

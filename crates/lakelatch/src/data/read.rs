@@ -28,11 +28,17 @@ use super::int96;
 use super::source::Fetched;
 use crate::error::{Error, ErrorKind};
 
-const BATCH_ROWS_MAX: u64 = 8192;
-/// Wide rows come in shorter batches, of about this many bytes.
-const BATCH_SIZE: u64 = 8 << 20;
+const BATCH_LIMITS: BatchLimits = BatchLimits { rows: 8192, size: 8 << 20 };
 /// The length of the footer, and the magic number.
 const TRAILER_SIZE: u64 = 8;
+
+/// How long a batch may be.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BatchLimits {
+    pub(super) rows: u64,
+    /// Wide rows come in shorter batches, of about this many bytes.
+    pub(super) size: u64,
+}
 
 /// Why a file could not be read.
 #[derive(Clone, Debug)]
@@ -77,9 +83,22 @@ pub(crate) fn read_rows(
     storage: Arc<dyn Storage>,
     path: Path,
     file: &Entry,
+    schemas: (&Arc<Schema>, &Arc<Schema>),
+    projection: &[usize],
+    positions: Range<u64>,
+) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    read_within(storage, path, file, schemas, projection, positions, BATCH_LIMITS)
+}
+
+/// Like [`read_rows`], in batches of a given length.
+pub(super) fn read_within(
+    storage: Arc<dyn Storage>,
+    path: Path,
+    file: &Entry,
     (file_schema, table_schema): (&Arc<Schema>, &Arc<Schema>),
     projection: &[usize],
     positions: Range<u64>,
+    limits: BatchLimits,
 ) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
     let file_schema = file_schema.clone();
     let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
@@ -89,7 +108,7 @@ pub(crate) fn read_rows(
     let open = async move {
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         let (wanted, given) = (wanted.ok_or_else(no_column)?, given?);
-        let request = Request { storage, path, file_schema, wanted, given };
+        let request = Request { storage, path, file_schema, wanted, given, limits };
         let reader = request.open(size, row_count, positions).await?;
         Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
             Ok(reader.next().await?.map(|batch| (batch, reader)))
@@ -115,7 +134,14 @@ pub(crate) async fn count_rows(
     size: u64,
     file_schema: Arc<Schema>,
 ) -> Result<u64> {
-    let request = Request { storage, path, file_schema, wanted: Vec::new(), given: Vec::new() };
+    let request = Request {
+        storage,
+        path,
+        file_schema,
+        wanted: Vec::new(),
+        given: Vec::new(),
+        limits: BATCH_LIMITS,
+    };
     Ok(request.footer(size).await?.2)
 }
 
@@ -124,6 +150,7 @@ struct Request {
     path: Path,
     file_schema: Arc<Schema>,
     wanted: Vec<Field>,
+    limits: BatchLimits,
     given: Vec<(String, Option<Datum>)>,
 }
 
@@ -260,7 +287,10 @@ impl Reader {
                 self.request.guard(|| batches.next().transpose())?.map(StructArray::from)
             }
             None => (self.rows_left > 0).then(|| {
-                StructArray::new_empty_fields(self.rows_left.min(BATCH_ROWS_MAX) as usize, None)
+                StructArray::new_empty_fields(
+                    self.rows_left.min(self.request.limits.rows) as usize,
+                    None,
+                )
             }),
         };
         let count = stored.as_ref().map_or(0, |stored| stored.len() as u64);
@@ -296,7 +326,8 @@ impl Reader {
             return Ok(());
         }
         let bytes = self.tail.with(request.storage.as_ref(), &request.path, ranges).await?;
-        let batch_rows = (rows.saturating_mul(BATCH_SIZE) / decoded_size).clamp(1, BATCH_ROWS_MAX);
+        let batch_rows =
+            (rows.saturating_mul(request.limits.size) / decoded_size).clamp(1, request.limits.rows);
         self.batches = Some(request.guard(|| {
             let mut reader =
                 ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())

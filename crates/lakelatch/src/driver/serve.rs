@@ -223,7 +223,9 @@ impl<'a> Call<'a> {
         if let Some(footprint) = &work.footprint {
             return footprint.differences(head).await;
         }
-        let Removal::Files(inputs) = &work.removal else { return Ok(Vec::new()) };
+        let Removal::Files(inputs) = &work.removal else {
+            return crate::keyed::differences(&self.driver.table, head, &work.tasks).await;
+        };
         let live = self.driver.table.files_of(head).await?;
         let gone = vec![Difference::Removed { is_matched: true }; without(inputs, &live).len()];
         Ok([gone, crate::row_ids::patches(inputs, &live)].concat())

@@ -154,6 +154,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// The live files of an entry, in commit order.
     async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>>;
 
+    /// In a table with a primary key, a sequence number that no row of the entry is above.
+    async fn highest_number(&self, _entry: &Entry) -> Fallible<i64> {
+        Ok(0)
+    }
+
     /// The schema as of an entry.
     async fn schema_of(&self, entry: &Entry) -> Fallible<Arc<Schema>>;
 

@@ -14,6 +14,7 @@ use lakelatch_protocol::{Draft, Entry, File, Guard, Holder, Holds, JobId, Snapsh
 use super::Paimon;
 use super::log::snapshot_of;
 use super::references::References;
+use super::stamps::HIGHEST_PROPERTY;
 use crate::error::{ErrorKind, Result};
 use crate::files::Fallible;
 use crate::format::{Delta, Format, Link, Schemas, Sizes, Stored, Walk};
@@ -92,6 +93,10 @@ impl Format for Paimon {
         self.manifests.files_of(&snapshot_of(entry)?).await
     }
 
+    async fn highest_number(&self, entry: &Entry) -> Fallible<i64> {
+        self.highest(entry).await
+    }
+
     async fn schema_of(&self, entry: &Entry) -> Fallible<Arc<Schema>> {
         Ok(self.schemas.get(snapshot_of(entry)?.schema_id).await?)
     }
@@ -99,6 +104,7 @@ impl Format for Paimon {
     fn summary(&self, entry: &Entry) -> Result<SnapshotInfo> {
         let mut snapshot = snapshot_of(entry)?;
         snapshot.properties.remove(STAMP_PROPERTY);
+        snapshot.properties.remove(HIGHEST_PROPERTY);
         Ok(SnapshotInfo {
             id: entry.id(),
             kind: match snapshot.commit_kind {

@@ -5,6 +5,8 @@ use lakelatch_protocol::{File, JobId};
 
 use super::Paimon;
 use crate::error::Result;
+use crate::files::gather;
+use crate::format::Schemas;
 use crate::format::inventory::{marked, partition_folders};
 
 /// An append table has one bucket in each partition.
@@ -13,8 +15,18 @@ const BUCKET: &str = "bucket-0";
 impl Paimon {
     pub(super) async fn marked_files(&self, job: Option<JobId>) -> Result<Vec<File>> {
         let partitions = partition_folders(&self.files, self.partitioner.names().len()).await?;
-        let buckets = partitions.iter().map(|partition| partition.join(BUCKET));
-        let buckets = buckets.collect::<Result<_, _>>()?;
+        let mut buckets = Vec::new();
+        if self.schemas.current().primary_keys().is_empty() {
+            for partition in partitions {
+                buckets.push(partition.join(BUCKET)?);
+            }
+        } else {
+            let listings = partitions.iter().map(|folder| self.files.list(folder.as_str(), ""));
+            for (partition, listing) in partitions.iter().zip(gather(listings).await?) {
+                let names = listing.folders.iter().filter(|name| name.starts_with("bucket-"));
+                buckets.extend(names.filter_map(|name| partition.join(name).ok()));
+            }
+        }
         marked(&self.files, self.lineage, job, buckets, &[MANIFEST_DIRECTORY]).await
     }
 }

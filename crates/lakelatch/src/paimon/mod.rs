@@ -10,6 +10,7 @@ mod recount;
 mod references;
 mod schemas;
 mod stage;
+mod stamps;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

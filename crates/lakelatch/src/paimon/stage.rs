@@ -90,7 +90,7 @@ impl Paimon {
     pub(super) async fn stage_snapshot(
         &self,
         draft: &Draft,
-        delta: Delta<'_>,
+        mut delta: Delta<'_>,
         now_ms: i64,
     ) -> Fallible<Entry> {
         let parent = draft.parent.as_ref().map(snapshot_of).transpose()?;
@@ -108,10 +108,12 @@ impl Paimon {
             Some(rows) => rows,
             None => net_rows(&self.manifests.live(&base).await?),
         };
+        let highest = self.stamp(draft, &batch.schema, &mut delta.added).await?;
         let (base, mut changes) = match &draft.change {
             Change::Restore(target) => self.restore(draft, target, base, &mut batch).await?,
             _ => {
                 let removed = self.removed(delta.removal, &base).await?;
+                self.check_buckets(&batch.schema, &base, &removed, &delta.added).await?;
                 (
                     batch.merged(base).await?,
                     removed.into_iter().map(deletion).chain(delta.added).collect(),
@@ -120,7 +122,7 @@ impl Paimon {
         };
 
         let mut snapshot = self.describe(draft, parent, batch.schema.id(), now_ms)?;
-        snapshot.properties.extend(delta.metadata.clone());
+        snapshot.properties.extend(delta.metadata.clone().into_iter().chain(highest));
         if batch.schema.has_row_tracking() && !matches!(draft.change, Change::Restore(_)) {
             let next = snapshot.next_row_id.unwrap_or(0);
             snapshot.next_row_id = Some(row_ids::assign(&mut changes, next, draft.id)?);

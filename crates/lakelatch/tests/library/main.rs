@@ -8,6 +8,7 @@ mod committer;
 mod damage;
 mod delta;
 mod foreign;
+mod keyed;
 mod lifecycle;
 mod maintenance;
 mod reference;
