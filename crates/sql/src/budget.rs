@@ -1,0 +1,112 @@
+//! How a memory limit is shared out.
+//!
+//! A merge has at most four spools and three sorts at once, and a sort fills its share only when
+//! the spool that feeds it is on disk. A hash table copies a spool that is in memory.
+
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool, UnboundedMemoryPool};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::prelude::SessionConfig;
+
+use crate::fault::{Fallible, invalid};
+
+const LIMIT_MIN: usize = 4 << 20;
+const BATCH_SIZE_MAX: usize = 4 << 20;
+pub(crate) const BATCH_ROWS_MAX: usize = 8192;
+/// How many spill files one sort has open.
+const FAN_IN_MAX: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget(usize);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(1 << 30)
+    }
+}
+
+/// The sizes of some rows, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Width {
+    pub(crate) mean: usize,
+    pub(crate) widest: usize,
+}
+
+impl Width {
+    /// Of these rows joined with others.
+    pub(crate) fn beside(self, other: Self) -> Self {
+        Self { mean: self.mean + other.mean, widest: self.widest + other.widest }
+    }
+
+    /// What to cut batches by. Wide rows may come together, but one must not make all batches tiny.
+    fn expected(self) -> usize {
+        self.widest.min(8 * self.mean)
+    }
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+impl Budget {
+    pub(crate) fn new(limit: usize) -> Fallible<Self> {
+        if limit < LIMIT_MIN {
+            return Err(invalid(format_args!(
+                "a memory limit of {limit} bytes is too low; give at least 4 MiB"
+            )));
+        }
+        Ok(Self(limit))
+    }
+
+    /// What a spool holds before it goes to disk.
+    pub(crate) fn spool_size(self) -> usize {
+        self.0 / 8
+    }
+
+    pub(crate) fn batch_size(self) -> usize {
+        (self.0 / 128).min(BATCH_SIZE_MAX)
+    }
+
+    /// For one sort, or one join of sorted rows. It always has room for a few rows.
+    pub(crate) fn sorting(self, width: Width) -> Fallible<Arc<TaskContext>> {
+        let share = (self.0 / 4).max(32 * width.widest);
+        context(self.config(width.expected(), share / 4), Arc::new(FairSpillPool::new(share)))
+    }
+
+    /// For a hash join, which cannot spill, and so is only built on a spool that is in memory.
+    pub(crate) fn hashing(self, width: Width) -> Fallible<Arc<TaskContext>> {
+        context(self.config(width.expected(), 0), Arc::new(UnboundedMemoryPool::default()))
+    }
+
+    /// For a user's query, whose plan is not ours to choose.
+    pub(crate) fn querying(self) -> Fallible<(SessionConfig, Arc<RuntimeEnv>)> {
+        const ROW_SIZE_GUESS: usize = 256;
+        const SHARE_MIN: usize = 32 << 20;
+        // DataFusion plans a join that spills only for two partitions or more.
+        let partitions = cores().min(self.0 / SHARE_MIN).max(2);
+        let config = self.config(ROW_SIZE_GUESS, self.0 / partitions / 16);
+        let runtime = runtime(Arc::new(FairSpillPool::new(self.0)))?;
+        Ok((config.with_target_partitions(partitions), runtime))
+    }
+
+    fn config(self, row_size: usize, merge_size: usize) -> SessionConfig {
+        SessionConfig::new()
+            .with_batch_size((self.batch_size() / row_size.max(1)).clamp(1, BATCH_ROWS_MAX))
+            .with_sort_spill_reservation_bytes(merge_size.min(4 * BATCH_SIZE_MAX))
+            .with_sort_in_place_threshold_bytes(self.batch_size())
+    }
+}
+
+pub(crate) fn runtime(pool: Arc<dyn MemoryPool>) -> Fallible<Arc<RuntimeEnv>> {
+    Ok(RuntimeEnvBuilder::new()
+        .with_memory_pool(pool)
+        .with_max_temp_directory_size(u64::MAX)
+        .with_max_spill_merge_fan_in(FAN_IN_MAX)
+        .build_arc()?)
+}
+
+fn context(config: SessionConfig, pool: Arc<dyn MemoryPool>) -> Fallible<Arc<TaskContext>> {
+    Ok(Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime(pool)?)))
+}

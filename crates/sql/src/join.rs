@@ -1,0 +1,124 @@
+//! Choosing among DataFusion's joins by what fits in memory.
+//!
+//! Its hash join is the fast one, but cannot spill. So it is built on the smaller side if that is
+//! in memory, and otherwise both sides are sorted, with spilling, and merged.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion::common::{JoinType, NullEquality};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::joins::{
+    HashJoinExecBuilder, JoinOn, PartitionMode, SortMergeJoinExec,
+};
+use datafusion::physical_plan::sorts::sort::SortExec;
+
+use crate::budget::Budget;
+use crate::fault::Fallible;
+use crate::feed::{Batches, Feed, execute};
+use crate::spool::Spool;
+
+/// An inner or left anti join on equal keys, of which a null one matches nothing.
+pub(crate) struct Join {
+    pub(crate) budget: Budget,
+    pub(crate) kind: JoinType,
+    pub(crate) left_keys: Vec<usize>,
+    pub(crate) right_keys: Vec<usize>,
+}
+
+fn column(feed: &Feed, index: usize) -> Arc<dyn PhysicalExpr> {
+    Arc::new(Column::new(feed.schema.field(index).name(), index))
+}
+
+/// The rows of `spool`, ascending by `keys`.
+pub(crate) fn sort(budget: Budget, spool: &Spool, keys: &[usize]) -> Fallible<Batches> {
+    let order = keys.iter().map(|key| column(&spool.feed, *key));
+    let order = order.map(|key| PhysicalSortExpr::new(key, SortOptions::default()));
+    match LexOrdering::new(order).filter(|_| spool.order.as_slice() != keys) {
+        None => Ok(spool.feed.batches()),
+        Some(order) => {
+            let plan = SortExec::new(order, spool.feed.plan()?);
+            execute(Arc::new(plan), budget.sorting(spool.width)?)
+        }
+    }
+}
+
+impl Join {
+    /// Joins with `right_rows` rows that are kept only if they may be the side to build on.
+    pub(crate) async fn with_feed(
+        &self,
+        left: &Spool,
+        right: &Feed,
+        right_rows: u64,
+    ) -> Fallible<Batches> {
+        if left.is_in_memory && left.rows <= right_rows {
+            return self.hash_left(left, right);
+        }
+        let rows = execute(right.plan()?, Arc::default())?;
+        self.with_spool(left, &Spool::collect(self.budget, &right.schema, rows).await?).await
+    }
+
+    pub(crate) async fn with_spool(&self, left: &Spool, right: &Spool) -> Fallible<Batches> {
+        match (left.is_in_memory, right.is_in_memory) {
+            (true, true) if left.rows <= right.rows => self.hash_left(left, &right.feed),
+            (_, true) => self.hash_right(left, right),
+            (true, false) => self.hash_left(left, &right.feed),
+            (false, false) => self.sort_and_merge(left, right).await,
+        }
+    }
+
+    fn on(&self, left: &Feed, right: &Feed) -> JoinOn {
+        let keys = self.left_keys.iter().zip(&self.right_keys);
+        keys.map(|(own, other)| (column(left, *own), column(right, *other))).collect()
+    }
+
+    fn hash_left(&self, left: &Spool, right: &Feed) -> Fallible<Batches> {
+        tracing::debug!(kind = %self.kind, rows = left.rows, "hashing the source");
+        let on = self.on(&left.feed, right);
+        let join = HashJoinExecBuilder::new(left.feed.plan()?, right.plan()?, on, self.kind);
+        execute(hash(join)?, self.budget.hashing(left.width)?)
+    }
+
+    fn hash_right(&self, left: &Spool, right: &Spool) -> Fallible<Batches> {
+        tracing::debug!(kind = %self.kind, rows = right.rows, "hashing the target");
+        let on = self.on(&left.feed, &right.feed).into_iter().map(|(own, other)| (other, own));
+        let (build, probe) = (right.feed.plan()?, left.feed.plan()?);
+        let (built, probing) = (build.schema().fields().len(), probe.schema().fields().len());
+        let left_first = (built..built + probing).chain(0..built).collect();
+        let join = HashJoinExecBuilder::new(build, probe, on.collect(), self.kind.swap())
+            .with_projection((self.kind == JoinType::Inner).then_some(left_first));
+        execute(hash(join)?, self.budget.hashing(left.width.beside(right.width))?)
+    }
+
+    async fn sort_and_merge(&self, left: &Spool, right: &Spool) -> Fallible<Batches> {
+        tracing::debug!(kind = %self.kind, "sorting both sides");
+        let on = self.on(&left.feed, &right.feed);
+        let options = vec![SortOptions::default(); on.len()];
+        let join = SortMergeJoinExec::try_new(
+            self.sorted(left, &self.left_keys).await?,
+            self.sorted(right, &self.right_keys).await?,
+            on,
+            None,
+            self.kind,
+            options,
+            NullEquality::NullEqualsNothing,
+        )?;
+        execute(Arc::new(join), self.budget.sorting(left.width.beside(right.width))?)
+    }
+
+    /// Sorted to the end, so that the sort's memory is free for the next one.
+    async fn sorted(&self, spool: &Spool, keys: &[usize]) -> Fallible<Arc<dyn ExecutionPlan>> {
+        if spool.order.as_slice() == keys {
+            return spool.feed.plan();
+        }
+        let rows = sort(self.budget, spool, keys)?;
+        Spool::collect(self.budget, &spool.feed.schema, rows).await?.feed.plan()
+    }
+}
+
+fn hash(join: HashJoinExecBuilder) -> Fallible<Arc<dyn ExecutionPlan>> {
+    let join = join.with_null_equality(NullEquality::NullEqualsNothing);
+    Ok(join.with_partition_mode(PartitionMode::CollectLeft).build_exec()?)
+}

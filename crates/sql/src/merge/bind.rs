@@ -1,0 +1,328 @@
+//! Resolving a merge's names against the columns of source and table, and compiling it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::tree_node::{TransformedResult, TreeNode};
+use datafusion::common::{Column, DFSchema};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+
+use super::clauses::{Arm, Clauses, Effect, Value};
+use super::source::scope;
+use super::{Action, Clause, On, Rules};
+use crate::arithmetic::Exact;
+use crate::fault::{Fallible, invalid, unsupported};
+use crate::fit::{Origin, column_of, position};
+use crate::parse::on_deep_stack;
+use crate::planner::{in_any_case, planner};
+
+/// A column of the table, and its value in the source.
+type Key = (usize, Expr);
+
+/// A clause whose names are resolved.
+struct Bound {
+    condition: Option<Expr>,
+    /// By the table's column. Empty for a clause that deletes or does nothing.
+    values: BTreeMap<usize, Expr>,
+    deletes: bool,
+}
+
+struct Binder<'a> {
+    state: SessionState,
+    table: &'a SchemaRef,
+    source: &'a DFSchema,
+    target: DFSchema,
+    /// The source's columns, and then the table's.
+    both: DFSchema,
+    /// The positions in `both` that expressions read.
+    read: BTreeSet<usize>,
+    has_star: bool,
+}
+
+pub(super) fn bind(
+    rules: &Rules,
+    table: &SchemaRef,
+    partition_keys: &[String],
+    source: &DFSchema,
+) -> Fallible<Clauses> {
+    on_deep_stack(|| {
+        let target = scope(vec![Some(rules.target.clone()); table.fields().len()], table)?;
+        let binder = Binder {
+            state: planner(SessionConfig::new(), Arc::default(), rules.now_ms)?,
+            both: source.join(&target)?,
+            table,
+            source,
+            target,
+            read: BTreeSet::new(),
+            has_star: false,
+        };
+        binder.bind(rules, partition_keys)
+    })
+}
+
+fn column(scope: &DFSchema, index: usize) -> Expr {
+    Expr::Column(Column::from(scope.qualified_field(index)))
+}
+
+impl Binder<'_> {
+    fn bind(mut self, rules: &Rules, partition_keys: &[String]) -> Fallible<Clauses> {
+        let (keys, rest) = self.on(&rules.on)?;
+        let mut matched = self.clauses(&rules.matched, true)?;
+        let not_matched = self.clauses(&rules.not_matched, false)?;
+        self.check_star()?;
+        for clause in &mut matched {
+            let is_same = |at, value: &Expr| keys.iter().any(|key| (key.0, &key.1) == (at, value));
+            clause.values.retain(|at, value| !is_same(*at, value));
+        }
+        let updated: BTreeSet<_> =
+            matched.iter().flat_map(|it| it.values.keys().copied()).collect();
+        // An edit has every updated column, so a clause keeps those that it does not set.
+        for clause in matched.iter_mut().filter(|clause| !clause.values.is_empty()) {
+            for at in &updated {
+                clause.values.entry(*at).or_insert_with(|| {
+                    self.read.insert(self.source.fields().len() + at);
+                    column(&self.target, *at)
+                });
+            }
+        }
+        let mut target_columns: Vec<_> = keys.iter().map(|key| key.0).collect();
+        let others = self.read.iter().filter_map(|at| at.checked_sub(self.source.fields().len()));
+        target_columns.extend(others.filter(|at| keys.iter().all(|key| key.0 != *at)));
+        let qualifiers = vec![Some(rules.target.clone()); target_columns.len()];
+        let joined =
+            self.source.join(&scope(qualifiers, &self.table.project(&target_columns)?)?)?;
+
+        let is_of_partition = |it: &&Expr| {
+            let is_key =
+                |of: &&Column| self.target.has_column(of) && partition_keys.contains(&of.name);
+            it.column_refs().iter().all(is_key)
+        };
+        let filters = rest.iter().filter(is_of_partition).cloned();
+        let filters = filters.map(|it| self.condition(it, &self.target));
+        let arms = |clauses: Vec<Bound>, scope| -> Fallible<_> {
+            clauses.into_iter().map(|clause| self.arm(clause, scope)).collect()
+        };
+        Ok(Clauses {
+            table: self.table.clone(),
+            source: self.source.inner().clone(),
+            joined: joined.inner().clone(),
+            partition_filters: filters.collect::<Fallible<_>>()?,
+            rest_of_on: conjunction(rest).map(|it| self.condition(it, &joined)).transpose()?,
+            keys: keys
+                .into_iter()
+                .map(|it| self.value(it.1, self.source))
+                .collect::<Fallible<_>>()?,
+            matched: arms(matched, &joined)?,
+            not_matched: arms(not_matched, self.source)?,
+            updated: updated.into_iter().collect(),
+            target_columns,
+        })
+    }
+
+    /// The keys, and the other conditions.
+    fn on(&mut self, on: &On) -> Fallible<(Vec<Key>, Vec<Expr>)> {
+        let (mut keys, mut rest) = (Vec::<Key>::new(), Vec::new());
+        let terms = match on {
+            On::Condition(condition) => split_conjunction_owned(self.expression(condition, true)?),
+            On::Columns(names) => {
+                let terms = names.iter().map(|name| {
+                    let (at, value) = self.copy(name)?;
+                    Ok(column(&self.target, at).eq(value))
+                });
+                terms.collect::<Fallible<_>>()?
+            }
+        };
+        for term in terms {
+            match self.key(&term).filter(|key| keys.iter().all(|known| known.0 != key.0)) {
+                Some(key) => keys.push(key),
+                None => rest.push(term),
+            }
+        }
+        if keys.is_empty() {
+            return Err(invalid(
+                "the merge has no key; make a column of the table equal one of the source",
+            ));
+        }
+        let mut columns = keys.iter().map(|key| self.table.field(key.0));
+        if let Some(key) = columns.find(|key| key.data_type().is_nested()) {
+            return Err(unsupported(format_args!(
+                "the key {:?} is of a nested type; merge on plain columns",
+                key.name()
+            )));
+        }
+        Ok((keys, rest))
+    }
+
+    fn key(&self, term: &Expr) -> Option<Key> {
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = term else {
+            return None;
+        };
+        [(left, right), (right, left)].into_iter().find_map(|(own, value)| {
+            let at = self.target.maybe_index_of_column(own.try_as_col()?)?;
+            let read = value.column_refs();
+            let is_source = !read.is_empty() && read.iter().all(|it| self.source.has_column(it));
+            (is_source && !value.is_volatile()).then(|| (at, value.as_ref().clone()))
+        })
+    }
+
+    fn clauses(&mut self, clauses: &[Clause<ast::Expr>], is_matched: bool) -> Fallible<Vec<Bound>> {
+        if clauses.iter().rev().skip(1).any(|clause| clause.condition.is_none()) {
+            return Err(invalid(
+                "a clause follows one that has no condition, so it can never apply; put it first",
+            ));
+        }
+        let bind = |Clause { condition, action }: &Clause<ast::Expr>| {
+            let condition = condition.as_ref().map(|it| self.expression(it, is_matched));
+            let (condition, mut values) = (condition.transpose()?, BTreeMap::new());
+            for (at, value) in self.values(action, is_matched)? {
+                if values.insert(at, value).is_some() {
+                    let name = self.table.field(at).name();
+                    return Err(invalid(format_args!("a clause sets {name:?} twice; remove one")));
+                }
+            }
+            Ok(Bound { condition, values, deletes: matches!(action, Action::Delete) })
+        };
+        clauses.iter().map(bind).collect()
+    }
+
+    fn values(
+        &mut self,
+        action: &Action<ast::Expr>,
+        is_matched: bool,
+    ) -> Fallible<Vec<(usize, Expr)>> {
+        let table = self.table;
+        let values: Vec<_> = match action {
+            Action::Nothing => return Ok(Vec::new()),
+            Action::Delete if is_matched => return Ok(Vec::new()),
+            Action::Delete => return Err(invalid("only a matched row can be deleted")),
+            Action::All => self.star(),
+            Action::Copy(names) => names.iter().map(|name| self.copy(name)).collect(),
+            Action::Set(values) => {
+                let bind = |(name, value): &(String, _)| {
+                    Ok((column_of("table", table, name)?, self.expression(value, is_matched)?))
+                };
+                values.iter().map(bind).collect()
+            }
+            Action::Row(row) if row.len() == table.fields().len() => {
+                let bind = |(at, value)| Ok((at, self.expression(value, is_matched)?));
+                row.iter().enumerate().map(bind).collect()
+            }
+            Action::Row(row) => {
+                let (given, wanted) = (row.len(), table.fields().len());
+                return Err(invalid(format_args!(
+                    "INSERT has {given} values for {wanted} columns; name the columns"
+                )));
+            }
+        };
+        if values.is_empty() {
+            return Err(invalid("a clause sets none of the table's columns; name some"));
+        }
+        values.into_iter().collect()
+    }
+
+    fn star(&mut self) -> Vec<Fallible<(usize, Expr)>> {
+        self.has_star = true;
+        let names = self.table.fields().iter().map(|field| field.name());
+        let fields = self.source.fields().iter().enumerate();
+        let pairs = fields.filter_map(|(own, it)| Some((own, position(names.clone(), it.name())?)));
+        let copy = |(own, at)| {
+            self.read.insert(own);
+            Ok((at, column(self.source, own)))
+        };
+        pairs.map(copy).collect()
+    }
+
+    /// A column that `*` would drop without a word is more likely misspelled than meant to go.
+    fn check_star(&self) -> Fallible<()> {
+        let unread = (0..self.source.fields().len()).find(|at| !self.read.contains(at));
+        let Some(at) = unread.filter(|_| self.has_star) else { return Ok(()) };
+        Err(invalid(format_args!(
+            "the source has a column {:?} that the table lacks and no clause reads; rename or drop \
+             it, or name the columns to write",
+            self.source.field(at).name()
+        )))
+    }
+
+    /// A column of the table, and the source's of the same name.
+    fn copy(&mut self, name: &str) -> Fallible<(usize, Expr)> {
+        let at = column_of("table", self.table, name)?;
+        let own = column_of("source", self.source.as_arrow(), name)?;
+        self.read.insert(own);
+        Ok((at, column(self.source, own)))
+    }
+
+    fn expression(&mut self, syntax: &ast::Expr, sees_target: bool) -> Fallible<Expr> {
+        let scope = if sees_target { &self.both } else { self.source };
+        let expr = in_any_case(syntax, |expr| {
+            self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, scope)
+        })?;
+        let is_beyond_row = |it: &Expr| {
+            use Expr::{AggregateFunction, Exists, InSubquery, ScalarSubquery, WindowFunction};
+            Ok(matches!(it, Exists(_) | InSubquery(_) | ScalarSubquery(_))
+                || matches!(it, AggregateFunction(_) | WindowFunction(_)))
+        };
+        if expr.exists(is_beyond_row)? {
+            return Err(unsupported(
+                "a merge's clauses cannot hold subqueries or aggregates; put those in its source",
+            ));
+        }
+        for column in expr.column_refs() {
+            // This refuses a bare name that both sides have.
+            scope.qualified_field_from_column(column)?;
+            self.read.insert(scope.index_of_column(column)?);
+        }
+        Ok(expr)
+    }
+
+    fn arm(&self, Bound { condition, values, deletes }: Bound, scope: &DFSchema) -> Fallible<Arm> {
+        let effect = match values.is_empty() {
+            true if deletes => Effect::Delete,
+            true => Effect::Nothing,
+            false => {
+                let values = values.into_iter().map(|(at, it)| Ok((at, self.value(it, scope)?)));
+                Effect::Write(values.collect::<Fallible<_>>()?)
+            }
+        };
+        Ok(Arm { condition: condition.map(|it| self.condition(it, scope)).transpose()?, effect })
+    }
+
+    fn value(&self, expr: Expr, scope: &DFSchema) -> Fallible<Value> {
+        let origin = if expr.try_as_col().is_some() { Origin::Given } else { Origin::Computed };
+        Ok(Value { expr: self.compile(expr, scope)?, origin })
+    }
+
+    fn condition(&self, expr: Expr, scope: &DFSchema) -> Fallible<Arc<dyn PhysicalExpr>> {
+        match expr.get_type(scope)? {
+            DataType::Boolean | DataType::Null => {
+                self.compile(expr.cast_to(&DataType::Boolean, scope)?, scope)
+            }
+            other => Err(invalid(format_args!(
+                "the condition {:?} gives {other}, not true or false; compare it with something",
+                expr.to_string()
+            ))),
+        }
+    }
+
+    fn compile(&self, expr: Expr, scope: &DFSchema) -> Fallible<Arc<dyn PhysicalExpr>> {
+        let options = self.state.config_options();
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::new(scope.clone()))
+            .with_config_options(options.clone())
+            .with_query_execution_start_time(
+                self.state.execution_props().query_execution_start_time,
+            );
+        let simplifier = ExprSimplifier::new(context.build());
+        let expr = expr.transform_up(|it| Exact.rewrite(it, scope, options)).data()?;
+        let expr = simplifier.simplify(simplifier.coerce(expr, scope)?)?;
+        Ok(self.state.create_physical_expr(expr, scope)?)
+    }
+}

@@ -1,0 +1,187 @@
+//! A merge, put together in code.
+
+use std::time::SystemTime;
+
+use arrow::datatypes::Schema;
+use datafusion::common::TableReference;
+use datafusion::sql::sqlparser::ast;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Clause, On, Rules};
+use crate::fault::{Fallible, invalid};
+use crate::parse;
+use crate::planner::millis;
+
+/// Which rows match, and what becomes of them. In expressions, the source is `s` and the table `t`.
+///
+/// A row gets the first of its clauses whose condition holds. Without any clause, all matched rows
+/// are updated and all others inserted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[must_use]
+pub struct Merge {
+    on: Vec<String>,
+    when_matched: Vec<Clause<String>>,
+    when_not_matched: Vec<Clause<String>>,
+    now_ms: Option<i64>,
+}
+
+/// What to do with a row of the table that a source row matches.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WhenMatched(Clause<String>);
+
+/// What to do with a source row that matches none of the table's.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WhenNotMatched(Clause<String>);
+
+fn texts(texts: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
+    texts.into_iter().map(Into::into).collect()
+}
+
+pub(super) fn source_qualifiers(source: &Schema) -> Vec<Option<TableReference>> {
+    vec![Some(TableReference::bare("s")); source.fields().len()]
+}
+
+impl Merge {
+    /// Rows match if they are equal, and not null, in these columns of both source and table.
+    pub fn on(columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        let (when_matched, when_not_matched) = (Vec::new(), Vec::new());
+        Self { on: texts(columns), when_matched, when_not_matched, now_ms: None }
+    }
+
+    /// Adds a clause for matched rows.
+    pub fn when_matched(mut self, clause: WhenMatched) -> Self {
+        self.when_matched.push(clause.0);
+        self
+    }
+
+    /// Adds a clause for the source's other rows.
+    pub fn when_not_matched(mut self, clause: WhenNotMatched) -> Self {
+        self.when_not_matched.push(clause.0);
+        self
+    }
+
+    /// Fixes what `now()` gives, so that all processes of one merge agree on it.
+    pub fn at(self, now: SystemTime) -> Self {
+        Self { now_ms: Some(millis(now)), ..self }
+    }
+
+    /// What tells this merge of a source from another under the same job name.
+    ///
+    /// Receipts keep a digest of these bytes, so they never change.
+    pub fn content(&self, source_digest: &[u8]) -> Vec<u8> {
+        let pairs = |clauses: Vec<Clause<String>>| -> Vec<_> {
+            clauses.into_iter().map(|clause| (clause.condition, clause.action)).collect()
+        };
+        let (matched, not_matched) = self.clauses();
+        let text = serde_json::json!([self.on, pairs(matched), pairs(not_matched)]).to_string();
+        let mut content = text.into_bytes();
+        content.extend(source_digest);
+        content
+    }
+
+    fn clauses(&self) -> (Vec<Clause<String>>, Vec<Clause<String>>) {
+        match self.when_matched.is_empty() && self.when_not_matched.is_empty() {
+            true => (vec![Clause::always(Action::All)], vec![Clause::always(Action::All)]),
+            false => (self.when_matched.clone(), self.when_not_matched.clone()),
+        }
+    }
+
+    pub(super) fn rules(&self) -> Fallible<Rules> {
+        let (matched, not_matched) = self.clauses();
+        Ok(Rules {
+            target: TableReference::bare("t"),
+            on: On::Columns(self.on.clone()),
+            matched: matched.into_iter().map(Clause::parse).collect::<Fallible<_>>()?,
+            not_matched: not_matched.into_iter().map(Clause::parse).collect::<Fallible<_>>()?,
+            now_ms: self.now_ms.unwrap_or_else(|| millis(SystemTime::now())),
+        })
+    }
+}
+
+impl Clause<String> {
+    fn always(action: Action<String>) -> Self {
+        Self { condition: None, action }
+    }
+
+    fn setting(values: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        let values = values.into_iter().map(|(column, value)| (column.into(), value.into()));
+        Self::always(Action::Set(values.collect()))
+    }
+
+    fn parse(self) -> Fallible<Clause<ast::Expr>> {
+        const SHOWN_MAX: usize = 80;
+        let parse = |text: String| {
+            parse::expression(&text).map_err(|fault| {
+                let shown: String = text.chars().take(SHOWN_MAX).collect();
+                invalid(format_args!("in {shown:?}: {}", fault.0))
+            })
+        };
+        let action = match self.action {
+            Action::All => Action::All,
+            Action::Copy(columns) => Action::Copy(columns),
+            Action::Set(values) => {
+                let values = values.into_iter().map(|(column, value)| Ok((column, parse(value)?)));
+                Action::Set(values.collect::<Fallible<_>>()?)
+            }
+            Action::Row(row) => Action::Row(row.into_iter().map(parse).collect::<Fallible<_>>()?),
+            Action::Delete => Action::Delete,
+            Action::Nothing => Action::Nothing,
+        };
+        Ok(Clause { condition: self.condition.map(parse).transpose()?, action })
+    }
+}
+
+impl WhenMatched {
+    /// `UPDATE SET *`: sets every column that the source has.
+    pub fn update_all() -> Self {
+        Self(Clause::always(Action::All))
+    }
+
+    /// Sets these columns to the source's of the same names.
+    pub fn update_columns(columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self(Clause::always(Action::Copy(texts(columns))))
+    }
+
+    /// Sets columns to SQL expressions, such as `("n", "t.n + s.n")`.
+    pub fn update(
+        values: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        Self(Clause::setting(values))
+    }
+
+    /// Removes the row.
+    pub fn delete() -> Self {
+        Self(Clause::always(Action::Delete))
+    }
+
+    /// Applies only where this SQL condition is true.
+    pub fn only_if(self, condition: impl Into<String>) -> Self {
+        Self(Clause { condition: Some(condition.into()), ..self.0 })
+    }
+}
+
+impl WhenNotMatched {
+    /// `INSERT *`: inserts the source's row. Columns that it lacks are null.
+    pub fn insert_all() -> Self {
+        Self(Clause::always(Action::All))
+    }
+
+    /// Inserts these columns of the source's row. The others are null.
+    pub fn insert_columns(columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self(Clause::always(Action::Copy(texts(columns))))
+    }
+
+    /// Inserts SQL expressions over the source, such as `("n", "s.n + 1")`. The others are null.
+    pub fn insert(
+        values: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        Self(Clause::setting(values))
+    }
+
+    /// Applies only where this SQL condition over the source is true.
+    pub fn only_if(self, condition: impl Into<String>) -> Self {
+        Self(Clause { condition: Some(condition.into()), ..self.0 })
+    }
+}

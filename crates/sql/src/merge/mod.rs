@@ -1,0 +1,191 @@
+//! `MERGE INTO`.
+//!
+//! The builder ([`builder`]) and SQL text ([`statement`]) both give [`Rules`]. Those are bound to
+//! the columns of one try ([`bind`]), which makes [`Clauses`]. [`compute`] joins and writes, and
+//! the library commits that, or has it computed again.
+
+mod bind;
+mod builder;
+mod clauses;
+mod compute;
+mod source;
+mod statement;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::TableReference;
+use datafusion::sql::sqlparser::ast;
+use futures::FutureExt;
+use futures::stream::BoxStream;
+use lakelatch::Table;
+use lakelatch::change::{Draft, Edits, Keys, Reads};
+use serde::{Deserialize, Serialize};
+
+pub use self::builder::{Merge, WhenMatched, WhenNotMatched};
+pub use self::clauses::Clauses;
+use self::compute::{Computed, compute};
+use self::source::Source;
+use crate::budget::Budget;
+use crate::fault::{Fallible, panicked};
+use crate::query::Query;
+use crate::session::Session;
+
+/// What a merge did. A replay does nothing, so its counts are 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Merged {
+    /// The table's rows that a source row matched: those updated, deleted and unchanged.
+    pub num_matched: u64,
+    /// The matched rows that a clause updated.
+    pub num_updated: u64,
+    /// The matched rows that a clause deleted.
+    pub num_deleted: u64,
+    /// The matched rows to which no clause applied.
+    pub num_unchanged: u64,
+    /// The source's rows that were inserted.
+    pub num_inserted: u64,
+    /// The snapshot that this call made, if it made one.
+    pub snapshot_id: Option<u64>,
+    /// Whether an earlier run of the job had committed it.
+    pub replayed: bool,
+}
+
+/// One `WHEN`, with expressions as text or as syntax.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Clause<E> {
+    condition: Option<E>,
+    action: Action<E>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Action<E> {
+    /// Every column of the source goes to the one of the same name.
+    All,
+    /// Those with these names do.
+    Copy(Vec<String>),
+    Set(Vec<(String, E)>),
+    /// A value for each of the table's columns.
+    Row(Vec<E>),
+    Delete,
+    Nothing,
+}
+
+enum On {
+    Columns(Vec<String>),
+    Condition(Box<ast::Expr>),
+}
+
+/// A merge whose names are not resolved yet.
+struct Rules {
+    /// What expressions call the table.
+    target: TableReference,
+    on: On,
+    matched: Vec<Clause<ast::Expr>>,
+    not_matched: Vec<Clause<ast::Expr>>,
+    now_ms: i64,
+}
+
+enum Origin<'a> {
+    Kept(Source),
+    /// A query of the target itself, which each try runs on its own base.
+    Target(&'a Query, &'a Arc<Table>),
+}
+
+struct Task<'a> {
+    budget: Budget,
+    table: &'a Table,
+    rules: &'a Rules,
+    origin: Origin<'a>,
+}
+
+pub(crate) async fn of_rows(
+    budget: Budget,
+    table: &Table,
+    schema: &SchemaRef,
+    rows: BoxStream<'_, Fallible<RecordBatch>>,
+    merge: &Merge,
+    job: Option<&str>,
+) -> Fallible<Merged> {
+    let (rules, qualifiers) = (merge.rules()?, builder::source_qualifiers(schema));
+    let source = Source::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
+    let content = merge.content(&source.digest);
+    Task { budget, table, rules: &rules, origin: Origin::Kept(source) }.run(job, &content).await
+}
+
+pub(crate) async fn of_sql(
+    session: &Session,
+    statement: ast::Merge,
+    text: &str,
+    job: Option<&str>,
+) -> Fallible<Merged> {
+    let (table, query, rules) = statement::take_apart(session, statement)?;
+    let (budget, mut content) = (session.budget(), text.as_bytes().to_vec());
+    let origin = if query.reads(table) {
+        Origin::Target(&query, table)
+    } else {
+        let source = Source::of_query(budget, query.run(None).await?, job.is_some()).await?;
+        content.extend(&source.digest);
+        Origin::Kept(source)
+    };
+    Task { budget, table, rules: &rules, origin }.run(job, &content).await
+}
+
+impl Task<'_> {
+    async fn run(self, job: Option<&str>, content: &[u8]) -> Fallible<Merged> {
+        let mut change = self.table.change(job, job.map(|_| content)).await?;
+        let mut merged = Merged::default();
+        while let Some(draft) = change.next().await? {
+            let computed = AssertUnwindSafe(self.try_on(&draft)).catch_unwind().await;
+            match computed.unwrap_or_else(|panic| Err(panicked(panic))) {
+                Ok(computed) => {
+                    merged = counts(&computed);
+                    change.commit(computed.edits, computed.reads).await?;
+                }
+                Err(_) if change.discard().await => {}
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(match change.is_replay() {
+            true => Merged { replayed: true, ..Merged::default() },
+            false => Merged { snapshot_id: change.snapshot_id(), ..merged },
+        })
+    }
+
+    async fn try_on(&self, draft: &Draft) -> Fallible<Computed> {
+        let (query, table) = match &self.origin {
+            Origin::Kept(source) => return self.compute(draft, source).await,
+            Origin::Target(query, table) => (query, table),
+        };
+        let base = draft.base();
+        let rows = query.run(Some((table, base))).await?;
+        let source = Source::of_query(self.budget, rows, false).await?;
+        // Any row may have shaped the source, so any commit of data is a conflict.
+        let (columns, units) = (base.schema().fields().len(), base.units().len());
+        let reads = Reads::new(Keys::new([]), 0..columns, 0..units);
+        Ok(Computed { reads, ..self.compute(draft, &source).await? })
+    }
+
+    async fn compute(&self, draft: &Draft, source: &Source) -> Fallible<Computed> {
+        let partition_keys = self.table.partition_keys();
+        let clauses =
+            bind::bind(self.rules, &draft.base().schema(), partition_keys, &source.scope)?;
+        compute(self.budget, draft, &Arc::new(clauses), &source.spool).await
+    }
+}
+
+fn counts(computed: &Computed) -> Merged {
+    let sum = |of: fn(&Edits) -> u64| computed.edits.iter().map(of).sum();
+    let (num_updated, num_deleted) = (sum(Edits::updated), sum(Edits::deleted));
+    Merged {
+        num_matched: computed.matched,
+        num_updated,
+        num_deleted,
+        num_unchanged: computed.matched.saturating_sub(num_updated + num_deleted),
+        num_inserted: sum(Edits::inserted),
+        ..Merged::default()
+    }
+}

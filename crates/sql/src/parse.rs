@@ -1,0 +1,208 @@
+//! From SQL text to syntax trees that are safe to walk.
+//!
+//! DataFusion recurses over trees and plans, and a stack overflow cannot be caught. So text is
+//! parsed and planned on a thread with a deep stack, and what leaves that thread is bounded.
+
+use std::ops::ControlFlow;
+use std::thread;
+
+use datafusion::sql::sqlparser::ast::{
+    CastKind, DataType, ExactNumberInfo, Expr, Query, Statement, TableFactor, Value, VisitMut,
+    VisitorMut,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use crate::arithmetic::decimal_shape;
+use crate::fault::{Fallible, Fault, invalid, panicked, unsupported};
+
+const TEXT_SIZE_MAX: usize = 1 << 20;
+/// Summed over a statement's queries, because the optimizer inlines one into the other.
+const DEPTH_MAX: usize = 128;
+const RELATIONS_MAX: usize = 64;
+const SET_OPERATIONS_MAX: usize = 64;
+const CONNECTIVES_MAX: usize = 512;
+const SUBSCRIPTS_MAX: usize = 64;
+const STACK_SIZE: usize = 64 << 20;
+/// Enough to drop the deepest tree that text of some size can give.
+const STACK_SIZE_PER_BYTE: usize = 256;
+
+/// Runs `work` on a deep stack, and turns its panic into an error.
+pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Fallible<T> + Send) -> Fallible<T> {
+    on_stack(STACK_SIZE, work)
+}
+
+fn on_stack<T: Send>(size: usize, work: impl FnOnce() -> Fallible<T> + Send) -> Fallible<T> {
+    let mut outcome = Err(invalid("the SQL was not planned"));
+    let slot = &mut outcome;
+    run_on_stack(size, Box::new(move || *slot = work()))?;
+    outcome
+}
+
+fn run_on_stack(size: usize, work: Box<dyn FnOnce() + Send + '_>) -> Fallible<()> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().stack_size(size).spawn_scoped(scope, work);
+        let thread = thread.map_err(|cause| invalid(format_args!("cannot plan SQL: {cause}")))?;
+        thread.join().map_err(panicked)
+    })
+}
+
+/// One statement, with or without a semicolon.
+pub(crate) fn statement(text: &str) -> Fallible<Statement> {
+    parse(text, |parser| {
+        use Keyword::{EXPLAIN, FROM, INSERT, MERGE, SELECT, VALUES, WITH};
+        let starts = [SELECT, WITH, VALUES, FROM, EXPLAIN, INSERT, MERGE];
+        match parser.peek_token().token {
+            Token::EOF => return Err(invalid("the SQL is empty; give a statement")),
+            Token::Word(word) if !starts.contains(&word.keyword) => {
+                return Err(refusal(&word.value));
+            }
+            _ => {}
+        }
+        let statement = parser.parse_statement()?;
+        if parser.consume_token(&Token::SemiColon) && parser.peek_token().token != Token::EOF {
+            return Err(invalid("there is more than one statement; run them one at a time"));
+        }
+        Ok(statement)
+    })
+}
+
+pub(crate) fn refusal(what: &str) -> Fault {
+    unsupported(format_args!(
+        "{what:?} is not supported; use SELECT or INSERT, or MERGE INTO to update and delete"
+    ))
+}
+
+pub(crate) fn expression(text: &str) -> Fallible<Expr> {
+    parse(text, |parser| Ok(parser.parse_expr()?))
+}
+
+fn parse<T: VisitMut + Send>(text: &str, read: fn(&mut Parser<'_>) -> Fallible<T>) -> Fallible<T> {
+    if text.len() > TEXT_SIZE_MAX {
+        return Err(invalid(
+            "the SQL is longer than 1 MiB; pass many rows as a table, not as text",
+        ));
+    }
+    on_stack(STACK_SIZE + text.len() * STACK_SIZE_PER_BYTE, || {
+        let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
+        let tokens = tokens.map_err(ParserError::from)?;
+        check_chains(&tokens)?;
+        let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+        let mut tree = read(&mut parser)?;
+        parser.expect_token(&Token::EOF)?;
+        each_expression(&mut tree, &mut keep_digits)?;
+        Ok(tree)
+    })
+}
+
+fn too_many(what: &str, most: usize) -> Fault {
+    invalid(format_args!(
+        "the SQL has more than {most} {what}; shorten it, with IN (...) or VALUES for long lists"
+    ))
+}
+
+/// Bounds the chains that become deep without nesting in the text.
+fn check_chains(tokens: &[TokenWithSpan]) -> Fallible<()> {
+    use Keyword::{AND, EXCEPT, INTERSECT, MINUS, OR, UNION};
+    let check = |what, most, counts: &dyn Fn(&Token) -> bool| match tokens
+        .iter()
+        .filter(|token| counts(&token.token))
+        .count()
+        > most
+    {
+        true => Err(too_many(what, most)),
+        false => Ok(()),
+    };
+    let is = |token: &Token, keywords: &[Keyword]| matches!(token, Token::Word(word) if keywords.contains(&word.keyword));
+    check("set operations", SET_OPERATIONS_MAX, &|token| {
+        is(token, &[UNION, EXCEPT, INTERSECT, MINUS])
+            || *token == Token::VerticalBarRightAngleBracket
+    })?;
+    check("of AND and OR", CONNECTIVES_MAX, &|token| is(token, &[AND, OR]))?;
+    check("subscripts", SUBSCRIPTS_MAX, &|token| *token == Token::LBracket)
+}
+
+/// Makes a decimal of a number that has more digits than a float keeps.
+fn keep_digits(expr: &mut Expr) {
+    let Expr::Value(literal) = expr else { return };
+    let Value::Number(text, _) = &literal.value else { return };
+    let Some((precision, scale)) = decimal_shape(text) else { return };
+    let digits = |text: &str| text.replace('.', "").trim_matches('0').to_owned();
+    let is_kept = text.parse::<f64>().is_ok_and(|float| digits(&float.to_string()) == digits(text));
+    if is_kept || text.parse::<u64>().is_ok() {
+        return;
+    }
+    let shape = ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into());
+    *expr = Expr::Cast {
+        kind: CastKind::Cast,
+        expr: Box::new(Expr::value(Value::SingleQuotedString(text.clone()))),
+        data_type: DataType::Decimal(shape),
+        format: None,
+    };
+}
+
+/// Calls `visit` on every expression, innermost first. Fails on a tree that is too large.
+pub(crate) fn each_expression(
+    tree: &mut impl VisitMut,
+    visit: &mut dyn FnMut(&mut Expr),
+) -> Fallible<()> {
+    let mut walk = Walk { visit, depth: 0, deepest: vec![0], depths: 0, relations: 0 };
+    match tree.visit(&mut walk) {
+        ControlFlow::Continue(()) => Ok(()),
+        ControlFlow::Break(fault) => Err(*fault),
+    }
+}
+
+/// The crate's one visitor, since each kind of visitor compiles the whole syntax again.
+struct Walk<'a> {
+    visit: &'a mut dyn FnMut(&mut Expr),
+    depth: usize,
+    /// The greatest depth so far in each query that is open.
+    deepest: Vec<usize>,
+    /// The sum of the greatest depths of all queries.
+    depths: usize,
+    relations: usize,
+}
+
+fn within(count: usize, most: usize, what: &str) -> ControlFlow<Box<Fault>> {
+    match count > most {
+        true => ControlFlow::Break(Box::new(too_many(what, most))),
+        false => ControlFlow::Continue(()),
+    }
+}
+
+impl VisitorMut for Walk<'_> {
+    type Break = Box<Fault>;
+
+    fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+        self.deepest.push(self.depth);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
+        self.deepest.pop();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<Self::Break> {
+        self.relations += 1;
+        within(self.relations, RELATIONS_MAX, "tables and subqueries")
+    }
+
+    fn pre_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Self::Break> {
+        self.depth += 1;
+        if let Some(deepest) = self.deepest.last_mut().filter(|deepest| **deepest < self.depth) {
+            *deepest = self.depth;
+            self.depths += 1;
+        }
+        within(self.depths, DEPTH_MAX, "levels of operators")
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        self.depth -= 1;
+        (self.visit)(expr);
+        ControlFlow::Continue(())
+    }
+}

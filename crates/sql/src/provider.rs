@@ -1,0 +1,127 @@
+//! A table as DataFusion reads it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use lakelatch::change::Base;
+use lakelatch::{ErrorKind, Table};
+
+use crate::budget::BATCH_ROWS_MAX;
+use crate::fault::Fallible;
+use crate::feed::{Feed, part_count};
+use crate::prune;
+
+/// One snapshot of a table, as a DataFusion [`TableProvider`].
+///
+/// It reads only the columns that a query needs. Of a table without a primary key, it skips the
+/// files that partition values and statistics rule out. To write, use [`Session`](crate::Session).
+#[derive(Clone, Debug)]
+pub struct Provider(Pinned);
+
+#[derive(Clone, Debug)]
+enum Pinned {
+    Units(Base),
+    /// A table whose files must be merged to give its rows.
+    Scan {
+        table: Table,
+        snapshot: Option<u64>,
+        schema: SchemaRef,
+        parts: usize,
+    },
+}
+
+impl Provider {
+    /// Pins the snapshot with this id, or else the latest.
+    pub async fn pin(table: &Table, snapshot: Option<u64>) -> lakelatch::Result<Self> {
+        match table.base(snapshot).await {
+            Err(error) if error.kind() == ErrorKind::Unsupported => {}
+            base => return base.map(Self::of),
+        }
+        let snapshot = match snapshot {
+            None => table.scan().rows().await?.snapshot_id(),
+            given => given,
+        };
+        let Some(id) = snapshot else {
+            let (table, schema) = (table.clone(), table.schema());
+            return Ok(Self(Pinned::Scan { table, snapshot, schema, parts: 1 }));
+        };
+        let rows = table.scan().snapshot(id).rows().await?;
+        let (schema, parts) = (rows.schema(), part_count(rows.row_count()));
+        Ok(Self(Pinned::Scan { table: table.clone(), snapshot, schema, parts }))
+    }
+
+    pub(crate) fn of(base: Base) -> Self {
+        Self(Pinned::Units(base))
+    }
+
+    fn feed(&self, state: &dyn Session, columns: &[usize], filters: &[Expr]) -> Fallible<Feed> {
+        let all = self.schema();
+        match &self.0 {
+            Pinned::Units(base) => {
+                let (mut chosen, scope) =
+                    (vec![true; base.units().len()], DFSchema::try_from(all)?);
+                for filter in filters {
+                    if let Ok(filter) = state.create_physical_expr(filter.clone(), &scope) {
+                        prune::by_filter(base, filter, &mut chosen);
+                    }
+                }
+                Ok(Feed::of_units(base, &chosen, columns, false)?.0)
+            }
+            Pinned::Scan { table, snapshot, parts, .. } => {
+                let schema = Arc::new(all.project(columns)?);
+                // Counting rows takes one column.
+                let read = if columns.is_empty() { &[0] } else { columns };
+                let scan = table.scan().columns(read.iter().map(|at| all.field(*at).name()));
+                let (scan, parts) = (snapshot.map(|id| scan.snapshot(id)), *parts);
+                let feed = Feed::new(schema.clone(), parts, move |part| match scan.clone() {
+                    Some(scan) => {
+                        scan.shard(part, parts).rows().try_flatten_stream().err_into().boxed()
+                    }
+                    None => futures::stream::empty().boxed(),
+                });
+                Ok(feed.relabelled(schema))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        match &self.0 {
+            Pinned::Units(base) => base.schema(),
+            Pinned::Scan { schema, .. } => schema.clone(),
+        }
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> datafusion::error::Result<Vec<TableProviderFilterPushDown>> {
+        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&[usize]>,
+        filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
+        let all: Vec<_> = (0..self.schema().fields().len()).collect();
+        let feed = self.feed(state, projection.unwrap_or(&all), filters)?;
+        // Under a low memory limit, an operator has no room for one of the library's batches.
+        let rows = state.config().batch_size();
+        Ok(if rows < BATCH_ROWS_MAX { feed.cut(rows) } else { feed }.plan()?)
+    }
+}

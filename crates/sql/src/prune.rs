@@ -1,0 +1,105 @@
+//! Telling from statistics which of a base's units need not be read.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array, make_comparator};
+use arrow::compute::{SortOptions, sort};
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use lakelatch::change::{Base, Statistics, Unit};
+
+use crate::fault::Fallible;
+
+/// Other writers leave NaN out of a float's bounds, while SQL orders it above every number.
+fn statistics(base: &Base, column: usize) -> Option<Statistics> {
+    let schema = base.schema();
+    let data_type = schema.field(column).data_type();
+    let is_ordered = !data_type.is_floating() && !data_type.is_nested();
+    is_ordered.then(|| base.statistics(column).ok()).flatten()
+}
+
+/// Unchooses the units in which no row can satisfy `filter`.
+pub(crate) fn by_filter(base: &Base, filter: Arc<dyn PhysicalExpr>, chosen: &mut [bool]) {
+    let predicate = PruningPredicateBuilder::new().with_file_schema(base.schema()).build(filter);
+    // A filter that fails on a bound says nothing about the rows.
+    if let Some(Ok(kept)) = predicate.map(|predicate| predicate.prune(&Units(base))) {
+        chosen.iter_mut().zip(kept).for_each(|(is_chosen, is_kept)| *is_chosen &= is_kept);
+    }
+}
+
+struct Units<'a>(&'a Base);
+
+impl Units<'_> {
+    fn of(&self, column: &Column) -> Option<Statistics> {
+        statistics(self.0, self.0.schema().index_of(column.name()).ok()?)
+    }
+}
+
+impl PruningStatistics for Units<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.of(column)?.min)
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.of(column)?.max)
+    }
+
+    fn num_containers(&self) -> usize {
+        self.0.units().len()
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        Some(Arc::new(self.of(column)?.null_counts))
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter_values(self.0.units().iter().map(Unit::rows))))
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}
+
+/// Finds the units whose bounds take in some key of a source.
+///
+/// The source's own bounds would not do: one old key and one new one span the whole table.
+pub(crate) struct KeySieve {
+    bounds: Vec<Option<Statistics>>,
+    pub(crate) chosen: Vec<bool>,
+}
+
+impl KeySieve {
+    pub(crate) fn new(base: &Base, keys: &[usize]) -> Self {
+        let bounds = keys.iter().map(|key| statistics(base, *key)).collect();
+        Self { bounds, chosen: vec![false; base.units().len()] }
+    }
+
+    /// Adds one batch's keys, in the target's types.
+    pub(crate) fn add(&mut self, keys: &[ArrayRef]) -> Fallible<()> {
+        let mut open: Vec<_> = (0..self.chosen.len()).filter(|unit| !self.chosen[*unit]).collect();
+        for (bounds, values) in self.bounds.iter().zip(keys) {
+            let Some(Statistics { min, max, .. }) = bounds.as_ref().filter(|_| !open.is_empty())
+            else {
+                continue;
+            };
+            let options = SortOptions { descending: false, nulls_first: true };
+            let values = sort(values, Some(options))?;
+            let rows: Vec<_> = (values.null_count()..values.len()).collect();
+            let to_min = make_comparator(&values, min, options)?;
+            let to_max = make_comparator(&values, max, options)?;
+            // Nulls come first, so no value is below an unknown minimum.
+            open.retain(|&unit| {
+                let first = rows.partition_point(|&row| to_min(row, unit) == Ordering::Less);
+                let is_within = |&row| max.is_null(unit) || to_max(row, unit) != Ordering::Greater;
+                rows.get(first).is_some_and(is_within)
+            });
+        }
+        open.into_iter().for_each(|unit| self.chosen[unit] = true);
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! Planning and running a query, which can only read.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::DataFusionError;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SQLOptions;
+use datafusion::sql::parser::Statement as Extended;
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast::Statement;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use lakelatch::Table;
+use lakelatch::change::Base;
+use tokio::runtime::Handle;
+
+use crate::budget::Budget;
+use crate::fault::{Fallible, panicked};
+use crate::feed::Batches;
+use crate::parse::{on_deep_stack, refusal};
+use crate::planner::{in_any_case, millis, planner};
+use crate::provider::Provider;
+use crate::session::{Relation, Session};
+
+pub(crate) struct Query {
+    statement: Statement,
+    relations: Vec<(String, Relation)>,
+    budget: Budget,
+    pub(crate) now_ms: i64,
+}
+
+/// A query that has begun to run.
+pub(crate) struct Running {
+    pub(crate) schema: SchemaRef,
+    /// The table of each column, by which expressions may name it.
+    pub(crate) qualifiers: Vec<Option<TableReference>>,
+    /// Whether the same tables give the same rows: no `now()`, no `random()`.
+    pub(crate) is_repeatable: bool,
+    pub(crate) batches: Batches,
+}
+
+type Providers = Vec<(String, Arc<dyn TableProvider>)>;
+
+impl Query {
+    pub(crate) fn new(session: &Session, statement: Statement) -> Fallible<Self> {
+        let (names, _) = on_deep_stack(|| {
+            Ok(resolve_table_references(&Extended::Statement(statement.clone().into()), true)?)
+        })?;
+        let mut relations = Vec::new();
+        for name in names {
+            let is_function = ["generate_series", "range"].contains(&name.table());
+            match session.relation(&name) {
+                Err(_) if is_function => {}
+                found => relations.push((name.table().to_owned(), found?.clone())),
+            }
+        }
+        let (budget, now_ms) = (session.budget(), millis(SystemTime::now()));
+        Ok(Self { statement, relations, budget, now_ms })
+    }
+
+    /// Whether it reads the table at the place of `table`.
+    pub(crate) fn reads(&self, table: &Table) -> bool {
+        self.relations.iter().any(|(_, relation)| match relation {
+            Relation::Table(own) => own.location() == table.location(),
+            Relation::Rows(_) => false,
+        })
+    }
+
+    /// Runs it on the latest snapshots, or for one table on a base that is `pinned` already.
+    pub(crate) async fn run(&self, pinned: Option<(&Arc<Table>, &Base)>) -> Fallible<Running> {
+        let mut providers = Providers::new();
+        for (name, relation) in &self.relations {
+            let provider: Arc<dyn TableProvider> = match (relation, pinned) {
+                (Relation::Rows(spool), _) => spool.feed.provider()?,
+                (Relation::Table(table), Some((target, base))) if Arc::ptr_eq(table, target) => {
+                    Arc::new(Provider::of(base.clone()))
+                }
+                (Relation::Table(table), _) => Arc::new(Provider::pin(table, None).await?),
+            };
+            providers.push((name.clone(), provider));
+        }
+        // A hash join is faster, but only a join by sorting can spill.
+        let mut prefers_hashing = true;
+        loop {
+            let (plan, mut rows) = self.start(&providers, prefers_hashing)?;
+            let first = AssertUnwindSafe(rows.try_next()).catch_unwind().await.map_err(panicked)?;
+            if first.as_ref().is_err_and(is_out_of_memory) && prefers_hashing {
+                prefers_hashing = false;
+                continue;
+            }
+            let schema = rows.schema();
+            let first = first?;
+            let rest = stream::iter(first.is_some().then_some(rows)).flatten();
+            let rest = AssertUnwindSafe(rest).catch_unwind().map(|it| Ok(it.map_err(panicked)??));
+            return Ok(Running {
+                schema,
+                qualifiers: plan.qualifiers,
+                is_repeatable: plan.is_repeatable,
+                batches: stream::iter(first.map(Ok)).chain(rest).boxed(),
+            });
+        }
+    }
+
+    fn start(
+        &self,
+        providers: &Providers,
+        prefers_hashing: bool,
+    ) -> Fallible<(Traits, SendableRecordBatchStream)> {
+        // Planning does no I/O, since the tables are pinned, so the caller's thread may wait.
+        let handle = Handle::current();
+        on_deep_stack(|| {
+            let _runtime = handle.enter();
+            let (mut config, runtime) = self.budget.querying()?;
+            config.options_mut().optimizer.prefer_hash_join = prefers_hashing;
+            let state = planner(config, runtime, self.now_ms)?;
+            for (name, provider) in providers {
+                let tables = state.schema_for_ref(TableReference::bare(name.as_str()))?;
+                tables.register_table(name.clone(), provider.clone())?;
+            }
+            let logical = in_any_case(&self.statement, |statement| {
+                handle.block_on(state.statement_to_plan(Extended::Statement(statement.into())))
+            })?;
+            let only_reading = SQLOptions::new()
+                .with_allow_ddl(false)
+                .with_allow_dml(false)
+                .with_allow_statements(false);
+            only_reading.verify_plan(&logical).map_err(|_| refusal("a query that writes"))?;
+            let physical = handle.block_on(state.create_physical_plan(&logical))?;
+            Ok((Traits::of(&logical)?, execute_stream(physical, state.task_ctx())?))
+        })
+    }
+}
+
+fn is_out_of_memory(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::ResourcesExhausted(_))
+}
+
+/// What is kept of a logical plan.
+struct Traits {
+    qualifiers: Vec<Option<TableReference>>,
+    is_repeatable: bool,
+}
+
+impl Traits {
+    fn of(plan: &LogicalPlan) -> Fallible<Self> {
+        let varies = |expr: &Expr| {
+            Ok(matches!(expr, Expr::ScalarFunction(call)
+                if call.func.signature().volatility != Volatility::Immutable))
+        };
+        let mut is_repeatable = true;
+        plan.apply_with_subqueries(|node| {
+            node.apply_expressions(|expr| {
+                is_repeatable &= !expr.exists(varies)?;
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        let qualifiers = plan.schema().iter().map(|(table, _)| table.cloned()).collect();
+        Ok(Self { qualifiers, is_repeatable })
+    }
+}

@@ -1,0 +1,193 @@
+//! Names for tables, a memory limit, and the statements that run under them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::TableReference;
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{ObjectName, Statement};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt};
+use lakelatch::{Result, Table};
+
+use crate::budget::Budget;
+use crate::fault::{Fallible, invalid};
+use crate::feed::Batches;
+use crate::fit::position;
+use crate::insert::{Inserted, insert};
+use crate::merge::{self, Merge, Merged};
+use crate::parse;
+use crate::query::Query;
+use crate::spool::{Spool, check_columns};
+
+/// Runs SQL and merges within a memory limit.
+///
+/// SQL sees only the tables that were added. It cannot name a file, or create or drop anything.
+/// Calls must run within a Tokio runtime, and use all of its threads.
+#[derive(Clone, Debug, Default)]
+pub struct Session {
+    relations: BTreeMap<String, Relation>,
+    budget: Budget,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Relation {
+    Table(Arc<Table>),
+    Rows(Spool),
+}
+
+/// What a statement gave.
+#[derive(Debug)]
+pub enum Outcome {
+    /// Of a query.
+    Rows(Answer),
+    /// Of `INSERT`.
+    Inserted(Inserted),
+    /// Of `MERGE INTO`.
+    Merged(Merged),
+}
+
+/// The rows of a query, which runs as they are read.
+pub struct Answer {
+    schema: SchemaRef,
+    batches: Batches,
+}
+
+impl Session {
+    /// A session without tables, and with a memory limit of 1 GiB.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Limits what each call holds for joins, sorts and sources, to 4 MiB or more. The rest spills
+    /// to the system's temporary folder. Reading and writing data files has budgets of its own.
+    pub fn with_memory_limit(self, bytes: usize) -> Result<Self> {
+        Ok(Self { budget: Budget::new(bytes)?, ..self })
+    }
+
+    /// Lets SQL read and write `table` as `name`. Each statement sees its latest snapshot.
+    pub fn add_table(&mut self, name: impl Into<String>, table: Table) {
+        self.relations.insert(name.into(), Relation::Table(Arc::new(table)));
+    }
+
+    /// Lets SQL read `rows` as `name`. They are taken now, and kept in memory or on disk.
+    pub async fn add_rows(
+        &mut self,
+        name: impl Into<String>,
+        schema: SchemaRef,
+        rows: impl Stream<Item = Result<RecordBatch>> + Send,
+    ) -> Result<()> {
+        let spool = Spool::collect(self.budget, &schema, checked(&schema, rows.boxed())).await?;
+        self.relations.insert(name.into(), Relation::Rows(spool));
+        Ok(())
+    }
+
+    /// Runs one `SELECT`, `EXPLAIN`, `INSERT` or `MERGE INTO`.
+    ///
+    /// Under a `job` name, a write happens once: running it again is a replay.
+    pub async fn sql(&self, text: &str, job: Option<&str>) -> Result<Outcome> {
+        Ok(match parse::statement(text)? {
+            Statement::Insert(statement) => {
+                Outcome::Inserted(Box::pin(insert(self, statement, text.trim(), job)).await?)
+            }
+            Statement::Merge(statement) => {
+                Outcome::Merged(Box::pin(merge::of_sql(self, statement, text.trim(), job)).await?)
+            }
+            _ if job.is_some() => {
+                return Err(invalid("only INSERT and MERGE take a job name; leave it out").into());
+            }
+            statement => Outcome::Rows(Box::pin(self.read(statement)).await?),
+        })
+    }
+
+    /// Runs one `SELECT` or `EXPLAIN`, and refuses any statement that writes.
+    pub async fn query(&self, text: &str) -> Result<Answer> {
+        Ok(Box::pin(self.read(parse::statement(text)?)).await?)
+    }
+
+    async fn read(&self, statement: Statement) -> Fallible<Answer> {
+        let inner = match &statement {
+            Statement::Explain { statement, .. } => statement,
+            other => other,
+        };
+        if !matches!(inner, Statement::Query(_)) {
+            return Err(invalid("only a query gives rows or can be explained; give a SELECT"));
+        }
+        let running = Query::new(self, statement)?.run(None).await?;
+        Ok(Answer { schema: running.schema, batches: running.batches })
+    }
+
+    /// Merges the rows of `source`, which is read once, into `table`: in one snapshot, or in none
+    /// if nothing changes. Under a `job` name, merging the same rows again is a replay.
+    pub async fn merge(
+        &self,
+        table: &Table,
+        schema: SchemaRef,
+        source: impl Stream<Item = Result<RecordBatch>> + Send,
+        merge: &Merge,
+        job: Option<&str>,
+    ) -> Result<Merged> {
+        let rows = checked(&schema, source.boxed());
+        Ok(Box::pin(merge::of_rows(self.budget, table, &schema, rows, merge, job)).await?)
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        self.budget
+    }
+
+    pub(crate) fn relation(&self, name: &TableReference) -> Fallible<&Relation> {
+        let index = position(self.relations.keys(), name.table());
+        let found = index.filter(|_| name.schema().is_none());
+        found.and_then(|index| self.relations.values().nth(index)).ok_or_else(|| {
+            let (name, known) = (name.to_string(), Vec::from_iter(self.relations.keys()));
+            invalid(format_args!(
+                "there is no table {name:?}; SQL sees only those given: {known:?}"
+            ))
+        })
+    }
+
+    /// The table that a statement writes to, and its name.
+    pub(crate) fn target(&self, name: ObjectName) -> Fallible<(&Arc<Table>, TableReference)> {
+        let name = object_name_to_table_reference(name, true)?;
+        match self.relation(&name)? {
+            Relation::Table(table) => Ok((table, name)),
+            Relation::Rows(_) => Err(invalid(format_args!(
+                "{:?} is not a stored table, so it cannot be written to",
+                name.table()
+            ))),
+        }
+    }
+}
+
+fn checked<'a>(
+    schema: &'a SchemaRef,
+    rows: BoxStream<'a, Result<RecordBatch>>,
+) -> BoxStream<'a, Fallible<RecordBatch>> {
+    rows.map(|batch| check_columns(schema, batch?)).boxed()
+}
+
+impl Answer {
+    /// The columns of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+impl Stream for Answer {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.batches.poll_next_unpin(context).map_err(Into::into)
+    }
+}
+
+impl fmt::Debug for Answer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Answer").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,10 @@
+//! SQL and merges, through the public interface.
+#![cfg(test)]
+
+mod guards;
+mod merges;
+mod queries;
+mod races;
+mod reference;
+mod support;
+mod values;

@@ -1,0 +1,108 @@
+//! No value changes on its way into a column.
+
+use std::sync::Arc;
+
+use futures::stream;
+use lakelatch::ErrorKind::InvalidInput;
+use lakelatch::arrow::array::{ArrayRef, DictionaryArray, RecordBatch, StringViewArray};
+use lakelatch::arrow::datatypes::Int8Type;
+use lakelatch_sql::Merge;
+
+use crate::support::{Lake, counts};
+
+/// Each way to write `value` into the column `v`.
+fn writes(value: &str) -> [String; 3] {
+    let merge = "MERGE INTO t USING (SELECT";
+    [
+        format!("INSERT INTO t VALUES (2, {value})"),
+        format!("{merge} 1 AS id) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET v = {value}"),
+        format!("{merge} 3 AS id, {value} AS v) s ON t.id = s.id WHEN NOT MATCHED THEN INSERT *"),
+    ]
+}
+
+async fn table_of(data_type: &str) -> Lake {
+    let lake = Lake::new(&format!("id INT, v {data_type}")).await;
+    lake.run("INSERT INTO t (id) VALUES (1)").await;
+    lake
+}
+
+#[tokio::test]
+async fn values_that_fit_are_stored() {
+    let cases = [
+        ("INT", "2.0", "2"),
+        ("FLOAT", "0.1", "0.1"),
+        ("DOUBLE", "1 / 4.0", "0.25"),
+        ("DECIMAL(20, 2)", "123456789012345678.91", "123456789012345678.91"),
+        ("DECIMAL(9, 2)", "CAST(0.2 AS DECIMAL(9, 2)) + 0.1", "0.30"),
+        ("DATE", "'2026-02-28'", "2026-02-28"),
+        ("TIME(3)", "'12:30:01.5'", "12:30:01.500"),
+        ("TIMESTAMP(6)", "'9999-12-31 23:59:59'", "9999-12-31T23:59:59"),
+        ("TIMESTAMP_LTZ(3)", "'2026-01-01T01:00:00+01:00'", "2026-01-01T00:00:00Z"),
+    ];
+    for (data_type, value, stored) in cases {
+        let lake = table_of(data_type).await;
+        for text in writes(value) {
+            lake.run(&text).await;
+        }
+        assert_eq!(lake.rows().await, [1, 2, 3].map(|id| format!("{id},{stored}")));
+    }
+}
+
+#[tokio::test]
+async fn values_that_would_change_are_refused() {
+    let cases = [
+        ("INT", "2.5", "exactly"),
+        ("INT", "2147483648", "out of range"),
+        ("INT", "'1'", "Utf8"),
+        ("BIGINT", "9223372036854775807 + 1", "verflow"),
+        ("DOUBLE", "9007199254740993", "exactly"),
+        ("FLOAT", "0.123456789012", "exactly"),
+        ("DECIMAL(4, 2)", "0.125", "exactly"),
+        ("VARCHAR(2)", "'abc'", "too long"),
+        ("DATE", "'2026-02-28 12:00:00'", "more precise"),
+        ("DATE", "'soon'", "soon"),
+        ("TIMESTAMP(3)", "'2026-01-01 00:00:00.0001'", "more precise"),
+    ];
+    for (data_type, value, part) in cases {
+        let lake = table_of(data_type).await;
+        for text in writes(value) {
+            lake.refuses(&text, InvalidInput, part).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn keys_are_compared_exactly() {
+    let lake = Lake::new("id BIGINT, x DOUBLE").await;
+    lake.run("INSERT INTO t VALUES (9007199254740993, 0.0), (5, CAST('NaN' AS DOUBLE))").await;
+    let merge = |key: &str, value: &str| {
+        format!(
+            "MERGE INTO t USING (SELECT CAST({value} AS DOUBLE) AS k) s ON t.{key} = s.k \
+             WHEN MATCHED THEN DO NOTHING"
+        )
+    };
+    let cases =
+        [("id", "9007199254740992", 0), ("id", "5", 1), ("x", "'-0'", 1), ("x", "'NaN'", 1)];
+    for (key, value, matched) in cases {
+        assert_eq!(lake.merge(&merge(key, value), None).await.num_matched, matched, "{value}");
+    }
+    lake.refuses(&merge("id", "5.5"), InvalidInput, "exactly").await;
+    lake.refuses("SELECT id * id FROM t", InvalidInput, "verflow").await;
+}
+
+#[tokio::test]
+async fn any_layout_of_text_will_do() {
+    let lake = Lake::new("id STRING, v STRING").await;
+    lake.run("INSERT INTO t VALUES ('a', 'old')").await;
+    let ids: ArrayRef = Arc::new(DictionaryArray::<Int8Type>::from_iter(["a", "b"]));
+    let texts: ArrayRef = Arc::new(StringViewArray::from(vec!["longer than a view", "short"]));
+    let rows = RecordBatch::try_from_iter([("id", ids), ("v", texts)]).unwrap();
+    let (schema, upsert) = (rows.schema(), Merge::on(["id"]));
+    let merge = |batch| {
+        lake.session.merge(&lake.table, schema.clone(), stream::iter([Ok(batch)]), &upsert, None)
+    };
+    let swapped = merge(rows.project(&[1, 0]).unwrap()).await.unwrap_err();
+    assert!(swapped.to_string().contains("same schema"), "{swapped}");
+    assert_eq!(counts(&merge(rows).await.unwrap()), [1, 1, 0, 0, 1]);
+    assert_eq!(lake.rows().await, ["a,longer than a view", "b,short"]);
+}
