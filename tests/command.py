@@ -71,6 +71,8 @@ class Command:
 
     def start(self, verb: str, *arguments: object, **variables: str) -> Running:
         keys = self.place.s3.variables if self.place.s3 else {}
+        if self.place.format != "paimon" and verb in ("create", "load"):
+            arguments = (*arguments, "--format", self.place.format)
         process = subprocess.Popen(
             [self.executable, verb, self.place.uri, *map(str, arguments), "--json"],
             stdin=subprocess.DEVNULL,

@@ -19,6 +19,8 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("harness", "command")
 
+from delta_place import DeltaPlace  # noqa: E402
+
 from command import Command  # noqa: E402
 from harness import S3, Place, Proxy  # noqa: E402
 
@@ -40,18 +42,27 @@ def proxy(s3: S3) -> Iterator[Proxy]:
         yield started
 
 
-@pytest.fixture
-def on_disk(tmp_path: Path) -> Place:
-    return Place(str(tmp_path / "lake"))
+PLACES = {"paimon": Place, "delta": DeltaPlace}
 
 
 @pytest.fixture
-def on_s3(s3: S3) -> Place:
-    return Place(f"s3://{s3.bucket}/{uuid.uuid4().hex}", s3)
+def table_format() -> str:
+    """The format of a test's table, unless the test is parametrized with another."""
+    return "paimon"
+
+
+@pytest.fixture
+def on_disk(tmp_path: Path, table_format: str) -> Place:
+    return PLACES[table_format](str(tmp_path / "lake"))
+
+
+@pytest.fixture
+def on_s3(s3: S3, table_format: str) -> Place:
+    return PLACES[table_format](f"s3://{s3.bucket}/{uuid.uuid4().hex}", s3)
 
 
 @pytest.fixture(params=["on_disk", "on_s3"])
-def place(request: pytest.FixtureRequest) -> Place:
+def place(request: pytest.FixtureRequest, table_format: str) -> Place:
     """Runs a test once on local disk and once on MinIO."""
     return request.getfixturevalue(request.param)
 

@@ -12,11 +12,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
 import pyarrow.fs
+import pytest
 from pypaimon import CatalogFactory, Schema
 from pypaimon_rust.datafusion import PaimonCatalog
 
@@ -27,6 +28,14 @@ TABLE = "default.events"
 
 # A column, a method that both outside readers know, and its literals: ("id", "lessThan", [3]).
 Filter = tuple[str, str, list[Any]]
+
+BOTH_FORMATS = pytest.mark.parametrize("table_format", ["paimon", "delta"])
+# For a test that takes a place. Delta on MinIO is left to the tests of faults and of other tools.
+EVERYWHERE = pytest.mark.parametrize(
+    ("place", "table_format"),
+    [("on_disk", "paimon"), ("on_s3", "paimon"), ("on_disk", "delta")],
+    indirect=["place"],
+)
 
 
 def wait_until(condition: Callable[[], object]) -> None:
@@ -124,6 +133,7 @@ class Place:
 
     warehouse: str
     s3: S3 | None = None
+    format: ClassVar[str] = "paimon"
 
     @property
     def uri(self) -> str:
@@ -157,11 +167,14 @@ class Place:
         with self._filesystem().open_output_stream(self._path(path)) as file:
             file.write(content)
 
+    def delete_file(self, path: str) -> None:
+        self._filesystem().delete_file(self._path(path))
+
     def delete_snapshots_below(self, earliest: int) -> None:
         """Expire in the order of Paimon's Java: snapshots from the oldest up, then the hint."""
         for snapshot in self.snapshot_ids():
             if snapshot < earliest:
-                self._filesystem().delete_file(self._path(f"snapshot/snapshot-{snapshot}"))
+                self.delete_file(f"snapshot/snapshot-{snapshot}")
         self.write_file("snapshot/EARLIEST", str(earliest).encode())
 
     def catalog(self) -> Any:
@@ -195,6 +208,10 @@ class Place:
         ):
             writer.write_arrow(rows)
             committer.commit(writer.prepare_commit())
+
+    def append_elsewhere(self, rows: pa.Table) -> None:
+        """Append with the format's own writer."""
+        self.write_with_pypaimon(rows)
 
     def read_with_pypaimon(
         self,

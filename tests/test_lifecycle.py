@@ -1,4 +1,4 @@
-"""Every command, on local disk and on MinIO, with Paimon's own readers as the judges."""
+"""Every command, on local disk and on MinIO, with each format's own readers as the judges."""
 
 import json
 
@@ -7,8 +7,10 @@ import pytest
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
 
 from command import Command, assert_same, rows_of
+from harness import EVERYWHERE
 
 
+@EVERYWHERE
 def test_a_job_that_runs_twice_loads_once(cli: Command) -> None:
     arguments = [cli.task(1), cli.task(2), "--job", "daily", "--partition-by", "part"]
     first, second = cli.run("load", *arguments), cli.run("load", *arguments)
@@ -17,7 +19,10 @@ def test_a_job_that_runs_twice_loads_once(cli: Command) -> None:
     assert cli.load(3, 2, 1, job="daily") == (1, 2)
     cli.assert_tasks(1, 2, 3)
     cli.assert_tasks(1, 2, snapshot=1)
-    assert [snapshot["id"] for snapshot in cli.run("history")["snapshots"]] == [2, 1]
+    assert [snapshot["id"] for snapshot in cli.run("history")["snapshots"] if snapshot["id"]] == [
+        2,
+        1,
+    ]
     assert [job["name"] for job in cli.run("jobs")["jobs"]] == ["daily"]
 
 
@@ -45,6 +50,7 @@ def test_merged_manifests_keep_every_file_and_every_delete(disk_cli: Command) ->
     ],
     ids=["table", "written", "named"],
 )
+@EVERYWHERE
 def test_an_overwrite_happens_once(cli: Command, flags: list[str], kept: tuple[int, ...]) -> None:
     cli.create()
     cli.load(1, 2)
@@ -61,6 +67,7 @@ def test_an_overwrite_happens_once(cli: Command, flags: list[str], kept: tuple[i
     cli.assert_only_live_files()
 
 
+@EVERYWHERE
 def test_a_rollback_undoes_tasks_and_the_job_loads_them_again(cli: Command) -> None:
     cli.create()
     cli.load(1, job="daily")
@@ -72,6 +79,7 @@ def test_a_rollback_undoes_tasks_and_the_job_loads_them_again(cli: Command) -> N
     cli.assert_tasks(1, 2)
 
 
+@EVERYWHERE
 def test_a_rollback_adds_deleted_files_again(cli: Command) -> None:
     cli.create()
     cli.load(1, 2)
@@ -79,21 +87,23 @@ def test_a_rollback_adds_deleted_files_again(cli: Command) -> None:
     cli.run("rollback", "--to", 1)
     cli.assert_tasks(1, 2)
     # Without a tag, Java's expiry of the overwrite would delete the files that are live again.
-    assert len(cli.place.pypaimon().list_tags()) == 1
+    is_paimon = cli.place.format == "paimon"
+    assert not is_paimon or len(cli.place.pypaimon().list_tags()) == 1
 
-    cli.place.write_with_pypaimon(rows_of(4))
+    cli.place.append_elsewhere(rows_of(4))
     cli.assert_tasks(1, 2, 4)
     cli.load(5)
     cli.run("expire", "--keep", 1)
     cli.assert_tasks(1, 2, 4, 5)
     cli.assert_only_live_files()
-    assert cli.place.pypaimon().list_tags() == []
+    assert cli.place.files("tag") == []
 
 
+@EVERYWHERE
 def test_a_replay_is_recognised_after_its_files_are_compacted_away(cli: Command) -> None:
     cli.create()
     cli.load(1, 2, 3, job="daily")
-    cli.place.write_with_pypaimon(rows_of(4))
+    cli.place.append_elsewhere(rows_of(4))
     assert cli.run("compact")["snapshot_id"] == 3
     cli.assert_tasks(1, 2, 3, 4)
     cli.run("expire", "--keep", 1)
@@ -104,17 +114,19 @@ def test_a_replay_is_recognised_after_its_files_are_compacted_away(cli: Command)
         assert_same(read(("id", "greaterOrEqual", [40])), rows_of(4))
 
 
+@EVERYWHERE
 def test_an_aborted_job_keeps_its_commits_and_resumes(cli: Command) -> None:
     cli.create()
     cli.load(1, job="daily")
     cli.run("abort", "daily")
     cli.run("clean", "--older-than", "0s")
     cli.assert_tasks(1)
-    cli.place.write_with_pypaimon(rows_of(2))
+    cli.place.append_elsewhere(rows_of(2))
     assert cli.load(1, 3, job="daily") == (1, 1)
     cli.assert_tasks(1, 2, 3)
 
 
+@EVERYWHERE
 def test_expiry_leaves_a_history_that_others_can_travel(cli: Command) -> None:
     cli.create()
     for task in range(1, 5):
@@ -125,8 +137,9 @@ def test_expiry_leaves_a_history_that_others_can_travel(cli: Command) -> None:
 
     assert cli.run("expire", "--keep", 2)["snapshots_deleted"] == 2
     assert cli.place.snapshot_ids()[0] == 3
-    assert json.loads(cli.place.read_file("snapshot/EARLIEST")) == 3
-    assert cli.place.pypaimon().snapshot_manager().try_get_earliest_snapshot().id == 3
+    if cli.place.format == "paimon":
+        assert json.loads(cli.place.read_file("snapshot/EARLIEST")) == 3
+        assert cli.place.pypaimon().snapshot_manager().try_get_earliest_snapshot().id == 3
     cli.assert_tasks(1, 2, 3, snapshot=3)
     cli.assert_tasks(1, 2, 3, 4)
     assert cli.fail("scan", "--snapshot", 2, "--to", cli.folder / "old.csv")["kind"] == (
@@ -134,6 +147,7 @@ def test_expiry_leaves_a_history_that_others_can_travel(cli: Command) -> None:
     )
 
 
+@EVERYWHERE
 def test_a_job_whose_receipts_were_forgotten_fails_closed(cli: Command) -> None:
     cli.load(1, job="daily")
     cli.load(2)
@@ -142,6 +156,7 @@ def test_a_job_whose_receipts_were_forgotten_fails_closed(cli: Command) -> None:
     cli.assert_tasks(1, 2)
 
 
+@EVERYWHERE
 def test_sixteen_processes_create_and_load_one_table(cli: Command) -> None:
     files = [cli.task(task) for task in range(32)]
     loads = [

@@ -7,9 +7,13 @@ from typing import Any
 import pytest
 
 from command import Command, Running
-from harness import PATIENCE_S, S3, Place, Proxy, wait_until
+from harness import BOTH_FORMATS, PATIENCE_S, S3, Place, Proxy, wait_until
 
-SNAPSHOT_PUT = {"verb": "PUT", "key": r"/snapshot/snapshot-\d+$", "count": 1}
+SNAPSHOT_PUT = {
+    "verb": "PUT",
+    "key": r"/(snapshot/snapshot-\d+|_delta_log/0*[1-9]\d*\.json)$",
+    "count": 1,
+}
 PUT_FAULTS = {
     "500": {"kind": "lose-reply"},
     "dropped": {"kind": "lose-reply", "drop": True},
@@ -27,7 +31,9 @@ def stall_commit(cli: Command, proxy: Proxy, *arguments: object) -> Running:
     return load
 
 
-@pytest.mark.parametrize("job", ["daily", None])
+@pytest.mark.parametrize(
+    ("job", "table_format"), [("daily", "paimon"), (None, "paimon"), (None, "delta")]
+)
 @pytest.mark.parametrize("fault", PUT_FAULTS.values(), ids=PUT_FAULTS)
 def test_a_snapshot_put_without_a_clear_answer_commits_once(
     s3_cli: Command, proxy: Proxy, fault: dict[str, Any], job: str | None
@@ -42,6 +48,7 @@ def test_a_snapshot_put_without_a_clear_answer_commits_once(
 
 
 @pytest.mark.parametrize("is_retried", [False, True], ids=["alone", "retried-meanwhile"])
+@BOTH_FORMATS
 def test_a_put_that_lands_in_an_expired_slot_is_not_believed(
     s3_cli: Command, proxy: Proxy, is_retried: bool
 ) -> None:
@@ -71,6 +78,7 @@ def test_a_put_that_lands_in_an_expired_slot_is_not_believed(
 @pytest.mark.parametrize(
     "fence", [["abort", "slow"], ["clean", "--older-than", "0s"]], ids=["abort", "clean"]
 )
+@BOTH_FORMATS
 def test_a_put_in_flight_is_fenced_before_its_files_go(
     s3_cli: Command, proxy: Proxy, fence: list[str]
 ) -> None:
@@ -87,6 +95,7 @@ def test_a_put_in_flight_is_fenced_before_its_files_go(
     cli.assert_tasks(1, 9)
 
 
+@BOTH_FORMATS
 def test_a_put_that_outlives_its_process_is_a_replay(s3_cli: Command, proxy: Proxy) -> None:
     cli = s3_cli
     cli.load(1)
@@ -99,7 +108,7 @@ def test_a_put_that_outlives_its_process_is_a_replay(s3_cli: Command, proxy: Pro
     cli.assert_tasks(1, 9)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("seed", "table_format"), [(0, "paimon"), (1, "delta"), (2, "paimon")])
 def test_every_command_gets_through_a_bad_network(s3_cli: Command, proxy: Proxy, seed: int) -> None:
     proxy.inject(
         {"kind": "refuse", "probability": 0.1},

@@ -90,23 +90,19 @@ class Table:
             schema: An Arrow schema, or columns as in SQL: ``"id BIGINT NOT NULL, name STRING"``.
             partition_by: The columns to partition by, outermost first.
             primary_key: Not supported: it must be empty.
-            options: Paimon options to store with the table, such as ``target-file-size``.
-            format: Only ``"paimon"`` is supported.
+            options: Options to store with the table, such as ``target-file-size``.
+            format: ``"paimon"`` or ``"delta"``.
             storage_options: As for :meth:`open`.
             fsync: As for :meth:`open`.
             exist_ok: Open the table if it exists, even with other columns.
         """
         if to_names(primary_key or ()):
             raise UnsupportedError("tables with a primary key are not supported; omit primary_key")
-        if format == "delta":
-            raise UnsupportedError("the format 'delta' is not supported; use 'paimon'")
-        if format != "paimon":
-            raise InvalidInputError(f"there is no format {format!r}; use 'paimon'")
         if not isinstance(schema, str) and not hasattr(schema, "__arrow_c_schema__"):
             raise TypeError(f"schema must be an Arrow schema or text, not {type(schema).__name__}")
         settings = Settings(absolute(uri), to_options(storage_options), {}, None, fsync)
         keys, stored = to_names(partition_by or ()), to_options(options)
-        return cls(settings, _native.Table.create(settings, schema, keys, stored, exist_ok))
+        return cls(settings, _native.Table.create(settings, schema, keys, stored, format, exist_ok))
 
     @classmethod
     def open(
@@ -126,7 +122,7 @@ class Table:
                 ``AWS_*`` variables.
             fsync: Whether a local table is synced to disk before a commit returns. Without it,
                 power loss can damage the table; a killed process cannot.
-            options: Paimon options for this handle's writers and committer. Nothing is stored.
+            options: Options for this handle's writers and committer. Nothing is stored.
             branch: An existing branch to work on, instead of the main one.
         """
         storage = to_options(storage_options)
@@ -150,6 +146,11 @@ class Table:
         return self._settings.branch
 
     @property
+    def format(self) -> str:
+        """How it is stored: ``"paimon"`` or ``"delta"``."""
+        return self._handle().format()
+
+    @property
     def schema(self) -> pa.Schema:
         """Its columns. A change by another tool is taken up when a job or a scan begins."""
         return self._handle().schema()
@@ -161,7 +162,7 @@ class Table:
 
     @property
     def options(self) -> dict[str, str]:
-        """Its Paimon options, with those of this handle applied."""
+        """Its options, with those of this handle applied."""
         return self._handle().options()
 
     def metrics(self) -> Metrics:

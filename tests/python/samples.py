@@ -13,4 +13,5 @@ def ids(table: Table | pa.Table) -> list[int]:
 
 
 def create(place, columns: str = "id BIGINT", **settings) -> Table:
+    settings = {"format": place.format, **settings}
     return Table.create(place.uri, columns, storage_options=place.storage_options, **settings)

@@ -223,7 +223,7 @@ def test_refusals_name_their_cause(table, tmp_path):
     new = tmp_path / "new"
     for error, cause, call in [
         (lakelatch.UnsupportedError, "primary key", lambda: Table.create(new, "a INT", [], ["a"])),
-        (lakelatch.UnsupportedError, "delta", lambda: Table.create(new, "a INT", format="delta")),
+        (lakelatch.UnsupportedError, "TIME", lambda: Table.create(new, "a TIME", format="delta")),
         (lakelatch.AlreadyExistsError, "already", lambda: Table.create(table.location, "a INT")),
         (lakelatch.NotFoundError, "no table", lambda: Table.open(new)),
         (lakelatch.NotFoundError, "no snapshot 9", lambda: table.rollback(9)),

@@ -1,4 +1,4 @@
-"""Writes and reads on a real local Ray. pypaimon says what the table holds."""
+"""Writes and reads on a real local Ray. An outside reader says what the table holds."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from ray.data.checkpoint import CheckpointConfig
 from ray_faults import DyingSink, announced_committer, die_once, dying_committer, is_first
 from samples import create, ids, rows
 
-from harness import PATIENCE_S, wait_until
+from harness import BOTH_FORMATS, EVERYWHERE, PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 MODES = ["two_phase", "incremental"]
@@ -30,7 +30,7 @@ def dataset(count=40, blocks=4):
 
 def assert_whole(place, table, count=40):
     """Each row is there once, and no file is left over."""
-    assert ids(place.read_with_pypaimon()) == list(range(count))
+    assert ids(place.readers()[0]()) == list(range(count))
     assert table.check(read_rows=True) == []
     assert len(place.data_files()) == table.scan()._rows().extent[0]
 
@@ -39,6 +39,7 @@ def assert_whole(place, table, count=40):
     ("mode", "moment"),
     [("two_phase", "at_end"), ("incremental", "before_commit"), ("incremental", "at_end")],
 )
+@EVERYWHERE
 def test_a_killed_worker_leaves_each_row_once(place, tmp_path, mode, moment):
     table = create(place)
     sink = DyingSink(table, mode, moment, tmp_path / "died")
@@ -148,6 +149,7 @@ def test_a_named_incremental_job_resumes_by_its_keys(on_disk):
     assert_whole(on_disk, table, 30)
 
 
+@BOTH_FORMATS
 def test_a_key_that_spans_blocks_is_committed_whole(on_disk):
     table, options = create(on_disk), {"commit_mode": "actor", "job": "j", "key_column": "day"}
 
@@ -321,6 +323,7 @@ def test_checkpointing_is_refused_in_two_phase_mode(table, tmp_path):
     assert ids(table) == []
 
 
+@EVERYWHERE
 def test_a_read_is_pinned_and_projected_even_when_it_is_retried(place, tmp_path):
     table = create(place, "id BIGINT, name STRING")
     empty = lakelatch.ray.read(table)

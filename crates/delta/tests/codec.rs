@@ -117,6 +117,13 @@ fn a_file_stays_valid_only_while_columns_are_added() {
 }
 
 #[test]
+fn a_column_keeps_its_id_wherever_it_stands() {
+    for columns in ["a INT", "r ROW<a INT>, a INT"] {
+        assert_eq!(schema_of(columns, &[]).field("a").unwrap().id, 17_917_340);
+    }
+}
+
+#[test]
 fn a_path_cannot_leave_the_tables_data() {
     assert_eq!(file::path_of("p=a%253A/x%20y.parquet").unwrap(), "p=a%3A/x y.parquet");
     for uri in [

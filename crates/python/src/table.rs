@@ -70,6 +70,7 @@ impl Table {
         schema: &Bound<'_, PyAny>,
         partition_by: Vec<String>,
         options: Options,
+        format: &str,
         may_exist: bool,
     ) -> PyResult<Self> {
         let py = schema.py();
@@ -77,6 +78,7 @@ impl Table {
             Ok(columns) => Definition::parse(&columns),
             Err(_) => Definition::from_arrow(&Schema::from_pyarrow_bound(schema)?),
         };
+        let definition = definition.and_then(|it| Ok(it.format(format.parse()?)));
         let definition = definition.map_err(|error| raise(py, &error))?.partition_by(partition_by);
         let definition =
             options.into_iter().fold(definition, |it, (key, value)| it.option(key, value));
@@ -91,6 +93,10 @@ impl Table {
 
     fn location(&self, py: Python<'_>) -> PyResult<String> {
         Ok(self.0.get(py)?.location().into())
+    }
+
+    fn format(&self, py: Python<'_>) -> PyResult<&'static str> {
+        Ok(self.0.get(py)?.format().as_str())
     }
 
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -48,6 +48,7 @@ impl Create {
         let table = table?;
         let json = json!({
             "table": table.location(),
+            "format": table.format().as_str(),
             "schema": table.columns(),
             "partition_by": table.partition_keys(),
         });

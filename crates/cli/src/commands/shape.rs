@@ -1,8 +1,8 @@
 //! The arguments that describe a new table.
 
 use arrow::datatypes::Schema;
-use clap::{Args, ValueEnum};
-use lakelatch::{Definition, ErrorKind, Table, TableBuilder};
+use clap::Args;
+use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 
 use crate::arguments::pair;
@@ -19,21 +19,15 @@ pub(super) struct Shape {
     /// Partition it by these columns, outermost first
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     partition_by: Vec<String>,
-    /// A Paimon option; repeatable. A table that exists takes it for this load only
+    /// A table option; repeatable. A table that exists takes it for this load only
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     option: Vec<(String, String)>,
     /// Not supported
     #[arg(long, value_name = "COL,...", hide = true)]
     primary_key: Vec<String>,
-    /// Its format; only paimon is supported
-    #[arg(long, value_name = "FORMAT", hide_possible_values = true)]
-    format: Option<Format>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Paimon,
-    Delta,
+    /// Its format, paimon or delta [default: paimon]
+    #[arg(long, value_name = "FORMAT")]
+    format: Option<TableFormat>,
 }
 
 /// What a new table would be like.
@@ -45,11 +39,10 @@ pub(super) struct Draft {
 
 impl Shape {
     pub(super) fn check_supported(&self) -> Result<()> {
-        let message = match self.format {
-            Some(Format::Delta) => "--format delta is not supported; leave it out to use Paimon",
-            _ if self.primary_key.is_empty() => return Ok(()),
-            _ => "--primary-key is not supported; leave it out to get an append table",
-        };
+        if self.primary_key.is_empty() {
+            return Ok(());
+        }
+        let message = "--primary-key is not supported; leave it out to get an append table";
         Err(Failure::of(ErrorKind::Unsupported, message))
     }
 
@@ -64,7 +57,7 @@ impl Shape {
         options: &InputOptions,
     ) -> Result<Option<Draft>> {
         let (definition, schema, has_unread_rows) = if let Some(columns) = &self.schema {
-            let definition = Definition::parse(columns)?;
+            let definition = Definition::parse(columns)?.format(self.format.unwrap_or_default());
             let schema = Scratch::new(&definition).await?.table.schema();
             (definition, schema, true)
         } else {
@@ -79,7 +72,8 @@ impl Shape {
             console::notes(&inferred.notes);
             (Definition::from_arrow(&inferred.schema)?, inferred.schema, inferred.has_unread_rows)
         };
-        let mut definition = definition.partition_by(self.partition_keys(&schema));
+        let format = self.format.unwrap_or_default();
+        let mut definition = definition.format(format).partition_by(self.partition_keys(&schema));
         for (key, value) in &self.option {
             definition = definition.option(key, value);
         }
@@ -93,6 +87,13 @@ impl Shape {
     /// Fails if the arguments describe another table than the one that exists.
     pub(super) async fn check_matches(&self, table: &Table) -> Result<()> {
         let refuse = |message| Err(Failure::of(ErrorKind::InvalidInput, message));
+        if let Some(given) = self.format.filter(|given| *given != table.format()) {
+            return refuse(format!(
+                "--format gives {given}, but the table exists as {}; leave it out, or load into a \
+                 new table",
+                table.format()
+            ));
+        }
         let (given, stored) = (self.partition_keys(&table.schema()), table.partition_keys());
         if !given.is_empty() && given != stored {
             let state = match stored {
@@ -105,7 +106,10 @@ impl Shape {
             ));
         }
         let Some(columns) = &self.schema else { return Ok(()) };
-        let given = Scratch::new(&Definition::parse(columns)?).await?.table.columns();
+        let given = Scratch::new(&Definition::parse(columns)?.format(table.format()))
+            .await?
+            .table
+            .columns();
         if fold(&given) != fold(&table.columns()) {
             return refuse(format!(
                 "--schema gives {given:?}, but the table exists with {:?}; leave it out, or load \

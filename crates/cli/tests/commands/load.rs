@@ -120,9 +120,11 @@ fn nothing_is_created_from_bad_arguments_or_files() {
         lake.fail(&format!("load t {words}"), 1, "invalid_input");
         assert!(!lake.path("t").exists(), "{words}");
     }
-    for flag in ["--primary-key id", "--format delta"] {
+    for (flag, name) in
+        [("--primary-key id", "--primary-key"), ("--format delta --option bucket=2", "bucket")]
+    {
         for command in ["load t in", "create t --like in"] {
-            assert_says(&lake.fail(&format!("{command} {flag}"), 1, "unsupported"), &[&flag[..13]]);
+            assert_says(&lake.fail(&format!("{command} {flag}"), 1, "unsupported"), &[name]);
         }
     }
     lake.fail("load t in --branch b", 1, "not_found");

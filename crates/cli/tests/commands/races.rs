@@ -9,16 +9,18 @@ use rand::{RngExt, SeedableRng};
 
 use crate::support::{Lake, counts, object};
 
+const FORMATS: [&str; 2] = ["paimon", "delta"];
+
 fn race_and_kill(mode: &str) {
     let seed = std::env::var("LAKELATCH_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut random = StdRng::seed_from_u64(seed);
-    for round in 0..3 {
+    for (round, format) in FORMATS.repeat(2).into_iter().enumerate() {
         println!("seed {seed}, round {round}");
         let lake = Lake::new();
         for file in 0..6 {
             lake.write_ids(&format!("in/{file}.csv"), file * 50..(file + 1) * 50);
         }
-        let flags = format!("in --job j --commit {mode} --partition-by part");
+        let flags = format!("in --job j --commit {mode} --partition-by part --format {format}");
         // The points are fractions of a whole load, however fast this machine is.
         let started = Instant::now();
         lake.json(&format!("load yardstick {flags}"));
@@ -60,11 +62,12 @@ fn killed_incremental_loads_leave_every_row_once() {
 
 #[test]
 fn processes_that_create_one_table_all_load_into_it() {
-    for _ in 0..4 {
+    for format in FORMATS.repeat(2) {
         let lake = Lake::new();
         lake.write_ids("a.csv", 0..3);
         lake.write("b.csv", "part,id\n0,3\n");
-        for child in [lake.start("load t a.csv"), lake.start("load t b.csv")] {
+        for child in ["a", "b"].map(|it| lake.start(&format!("load t {it}.csv --format {format}")))
+        {
             object(child, 0);
         }
         lake.assert_holds(0..4);
@@ -73,10 +76,14 @@ fn processes_that_create_one_table_all_load_into_it() {
 
 #[test]
 fn writers_run_beside_maintenance() {
+    FORMATS.into_iter().for_each(write_beside_maintenance);
+}
+
+fn write_beside_maintenance(format: &str) {
     const WRITERS: i64 = 8;
-    const TURNS: i64 = 4;
+    const TURNS: i64 = 3;
     let (lake, is_done) = (&Lake::new(), &AtomicBool::new(false));
-    lake.json("create t --schema id~INT,part~INT --partition-by part");
+    lake.json(&format!("create t --schema id~INT,part~INT --partition-by part --format {format}"));
     let write = move |writer: i64| {
         for turn in writer * TURNS..(writer + 1) * TURNS {
             lake.write_ids(&format!("{turn}/a.csv"), turn * 4..turn * 4 + 2);

@@ -93,6 +93,7 @@ impl Lake {
     pub(crate) fn data_files(&self) -> Vec<PathBuf> {
         let mut files = self.files("t");
         files.retain(|path| path.extension().is_some_and(|extension| extension == "parquet"));
+        files.retain(|path| !path.starts_with(self.path("t/_delta_log")));
         files
     }
 

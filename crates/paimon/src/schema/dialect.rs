@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{Schema, check_new_names, check_stored_fields};
+use super::{Schema, check_new_names};
 use crate::partition::Partitioner;
-use crate::types::{Field, number_fields};
+use crate::types::{DataType, Field, TypeKind};
 use crate::{Error, Result};
+
+/// Below the ids that Paimon reserves.
+const ID_MAX: i32 = (1 << 28) - 1;
 
 /// Whose rules a table follows.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
@@ -16,8 +19,8 @@ pub(super) enum Dialect {
 }
 
 impl Schema {
-    /// The schema of a Delta table, which `unwritable` may close to writers. The fields are
-    /// numbered afresh from 0.
+    /// The schema of a Delta table, which `unwritable` may close to writers. A field's id is
+    /// made of its name, by which Delta knows it, so that a task's digest survives a new order.
     pub fn delta(
         id: u64,
         mut fields: Vec<Field>,
@@ -27,13 +30,11 @@ impl Schema {
     ) -> Result<Self> {
         fields.iter().try_for_each(|field| field.data_type.check(0))?;
         check_new_names(&fields)?;
-        let mut next_id = 0;
-        number_fields(&mut fields, &mut next_id);
-        check_stored_fields(&fields, &mut HashSet::new())?;
+        name_ids(&mut fields, 0, &mut HashSet::new());
         let schema = Self {
             id,
             fields,
-            highest_field_id: next_id - 1,
+            highest_field_id: ID_MAX,
             partition_keys,
             primary_keys: Vec::new(),
             options,
@@ -57,5 +58,30 @@ impl Schema {
         }
         Partitioner::new(self)?.check_hive_writable()?;
         self.check_option_values()
+    }
+}
+
+/// Gives each field the FNV-1a hash of its name and its parent's id, or the next id that is free.
+/// Receipts keep digests for good, so **this never changes**.
+fn name_ids(fields: &mut [Field], parent: i32, taken: &mut HashSet<i32>) {
+    fn descend(data_type: &mut DataType, parent: i32, taken: &mut HashSet<i32>) {
+        match &mut data_type.kind {
+            TypeKind::Array(element) => descend(element, parent, taken),
+            TypeKind::Map(key, value) => {
+                descend(key, !parent, taken);
+                descend(value, parent, taken);
+            }
+            TypeKind::Row(fields) => name_ids(fields, parent, taken),
+            _ => {}
+        }
+    }
+    for field in fields {
+        let bytes = parent.to_le_bytes().into_iter().chain(field.name.bytes());
+        let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        field.id = bytes.fold(0x811c_9dc5, step).cast_signed() & ID_MAX;
+        while !taken.insert(field.id) {
+            field.id = (field.id + 1) & ID_MAX;
+        }
+        descend(&mut field.data_type, field.id, taken);
     }
 }

@@ -102,7 +102,7 @@ impl Load {
         // Also after creating, since another process may have been first.
         self.shape.check_matches(&table).await?;
         if !self.metadata.is_empty() || !self.overwrite_partition.is_empty() {
-            let columns = Definition::parse(&table.columns())?;
+            let columns = Definition::parse(&table.columns())?.format(table.format());
             self.rehearse(&columns.partition_by(table.partition_keys()), &[]).await?;
         }
         let outcome = self.load(&table, &sources.files, summary).await;

@@ -1,0 +1,232 @@
+"""Delta tables that Lakelatch shares with deltalake and polars."""
+
+import json
+import math
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import deltalake
+import lakelatch
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from delta_place import COMPARISONS, DeltaPlace
+
+from command import SCHEMA, Command, assert_same, rows_of
+from harness import Proxy
+
+pytestmark = pytest.mark.parametrize("table_format", ["delta"])
+
+NO_LOG_RETENTION = {"delta.logRetentionDuration": "interval 0 seconds"}
+MOMENTS = [
+    datetime(1969, 12, 31, 23, 59, 59, 999_999),
+    datetime(2024, 2, 29, 12, 30),
+    datetime(2024, 2, 29, 12, 30, 0, 1),
+]
+# Three ascending values each, at the edges of what statistics and folder names can say.
+SCALARS = {
+    "flag": pa.array([False, True, True]),
+    "tiny": pa.array([-128, 0, 127], pa.int8()),
+    "long": pa.array([-(2**63) + 1, 2**53 + 1, 2**63 - 1]),
+    "money": pa.array([Decimal("-0.05"), Decimal("0.10"), Decimal("999.99")], pa.decimal128(5, 2)),
+    "wide": pa.array([Decimal(f"{10**27 + n}e-4") for n in (1, 2, 3)], pa.decimal128(30, 4)),
+    "text": pa.array(["../a=b 100% %2F+'", "é" * 17 + "a", "é" * 17 + "b"]),
+    "day": pa.array([date(1, 1, 1), date(1969, 12, 31), date(9999, 12, 31)]),
+    "local": pa.array(MOMENTS, pa.timestamp("us")),
+    "instant": pa.array([it.replace(tzinfo=UTC) for it in MOMENTS], pa.timestamp("us", "UTC")),
+}
+POINT = pa.struct({"x": pa.int32(), "tags": pa.list_(pa.field("element", pa.string(), False))})
+OTHERS = {
+    "single": pa.array([0.1, 2.5, math.nan], pa.float32()),
+    "double": pa.array([-math.inf, -0.0, 0.1]),
+    "bytes": pa.array([b"", b"\x00", b"\xff"]),
+    "point": pa.array([{"x": 1, "tags": ["a"]}, {"x": None, "tags": None}, None], POINT),
+    "list": pa.array([[], [None], [1, 2]]),
+}
+
+
+def with_nulls(columns: dict[str, pa.Array]) -> pa.Table:
+    nulls = {name: pa.concat_arrays([it, pa.nulls(1, it.type)]) for name, it in columns.items()}
+    return pa.table({"id": range(4), **nulls})
+
+
+def create(place: DeltaPlace, schema: pa.Schema, **settings) -> lakelatch.Table:
+    options = place.storage_options
+    return lakelatch.Table.create(
+        place.uri, schema, format="delta", storage_options=options, fsync=False, **settings
+    )
+
+
+def clean_up(place: DeltaPlace) -> None:
+    """Leaves the last version alone in the log."""
+    table = place.deltalake()
+    table.create_checkpoint()
+    table.cleanup_metadata()
+    assert place.snapshot_ids() == [table.version()]
+
+
+@pytest.mark.parametrize("is_partitioned", [False, True], ids=["statistics", "partitions"])
+def test_outside_readers_find_every_value_by_a_filter(
+    on_disk: DeltaPlace, is_partitioned: bool
+) -> None:
+    rows = with_nulls(SCALARS | OTHERS)
+    table = create(on_disk, rows.schema, partition_by=list(SCALARS) if is_partitioned else ())
+    for row in range(4):
+        table.append(rows.slice(row, 1))
+    # From here on they read our checkpoint.
+    table.expire(keep=2)
+    assert_same(pa.table(table), rows)
+    for read in on_disk.readers():
+        assert_same(read(), rows)
+        for number, (name, column) in enumerate(SCALARS.items()):
+            values = column.to_pylist()
+            for index, (method, (holds, _)) in enumerate(COMPARISONS.items()):
+                literal = values[(number + index) % 3]
+                expected = [row for row, value in enumerate(values) if holds(value, literal)]
+                found = sorted(read((name, method, [literal]))["id"].to_pylist())
+                if is_partitioned and read == on_disk.read_with_polars:
+                    # polars lets a null partition through its filters, in deltalake's tables too.
+                    found = [row for row in found if row != 3]
+                assert found == expected, (read.__name__, name, method, literal)
+
+
+@pytest.mark.parametrize("is_partitioned", [False, True], ids=["plain", "partitions"])
+def test_their_values_are_read_rewritten_and_added_to(
+    on_disk: DeltaPlace, is_partitioned: bool
+) -> None:
+    pairs = pa.array([[], [("a", None)], [("b", 2)]], pa.map_(pa.string(), pa.int32()))
+    # deltalake cannot spell a negative decimal as a partition value.
+    keys = [name for name in SCALARS if is_partitioned and name != "money"]
+    rows = with_nulls(SCALARS | OTHERS | {"pairs": pairs})
+    on_disk.append_elsewhere(rows, partition_by=keys)
+    table = lakelatch.Table.open(on_disk.uri)
+    assert (table.format, table.partition_keys) == ("delta", keys)
+    assert_same(pa.table(table), rows)
+    table.append(rows)
+    assert table.compact().files_replaced == (8 if is_partitioned else 2)
+    assert_same(on_disk.read_with_deltalake(), pa.concat_tables([rows, rows]))
+
+
+def test_receipts_outlive_their_checkpoint_clean_up_optimize_and_vacuum(cli: Command) -> None:
+    place = cli.place
+    theirs = deltalake.CommitProperties(app_transactions=[deltalake.Transaction("theirs", 7)])
+    place.append_elsewhere(rows_of(1), partition_by=["part"], configuration=NO_LOG_RETENTION)
+    place.append_elsewhere(rows_of(2), commit_properties=theirs)
+    clean_up(place)
+    cli.assert_tasks(1, 2)
+    # More than a stamp holds, so that some lie in the ledger's own files.
+    tasks = range(3, 23)
+    assert cli.load(*tasks, job="daily") == (20, 0)
+
+    place.deltalake().optimize.compact()
+    vacuum = {"retention_hours": 0, "enforce_retention_duration": False, "dry_run": False}
+    assert len(place.deltalake().vacuum(full=True, **vacuum)) == 44
+    clean_up(place)
+    assert cli.load(*tasks, 23, job="daily") == (1, 20)
+    cli.run("expire", "--keep", 1)
+    cli.assert_tasks(*range(1, 24))
+    assert place.deltalake().transaction_version("theirs") == 7
+    for read in place.readers():
+        assert_same(read(("part", "equal", [1])), rows_of(*range(1, 24), parts=(1,)))
+        assert_same(read(("id", "greaterOrEqual", [230])), rows_of(23))
+
+
+def test_a_job_whose_rows_their_restore_removed_fails_closed(disk_cli: Command) -> None:
+    cli = disk_cli
+    cli.create()
+    cli.load(1)
+    cli.load(2, job="daily")
+    cli.place.deltalake().restore(1)
+    cli.assert_tasks(1)
+    assert cli.fail("load", cli.task(2), "--job", "daily", status=3)["kind"] == "evidence_missing"
+    assert cli.load(2, job="again") == (1, 0)
+    cli.assert_tasks(1, 2)
+
+
+def test_their_changes_of_rows_and_columns_are_followed(disk_cli: Command) -> None:
+    cli, place = disk_cli, disk_cli.place
+    cli.create()
+    cli.load(1, 2, job="daily")
+    place.deltalake().delete("id >= 20")
+    wider = rows_of(3).append_column("extra", pa.array([1.5, None]))
+    place.append_elsewhere(wider, schema_mode="merge")
+    assert cli.load(1, 2, 4, job="daily") == (1, 2)
+    cli.assert_rows(pa.concat_tables([rows_of(1, 4), wider], promote_options="default"))
+    cli.assert_tasks(1, 2, snapshot=1)
+    history = [(it["kind"], it["foreign"]) for it in cli.run("history")["snapshots"]]
+    assert history[1:] == [
+        ("append", True),
+        ("overwrite", True),
+        ("append", False),
+        ("metadata", False),
+    ]
+    assert cli.place.deltalake().history(1)[0]["operation"] == "WRITE"
+
+
+@pytest.mark.parametrize(
+    ("setting", "feature"),
+    [
+        ("delta.enableDeletionVectors", "deletionVectors"),
+        ("delta.columnMapping.mode", "columnMapping"),
+    ],
+)
+def test_a_feature_is_refused_by_name(disk_cli: Command, setting: str, feature: str) -> None:
+    value = "name" if feature == "columnMapping" else "true"
+    deltalake.DeltaTable.create(disk_cli.place.uri, SCHEMA, configuration={setting: value})
+    before = disk_cli.place.files()
+    error = disk_cli.fail("load", disk_cli.task(1))
+    assert (error["kind"], feature in error["message"]) == ("unsupported", True), error
+    assert disk_cli.place.files() == before
+
+
+def test_a_checkpoint_in_parts_is_read(disk_cli: Command) -> None:
+    cli, place = disk_cli, disk_cli.place
+    cli.load(1, 2, job="daily")
+    place.append_elsewhere(rows_of(3))
+    place.deltalake().create_checkpoint()
+    name = f"{place.uri}/_delta_log/{2:020}.checkpoint"
+    actions = pq.read_table(f"{name}.parquet")
+    for part, rows in enumerate([actions.slice(0, 3), actions.slice(3)], 1):
+        pq.write_table(rows, f"{name}.{part:010}.{2:010}.parquet")
+    for gone in (f"{2:020}.checkpoint.parquet", f"{0:020}.json", f"{1:020}.json"):
+        place.delete_file(f"_delta_log/{gone}")
+    hint = {"version": 2, "size": actions.num_rows, "parts": 2}
+    place.write_file("_delta_log/_last_checkpoint", json.dumps(hint).encode())
+    assert cli.load(1, 2, 4, job="daily") == (1, 2)
+    cli.assert_tasks(1, 2, 3, 4)
+
+
+def race(place: DeltaPlace, our_place: DeltaPlace) -> None:
+    """Four writers do each task twice, beside two of deltalake's that also checkpoint."""
+    create(place, SCHEMA, partition_by="part", options={"delta.checkpointInterval": "5"})
+
+    def ours(writer: int) -> int:
+        table = lakelatch.Table.open(our_place.uri, our_place.storage_options)
+        job, tasks = table.begin("race"), range(writer % 2, 16, 2)
+        return sum(not job.write(str(task), rows_of(task)).replayed for task in tasks)
+
+    def theirs(writer: int) -> None:
+        patient = deltalake.CommitProperties(max_commit_retries=1000)
+        for task in range(16 + writer, 28, 2):
+            place.append_elsewhere(rows_of(task), commit_properties=patient)
+
+    with ThreadPoolExecutor(6) as pool:
+        others, committed = pool.map(theirs, range(2)), pool.map(ours, range(4))
+        assert (sum(committed), len(list(others))) == (16, 2)
+    table = lakelatch.Table.open(place.uri, place.storage_options)
+    for rows in (pa.table(table), *(read() for read in place.readers())):
+        assert_same(rows, rows_of(*range(28)))
+    assert table.check() == []
+
+
+def test_retrying_writers_race_deltalake_on_disk(on_disk: DeltaPlace) -> None:
+    race(on_disk, on_disk)
+
+
+def test_retrying_writers_race_deltalake_through_lost_replies(
+    on_s3: DeltaPlace, proxy: Proxy
+) -> None:
+    proxy.inject({"kind": "lose-reply", "verb": "PUT", "key": r"\.json$", "probability": 0.3})
+    race(on_s3, on_s3.through(proxy))
+    assert proxy.fired("lose-reply") > 0
