@@ -234,7 +234,7 @@ def test_a_partition_that_pypaimon_could_not_overwrite_is_refused(
         ({"options": {"file-index.bloom-filter.columns": "note"}}, "index"),
         ({"options": {"deletion-vectors.enabled": "true"}}, "deletion vectors"),
         ({"options": {"file.format": "orc"}}, "orc"),
-        ({"options": {"bucket": "2"}, "primaryKeys": ["id", "part"]}, "primary keys"),
+        ({"primaryKeys": ["id", "part"]}, "dynamic buckets"),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
 )
@@ -258,9 +258,9 @@ def test_a_table_that_needs_more_is_refused_by_name(
     ("settings", "feature"),
     [
         ({"options": {"file.format": "orc"}}, "orc"),
-        ({"options": {"bucket": "2"}, "primary_keys": ["id"]}, "primary keys"),
+        ({"options": {"bucket": "-2"}, "primary_keys": ["id"]}, "postponed buckets"),
     ],
-    ids=["orc", "primary-key"],
+    ids=["orc", "postponed"],
 )
 def test_a_table_that_would_be_misread_is_not_scanned(
     disk_cli: Command, settings: dict[str, Any], feature: str

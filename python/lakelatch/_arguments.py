@@ -41,7 +41,7 @@ for (``"dynamic"``), or the partitions that match ``{"column": value}`` or any o
 
 Options: TypeAlias = Mapping[str, str | int | float | bool]
 Scope: TypeAlias = bool | list[list[str]] | None
-Writing: TypeAlias = tuple[bool | bytes, bool, bool]
+Writing: TypeAlias = tuple[bool | bytes, bool, bool, bool]
 
 _Rows = TypeVar("_Rows", bound=pa.Table | pa.RecordBatch)
 _NULL_PARTITION = "__DEFAULT_PARTITION__"
@@ -114,10 +114,13 @@ def to_scope(overwrite: Overwrite, table_options: Callable[[], Mapping[str, str]
     ]
 
 
-def to_writing(digest: bool | bytes | str, stage_locally: bool, replay_only: bool) -> Writing:
+def to_writing(
+    digest: bool | bytes | str, stage_locally: bool, replay_only: bool, delete: bool
+) -> Writing:
     if not isinstance(digest, bool | bytes | str):
         raise TypeError(f"digest must be True, False, bytes or text, not {type(digest).__name__}")
-    return (digest.encode() if isinstance(digest, str) else digest), stage_locally, replay_only
+    given = digest.encode() if isinstance(digest, str) else digest
+    return given, stage_locally, replay_only, delete
 
 
 def to_options(options: Options | None) -> dict[str, str]:

@@ -86,6 +86,7 @@ class Job:
         digest: bool | bytes | str = True,
         stage_locally: bool = False,
         replay_only: bool = False,
+        delete: bool = False,
     ) -> Prepared:
         """Write the files of the task ``key``, and commit nothing.
 
@@ -97,19 +98,27 @@ class Job:
                 With ``False``, any attempt under a committed key is a replay.
             stage_locally: Write to a temporary file, and upload only if the task has no receipt.
             replay_only: Write no files, for a task that is known to have a receipt.
+            delete: Delete the rows' keys from a table with a primary key. To mix deletes and
+                upserts, give ``data`` a column ``rowkind`` with ``"-D"`` and ``"+I"`` instead.
         """
         rows = to_input(data, lambda: self.table.schema)
-        how = to_writing(digest, stage_locally, replay_only)
+        how = to_writing(digest, stage_locally, replay_only, delete)
         return Prepared(self._handle().prepare(key, rows, how))
 
     def split(
-        self, key: str, *, digest: bool | bytes | str = True, replay_only: bool = False
+        self,
+        key: str,
+        *,
+        digest: bool | bytes | str = True,
+        replay_only: bool = False,
+        delete: bool = False,
     ) -> Split:
         """Start an attempt at the task ``key`` that many workers write in parts.
 
         The arguments are those of :meth:`prepare`.
         """
-        return Split(self, self._handle().split(key, to_writing(digest, False, replay_only)))
+        how = to_writing(digest, False, replay_only, delete)
+        return Split(self, self._handle().split(key, how))
 
     def commit(
         self, prepared: Prepared, *, overwrite: Overwrite = False, metadata: Options | None = None
@@ -147,11 +156,14 @@ class Job:
         *,
         digest: bool | bytes | str = True,
         stage_locally: bool = False,
+        delete: bool = False,
         overwrite: Overwrite = False,
         metadata: Options | None = None,
     ) -> Receipt | None:
         """:meth:`prepare` a task, then :meth:`commit` it."""
-        prepared = self.prepare(key, data, digest=digest, stage_locally=stage_locally)
+        prepared = self.prepare(
+            key, data, digest=digest, stage_locally=stage_locally, delete=delete
+        )
         return self.commit(prepared, overwrite=overwrite, metadata=metadata)
 
     def receipt(self, key: str) -> Receipt | None:

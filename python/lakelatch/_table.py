@@ -35,7 +35,7 @@ from lakelatch._results import (
     SnapshotInfo,
 )
 from lakelatch._scan import Scan
-from lakelatch.errors import InvalidInputError, UnsupportedError
+from lakelatch.errors import InvalidInputError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -89,19 +89,19 @@ class Table:
             uri: The table's own folder, or ``s3://bucket/path``.
             schema: An Arrow schema, or columns as in SQL: ``"id BIGINT NOT NULL, name STRING"``.
             partition_by: The columns to partition by, outermost first.
-            primary_key: Not supported: it must be empty.
+            primary_key: The columns that identify a row, if every write is to upsert. They must
+                include the partition columns.
             options: Options to store with the table, such as ``target-file-size``.
             format: ``"paimon"`` or ``"delta"``.
             storage_options: As for :meth:`open`.
             fsync: As for :meth:`open`.
             exist_ok: Open the table if it exists, even with other columns.
         """
-        if to_names(primary_key or ()):
-            raise UnsupportedError("tables with a primary key are not supported; omit primary_key")
         if not isinstance(schema, str) and not hasattr(schema, "__arrow_c_schema__"):
             raise TypeError(f"schema must be an Arrow schema or text, not {type(schema).__name__}")
         settings = Settings(absolute(uri), to_options(storage_options), {}, None, fsync)
-        keys, stored = to_names(partition_by or ()), to_options(options)
+        keys = to_names(partition_by or ()), to_names(primary_key or ())
+        stored = to_options(options)
         return cls(settings, _native.Table.create(settings, schema, keys, stored, format, exist_ok))
 
     @classmethod
@@ -161,6 +161,11 @@ class Table:
         return self._handle().partition_keys()
 
     @property
+    def primary_key(self) -> list[str]:
+        """The columns of its primary key; none for an append table."""
+        return self._handle().primary_key()
+
+    @property
     def options(self) -> dict[str, str]:
         """Its options, with those of this handle applied."""
         return self._handle().options()
@@ -181,12 +186,19 @@ class Table:
     def append(self, data: Data, *, metadata: Options | None = None) -> Receipt | None:
         """Add rows, once. No rows give no receipt. ``metadata`` is stored in the snapshot.
 
-        Calling it again adds them again. Use a named job for a write that may be repeated.
+        Calling it again adds them again. Use a named job for a write that may be repeated. In a
+        table with a primary key, the rows are upserts.
         """
         if metadata:
             return self.begin().write("append", data, digest=False, metadata=metadata)
         fields = self._handle().append(to_input(data, lambda: self.schema))
         return Receipt(*fields) if fields else None
+
+    def delete(self, keys: Data, *, metadata: Options | None = None) -> Receipt | None:
+        """Delete from a table with a primary key. The rows need only the key's columns, and those
+        of ``sequence.field``.
+        """
+        return self.begin().write("delete", keys, digest=False, delete=True, metadata=metadata)
 
     def overwrite(
         self, data: Data, partitions: Overwrite = True, *, metadata: Options | None = None
@@ -277,7 +289,7 @@ class Table:
         return Removed(*self._handle().clean(to_age(older_than), dry_run))
 
     def compact(self) -> Compacted:
-        """Merge each partition's small files, in one snapshot. No row changes."""
+        """Merge small files, or each bucket of a keyed table, in one snapshot. No row changes."""
         return Compacted(*self._handle().compact())
 
     def check(self, *, read_rows: bool = False) -> list[Problem]:

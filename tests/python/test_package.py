@@ -222,7 +222,11 @@ def test_threads_share_one_committer(on_s3, proxy):
 def test_refusals_name_their_cause(table, tmp_path):
     new = tmp_path / "new"
     for error, cause, call in [
-        (lakelatch.UnsupportedError, "primary key", lambda: Table.create(new, "a INT", [], ["a"])),
+        (
+            lakelatch.UnsupportedError,
+            "primary key",
+            lambda: Table.create(new, "a FLOAT", [], ["a"]),
+        ),
         (lakelatch.UnsupportedError, "TIME", lambda: Table.create(new, "a TIME", format="delta")),
         (lakelatch.AlreadyExistsError, "already", lambda: Table.create(table.location, "a INT")),
         (lakelatch.NotFoundError, "no table", lambda: Table.open(new)),

@@ -32,9 +32,9 @@ pub(crate) fn decode<T: DeserializeOwned>(py: Python<'_>, text: &str) -> PyResul
     })
 }
 
-/// How a task is written: its digest, then whether it is staged locally, or only replayed.
+/// How a task is written: its digest, then whether it is staged locally, only replayed, or deletes.
 #[derive(FromPyObject)]
-struct Writing(Digest, bool, bool);
+struct Writing(Digest, bool, bool, bool);
 
 #[derive(FromPyObject)]
 enum Digest {
@@ -43,12 +43,13 @@ enum Digest {
 }
 
 impl From<Writing> for WriterOptions {
-    fn from(Writing(digest, is_staged, is_replay): Writing) -> Self {
+    fn from(Writing(digest, is_staged, is_replay, deletes): Writing) -> Self {
         let options = match digest {
             Digest::OfRows(true) => Self::new(),
             Digest::OfRows(false) => Self::new().without_digest(),
             Digest::Given(bytes) => Self::new().digest(bytes),
         };
+        let options = if deletes { options.delete() } else { options };
         match (is_replay, is_staged) {
             (true, _) => options.replay_only(),
             (false, true) => options.stage_locally(),

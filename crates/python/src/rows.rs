@@ -29,15 +29,15 @@ pub(crate) struct Rows {
     schema: SchemaRef,
     #[pyo3(get)]
     snapshot_id: Option<u64>,
-    /// How many files, rows and stored bytes it will read.
+    /// How many shards it can fill, its rows if their number is known, and its stored bytes.
     #[pyo3(get)]
-    extent: (usize, u64, u64),
+    extent: (usize, Option<u64>, u64),
 }
 
 impl Rows {
     pub(crate) fn new(py: Python<'_>, rows: lakelatch::Rows) -> PyResult<Self> {
         let (schema, snapshot_id) = (rows.schema(), rows.snapshot_id());
-        let extent = (rows.file_count(), rows.row_count(), rows.stored_size());
+        let extent = (rows.shard_count(), rows.exact_row_count(), rows.stored_size());
         Ok(Self { rows: Local::new(py, Arc::new(Mutex::new(rows)))?, schema, snapshot_id, extent })
     }
 }

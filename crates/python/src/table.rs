@@ -68,18 +68,19 @@ impl Table {
     fn create(
         settings: Settings,
         schema: &Bound<'_, PyAny>,
-        partition_by: Vec<String>,
+        keys: (Vec<String>, Vec<String>),
         options: Options,
         format: &str,
         may_exist: bool,
     ) -> PyResult<Self> {
-        let py = schema.py();
+        let (py, (partition_by, primary_key)) = (schema.py(), keys);
         let definition = match schema.extract::<String>() {
             Ok(columns) => Definition::parse(&columns),
             Err(_) => Definition::from_arrow(&Schema::from_pyarrow_bound(schema)?),
         };
         let definition = definition.and_then(|it| Ok(it.format(format.parse()?)));
-        let definition = definition.map_err(|error| raise(py, &error))?.partition_by(partition_by);
+        let definition = definition.map_err(|error| raise(py, &error))?;
+        let definition = definition.partition_by(partition_by).primary_key(primary_key);
         let definition =
             options.into_iter().fold(definition, |it, (key, value)| it.option(key, value));
         let table = run(py, move || async move {
@@ -109,6 +110,10 @@ impl Table {
 
     fn partition_keys(&self, py: Python<'_>) -> PyResult<Vec<String>> {
         Ok(self.0.get(py)?.partition_keys().into())
+    }
+
+    fn primary_key(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        Ok(self.0.get(py)?.primary_key())
     }
 
     fn options(&self, py: Python<'_>) -> PyResult<Options> {

@@ -40,12 +40,14 @@ class TwoPhase:
 
     KEY = "ray"
 
-    def __init__(self, job: Job, overwrite: Overwrite, metadata: dict[str, str]) -> None:
+    def __init__(
+        self, job: Job, overwrite: Overwrite, metadata: dict[str, str], delete: bool
+    ) -> None:
         self.job, self._overwrite, self._metadata = job, overwrite, metadata
         receipts = job.receipts() if job.name else []
         _refuse_other_keys(job, [it.key for it in receipts if it.key != self.KEY])
         self.writes_files = not receipts
-        self._split = job.split(self.KEY, replay_only=not self.writes_files)
+        self._split = job.split(self.KEY, replay_only=not self.writes_files, delete=delete)
 
     def write(self, index: int, blocks: Iterable[pa.Table]) -> list[Prepared]:
         return [self._split.prepare(index, blocks)]
@@ -78,8 +80,10 @@ class Incremental:
 
     writes_files = True
 
-    def __init__(self, job: Job, key_column: str | None, metadata: dict[str, str]) -> None:
-        self.job, self._key_column, self._metadata = job, key_column, metadata
+    def __init__(
+        self, job: Job, key_column: str | None, metadata: dict[str, str], delete: bool
+    ) -> None:
+        self.job, self._key_column, self._metadata, self._delete = job, key_column, metadata, delete
         # With the column's name, so that a run with another does not take all its keys for new.
         self._prefix = "ray/" if key_column is None else f"ray/{key_column.lower()!r}="
         receipts = job.receipts() if job.name else []
@@ -92,7 +96,7 @@ class Incremental:
     def write(self, index: int, blocks: Iterable[pa.Table]) -> list[Prepared]:
         if self._key_column is None:
             # Even without rows, because an earlier attempt may have committed some.
-            tasks = [self.job.prepare(f"{self._prefix}{index}", blocks)]
+            tasks = [self._prepare(f"{self._prefix}{index}", blocks)]
         else:
             stored = {name.lower() for name in self.job.table.schema.names}
             groups = _keys.group(blocks, self._key_column, self._key_column.lower() in stored)
@@ -100,8 +104,8 @@ class Incremental:
         ray.get(self._committer.commit.remote(tasks))
         return tasks
 
-    def _prepare(self, key: str, rows: list[pa.Table]) -> Prepared:
-        return self.job.prepare(key, rows, replay_only=key in self._earlier)
+    def _prepare(self, key: str, rows: Iterable[pa.Table]) -> Prepared:
+        return self.job.prepare(key, rows, replay_only=key in self._earlier, delete=self._delete)
 
     def complete(self, tasks: list[Prepared]) -> WriteResult | None:
         keys: set[str] = set()

@@ -34,7 +34,7 @@ class Datasource(ray.data.Datasource):
         rows = scan._rows()
         self.snapshot_id = rows.snapshot_id
         self._scan, self._schema = replace(scan, snapshot=rows.snapshot_id), rows.schema()
-        self._file_count, self._row_count, self._stored_size = rows.extent
+        self._shard_count, self._row_count, self._stored_size = rows.extent
 
     def get_name(self) -> str:
         """The name in Ray's progress bars."""
@@ -50,15 +50,15 @@ class Datasource(ray.data.Datasource):
         per_task_row_limit: int | None = None,
         data_context: ray.data.DataContext | None = None,
     ) -> list[ray.data.ReadTask]:
-        """At most ``parallelism`` tasks, each for a run of whole files."""
-        count = max(1, min(parallelism, self._file_count))
+        """At most ``parallelism`` tasks, each for a run of whole files or buckets."""
+        count = max(1, min(parallelism, self._shard_count))
         metadata = BlockMetadata(
             num_rows=self._row_count if count == 1 and per_task_row_limit is None else None,
             size_bytes=self.estimate_inmemory_data_size() // count,
             exec_stats=None,
             input_files=None,
         )
-        scan = self._scan if self._file_count else None
+        scan = self._scan if self._shard_count else None
         reads = (functools.partial(_read, scan, (at, count), self._schema) for at in range(count))
         return [ray.data.ReadTask(it, metadata, self._schema, per_task_row_limit) for it in reads]
 

@@ -54,6 +54,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
             task. It holds text, integers or dates, and is only stored if the table has it.
         grouped: The promise that all rows of a key are in one block. A sink cannot move rows, so
             with ``key_column`` it needs this. Without it, :func:`write` shuffles them.
+        delete: Delete the rows' keys from a table with a primary key, instead of upserting.
         overwrite: What a two-phase write replaces; see :data:`lakelatch.Overwrite`.
         metadata: Properties to store in each snapshot. Tasks then share no snapshot.
         options: Paimon options on top of those of ``table``.
@@ -71,6 +72,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         job: str | None = None,
         key_column: str | None = None,
         grouped: bool = False,
+        delete: bool = False,
         overwrite: Overwrite = False,
         metadata: Options | None = None,
         options: Options | None = None,
@@ -80,6 +82,10 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
             raise TypeError(f"table must be a lakelatch.Table, not {type(table).__name__}")
         overwrites = to_scope(overwrite, lambda: table.options) is not None
         _check_mode(commit_mode, job, key_column, overwrites)
+        if delete and (overwrites or not table.primary_key):
+            raise InvalidInputError(
+                "delete=True needs a table with a primary key, and no overwrite"
+            )
         if key_column is not None and not grouped:
             raise InvalidInputError(
                 "a key whose rows reach two tasks would be committed in part, for good; use "
@@ -89,7 +95,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         if options or storage_options:
             table = table.with_options(options, storage_options)
         self._table, self._is_two_phase, self._name = table, commit_mode == "two_phase", job
-        self._key_column, self._overwrite = key_column, overwrite
+        self._key_column, self._overwrite, self._delete = key_column, overwrite, delete
         self._metadata = to_options(metadata)
         self._mode: TwoPhase | Incremental | None = None
         self.result: WriteResult | None = None
@@ -112,9 +118,9 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
             self.result = None
             job = self._table.begin(self._name)
             if self._is_two_phase:
-                self._mode = TwoPhase(job, self._overwrite, self._metadata)
+                self._mode = TwoPhase(job, self._overwrite, self._metadata, self._delete)
             else:
-                self._mode = Incremental(job, self._key_column, self._metadata)
+                self._mode = Incremental(job, self._key_column, self._metadata, self._delete)
         return self._mode
 
     def _end(self) -> TwoPhase | Incremental | None:
@@ -207,6 +213,7 @@ def write(
     job: str | None = None,
     key_column: str | None = None,
     grouped: bool = False,
+    delete: bool = False,
     overwrite: Overwrite = False,
     metadata: Options | None = None,
     options: Options | None = None,
@@ -225,6 +232,7 @@ def write(
         job=job,
         key_column=key_column,
         grouped=True,
+        delete=delete,
         overwrite=overwrite,
         metadata=metadata,
         options=options,

@@ -33,7 +33,6 @@ pub(crate) struct Create {
 
 impl Create {
     pub(super) async fn run(self) -> Result<Report> {
-        self.shape.check_supported()?;
         let mut files = Vec::new();
         if let Some(like) = self.like {
             let sources = input::sources(&[like], None)?;
@@ -51,6 +50,7 @@ impl Create {
             "format": table.format().as_str(),
             "schema": table.columns(),
             "partition_by": table.partition_keys(),
+            "primary_key": table.primary_key(),
         });
         Ok(Report::new(json, [created(&table)]))
     }
@@ -61,5 +61,9 @@ pub(super) fn created(table: &Table) -> String {
         [] => String::new(),
         keys => format!(", partitioned by {}", keys.join(", ")),
     };
-    format!("New table {:?} ({}){partitions}.", table.location(), table.columns())
+    let key = match &table.primary_key()[..] {
+        [] => String::new(),
+        columns => format!(", keyed by {}", columns.join(", ")),
+    };
+    format!("New table {:?} ({}){key}{partitions}.", table.location(), table.columns())
 }

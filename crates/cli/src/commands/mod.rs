@@ -44,7 +44,7 @@ pub(crate) enum Command {
     /// Fence abandoned jobs, and remove what they left
     #[command(after_help = example("clean TABLE --older-than 12h"))]
     Clean(maintain::Clean),
-    /// Merge small files
+    /// Merge small files, or each bucket of a keyed table
     #[command(after_help = example("compact TABLE"))]
     Compact(maintain::Compact),
 }

@@ -22,8 +22,8 @@ pub(super) struct Shape {
     /// A table option; repeatable. A table that exists takes it for this load only
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     option: Vec<(String, String)>,
-    /// Not supported
-    #[arg(long, value_name = "COL,...", hide = true)]
+    /// Keep one row for each value of these columns: every load upserts
+    #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     primary_key: Vec<String>,
     /// Its format, paimon or delta [default: paimon]
     #[arg(long, value_name = "FORMAT")]
@@ -38,14 +38,6 @@ pub(super) struct Draft {
 }
 
 impl Shape {
-    pub(super) fn check_supported(&self) -> Result<()> {
-        if self.primary_key.is_empty() {
-            return Ok(());
-        }
-        let message = "--primary-key is not supported; leave it out to get an append table";
-        Err(Failure::of(ErrorKind::Unsupported, message))
-    }
-
     pub(super) fn with_options(&self, builder: TableBuilder) -> TableBuilder {
         self.option.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
@@ -74,6 +66,9 @@ impl Shape {
         };
         let format = self.format.unwrap_or_default();
         let mut definition = definition.format(format).partition_by(self.partition_keys(&schema));
+        definition = definition.primary_key(self.key_columns(&schema));
+        // A key may be null in a row that was only read for its types.
+        let has_unread_rows = has_unread_rows || !self.primary_key.is_empty();
         for (key, value) in &self.option {
             definition = definition.option(key, value);
         }
@@ -82,6 +77,10 @@ impl Shape {
 
     fn partition_keys(&self, schema: &Schema) -> Vec<String> {
         self.partition_by.iter().map(|name| spelled_as_in(schema, name)).collect()
+    }
+
+    fn key_columns(&self, schema: &Schema) -> Vec<String> {
+        self.primary_key.iter().map(|name| spelled_as_in(schema, name)).collect()
     }
 
     /// Fails if the arguments describe another table than the one that exists.
@@ -105,11 +104,24 @@ impl Shape {
                  or load into a new table"
             ));
         }
+        let (given, key) = (self.key_columns(&table.schema()), table.primary_key());
+        if !given.is_empty() && given != key {
+            let state =
+                if key.is_empty() { "has none".to_owned() } else { format!("is keyed by {key:?}") };
+            return refuse(format!(
+                "--primary-key gives {given:?}, but the table exists and {state}; leave it out, \
+                 or load into a new table"
+            ));
+        }
         let Some(columns) = &self.schema else { return Ok(()) };
-        let given = Scratch::new(&Definition::parse(columns)?.format(table.format()))
-            .await?
-            .table
-            .columns();
+        let definition = Definition::parse(columns)?.format(table.format());
+        let mut given = Scratch::new(&definition).await?.table;
+        if !key.is_empty() {
+            // A key's columns are NOT NULL, whether or not the argument says so.
+            let key = key.iter().map(|name| spelled_as_in(&given.schema(), name));
+            given = Scratch::new(&definition.primary_key(key)).await?.table;
+        }
+        let given = given.columns();
         if fold(&given) != fold(&table.columns()) {
             return refuse(format!(
                 "--schema gives {given:?}, but the table exists with {:?}; leave it out, or load \

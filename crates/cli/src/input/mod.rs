@@ -35,7 +35,7 @@ use arrow::datatypes::SchemaRef;
 pub(crate) use self::error::InputError;
 use self::error::Result;
 pub(crate) use self::infer::infer_schema;
-pub(crate) use self::names::fold;
+pub(crate) use self::names::{FILLED, fold};
 use self::open::Content;
 pub(crate) use self::options::InputOptions;
 use self::parquet::ParquetRows;

@@ -6,6 +6,9 @@ use arrow::datatypes::Fields;
 
 use super::error::{InputError, Result, quote};
 
+/// How the note on a file's absent columns ends.
+pub(crate) const FILLED: &str = "filled with null";
+
 /// A name as it is compared: without padding or letter case.
 pub(crate) fn fold(name: &str) -> String {
     name.trim().to_lowercase()
@@ -56,7 +59,7 @@ impl Names {
             return Err(InputError::new(message).in_column(field.name()));
         }
         let names = list(absent.iter().map(|field| field.name()));
-        Ok((!absent.is_empty()).then(|| format!("has no column {names}; filled with null")))
+        Ok((!absent.is_empty()).then(|| format!("has no column {names}; {FILLED}")))
     }
 }
 

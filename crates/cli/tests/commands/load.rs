@@ -120,9 +120,10 @@ fn nothing_is_created_from_bad_arguments_or_files() {
         lake.fail(&format!("load t {words}"), 1, "invalid_input");
         assert!(!lake.path("t").exists(), "{words}");
     }
-    for (flag, name) in
-        [("--primary-key id", "--primary-key"), ("--format delta --option bucket=2", "bucket")]
-    {
+    for (flag, name) in [
+        ("--primary-key id --format delta", "primary key"),
+        ("--format delta --option bucket=2", "bucket"),
+    ] {
         for command in ["load t in", "create t --like in"] {
             assert_says(&lake.fail(&format!("{command} {flag}"), 1, "unsupported"), &[name]);
         }

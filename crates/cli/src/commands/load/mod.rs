@@ -7,8 +7,11 @@ mod tasks;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use clap::{Args, ValueEnum};
-use lakelatch::{CommitOptions, Definition, ErrorKind, Job, Overwrite, Table, WriterOptions};
+use lakelatch::{
+    CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Table, WriterOptions,
+};
 
 use self::summary::Summary;
 use self::tasks::Crew;
@@ -42,6 +45,12 @@ pub(crate) struct Load {
     /// Replace the partitions with these values; repeatable
     #[arg(long, group = "replace", value_name = "COL=VALUE,...", value_parser = partition)]
     overwrite_partition: Vec<Partition>,
+    /// Delete the files' keys from a table with a primary key
+    #[arg(long, group = "replace")]
+    delete: bool,
+    /// The files have a column "rowkind": +I or +U upserts the row, -D or -U deletes its key
+    #[arg(long, group = "replace")]
+    row_kinds: bool,
     /// Know each file by its path below this folder [default: by its name]
     #[arg(long, value_name = "FOLDER")]
     root: Option<PathBuf>,
@@ -85,12 +94,11 @@ impl Load {
                 "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
             ));
         }
-        self.shape.check_supported()?;
         let sources = input::sources(&self.files, self.root.as_deref())?;
         console::notes(&sources.notes);
         let mut summary = Summary::new(self.job.as_deref(), &sources.files);
         let table = match self.shape.with_options(self.target.builder()).open().await {
-            Err(error) if error.kind() == ErrorKind::NotFound && !self.target.is_branch() => {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.may_create() => {
                 let Some(table) = self.create(&sources.files).await? else {
                     return Ok(summary.without_table());
                 };
@@ -101,6 +109,11 @@ impl Load {
         };
         // Also after creating, since another process may have been first.
         self.shape.check_matches(&table).await?;
+        if self.deletes() && table.primary_key().is_empty() {
+            let message =
+                "the table has no primary key to delete by; use `lakelatch sql` with MERGE";
+            return Err(Failure::of(ErrorKind::InvalidInput, message));
+        }
         if !self.metadata.is_empty() || !self.overwrite_partition.is_empty() {
             let columns = Definition::parse(&table.columns())?.format(table.format());
             self.rehearse(&columns.partition_by(table.partition_keys()), &[]).await?;
@@ -108,6 +121,26 @@ impl Load {
         let outcome = self.load(&table, &sources.files, summary).await;
         table.flush().await;
         outcome
+    }
+
+    fn deletes(&self) -> bool {
+        self.delete || self.row_kinds
+    }
+
+    fn may_create(&self) -> bool {
+        !self.target.is_branch() && !self.deletes()
+    }
+
+    /// The columns that the files are read as. A row that deletes needs only its key.
+    fn input_schema(&self, table: &Table) -> SchemaRef {
+        if !self.deletes() {
+            return table.schema();
+        }
+        let (schema, key) = (table.schema(), table.primary_key());
+        let fields = schema.fields().iter();
+        let fields = fields.map(|it| Field::clone(it).with_nullable(!key.contains(it.name())));
+        let kinds = self.row_kinds.then(|| Field::new(KIND_COLUMN, DataType::Utf8, false));
+        Schema::new(fields.chain(kinds).collect::<Vec<_>>()).into()
     }
 
     fn overwrites(&self) -> bool {

@@ -67,7 +67,8 @@ impl Load {
                 Ok(committed) => {
                     summary.record(0, committed);
                     remains.uncommitted.clear();
-                    if self.overwrites() {
+                    // A keyed table's snapshots count stored rows, not keys.
+                    if self.overwrites() && table.primary_key().is_empty() {
                         summary.note_removed(table).await;
                     }
                 }
@@ -94,6 +95,7 @@ impl Load {
             writer if self.stage_locally => writer.stage_locally(),
             writer => writer,
         };
+        let writer = if self.delete { writer.delete() } else { writer };
         let (failure, task) = match crew.prepare(source, &writer).transpose()? {
             Ok(task) if self.commit == Mode::TwoPhase => return Some(Stage::Prepared(task)),
             Ok(task) => match crew.wait(job.commit_with(std::slice::from_ref(&task), options)) {

@@ -111,14 +111,16 @@ impl<'a> Crew<'a> {
     }
 
     fn parse(&self, source: &Source, batches: SyncSender<Batch>) -> Result<(), InputError> {
-        let schema = self.job.table().schema();
+        let schema = self.load.input_schema(self.job.table());
         let mut reader = input::read(source, &self.load.input, schema, &self.progress)?;
         for batch in &mut reader {
             if batches.send(batch?).is_err() {
                 return Ok(());
             }
         }
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).extend(reader.notes());
+        let mut notes = reader.notes();
+        notes.retain(|note| !(self.load.delete && note.ends_with(input::FILLED)));
+        self.notes.lock().unwrap_or_else(PoisonError::into_inner).extend(notes);
         Ok(())
     }
 
