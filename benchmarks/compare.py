@@ -1,0 +1,167 @@
+"""Runs Lakelatch beside its peers, and checks the rows. `docs/performance.md` has the method.
+
+python3 -m venv .tools/peers && .tools/peers/bin/pip install . -r benchmarks/peers/requirements.txt
+scripts/with-minio .tools/peers/bin/python benchmarks/compare.py --chart docs/peers.svg
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from run import Store, slow_store
+
+Figures = dict[str, Any]
+OURS, SYNCED = "lakelatch", "lakelatch, synced"
+PACKAGES = {
+    "pypaimon": "pypaimon",
+    "paimon-rust": "pypaimon-rust",
+    "deltalake": "deltalake",
+    "pyiceberg": "pyiceberg",
+    "lance": "pylance",
+}
+TIMEOUT_S = 300
+
+
+@dataclass(frozen=True)
+class Row:
+    """One line of the comparison."""
+
+    title: str
+    unit: str
+    """What its rate counts. A row without one only checks the table."""
+    is_remote: bool
+    trial: dict[str, Any]
+    rounds: int = 1
+    overrides: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    """Settings for single peers. None leaves out one that cannot do it."""
+
+
+def contention(threads: bool) -> dict[str, Any]:
+    return {"workload": "contention", "appends": 20, "threads": threads, "patient": True}
+
+
+MERGEABLE = {"mergeable": True}
+ROWS = {
+    "threads": Row("S3, 16 threads", "appends", True, contention(threads=True)),
+    "processes": Row("S3, 16 processes", "appends", True, contention(threads=False)),
+    "writer": Row("S3, one writer", "appends", True, {"workload": "serial", "appends": 50}),
+    "local": Row("Disk, 1,000 appends", "appends", False, {"workload": "serial", "appends": 1000}),
+    "bulk": Row("Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, 3),
+    "upsert": Row(
+        "Disk, upsert of 100,000 rows",
+        "rows",
+        False,
+        {"workload": "upsert"},
+        3,
+        {"pypaimon": MERGEABLE, "paimon-rust": MERGEABLE, "pyiceberg": None},
+    ),
+    "reply": Row("A commit's reply is lost", "", True, {"workload": "fault"}),
+    "stall": Row("A commit stalls across expiry", "", True, {"workload": "fault", "case": "stall"}),
+    "replay": Row("A task runs again after expiry", "", False, {"workload": "replay"}),
+}
+
+
+def measure(row: Row, peer: str, store: Store) -> Figures:
+    """Runs one trial on a new table. A peer that fails gets its error for a result."""
+    with tempfile.TemporaryDirectory() as scratch:
+        uri = store.new_table() if row.is_remote else f"{scratch}/table"
+        trial = row.trial | (row.overrides.get(peer) or {})
+        trial |= {"peer": peer, "uri": uri, "scratch": scratch}
+        command = [sys.executable, Path(__file__).parent / "peers/workloads.py", json.dumps(trial)]
+        env = store.env | {"AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+        try:
+            done = subprocess.run(
+                command, env=env, capture_output=True, text=True, timeout=TIMEOUT_S
+            )
+        except subprocess.TimeoutExpired:
+            return {"error": f"no result in {TIMEOUT_S} s"}
+    if not done.stdout.strip():
+        return {"error": (done.stderr.strip().splitlines() or ["it died"])[-1][:120]}
+    return dict(json.loads(done.stdout.splitlines()[-1]))
+
+
+def is_wrong(figures: Figures) -> bool:
+    return any(figures.get(fault) for fault in ("error", "lost", "doubled"))
+
+
+def compare(row: Row, peers: list[str], store: Store) -> dict[str, Figures]:
+    """Each peer's median round, unless one went wrong. The peers take turns."""
+    ours = [OURS] if row.is_remote or not row.unit else [OURS, SYNCED]
+    able = [peer for peer in ours + peers if row.overrides.get(peer, {}) is not None]
+    rounds = [{peer: measure(row, peer, store) for peer in able} for _ in range(row.rounds)]
+
+    def typical(peer: str) -> Figures:
+        results = sorted((it[peer] for it in rounds), key=lambda it: it.get("rate", 0))
+        return next(filter(is_wrong, results), results[len(results) // 2])
+
+    return {peer: typical(peer) for peer in able}
+
+
+def describe(figures: Figures, ours: Figures) -> str:
+    forms = {
+        "rate": "{:,.1f} a second",
+        "slowing": "slowing {:.2f} times",
+        "megabytes": "{:.0f} MB",
+        "failed": "{} failed",
+        "lost": "{} rows lost",
+        "doubled": "{} rows doubled",
+        "error": "{}",
+    }
+    parts = [form.format(figures[name]) for name, form in forms.items() if figures.get(name)]
+    if figures is not ours and figures.get("rate") and ours.get("rate"):
+        parts.append(f"ratio {ours['rate'] / figures['rate']:.2f}")
+    return ", ".join(parts) or "every row once"
+
+
+def draw(results: dict[str, dict[str, Figures]], path: str) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "lakelatch", "font.size": 9}
+    rated = {name: found for name, found in results.items() if ROWS[name].unit}
+    figure = Figure(figsize=(9, 2 * ((len(rated) + 1) // 2)), layout="constrained")
+    for number, (name, found) in enumerate(rated.items(), 1):
+        scale, unit = (1e6, "million rows") if ROWS[name].unit == "rows" else (1, "appends")
+        axes = figure.add_subplot((len(rated) + 1) // 2, 2, number)
+        labels = [peer + (" (wrong rows)" if is_wrong(it) else "") for peer, it in found.items()]
+        rates = [it.get("rate", 0) / scale for it in found.values()]
+        colours = ["#1f6feb" if peer.startswith(OURS) else "#9aa0a6" for peer in found]
+        axes.bar_label(axes.barh(labels, rates, color=colours), fmt="{:.3g}", padding=2)
+        axes.set_title(f"{ROWS[name].title}: {unit} a second", loc="left", fontsize=9)
+        axes.invert_yaxis()
+        axes.margins(x=0.15)
+        axes.set_xticks([])
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None} if path.endswith("svg") else None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Runs Lakelatch beside its peers.")
+    parser.add_argument("--row", action="append", choices=ROWS, help="only this workload")
+    parser.add_argument("--peer", action="append", choices=PACKAGES, help="only this peer")
+    parser.add_argument("--chart", help="draw the rates into this file")
+    arguments = parser.parse_args()
+    peers, results = arguments.peer or list(PACKAGES), {}
+    print(", ".join(f"{PACKAGES[peer]} {version(PACKAGES[peer])}" for peer in peers))
+    with slow_store() as store:
+        for name in arguments.row or ROWS:
+            found = results[name] = compare(ROWS[name], peers, store)
+            print(ROWS[name].title)
+            for peer, figures in found.items():
+                print(f"  {peer:<18} {describe(figures, found[OURS])}", flush=True)
+    if arguments.chart:
+        draw(results, arguments.chart)
+    if any(is_wrong(found[OURS]) or found[OURS].get("failed") for found in results.values()):
+        sys.exit("Lakelatch failed, or left wrong rows")
+
+
+if __name__ == "__main__":
+    main()

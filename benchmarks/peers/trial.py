@@ -1,0 +1,44 @@
+"""One workload on one library, and the rows that it writes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+ROWS = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    workload: str
+    peer: str
+    uri: str
+    scratch: str
+    """A local folder, for a catalog."""
+    appends: int = 0
+    threads: bool = False
+    patient: bool = False
+    mergeable: bool = False
+    """Whether a Paimon table has row tracking and data evolution."""
+    case: str = ""
+
+
+def rows(ids: np.ndarray, amount: float | None = None) -> pa.Table:
+    rng = np.random.default_rng(int(ids[0]))
+    n = len(ids)
+    return pa.table(
+        {
+            "id": ids,
+            "kind": rng.integers(0, 1000, n, dtype=np.int32),
+            "amount": rng.random(n) if amount is None else np.full(n, amount),
+            "name": pa.array(rng.integers(0, 10**12, n)).cast(pa.string()),
+            "flag": rng.random(n) < 0.5,
+            "ts": pa.array(1_700_000_000_000_000 + ids * 1000, pa.timestamp("us")),
+        }
+    )
+
+
+def batch(number: int) -> pa.Table:
+    return rows(np.arange(number * ROWS, (number + 1) * ROWS))
