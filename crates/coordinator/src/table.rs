@@ -23,6 +23,8 @@ pub struct Metadata {
     pub columns: String,
     /// The columns that it is partitioned by.
     pub partition_keys: Vec<String>,
+    /// The columns of its primary key, if it has one.
+    pub primary_key: Vec<String>,
     /// Its stored options.
     pub options: BTreeMap<String, String>,
 }

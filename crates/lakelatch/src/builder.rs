@@ -5,12 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema as ArrowSchema;
+use lakelatch_coordinator::Metadata;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::{self, Field};
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
 use lakelatch_storage_fs::FsStorage;
 
+use crate::coordination::{Clients, Coordinator};
 use crate::driver::Driver;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
@@ -39,6 +41,11 @@ impl Definition {
     /// A table with columns as in SQL: `id BIGINT NOT NULL, tags ARRAY<STRING>`.
     pub fn parse(columns: &str) -> Result<Self> {
         Ok(Self::of(types::parse_fields(columns)?))
+    }
+
+    fn metadata(&self) -> Metadata {
+        let Self { fields, partition_keys, primary_key, options, .. } = self.clone();
+        Metadata { columns: types::display_fields(&fields), partition_keys, primary_key, options }
     }
 
     fn of(fields: Vec<Field>) -> Self {
@@ -89,6 +96,7 @@ pub struct TableBuilder {
     options: BTreeMap<String, String>,
     branch: Option<String>,
     fsync: bool,
+    coordinator: Option<Coordinator>,
     environment: Environment,
     limits: Limits,
 }
@@ -101,8 +109,17 @@ enum Place {
 
 impl TableBuilder {
     fn at(place: Place) -> Self {
-        let (storage_options, options, environment, limits) = Default::default();
-        Self { place, storage_options, options, branch: None, fsync: true, environment, limits }
+        let (storage_options, options, coordinator, environment, limits) = Default::default();
+        Self {
+            place,
+            storage_options,
+            options,
+            branch: None,
+            fsync: true,
+            coordinator,
+            environment,
+            limits,
+        }
     }
 
     pub(crate) fn new(address: std::ffi::OsString) -> Self {
@@ -115,6 +132,8 @@ impl TableBuilder {
     }
 
     /// A setting of the store, such as `endpoint` for S3. It overrides the environment.
+    ///
+    /// `coordinator.password`, `.user`, `.sslrootcert` and `.timeout` go to the table's coordinator.
     pub fn storage_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.storage_options.insert(key.into(), value.into());
         self
@@ -135,6 +154,12 @@ impl TableBuilder {
     /// Without it, power loss can lose commits or damage the table; a killed process cannot.
     pub fn fsync(self, fsync: bool) -> Self {
         Self { fsync, ..self }
+    }
+
+    /// The coordinator to register a new table with. A table that has this one already is reached
+    /// through it, and any other table that has snapshots stays as it is.
+    pub fn coordinator(self, coordinator: Coordinator) -> Self {
+        Self { coordinator: Some(coordinator), ..self }
     }
 
     /// Replaces randomness, the clock and the protocol's limits. Only for Lakelatch's own tests.
@@ -163,8 +188,9 @@ impl TableBuilder {
 
     /// Creates the table, or fails with [`ErrorKind::AlreadyExists`].
     pub async fn create(self, definition: &Definition) -> Result<Table> {
+        let coordinator = self.coordinator.clone();
         match self.establish(definition).await? {
-            (table, true) => Ok(table),
+            (table, true) => table.register_new(coordinator).await,
             (table, false) => Err(Error::new(
                 ErrorKind::AlreadyExists,
                 format_args!("there is already a table at {:?}; open it instead", table.location()),
@@ -175,7 +201,13 @@ impl TableBuilder {
     /// Opens the table, and creates it first if it is absent. Of several processes that do so at
     /// once, one creates it and all open it. An existing table may differ from `definition`.
     pub async fn open_or_create(self, definition: &Definition) -> Result<Table> {
-        Ok(self.establish(definition).await?.0)
+        let coordinator = self.coordinator.clone();
+        let (table, is_created) = self.establish(definition).await?;
+        // Its creator may have died, or may not have registered it yet.
+        if is_created || (coordinator.is_some() && table.driver().view().await?.id() == 0) {
+            return table.register_new(coordinator).await;
+        }
+        Ok(table)
     }
 
     /// The table, and whether this call created it.
@@ -186,6 +218,12 @@ impl TableBuilder {
         }
         if self.branch.is_some() {
             return self.open().await.map(|table| (table, false));
+        }
+        match &self.coordinator {
+            Some(coordinator) => {
+                site.coordinators.rehearse(coordinator, definition.metadata()).await?
+            }
+            None => site.files.0.verify().await?,
         }
         let is_created = self.store(&site.files, definition.clone()).await?;
         match self.find(&site).await? {
@@ -228,6 +266,7 @@ impl TableBuilder {
         let Some(table) = found else { return Ok(None) };
         Ok(Some(Table::new(Driver::new(
             table,
+            site.coordinators.clone(),
             self.environment.clone(),
             site.counters.clone(),
             self.limits,
@@ -241,7 +280,11 @@ impl TableBuilder {
         };
         let counters = Counters::default();
         let files = Files(Arc::new(Counted { storage, counters: counters.clone() }));
-        Ok(Site { files, counters })
+        let coordinators = Arc::new(Clients::new(files.clone(), &self.storage_options)?);
+        if let Some(coordinator) = &self.coordinator {
+            coordinators.offer(coordinator)?;
+        }
+        Ok(Site { files, coordinators, counters })
     }
 
     fn connect(&self, address: &std::ffi::OsStr) -> Result<Arc<dyn Storage>> {
@@ -260,7 +303,8 @@ impl TableBuilder {
             "file" => local(rest.as_ref()),
             #[cfg(feature = "s3")]
             "s3" | "s3a" => {
-                let (url, options) = (format!("s3://{rest}"), self.storage_options.clone());
+                let (url, mut options) = (format!("s3://{rest}"), self.storage_options.clone());
+                options.retain(|key, _| !key.starts_with(crate::coordination::OPTION_PREFIX));
                 Ok(Arc::new(lakelatch_storage_s3::S3Storage::from_url(&url, options)?))
             }
             _ => Err(Error::new(
@@ -276,6 +320,7 @@ impl TableBuilder {
 /// Where a table is or will be.
 struct Site {
     files: Files,
+    coordinators: Arc<Clients>,
     counters: Counters,
 }
 

@@ -57,6 +57,7 @@ impl Table {
         let own = self.driver();
         let driver = Driver::new(
             own.table.uncached()?,
+            own.coordinators.clone(),
             own.environment.clone(),
             own.counters.clone(),
             own.limits,
@@ -73,6 +74,10 @@ impl Table {
             );
         }
         check.history(view.as_ref()).await?;
+        if let Some(view) = &view {
+            let checked = check.driver.check_unforked(view).await;
+            check.note(None, checked)?;
+        }
         if let Some(head) = view.as_ref().and_then(View::head) {
             let checked = check.head(head, depth).await;
             check.note(Some(head.id()), checked)?;
@@ -110,12 +115,12 @@ impl Check {
     async fn history(&mut self, view: Option<&View>) -> Result<()> {
         let driver = self.driver.clone();
         let retained = view.map_or(0..=u64::MAX, |view| view.state().floor..=view.id());
-        let ids: Vec<_> =
-            driver.table.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
+        let log = driver.log_of(view.unwrap_or(&View::default()));
+        let ids: Vec<_> = log.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
         let (mut walk, mut seen) = (driver.table.walk(), BTreeSet::new());
         let mut below: Option<(u64, Option<Entry>)> = None;
         for id in ids {
-            let entry = self.note(Some(id), driver.table.read(id).await)?.flatten();
+            let entry = self.note(Some(id), log.read(id).await)?.flatten();
             if let Some((below, parent)) = below.replace((id, entry.clone())) {
                 self.link(below, parent, id, entry.as_ref()).await?;
             }

@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Corrupt,
     /// The store failed.
     Storage,
+    /// The table's commit coordinator cannot be reached, or has refused.
+    Coordinator,
     /// The snapshot has expired.
     SnapshotExpired,
     /// The table was rolled back after the run began.
@@ -70,6 +72,7 @@ impl ErrorKind {
             Self::AlreadyExists => "already_exists",
             Self::Corrupt => "corrupt",
             Self::Storage => "storage",
+            Self::Coordinator => "coordinator",
             Self::SnapshotExpired => "snapshot_expired",
             Self::Fenced => "fenced",
             Self::Aborted => "aborted",
@@ -177,6 +180,15 @@ impl Error {
         Self { message, certainty: Certainty::Unknown, ..self }
     }
 
+    pub(crate) fn transient(self) -> Self {
+        Self { is_transient: true, ..self }
+    }
+
+    /// The same error, with one more sentence.
+    pub(crate) fn noting(self, note: impl fmt::Display) -> Self {
+        Self { message: format!("{self}. {note}"), ..self }
+    }
+
     pub(crate) fn at_row(self, row: Option<u64>) -> Self {
         Self { row, ..self }
     }
@@ -191,7 +203,7 @@ impl Error {
         self.certainty
     }
 
-    /// Whether the store failed in a way that may pass.
+    /// Whether the store or the coordinator failed in a way that may pass.
     pub fn is_transient(&self) -> bool {
         self.is_transient
     }

@@ -90,7 +90,7 @@ pub struct SnapshotInfo {
 }
 
 impl SnapshotInfo {
-    fn of(table: &Stored, entry: &Entry) -> Result<Self> {
+    pub(crate) fn of(table: &Stored, entry: &Entry) -> Result<Self> {
         let summary = table.summary(entry)?;
         let kind = match entry.stamp().map(|stamp| stamp.operation) {
             Some(Operation::Rollback) => SnapshotKind::Rollback,
@@ -165,7 +165,8 @@ impl Table {
     async fn recorded_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
         let table = &self.driver().table;
         let (mut history, mut floor, mut parent) = (Vec::new(), table.first_id(), None);
-        let mut entries = vec![self.driver().latest().await?];
+        let log = self.driver().log().await?;
+        let mut entries = vec![log.head.clone()];
         loop {
             for entry in entries {
                 // Below a gap or a mismatch lie only late puts into expired slots.
@@ -181,7 +182,7 @@ impl Table {
             }
             let below = history.last().map_or(0, |lowest| lowest.id);
             let ids = (floor..below).rev().take(REQUESTS_MAX.min(count - history.len()));
-            entries = gather(ids.map(|id| table.read(id))).await?;
+            entries = gather(ids.map(|id| log.read(id))).await?;
             if entries.is_empty() {
                 return Ok(history);
             }

@@ -39,6 +39,7 @@
 //! | Upsert and delete by key | [`Definition::primary_key`], [`Table::delete`], [`KIND_COLUMN`] |
 //! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
 //! | Maintain beside running writers | [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
+//! | Commit through a database | [`Coordinator`], [`Table::register`] |
 
 mod builder;
 pub mod change;
@@ -46,6 +47,7 @@ mod check;
 mod commit;
 mod committer;
 mod compact;
+mod coordination;
 mod data;
 #[cfg(feature = "delta")]
 mod delta;
@@ -70,6 +72,7 @@ mod table;
 mod writer;
 
 pub use arrow;
+pub use lakelatch_coordinator as coordinator;
 pub use lakelatch_protocol::storage;
 #[cfg(feature = "s3")]
 pub use lakelatch_storage_s3 as s3;
@@ -78,6 +81,7 @@ pub use self::builder::{Definition, TableBuilder};
 pub use self::check::{Depth, Problem};
 pub use self::commit::{CommitOptions, Committed, Overwrite, Receipt};
 pub use self::compact::Compacted;
+pub use self::coordination::{Coordinator, CoordinatorStatus};
 pub use self::data::KIND_COLUMN;
 pub use self::error::{Certainty, Error, ErrorKind, Result};
 pub use self::format::choice::TableFormat;

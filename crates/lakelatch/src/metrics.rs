@@ -88,7 +88,7 @@ impl Storage for Counted {
     }
 
     async fn put_if_absent(&self, path: &Path, bytes: Bytes) -> Put {
-        self.count("put_if_absent", path).put_if_absent(path, bytes).await
+        crate::coordination::put_if_absent(self.count("put_if_absent", path), path, bytes).await
     }
 
     async fn upload(&self, path: &Path) -> Result<Box<dyn Upload>> {

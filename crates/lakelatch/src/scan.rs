@@ -164,11 +164,12 @@ pub(crate) async fn plan_latest(driver: &Driver) -> Result<Plan> {
 }
 
 pub(crate) async fn plan_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
-    let head = driver.head().await?.map_or(0, |head| head.id());
+    let log = driver.log().await?;
+    let head = log.head.as_ref().map_or(0, Entry::id);
     if id < driver.table.first_id() || id > head {
         return Err(protocol::Error::NoSuchSnapshot { id }.into());
     }
-    let entry = driver.table.read(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?;
+    let entry = log.read(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?;
     // One of ours may be a late put into an expired slot, which was never part of the table.
     if entry.stamp().is_some() && is_expired(driver, &entry).await? {
         return Err(protocol::Error::SnapshotExpired { id }.into());
@@ -197,7 +198,8 @@ pub(crate) async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
     if id < view.state().floor {
         return Ok(true);
     }
-    let (again, next) = futures::try_join!(driver.table.read(id), driver.table.read(id + 1))?;
+    let log = driver.log_of(&view);
+    let (again, next) = futures::try_join!(log.read(id), log.read(id + 1))?;
     let is_parent = |next: Entry| {
         next.stamp().and_then(|stamp| stamp.parent).is_none_or(|uuid| uuid == entry.uuid())
     };

@@ -104,7 +104,7 @@ impl Table {
         };
         let entry = match ticket.snapshot_id {
             Some(id) => {
-                Some(driver.table.read(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?)
+                Some(driver.entry(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?)
             }
             None => None,
         };

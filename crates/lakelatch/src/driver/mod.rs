@@ -1,18 +1,20 @@
 //! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
 
+mod coordinated;
 mod pace;
 mod serve;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use lakelatch_protocol as protocol;
 use lakelatch_protocol::{
-    Context, Entry, Failure, FindHead, Limits, Outcome, Procedure, SnapshotId, TakeView, Uuid, View,
+    Context, Entry, Failure, Limits, Outcome, Procedure, SnapshotId, TakeView, Uuid, View,
 };
 use tokio::sync::OnceCell;
 
 use self::pace::Pace;
 pub(crate) use self::serve::Call;
+use crate::coordination::Clients;
 use crate::environment::{Environment, lock};
 use crate::error::{Error, Result};
 use crate::files::Cache;
@@ -21,7 +23,8 @@ use crate::metrics::Counters;
 
 #[derive(Debug)]
 pub(crate) struct Driver {
-    pub(crate) table: Stored,
+    pub(crate) table: Arc<Stored>,
+    pub(crate) coordinators: Arc<Clients>,
     pub(crate) environment: Environment,
     pub(crate) counters: Counters,
     pub(crate) limits: Limits,
@@ -31,6 +34,10 @@ pub(crate) struct Driver {
     durable: Cache<Uuid, ()>,
     /// Set once the store has been found fit to publish on.
     verified: OnceCell<()>,
+    /// Set once its schemas are known to be durable.
+    settled: OnceCell<()>,
+    /// What coordinators call the table.
+    location: OnceLock<String>,
     /// The id that the hint should name, until it does.
     unhinted: Mutex<Option<SnapshotId>>,
     /// Held while the hint is written, so that this process never moves it backwards.
@@ -41,6 +48,7 @@ pub(crate) struct Driver {
 impl Driver {
     pub(crate) fn new(
         table: Stored,
+        coordinators: Arc<Clients>,
         environment: Environment,
         counters: Counters,
         limits: Limits,
@@ -50,9 +58,12 @@ impl Driver {
             known: Mutex::default(),
             durable: Cache::new(16),
             verified: OnceCell::new(),
+            settled: OnceCell::new(),
+            location: OnceLock::new(),
             unhinted: Mutex::default(),
             hinting: tokio::sync::Mutex::default(),
-            table,
+            table: Arc::new(table),
+            coordinators,
             environment,
             counters,
             limits,
@@ -83,13 +94,18 @@ impl Driver {
     /// Keeps a procedure's last view, and notes the hint that is due.
     pub(crate) fn absorb<T>(&self, outcome: Outcome<T>) -> T {
         if let Some(view) = outcome.view {
-            if outcome.wants_hint && view.backfilled() > 0 {
-                let mut unhinted = lock(&self.unhinted);
-                *unhinted = Some(view.backfilled()).max(*unhinted);
+            if outcome.wants_hint {
+                self.owe_hint(view.backfilled());
             }
             *lock(&self.known) = Some(view);
         }
         outcome.value
+    }
+
+    /// Notes that the store has had every entry up to `id`.
+    pub(crate) fn owe_hint(&self, id: SnapshotId) {
+        let mut unhinted = lock(&self.unhinted);
+        *unhinted = Some(id).filter(|id| *id > 0).max(*unhinted);
     }
 
     /// Writes the hint, if it is due. It only saves other readers time, so a failure is no error.
@@ -109,22 +125,9 @@ impl Driver {
         self.read(TakeView::new(known, self.limits)).await
     }
 
-    /// The head, for a reader.
-    pub(crate) async fn head(&self) -> Result<Option<Entry>> {
-        let known = lock(&self.known).clone();
-        self.read(FindHead::new(known, self.limits)).await
-    }
-
     /// The head, or else the table as it was created if its format has an entry for that.
     pub(crate) async fn latest(&self) -> Result<Option<Entry>> {
-        let head = self.head().await?;
-        if head.is_some() || self.table.first_id() > 0 {
-            return Ok(head);
-        }
-        match self.table.read(0).await? {
-            None => self.head().await,
-            first => Ok(first),
-        }
+        Ok(self.log().await?.head)
     }
 
     /// Runs a procedure on whose result nothing is built, so that it need not be durable.
@@ -139,11 +142,12 @@ impl Driver {
 
     /// Checks, once, that conditional puts work and that the table itself is durable.
     async fn verify(&self) -> Result<()> {
-        let verify = async || {
-            self.table.files.0.verify().await?;
-            self.table.settle_schemas().await
-        };
-        self.verified.get_or_try_init(verify).await.map(drop)
+        self.verified.get_or_try_init(|| self.table.files.0.verify()).await?;
+        self.settle_schemas().await
+    }
+
+    async fn settle_schemas(&self) -> Result<()> {
+        self.settled.get_or_try_init(|| self.table.settle_schemas()).await.map(drop)
     }
 
     /// Waits if another process has asked for a turn.

@@ -13,6 +13,7 @@ use lakelatch_protocol::{
 use tokio::time::Instant;
 
 use super::Driver;
+use super::coordinated::Exchange;
 use crate::committer::Work;
 use crate::data::ReadError;
 use crate::environment::lock;
@@ -22,18 +23,19 @@ use crate::format::{Delta, Link, Removal, without};
 
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
-    driver: &'a Driver,
+    pub(super) driver: &'a Driver,
     /// What the groups of a commit hold.
     work: &'a [Work],
     /// Gives the last view of the commit that this one follows.
     leader: Mutex<Option<oneshot::Receiver<Option<View>>>>,
     is_reading: bool,
     /// Why the last failed request failed.
-    cause: Mutex<Option<Error>>,
+    pub(super) cause: Mutex<Option<Error>>,
     /// The highest entry that a commit has read, until its lists are fetched.
     highest: Mutex<Option<Entry>>,
     /// When the present try began.
     tried_at: Mutex<Instant>,
+    pub(super) exchange: Exchange,
 }
 
 impl<'a> Call<'a> {
@@ -59,6 +61,7 @@ impl<'a> Call<'a> {
             cause: Mutex::default(),
             highest: Mutex::default(),
             tried_at,
+            exchange: Exchange::default(),
         }
     }
 
@@ -141,10 +144,7 @@ impl<'a> Call<'a> {
             | Request::Copy(_)
             | Request::MarkBackfilled { .. }
             | Request::ProposePin { .. }
-            | Request::CopyPin { .. } => {
-                let message = "the table has a commit coordinator, which this build cannot reach";
-                return Err(Error::new(crate::ErrorKind::Unsupported, message).into());
-            }
+            | Request::CopyPin { .. } => self.serve_coordinated(request).await?,
             Request::Checkpoint(id) => done(table.checkpoint(id).await?),
             Request::Stage(draft) => Response::Staged(self.stage(&draft).await?),
             Request::Put(entry) => Response::Put(self.put(&entry).await?),
@@ -271,8 +271,8 @@ impl<'a> Call<'a> {
             }
             _ => Delta { added: Vec::new(), removal: &nothing, metadata: &no_metadata },
         };
-        self.driver.verify().await?;
-        self.driver.table.stage(draft, delta, self.driver.environment.now_ms()).await
+        let stage = self.driver.table.stage(draft, delta, self.driver.environment.now_ms());
+        self.admit(draft, stage).await
     }
 
     async fn put(&self, entry: &Entry) -> Result<PutReply> {
@@ -286,7 +286,7 @@ impl<'a> Call<'a> {
         Ok(reply)
     }
 
-    fn reply(&self, put: Put) -> Result<PutReply> {
+    pub(super) fn reply(&self, put: Put) -> Result<PutReply> {
         match put {
             Put::Created => Ok(PutReply::Created),
             Put::Exists => Ok(PutReply::Exists),

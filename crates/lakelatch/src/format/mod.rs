@@ -107,7 +107,6 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 
     /// The entry that has this body.
-    #[allow(dead_code)]
     fn decode(&self, id: SnapshotId, body: Bytes) -> Result<Entry>;
 
     async fn read(&self, id: SnapshotId) -> Result<Option<Entry>>;
@@ -212,7 +211,6 @@ pub(crate) fn spell_uuid(uuid: Uuid) -> String {
 
 /// Stores the file that makes a table, and returns whether it is this one that the table has.
 pub(crate) async fn create_first(files: &Files, path: &str, bytes: Bytes) -> Result<bool> {
-    files.0.verify().await?;
     let mut doubt = None;
     for _ in 0..CREATE_TRIES_MAX {
         match files.0.put_if_absent(&Path::parse(path)?, bytes.clone()).await {

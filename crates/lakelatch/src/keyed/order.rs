@@ -28,7 +28,7 @@ const LOOKS_MAX: usize = 8;
 pub(crate) async fn first_number(driver: &Driver) -> Result<i64> {
     let mut looks = 0;
     loop {
-        let Some(head) = driver.head().await? else { return Ok(1) };
+        let Some(head) = driver.latest().await? else { return Ok(1) };
         looks += 1;
         match driver.table.highest_number(&head).await {
             Err(ReadError::Missing(_)) if looks < LOOKS_MAX => {}

@@ -5,12 +5,14 @@
 mod change;
 mod commits;
 mod committer;
+mod coordinated;
 mod damage;
 mod delta;
 mod foreign;
 mod keyed;
 mod lifecycle;
 mod maintenance;
+mod meddled;
 mod reference;
 mod requests;
 mod simulation;

@@ -20,6 +20,7 @@ pub(super) fn version_of(path: &str) -> Option<u64> {
 
 /// Whether a file of the log may stay although no version from `floor` up references it.
 pub(super) fn is_needed_from(path: &str, floor: u64) -> bool {
+    let path = &path.replace("_staged_commits/", "");
     path == layout::CHECKPOINT_HINT || split(path).is_some_and(|(version, _)| version >= floor)
 }
 

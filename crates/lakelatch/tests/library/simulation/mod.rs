@@ -9,6 +9,7 @@ mod oracle;
 mod plan;
 mod process;
 mod stored;
+mod weather;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,6 +26,7 @@ use self::process::{Process, World};
 use crate::support::{ids_of, paused_runtime, rows};
 
 const SEEDS: Range<u64> = 0..120;
+const COORDINATED_SEEDS: Range<u64> = 0..40;
 /// In simulated time. A run that takes longer is stuck.
 const PATIENCE: Duration = Duration::from_secs(100_000);
 
@@ -35,9 +37,9 @@ struct Report {
     trace: u64,
 }
 
-fn simulate(seed: u64) -> Report {
+fn simulate(plan: Plan) -> Report {
     let run = async {
-        let world = World::new(Plan::draw(seed));
+        let world = World::new(plan);
         storm(&world).await;
         calm(&world).await;
         world.oracle().report()
@@ -48,7 +50,7 @@ fn simulate(seed: u64) -> Report {
 
 /// Runs the processes to their ends, through faults, kills and power losses.
 async fn storm(world: &World) {
-    world.store.set_faults(world.plan.faults);
+    world.set_faults(world.plan.faults);
     let mut scripts = world.plan.scripts.clone();
     for uptime in &world.plan.uptimes {
         tokio::select! {
@@ -65,7 +67,7 @@ async fn storm(world: &World) {
 /// Without faults, every job completes, and maintenance leaves exactly what is referenced.
 async fn calm(world: &World) {
     tokio::time::sleep(world.plan.faults.stall_max * 2).await;
-    world.store.set_faults(Faults::default());
+    world.set_faults(Faults::default());
     world.store.drain().await;
     let process = Process::start(world, world.store.connect()).await.unwrap();
     for job in &world.plan.jobs {
@@ -93,10 +95,19 @@ fn chosen_seeds() -> Option<Range<u64>> {
 
 #[test]
 fn every_promise_holds_under_faults() {
-    let seeds = chosen_seeds().unwrap_or(SEEDS);
+    run_seeds(Plan::draw, SEEDS, &Case::ALL);
+}
+
+#[test]
+fn every_promise_holds_with_a_coordinator() {
+    run_seeds(Plan::coordinated, COORDINATED_SEEDS, &Case::COORDINATED);
+}
+
+fn run_seeds(draw: fn(u64) -> Plan, usual: Range<u64>, due: &[Case]) {
+    let seeds = chosen_seeds().unwrap_or(usual.clone());
     let (mut cases, mut failed) = (BTreeMap::<Case, u64>::new(), Vec::new());
     for seed in seeds.clone() {
-        match catch_unwind(|| simulate(seed)) {
+        match catch_unwind(|| simulate(draw(seed))) {
             Ok(report) => {
                 report.cases.into_iter().for_each(|(case, n)| *cases.entry(case).or_default() += n)
             }
@@ -117,15 +128,15 @@ fn every_promise_holds_under_faults() {
             seed + 1
         );
     }
-    if seeds.count() >= SEEDS.count() {
-        let missed: Vec<_> = Case::ALL.iter().filter(|case| !cases.contains_key(case)).collect();
+    if seeds.count() >= usual.count() {
+        let missed: Vec<_> = due.iter().filter(|case| !cases.contains_key(case)).collect();
         assert!(missed.is_empty(), "no seed reached {missed:?}");
     }
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    let reports = [1, 2, 3, 4].map(simulate);
-    assert_eq!(reports, [1, 2, 3, 4].map(simulate));
+    let reports = [1, 2, 3, 4].map(Plan::draw).map(simulate);
+    assert_eq!(reports, [1, 2, 3, 4].map(Plan::draw).map(simulate));
     assert_ne!(reports[0].trace, reports[1].trace);
 }

@@ -16,6 +16,7 @@ use lakelatch_testkit::Event;
 use super::Report;
 use super::plan::{Job, Mode, Task, rows_of};
 use super::stored::{Content, Mirror};
+use super::weather::RATIFIED;
 use crate::support::partition_of;
 
 /// The tasks of plain appends are numbered from here.
@@ -37,6 +38,8 @@ pub(super) enum Case {
     Compaction,
     Rollback,
     Spill,
+    Ratified,
+    Release,
 }
 
 impl Case {
@@ -58,6 +61,7 @@ impl Case {
             Spill,
         ]
     };
+    pub(super) const COORDINATED: [Self; 2] = [Self::Ratified, Self::Release];
 }
 
 /// A snapshot that has been the head.
@@ -70,6 +74,8 @@ struct Version {
     floor: u64,
     restored: Option<u64>,
     is_acknowledged: bool,
+    /// Whether the next snapshot is for a coordinator to ratify.
+    has_tenure: bool,
 }
 
 #[derive(Default)]
@@ -151,13 +157,24 @@ impl Oracle {
 
     fn changed(&mut self, path: &str, bytes: Option<Bytes>) {
         self.assert_unreferenced(path);
-        let created = snapshot_id(path).filter(|_| bytes.is_some());
+        if let Some(id) = snapshot_id(path).filter(|id| self.is_ratified(*id)) {
+            return self.backfilled(id, path, bytes);
+        }
+        let ratified = path.strip_prefix(RATIFIED).and_then(snapshot_id);
+        let created = snapshot_id(path).filter(|_| bytes.is_some()).or(ratified);
         self.mirror.set(path, bytes);
         self.mirror.check_log(path, self.latest().floor..=self.head());
         match created {
-            Some(id) if id <= self.head() => self.reach(Case::PutInExpiredSlot),
+            Some(id) if id <= self.head() && ratified.is_none() => {
+                self.reach(Case::PutInExpiredSlot)
+            }
             Some(id) => {
                 assert_eq!(id, self.head() + 1, "a snapshot left a gap");
+                assert_eq!(
+                    ratified.is_some(),
+                    self.latest().has_tenure,
+                    "{path} bypassed its owner"
+                );
                 let content = self.mirror.read(path);
                 let version = self.judge(id, content);
                 self.versions.push(version);
@@ -166,9 +183,34 @@ impl Oracle {
         }
     }
 
+    fn is_ratified(&self, id: u64) -> bool {
+        id > 0
+            && self.versions[..self.head() as usize]
+                .get(id as usize - 1)
+                .is_some_and(|below| below.has_tenure)
+    }
+
+    /// The slot of a ratified snapshot has changed.
+    fn backfilled(&mut self, id: u64, path: &str, bytes: Option<Bytes>) {
+        if id >= self.latest().floor {
+            assert_eq!(
+                bytes.as_ref(),
+                self.mirror.files.get(&format!("{RATIFIED}{path}")),
+                "{path}"
+            );
+            self.reach(Case::Ratified);
+        } else if bytes.is_some() {
+            self.reach(Case::PutInExpiredSlot);
+        }
+        self.mirror.set(path, bytes);
+        self.mirror.check_log(path, self.latest().floor..=self.head());
+    }
+
     fn power_lost(&mut self, changes: Vec<(String, Option<Bytes>)>) {
         changes.iter().for_each(|(path, bytes)| self.mirror.set(path, bytes.clone()));
-        while changes.iter().any(|(path, _)| snapshot_id(path) == Some(self.head())) {
+        while !self.is_ratified(self.head())
+            && changes.iter().any(|(path, _)| snapshot_id(path) == Some(self.head()))
+        {
             let (id, lost) = (self.head(), self.versions.pop().unwrap());
             assert!(!lost.is_acknowledged, "power loss took the acknowledged snapshot {id}");
             self.reach(Case::PowerDroppedSnapshot);
@@ -200,7 +242,8 @@ impl Oracle {
             }
             Operation::Append | Operation::Overwrite => added = self.added_tasks(id, &data),
             Operation::Compact => self.reach(Case::Compaction),
-            Operation::Abort | Operation::Expire | Operation::Register | Operation::Release => {}
+            Operation::Abort | Operation::Expire | Operation::Register => {}
+            Operation::Release => self.reach(Case::Release),
             Operation::Merge => unreachable!("no plan merges"),
         }
         let emptied = self.emptied_by(id, &added);
@@ -215,7 +258,8 @@ impl Oracle {
         }
         let floor = stamp.state.floor;
         assert!(floor >= self.latest().floor);
-        Version { rows, committed, paths, floor, restored, is_acknowledged: false }
+        let has_tenure = stamp.state.tenure.is_some();
+        Version { rows, committed, paths, floor, restored, is_acknowledged: false, has_tenure }
     }
 
     fn added_tasks(&mut self, id: u64, data: &BTreeMap<String, Vec<i64>>) -> BTreeSet<Task> {
@@ -340,10 +384,15 @@ impl Oracle {
         let is_permanent = |path: &str| {
             ["snapshot/LATEST", "snapshot/EARLIEST", "_lakelatch/jobs", "_lakelatch/turn"]
                 .iter()
+                .chain(&["_lakelatch/coordinated", RATIFIED])
                 .any(|start| path.starts_with(start))
                 || super::delta::is_needed_from(path, self.latest().floor)
         };
-        let is_referenced = |path: &str| self.retained().iter().any(|it| it.paths.contains(path));
+        let is_referenced = |path: &str| {
+            let id = snapshot_id(path).filter(|id| self.is_ratified(*id));
+            id.is_some_and(|id| id >= self.latest().floor)
+                || self.retained().iter().any(|it| it.paths.contains(path))
+        };
         let paths = self.mirror.files.keys();
         let left: Vec<_> =
             paths.filter(|path| !is_permanent(path) && !is_referenced(path)).collect();

@@ -23,6 +23,7 @@ pub(super) struct Plan {
     pub(super) seed: u64,
     pub(super) definition: Definition,
     pub(super) is_remote: bool,
+    pub(super) is_coordinated: bool,
     pub(super) faults: Faults,
     pub(super) limits: Limits,
     pub(super) jobs: Vec<Job>,
@@ -67,6 +68,10 @@ pub(super) enum Action {
     /// To so many snapshots below the head.
     Rollback(u64),
     Scan(Option<u64>),
+    /// With the size of the backfill batch.
+    Register(u32),
+    Release,
+    Backfill,
 }
 
 #[derive(Clone, Debug)]
@@ -101,12 +106,27 @@ impl Plan {
             seed,
             definition: if random.random_bool(0.95) { stored_as(plain, format) } else { plain },
             is_remote,
+            is_coordinated: false,
             faults: faults(random),
             limits: pick(random, &[usual, tiny(usual)]),
             scripts: (0..random.random_range(2..=4)).map(|_| script(random, jobs.len())).collect(),
             uptimes: durations(random, if is_remote { 0 } else { 3 }, 3000),
             jobs,
         }
+    }
+
+    /// The same plan, on a table that is handed to a coordinator early, and perhaps back and forth.
+    pub(super) fn coordinated(seed: u64) -> Self {
+        let (mut plan, random) =
+            (Self::draw(seed), &mut StdRng::seed_from_u64(seed.rotate_left(32)));
+        let register = |random: &mut StdRng| Action::Register(pick(random, &[1, 1, 3, 100]));
+        for script in &mut plan.scripts {
+            let choices = [register(random), Action::Release, Action::Backfill];
+            let at = random.random_range(0..=script.actions.len());
+            script.actions.insert(at, pick(random, &choices));
+        }
+        plan.scripts[0].actions.push_front(register(random));
+        Self { is_coordinated: true, ..plan }
     }
 }
 

@@ -7,16 +7,18 @@ use std::time::Duration;
 use futures::TryStreamExt;
 use futures::future::join_all;
 use lakelatch::{
-    CommitOptions, Error, ErrorKind, Job, Prepared, Result, Retention, Table, TableBuilder,
-    WriterOptions,
+    CommitOptions, Coordinator, Error, ErrorKind, Job, Prepared, Result, Retention, Table,
+    TableBuilder, WriterOptions,
 };
-use lakelatch_testkit::{SimStorage, SimStore};
+use lakelatch_testkit::{Faults, SimStorage, SimStore};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 
 use super::oracle::{Case, Oracle};
 use super::plan::{self, Action, Mode, Plan, Script, Style, Task, rows_of};
+use super::weather::Weather;
+use crate::meddled::Meddled;
 use crate::support::{ids_of, rows, sent};
 
 pub(super) struct World {
@@ -24,6 +26,7 @@ pub(super) struct World {
     pub(super) store: SimStore,
     /// Wakes whoever cuts the power, just after an acknowledgement that rests on another's put.
     pub(super) fragile_moment: Notify,
+    coordinator: Arc<Meddled<Weather>>,
     oracle: RefCell<Oracle>,
     random: RefCell<StdRng>,
 }
@@ -35,7 +38,21 @@ impl World {
         let oracle = RefCell::new(Oracle::new(plan.jobs.clone()));
         let random = RefCell::new(StdRng::seed_from_u64(!plan.seed));
         store.take_events();
-        Self { plan, store, fragile_moment: Notify::new(), oracle, random }
+        let coordinator = Meddled::new(Weather {
+            store: store.clone(),
+            faults: Faults::default().into(),
+            random: StdRng::seed_from_u64(plan.seed).into(),
+        });
+        Self { plan, store, fragile_moment: Notify::new(), coordinator, oracle, random }
+    }
+
+    pub(super) fn set_faults(&self, faults: Faults) {
+        self.store.set_faults(faults);
+        *self.coordinator.meddler.faults.lock().unwrap() = faults;
+    }
+
+    fn coordinator(&self) -> Coordinator {
+        Coordinator::own(self.coordinator.clone())
     }
 
     /// The oracle, up to date with the store.
@@ -79,7 +96,12 @@ impl World {
             move || store.now_ms() + skew_ms,
             self.plan.limits,
         );
-        builder.open_or_create(&self.plan.definition).await
+        let table = builder.clone().open_or_create(&self.plan.definition).await?;
+        if !self.plan.is_coordinated {
+            return Ok(table);
+        }
+        // Creating it with the coordinator would register it before any process has begun.
+        builder.coordinator(self.coordinator()).open().await
     }
 }
 
@@ -90,10 +112,12 @@ fn assert_expected(action: Action, error: &Error) {
         Action::Run(..) | Action::Append | Action::Compact => &[Storage, Fenced, Aborted],
         Action::Abort(_) => &[Storage, NotFound],
         Action::Expire(_) | Action::Clean => &[Storage],
+        Action::Register(_) | Action::Release | Action::Backfill => &[Storage],
         Action::Rollback(_) => &[Storage, SnapshotExpired, Conflict],
         Action::Scan(_) => &[Storage, SnapshotExpired],
     };
-    assert!(expected.contains(&error.kind()), "{action:?} failed with {error:?}");
+    let is_outage = error.kind() == ErrorKind::Coordinator && error.is_transient();
+    assert!(is_outage || expected.contains(&error.kind()), "{action:?} failed with {error:?}");
 }
 
 pub(super) struct Process<'a> {
@@ -117,6 +141,11 @@ impl<'a> Process<'a> {
             Action::Compact => table.compact().await.map(drop),
             Action::Expire(count) => table.expire(Retention::last(count)).await.map(drop),
             Action::Clean => table.clean(Duration::ZERO).await.map(drop),
+            Action::Register(batch) => {
+                table.register(&self.world.coordinator().backfill_batch(batch)).await.map(drop)
+            }
+            Action::Release => table.release().await.map(drop),
+            Action::Backfill => table.backfill().await.map(drop),
             Action::Rollback(_) | Action::Scan(Some(_)) if head == 0 => Ok(()),
             Action::Rollback(depth) => {
                 self.world.oracle().allow_rollback(below_head(depth));

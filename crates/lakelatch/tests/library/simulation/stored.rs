@@ -14,6 +14,7 @@ use lakelatch_protocol::stored::{LEDGER_FOLDER, STAMP_PROPERTY, node_name};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::delta::{self, DeltaLog};
+use super::weather::RATIFIED;
 use crate::support::ids_of;
 
 #[derive(Default)]
@@ -54,7 +55,7 @@ impl Mirror {
             paths.insert(path.to_owned());
             files.get(path).unwrap_or_else(|| panic!("{path} is referenced and absent")).clone()
         };
-        let (stamp, live, total) = match delta::version_of(path) {
+        let (stamp, live, total) = match delta::version_of(path.trim_start_matches(RATIFIED)) {
             Some(version) => delta.follow(version, &read(path)),
             None => paimon_files(path, &mut read, manifests, partitioner),
         };
