@@ -20,7 +20,7 @@ use crate::fault::Fallible;
 use crate::feed::{Batches, Feed, execute};
 use crate::spool::Spool;
 
-/// An inner or left anti join on equal keys, of which a null one matches nothing.
+/// An inner, left semi or left anti join on equal keys, of which a null one matches nothing.
 pub(crate) struct Join {
     pub(crate) budget: Budget,
     pub(crate) kind: JoinType,

@@ -52,7 +52,8 @@ impl Provider {
             return Ok(Self(Pinned::Scan { table, snapshot, schema, parts: 1 }));
         };
         let rows = table.scan().snapshot(id).rows().await?;
-        let (schema, parts) = (rows.schema(), part_count(rows.row_count()));
+        let (schema, parts) =
+            (rows.schema(), part_count(rows.row_count()).min(rows.shard_count().max(1)));
         Ok(Self(Pinned::Scan { table: table.clone(), snapshot, schema, parts }))
     }
 

@@ -235,7 +235,7 @@ impl Clauses {
         Ok(concat_batches(&schema, &batches)?)
     }
 
-    fn fields<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = Field> + 'a {
+    pub(super) fn fields<'a>(&'a self, columns: &'a [usize]) -> impl Iterator<Item = Field> + 'a {
         columns.iter().map(|at| self.table.field(*at).clone().with_nullable(true))
     }
 

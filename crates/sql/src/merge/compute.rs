@@ -7,14 +7,17 @@
 //! 4. Meanwhile, an anti join of the source with those numbers yields the rows to insert.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::{Schema, SchemaRef, UInt64Type};
+use async_trait::async_trait;
 use datafusion::common::JoinType;
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use lakelatch::change::{Base, Draft, Edits, Keys, Reads};
+use lakelatch::change::{Base, Draft, Edits, KeyTest, Keys, Reads};
 
 use super::clauses::Clauses;
 use crate::budget::Budget;
@@ -48,7 +51,12 @@ pub(super) async fn compute(
     draft.check(&clauses.updated(), clauses.deletes())?;
     let base = draft.base();
     let (keys, chosen) = choose_units(base, clauses, source).await?;
-    let joined = inner_join(budget, base, &chosen, clauses, source).await?;
+    let keyed = Arc::new(Keyed::new(budget, clauses, source));
+    let (target, rows) = Feed::of_units(base, &chosen, clauses.target_columns(), true)?;
+    let joined = match rows {
+        0 => futures::stream::empty().boxed(),
+        _ => keyed.join(JoinType::Inner).with_feed(&keyed.spool, &target, rows).await?,
+    };
     let Matches { edits, numbers, units } = gather(budget, base, clauses, source, joined).await?;
 
     let edit = async { draft.edit(sort(budget, &edits, &[0])?).await.map(Some) };
@@ -69,7 +77,7 @@ pub(super) async fn compute(
     let (edited, inserted) = futures::join!(edit, insert);
     Ok(Computed {
         edits: edited?.into_iter().chain(inserted?).collect(),
-        reads: Reads::new(keys, clauses.target_columns().iter().copied(), units),
+        reads: Reads::new(keys, clauses.target_columns().iter().copied(), units).test(keyed),
         matched: numbers.rows,
     })
 }
@@ -93,32 +101,59 @@ async fn choose_units(
     Ok((keys, sieve.chosen))
 }
 
-/// Gives the source's columns, number and keys, and then the target's columns and address.
-async fn inner_join(
+/// The source, ready to be joined with rows that begin with the table's keys.
+struct Keyed {
     budget: Budget,
-    base: &Base,
-    chosen: &[bool],
-    clauses: &Arc<Clauses>,
-    source: &Spool,
-) -> Fallible<Batches> {
-    let (target, rows) = Feed::of_units(base, chosen, clauses.target_columns(), true)?;
-    if rows == 0 {
-        return Ok(futures::stream::empty().boxed());
-    }
-    let (width, count) = (source.feed.schema.fields().len(), clauses.keys().len());
-    let keys = (0..count).map(|at| target.schema.field(at).clone().with_nullable(true));
-    let schema = extended(&source.feed.schema, keys);
-    let (own, clauses) = (schema.clone(), clauses.clone());
-    let add_keys = move |batch: RecordBatch| {
-        let columns = [batch.columns(), &clauses.source_keys(&batch)?].concat();
-        batch_of(&own, columns, batch.num_rows())
-    };
-    let keyed = Spool { feed: source.feed.map(schema, Arc::new(add_keys)), ..source.clone() };
-    let (left_keys, right_keys) = ((width..width + count).collect(), (0..count).collect());
-    let join = Join { budget, kind: JoinType::Inner, left_keys, right_keys };
-    join.with_feed(&keyed, &target, rows).await
+    /// Its columns, its rows' numbers, and its keys in the table's types.
+    spool: Spool,
+    keys: Range<usize>,
+    key_schema: SchemaRef,
 }
 
+impl Keyed {
+    fn new(budget: Budget, clauses: &Arc<Clauses>, source: &Spool) -> Self {
+        let fields = || clauses.fields(clauses.keys());
+        let (schema, key_schema) =
+            (extended(&source.feed.schema, fields()), extended(&Schema::empty(), fields()));
+        let keys = source.feed.schema.fields().len()..schema.fields().len();
+        let (own, clauses) = (schema.clone(), clauses.clone());
+        let add_keys = move |batch: RecordBatch| {
+            let columns = [batch.columns(), &clauses.source_keys(&batch)?].concat();
+            batch_of(&own, columns, batch.num_rows())
+        };
+        let spool = Spool { feed: source.feed.map(schema, Arc::new(add_keys)), ..source.clone() };
+        Self { budget, spool, keys, key_schema }
+    }
+
+    fn join(&self, kind: JoinType) -> Join {
+        let (left_keys, right_keys) = (self.keys.clone().collect(), (0..self.keys.len()).collect());
+        Join { budget: self.budget, kind, left_keys, right_keys }
+    }
+
+    async fn shares_a_key(&self, keys: Batches) -> Fallible<bool> {
+        let keys = Spool::collect(self.budget, &self.key_schema, keys).await?;
+        let mut shared = self.join(JoinType::LeftSemi).with_spool(&self.spool, &keys).await?;
+        while let Some(rows) = shared.try_next().await? {
+            if rows.num_rows() > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Spares a large merge from being computed again for a commit of other keys.
+#[async_trait]
+impl KeyTest for Keyed {
+    async fn may_match(
+        &self,
+        keys: BoxStream<'static, lakelatch::Result<RecordBatch>>,
+    ) -> lakelatch::Result<bool> {
+        Ok(self.shares_a_key(keys.err_into().boxed()).await.unwrap_or(true))
+    }
+}
+
+/// `joined` has the columns of [`Keyed`], and then the target's and the addresses.
 async fn gather(
     budget: Budget,
     base: &Base,

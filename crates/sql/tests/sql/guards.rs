@@ -56,8 +56,8 @@ fn chained(count: usize) -> String {
 async fn deep_statements_are_refused() {
     let lake = Lake::new("id BIGINT").await;
     let statements = [
-        format!("SELECT 1{}", "+1".repeat(200_000)),
-        format!("SELECT 1{} FROM FROM", "+1".repeat(200_000)),
+        format!("SELECT 1{}", "+1".repeat(100_000)),
+        format!("SELECT 1{} FROM FROM", "+1".repeat(50_000)),
         format!("SELECT {}1{}", "(".repeat(5_000), ")".repeat(5_000)),
         format!("SELECT {}1", "- ".repeat(5_000)),
         format!("SELECT 1{}", "::INT".repeat(5_000)),

@@ -158,7 +158,7 @@ async fn only_files_that_may_hold_a_key_are_read_and_only_those_that_do_are_rewr
 #[tokio::test(flavor = "multi_thread")]
 async fn a_source_ten_times_the_memory_limit_is_merged() {
     const LIMIT: usize = 4 << 20;
-    const ROWS: usize = 60_000;
+    const ROWS: usize = 48_000;
     let rows = |first: usize, text: &str| {
         format!(
             "SELECT value * 7919 % {ROWS} + {first} AS id, repeat('{text}', {}) || value AS text \

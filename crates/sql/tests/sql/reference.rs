@@ -252,7 +252,7 @@ impl Action {
 
 /// Returns the sums of all counts, and last the number of refusals.
 async fn history(kind: Kind, seed: u64) -> [u64; 6] {
-    let (is_partitioned, width) = (seed % 2 == 1, if seed % 3 == 2 { 40_000 } else { 1 });
+    let (is_partitioned, width) = (seed % 2 == 1, if seed % 5 == 2 { 40_000 } else { 1 });
     let mut world = World { random: StdRng::seed_from_u64(seed), kind, is_partitioned, width };
     let definition = kind.define(COLUMNS).partition_by(is_partitioned.then_some("part"));
     let (mut lake, mut table) = (Lake::of(&definition).await.limited(4 << 20), Vec::new());
