@@ -6,6 +6,7 @@ Start at :class:`Table`. Writes from Ray Data are in :mod:`lakelatch.ray`.
 from lakelatch import _native
 from lakelatch._arguments import Data, Overwrite
 from lakelatch._job import Job, Prepared, Split
+from lakelatch._merge import Merged, WhenMatched, WhenNotMatched
 from lakelatch._results import (
     Committed,
     Compacted,
@@ -17,6 +18,7 @@ from lakelatch._results import (
     SnapshotInfo,
 )
 from lakelatch._scan import Scan
+from lakelatch._sql import Inserted, sql
 from lakelatch._table import Table
 from lakelatch.errors import (
     AbortedError,
@@ -55,10 +57,12 @@ __all__ = [
     "FencedError",
     "FilesMissingError",
     "HistoryChangedError",
+    "Inserted",
     "InvalidInputError",
     "Job",
     "JobInfo",
     "LakelatchError",
+    "Merged",
     "Metrics",
     "NotFoundError",
     "Overwrite",
@@ -73,4 +77,7 @@ __all__ = [
     "StorageError",
     "Table",
     "UnsupportedError",
+    "WhenMatched",
+    "WhenNotMatched",
+    "sql",
 ]

@@ -1,5 +1,6 @@
 """What callers may pass, and its conversion for the native module."""
 
+import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -56,6 +57,19 @@ def to_input(data: Data, schema: Callable[[], pa.Schema]) -> ArrowStream | Itera
         # pyarrow takes layouts that the Rust side refuses, such as polars' columns of nulls.
         return pa.RecordBatchReader.from_stream(rows)
     return map(_validated, _batches(rows, schema))
+
+
+def to_source(
+    data: Data, schema: Callable[[], pa.Schema]
+) -> tuple[pa.Schema, ArrowStream | Iterator[pa.RecordBatch]]:
+    """The schema of ``data``, and its :func:`to_input`. No batches at all have ``schema``."""
+    rows = to_input(data, schema)
+    if isinstance(rows, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        return rows.schema, rows
+    assert isinstance(rows, Iterator)
+    if (first := next(rows, None)) is None:
+        return data.schema if isinstance(data, pa.RecordBatchReader) else schema(), rows
+    return first.schema, itertools.chain([first], rows)
 
 
 def _validated(rows: _Rows) -> _Rows:
@@ -142,6 +156,10 @@ def to_count(name: str, value: int) -> int:
     if not 0 <= operator.index(value) < 2**63:
         raise InvalidInputError(f"{name} cannot be {value}; give a number from 0 to 2**63 - 1")
     return value
+
+
+def to_limit(memory_limit: int | None) -> int | None:
+    return None if memory_limit is None else to_count("memory_limit", memory_limit)
 
 
 def to_age(age: timedelta) -> timedelta:

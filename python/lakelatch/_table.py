@@ -18,12 +18,15 @@ from lakelatch._arguments import (
     to_age,
     to_count,
     to_input,
+    to_limit,
     to_names,
     to_options,
     to_scope,
+    to_source,
 )
 from lakelatch._handles import PerProcess, Settings, absolute, shared
 from lakelatch._job import Job
+from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
 from lakelatch._results import (
     Committed,
     Compacted,
@@ -209,6 +212,34 @@ class Table:
         job = self.begin()
         prepared = job.prepare("overwrite", data, digest=False)
         return job.commit_all([prepared], overwrite=partitions, metadata=metadata)
+
+    def merge(
+        self,
+        source: Data,
+        on: str | Iterable[str],
+        when_matched: WhenMatched | Iterable[WhenMatched] | None = None,
+        when_not_matched: WhenNotMatched | Iterable[WhenNotMatched] | None = None,
+        job: str | None = None,
+        *,
+        memory_limit: int | None = None,
+    ) -> Merged:
+        """Update, delete and insert rows in one snapshot, or in none if nothing changes.
+
+        Without clauses, all matched rows are updated and all others inserted. With some, a row gets
+        the first whose condition holds, or is left alone.
+
+        Args:
+            source: The rows to merge, which are read once. No two may match one row of the table.
+            on: Rows match if they are equal, and not null, in these columns.
+            when_matched: Clauses for the table's rows that a source row matches.
+            when_not_matched: Clauses for the source's other rows.
+            job: A name under which this merge happens once, however often it is run.
+            memory_limit: Bytes for joins, sorts and the source; the rest spills. 1 GiB by default.
+        """
+        spec = to_spec(on, when_matched, when_not_matched)
+        session = _native.Session(to_limit(memory_limit))
+        schema, rows = to_source(source, lambda: self.schema)
+        return Merged(*session.merge(self._handle(), schema, rows, spec, job))
 
     def scan(self, columns: str | Iterable[str] | None = None, snapshot: int | None = None) -> Scan:
         """Choose what to read: ``columns`` in this order, or all; ``snapshot``, or the latest."""

@@ -1,6 +1,6 @@
 //! Reading the command line, and the arguments that all commands share.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -102,6 +102,13 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
 pub(crate) struct Target {
     /// The table's own folder, or s3://BUCKET/PATH
     table: OsString,
+    #[command(flatten)]
+    access: Access,
+}
+
+/// How to reach tables.
+#[derive(Args)]
+pub(crate) struct Access {
     /// Work on this branch instead of the main one
     #[arg(long, value_name = "NAME", help_heading = "Storage")]
     branch: Option<String>,
@@ -113,17 +120,23 @@ pub(crate) struct Target {
     no_fsync: bool,
 }
 
-impl Target {
-    pub(crate) fn builder(&self) -> TableBuilder {
-        let mut builder = Table::builder(&self.table).fsync(!self.no_fsync);
+impl Access {
+    pub(crate) fn builder(&self, table: &OsStr) -> TableBuilder {
+        let mut builder = Table::builder(table).fsync(!self.no_fsync);
         for (key, value) in &self.storage_option {
             builder = builder.storage_option(key, value);
         }
         self.branch.iter().fold(builder, TableBuilder::branch)
     }
+}
+
+impl Target {
+    pub(crate) fn builder(&self) -> TableBuilder {
+        self.access.builder(&self.table)
+    }
 
     pub(crate) fn is_branch(&self) -> bool {
-        self.branch.as_ref().is_some_and(|name| name != "main")
+        self.access.branch.as_ref().is_some_and(|name| name != "main")
     }
 
     /// Opens the table for `work`, and flushes it whatever the outcome.

@@ -22,7 +22,7 @@ pub(crate) fn removed_fields(removed: Removed) -> RemovedFields {
     (removed.snapshots, removed.files)
 }
 
-fn encode(py: Python<'_>, value: &impl Serialize) -> PyResult<String> {
+pub(crate) fn encode(py: Python<'_>, value: &impl Serialize) -> PyResult<String> {
     serde_json::to_string(value).map_err(|cause| invalid(py, cause))
 }
 

@@ -8,6 +8,7 @@ mod input;
 mod job;
 mod process;
 mod rows;
+mod sql;
 mod table;
 
 use pyo3::prelude::*;
@@ -22,5 +23,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<job::Job>()?;
     module.add_class::<job::Prepared>()?;
     module.add_class::<rows::Rows>()?;
+    module.add_class::<sql::Session>()?;
     module.add_class::<table::Table>()
 }

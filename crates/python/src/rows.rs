@@ -1,4 +1,4 @@
-//! A scan's rows, batch by batch or as an Arrow C stream.
+//! The rows of a scan or a query, batch by batch or as an Arrow C stream.
 
 use std::sync::{Arc, mpsc};
 use std::thread::{self, ThreadId};
@@ -8,7 +8,8 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ffi_stream::FFI_ArrowArrayStream;
 use arrow_pyarrow::ToPyArrow;
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -16,13 +17,14 @@ use tokio::sync::Mutex;
 
 use crate::process::{FORKED, Local, run};
 
-type Shared = Arc<Mutex<lakelatch::Rows>>;
+type Batches = BoxStream<'static, lakelatch::Result<RecordBatch>>;
+type Shared = Arc<Mutex<Batches>>;
 
 async fn next(rows: Shared) -> lakelatch::Result<Option<RecordBatch>> {
     rows.lock().await.try_next().await
 }
 
-/// One pass over a snapshot.
+/// One pass over a snapshot, or over the result of a query.
 #[pyclass(frozen, module = "lakelatch._native")]
 pub(crate) struct Rows {
     rows: Local<Shared>,
@@ -38,7 +40,13 @@ impl Rows {
     pub(crate) fn new(py: Python<'_>, rows: lakelatch::Rows) -> PyResult<Self> {
         let (schema, snapshot_id) = (rows.schema(), rows.snapshot_id());
         let extent = (rows.shard_count(), rows.exact_row_count(), rows.stored_size());
-        Ok(Self { rows: Local::new(py, Arc::new(Mutex::new(rows)))?, schema, snapshot_id, extent })
+        Ok(Self { snapshot_id, extent, ..Self::of(py, schema, rows.boxed())? })
+    }
+
+    /// Rows of no snapshot, and of no known extent.
+    pub(crate) fn of(py: Python<'_>, schema: SchemaRef, rows: Batches) -> PyResult<Self> {
+        let rows = Local::new(py, Arc::new(Mutex::new(rows)))?;
+        Ok(Self { rows, schema, snapshot_id: None, extent: Default::default() })
     }
 }
 

@@ -44,10 +44,10 @@ impl Settings {
 
 /// A handle on a table, for the process that opened it.
 #[pyclass(frozen, module = "lakelatch._native")]
-pub(crate) struct Table(Local<lakelatch::Table>);
+pub(crate) struct Table(pub(crate) Local<lakelatch::Table>);
 
 impl Table {
-    fn call<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
+    pub(crate) fn call<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(lakelatch::Table) -> W + Send + 'static,

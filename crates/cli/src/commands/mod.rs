@@ -1,11 +1,15 @@
 //! The commands. Each turns its arguments into library calls, and their results into a report.
 
 mod create;
+mod engine;
+mod export;
 mod inspect;
 mod load;
 mod maintain;
+mod merge;
 mod scan;
 mod shape;
+mod sql;
 
 use clap::Subcommand;
 
@@ -23,6 +27,12 @@ pub(crate) enum Command {
     /// Print a table's rows, or write them to a file
     #[command(after_help = example("scan TABLE --columns id,name --to rows.parquet"))]
     Scan(scan::Scan),
+    /// Update a table's rows from a file, and insert the file's other rows
+    #[command(after_help = example("merge TABLE changes.csv --on id --job march"))]
+    Merge(Box<merge::Merge>),
+    /// Run SELECT, INSERT or MERGE INTO
+    #[command(after_help = example("sql --table trips=TABLE 'SELECT count(*) FROM trips'"))]
+    Sql(Box<sql::Sql>),
     /// List snapshots, newest first
     #[command(after_help = example("history TABLE --limit 10"))]
     History(inspect::History),
@@ -60,6 +70,8 @@ impl Command {
             Self::Load(load) => load.run().await,
             Self::Create(create) => create.run().await,
             Self::Scan(scan) => scan.run(is_json).await,
+            Self::Merge(merge) => merge.run().await,
+            Self::Sql(sql) => sql.run(is_json).await,
             Self::History(history) => history.run().await,
             Self::Jobs(jobs) => jobs.run().await,
             Self::Check(check) => check.run().await,

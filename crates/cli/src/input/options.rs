@@ -69,6 +69,11 @@ pub(super) enum DateOrder {
 }
 
 impl InputOptions {
+    /// Whether columns are known by name, and not by position.
+    pub(crate) fn has_header(&self) -> bool {
+        !self.no_header
+    }
+
     /// Whether an unquoted cell means null even in a text column.
     pub(crate) fn is_null_in_text(&self, text: &str) -> bool {
         if self.nulls.is_empty() {

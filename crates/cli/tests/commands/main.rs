@@ -4,6 +4,7 @@
 mod hostile;
 mod load;
 mod maintain;
+mod merge;
 mod races;
 #[cfg(unix)]
 mod signals;

@@ -1,0 +1,68 @@
+//! `merge`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use lakelatch_sql::{WhenMatched, WhenNotMatched};
+
+use super::engine::{self, Engine, interruptibly};
+use crate::arguments::Target;
+use crate::failure::Result;
+use crate::input::InputOptions;
+use crate::report::Report;
+
+#[derive(Args)]
+pub(crate) struct Merge {
+    #[command(flatten)]
+    target: Target,
+    /// A CSV, JSON Lines or Parquet file, or a folder of them
+    source: PathBuf,
+    /// Rows match if they are equal in these columns
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', required = true)]
+    on: Vec<String>,
+    /// Update only these columns [default: all that the source has]
+    #[arg(long, value_name = "COL,...", value_delimiter = ',')]
+    update: Option<Vec<String>>,
+    /// Update only where this SQL holds, such as 's.version > t.version'
+    #[arg(long, value_name = "CONDITION")]
+    update_if: Option<String>,
+    /// Update no matched row
+    #[arg(long, conflicts_with_all = ["update", "update_if", "no_insert"])]
+    no_update: bool,
+    /// Leave out the source's rows that match none
+    #[arg(long)]
+    no_insert: bool,
+    #[command(flatten)]
+    engine: Engine,
+    #[command(flatten)]
+    input: InputOptions,
+}
+
+impl Merge {
+    pub(super) async fn run(self) -> Result<Report> {
+        let (session, clauses) = (self.engine.session()?, self.clauses());
+        self.target
+            .with(async |table| {
+                let (schema, rows) = engine::read(&self.source, &self.input, &table.schema())?;
+                let merge =
+                    session.merge(table, schema, rows, &clauses, self.engine.job.as_deref());
+                Ok(engine::report(&interruptibly(async { Ok(merge.await?) }).await?))
+            })
+            .await
+    }
+
+    fn clauses(&self) -> lakelatch_sql::Merge {
+        let mut merge = lakelatch_sql::Merge::on(&self.on);
+        if !self.no_update {
+            let update = self
+                .update
+                .as_ref()
+                .map_or_else(WhenMatched::update_all, WhenMatched::update_columns);
+            merge = merge.when_matched(self.update_if.iter().fold(update, WhenMatched::only_if));
+        }
+        if !self.no_insert {
+            merge = merge.when_not_matched(WhenNotMatched::insert_all());
+        }
+        merge
+    }
+}

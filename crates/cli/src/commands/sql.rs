@@ -1,0 +1,94 @@
+//! `sql`.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use arrow::datatypes::Schema;
+use clap::Args;
+use futures::StreamExt;
+use lakelatch_sql::{Inserted, Outcome, Session};
+use serde_json::json;
+
+use super::engine::{self, Engine, interruptibly};
+use super::export::Export;
+use crate::arguments::{Access, pair};
+use crate::failure::{Failure, Result};
+use crate::input::InputOptions;
+use crate::report::{Report, count};
+
+#[derive(Args)]
+pub(crate) struct Sql {
+    /// One SELECT, INSERT or MERGE INTO
+    query: String,
+    /// A table that the statement may read or write; repeatable
+    #[arg(long, value_name = "NAME=TABLE", value_parser = pair)]
+    table: Vec<(String, String)>,
+    /// A CSV, JSON Lines or Parquet file, or a folder of them, that it may read; repeatable
+    #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
+    file: Vec<(String, String)>,
+    /// Write a query's rows to a .parquet, .csv, .jsonl or .json file
+    #[arg(long, value_name = "FILE")]
+    to: Option<PathBuf>,
+    #[command(flatten)]
+    engine: Engine,
+    #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
+    input: InputOptions,
+}
+
+impl Sql {
+    pub(super) async fn run(self, is_json: bool) -> Result<Report> {
+        let mut names = HashSet::new();
+        if let Some((name, _)) = self.table.iter().chain(&self.file).find(|it| !names.insert(&it.0))
+        {
+            return Err(Failure::usage(format!("the name {name:?} is given twice; rename one")));
+        }
+        let (mut session, mut tables) = (self.engine.session()?, Vec::new());
+        for (name, address) in &self.table {
+            let table = self.access.builder(address.as_ref()).open().await?;
+            session.add_table(name, table.clone());
+            tables.push(table);
+        }
+        let report = interruptibly(self.execute(session, is_json)).await;
+        for table in tables {
+            table.flush().await;
+        }
+        report
+    }
+
+    async fn execute(&self, mut session: Session, is_json: bool) -> Result<Report> {
+        for (name, path) in &self.file {
+            let (schema, rows) = engine::read(Path::new(path), &self.input, &Schema::empty())?;
+            session.add_rows(name, schema, rows).await?;
+        }
+        let outcome = match self.to {
+            Some(_) if self.engine.job.is_none() => {
+                Outcome::Rows(session.query(&self.query).await?)
+            }
+            Some(_) => return Err(Failure::usage("--to is for a query, and --job for a write")),
+            None => session.sql(&self.query, self.engine.job.as_deref()).await?,
+        };
+        match outcome {
+            Outcome::Rows(rows) => {
+                let (schema, rows) = (rows.schema(), rows.boxed());
+                let export = Export { schema, rows, limit: None, json: json!({}) };
+                export.run(self.to.as_deref(), is_json).await
+            }
+            Outcome::Inserted(inserted) => Ok(report(&inserted)),
+            Outcome::Merged(merged) => Ok(engine::report(&merged)),
+        }
+    }
+}
+
+fn report(inserted: &Inserted) -> Report {
+    let Inserted { num_inserted, snapshot_id, replayed, .. } = *inserted;
+    let line = match snapshot_id {
+        _ if replayed => engine::REPLAYED.to_owned(),
+        None => "There were no rows to insert.".to_owned(),
+        Some(id) => format!("Inserted {} in snapshot {id}.", count(num_inserted, "row")),
+    };
+    let json =
+        json!({"num_inserted": num_inserted, "snapshot_id": snapshot_id, "replayed": replayed});
+    Report::new(json, [line])
+}
