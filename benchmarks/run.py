@@ -2,6 +2,7 @@
 
 python3 benchmarks/run.py history
 python3 benchmarks/run.py memory
+python3 benchmarks/run.py keyed
 scripts/with-minio python3 benchmarks/run.py batching
 scripts/with-minio python3 benchmarks/run.py processes
 """
@@ -27,6 +28,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 LATENCY_MS = 20
 ROWS_PER_TASK = 100
+KEYED_BUDGET_MIB = 64
 
 
 def build(*target: str) -> str:
@@ -105,6 +107,44 @@ def memory() -> None:
     for name, (small, large) in peaks.items():
         print(
             f"{name}: {small:.0f} MB for 200 MB, {large:.0f} MB for 2 GB, ratio {large / small:.2f}"
+        )
+
+
+def write_upserts(path: Path, keys: range) -> None:
+    """Writes a row for each key, out of order. A row takes over 100 bytes however it is packed."""
+    generator = random.Random(keys.start)
+    with path.open("w") as file:
+        file.write("id,amount,note\n")
+        for row in range(len(keys)):
+            key = keys[row * 1_000_003 % len(keys)]
+            file.write(f"{key},{row % 1000},n{generator.randbytes(100).hex()}\n")
+
+
+def keyed() -> None:
+    """One task with half of a bucket's rows, then 40 that each reach across all of its keys."""
+    lakelatch, budget, commits = command_line(), KEYED_BUDGET_MIB << 20, 40
+    half = budget * 5 // 100 // commits * commits
+    flags = ["--primary-key", "id", "--schema", "id BIGINT, amount BIGINT, note STRING"]
+    flags += ["--option", "bucket=1", "--option", f"write-buffer-size={budget}"]
+    peaks: dict[str, list[float]] = {"load": [], "scan": [], "compact": []}
+    for rows in [commits, half]:
+        with tempfile.TemporaryDirectory() as folder:
+            source, table = Path(folder, "rows.csv"), str(Path(folder, "table"))
+            figures(lakelatch, "create", table, *flags, "--json")
+            write_upserts(source, range(rows))
+            peaks["load"].append(peak_megabytes(lakelatch, "load", table, source))
+            for commit in range(commits if rows == half else 1):
+                write_upserts(source, range(2 * commit, 2 * rows, 2 * commits))
+                figures(lakelatch, "load", table, source, "--json")
+            stored = sum(path.stat().st_size for path in Path(table).glob("bucket-0/*"))
+            for command in ["scan", "compact"]:
+                peaks[command].append(peak_megabytes(lakelatch, command, table))
+            check_rows(table, rows * 3 // 2 if rows == half else rows)
+    print(f"the bucket takes {stored / 1e6:.0f} MB, {stored / budget:.1f} times the budget")
+    for command, (idle, peak) in peaks.items():
+        print(
+            f"{command}: {idle:.0f} MB for {commits} rows, {peak:.0f} MB for the bucket,",
+            f"{(peak - idle) * 1e6 / budget:.2f} of the budget more",
         )
 
 
@@ -194,7 +234,7 @@ def processes() -> None:
 
 
 def main() -> None:
-    benchmarks = {run.__name__: run for run in [history, memory, batching, processes]}
+    benchmarks = {run.__name__: run for run in [history, memory, keyed, batching, processes]}
     parser = argparse.ArgumentParser(description="Runs one of Lakelatch's benchmarks.")
     parser.add_argument("name", choices=benchmarks)
     benchmarks[parser.parse_args().name]()

@@ -18,6 +18,8 @@ pub(crate) struct Source {
     pub(crate) key: String,
     /// Bytes on disk, which is what progress counts.
     pub(crate) size: u64,
+    /// How many files were found before it: in the order of the arguments, and by name in a folder.
+    pub(crate) position: usize,
 }
 
 /// The files that some arguments name.
@@ -93,8 +95,12 @@ impl Walk {
         if metadata.is_dir() {
             return self.folder(path, &relative);
         }
-        self.found.push(Source { path: path.into(), key: key(&relative), size: metadata.len() });
+        self.add(path.into(), &relative, metadata.len());
         Ok(())
+    }
+
+    fn add(&mut self, path: PathBuf, relative: &Path, size: u64) {
+        self.found.push(Source { path, key: key(relative), size, position: self.found.len() });
     }
 
     fn folder(&mut self, folder: &Path, relative: &Path) -> Result<()> {
@@ -119,7 +125,7 @@ impl Walk {
             match fs::metadata(&path) {
                 Ok(metadata) if metadata.is_dir() => self.folder(&path, &relative)?,
                 Ok(metadata) if metadata.is_file() && is_data(&name) => {
-                    self.found.push(Source { path, key: key(&relative), size: metadata.len() });
+                    self.add(path, &relative, metadata.len());
                 }
                 Err(error) if is_data(&name) => return Err(InputError::from(error).in_file(&path)),
                 _ => self.passed_over.push(path),

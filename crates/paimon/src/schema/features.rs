@@ -101,6 +101,8 @@ impl Schema {
             ("partition.default-name", _) => return value != self.partition_default_name(),
             ("partition.legacy-name", _) => "true",
             ("partition", _) => "",
+            ("merge-engine", _) => "deduplicate",
+            ("sequence.snapshot-ordering" | "ignore-delete", _) => "false",
             _ if keys::decides_rows(key) => "",
             (_, Some((_, harmless, ..))) => harmless,
             (_, None) => return false,

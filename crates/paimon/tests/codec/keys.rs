@@ -98,7 +98,8 @@ fn what_is_wrong_or_missing_is_refused_by_name() {
         refused(keyed(&["id", "day"], options), Unsupported, part);
     }
     let schema = keyed(&["id", "day"], "").unwrap();
-    for key in ["bucket", "merge-engine", "sequence.snapshot-ordering", "ignore-delete"] {
+    schema.with_options([("merge-engine", "deduplicate"), ("bucket", "4")]).unwrap();
+    for key in ["bucket", "merge-engine", "sequence.snapshot-ordering", "sequence.field"] {
         refused(schema.with_options([(key, "false")]), Unsupported, key);
     }
 }

@@ -94,19 +94,25 @@ impl Load {
                 "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
             ));
         }
-        let sources = input::sources(&self.files, self.root.as_deref())?;
+        let mut sources = input::sources(&self.files, self.root.as_deref())?;
         console::notes(&sources.notes);
-        let mut summary = Summary::new(self.job.as_deref(), &sources.files);
-        let table = match self.shape.with_options(self.target.builder()).open().await {
+        let (table, is_new) = match self.shape.with_options(self.target.builder()).open().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.may_create() => {
                 let Some(table) = self.create(&sources.files).await? else {
-                    return Ok(summary.without_table());
+                    return Ok(Summary::new(self.job.as_deref(), &sources.files).without_table());
                 };
-                summary.note_created(&table);
-                table
+                (table, true)
             }
-            opened => opened?,
+            opened => (opened?, false),
         };
+        // Of two rows with one key, the later task's wins.
+        if !table.primary_key().is_empty() {
+            sources.files.sort_by_key(|source| source.position);
+        }
+        let mut summary = Summary::new(self.job.as_deref(), &sources.files);
+        if is_new {
+            summary.note_created(&table);
+        }
         // Also after creating, since another process may have been first.
         self.shape.check_matches(&table).await?;
         if self.deletes() && table.primary_key().is_empty() {
