@@ -152,7 +152,9 @@ def test_their_changes_of_rows_and_columns_are_followed(disk_cli: Command) -> No
     wider = rows_of(3).append_column("extra", pa.array([1.5, None]))
     place.append_elsewhere(wider, schema_mode="merge")
     assert cli.load(1, 2, 4, job="daily") == (1, 2)
-    cli.assert_rows(pa.concat_tables([rows_of(1, 4), wider], promote_options="default"))
+    expected = pa.concat_tables([rows_of(1, 4), wider], promote_options="default")
+    # deltalake has moved the partition column, which must not change a task's digest.
+    cli.assert_rows(expected.select(["id", "note", "part", "extra"]))
     cli.assert_tasks(1, 2, snapshot=1)
     history = [(it["kind"], it["foreign"]) for it in cli.run("history")["snapshots"]]
     assert history[1:] == [

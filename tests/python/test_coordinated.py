@@ -48,7 +48,10 @@ def test_workers_forked_amid_commits_reach_the_coordinator(
 ):
     monkeypatch.delenv("PGPASSWORD")
     url = postgres.url_with_password if kind == "postgres" else f"sqlite:{tmp_path}/commits.db"
-    table, stop = Table.create(on_disk.uri, COLUMNS, coordinator=url, fsync=False), threading.Event()
+    table, stop = (
+        Table.create(on_disk.uri, COLUMNS, coordinator=url, fsync=False),
+        threading.Event(),
+    )
 
     def ask_until_stopped():
         while not stop.is_set():

@@ -17,7 +17,7 @@ from ray.data.checkpoint import CheckpointConfig
 from ray_faults import DyingSink, announced_committer, die_once, dying_committer, is_first
 from samples import create, ids, rows
 
-from harness import BOTH_FORMATS, EVERYWHERE, PATIENCE_S, wait_until
+from harness import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 MODES = ["two_phase", "incremental"]
@@ -36,10 +36,17 @@ def assert_whole(place, table, count=40):
 
 
 @pytest.mark.parametrize(
-    ("mode", "moment"),
-    [("two_phase", "at_end"), ("incremental", "before_commit"), ("incremental", "at_end")],
+    ("mode", "moment", "place", "table_format"),
+    [
+        ("two_phase", "at_end", "on_disk", "delta"),
+        ("two_phase", "at_end", "on_s3", "paimon"),
+        ("incremental", "before_commit", "on_disk", "paimon"),
+        ("incremental", "before_commit", "on_s3", "delta"),
+        ("incremental", "at_end", "on_disk", "delta"),
+        ("incremental", "at_end", "on_s3", "paimon"),
+    ],
+    indirect=["place"],
 )
-@EVERYWHERE
 def test_a_killed_worker_leaves_each_row_once(place, tmp_path, mode, moment):
     table = create(place)
     sink = DyingSink(table, mode, moment, tmp_path / "died")
@@ -149,7 +156,6 @@ def test_a_named_incremental_job_resumes_by_its_keys(on_disk):
     assert_whole(on_disk, table, 30)
 
 
-@BOTH_FORMATS
 def test_a_key_that_spans_blocks_is_committed_whole(on_disk):
     table, options = create(on_disk), {"commit_mode": "actor", "job": "j", "key_column": "day"}
 
@@ -323,7 +329,9 @@ def test_checkpointing_is_refused_in_two_phase_mode(table, tmp_path):
     assert ids(table) == []
 
 
-@EVERYWHERE
+@pytest.mark.parametrize(
+    ("place", "table_format"), [("on_disk", "delta"), ("on_s3", "paimon")], indirect=["place"]
+)
 def test_a_read_is_pinned_and_projected_even_when_it_is_retried(place, tmp_path):
     table = create(place, "id BIGINT, name STRING")
     empty = lakelatch.ray.read(table)

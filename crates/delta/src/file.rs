@@ -71,19 +71,14 @@ pub fn to_entry(add: &Add, rows: u64, schema: &Schema, partitioner: &Partitioner
 }
 
 /// The action that adds a file which was `written` under a schema.
-pub fn to_add(
-    entry: &Entry,
-    written: &Schema,
-    partitioner: &Partitioner,
-    data_change: bool,
-) -> Result<Add> {
+pub fn to_add(entry: &Entry, written: &Schema, partitioner: &Partitioner) -> Result<Add> {
     let names = partitioner.names().iter().cloned();
     Ok(Add {
         path: utf8_percent_encode(&entry.path(partitioner)?, ESCAPED).to_string(),
         partition_values: names.zip(partitioner.texts(&entry.partition)?).collect(),
         size: entry.file.size,
         modification_time: entry.file.created_ms.unwrap_or(0),
-        data_change,
+        data_change: true,
         stats: Some(stats::encode(&entry.file, written)?),
         tags: None,
     })

@@ -25,9 +25,8 @@ pub struct State {
 /// The part of a state that grows with the table.
 #[derive(Clone, Debug, Default)]
 pub struct FileSet {
-    /// By decoded path, since writers escape different characters. Each has its place in the order.
-    live: BTreeMap<Arc<str>, (u64, Arc<Add>)>,
-    added_count: u64,
+    /// By decoded path, since writers escape different characters.
+    live: BTreeMap<Arc<str>, Arc<Add>>,
     tombstones: BTreeMap<Arc<str>, Arc<Remove>>,
     transactions: BTreeMap<String, Transaction>,
 }
@@ -73,8 +72,7 @@ impl State {
         for add in actions.adds {
             let path: Arc<str> = decode_uri(&add.path).into();
             files.tombstones.remove(&path);
-            files.added_count += 1;
-            files.live.insert(path, (files.added_count, add));
+            files.live.insert(path, add);
         }
     }
 
@@ -99,16 +97,19 @@ impl State {
 }
 
 impl FileSet {
-    /// The live files, in the order in which they were added.
+    /// The live files, oldest first.
+    ///
+    /// Processes divide a version by the positions of its files, so the order depends on the files
+    /// alone, and not on the checkpoint that they were read from.
     pub fn live(&self) -> Vec<&Arc<Add>> {
-        let mut live: Vec<_> = self.live.values().collect();
-        live.sort_unstable_by_key(|(place, _)| *place);
+        let mut live: Vec<_> = self.live.iter().collect();
+        live.sort_by_key(|(path, add)| (add.modification_time, path.len()));
         live.into_iter().map(|(_, add)| add).collect()
     }
 
     /// The live file at a path below the table.
     pub fn get(&self, path: &str) -> Option<&Arc<Add>> {
-        self.live.get(path).map(|(_, add)| add)
+        self.live.get(path)
     }
 
     /// The live files that `other` lacks, in order.

@@ -159,7 +159,7 @@ fn an_added_file_has_safe_bounds_and_hives_folder() {
     let partition = partitioner.encode(&[Some(text.clone())]).unwrap();
     let entry =
         Entry::appended(partition, DataFile::appended("f", 9, 2, stats, None, schema.id(), 0));
-    let add = file::to_add(&entry, &schema, &partitioner, true).unwrap();
+    let add = file::to_add(&entry, &schema, &partitioner).unwrap();
     assert_eq!(add.path, "p=a%252F%25C3%25A9/f");
     let expected = r#"{"numRecords":2,"minValues":{"d":-0.05,"n":1,"t":"1969-12-31T23:59:59.999"},"maxValues":{"d":100000000000000000.01,"n":2,"t":"1970-01-01T00:00:00.000"},"nullCount":{}}"#;
     assert_eq!(add.stats.as_deref(), Some(expected));
@@ -204,7 +204,7 @@ fn state() -> State {
 #[test]
 fn a_checkpoint_keeps_what_other_tools_stored() {
     let actions = state().to_actions(1 << 40).unwrap();
-    assert_eq!(Vec::from_iter(actions.adds.iter().map(|add| &add.path)), ["z", "a"]);
+    assert_eq!(Vec::from_iter(actions.adds.iter().map(|add| &add.path)), ["a", "z"]);
     assert_eq!(
         (actions.removes.len(), actions.domains.len(), actions.transactions.len()),
         (1, 1, 1)

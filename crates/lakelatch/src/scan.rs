@@ -16,6 +16,8 @@ use lakelatch_protocol::{self as protocol, Entry};
 use crate::data::ReadError;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
+use crate::files::unless_missing;
+use crate::format::Link;
 use crate::keyed;
 use crate::stack::{FileRows, Stack};
 use crate::table::Table;
@@ -200,10 +202,14 @@ pub(crate) async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
     }
     let log = driver.log_of(&view);
     let (again, next) = futures::try_join!(log.read(id), log.read(id + 1))?;
-    let is_parent = |next: Entry| {
-        next.stamp().and_then(|stamp| stamp.parent).is_none_or(|uuid| uuid == entry.uuid())
+    let is_parent = match next.as_ref().map(|next| (next, next.stamp())) {
+        None => false,
+        Some((_, Some(stamp))) => stamp.parent.is_none_or(|uuid| uuid == entry.uuid()),
+        Some((next, None)) => {
+            unless_missing(driver.table.link(next, entry).await)? != Some(Link::Differs)
+        }
     };
-    Ok(again.as_ref() != Some(entry) || (id < view.id() && !next.is_some_and(is_parent)))
+    Ok(again.as_ref() != Some(entry) || (id < view.id() && !is_parent))
 }
 
 /// Tells a file that went with its snapshot from one that is lost.

@@ -18,13 +18,14 @@ impl DeltaTable {
     /// Makes a checkpoint at `id` if there is none since the last multiple of the interval.
     pub(super) async fn checkpoint_if_due(&self, id: SnapshotId) -> Result<()> {
         let due = id - id % schema::checkpoint_interval(&self.schemas.current());
-        if self.checkpointed.load(Relaxed) >= due {
+        let is_due = || self.log.checkpointed.load(Relaxed) < due;
+        if !is_due() {
             return Ok(());
         }
+        // Another process may have made it.
         let log = self.log.list().await?;
-        match log.checkpoint_for(u64::MAX).filter(|newest| *newest >= due) {
-            Some(newest) => drop(self.checkpointed.fetch_max(newest, Relaxed)),
-            None => drop(unless_missing(self.write_checkpoint(id, log).await)?),
+        if is_due() {
+            unless_missing(self.write_checkpoint(id, log).await)?;
         }
         Ok(())
     }
@@ -57,7 +58,7 @@ impl DeltaTable {
             let hint = checkpoint::encode_hint(id, &actions);
             self.files.0.put(&Path::parse(CHECKPOINT_HINT)?, hint.into()).await?;
         }
-        self.checkpointed.fetch_max(id, Relaxed);
+        self.log.checkpointed.fetch_max(id, Relaxed);
         Ok(())
     }
 

@@ -98,8 +98,10 @@ impl Format for DeltaTable {
     }
 
     async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link> {
-        let is_parent = parent.stamp().is_none()
-            || self.stamp_as_of(child).await?.is_some_and(|stamp| stamp.uuid == parent.uuid());
+        // A scan ends at a stamp or at version 1, and either may be a late put into a freed slot.
+        let uuid = |stamp: Option<&Stamp>| stamp.map(|stamp| stamp.uuid);
+        let is_parent = (parent.stamp().is_none() && parent.id() > 1)
+            || uuid(self.stamp_as_of(child).await?.as_ref()) == uuid(parent.stamp());
         Ok(match is_parent {
             true if entry::is_restore(child)? => Link::Restores,
             true => Link::Continues,

@@ -1,5 +1,6 @@
 //! The files of the log, and what is remembered of them.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use lakelatch_delta::State;
@@ -26,16 +27,25 @@ pub(super) struct Log {
     /// Our recent entries. A child names its parent's uuid, so a replay need not read them again.
     recent: Cache<Uuid, Entry>,
     pub(super) replayed: Mutex<Replayed>,
+    /// The version of the newest checkpoint that is known to exist, or 0.
+    pub(super) checkpointed: AtomicU64,
 }
 
 impl Log {
     pub(super) fn new(files: Files) -> Self {
-        Self { files, recent: Cache::new(CACHED_ENTRIES_MAX), replayed: Mutex::default() }
+        Self {
+            files,
+            recent: Cache::new(CACHED_ENTRIES_MAX),
+            replayed: Mutex::default(),
+            checkpointed: 0.into(),
+        }
     }
 
     pub(super) async fn list(&self) -> Result<layout::Log> {
         let listing = self.files.list(LOG_FOLDER, "").await?;
-        Ok(layout::Log::of(listing.files.iter().map(|file| file.name.as_str())))
+        let log = layout::Log::of(listing.files.iter().map(|file| file.name.as_str()));
+        self.checkpointed.fetch_max(log.checkpoint_for(u64::MAX).unwrap_or(0), Ordering::Relaxed);
+        Ok(log)
     }
 
     pub(super) async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {

@@ -13,7 +13,6 @@ mod stage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use lakelatch_delta::action::Actions;
 use lakelatch_delta::{layout, schema};
@@ -72,8 +71,6 @@ struct DeltaTable {
     ledger: Arc<LedgerFiles>,
     /// The highest version when the table was opened. Delta stores no such hint.
     hint: Option<SnapshotId>,
-    /// The version of the newest checkpoint that is known to exist, or 0.
-    checkpointed: AtomicU64,
 }
 
 /// Delta has no branches.
@@ -93,7 +90,6 @@ impl DeltaTable {
             partitioner: partitioner.clone(),
             ledger: ledger.clone(),
             hint,
-            checkpointed: AtomicU64::new(0),
         });
         Ok(Stored { files, lineage, schemas, partitioner, ledger, format })
     }

@@ -43,13 +43,15 @@ impl DeltaTable {
         let schema = self.schemas.of(parent.id(), &state)?;
         schema.check_writable()?;
 
+        let before = actions_of(&parent)?;
+        let time_ms = now_ms.max(before.time_ms().saturating_add(1));
         let nothing = FileSet::default();
         let files = state.files.as_ref().unwrap_or(&nothing);
         let changes_data = operation != Operation::Compact;
         let (added, removed) = match &draft.change {
             Change::Restore(target) => self.restoration(target, files, &schema).await?,
             _ => (
-                self.added(&delta, &schema, changes_data).await?,
+                self.added(&delta, &schema, time_ms, changes_data).await?,
                 self.removed(delta.removal, files)?,
             ),
         };
@@ -57,8 +59,6 @@ impl DeltaTable {
             features::check_removal(&state.metadata, operation == Operation::Merge)?;
         }
 
-        let before = actions_of(&parent)?;
-        let time_ms = now_ms.max(before.time_ms().saturating_add(1));
         let rows =
             row_count(&added).zip(row_count(&removed)).map(|(added, removed)| added - removed);
         let rows_before = Notes::of(&before).and_then(|notes| notes.total_rows);
@@ -94,7 +94,8 @@ impl DeltaTable {
         &self,
         delta: &Delta<'_>,
         schema: &Schema,
-        changes_data: bool,
+        time_ms: i64,
+        data_change: bool,
     ) -> Result<Vec<Arc<Add>>> {
         let mut adds = Vec::new();
         for entry in &delta.added {
@@ -102,7 +103,9 @@ impl DeltaTable {
             if written.id() != schema.id() && !schema::admits(schema, &written) {
                 return Err(columns_changed());
             }
-            adds.push(file::to_add(entry, &written, &self.partitioner, changes_data)?.into());
+            let add = file::to_add(entry, &written, &self.partitioner)?;
+            // Files are read in the order of their times, which is then that of their commits.
+            adds.push(Add { modification_time: time_ms, data_change, ..add }.into());
         }
         Ok(adds)
     }

@@ -1,6 +1,7 @@
 //! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
 
 mod coordinated;
+mod descent;
 mod pace;
 mod serve;
 

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::Driver;
 use super::coordinated::Exchange;
+use super::descent::Descent;
 use crate::committer::Work;
 use crate::data::ReadError;
 use crate::environment::lock;
@@ -35,6 +36,7 @@ pub(crate) struct Call<'a> {
     highest: Mutex<Option<Entry>>,
     /// When the present try began.
     tried_at: Mutex<Instant>,
+    descent: Mutex<Descent>,
     pub(super) exchange: Exchange,
 }
 
@@ -61,6 +63,7 @@ impl<'a> Call<'a> {
             cause: Mutex::default(),
             highest: Mutex::default(),
             tried_at,
+            descent: Mutex::default(),
             exchange: Exchange::default(),
         }
     }
@@ -118,7 +121,7 @@ impl<'a> Call<'a> {
             Request::ListBelow(floor) => Response::Ids(self.list_below(floor).await?),
             Request::Read(id) => Response::Entry(self.read(id).await?),
             Request::Continues { child, parent } => {
-                Response::Bool(table.link(&child, &parent).await? == Link::Continues)
+                Response::Bool(self.continues(&child, &parent).await?)
             }
             Request::Carried { top, lowest } => {
                 Response::Stamp(table.carried(&top, &lowest).await?)
@@ -197,9 +200,13 @@ impl<'a> Call<'a> {
     async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
         // A view ends by reading below its head, and the commit will need that head's lists next.
         let head = lock(&self.highest).take_if(|highest| id < highest.id());
-        let (entry, ()) =
-            futures::join!(self.driver.table.read(id), self.driver.table.prefetch(head));
-        let entry = entry?;
+        let ahead = lock(&self.descent).take(id);
+        let entry = match ahead {
+            None => {
+                futures::join!(self.driver.table.read(id), self.driver.table.prefetch(head)).0?
+            }
+            ahead => ahead,
+        };
         if entry.is_some() && !self.work.is_empty() {
             *lock(&self.highest) = entry.clone();
         }
@@ -210,6 +217,16 @@ impl<'a> Call<'a> {
             self.driver.durable.put(uuid, ());
         }
         Ok(entry)
+    }
+
+    async fn continues(&self, child: &Entry, parent: &Entry) -> Fallible<bool> {
+        let (table, descent) = (&self.driver.table, std::mem::take(&mut *lock(&self.descent)));
+        let continues = table.link(child, parent).await? == Link::Continues;
+        if continues {
+            let descent = descent.step(table, parent).await;
+            *lock(&self.descent) = descent;
+        }
+        Ok(continues)
     }
 
     /// Lists the log. What another expiry has deleted must stay gone once we delete above it.

@@ -54,11 +54,13 @@ fn metadata(site: &Site, field: &str, value: Value) -> Value {
     json!({"metaData": metadata})
 }
 
-/// Checkpoints `version`, and deletes the commits below it.
+/// Checkpoints `version` in an order of its own, and deletes the commits below it.
 fn clean_up(site: &Site, version: u64) {
     let mut state = State::new(actions(site, 0), true).unwrap();
     (1..=version).for_each(|version| state.apply(actions(site, version)));
-    let bytes = checkpoint::encode(&state.to_actions(0).unwrap()).unwrap();
+    let mut actions = state.to_actions(0).unwrap();
+    actions.adds.reverse();
+    let bytes = checkpoint::encode(&actions).unwrap();
     site.store.write(&layout::checkpoint(version), bytes);
     (0..version).for_each(|version| assert!(site.store.remove(&layout::commit(version))));
 }
@@ -96,6 +98,7 @@ async fn a_late_put_below_a_foreign_commit_is_neither_replayed_nor_believed() {
     assert_eq!(landed(late.await), (4, false));
     assert_eq!(landed(job.write("t", rows(&[2])).await), (2, true));
     assert_eq!(ids_of(&table.scan().snapshot(3).collect().await.unwrap()), [1, 2, 3]);
+    assert_eq!(kind(table.scan().snapshot(2).collect().await), ErrorKind::SnapshotExpired);
     table.clean(std::time::Duration::ZERO).await.unwrap();
     assert_eq!(
         (site.ids().await, table.check(Depth::Rows).await.unwrap()),
@@ -272,4 +275,39 @@ async fn a_rollback_needs_the_files_that_a_vacuum_may_have_taken() {
     site.store.remove(&site.paths("data-")[0]);
     assert!(table.rollback(1).await.unwrap_err().to_string().contains("is missing"));
     assert_eq!(commits(&table).await.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn shards_agree_whichever_checkpoint_their_readers_start_from() {
+    let site = site();
+    let early = site.open().await;
+    append_each(&early, 1..=4).await;
+    let shard = async |table: Table, index| {
+        ids_of(&table.scan().snapshot(4).shard(index, 2).collect().await.unwrap())
+    };
+    assert_eq!(shard(early, 0).await, [1, 2]);
+    clean_up(&site, 4);
+    assert_eq!(shard(site.open().await, 1).await, [3, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_run_of_foreign_commits_is_read_many_at_a_time() {
+    let site = site().far_away();
+    site.open().await.begin("job").await.unwrap().write("a", rows(&[1])).await.unwrap();
+    (2..=300).for_each(|version| commit(&site, version, "VACUUM END", []));
+    let (table, start) = (site.open().await, tokio::time::Instant::now());
+    let job = table.begin("job").await.unwrap();
+    assert!(start.elapsed() < LATENCY * 40, "{:?}", start.elapsed());
+    assert_eq!(landed(job.write("a", rows(&[1])).await), (1, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_tools_late_put_hides_no_receipt() {
+    let site = site();
+    let write = async || site.open().await.begin("job").await?.write("a", rows(&[1])).await;
+    write().await.unwrap();
+    commit(&site, 2, "WRITE", [add(&site, "theirs", 2, json!({}))]);
+    clean_up(&site, 2);
+    commit(&site, 1, "WRITE", [add(&site, "late", 3, json!({}))]);
+    assert_eq!((landed(write().await), site.ids().await), ((1, true), vec![1, 2]));
 }

@@ -35,7 +35,12 @@ async fn part(job: &Job, split: &Split, number: u64, ids: &[i64]) -> Prepared {
 async fn assert_holds(table: &Table, ids: &[i64]) {
     let batches = table.scan().collect().await.unwrap();
     let found = batches.iter().flat_map(|it| it.column(0).as_primitive::<Int64Type>().values());
-    assert_eq!(found.copied().collect::<Vec<_>>(), ids);
+    let mut found: Vec<_> = found.copied().collect();
+    // Delta keeps no order among the files of one commit.
+    if table.format() == TableFormat::Delta {
+        found.sort_unstable();
+    }
+    assert_eq!(found, ids);
     assert_eq!(table.check(Depth::Rows).await.unwrap(), []);
 }
 

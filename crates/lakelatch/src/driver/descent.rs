@@ -1,0 +1,52 @@
+//! Reading ahead for a scan that goes down a long run of foreign entries.
+//!
+//! Such a read only asks what an entry is, which never changes. Reads that ask whether an entry
+//! still stands must reach the store, so each entry here serves the scan's very next step alone.
+
+use std::collections::VecDeque;
+
+use lakelatch_protocol::{Entry, SnapshotId};
+
+use crate::files::{REQUESTS_MAX, gather};
+use crate::format::Stored;
+
+/// The steps that a scan takes one request at a time. Most take no more.
+const SINGLE_STEPS: usize = 3;
+
+#[derive(Debug, Default)]
+pub(super) struct Descent {
+    /// The id that the scan reads next, if it goes on.
+    next: SnapshotId,
+    steps: usize,
+    /// The foreign entries from `next` down.
+    ahead: VecDeque<Entry>,
+}
+
+impl Descent {
+    /// Notes that the scan has stepped down to `parent`, and may go on below it.
+    pub(super) async fn step(mut self, table: &Stored, parent: &Entry) -> Self {
+        if parent.stamp().is_some() || parent.id() <= 1 {
+            return Self::default();
+        }
+        if self.next != parent.id() {
+            self = Self::default();
+        }
+        (self.next, self.steps) = (parent.id() - 1, self.steps + 1);
+        if self.ahead.is_empty() && self.steps >= SINGLE_STEPS {
+            let ids = (1..=self.next).rev().take(REQUESTS_MAX.min(self.steps));
+            // A failure shows when the entry is needed.
+            let read = gather(ids.map(|id| table.read(id))).await.unwrap_or_default();
+            let foreign = read.into_iter().map_while(|it| it.filter(|it| it.stamp().is_none()));
+            self.ahead = foreign.collect();
+        }
+        self
+    }
+
+    /// The entry `id`, if this read is the scan's next step. Any other ends the descent.
+    pub(super) fn take(&mut self, id: SnapshotId) -> Option<Entry> {
+        if id != self.next {
+            *self = Self::default();
+        }
+        self.ahead.pop_front().filter(|entry| entry.id() == id)
+    }
+}
