@@ -66,7 +66,7 @@ def test_a_failed_merge_changes_nothing(on_disk):
     with pytest.raises(InvalidInputError, match="no clause"):
         table.merge(one, "id", when_matched=[])
     with pytest.raises(InvalidInputError, match="no key"):
-        table.merge(one, [])
+        table.merge(broken(), [])
     with pytest.raises(InvalidInputError, match="at least 4 MiB"):
         table.merge(one, "id", memory_limit=1)
     with pytest.raises(TypeError, match="WhenMatched"):

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -23,7 +23,7 @@ use tokio::runtime::Handle;
 
 use crate::budget::Budget;
 use crate::fault::{Fallible, panicked};
-use crate::feed::Batches;
+use crate::feed::{Batches, extended};
 use crate::parse::{on_deep_stack, refusal};
 use crate::planner::{in_any_case, millis, planner};
 use crate::provider::Provider;
@@ -44,6 +44,23 @@ pub(crate) struct Running {
     /// Whether the same tables give the same rows: no `now()`, no `random()`.
     pub(crate) is_repeatable: bool,
     pub(crate) batches: Batches,
+}
+
+impl Running {
+    /// Its columns, with no name twice, which JSON and Parquet could not hold.
+    pub(crate) fn distinct_schema(&self) -> SchemaRef {
+        let fields = self.schema.fields();
+        let named = fields.iter().zip(&self.qualifiers).map(|(field, table)| {
+            let is_shared = fields.iter().filter(|other| other.name() == field.name()).count() > 1;
+            match table.as_ref().filter(|_| is_shared) {
+                Some(table) => {
+                    field.as_ref().clone().with_name(format!("{table}.{}", field.name()))
+                }
+                None => field.as_ref().clone(),
+            }
+        });
+        extended(&Schema::empty(), named)
+    }
 }
 
 type Providers = Vec<(String, Arc<dyn TableProvider>)>;

@@ -17,7 +17,7 @@ use lakelatch::{Result, Table};
 
 use crate::budget::Budget;
 use crate::fault::{Fallible, invalid};
-use crate::feed::Batches;
+use crate::feed::{Batches, batch_of};
 use crate::fit::position;
 use crate::insert::{Inserted, insert};
 use crate::merge::{self, Merge, Merged};
@@ -119,7 +119,11 @@ impl Session {
             return Err(invalid("only a query gives rows or can be explained; give a SELECT"));
         }
         let running = Query::new(self, statement)?.run(None).await?;
-        Ok(Answer { schema: running.schema, batches: running.batches })
+        let schema = running.distinct_schema();
+        let own = schema.clone();
+        let rename =
+            move |batch: RecordBatch| batch_of(&own, batch.columns().to_vec(), batch.num_rows());
+        Ok(Answer { schema, batches: running.batches.map(move |batch| rename(batch?)).boxed() })
     }
 
     /// Merges the rows of `source`, which is read once, into `table`: in one snapshot, or in none
@@ -172,7 +176,7 @@ fn checked<'a>(
 }
 
 impl Answer {
-    /// The columns of every batch.
+    /// The columns of every batch. Those that share a name have their table's before it: `t.id`.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
     }

@@ -111,6 +111,12 @@ pub(crate) async fn of_rows(
     job: Option<&str>,
 ) -> Fallible<Merged> {
     let (rules, qualifiers) = (merge.rules()?, builder::source_qualifiers(schema));
+    // A source may be long, and come only once, so mistakes are found before it is read. The handle's
+    // schema may be old, and only a base tells why a table takes no merge.
+    if !table.primary_key().is_empty() || Clauses::compile(merge, &table.schema(), schema).is_err()
+    {
+        Clauses::compile(merge, &table.base(None).await?.schema(), schema)?;
+    }
     let source = Source::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
     Task { budget, table, rules: &rules, origin: Origin::Kept(source) }.run(job, &content).await

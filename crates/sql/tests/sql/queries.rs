@@ -45,6 +45,14 @@ async fn a_provider_keeps_its_snapshot_in_any_context() {
 }
 
 #[tokio::test]
+async fn no_two_columns_of_an_answer_share_a_name() {
+    let lake = Lake::new("id INT, n INT").await;
+    let answer = lake.session.query("SELECT a.id, b.id, b.n FROM t a, t b").await.unwrap();
+    let names: Vec<_> = answer.schema().fields().iter().map(|it| it.name().clone()).collect();
+    assert_eq!(names, ["a.id", "b.id", "n"]);
+}
+
+#[tokio::test]
 async fn a_named_insert_happens_once() {
     let lake = Lake::new("id INT NOT NULL, at TIMESTAMP(3)").await;
     let statements = [

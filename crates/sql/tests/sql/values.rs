@@ -91,6 +91,20 @@ async fn keys_are_compared_exactly() {
 }
 
 #[tokio::test]
+async fn nested_values_are_fitted_and_carried() {
+    let lake = Lake::new("id INT, tags ARRAY<SMALLINT>, n INT").await;
+    let source = |id: i32, tag: i64| {
+        format!("SELECT {id} AS id, array_agg(value) AS tags FROM range({tag}, {tag} + 2)")
+    };
+    for (id, tag) in [(1, 1), (2, 3), (1, 5)] {
+        lake.build(&source(id, tag), &Merge::on(["id"]), None).await.unwrap();
+    }
+    let too_large = lake.build(&source(1, 40_000), &Merge::on(["id"]), None).await.unwrap_err();
+    assert!(too_large.to_string().contains("out of range"), "{too_large}");
+    assert_eq!(lake.rows().await, ["1,[5, 6],NULL", "2,[3, 4],NULL"]);
+}
+
+#[tokio::test]
 async fn any_layout_of_text_will_do() {
     let lake = Lake::new("id STRING, v STRING").await;
     lake.run("INSERT INTO t VALUES ('a', 'old')").await;
