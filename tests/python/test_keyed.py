@@ -9,6 +9,10 @@ import lakelatch.ray
 import pyarrow as pa
 import pytest
 from lakelatch import Table
+from pypaimon.schema.data_types import AtomicType
+from pypaimon.schema.schema_change import SchemaChange
+
+from harness import TABLE
 
 PAIR = pa.schema([pa.field("k", pa.int64(), nullable=False), ("v", pa.int64())])
 SUM = {"merge-engine": "aggregation", "fields.v.aggregate-function": "sum"}
@@ -199,6 +203,23 @@ def test_keys_of_every_type_are_hashed_and_sorted_as_in_paimon(on_disk):
         assert_all_read(on_disk, table, expected)
         for read in on_disk.readers():
             assert as_map(read(("tiny", "equal", [5]))) == {25: 3}
+        table.compact()
+
+
+def test_nested_and_changed_columns_are_merged(on_disk):
+    columns = "k BIGINT, old STRING, tags ARRAY<STRING>, at ROW<x INT, y INT>"
+    table = create(on_disk, {"merge-engine": "partial-update"}, columns)
+    table.append(pa.table({"k": [1, 2], "old": ["a", "b"], "tags": [["x"], []]}))
+    added = SchemaChange.add_column("v", AtomicType("BIGINT"))
+    on_disk.catalog().alter_table(TABLE, [SchemaChange.rename_column("old", "new"), added])
+    table.append(pa.table({"k": [1], "v": [7], "at": [{"x": 1, "y": None}]}))
+    expected = [
+        {"k": 1, "new": "a", "tags": ["x"], "at": {"x": 1, "y": None}, "v": 7},
+        {"k": 2, "new": "b", "tags": [], "at": None, "v": None},
+    ]
+    for _ in range(2):
+        for read in [table.to_arrow, *on_disk.readers()]:
+            assert read().sort_by("k").to_pylist() == expected
         table.compact()
 
 

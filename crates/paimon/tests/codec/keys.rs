@@ -87,6 +87,7 @@ fn what_is_wrong_or_missing_is_refused_by_name() {
     }
     for (options, part) in [
         ("bucket=-1", "dynamic buckets"),
+        ("merge-engine=aggregation fields.n.distinct=true", "fields.n.distinct"),
         ("bucket=-2", "postponed"),
         ("bucket-function.type=mod", "bucket-function.type"),
         ("merge-engine=newest", "\"newest\""),

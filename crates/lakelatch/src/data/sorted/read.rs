@@ -15,7 +15,7 @@ use super::fold::{Keep, fold};
 use super::merge::{Run, merge};
 use super::shape::{ROW_OVERHEAD, Role, Shape, deletes, pick, without_deletes};
 use super::{Batches, ROW_GROUP_SIZE};
-use crate::data::read::{BatchLimits, read_file, read_within};
+use crate::data::read::{BatchLimits, read_within};
 use crate::data::stats::leaf_count;
 use crate::data::{WriteSettings, failed};
 use crate::error::{Error, ErrorKind, Result};
@@ -107,10 +107,11 @@ impl Versions {
 
     fn as_stored(&self, mut files: Vec<Source>) -> Result<Batches> {
         self.sort_by_key(&mut files)?;
-        let Self { storage, schema, projection, .. } = self.clone();
+        let (Self { storage, schema, projection, .. }, limits) = (self.clone(), self.limits());
         let rows =
             stream::iter(files).flat_map(move |Source { path, entry, schema: own, .. }| {
-                read_file(storage.clone(), path, &entry, own, schema.clone(), &projection)
+                let (schemas, all) = ((&own, &schema), 0..entry.file.rows);
+                read_within(storage.clone(), path, &entry, schemas, &projection, all, limits)
             });
         Ok(rows.boxed())
     }
@@ -161,6 +162,13 @@ impl Versions {
         2 + fields.map(|field| leaf_count(&field.data_type)).sum::<usize>()
     }
 
+    /// A footer does not show how wide packed numbers become, so the rows are limited too.
+    fn limits(&self) -> BatchLimits {
+        let size = self.shape.batch_size();
+        let rows = (size / (ROW_OVERHEAD + 8 * self.leaves())).max(1);
+        BatchLimits { rows: rows as u64, size: size as u64 }
+    }
+
     /// The memory that reading a file takes beside its batches, from its manifest alone.
     fn overhead(&self, file: &Source) -> usize {
         let stated = file.schema.parquet_block_size().ok().flatten();
@@ -176,7 +184,7 @@ impl Versions {
 
     /// The versions in one file. Keys come from the table's columns, as not all writers copy them.
     fn versions(&self, Source { path, entry, schema, .. }: Source) -> Batches {
-        let (shape, size) = (self.shape.clone(), self.shape.batch_size());
+        let (shape, limits) = (self.shape.clone(), self.limits());
         let written = match schema.keys() {
             Ok(keys) => Arc::new(schema.stored(keys.as_ref().unwrap_or(&shape.keys))),
             Err(error) => return stream::iter([Err(error.into())]).boxed(),
@@ -184,8 +192,6 @@ impl Versions {
         let first = shape.keys.columns.len();
         let values = shape.columns.iter().map(|at| first + 2 + at);
         let columns: Vec<_> = [first, first + 1].into_iter().chain(values).collect();
-        let rows = (size / (ROW_OVERHEAD + 8 * self.leaves())).max(1);
-        let limits = BatchLimits { rows: rows as u64, size: size as u64 };
         let (storage, schemas, all) =
             (self.storage.clone(), (&written, &self.stored), 0..entry.file.rows);
         let batches = read_within(storage, path.clone(), &entry, schemas, &columns, all, limits);

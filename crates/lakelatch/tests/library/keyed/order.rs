@@ -2,9 +2,10 @@
 
 use lakelatch::{CommitOptions, ErrorKind, Overwrite, WriterOptions};
 use lakelatch_paimon::manifest::{decode_list, decode_manifest};
+use lakelatch_testkit::Verb;
 
 use super::*;
-use crate::support::{kind, landed, sent};
+use crate::support::{interrupt, kind, landed, sent};
 
 const PAIR: &str = "k BIGINT, v BIGINT";
 const SUM: &str = "merge-engine=aggregation fields.v.aggregate-function=sum";
@@ -29,6 +30,23 @@ async fn a_task_that_wrote_first_and_committed_last_wins() {
     assert_eq!(numbers(&site, 3), [(3, 3)]);
     assert_holds(&table, &[[1, 10], [2, 10], [3, 30]]).await;
     assert_eq!(numbers(&site, 4).last(), Some(&(2, 3)), "each row keeps its own snapshot");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_compaction_does_not_shadow_what_commits_while_it_runs() {
+    let site = Site::new();
+    let table = create(&site, PAIR, "bucket=1").await;
+    let job = table.begin("slow").await.unwrap();
+    let changes = with_kinds(&pairs(&[[1, 9], [2, 9], [3, 9]])[0], &["+U", "-D", "+I"]);
+    let slow = job.prepare("task", [changes]).await.unwrap();
+    table.append(pairs(&[[1, 1], [2, 1], [3, 1], [4, 1]])).await.unwrap();
+    table.delete(pairs(&[[3, 2]])).await.unwrap();
+    let (compactor, log) = site.open_recorded().await;
+    let held = log.hold_next(Verb::PutIfAbsent, site.entry());
+    let commit = async { assert_eq!(landed(job.commit(&slow).await), (3, false)) };
+    let done = interrupt(held, compactor.compact(), commit).await.unwrap();
+    assert_eq!((done.snapshot_id, done.files_replaced), (Some(4), 2));
+    assert_holds(&table, &[[1, 9], [3, 9], [4, 1]]).await;
 }
 
 #[tokio::test]

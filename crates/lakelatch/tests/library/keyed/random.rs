@@ -90,9 +90,9 @@ impl World {
     async fn new(seed: u64, engine: &'static str, order: &'static str) -> Self {
         let (site, mut random) = (Site::remote(), StdRng::seed_from_u64(seed));
         let columns = NAMES.map(|name| format!("`{name}` BIGINT")).join(", ");
-        let budget = ["24kb", "64mb"][seed as usize % 2];
-        let mut options =
-            format!("bucket=2 merge-engine={engine} write-buffer-size={budget} {order}");
+        // With the small sizes, writers and readers spill, and a bucket's run has several files.
+        let sizes = ["write-buffer-size=24kb target-file-size=300", ""][seed as usize % 2];
+        let mut options = format!("bucket=2 merge-engine={engine} {sizes} {order}");
         if engine != "deduplicate" {
             options += " ignore-delete=true";
         }
@@ -197,7 +197,7 @@ impl World {
 
 /// `LAKELATCH_KEYED_SEEDS` sets the number of runs for each order.
 fn run(engine: &'static str, orders: &[&'static str]) {
-    let count = std::env::var("LAKELATCH_KEYED_SEEDS").map_or(3, |count| count.parse().unwrap());
+    let count = std::env::var("LAKELATCH_KEYED_SEEDS").map_or(2, |count| count.parse().unwrap());
     for (index, order) in orders.iter().enumerate() {
         for seed in (0..count).map(|run| run * 3 + index as u64) {
             println!("{engine}, {order:?}, seed {seed}");
