@@ -61,11 +61,18 @@ def check_rows(table: str, expected: int, env: dict[str, str] | None = None) -> 
 
 def history() -> None:
     bench = commits_bench()
-    for job, sync in [("named", "fsync"), ("named", "no-fsync"), ("anonymous", "no-fsync")]:
+    for job, sync, table_format in [
+        ("named", "fsync", "paimon"),
+        ("named", "no-fsync", "paimon"),
+        ("anonymous", "no-fsync", "paimon"),
+        ("named", "fsync", "delta"),
+        ("named", "no-fsync", "delta"),
+    ]:
         with tempfile.TemporaryDirectory() as folder:
-            found = figures(bench, "history", folder, job, sync)
+            found = figures(bench, "history", folder, job, sync, table_format)
         print(
-            f"{job} jobs, {sync}: commit 100 takes {found['commit_100_ms']:.2f} ms,",
+            f"{table_format}, {job} jobs, {sync}:",
+            f"commit 100 takes {found['commit_100_ms']:.2f} ms,",
             f"commit 10,000 takes {found['commit_10000_ms']:.2f} ms, ratio {found['ratio']:.2f}",
         )
 

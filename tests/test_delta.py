@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -197,6 +198,52 @@ def test_a_checkpoint_in_parts_is_read(disk_cli: Command) -> None:
     place.write_file("_delta_log/_last_checkpoint", json.dumps(hint).encode())
     assert cli.load(1, 2, 4, job="daily") == (1, 2)
     cli.assert_tasks(1, 2, 3, 4)
+
+
+def test_a_merge_rewrites_their_files_and_ours(on_disk: DeltaPlace) -> None:
+    on_disk.append_elsewhere(rows_of(1, 2), partition_by=["part"])
+    table = lakelatch.Table.open(on_disk.uri)
+    changes = pa.table({"id": [10, 30], "part": [1, 0], "note": ["moved", "new"]})
+    # The first merge rests on version 0 alone.
+    for snapshot in (1, None):
+        assert table.merge(changes, "id", job="fix").snapshot_id == snapshot
+    on_disk.deltalake().optimize.compact()
+    gone = pa.table({"id": [30, 21]})
+    assert table.merge(gone, "id", when_matched=lakelatch.WhenMatched.delete()).deleted == 2
+    kept = [changes.slice(0, 1).cast(SCHEMA), rows_of(1, parts=(1,)), rows_of(2, parts=(0,))]
+    for read in on_disk.readers():
+        assert_same(read(), pa.concat_tables(kept))
+    assert on_disk.deltalake().history(1)[0]["operation"] == "MERGE"
+
+    on_disk.deltalake().alter.set_table_properties({"delta.enableChangeDataFeed": "true"})
+    with pytest.raises(lakelatch.UnsupportedError, match="changeDataFeed"):
+        table.merge(changes, "id")
+    assert table.append(rows_of(4)).rows == 2
+
+
+def test_others_read_a_coordinated_table_and_write_only_after_its_release(
+    disk_cli: Command,
+) -> None:
+    cli, place = disk_cli, disk_cli.place
+    place.append_elsewhere(rows_of(1), partition_by=["part"])
+    cli.run("coordinator register", "--backfill-batch", 3)
+    for task in (2, 3, 4):
+        cli.load(task, job="daily")
+    staged = place.files("_delta_log/_staged_commits")
+    assert [re.search(r"/0{19}(\d)\.[-0-9a-f]{36}\.json$", it)[1] for it in staged] == list("234")
+    assert place.read_file(staged[1]) == place.read_file(f"_delta_log/{3:020}.json")
+    assert_same(cli.scan(), rows_of(1, 2, 3, 4))
+    for read in place.readers():
+        assert_same(read(), rows_of(1, 2, 3))
+    with pytest.raises(deltalake.exceptions.DeltaError, match=r"(?i)coordinatedCommits"):
+        place.append_elsewhere(rows_of(9))
+
+    cli.run("coordinator release")
+    place.append_elsewhere(rows_of(5))
+    assert cli.load(4, 6, job="daily") == (1, 1)
+    cli.run("expire", "--keep", 1)
+    assert place.files("_delta_log/_staged_commits") == []
+    cli.assert_tasks(*range(1, 7))
 
 
 def race(place: DeltaPlace, our_place: DeltaPlace) -> None:

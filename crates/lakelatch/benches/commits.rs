@@ -1,7 +1,7 @@
 //! The measured parts of `benchmarks/run.py`. Each mode prints one JSON object.
 //!
 //! ```text
-//! history TABLE (named | anonymous) (fsync | no-fsync)
+//! history TABLE (named | anonymous) (fsync | no-fsync) (paimon | delta)
 //! batching TABLE ENDPOINT TASKS IN_FLIGHT    files go to ENDPOINT, commits to AWS_ENDPOINT_URL
 //! writer TABLE START_MS SECONDS TASKS
 //! ```
@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lakelatch::arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use lakelatch::{Definition, Table, TableBuilder};
+use lakelatch::{Definition, Table, TableBuilder, TableFormat};
 use serde_json::{Value, json};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -22,7 +22,9 @@ const ROWS: i64 = 100;
 async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
     let figures = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["history", table, job, sync] => history(table, job == "named", sync == "fsync").await?,
+        ["history", table, job, sync, format] => {
+            history(table, job == "named", sync == "fsync", format.parse()?).await?
+        }
         ["batching", table, endpoint, tasks, in_flight] => {
             batching(table, endpoint, tasks.parse()?, in_flight.parse()?).await?
         }
@@ -46,10 +48,11 @@ async fn open(builder: TableBuilder) -> Result<Table> {
 }
 
 /// Commits 50 to 150 of fresh tables against commits 9,500 to 10,500 of an old one, in turns, so
-/// that both meet the same machine. The means include all merging and spilling.
-async fn history(address: &str, is_named: bool, fsync: bool) -> Result<Value> {
+/// that both meet the same machine. The means include all merging, spilling and checkpoints.
+async fn history(address: &str, is_named: bool, fsync: bool, format: TableFormat) -> Result<Value> {
     let begin = async |name: String| -> Result<_> {
-        let table = open(Table::builder(format!("{address}/{name}")).fsync(fsync)).await?;
+        let builder = Table::builder(format!("{address}/{name}")).fsync(fsync);
+        let table = builder.create(&Definition::parse("id BIGINT")?.format(format)).await?;
         Ok(table.begin("job").await?)
     };
     let commit = async |job: &lakelatch::Job, tasks: std::ops::Range<i64>| -> Result<Duration> {

@@ -272,7 +272,7 @@ impl Check {
     async fn unexpired(mut self) -> Result<Vec<Problem>> {
         if !self.problems.is_empty() {
             let floor = skip_damage(self.driver.view().await)?.map_or(0, |view| view.state().floor);
-            let floor = floor.max(self.driver.table.ids().await?.first().copied().unwrap_or(0));
+            let floor = floor.max(self.driver.table.lowest_id().await?);
             self.problems.retain(|problem| problem.snapshot_id.is_none_or(|id| id >= floor));
         }
         Ok(self.problems)

@@ -63,6 +63,10 @@ impl Format for DeltaTable {
         Ok(self.log.list().await?.commits.into_iter().filter(|id| *id > 0).collect())
     }
 
+    async fn lowest_id(&self) -> Result<SnapshotId> {
+        Ok(self.log.list().await?.start().unwrap_or(0))
+    }
+
     async fn put(&self, entry: &Entry) -> Result<Put> {
         let path = Path::parse(&layout::commit(entry.id()))?;
         Ok(self.files.0.put_if_absent(&path, entry.body().clone()).await)

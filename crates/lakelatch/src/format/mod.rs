@@ -114,6 +114,11 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// The ids in the log, ascending from 1.
     async fn ids(&self) -> Result<Vec<SnapshotId>>;
 
+    /// The id below which expiry, ours or another tool's, has left nothing to read.
+    async fn lowest_id(&self) -> Result<SnapshotId> {
+        Ok(self.ids().await?.first().copied().unwrap_or(0))
+    }
+
     /// Creates an entry if its id is free, sending the request once.
     async fn put(&self, entry: &Entry) -> Result<Put>;
 
