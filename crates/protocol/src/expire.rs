@@ -152,10 +152,18 @@ impl Work {
         self.at(Phase::Listing)
     }
 
-    fn listed(mut self, ids: Vec<SnapshotId>) -> Stepped {
+    fn listed(mut self, mut ids: Vec<SnapshotId>) -> Stepped {
         let spans = ids.chunks(self.span()).filter_map(|ids| Some(*ids.first()?..=*ids.last()?));
         let mut requests: VecDeque<_> =
             spans.map(Holder::Expired).map(Request::References).collect();
+        // A dry run does not backfill, and counts what the real one would find on the store.
+        let known = self.context.known.as_ref().filter(|_| self.expiry.mode == Mode::DryRun);
+        for entry in known.map_or(&[][..], View::pending) {
+            if entry.id() < self.expiry.floor && !ids.contains(&entry.id()) {
+                ids.push(entry.id());
+                requests.push_back(Request::References(Holder::Entry(entry.clone())));
+            }
+        }
         if !self.holds.guards.is_empty() {
             requests.push_back(Request::References(Holder::Guards(self.holds.guards.clone())));
         }

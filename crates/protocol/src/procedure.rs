@@ -113,7 +113,7 @@ pub struct Outcome<T> {
     pub value: T,
     /// The last view of the call, to start the next one from.
     pub view: Option<View>,
-    /// Whether the call may have published, so that the hint should now name
+    /// Whether the call may have published or backfilled, so that the hint should now name
     /// [what the store holds](View::backfilled) of that view.
     pub wants_hint: bool,
 }

@@ -11,8 +11,9 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::int96;
 use super::layout::Layout;
+use super::share::share;
+use super::{data_size, int96};
 
 /// A Parquet file in the making.
 #[derive(Debug)]
@@ -43,17 +44,16 @@ impl Encoder {
             let row_group = self.file.flushed_row_groups().len();
             self.leaves = layout.column_writers.create_column_writers(row_group)?;
         }
-        let mut writers = self.leaves.iter_mut();
+        let (mut writers, mut writes) = (self.leaves.iter_mut(), Vec::new());
         for (index, (field, column)) in
             layout.arrow.fields().iter().zip(batch.columns()).enumerate()
         {
             self.null_counts[index] += column.null_count();
-            for (leaf, writer) in
-                compute_leaves(field, &int96::encode(column)?)?.iter().zip(&mut writers)
-            {
-                writer.write(leaf)?;
-            }
+            let leaves = compute_leaves(field, &int96::encode(column)?)?;
+            let size = data_size(column) / leaves.len().max(1);
+            writes.extend(leaves.into_iter().zip(&mut writers).map(|write| (size, write)));
         }
+        share(writes, |(leaf, writer)| writer.write(&leaf))?;
         self.row_group_rows += batch.num_rows();
         Ok(())
     }

@@ -17,6 +17,7 @@ mod lists;
 mod read;
 mod route;
 mod scratch;
+mod share;
 mod sink;
 mod sorted;
 mod source;

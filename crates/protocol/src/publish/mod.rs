@@ -51,8 +51,8 @@ struct Call<I> {
     faults: u16,
     /// The head whose metadata was last found missing.
     vanished: Option<Uuid>,
-    /// Whether a backfill has failed, and is left to later calls.
-    is_excused: bool,
+    /// Whether its last backfill succeeded, if it has made one. After a failure it makes no more.
+    has_backfilled: Option<bool>,
     is_on_store_alone: bool,
 }
 
@@ -141,7 +141,7 @@ impl<I: Intent> Decide<I> {
 impl<I: Intent> Call<I> {
     fn new(intent: I, context: Context) -> Self {
         let (nodes, sent, seen, conflicts, faults, vanished) = Default::default();
-        let (is_excused, is_on_store_alone) = (false, false);
+        let (has_backfilled, is_on_store_alone) = (None, false);
         Self {
             intent,
             context,
@@ -151,7 +151,7 @@ impl<I: Intent> Call<I> {
             conflicts,
             faults,
             vanished,
-            is_excused,
+            has_backfilled,
             is_on_store_alone,
         }
     }
@@ -236,7 +236,7 @@ impl<I: Intent> Call<I> {
                 Step::Continue(self.at(phase))
             }
             Err(Some(value)) => {
-                let wants_hint = !self.sent.is_empty();
+                let wants_hint = !self.sent.is_empty() || self.has_backfilled == Some(true);
                 Step::Done(Outcome { value, view: self.context.known, wants_hint })
             }
             Err(None) => Step::Continue(self.look()),

@@ -86,7 +86,8 @@ impl<I: Intent> Call<I> {
 
     /// Whether the backlog of `view` is backfilled before the intent decides on it.
     pub(super) fn backfills_first(&self, view: &View) -> bool {
-        let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due) && !self.is_excused;
+        let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due)
+            && self.has_backfilled != Some(false);
         let is_ending = || {
             let sight = Sight { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
             matches!(self.intent.clone().decide(&sight), Ok(Decision::Done(_)))
@@ -95,11 +96,11 @@ impl<I: Intent> Call<I> {
     }
 
     pub(super) fn backfilled(mut self, view: View, result: Result<(), Error>) -> Stepped<I> {
+        self.has_backfilled = Some(result.is_ok());
         match result {
             Ok(()) => self.decide(View { backlog: None, ..view }, Ground::Fresh),
             // What is ratified is committed, whenever the store gets it.
             Err(Error::Storage(_)) if !self.needs_backfill(&view) => {
-                self.is_excused = true;
                 self.decide(view, Ground::Fresh)
             }
             Err(error) => self.fail(error),
