@@ -2,9 +2,11 @@
 
 import os
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 
 from lakelatch.ray import Datasink, _modes
+from lakelatch.ray._merge_tasks import Work
 
 
 def is_first(marker: Path) -> bool:
@@ -36,6 +38,18 @@ class DyingSink(Datasink):
     def _after(self, result):
         die_once(self.marker)
         return result
+
+
+@dataclass(frozen=True)
+class DyingWork(Work):
+    """Kills one worker of a merge, when it has written a unit's files."""
+
+    marker: Path
+
+    def edit(self, pairs):
+        report = super().edit(pairs)
+        die_once(self.marker)
+        return report
 
 
 def dying_committer(moment: str, marker: Path) -> type:

@@ -3,6 +3,7 @@
 //! Results cross as tuples. The package in `python/` gives them names, and adds defaults, pickling
 //! and documentation. `python/lakelatch/_native.pyi` describes this module.
 
+mod change;
 mod error;
 mod input;
 mod job;
@@ -20,6 +21,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(process::generation, module)?)?;
     module.add_function(wrap_pyfunction!(process::forget_runtime, module)?)?;
     module.add_function(wrap_pyfunction!(process::flush_all, module)?)?;
+    module.add_function(wrap_pyfunction!(change::source_digest, module)?)?;
+    module.add_class::<change::Change>()?;
+    module.add_class::<change::Draft>()?;
     module.add_class::<job::Job>()?;
     module.add_class::<job::Prepared>()?;
     module.add_class::<rows::Rows>()?;

@@ -1,11 +1,12 @@
-"""Exactly-once writes from Ray Data, and reads of one snapshot."""
+"""Exactly-once writes and merges from Ray Data, and reads of one snapshot."""
 
 import importlib.util
 
 if importlib.util.find_spec("ray") is None:
     raise ModuleNotFoundError("lakelatch.ray needs Ray: install lakelatch[ray]", name="ray")
 
+from lakelatch.ray._merge import merge_into
 from lakelatch.ray._read import Datasource, read
 from lakelatch.ray._write import CommitMode, Datasink, WriteResult, write
 
-__all__ = ["CommitMode", "Datasink", "Datasource", "WriteResult", "read", "write"]
+__all__ = ["CommitMode", "Datasink", "Datasource", "WriteResult", "merge_into", "read", "write"]

@@ -164,7 +164,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
     def on_write_failed(self, error: Exception) -> None:
         """Fence the job and then remove its uncommitted files, unless a commit is in doubt."""
         mode, self.result = self._end(), None
-        certainty = _certainty(error)
+        certainty = cause.certainty if (cause := library_error(error)) else None
         if mode is None or not mode.writes_files or certainty == "unknown":
             return
         try:
@@ -195,14 +195,14 @@ def _check_mode(mode: str, job: str | None, key_column: str | None, overwrites: 
         )
 
 
-def _certainty(error: BaseException) -> str | None:
-    """That of the library's error, which Ray may have wrapped on its way from a task or actor."""
+def library_error(error: BaseException) -> LakelatchError | None:
+    """The library's error, which Ray may have wrapped on its way from a task or actor."""
     cause: BaseException | None = error
     while isinstance(cause, ray.exceptions.RayTaskError):
         cause = cause.cause
     if isinstance(cause, LakelatchError):
-        return cause.certainty
-    return _certainty(cause.__cause__) if cause and cause.__cause__ else None
+        return cause
+    return library_error(cause.__cause__) if cause and cause.__cause__ else None
 
 
 def write(

@@ -1,0 +1,248 @@
+//! The steps of a merge whose joins Python does, as `lakelatch.ray.merge_into` has Ray do them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
+use arrow::datatypes::{Schema, UInt64Type};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+use arrow_pyarrow::{FromPyArrow, ToPyArrow};
+use futures::{TryStreamExt, stream};
+use lakelatch::change::{self, ADDRESS, Edits, Keys, Reads, SourceDigest};
+use lakelatch::{Error, ErrorKind, IntoBatch, Result};
+use lakelatch_sql::datafusion::common::float_semantics::normalize_floats;
+use lakelatch_sql::{Clauses, Merge};
+use pyo3::prelude::*;
+use tokio::sync::Mutex;
+
+use crate::error::raise;
+use crate::input::feed;
+use crate::job::{decode, encode};
+use crate::process::{Local, run};
+use crate::table::Table;
+
+/// Serialized edits, and how many rows they update, delete and insert.
+type EditsFields = (String, u64, u64, u64);
+
+fn edits_fields(py: Python<'_>, edits: &Edits) -> PyResult<EditsFields> {
+    Ok((encode(py, edits)?, edits.updated(), edits.deleted(), edits.inserted()))
+}
+
+fn failed(cause: ArrowError) -> Error {
+    Error::new(ErrorKind::InvalidInput, format_args!("cannot join the rows: {cause}"))
+}
+
+/// Each row's key as bytes, or null if a part of it is. Any engine hashes and compares those alike.
+fn join_key(keys: &[ArrayRef]) -> Result<ArrayRef> {
+    // As in DataFusion's joins, the two zeros are equal.
+    let keys = &keys.iter().map(normalize_floats).collect::<Vec<_>>();
+    let fields = keys.iter().map(|key| SortField::new(key.data_type().clone())).collect();
+    let rows = RowConverter::new(fields).and_then(|it| it.convert_columns(keys)).map_err(failed)?;
+    let is_whole = |row| keys.iter().all(|key| key.is_valid(row));
+    let values = rows.iter().enumerate().map(|(row, key)| is_whole(row).then(|| key.data()));
+    Ok(Arc::new(BinaryArray::from_iter(values)))
+}
+
+/// The serialized digest of some rows of a source.
+#[pyfunction]
+pub(crate) fn source_digest(data: &Bound<'_, PyAny>) -> PyResult<String> {
+    let digest = feed(data, |mut rows| async move {
+        let mut digest = SourceDigest::default();
+        rows.try_for_each(|batch| digest.add(&batch.into_batch()?)).map(|()| digest)
+    })?;
+    encode(data.py(), &digest)
+}
+
+/// The tries at one merge, on the driver.
+#[pyclass(frozen, module = "lakelatch._native")]
+pub(crate) struct Change(Local<Arc<Mutex<change::Change>>>);
+
+#[pymethods]
+impl Change {
+    #[new]
+    fn new(
+        table: &Bound<'_, Table>,
+        job: Option<String>,
+        merge: &str,
+        digests: Vec<String>,
+    ) -> PyResult<Self> {
+        let (py, mut digest) = (table.py(), SourceDigest::default());
+        for part in digests {
+            digest.extend(decode(py, &part)?);
+        }
+        let content = decode::<Merge>(py, merge)?.content(&digest.to_bytes());
+        let change = table.get().call(py, |table| async move {
+            table.change(job.as_deref(), job.as_ref().map(|_| &content[..])).await
+        })?;
+        Local::new(py, Arc::new(Mutex::new(change))).map(Self)
+    }
+
+    /// The ticket of the next draft.
+    fn next(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        let change = self.0.get(py)?;
+        let draft = run(py, || async move { change.lock().await.next().await })?;
+        draft.map(|draft| encode(py, &draft)).transpose()
+    }
+
+    fn commit(
+        &self,
+        draft: &Bound<'_, Draft>,
+        edits: Vec<String>,
+        matched: Vec<usize>,
+    ) -> PyResult<()> {
+        let (py, draft) = (draft.py(), draft.get());
+        let edits = edits.iter().map(|it| decode(py, it)).collect::<PyResult<_>>()?;
+        let reads =
+            Reads::new(draft.keys.clone(), draft.clauses.target_columns().to_vec(), matched);
+        let change = self.0.get(py)?;
+        run(py, || async move { change.lock().await.commit(edits, reads).await })
+    }
+
+    fn discard(&self, py: Python<'_>) -> PyResult<bool> {
+        let change = self.0.get(py)?;
+        run(py, || async move { Ok(change.lock().await.discard().await) })
+    }
+
+    /// The snapshot that was made, and whether it was a replay.
+    fn outcome(&self, py: Python<'_>) -> PyResult<(Option<u64>, bool)> {
+        let change = self.0.get(py)?;
+        run(py, || async move {
+            let change = change.lock().await;
+            Ok((change.snapshot_id(), change.is_replay()))
+        })
+    }
+}
+
+/// One try at a merge, with its clauses, in any process.
+#[pyclass(frozen, module = "lakelatch._native")]
+pub(crate) struct Draft {
+    draft: Local<change::Draft>,
+    clauses: Arc<Clauses>,
+    /// The source's, once [`Draft::with_keys`] has gathered them.
+    keys: Keys,
+    /// Whether some clause inserts.
+    #[pyo3(get)]
+    inserts: bool,
+}
+
+#[pymethods]
+impl Draft {
+    #[new]
+    fn new(table: &Table, ticket: &str, merge: &str, source: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let py = source.py();
+        let (ticket, merge) = (decode(py, ticket)?, decode::<Merge>(py, merge)?);
+        let source = Arc::new(Schema::from_pyarrow_bound(source)?);
+        let (draft, clauses) = table.call(py, |table| async move {
+            let draft = table.join_draft(ticket).await?;
+            let clauses = Clauses::compile(&merge, &draft.base().schema(), &source)?;
+            draft.check(&clauses.updated(), clauses.deletes())?;
+            Ok((draft, Arc::new(clauses)))
+        })?;
+        let (keys, inserts) = (Keys::new(clauses.keys().to_vec()), clauses.inserts());
+        Ok(Self { draft: Local::new(py, draft)?, clauses, keys, inserts })
+    }
+
+    /// A summary of the keys of some source rows.
+    fn summarize(&self, source: &Bound<'_, PyAny>) -> PyResult<String> {
+        let (draft, clauses) = (self.draft.get(source.py())?, self.clauses.clone());
+        let keys = feed(source, |rows| async move {
+            let mut keys = Keys::new(clauses.keys().to_vec());
+            for batch in rows {
+                keys.add(&draft.base().schema(), &clauses.source_keys(&batch.into_batch()?)?)?;
+            }
+            Ok(keys)
+        })?;
+        encode(source.py(), &keys)
+    }
+
+    /// The same draft, knowing the keys of the whole source from the summaries of its parts.
+    fn with_keys(&self, summaries: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (py, mut keys) = (summaries.py(), self.keys.clone());
+        for summary in summaries.try_iter()? {
+            keys.extend(decode(py, &summary?.extract::<String>()?)?);
+        }
+        let draft = Local::new(py, self.draft.get(py)?)?;
+        Ok(Self { draft, clauses: self.clauses.clone(), keys, inserts: self.inserts })
+    }
+
+    /// The first address, the rows and the stored size of each unit that may hold one of the keys.
+    fn candidates(&self, py: Python<'_>) -> PyResult<Vec<(u64, u64, u64)>> {
+        let draft = self.draft.get(py)?;
+        let found = self.keys.candidates(draft.base()).map_err(|error| raise(py, &error))?;
+        let units = found.into_iter().map(|index| &draft.base().units()[index]);
+        Ok(units.map(|unit| (unit.addresses().start, unit.rows(), unit.stored_size())).collect())
+    }
+
+    /// The join keys of some source rows, in chunks.
+    fn source_keys<'py>(&self, source: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let clauses = self.clauses.clone();
+        let chunks = feed(source, |rows| async move {
+            let keys = rows.map(|batch| join_key(&clauses.source_keys(&batch.into_batch()?)?));
+            keys.collect::<Result<Vec<_>>>()
+        })?;
+        chunks.iter().map(|chunk| chunk.to_data().to_pyarrow(source.py())).collect()
+    }
+
+    /// The rows at some addresses of one unit: the columns that clauses read, the address, the
+    /// unit and the join key, or else only the last.
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        start: u64,
+        end: u64,
+        only_keys: bool,
+    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let (base, clauses) = (self.draft.get(py)?.base().clone(), self.clauses.clone());
+        let batches = run(py, move || async move {
+            let columns = if only_keys { clauses.keys() } else { clauses.target_columns() };
+            let unit = base.unit_of(start).unwrap_or(0) as i64;
+            let label = |rows: RecordBatch| {
+                let key =
+                    ("key".to_owned(), join_key(&rows.columns()[..clauses.keys().len()])?, true);
+                let units: ArrayRef = Arc::new(Int64Array::from_value(unit, rows.num_rows()));
+                let names = (0..columns.len()).map(|at| format!("t{at}"));
+                let names = names.chain(["address".into(), "unit".into()]);
+                let rest = names.zip(rows.columns().iter().cloned().chain([units]));
+                let rest = rest.filter(|_| !only_keys).map(|(name, values)| (name, values, true));
+                RecordBatch::try_from_iter_with_nullable(rest.chain([key])).map_err(failed)
+            };
+            let rows = base.read(start..end, columns, !only_keys);
+            rows.and_then(|rows| std::future::ready(label(rows))).try_collect::<Vec<_>>().await
+        })?;
+        batches.iter().map(|batch| batch.to_pyarrow(py)).collect()
+    }
+
+    /// Applies the clauses to all matches of one unit: the source's columns, then those that
+    /// clauses read of the table and the address, by which they are sorted.
+    fn edit(&self, pairs: &Bound<'_, PyAny>) -> PyResult<EditsFields> {
+        let (draft, clauses) = (self.draft.get(pairs.py())?, self.clauses.clone());
+        let edits = feed(pairs, |pairs| async move {
+            let mut last = None;
+            let edits = pairs.map(move |pairs| edits_of(&clauses, &pairs.into_batch()?, &mut last));
+            draft.edit(stream::iter(edits)).await
+        })?;
+        edits_fields(pairs.py(), &edits)
+    }
+
+    /// Applies the clauses to source rows that matched nothing.
+    fn insert(&self, source: &Bound<'_, PyAny>) -> PyResult<EditsFields> {
+        let (draft, clauses) = (self.draft.get(source.py())?, self.clauses.clone());
+        let edits = feed(source, |rows| async move {
+            let rows = rows.map(move |rows| clauses.not_matched(&rows.into_batch()?));
+            draft.insert(stream::iter(rows)).await
+        })?;
+        edits_fields(source.py(), &edits)
+    }
+}
+
+/// `last` is the address of the pair before these.
+fn edits_of(clauses: &Clauses, pairs: &RecordBatch, last: &mut Option<u64>) -> Result<RecordBatch> {
+    let first = pairs.num_columns().saturating_sub(clauses.target_columns().len() + 1);
+    let target = pairs.project(&Vec::from_iter(first..pairs.num_columns())).map_err(failed)?;
+    let addresses = target.columns().last().and_then(|it| it.as_primitive_opt::<UInt64Type>());
+    let addresses = addresses.ok_or_else(|| failed(ArrowError::SchemaError(ADDRESS.into())))?;
+    match addresses.values().iter().position(|address| last.replace(*address) == Some(*address)) {
+        Some(row) => Err(clauses.duplicate(&target, row)),
+        None => clauses.matched(pairs, &target),
+    }
+}

@@ -1,0 +1,92 @@
+"""What the tasks of a merge do. In joins, the source's columns are ``s0``, ``s1``..."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from lakelatch import InvalidInputError, Table, _native
+from lakelatch._arguments import _validated
+
+KEY, UNIT, ADDRESS = "key", "unit", "address"
+
+# The draft that this process worked on last, by its ticket's reference.
+_joined: dict[object, _native.Draft] = {}
+
+
+def survey(block: pa.Table, wants_digest: bool) -> tuple[pa.Schema, int, int, str | None]:
+    """A block's columns, rows, size and digest."""
+    digest = _native.source_digest(_validated(block)) if wants_digest else None
+    return block.schema.remove_metadata(), block.num_rows, block.nbytes, digest
+
+
+@dataclass(frozen=True)
+class Work:
+    """One try, as tasks get it. The ticket lists the base's files, and reaches each node once."""
+
+    table: Table
+    ticket: ray.ObjectRef[str]
+    spec: str
+    schema: pa.Schema
+
+    def draft(self) -> _native.Draft:
+        """The try in this process."""
+        draft = _joined.get(self.ticket)
+        if draft is None:
+            draft = self.join()
+            _joined.clear()
+            _joined[self.ticket] = draft
+        return draft
+
+    def join(self) -> _native.Draft:
+        return _native.Draft(self.table._handle(), ray.get(self.ticket), self.spec, self.schema)
+
+    def _source_names(self) -> list[str]:
+        return [f"s{at}" for at in range(len(self.schema))]
+
+    def _fitted(self, block: pa.Table) -> pa.Table:
+        """A block of the source, with the columns of all blocks."""
+        try:
+            rows = pa.concat_tables(
+                [self.schema.empty_table(), block], promote_options="permissive"
+            )
+        except pa.ArrowException as cause:
+            raise InvalidInputError(f"the source's blocks do not agree: {cause}") from None
+        return _validated(rows).rename_columns(self._source_names())
+
+    def summarize(self, block: pa.Table) -> str:
+        """The summary of a source block's keys."""
+        return self.draft().summarize(self._fitted(block))
+
+    def with_key(self, block: Any) -> Any:
+        """A block of the source, ready to be joined."""
+        rows = self._fitted(block)
+        return rows.append_column(
+            KEY, pa.chunked_array(self.draft().source_keys(rows), pa.binary())
+        )
+
+    def read(self, ranges: Iterable[tuple[int, int]], only_keys: bool) -> Iterator[pa.Table]:
+        """The table's rows at some addresses, ready to be joined."""
+        for start, end in ranges:
+            yield pa.Table.from_batches(self.draft().read(start, end, only_keys))
+
+    def edit(self, pairs: Any) -> Any:
+        """Apply the clauses to all matches of one unit."""
+        targets = [name for name in pairs.column_names if name.startswith("t")]
+        names = [*self._source_names(), *sorted(targets, key=lambda it: int(it[1:])), ADDRESS]
+        edits = self.draft().edit(pairs.select(names).sort_by(ADDRESS))
+        return _report(edits, pairs[UNIT][0].as_py(), pairs.num_rows)
+
+    def insert(self, rows: Any) -> Any:
+        """Apply the clauses to source rows that matched nothing."""
+        return _report(self.draft().insert(rows.select(self._source_names())), -1, 0)
+
+
+def _report(edits: tuple[str, int, int, int], unit: int, matched: int) -> pa.Table:
+    names = ("edits", "updated", "deleted", "inserted", UNIT, "matched")
+    row: dict[str, Any] = dict(zip(names, (*edits, unit, matched), strict=True))
+    return pa.Table.from_pylist([row])
