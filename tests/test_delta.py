@@ -164,7 +164,7 @@ def test_their_changes_of_rows_and_columns_are_followed(disk_cli: Command) -> No
         ("append", False),
         ("metadata", False),
     ]
-    assert cli.place.deltalake().history(1)[0]["operation"] == "WRITE"
+    assert next(iter(place.deltalake().history(1)))["operation"] == "WRITE"
 
 
 @pytest.mark.parametrize(
@@ -209,11 +209,11 @@ def test_a_merge_rewrites_their_files_and_ours(on_disk: DeltaPlace) -> None:
         assert table.merge(changes, "id", job="fix").snapshot_id == snapshot
     on_disk.deltalake().optimize.compact()
     gone = pa.table({"id": [30, 21]})
-    assert table.merge(gone, "id", when_matched=lakelatch.WhenMatched.delete()).deleted == 2
+    assert table.merge(gone, "id", when_matched=lakelatch.WhenMatched.delete()).num_deleted == 2
     kept = [changes.slice(0, 1).cast(SCHEMA), rows_of(1, parts=(1,)), rows_of(2, parts=(0,))]
     for read in on_disk.readers():
         assert_same(read(), pa.concat_tables(kept))
-    assert on_disk.deltalake().history(1)[0]["operation"] == "MERGE"
+    assert next(iter(on_disk.deltalake().history(1)))["operation"] == "MERGE"
 
     on_disk.deltalake().alter.set_table_properties({"delta.enableChangeDataFeed": "true"})
     with pytest.raises(lakelatch.UnsupportedError, match="changeDataFeed"):

@@ -81,6 +81,11 @@ impl Log {
         log
     }
 
+    /// The highest version of a commit or a checkpoint.
+    pub fn highest(&self) -> Option<u64> {
+        self.commits.last().copied().max(self.checkpoint_for(u64::MAX))
+    }
+
     /// The newest checkpoint at or below `version`.
     pub fn checkpoint_for(&self, version: u64) -> Option<u64> {
         self.checkpoints.range(..=version).next_back().map(|(version, _)| *version)

@@ -29,6 +29,10 @@ pub(super) struct Notes {
     pub(super) uuid: String,
     /// The number of the other actions. A file that is cut between two lines still decodes.
     pub(super) actions: usize,
+    /// In version 1, the uuid of the version 0 that it was built on. The protocol does not see that
+    /// version, so no stamp names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) base: Option<String>,
     pub(super) rows: Option<i64>,
     pub(super) total_rows: Option<i64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

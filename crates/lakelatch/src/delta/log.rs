@@ -82,13 +82,19 @@ impl Log {
         let mut failed = None;
         for _ in 0..LISTINGS_MAX {
             let listing = self.list().await?;
-            let highest = listing.commits.last().max(listing.checkpoints.keys().next_back());
-            let Some(&id) = highest else { return Ok(None) };
+            let Some(id) = listing.highest() else {
+                // Beside an expiry, one listing may miss the head. Two in a row do not.
+                match self.list().await?.highest() {
+                    None => return Ok(None),
+                    Some(_) => continue,
+                }
+            };
             let state = match self.read(id).await? {
                 Some(entry) => self.replay(&entry, false, Some(listing)).await,
                 None => Err(missing(id)),
             };
             match state {
+                Ok(_) if id == 0 && !self.is_new().await? => {}
                 Ok(state) => return Ok(Some((id, state))),
                 // Expiry has passed it, unless it is still the highest.
                 Err(ReadError::Missing(_)) if failed.replace(id) != Some(id) => {}
@@ -96,6 +102,11 @@ impl Log {
             }
         }
         Err(self.busy())
+    }
+
+    /// Whether there is no commit above version 0, which then is no late put into a freed slot.
+    async fn is_new(&self) -> Result<bool> {
+        Ok(self.list().await?.highest() == Some(0) && self.list().await?.highest() == Some(0))
     }
 
     pub(super) fn busy(&self) -> Error {

@@ -15,7 +15,7 @@ use lakelatch_delta::action::Actions;
 use lakelatch_delta::{State, checkpoint, features, layout};
 use lakelatch_protocol::{Entry, Operation, SnapshotId};
 
-use super::entry::{actions_of, carried_stamp};
+use super::entry::{Notes, actions_of, carried_stamp};
 use super::log::{LISTINGS_MAX, Log, missing};
 use crate::data::ReadError;
 use crate::environment::lock;
@@ -219,11 +219,9 @@ impl Log {
     }
 }
 
-/// Version 0 is outside the protocol, so no stamp names it.
 fn may_precede(parent: &Entry, child: &Entry) -> bool {
-    child
-        .stamp()
-        .is_none_or(|stamp| stamp.parent.map_or(parent.id() == 0, |uuid| uuid == parent.uuid()))
+    let base = || Notes::of(&actions_of(child).ok()?)?.base?.parse().ok();
+    child.stamp().is_none_or(|stamp| stamp.parent.or_else(base) == Some(parent.uuid()))
 }
 
 fn advance(mut state: State, chain: Vec<Entry>) -> Result<State> {

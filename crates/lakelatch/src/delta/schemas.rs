@@ -24,7 +24,7 @@ pub(super) struct LogSchemas {
     seen: Cache<u64, Arc<Schema>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Newest {
     version: SnapshotId,
     state: Arc<State>,
@@ -42,6 +42,11 @@ impl LogSchemas {
         let seen = Cache::new(64);
         seen.put(schema.id(), schema.clone());
         Ok(Self { log, options, newest: Mutex::new(Newest { version, state, schema }), seen })
+    }
+
+    /// Whether a state is of the table that was opened.
+    pub(super) fn is_own(&self, state: &State) -> bool {
+        lock(&self.newest).state.metadata.id == state.metadata.id
     }
 
     /// The schema of the state at `version`, which becomes the current one if it is newer.
@@ -104,15 +109,18 @@ impl Schemas for LogSchemas {
 
     /// A commit or a scan goes by the schema of its own version, so this one need not be proven.
     async fn refresh(&self) -> Result<Arc<Schema>> {
-        let known = lock(&self.newest).clone();
-        let probed = match self.probe(known.version).await? {
+        let known = lock(&self.newest).version;
+        let probed = match self.probe(known).await? {
             Some(top) => {
                 unless_missing(self.log.state(&top, false).await)?.map(|state| (top.id(), state))
             }
             None => None,
         };
-        let latest = if probed.is_some() { probed } else { self.log.latest().await? };
-        let latest = latest.filter(|(_, state)| state.metadata.id == known.state.metadata.id);
+        let is_own = |(_, state): &(_, Arc<State>)| self.is_own(state);
+        let latest = match probed.filter(is_own) {
+            None => self.log.latest().await?.filter(is_own),
+            probed => probed,
+        };
         let (version, state) = latest.ok_or_else(|| replaced(&self.log.files))?;
         self.of(version, &state)?;
         Ok(self.current())

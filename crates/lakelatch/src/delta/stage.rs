@@ -39,6 +39,11 @@ impl DeltaTable {
             || matches!(draft.change, Change::Restore(_))
             || !matches!(delta.removal, Removal::Nothing);
         let state = self.log.state(&parent, needs_files).await?;
+        // Another process's creation of the table may have landed late, in the freed slot.
+        if parent.id() == 0 && !self.schemas.is_own(&state) {
+            self.schemas.refresh().await?;
+            return Err(self.log.busy().into());
+        }
         // On every try, since the commit that won a race may have brought a feature.
         let schema = self.schemas.of(parent.id(), &state)?;
         schema.check_writable()?;
@@ -71,6 +76,7 @@ impl DeltaTable {
             version: NOTES_VERSION,
             uuid: draft.stamp.uuid.to_string(),
             actions: actions.count(),
+            base: (parent.id() == 0).then(|| parent.uuid().to_string()),
             rows,
             total_rows: rows.zip(rows_before).and_then(|(rows, before)| before.checked_add(rows)),
             metadata: delta.metadata.clone(),

@@ -311,3 +311,37 @@ async fn another_tools_late_put_hides_no_receipt() {
     commit(&site, 1, "WRITE", [add(&site, "late", 3, json!({}))]);
     assert_eq!((landed(write().await), site.ids().await), ((1, true), vec![1, 2]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_creation_that_lands_after_version_zero_has_expired_misleads_nobody() {
+    let (site, definition) = (site(), definition(true).format(TableFormat::Delta));
+    let ((builder, log), mut early) = (site.builder(), None);
+    let created =
+        interrupt(log.hold_next(Verb::PutIfAbsent, ".json"), builder.create(&definition), async {
+            early = Some(site.open().await);
+            let other = site.open().await;
+            append_each(&other, [1, 2]).await;
+            other.expire(Retention::last(1)).await.unwrap();
+        });
+    assert_eq!(kind(created.await), ErrorKind::AlreadyExists);
+    let early = early.unwrap();
+    early.begin("job").await.unwrap().write("a", rows(&[3])).await.unwrap();
+    early.expire(Retention::last(1)).await.unwrap();
+    assert_eq!((site.ids().await, site.store.read(&layout::commit(0))), (vec![1, 2, 3], None));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_opening_does_not_take_a_late_creation_for_the_table() {
+    let (site, rival) = (site(), site());
+    let (other, (builder, log)) = (site.open().await, site.builder());
+    // The second handle of a site draws another table id than the first.
+    drop(rival.builder());
+    create(&rival, true, ("delta.appendOnly", "true")).await;
+    let opened = interrupt(log.hold_next(Verb::Get, "0.json"), builder.open(), async {
+        append_each(&other, [1, 2]).await;
+        other.expire(Retention::last(1)).await.unwrap();
+        site.store.write(&layout::commit(0), rival.store.read(&layout::commit(0)).unwrap());
+    });
+    append_each(&opened.await.unwrap(), [3]).await;
+    assert_eq!(site.ids().await, [1, 2, 3]);
+}
