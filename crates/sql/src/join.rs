@@ -6,8 +6,9 @@
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use datafusion::common::{JoinType, NullEquality};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::common::{JoinType, NullEquality, ScalarValue};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::{
@@ -29,7 +30,15 @@ pub(crate) struct Join {
 }
 
 fn column(feed: &Feed, index: usize) -> Arc<dyn PhysicalExpr> {
-    Arc::new(Column::new(feed.schema.field(index).name(), index))
+    let field = feed.schema.field(index);
+    let column = Arc::new(Column::new(field.name(), index));
+    // DataFusion's joins take -0.0 for 0.0, but its sort does not. Adding zero makes them one.
+    match ScalarValue::new_zero(field.data_type()) {
+        Ok(zero) if field.data_type().is_floating() => {
+            Arc::new(BinaryExpr::new(column, Operator::Plus, Arc::new(Literal::new(zero))))
+        }
+        _ => column,
+    }
 }
 
 /// The rows of `spool`, ascending by `keys`.

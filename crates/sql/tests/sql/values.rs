@@ -91,6 +91,20 @@ async fn keys_are_compared_exactly() {
 }
 
 #[tokio::test]
+async fn the_two_zeros_are_one_key_in_a_join_that_spills() {
+    let lake = Lake::new("x DOUBLE, id STRING").await.limited(4 << 20);
+    let rows = |every: u8| {
+        format!(
+            "SELECT CAST(CASE WHEN value % {every} = 0 THEN '-0' ELSE '0' END AS DOUBLE) AS x, \
+             repeat('x', 2000) || value AS id FROM range(300)"
+        )
+    };
+    lake.run(&format!("INSERT INTO t {}", rows(2))).await;
+    let merged = lake.build(&rows(3), &Merge::on(["x", "id"]), None).await.unwrap();
+    assert_eq!(counts(&merged), [300, 0, 0, 300, 0]);
+}
+
+#[tokio::test]
 async fn nested_values_are_fitted_and_carried() {
     let lake = Lake::new("id INT, tags ARRAY<SMALLINT>, n INT").await;
     let source = |id: i32, tag: i64| {
