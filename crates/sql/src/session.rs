@@ -105,6 +105,11 @@ impl Session {
         })
     }
 
+    /// Whether `text` is an `INSERT` or a `MERGE INTO`. It fails on text that is no statement.
+    pub fn writes(text: &str) -> Result<bool> {
+        Ok(matches!(parse::statement(text)?, Statement::Insert(_) | Statement::Merge(_)))
+    }
+
     /// Runs one `SELECT` or `EXPLAIN`, and refuses any statement that writes.
     pub async fn query(&self, text: &str) -> Result<Answer> {
         Ok(Box::pin(self.read(parse::statement(text)?)).await?)

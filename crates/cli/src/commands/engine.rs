@@ -57,7 +57,10 @@ impl Engine {
 }
 
 /// Drops `work` at Ctrl-C, which removes what it has spilled.
-pub(super) async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) async fn interruptibly<T>(
+    writes: bool,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let interrupt = Interrupt::catch()?;
     let signal = async {
         while interrupt.check().is_ok() {
@@ -68,7 +71,10 @@ pub(super) async fn interruptibly<T>(work: impl Future<Output = Result<T>>) -> R
         biased;
         outcome = work => outcome,
         () = signal => {
-            let message = "interrupted. A write may have been committed: run a named job again to \
+            if !writes {
+                return Err(Failure::of(ErrorKind::Interrupted, "interrupted"));
+            }
+            let message = "interrupted. The write may have been committed: run a named job again to \
                            settle it, or else look at `lakelatch history`";
             Err(Failure { status: Status::Unknown, ..Failure::of(ErrorKind::Interrupted, message) })
         }

@@ -46,7 +46,7 @@ impl Merge {
                 let (schema, rows) = engine::read(&self.source, &self.input, &table.schema())?;
                 let merge =
                     session.merge(table, schema, rows, &clauses, self.engine.job.as_deref());
-                Ok(engine::report(&interruptibly(async { Ok(merge.await?) }).await?))
+                Ok(engine::report(&interruptibly(true, async { Ok(merge.await?) }).await?))
             })
             .await
     }

@@ -44,13 +44,17 @@ impl Sql {
         {
             return Err(Failure::usage(format!("the name {name:?} is given twice; rename one")));
         }
+        let writes = Session::writes(&self.query)?;
+        if (writes && self.to.is_some()) || (!writes && self.engine.job.is_some()) {
+            return Err(Failure::usage("--to is only for a query, and --job only for a write"));
+        }
         let (mut session, mut tables) = (self.engine.session()?, Vec::new());
         for (name, address) in &self.table {
             let table = self.access.builder(address.as_ref()).open().await?;
             session.add_table(name, table.clone());
             tables.push(table);
         }
-        let report = interruptibly(self.execute(session, is_json)).await;
+        let report = interruptibly(writes, self.execute(session, is_json)).await;
         for table in tables {
             table.flush().await;
         }
@@ -62,14 +66,7 @@ impl Sql {
             let (schema, rows) = engine::read(Path::new(path), &self.input, &Schema::empty())?;
             session.add_rows(name, schema, rows).await?;
         }
-        let outcome = match self.to {
-            Some(_) if self.engine.job.is_none() => {
-                Outcome::Rows(session.query(&self.query).await?)
-            }
-            Some(_) => return Err(Failure::usage("--to is for a query, and --job for a write")),
-            None => session.sql(&self.query, self.engine.job.as_deref()).await?,
-        };
-        match outcome {
+        match session.sql(&self.query, self.engine.job.as_deref()).await? {
             Outcome::Rows(rows) => {
                 let (schema, rows) = (rows.schema(), rows.boxed());
                 let export = Export { schema, rows, limit: None, json: json!({}) };

@@ -60,7 +60,7 @@ fn a_bad_source_merges_nothing() {
     lake.fail("merge t old.csv --on id --no-update --no-insert", 2, "usage");
     lake.fail("merge t old.csv --on id --memory-limit 1KB", 2, "usage");
     lake.fail("sql --table t=t --file t=old.csv SELECT~1", 2, "usage");
-    lake.fail("sql --table t=t --to x.csv INSERT~INTO~t(id)~VALUES(5)", 1, "invalid_input");
+    lake.fail("sql --table t=t --to x.csv INSERT~INTO~t(id)~VALUES(5)", 2, "usage");
     lake.assert_holds([1, 2]);
 }
 
@@ -77,6 +77,22 @@ fn sql_writes_once_and_prints_json() {
     );
     let expected = json!({"columns": ["ids"], "row_count": 1, "rows": [{"ids": 7}]});
     assert_eq!(lake.json("sql --table t=t SELECT~sum(id)~AS~ids~FROM~t"), expected);
+}
+
+#[test]
+#[cfg(unix)]
+fn an_interrupted_merge_removes_what_it_spilled() {
+    let lake = stock("");
+    let endless = "MERGE INTO t USING range(100000000000) ON id = value WHEN MATCHED THEN DELETE";
+    let words = format!("sql --table t=t --memory-limit 4MiB {}", endless.replace(' ', "~"));
+    let (before, mut child) = (lake.files(""), lake.start(&words));
+    while lake.files("") == before {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    crate::signals::signal(&child, "INT");
+    crate::support::message(&object(child, 3), "interrupted");
+    assert_eq!(lake.files(""), before);
 }
 
 #[test]

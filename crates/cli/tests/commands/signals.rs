@@ -7,7 +7,7 @@ use crate::support::{Lake, counts, message, object};
 
 const LOAD: &str = "load t in --job j --parallelism 1";
 
-fn signal(child: &Child, name: &str) {
+pub(crate) fn signal(child: &Child, name: &str) {
     let command = format!("kill -{name} {}", child.id());
     assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
 }
