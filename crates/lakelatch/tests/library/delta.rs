@@ -249,8 +249,7 @@ async fn damage_to_the_log_is_named_and_nothing_is_deleted() {
     };
     let gap = |site: &Site| assert!(site.store.remove(&layout::commit(3)));
     let garble = |site: &Site| site.store.write(&layout::checkpoint(4), "PAR1");
-    let damages: [(&dyn Fn(&Site), &str); 3] =
-        [(&cut, "3.json"), (&gap, "3.json"), (&garble, "4.checkpoint")];
+    let damages: [(fn(&Site), _); 3] = [(cut, "3.json"), (gap, "3.json"), (garble, "4.checkpoint")];
     for (damage, name) in damages {
         let site = site();
         let table = create(&site, false, ("delta.checkpointInterval", "4")).await;
