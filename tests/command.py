@@ -74,7 +74,7 @@ class Command:
         if self.place.format != "paimon" and verb in ("create", "load"):
             arguments = (*arguments, "--format", self.place.format)
         process = subprocess.Popen(
-            [self.executable, verb, self.place.uri, *map(str, arguments), "--json"],
+            [self.executable, *verb.split(), self.place.uri, *map(str, arguments), "--json"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""Fixtures for every Python test. Run them with `scripts/with-minio pytest tests`."""
+"""Fixtures for every Python test. Run `scripts/with-minio scripts/with-postgres pytest tests`."""
 
 import os
 import uuid
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 # No client may find the developer's own keys, ask a metadata service or go through a web proxy.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -22,7 +22,7 @@ pytest.register_assert_rewrite("harness", "command")
 from delta_place import DeltaPlace  # noqa: E402
 
 from command import Command  # noqa: E402
-from harness import S3, Place, Proxy  # noqa: E402
+from harness import S3, Place, Postgres, Proxy  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +49,17 @@ PLACES = {"paimon": Place, "delta": DeltaPlace}
 def table_format() -> str:
     """The format of a test's table, unless the test is parametrized with another."""
     return "paimon"
+
+
+@pytest.fixture
+def postgres(monkeypatch: pytest.MonkeyPatch) -> Postgres:
+    """The server that scripts/with-postgres started. Its password is put in PGPASSWORD."""
+    names = ("URL", "PASSWORD", "ROOT_CERT", "CONTROL")
+    values = [os.environ.get(f"LAKELATCH_TEST_POSTGRES_{name}", "") for name in names]
+    if not all(values):
+        pytest.fail("this test needs PostgreSQL: run it under scripts/with-postgres", pytrace=False)
+    monkeypatch.setenv("PGPASSWORD", values[1])
+    return Postgres(*values)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What the tests share: MinIO, the fault proxy, and a table as other tools see it."""
+"""What the tests share: MinIO, the fault proxy, PostgreSQL, and a table as other tools see it."""
 
 from __future__ import annotations
 
@@ -125,6 +125,34 @@ class Proxy:
             answer = json.load(response)
             assert response.status == 200, answer
             return answer
+
+
+@dataclass(frozen=True)
+class Postgres:
+    """A server on loopback, as scripts/with-postgres describes it."""
+
+    url: str
+    password: str = field(repr=False)
+    root_cert: str
+    control: str
+
+    @property
+    def url_with_password(self) -> str:
+        return self.url.replace("@", f":{self.password}@")
+
+    @property
+    def verify_full(self) -> str:
+        """The end of a URL that asks for TLS, and checks the certificate."""
+        return f"?sslmode=verify-full&sslrootcert={self.root_cert}"
+
+    @contextlib.contextmanager
+    def killed(self) -> Iterator[None]:
+        """Kill every process of the server, and start it again afterwards."""
+        subprocess.run([self.control, "kill"], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run([self.control, "start"], check=True)
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ Verbs are GET, HEAD, PUT (copies too), LIST, DELETE (bulk too) and POST.
 
 ``--strip-if-none-match`` imitates a store that ignores that header. The header is
 signed, so such a request is signed again with LAKELATCH_TEST_S3_SECRET_KEY.
+``--reject-if-none-match`` imitates one that answers it with 501.
 """
 
 from __future__ import annotations
@@ -186,6 +187,7 @@ class Proxy:
         self, upstream_port: int, latency_ms: float, seed: int, strip_with_key: str | None = None
     ) -> None:
         self.strip_with_key = strip_with_key
+        self.rejects_if_none_match = False
         self.upstream_port = upstream_port
         self.latency_ms = latency_ms
         self.rng = random.Random(seed)
@@ -233,6 +235,8 @@ class Proxy:
             return s3_error(503, "SlowDown")
         if fault and fault.kind == "conflict":
             return s3_error(409, "ConditionalRequestConflict")
+        if self.rejects_if_none_match and request.header("if-none-match"):
+            return s3_error(501, "NotImplemented")
         if self.strip_with_key is not None:
             strip_if_none_match(request, self.strip_with_key)
         try:
@@ -298,11 +302,13 @@ async def main() -> None:
     parser.add_argument("--latency-ms", type=float, default=0)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--strip-if-none-match", action="store_true")
+    parser.add_argument("--reject-if-none-match", action="store_true")
     args = parser.parse_args()
     key = os.environ.get("LAKELATCH_TEST_S3_SECRET_KEY") if args.strip_if_none_match else None
     if args.strip_if_none_match and key is None:
         parser.error("--strip-if-none-match needs LAKELATCH_TEST_S3_SECRET_KEY")
     proxy = Proxy(args.upstream_port, args.latency_ms, args.seed, key)
+    proxy.rejects_if_none_match = args.reject_if_none_match
     server = await asyncio.start_server(proxy.serve, LOOPBACK, args.port, backlog=1024)
     print(f"http://{LOOPBACK}:{server.sockets[0].getsockname()[1]}", flush=True)
     await server.serve_forever()

@@ -21,19 +21,24 @@ def start_load(cli: Command, tasks: range, *arguments: object):
 
 
 def test_sixteen_processes_commit_while_postgres_is_killed(disk_cli: Command, postgres: Postgres):
-    cli, shares = disk_cli, [range(first, first + 4) for first in range(0, 64, 4)]
+    cli, shares = disk_cli, [range(first, first + 6) for first in range(0, 96, 6)]
     cli.create("--coordinator", postgres.url, "--backfill-batch", 3)
     patient = ["--parallelism", 1, "--no-fsync", "--storage-option", "coordinator.timeout=300"]
-    loads = [start_load(cli, tasks, *patient) for tasks in shares]
-    for snapshots in (6, 24):
+    # They wait for the server, and so all begin at once.
+    with postgres.killed():
+        loads = [start_load(cli, tasks, *patient) for tasks in shares]
+    running = []
+    for snapshots in (3, 30):
         wait_until(lambda: len(cli.place.snapshot_ids()) >= snapshots)  # noqa: B023
         with postgres.killed():
-            assert any(load.process.poll() is None for load in loads), "the kill came too late"
-    assert [load.finish()["rows"] <= 8 for load in loads] == [True] * 16
+            running.append(sum(load.process.poll() is None for load in loads))
+    assert running[0] > 0, "the kill came too late"
+    results = [load.finish() for load in loads]
+    assert [result["committed"] + result["replayed"] for result in results] == [6] * 16
 
-    assert cli.run("coordinator backfill")["backfilled"] == 65
-    assert cli.place.snapshot_ids() == list(range(1, 66))
-    cli.assert_tasks(*range(64))
+    assert cli.run("coordinator backfill")["backfilled"] == 97
+    assert cli.place.snapshot_ids() == list(range(1, 98))
+    cli.assert_tasks(*range(96))
 
 
 def test_an_unreachable_coordinator_loses_nothing(disk_cli: Command, postgres: Postgres):
@@ -145,3 +150,16 @@ def test_a_commit_by_pypaimon_is_reported_as_a_fork(disk_cli: Command, tmp_path:
         assert (found, "forked" in stdout) == (1, True), stdout
     disk_cli.run("coordinator release", "--force")
     disk_cli.assert_tasks(1, 2)
+
+
+def test_racing_merges_insert_a_key_once_before_any_backfill(disk_cli: Command, tmp_path: Path):
+    cli = disk_cli
+    cli.create("--coordinator", f"sqlite:{tmp_path}/commits.db", "--backfill-batch", 100)
+    cli.load(1)
+    sources = [cli.save(f"source-{task}", rows_of(1, 2, task)) for task in (3, 4, 5)]
+    merges = [cli.start("merge", it, "--on", "id", "--job", it.stem) for it in sources]
+    assert sorted(merge.finish()["num_inserted"] for merge in merges) == [2, 2, 4]
+    assert cli.run("merge", sources[0], "--on", "id", "--job", "source-3")["snapshot_id"] is None
+    assert status(cli) == (5, 1)
+    cli.run("coordinator backfill")
+    cli.assert_tasks(1, 2, 3, 4, 5)

@@ -162,6 +162,12 @@ def to_limit(memory_limit: int | None) -> int | None:
     return None if memory_limit is None else to_count("memory_limit", memory_limit)
 
 
+def to_batch(size: int | None) -> int | None:
+    if size is not None and not 1 <= operator.index(size) < 2**32:
+        raise InvalidInputError(f"backfill_batch cannot be {size}; give 1 to 2**32 - 1")
+    return size
+
+
 def to_age(age: timedelta) -> timedelta:
     if not isinstance(age, timedelta):
         raise TypeError(f"older_than must be a datetime.timedelta, not {type(age).__name__}")

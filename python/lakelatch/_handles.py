@@ -16,12 +16,16 @@ _URL = re.compile(r"[A-Za-z0-9]+://")
 
 atexit.register(_native.flush_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_native.forget_runtime)
+    os.register_at_fork(
+        before=_native.prepare_fork,
+        after_in_parent=_native.resume_parent,
+        after_in_child=_native.forget_runtime,
+    )
 
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """All that opening a table takes. The address and the storage options may hold secrets.
+    """All that opening a table takes. The URLs and the storage options may hold secrets.
 
     Only copies of one handle's settings are equal, since a path may hold another table later.
     """
@@ -31,6 +35,8 @@ class Settings:
     options: dict[str, str] = field(compare=False)
     branch: str | None
     fsync: bool
+    coordinator: str | None = None
+    backfill_batch: int | None = None
     identity: uuid.UUID = field(default_factory=uuid.uuid4, init=False)
 
 

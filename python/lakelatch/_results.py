@@ -114,6 +114,25 @@ class Problem:
 
 
 @dataclass(frozen=True)
+class CoordinatorStatus:
+    """Where a table's commits are made.
+
+    Attributes:
+        url: Its coordinator, unless it commits on its store.
+        since: The snapshot that registered it there.
+        backfill_batch: How many commits are backfilled at a time.
+        latest: The id of the latest snapshot, or 0.
+        backfilled: The id up to which snapshots are on the store, where other tools see them.
+    """
+
+    url: str | None
+    since: int | None
+    backfill_batch: int | None
+    latest: int
+    backfilled: int
+
+
+@dataclass(frozen=True)
 class Metrics:
     """What a table handle has done in this process.
 

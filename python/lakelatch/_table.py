@@ -16,6 +16,7 @@ from lakelatch._arguments import (
     Options,
     Overwrite,
     to_age,
+    to_batch,
     to_count,
     to_input,
     to_limit,
@@ -30,6 +31,7 @@ from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
 from lakelatch._results import (
     Committed,
     Compacted,
+    CoordinatorStatus,
     JobInfo,
     Metrics,
     Problem,
@@ -85,6 +87,8 @@ class Table:
         *,
         fsync: bool = True,
         exist_ok: bool = False,
+        coordinator: str | None = None,
+        backfill_batch: int | None = None,
     ) -> Table:
         """Create a table.
 
@@ -99,10 +103,15 @@ class Table:
             storage_options: As for :meth:`open`.
             fsync: As for :meth:`open`.
             exist_ok: Open the table if it exists, even with other columns.
+            coordinator: The URL of a commit coordinator, as for :meth:`register`.
+            backfill_batch: As for :meth:`register`.
         """
         if not isinstance(schema, str) and not hasattr(schema, "__arrow_c_schema__"):
             raise TypeError(f"schema must be an Arrow schema or text, not {type(schema).__name__}")
-        settings = Settings(absolute(uri), to_options(storage_options), {}, None, fsync)
+        if coordinator is None and backfill_batch is not None:
+            raise InvalidInputError("backfill_batch needs a coordinator; give its URL too")
+        storage, batch = to_options(storage_options), to_batch(backfill_batch)
+        settings = Settings(absolute(uri), storage, {}, None, fsync, coordinator, batch)
         keys = to_names(partition_by or ()), to_names(primary_key or ())
         stored = to_options(options)
         return cls(settings, _native.Table.create(settings, schema, keys, stored, format, exist_ok))
@@ -122,7 +131,8 @@ class Table:
         Args:
             uri: The table's own folder, or ``s3://bucket/path``.
             storage_options: Settings of the store, such as ``endpoint``. They override the
-                ``AWS_*`` variables.
+                ``AWS_*`` variables. ``coordinator.password``, ``.user``, ``.sslrootcert`` and
+                ``.timeout`` go to the table's coordinator.
             fsync: Whether a local table is synced to disk before a commit returns. Without it,
                 power loss can damage the table; a killed process cannot.
             options: Options for this handle's writers and committer. Nothing is stored.
@@ -326,6 +336,36 @@ class Table:
     def check(self, *, read_rows: bool = False) -> list[Problem]:
         """Verify the history, the receipts and the files: their footers, or every value."""
         return [Problem(*fields) for fields in self._handle().check(read_rows)]
+
+    def register(self, url: str | None = None, *, backfill_batch: int | None = None) -> int | None:
+        """Hand the table's commits to a coordinator, and return the snapshot that did, if any.
+
+        Args:
+            url: ``sqlite:PATH`` or ``postgres://USER@HOST:PORT/DATABASE``; by default a SQLite file
+                in the table's folder. A password in it is not stored in the table, but is pickled
+                with this handle.
+            backfill_batch: Copy snapshots to the store this many at a time, instead of one by one.
+                Other tools see only those that are copied.
+        """
+        snapshot = self._handle().register(url, to_batch(backfill_batch))
+        self._settings = replace(self._settings, coordinator=url)
+        return snapshot
+
+    def release(self, *, force: bool = False) -> int | None:
+        """Backfill, and return the table to commits on its store, in the snapshot returned.
+
+        ``force`` does without the coordinator, and loses what is not backfilled. Stop all writers
+        before using it.
+        """
+        return self._handle().release(force)
+
+    def backfill(self) -> int:
+        """Copy all snapshots that only the coordinator has to the store; return the last id."""
+        return self._handle().backfill()
+
+    def coordinator_status(self) -> CoordinatorStatus:
+        """Which coordinator the table has, and how far it is backfilled."""
+        return CoordinatorStatus(*self._handle().coordinator_status())
 
     def flush(self) -> None:
         """Wait for the hint of the latest snapshot, as the interpreter does when it exits."""

@@ -15,7 +15,7 @@ class LakelatchError(Exception):
         certainty: What is known of the commit that failed. ``"never_committed"``: this run can no
             longer commit it. ``"not_by_this_call"``: another attempt may have, or still may.
             ``"unknown"``: it may be in the table.
-        is_transient: Whether the store failed in a way that may pass.
+        is_transient: Whether the store or the coordinator failed in a way that may pass.
         task: The key of the task at fault, if there is one.
         row: The row that does not fit the table, counted from 0 within its task.
     """
@@ -61,6 +61,12 @@ class StorageError(LakelatchError):
     """The store failed."""
 
     kind = "storage"
+
+
+class CoordinatorError(LakelatchError):
+    """The table's commit coordinator cannot be reached, or has refused."""
+
+    kind = "coordinator"
 
 
 class SnapshotExpiredError(LakelatchError):

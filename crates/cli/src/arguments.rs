@@ -71,6 +71,13 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
         let message = "unexpected argument; write each setting as --storage-option KEY=VALUE";
         return Err(Failure::usage(message));
     }
+    let has_login =
+        |text: String| text.contains("://") && (text.contains('@') || text.contains('?'));
+    if error.context().any(|(_, value)| has_login(value.to_string())) {
+        let message = "a URL is out of place; give it after --coordinator, or after --url for \
+                       `coordinator register`";
+        return Err(Failure::usage(message));
+    }
     // Before rendering, after which a user's line ends look like clap's own.
     let escaped = error.context().filter_map(|(kind, value)| match value {
         ContextValue::String(text) => Some((kind, ContextValue::String(escape(text).into()))),

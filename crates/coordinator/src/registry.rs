@@ -78,7 +78,7 @@ pub(crate) fn random_id() -> Result<String> {
 pub(crate) fn lost(url: &str, finding: impl fmt::Display) -> Error {
     Error::fatal(format_args!(
         "the coordinator {url:?} {finding}; it may hold commits that are nowhere else, so put the \
-         original database back"
+         original database back, or give those up with `lakelatch coordinator release --force`"
     ))
 }
 
@@ -100,8 +100,8 @@ async fn find(
     let (record, commits) = registry.read(key.id, range).await?.ok_or_else(|| unregistered(url))?;
     if record.location != key.location {
         return Err(Error::fatal(format_args!(
-            "the coordinator {url:?} has this table at {:?}, not at {:?}; use it there, and release \
-             a table before copying or moving it",
+            "the coordinator {url:?} has this table at {:?}, not at {:?}; use it there, or if \
+             this is a copy, free it with `lakelatch coordinator release --force`",
             record.location, key.location
         )));
     }

@@ -19,6 +19,8 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(process::generation, module)?)?;
+    module.add_function(wrap_pyfunction!(process::prepare_fork, module)?)?;
+    module.add_function(wrap_pyfunction!(process::resume_parent, module)?)?;
     module.add_function(wrap_pyfunction!(process::forget_runtime, module)?)?;
     module.add_function(wrap_pyfunction!(process::flush_all, module)?)?;
     module.add_function(wrap_pyfunction!(change::source_digest, module)?)?;

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures::channel::oneshot;
 use futures::future::{self, Either};
+use lakelatch::coordinator::fork;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::RwLock;
@@ -157,9 +158,22 @@ pub(crate) fn generation(py: Python<'_>) -> PyResult<u64> {
     Ok(Process::get(py)?.generation)
 }
 
+/// Called before a fork, which no SQLite connection may cross.
+#[pyfunction]
+pub(crate) fn prepare_fork() {
+    fork::prepare();
+}
+
+/// Called after a fork, in the parent.
+#[pyfunction]
+pub(crate) fn resume_parent() {
+    fork::resume_parent();
+}
+
 /// Called in a forked child, whose id alone may be that of a dead ancestor.
 #[pyfunction]
 pub(crate) fn forget_runtime() {
+    fork::resume_child();
     GENERATIONS.fetch_add(1, Ordering::Relaxed);
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use arrow_pyarrow::{FromPyArrow, ToPyArrow};
-use lakelatch::{Definition, Depth, Retention, TableBuilder};
+use lakelatch::{Coordinator, Definition, Depth, Retention, TableBuilder};
 use pyo3::prelude::*;
 
 use crate::error::raise;
@@ -17,6 +17,7 @@ use crate::rows::Rows;
 
 type Options = BTreeMap<String, String>;
 type SnapshotFields = (u64, &'static str, i64, Option<i64>, Option<i64>, bool, Options);
+type StatusFields = (Option<String>, Option<u64>, Option<u32>, u64, u64);
 type JobFields = (String, u64, &'static str, Vec<ReceiptFields>);
 
 /// The attributes of `lakelatch._handles.Settings`.
@@ -27,6 +28,13 @@ struct Settings {
     options: Options,
     branch: Option<String>,
     fsync: bool,
+    coordinator: Option<String>,
+    backfill_batch: Option<u32>,
+}
+
+fn coordinator(url: Option<String>, batch: Option<u32>) -> Coordinator {
+    let coordinator = url.map_or_else(Coordinator::embedded, Coordinator::at);
+    batch.into_iter().fold(coordinator, Coordinator::backfill_batch)
 }
 
 impl Settings {
@@ -37,6 +45,9 @@ impl Settings {
         }
         for (key, value) in self.options {
             builder = builder.option(key, value);
+        }
+        if self.coordinator.is_some() {
+            builder = builder.coordinator(coordinator(self.coordinator, self.backfill_batch));
         }
         self.branch.into_iter().fold(builder, TableBuilder::branch)
     }
@@ -250,6 +261,30 @@ impl Table {
         let depth = if reads_rows { Depth::Rows } else { Depth::Footers };
         let problems = self.call(py, move |table| async move { table.check(depth).await })?;
         Ok(problems.into_iter().map(|problem| (problem.snapshot_id, problem.message)).collect())
+    }
+
+    fn register(
+        &self,
+        py: Python<'_>,
+        url: Option<String>,
+        batch: Option<u32>,
+    ) -> PyResult<Option<u64>> {
+        self.call(py, move |table| async move { table.register(&coordinator(url, batch)).await })
+    }
+
+    fn release(&self, py: Python<'_>, is_forced: bool) -> PyResult<Option<u64>> {
+        self.call(py, move |table| async move {
+            if is_forced { table.release_by_force().await } else { table.release().await }
+        })
+    }
+
+    fn backfill(&self, py: Python<'_>) -> PyResult<u64> {
+        self.call(py, |table| async move { table.backfill().await })
+    }
+
+    fn coordinator_status(&self, py: Python<'_>) -> PyResult<StatusFields> {
+        let it = self.call(py, |table| async move { table.coordinator_status().await })?;
+        Ok((it.url, it.since, it.backfill_batch, it.latest, it.backfilled))
     }
 
     fn flush(&self, py: Python<'_>) -> PyResult<()> {

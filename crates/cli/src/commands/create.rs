@@ -6,6 +6,7 @@ use clap::Args;
 use lakelatch::{ErrorKind, Table};
 use serde_json::json;
 
+use super::coordinator::Coordination;
 use super::shape::Shape;
 use crate::arguments::Target;
 use crate::console;
@@ -28,6 +29,8 @@ pub(crate) struct Create {
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
+    coordination: Coordination,
+    #[command(flatten)]
     input: InputOptions,
 }
 
@@ -43,7 +46,7 @@ impl Create {
             let message = "the input is empty, so it has no columns; give --schema instead";
             Failure::of(ErrorKind::InvalidInput, message)
         })?;
-        let table = self.target.builder().create(&draft.definition).await;
+        let table = self.coordination.apply(self.target.builder()).create(&draft.definition).await;
         let table = table?;
         let json = json!({
             "table": table.location(),

@@ -1,5 +1,6 @@
 //! The commands. Each turns its arguments into library calls, and their results into a report.
 
+mod coordinator;
 mod create;
 mod engine;
 mod export;
@@ -57,6 +58,9 @@ pub(crate) enum Command {
     /// Merge small files, or each bucket of a keyed table
     #[command(after_help = example("compact TABLE"))]
     Compact(maintain::Compact),
+    /// Commit through a database: register, status, backfill, release
+    #[command(subcommand, after_help = example("coordinator register TABLE --url sqlite:commits.db"))]
+    Coordinator(coordinator::Action),
 }
 
 fn example(words: &str) -> String {
@@ -80,6 +84,7 @@ impl Command {
             Self::Expire(expire) => expire.run().await,
             Self::Clean(clean) => clean.run().await,
             Self::Compact(compact) => compact.run().await,
+            Self::Coordinator(action) => action.run().await,
         }
     }
 }

@@ -155,13 +155,13 @@ impl Table {
 pub(crate) async fn put_if_absent(storage: &dyn Storage, path: &Path, bytes: Bytes) -> Put {
     let is_unsupported = |error: &StorageError| error.kind() == StorageErrorKind::Unsupported;
     match storage.put_if_absent(path, bytes.clone()).await {
-        Put::Refused(error)
+        Put::Refused(error) | Put::Unknown(error)
             if is_unsupported(&error)
                 && storage.verify().await.is_err_and(|it| is_unsupported(&it)) =>
         {
             match storage.size(path).await {
                 Ok(_) => Put::Exists,
-                Err(error) if !error.is_not_found() => Put::Refused(error),
+                Err(error) if !error.is_not_found() => Put::Unknown(error),
                 Err(_) => {
                     storage.put(path, bytes).await.map_or_else(Put::Unknown, |()| Put::Created)
                 }

@@ -10,11 +10,13 @@ use std::path::PathBuf;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use clap::{Args, ValueEnum};
 use lakelatch::{
-    CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Table, WriterOptions,
+    CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Table, TableBuilder,
+    WriterOptions,
 };
 
 use self::summary::Summary;
 use self::tasks::Crew;
+use super::coordinator::Coordination;
 use super::shape::{Scratch, Shape, spelled_as_in};
 use crate::arguments::{Target, pair};
 use crate::console;
@@ -66,6 +68,8 @@ pub(crate) struct Load {
     #[command(flatten)]
     shape: Shape,
     #[command(flatten)]
+    coordination: Coordination,
+    #[command(flatten)]
     input: InputOptions,
 }
 
@@ -96,7 +100,7 @@ impl Load {
         }
         let mut sources = input::sources(&self.files, self.root.as_deref())?;
         console::notes(&sources.notes);
-        let (table, is_new) = match self.shape.with_options(self.target.builder()).open().await {
+        let (table, is_new) = match self.builder().open().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.may_create() => {
                 let Some(table) = self.create(&sources.files).await? else {
                     return Ok(Summary::new(self.job.as_deref(), &sources.files).without_table());
@@ -115,6 +119,7 @@ impl Load {
         }
         // Also after creating, since another process may have been first.
         self.shape.check_matches(&table).await?;
+        self.coordination.check_matches(&table).await?;
         if self.deletes() && table.primary_key().is_empty() {
             let message =
                 "the table has no primary key to delete by; use `lakelatch sql` with MERGE";
@@ -149,6 +154,10 @@ impl Load {
         Schema::new(fields.chain(kinds).collect::<Vec<_>>()).into()
     }
 
+    fn builder(&self) -> TableBuilder {
+        self.coordination.apply(self.shape.with_options(self.target.builder()))
+    }
+
     fn overwrites(&self) -> bool {
         self.overwrite || self.overwrite_partitions || !self.overwrite_partition.is_empty()
     }
@@ -157,8 +166,7 @@ impl Load {
     async fn create(&self, files: &[Source]) -> Result<Option<Table>> {
         let Some(draft) = self.shape.draft(files, &self.input).await? else { return Ok(None) };
         self.rehearse(&draft.definition, if draft.has_unread_rows { files } else { &[] }).await?;
-        let builder = self.shape.with_options(self.target.builder());
-        Ok(Some(builder.open_or_create(&draft.definition).await?))
+        Ok(Some(self.builder().open_or_create(&draft.definition).await?))
     }
 
     /// Finds what the library would refuse in the arguments and in `files`, storing nothing.
