@@ -1,4 +1,4 @@
-"""Exactly-once commits from parallel, retrying writers to Apache Paimon tables.
+"""Exactly-once commits from parallel, retrying writers to Apache Paimon and Delta Lake tables.
 
 Start at :class:`Table`. Writes from Ray Data are in :mod:`lakelatch.ray`.
 """

@@ -13,7 +13,7 @@ use crate::failure::{Failure, Result};
 use crate::output::escape;
 use crate::report::Report;
 
-/// Loads files into Apache Paimon tables exactly once, and looks after those tables
+/// Loads files into Apache Paimon and Delta Lake tables exactly once, and looks after those tables
 #[derive(Parser)]
 #[command(name = "lakelatch", bin_name = "lakelatch", version, after_help = AFTER_HELP)]
 pub(crate) struct Arguments {
