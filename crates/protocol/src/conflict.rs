@@ -69,6 +69,14 @@ pub enum Recompute {
     NewRun,
 }
 
+impl Recompute {
+    /// Whether a merge that failed while it read its base, and so put nothing, may be computed
+    /// again: only if the base has expired, which may be why it failed.
+    pub fn after_failed_read(is_base_expired: bool, tries: u16, limits: Limits) -> Option<Self> {
+        (is_base_expired && tries < limits.recomputes_max).then_some(Self::SameRun)
+    }
+}
+
 impl Failure {
     /// Whether a merge that has now been computed `tries` times may be computed again.
     pub fn recompute(&self, tries: u16, limits: Limits) -> Option<Recompute> {

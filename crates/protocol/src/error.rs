@@ -12,7 +12,8 @@ pub enum Error {
     /// No view could be taken.
     #[error(
         "the table's latest snapshot cannot be determined: its snapshots keep changing, or all \
-         are gone; try again, then run `lakelatch check`"
+         are gone; try again, then run `lakelatch check`. If another tool has rolled back a table \
+         that has a coordinator, run `lakelatch coordinator release --force`"
     )]
     Unresolvable,
     /// Other writers won every race.
