@@ -32,6 +32,8 @@ def cluster() -> Iterator[None]:
         patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
         # By default they yield to every other process, and starve on a busy machine.
         patch.setenv("RAY_worker_niceness", "0")
+        # Shuffles have workers of their own, which would be ended and started anew for each stage.
+        patch.setenv("RAY_kill_idle_workers_interval_ms", "0")
         import ray
 
         ray.init(
