@@ -3,10 +3,13 @@
 //! A merge has at most four spools and three sorts at once, and a sort fills its share only when
 //! the spool that feeds it is on disk. A hash table copies a spool that is in memory.
 
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool, UnboundedMemoryPool};
+use datafusion::execution::memory_pool::{
+    FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation, UnboundedMemoryPool,
+};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 
@@ -87,7 +90,10 @@ impl Budget {
         // DataFusion plans a join that spills only for two partitions or more.
         let partitions = cores().min(self.0 / SHARE_MIN).max(2);
         let config = self.config(ROW_SIZE_GUESS, self.0 / partitions / 16);
-        let runtime = runtime(Arc::new(FairSpillPool::new(self.0)))?;
+        let runtime = runtime(Arc::new(Floored {
+            pool: FairSpillPool::new(self.0),
+            floor: self.0 / partitions / 8,
+        }))?;
         Ok((config.with_target_partitions(partitions), runtime))
     }
 
@@ -96,6 +102,64 @@ impl Budget {
             .with_batch_size((self.batch_size() / row_size.max(1)).clamp(1, BATCH_ROWS_MAX))
             .with_sort_spill_reservation_bytes(merge_size.min(4 * BATCH_SIZE_MAX))
             .with_sort_in_place_threshold_bytes(self.batch_size())
+    }
+}
+
+/// A pool that grants any operator its first `floor` bytes, even beyond the limit.
+///
+/// A sort that has reached its merge takes all the memory it can get, which would leave the sorts
+/// beside it no room for a single batch.
+#[derive(Debug)]
+struct Floored {
+    pool: FairSpillPool,
+    floor: usize,
+}
+
+impl fmt::Display for Floored {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.pool, formatter)
+    }
+}
+
+impl MemoryPool for Floored {
+    fn name(&self) -> &str {
+        "floored"
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.pool.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.pool.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, more: usize) {
+        self.pool.grow(reservation, more);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, less: usize) {
+        self.pool.shrink(reservation, less);
+    }
+
+    fn try_grow(
+        &self,
+        reservation: &MemoryReservation,
+        more: usize,
+    ) -> datafusion::error::Result<()> {
+        if reservation.size().saturating_add(more) > self.floor {
+            return self.pool.try_grow(reservation, more);
+        }
+        self.pool.grow(reservation, more);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.pool.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.pool.memory_limit()
     }
 }
 
