@@ -1,6 +1,8 @@
 //! A file's statistics, to and from the JSON of an add action.
 //!
-//! Readers skip files by them, so a bound holds for every value or is left out.
+//! Readers skip files by them, so a bound holds for every value or is left out. deltalake's pyarrow
+//! reader takes a column that is absent from the bounds for one without values, and skips the file.
+//! So if one column has values and no bounds, the file gets none at all.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +16,8 @@ use serde_json::value::RawValue;
 
 use crate::{Error, Result, quote};
 
+const LAST_MILLISECOND: i64 = 253_402_300_799_999;
+
 /// Raw, because a decimal has more digits than a JSON number keeps.
 type Values = BTreeMap<String, Box<RawValue>>;
 
@@ -21,7 +25,9 @@ type Values = BTreeMap<String, Box<RawValue>>;
 #[serde(default, rename_all = "camelCase")]
 struct Stored {
     num_records: Option<u64>,
+    #[serde(skip_serializing_if = "Values::is_empty")]
     min_values: Values,
+    #[serde(skip_serializing_if = "Values::is_empty")]
     max_values: Values,
     null_count: Values,
 }
@@ -44,6 +50,7 @@ pub(crate) fn encode(file: &DataFile, schema: &Schema) -> Result<String> {
     let Stats { min_values, max_values, null_counts } = &file.value_stats;
     let bounds = row::decode(min_values, &types)?.into_iter().zip(row::decode(max_values, &types)?);
     let mut stored = Stored { num_records: Some(file.rows), ..Stored::default() };
+    let mut all_null = Vec::new();
     for (index, (field, (min, max))) in fields.into_iter().zip(bounds).enumerate() {
         // A struct's statistics would have to be those of its fields.
         let kind = &field.data_type.kind;
@@ -53,13 +60,42 @@ pub(crate) fn encode(file: &DataFile, schema: &Schema) -> Result<String> {
         let entry = |text: String| Some((field.name.clone(), RawValue::from_string(text).ok()?));
         let nulls = null_counts.as_ref().and_then(|counts| *counts.get(index)?);
         stored.null_count.extend(nulls.and_then(|count| entry(count.to_string())));
+        if nulls.is_some_and(|count| u64::try_from(count) == Ok(file.rows)) {
+            all_null.push(&field.name);
+        }
         let spelled = |bound: Option<Datum>, is_upper| entry(spell(bound?, kind, is_upper)?);
         if let Some((min, max)) = spelled(min, false).zip(spelled(max, true)) {
             stored.min_values.extend([min]);
             stored.max_values.extend([max]);
         }
     }
+    stored.complete_bounds(schema, &all_null);
     serde_json::to_string(&stored).map_err(|cause| Error::Invalid(quote(cause)))
+}
+
+impl Stored {
+    /// Makes the bounds name every column that a reader looks for in them, or none.
+    fn complete_bounds(&mut self, schema: &Schema, all_null: &[&String]) {
+        let columns =
+            schema.fields().iter().filter(|it| !schema.partition_keys().contains(&it.name));
+        for Field { name, data_type, .. } in columns {
+            match data_type.kind {
+                TypeKind::Bytes | TypeKind::Array(_) | TypeKind::Map(..) => {}
+                TypeKind::Row(_) => {
+                    let no_fields = RawValue::from_string("{}".into()).ok();
+                    let entry = no_fields.map(|it| (name.clone(), it));
+                    self.min_values.extend(entry.clone());
+                    self.max_values.extend(entry);
+                }
+                _ if self.min_values.contains_key(name) || all_null.contains(&name) => {}
+                _ => {
+                    self.min_values.clear();
+                    self.max_values.clear();
+                    return;
+                }
+            }
+        }
+    }
 }
 
 /// A bound as JSON, unless readers could take it for another value.
@@ -88,12 +124,16 @@ fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<String> {
         }
         // Delta keeps milliseconds, and not every reader allows for an upper bound that was cut.
         (Datum::Timestamp { millis, nanos }, TypeKind::Timestamp { zoned, .. }) => {
-            let millis = millis.checked_add((is_upper && nanos > 0).into())?;
+            // The year 9999 has no millisecond after its last, which often stands for "for ever".
+            let (millis, micros) = match is_upper && nanos > 0 {
+                true if millis == LAST_MILLISECOND => (millis, "999"),
+                is_rounded => (millis.checked_add(is_rounded.into())?, ""),
+            };
             let time = DateTime::from_timestamp_millis(millis)
                 .filter(|it| is_spelled(&it.date_naive()))?;
             let (time, zone) = (time.naive_utc(), if *zoned { "Z" } else { "" });
             format!(
-                "\"{}T{}.{:03}{zone}\"",
+                "\"{}T{}.{:03}{micros}{zone}\"",
                 time.date(),
                 whole_seconds(millis),
                 millis.rem_euclid(1000)

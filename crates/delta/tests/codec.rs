@@ -153,15 +153,18 @@ fn an_added_file_has_safe_bounds_and_hives_folder() {
             &types,
         )
     };
-    let (min_values, max_values) =
-        (bound(1, -5, 0.0), bound(2, 10_i128.pow(19) + 1, f64::INFINITY));
-    let stats = Stats { min_values, max_values, null_counts: None };
-    let partition = partitioner.encode(&[Some(text.clone())]).unwrap();
-    let entry =
-        Entry::appended(partition, DataFile::appended("f", 9, 2, stats, None, schema.id(), 0));
+    let entry_up_to = |f| {
+        let (min_values, max_values) = (bound(1, -5, 0.0), bound(2, 10_i128.pow(19) + 1, f));
+        let stats = Stats { min_values, max_values, null_counts: None };
+        let partition = partitioner.encode(&[Some(text.clone())]).unwrap();
+        Entry::appended(partition, DataFile::appended("f", 9, 2, stats, None, schema.id(), 0))
+    };
+    let unbounded = file::to_add(&entry_up_to(f64::INFINITY), &schema, &partitioner).unwrap();
+    assert_eq!(unbounded.stats.as_deref(), Some(r#"{"numRecords":2,"nullCount":{}}"#));
+    let entry = entry_up_to(0.5);
     let add = file::to_add(&entry, &schema, &partitioner).unwrap();
     assert_eq!(add.path, "p=a%252F%25C3%25A9/f");
-    let expected = r#"{"numRecords":2,"minValues":{"d":-0.05,"n":1,"t":"1969-12-31T23:59:59.999"},"maxValues":{"d":100000000000000000.01,"n":2,"t":"1970-01-01T00:00:00.000"},"nullCount":{}}"#;
+    let expected = r#"{"numRecords":2,"minValues":{"d":-0.05,"f":0.0,"n":1,"t":"1969-12-31T23:59:59.999"},"maxValues":{"d":100000000000000000.01,"f":0.5,"n":2,"t":"1970-01-01T00:00:00.000"},"nullCount":{}}"#;
     assert_eq!(add.stats.as_deref(), Some(expected));
     let again = file::to_entry(&add, 2, &schema, &partitioner).unwrap();
     assert_eq!(
