@@ -57,7 +57,8 @@ impl Partitioner {
     pub(super) fn hive_directory(&self, partition: &[u8]) -> Result<String> {
         let parts =
             self.names.iter().zip(self.spell(partition, LOCAL_FORMAT)?).map(|(name, text)| {
-                format!("{}={}", escape(name), text.as_deref().map_or(NULL_NAME.into(), escape))
+                let value = text.map_or(NULL_NAME.into(), |text| escape(&text, is_plain_in_value));
+                format!("{}={value}", escape(name, is_plain_in_name))
             });
         Ok(parts.collect::<Vec<_>>().join("/"))
     }
@@ -88,12 +89,23 @@ pub(super) fn check_text(text: &str) -> Result<()> {
     Ok(())
 }
 
-fn escape(text: &str) -> String {
+/// polars looks for a column by its folder's name without decoding it, as deltalake writes it.
+fn is_plain_in_name(character: char) -> bool {
+    !character.is_control() && !"/\\=".contains(character)
+}
+
+fn is_plain_in_value(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-._~".contains(character)
+}
+
+fn escape(text: &str, is_plain: fn(char) -> bool) -> String {
     let mut escaped = String::with_capacity(text.len());
-    for byte in text.bytes() {
-        if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
-            escaped.push(byte.into());
-        } else {
+    for character in text.chars() {
+        if is_plain(character) {
+            escaped.push(character);
+            continue;
+        }
+        for byte in character.encode_utf8(&mut [0; 4]).bytes() {
             // Writing to a string cannot fail.
             let _ = write!(escaped, "%{byte:02X}");
         }
