@@ -233,7 +233,12 @@ impl Request {
         for Field { name, .. } in self.file_schema.fields().iter().filter(is_wanted) {
             // A writer may leave out a column of nulls. But beside a column of unknown name it is
             // more likely misspelt, and a partition column is absent only from imported files.
+            // Delta's writers keep columns of their own in files, such as `_change_type`.
             let is_null = || {
+                if self.file_schema.is_delta() {
+                    let name = name.to_lowercase();
+                    return stored.iter().all(|column| column.name().to_lowercase() != name);
+                }
                 !self.file_schema.partition_keys().contains(name)
                     && stored.iter().all(|column| self.file_schema.field(column.name()).is_some())
             };
