@@ -128,7 +128,7 @@ impl Format for DeltaTable {
 
     async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>> {
         let state = self.log.state(entry, true).await?;
-        let (schema, mut found) = (self.schemas.of(entry.id(), &state)?, Vec::new());
+        let (schema, mut found) = (self.schemas.of_files(entry.id(), &state)?, Vec::new());
         let live = state.files.as_ref().map(|files| files.live()).unwrap_or_default();
         for adds in live.chunks(REQUESTS_MAX) {
             found.extend(gather(adds.iter().map(|add| self.file(add, &schema))).await?);

@@ -49,6 +49,21 @@ impl LogSchemas {
         lock(&self.newest).state.metadata.id == state.metadata.id
     }
 
+    /// Like [`Self::of`], for a version whose partitions are to be read or written.
+    pub(super) fn of_files(&self, version: SnapshotId, state: &State) -> Result<Arc<Schema>> {
+        let (schema, current) = (self.of(version, state)?, self.current());
+        if !Arc::ptr_eq(&schema, &current) && !is_partitioned_alike(&schema, &current)? {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format_args!(
+                    "another tool has partitioned the table differently since version {version}; \
+                     only later versions can be read"
+                ),
+            ));
+        }
+        Ok(schema)
+    }
+
     /// The schema of the state at `version`, which becomes the current one if it is newer.
     pub(super) fn of(&self, version: SnapshotId, state: &State) -> Result<Arc<Schema>> {
         let mut newest = lock(&self.newest);
@@ -59,8 +74,8 @@ impl LogSchemas {
             return Err(replaced(&self.log.files));
         } else {
             let schema = describe(state, &self.options)?;
-            if Partitioner::new(&schema)? != Partitioner::new(&newest.schema)? {
-                return Err(repartitioned(version, version > newest.version));
+            if version >= newest.version && !is_partitioned_alike(&schema, &newest.schema)? {
+                return Err(repartitioned(version));
             }
             schema
         };
@@ -91,12 +106,15 @@ fn describe(state: &State, options: &BTreeMap<String, String>) -> Result<Arc<Sch
     Ok(Arc::new(schema::describe(&state.protocol, &state.metadata)?.with_options(options.clone())?))
 }
 
-fn repartitioned(version: SnapshotId, is_newer: bool) -> Error {
-    let advice = if is_newer { "open the table again" } else { "only later versions can be read" };
+fn is_partitioned_alike(one: &Schema, other: &Schema) -> Result<bool> {
+    Ok(Partitioner::new(one)? == Partitioner::new(other)?)
+}
+
+fn repartitioned(version: SnapshotId) -> Error {
     Error::new(
         ErrorKind::Unsupported,
         format_args!(
-            "another tool has partitioned the table differently in version {version}; {advice}"
+            "another tool has partitioned the table differently in version {version}; open the table again"
         ),
     )
 }

@@ -45,7 +45,7 @@ impl DeltaTable {
             return Err(self.log.busy().into());
         }
         // On every try, since the commit that won a race may have brought a feature.
-        let schema = self.schemas.of(parent.id(), &state)?;
+        let schema = self.schemas.of_files(parent.id(), &state)?;
         schema.check_writable()?;
 
         let before = actions_of(&parent)?;
@@ -147,7 +147,7 @@ impl DeltaTable {
         schema: &Schema,
     ) -> Fallible<Changes> {
         let state = self.log.state(target, true).await?;
-        if !schema::admits(schema, &*self.schemas.of(target.id(), &state)?) {
+        if !schema::admits(schema, &*self.schemas.of_files(target.id(), &state)?) {
             let id = target.id();
             let message = format!(
                 "rolling back to version {id} is not supported: another tool has replaced its columns"
