@@ -10,6 +10,7 @@ from decimal import Decimal
 import deltalake
 import lakelatch
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from delta_place import COMPARISONS, DeltaPlace
@@ -90,6 +91,83 @@ def test_outside_readers_find_every_value_by_a_filter(
                     # polars lets a null partition through its filters, in deltalake's tables too.
                     found = [row for row in found if row != 3]
                 assert found == expected, (read.__name__, name, method, literal)
+
+
+@pytest.mark.parametrize("mode", ["truncate(16)", "counts", "none"])
+def test_deltalakes_pyarrow_reader_skips_no_file_for_a_bound_that_is_left_out(
+    on_disk: DeltaPlace, mode: str
+) -> None:
+    for_ever = datetime(9999, 12, 31, 23, 59, 59, 999_999)
+    rows = pa.table(
+        {
+            "id": range(8),
+            "score": [1.0, math.nan, 1.0, math.inf, 1.0, None, None, None],
+            "until": [*[MOMENTS[1]] * 5, for_ever, None, None],
+            "point": pa.array([{"x": 1, "tags": []}, None] * 4, POINT),
+        }
+    )
+    table = create(on_disk, rows.schema, options={"fields.id.stats-mode": mode})
+    for start in range(0, 8, 2):
+        table.append(rows.slice(start, 2))
+    theirs = on_disk.deltalake().to_pyarrow_dataset()
+    for where in (
+        pc.field("id") == 5,
+        pc.field("score") == 1.0,
+        pc.field("score").is_null(),
+        pc.field("until") == MOMENTS[1],
+        pc.field("until") == for_ever,
+        pc.field("point").is_null(),
+    ):
+        found = sorted(theirs.to_table(filter=where)["id"].to_pylist())
+        assert found == rows.filter(where)["id"].to_pylist(), where
+    # The files that have every bound can still be skipped.
+    unskipped = list(theirs.get_fragments(pc.field("id") == 9))
+    assert len(unskipped) == (2 if mode == "truncate(16)" else 4)
+
+
+def test_a_partition_column_may_have_any_name(on_disk: DeltaPlace) -> None:
+    names = ["order date", "année", "100% (a:b?#)"]
+    rows = pa.table({"id": [1, 2], **{name: ["x y", "z"] for name in names}})
+    create(on_disk, rows.schema, partition_by=names).append(rows)
+    for read in on_disk.readers():
+        assert_same(read(("année", "equal", ["x y"])), rows.slice(0, 1))
+    on_disk.deltalake().delete("id = 2")
+    assert_same(pa.table(lakelatch.Table.open(on_disk.uri)), rows.slice(0, 1))
+
+
+def test_a_table_that_they_partition_anew_is_checked_and_expired(on_disk: DeltaPlace) -> None:
+    old = create(on_disk, SCHEMA)
+    for task in (1, 2):
+        old.append(rows_of(task))
+    anew = {"mode": "overwrite", "schema_mode": "overwrite", "partition_by": ["part"]}
+    on_disk.append_elsewhere(rows_of(3), **anew)
+    with pytest.raises(lakelatch.UnsupportedError, match="open the table again"):
+        old.append(rows_of(4))
+    table = lakelatch.Table.open(on_disk.uri)
+    for go_back in (lambda: table.to_arrow(snapshot=2), lambda: table.rollback(2)):
+        with pytest.raises(lakelatch.UnsupportedError, match="since version 2"):
+            go_back()
+    assert table.check() == []
+    assert table.expire(keep=2).snapshots == [1]
+    assert_same(on_disk.read_with_deltalake(options={"scan.snapshot-id": "2"}), rows_of(1, 2))
+    assert_same(pa.table(table), rows_of(3))
+
+
+def test_a_file_with_a_column_of_its_writer_reads_later_columns_as_null(
+    on_disk: DeltaPlace,
+) -> None:
+    rows = rows_of(1)
+    marked = rows.append_column("_change_type", pa.nulls(len(rows), pa.string()))
+    on_disk.append_elsewhere(marked)
+    first = f"_delta_log/{0:020}.json"
+    on_disk.write_file(first, on_disk.read_file(first).replace(b"_change_type", b"later"))
+    expected = marked.rename_columns([*rows.column_names, "later"])
+    assert_same(on_disk.read_with_deltalake(), expected)
+    assert_same(pa.table(lakelatch.Table.open(on_disk.uri)), expected)
+    # Spark would find this column, so it must not pass for nulls.
+    on_disk.write_file(first, on_disk.read_file(first).replace(b"note", b"Note"))
+    with pytest.raises(lakelatch.CorruptError, match='lacks the column "Note"'):
+        lakelatch.Table.open(on_disk.uri).to_arrow()
 
 
 @pytest.mark.parametrize("is_partitioned", [False, True], ids=["plain", "partitions"])
