@@ -138,9 +138,8 @@ impl Error {
         use protocol::Error as Cause;
         let (kind, task) = match &failure.error {
             Cause::Storage(_) => (ErrorKind::Storage, None),
-            Cause::Unresolvable | Cause::Forked { .. } | Cause::CoordinatorBehind { .. } => {
-                (ErrorKind::Corrupt, None)
-            }
+            Cause::Unresolvable | Cause::Forked { .. } => (ErrorKind::Corrupt, None),
+            Cause::CoordinatorBehind { .. } => (ErrorKind::Coordinator, None),
             Cause::OtherCoordinator { .. } => (ErrorKind::AlreadyExists, None),
             Cause::Contended | Cause::Conflict => (ErrorKind::Conflict, None),
             Cause::EvidenceMissing { .. } => (ErrorKind::EvidenceMissing, None),

@@ -107,11 +107,12 @@ impl Table {
     /// Releases the table without asking its coordinator: for a copy of a table, or when the
     /// database is lost for good.
     ///
-    /// **Commits that were not backfilled are lost**, and so are those of any writer that still
-    /// reaches the coordinator. Stop all writers first.
+    /// **Commits that were not backfilled are lost**, and so may be those that are under way. Stop
+    /// all writers first. No later call heeds the coordinator, even if it comes back.
     #[tracing::instrument(skip_all)]
     pub async fn release_by_force(&self) -> Result<Option<u64>> {
         self.driver().table.schemas.refresh().await?.check_writable()?;
+        self.driver().abandon_coordinator().await?;
         self.driver().run(Release::forced).await
     }
 
@@ -128,6 +129,7 @@ impl Table {
 
     /// Which coordinator the table has, and how far it is backfilled.
     pub async fn coordinator_status(&self) -> Result<CoordinatorStatus> {
+        self.driver().table.schemas.refresh().await?;
         let view = self.driver().view().await?;
         Ok(CoordinatorStatus {
             url: view.tenure().map(|tenure| tenure.url.clone()),

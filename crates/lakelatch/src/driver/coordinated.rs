@@ -23,8 +23,8 @@ use crate::files::Fallible;
 use crate::format::Stored;
 use crate::history::SnapshotInfo;
 
-/// What the marker holds. Only its presence counts.
-const MARKER_CONTENT: &str = "{\"version\":1}\n";
+/// What a marker holds. Only its presence counts.
+pub(super) const MARKER_CONTENT: &str = "{\"version\":1}\n";
 
 /// What one call has learned on its way to a coordinator.
 #[derive(Debug, Default)]
@@ -81,7 +81,11 @@ impl Driver {
         {
             return Ok(self.log_of(&self.view().await?));
         }
-        let pending = std::mem::take(&mut *lock(&call.exchange.pending));
+        let mut pending = std::mem::take(&mut *lock(&call.exchange.pending));
+        // The search has gone on past a release, and what lies below that may have expired.
+        if pending.last().map(Entry::uuid) != head.as_ref().map(Entry::uuid) {
+            pending.clear();
+        }
         Ok(Joined { table: &self.table, head, pending })
     }
 
@@ -175,13 +179,21 @@ impl Call<'_> {
         stage: impl Future<Output = Fallible<Entry>>,
     ) -> Fallible<Entry> {
         if draft.stamp.state.tenure.is_none() && draft.stamp.operation != Operation::Release {
-            self.driver.verify().await?;
+            // The table may have been registered since, which only a new view shows.
+            self.driver.verify().await.inspect_err(|_| *lock(&self.driver.known) = None)?;
             return stage.await;
         }
         self.driver.settle_schemas().await?;
         // The coordinator cannot know if the table has been deleted or replaced.
-        let (is_same, entry) = futures::join!(self.driver.table.schemas.refresh(), stage);
-        let entry = is_same.map_err(Into::into).and(entry)?;
+        let is_same = self.driver.table.schemas.refresh();
+        let is_heard = async {
+            match &draft.stamp.state.tenure {
+                Some(tenure) => self.driver.check_parent(tenure).await,
+                None => Ok(()),
+            }
+        };
+        let (is_same, is_heard, entry) = futures::join!(is_same, is_heard, stage);
+        let entry = is_same.map_err(Into::into).and(is_heard).and(entry)?;
         let actions = self.actions(draft.parent.as_ref(), &entry).await?;
         *lock(&self.exchange.actions) = actions;
         Ok(entry)
@@ -253,7 +265,8 @@ impl Call<'_> {
 
     async fn get_commits(&self, tenure: &Tenure) -> Result<Commits> {
         let (coordinator, table) = self.driver.coordinator(tenure)?;
-        let held = coordinator.get_commits(&table, None, None).await?;
+        let held = async { Ok(coordinator.get_commits(&table, None, None).await?) };
+        let ((), held) = futures::try_join!(self.driver.check_heard(tenure), held)?;
         let decode = |it: coordinator::Commit| self.driver.table.decode(it.version, it.content);
         let pending: Vec<_> = held.commits.into_iter().map(decode).collect::<Result<_>>()?;
         lock(&self.exchange.pending).clone_from(&pending);

@@ -93,6 +93,8 @@ on_both_formats!(
     a_ratified_commit_counts_once_whatever_fails_after_it,
     without_its_coordinator_a_table_is_neither_written_nor_read,
     a_handle_on_a_deleted_table_commits_nothing,
+    nobody_returns_to_a_coordinator_after_a_forced_release,
+    a_forced_release_that_was_cut_short_can_be_repeated,
 );
 
 async fn readers_see_what_is_not_backfilled_and_the_hint_does_not_name_it(format: TableFormat) {
@@ -253,6 +255,55 @@ async fn without_its_coordinator_a_table_is_neither_written_nor_read(format: Tab
     assert_eq!(it.site.ids().await, [2, 3, 5]);
 }
 
+async fn nobody_returns_to_a_coordinator_after_a_forced_release(format: TableFormat) {
+    let (it, table) = Registered::new(format, 3).await;
+    append_each(&table, 2..=4).await;
+    let rescuer = it.site.open().await;
+    assert_eq!(rescuer.release_by_force().await.unwrap(), Some(4));
+    append_each(&rescuer, [5]).await;
+
+    assert_eq!(ids_of(&table.scan().collect().await.unwrap()), [2, 3, 5]);
+    assert_eq!(landed(table.append(rows(&[6])).await), (6, false));
+    if format == TableFormat::Paimon {
+        it.site.store.write("snapshot/LATEST", "3");
+    }
+    assert_eq!(it.ids().await, [2, 3, 5, 6]);
+
+    assert_eq!(table.register(&it.coordinator).await.unwrap(), Some(7));
+    append_each(&table, [8]).await;
+    assert_eq!((it.status().await, it.ids().await), ((8, 7), vec![2, 3, 5, 6, 8]));
+}
+
+async fn a_forced_release_that_was_cut_short_can_be_repeated(format: TableFormat) {
+    let (it, table) = Registered::new(format, 1).await;
+    append_each(&table, [2]).await;
+    let (rescuer, log) = it.open_recorded().await;
+    (0..100).for_each(|_| log.refuse_next(Verb::PutIfAbsent, &it.site.entry_path(3)));
+    assert_eq!(kind(rescuer.release_by_force().await), ErrorKind::Storage);
+    let error = table.append(rows(&[3])).await.unwrap_err();
+    assert!(error.to_string().contains("release --force` again"), "{error}");
+    assert_eq!(table.release_by_force().await.unwrap(), Some(3));
+    assert_eq!(it.site.ids().await, [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn expired_snapshots_that_a_former_coordinator_still_holds_are_not_history() {
+    let (it, table) = Registered::new(TableFormat::Paimon, 100).await;
+    append_each(&table, [2]).await;
+    // A release whose process dies after its last copy, before the coordinator hears of that.
+    let (releaser, log) = it.open_recorded().await;
+    let held = log.hold_reply_next(Verb::PutIfAbsent, &it.site.entry_path(3));
+    let outage = async { *it.script.every_call.lock().unwrap() = Some(Fate::Refused(Fatal)) };
+    interrupt(held, releaser.release(), outage).await.unwrap_err();
+    let other = it.site.open().await;
+    append_each(&other, [4]).await;
+    other.expire(Retention::last(1)).await.unwrap();
+
+    *it.script.every_call.lock().unwrap() = None;
+    assert_eq!(Vec::from_iter(commits(&table).await.iter().map(|it| it.id)), [5, 4]);
+    assert_eq!(kind(table.scan().snapshot(2).collect().await), ErrorKind::SnapshotExpired);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_snapshot_that_bypassed_the_coordinator_is_never_followed() {
     for hint in [None, Some("2"), Some("3")] {
@@ -284,5 +335,6 @@ async fn a_handle_on_a_deleted_table_commits_nothing(format: TableFormat) {
     tokio::time::sleep(Duration::from_secs(1)).await;
     append_each(&it.open().await, [7]).await;
     assert_eq!(kind(table.append(rows(&[3])).await), ErrorKind::NotFound);
+    assert_eq!(kind(table.coordinator_status().await), ErrorKind::NotFound);
     assert_eq!((it.ids().await, it.stored()), (vec![7], vec![1, 2]));
 }
