@@ -345,10 +345,12 @@ class Table:
                 in the table's folder. A password in it is not stored in the table, but is pickled
                 with this handle.
             backfill_batch: Copy snapshots to the store this many at a time, instead of one by one.
-                Other tools see only those that are copied.
+                Other tools see only those that are copied. Given alone, it keeps the coordinator
+                that the table has.
         """
         snapshot = self._handle().register(url, to_batch(backfill_batch))
-        self._settings = replace(self._settings, coordinator=url)
+        if url is not None:
+            self._settings = replace(self._settings, coordinator=url)
         return snapshot
 
     def release(self, *, force: bool = False) -> int | None:

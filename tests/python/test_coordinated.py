@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ import ray
 from lakelatch import CoordinatorStatus, Table
 from samples import ids, rows
 
-from harness import PATIENCE_S
+from harness import PATIENCE_S, Proxy
 
 COLUMNS = "id BIGINT, name STRING"
 
@@ -40,6 +41,25 @@ def test_a_missing_database_is_an_error(on_disk, tmp_path):
         table.append(rows(2))
     assert not database.exists()
     assert (table.release(force=True), ids(table)) == (3, [1])
+
+
+def test_a_new_batch_size_keeps_the_password_with_the_handle(on_disk, postgres, monkeypatch):
+    monkeypatch.delenv("PGPASSWORD")
+    table = Table.create(on_disk.uri, COLUMNS, coordinator=postgres.url_with_password)
+    assert table.register(backfill_batch=5) == 2
+    assert pickle.loads(pickle.dumps(table)).coordinator_status().backfill_batch == 5
+
+
+def test_a_handle_that_its_store_failed_finds_a_later_coordinator(on_s3, s3, tmp_path):
+    Table.create(on_s3.uri, COLUMNS, storage_options=on_s3.storage_options).append(rows(1))
+    with Proxy.start(s3, "--strip-if-none-match") as proxy:
+        options = on_s3.through(proxy).storage_options
+        table = Table.open(on_s3.uri, storage_options=options)
+        with pytest.raises(lakelatch.UnsupportedError):
+            table.append(rows(2))
+        Table.open(on_s3.uri, storage_options=options).register(f"sqlite:{tmp_path}/commits.db")
+        table.append(rows(2))
+        assert ids(table) == [1, 2]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

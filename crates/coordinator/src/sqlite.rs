@@ -87,7 +87,8 @@ impl SqliteCoordinator {
                     (ErrorKind::Retryable, cause)
                 }
                 Err(Stop::Early(_)) if !is_first && matches!(self.path.try_exists(), Ok(false)) => {
-                    return Err(lost(&self.url, "is missing"));
+                    let finding = "is missing (if it has moved with the table, move that back)";
+                    return Err(lost(&self.url, finding));
                 }
                 Err(Stop::Early(cause)) => (ErrorKind::Fatal, cause),
                 Err(Stop::Committing(cause)) => (ErrorKind::Unknown, cause),

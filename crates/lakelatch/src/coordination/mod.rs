@@ -39,7 +39,8 @@ impl Coordinator {
         Self { source: Source::Url(url.into()), batch: None }
     }
 
-    /// A SQLite file within the folder of a local table.
+    /// A SQLite file within the folder of a local table. With a [batch](Self::backfill_batch), it
+    /// stands for whichever coordinator the table has already.
     pub fn embedded() -> Self {
         Self { source: Source::Embedded, batch: None }
     }
@@ -87,7 +88,16 @@ impl Table {
     #[tracing::instrument(skip_all)]
     pub async fn register(&self, coordinator: &Coordinator) -> Result<Option<u64>> {
         let driver = self.driver();
-        let url: Arc<str> = driver.coordinators.offer(coordinator)?.url().into();
+        let present = match coordinator {
+            Coordinator { source: Source::Embedded, batch: Some(1..) } => {
+                driver.view().await?.tenure().map(|tenure| tenure.url.as_str().into())
+            }
+            _ => None,
+        };
+        let url: Arc<str> = match present {
+            Some(url) => url,
+            None => driver.coordinators.offer(coordinator)?.url().into(),
+        };
         driver.table.schemas.refresh().await?.check_writable()?;
         let batch = match coordinator.batch {
             Some(batch) => batch,

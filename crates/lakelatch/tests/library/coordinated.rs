@@ -305,6 +305,30 @@ async fn expired_snapshots_that_a_former_coordinator_still_holds_are_not_history
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_batch_size_alone_keeps_the_coordinator() {
+    let (it, table) = Registered::new(TableFormat::Paimon, 1).await;
+    let resized = Coordinator::embedded().backfill_batch(5);
+    assert_eq!(table.register(&resized).await.unwrap(), Some(2));
+    let status = it.open().await.coordinator_status().await.unwrap();
+    assert_eq!((status.url.as_deref(), status.backfill_batch), (Some("meddled:"), Some(5)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_coordinator_that_is_behind_the_store_is_the_one_at_fault() {
+    let (it, table) = Registered::new(TableFormat::Paimon, 1).await;
+    append_each(&table, [2]).await;
+    let mut later: serde_json::Value =
+        serde_json::from_slice(&it.site.store.read(&snapshot_path(2)).unwrap()).unwrap();
+    later["id"] = 3.into();
+    it.site.store.write(&snapshot_path(3), later.to_string());
+    it.site.store.write("snapshot/LATEST", "3");
+    let reader = it.site.builder().0.coordinator(it.coordinator.clone()).open().await.unwrap();
+    let error = reader.scan().collect().await.unwrap_err();
+    assert!(error.to_string().contains("has only reached 2"), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Coordinator);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_snapshot_that_bypassed_the_coordinator_is_never_followed() {
     for hint in [None, Some("2"), Some("3")] {
         let (it, table) = Registered::new(TableFormat::Paimon, 1).await;
