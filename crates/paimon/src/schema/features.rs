@@ -115,6 +115,11 @@ impl Schema {
     }
 }
 
+/// Whether an option belongs to a feature that is refused unless it is switched off.
+pub(super) fn is_feature(key: &str) -> bool {
+    feature_of(key).is_some()
+}
+
 fn feature_of(key: &str) -> Option<&'static (&'static str, &'static str, &'static str, Stops)> {
     FEATURES.iter().find(|(pattern, ..)| match pattern.split_once('*') {
         Some((start, end)) => key.starts_with(start) && key.ends_with(end),

@@ -4,15 +4,33 @@ use std::collections::BTreeMap;
 
 use super::Schema;
 use super::engine::Engine;
+use super::features::is_feature;
 use crate::Result;
 use crate::error::{invalid, quote, unsupported};
 use crate::row::{self, Datum};
 use crate::types::{DataType, Field, TypeKind};
 
+/// The optional input column that mixes upserts and deletes for a table with a primary key.
+///
+/// A row upserts if it holds `+I` or `+U`, and deletes its key if it holds `-D` or `-U`.
+pub const KIND_COLUMN: &str = "rowkind";
+
 const ORDERING: &str = "sequence.snapshot-ordering";
 const SEQUENCE_FIELD: &str = "sequence.field";
 const BUCKETS_DEFAULT: &str = "4";
 const HASH_SEED: u32 = 42;
+/// How the options begin that choose a key's bucket or its row.
+const OPTION_FAMILIES: [&str; 9] = [
+    "aggregat",
+    "bucket",
+    "deduplicate",
+    "fields.",
+    "first-row",
+    "ignore-delete",
+    "merge",
+    "partial-update",
+    "sequence",
+];
 
 const KEY_ID_BASE: i32 = i32::MAX / 2;
 const SEQUENCE_ID: i32 = i32::MAX - 1;
@@ -156,6 +174,15 @@ impl Schema {
                 ));
             }
         }
+        // Input columns are matched in any case, so its values would be taken for row kinds.
+        if let Some(field) = self.fields.iter().find(|it| it.name.eq_ignore_ascii_case(KIND_COLUMN))
+        {
+            return Err(unsupported!(
+                "writing a column named {} beside a primary key, where that name marks the rows \
+                 that delete; rename the column",
+                quote(&field.name)
+            ));
+        }
         self.check_engine_options(&keys.engine)
     }
 
@@ -206,6 +233,12 @@ impl Schema {
 
     /// Gives a new keyed table what its creator left open.
     pub(super) fn complete_keys(&mut self) -> Result<()> {
+        if let Some(key) = self.options.keys().find(|key| is_unknown_rule(key)) {
+            return Err(unsupported!(
+                "the option {} on a table with a primary key; check its spelling, or leave it out",
+                quote(key)
+            ));
+        }
         for field in self.fields.iter_mut().filter(|it| self.primary_keys.contains(&it.name)) {
             field.data_type.nullable = false;
         }
@@ -228,6 +261,14 @@ pub(super) fn decides_rows(key: &str) -> bool {
     matches!(key, "merge-engine" | ORDERING | SEQUENCE_FIELD | "sequence.field.sort-order")
         || key.ends_with("ignore-delete")
         || key.ends_with("aggregate-function")
+}
+
+/// Whether an option is meant to choose buckets or rows, but would do nothing. Those choices are
+/// made for good, and a misspelled one would quietly give other rows.
+fn is_unknown_rule(key: &str) -> bool {
+    let plain = key.trim().to_ascii_lowercase().replace('_', "-");
+    let is_known = decides_rows(key) || is_feature(key) || key.ends_with(".stats-mode");
+    !is_known && OPTION_FAMILIES.iter().any(|family| plain.starts_with(family))
 }
 
 /// Refuses a new table without a primary key whose options expect one.

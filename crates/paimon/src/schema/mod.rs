@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use self::dialect::Dialect;
 pub use self::engine::{Engine, Function};
-pub use self::keys::Keys;
+pub use self::keys::{KIND_COLUMN, Keys};
 pub use self::options::{Compression, ManifestCompression, StatsMode};
 use crate::error::{corrupt, from_json, invalid, quote, unsupported};
 use crate::types::{Field, fields_from_arrow, json, number_fields};
@@ -26,7 +26,7 @@ const VERSION: u32 = 3;
 
 /// The columns that Paimon adds by itself, beside those that start with `_KEY_`.
 const RESERVED_NAMES: [&str; 6] =
-    ["_LEVEL", "_ROW_ID", "_SEQUENCE_NUMBER", "_VALUE_COUNT", "_VALUE_KIND", "rowkind"];
+    ["_LEVEL", "_ROW_ID", "_SEQUENCE_NUMBER", "_VALUE_COUNT", "_VALUE_KIND", KIND_COLUMN];
 
 /// One version of a table's schema.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]

@@ -89,6 +89,10 @@ fn what_is_wrong_or_missing_is_refused_by_name() {
         ("bucket=-1", "dynamic buckets"),
         ("merge-engine=aggregation fields.n.distinct=true", "fields.n.distinct"),
         ("bucket=-2", "postponed"),
+        ("buckets=8", "\"buckets\""),
+        ("merge_engine=first-row", "\"merge_engine\""),
+        ("sequence.fields=n", "\"sequence.fields\""),
+        ("merge-engine=aggregation fields.n.aggregate_function=sum", "aggregate_function"),
         ("bucket-function.type=mod", "bucket-function.type"),
         ("merge-engine=newest", "\"newest\""),
         ("merge-engine=aggregation fields.s.aggregate-function=listagg", "\"listagg\""),
@@ -98,6 +102,10 @@ fn what_is_wrong_or_missing_is_refused_by_name() {
     ] {
         refused(keyed(&["id", "day"], options), Unsupported, part);
     }
+    let fields = parse_fields("id INT, RowKind STRING").unwrap();
+    let marked = Schema::keyed(fields, Vec::new(), vec!["id".into()], [].into(), 7);
+    refused(marked, Unsupported, "\"RowKind\"");
+    keyed(&["id", "day"], "fields.n.stats-mode=none fields.n.distinct=false owner=me").unwrap();
     let schema = keyed(&["id", "day"], "").unwrap();
     schema.with_options([("merge-engine", "deduplicate"), ("bucket", "4")]).unwrap();
     for key in ["bucket", "merge-engine", "sequence.snapshot-ordering", "sequence.field"] {

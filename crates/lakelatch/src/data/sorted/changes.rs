@@ -6,18 +6,13 @@ use arrow::array::{Array, ArrayRef, AsArray, Int8Array, Int64Array, RecordBatch}
 use arrow::compute::{cast, interleave};
 use arrow::datatypes::DataType;
 use lakelatch_paimon::row::Datum;
-use lakelatch_paimon::schema::{Engine, Schema};
+use lakelatch_paimon::schema::{Engine, KIND_COLUMN, Schema};
 
 use super::functions::blank;
 use super::shape::{DELETE, INSERT, Shape};
 use crate::data::route::Router;
 use crate::data::{Conformer, failed};
 use crate::error::{Error, ErrorKind, Result};
-
-/// The optional input column that mixes upserts and deletes for a table with a primary key.
-///
-/// A row upserts if it holds `+I` or `+U`, and deletes its key if it holds `-D` or `-U`.
-pub const KIND_COLUMN: &str = "rowkind";
 
 /// Checks the batches of one task, and finds each row's bucket.
 #[derive(Debug)]
@@ -53,8 +48,8 @@ impl Changes {
         let marks = marked.map(|at| batch.remove_column(at));
         let rows = self.conformer.conform(&batch)?;
         let kinds = match marks {
-            Some(marks) if !self.is_deleting => self.kinds(&marks)?,
-            _ => vec![if self.is_deleting { DELETE } else { INSERT }; rows.num_rows()],
+            Some(marks) => self.kinds(&marks)?,
+            None => vec![if self.is_deleting { DELETE } else { INSERT }; rows.num_rows()],
         };
         self.check_deletes(&rows, &kinds)?;
         let values = (0..rows.num_columns()).map(|at| self.filled(at, rows.column(at), &kinds));
@@ -103,6 +98,13 @@ impl Changes {
             Error::invalid(format_args!("column {KIND_COLUMN:?} is not text; {advice}"))
         })?;
         let kind = |(row, mark): (usize, Option<&str>)| match mark {
+            Some("+I" | "+U") if self.is_deleting => {
+                let cause = format!(
+                    "column {KIND_COLUMN:?}: the row upserts, but this write deletes every row; \
+                     write it as an upsert, where the column decides, or leave the column out"
+                );
+                Err(self.refuse(ErrorKind::InvalidInput, row, &cause))
+            }
             Some("+I" | "+U") => Ok(INSERT),
             Some("-D" | "-U") => Ok(DELETE),
             _ => {

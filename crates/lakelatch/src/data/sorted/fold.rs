@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, interleave, take};
+use arrow::util::display::array_value_to_string;
 use futures::{StreamExt, TryStreamExt, stream};
 use lakelatch_paimon::schema::Function;
 
@@ -12,7 +13,7 @@ use super::Batches;
 use super::functions::{self, blank};
 use super::shape::Shape;
 use crate::data::failed;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// What is left of a key's versions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,9 +80,25 @@ fn result(
 ) -> Result<ArrayRef> {
     let column = batch.column(at);
     match shape.functions[at] {
-        Function::Sum => functions::sum(column, groups, shape.arrow.field(at).name()),
+        Function::Sum => {
+            functions::sum(column, groups)?.map_err(|row| overflow(shape, batch, at, row))
+        }
         function => take_rows(column, functions::choose(function, column, groups)?),
     }
+}
+
+/// The error for the key of `row`, whose sum in the column `at` outgrew its type.
+fn overflow(shape: &Shape, batch: &RecordBatch, at: usize, row: usize) -> Error {
+    let key = shape.keys.columns.iter().map(|column| {
+        let text = array_value_to_string(batch.column(shape.place(*column)), row);
+        text.unwrap_or_default().chars().take(100).collect::<String>()
+    });
+    Error::invalid(format_args!(
+        "the sum of column {:?} for the key {:?} does not fit its type; use a wider type, or roll \
+         back the commit that added too much",
+        shape.arrow.field(at).name(),
+        key.collect::<Vec<_>>()
+    ))
 }
 
 /// Keeps each key's last version, and those that a column takes its value from because of their

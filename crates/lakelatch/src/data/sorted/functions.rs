@@ -15,7 +15,7 @@ use arrow::datatypes::{
 use lakelatch_paimon::schema::Function;
 
 use crate::data::failed;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// For each group, the row that holds its result. A sum has none, and gets the last.
 pub(super) fn choose(
@@ -37,15 +37,32 @@ pub(super) fn choose(
         Function::LastNonNull => each(&|rows| valid(rows).next_back()),
         Function::Min | Function::Max => {
             let options = SortOptions { descending: function == Function::Max, nulls_first: false };
-            let compare = make_comparator(column, column, options).map_err(failed)?;
+            let column = comparable(column);
+            let compare = make_comparator(&column, &column, options).map_err(failed)?;
             each(&|rows| rows.clone().min_by(|one, other| compare(*one, *other)))
         }
     })
 }
 
-/// Each group's sum, or null if it has no values. One that outgrows its type is an error.
-pub(super) fn sum(column: &ArrayRef, groups: &[Range<usize>], name: &str) -> Result<ArrayRef> {
-    let sums = match column.data_type() {
+/// A column in which every NaN is above all numbers, as in Paimon. Arrow goes by a NaN's sign,
+/// which depends on the processor that made it.
+pub(super) fn comparable(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Float32 => {
+            let plain = |value: f32| if value.is_nan() { f32::NAN.abs() } else { value };
+            Arc::new(column.as_primitive::<Float32Type>().unary::<_, Float32Type>(plain))
+        }
+        DataType::Float64 => {
+            let plain = |value: f64| if value.is_nan() { f64::NAN.abs() } else { value };
+            Arc::new(column.as_primitive::<Float64Type>().unary::<_, Float64Type>(plain))
+        }
+        _ => column.clone(),
+    }
+}
+
+/// Each group's sum, or null if it has no values. Or else a row whose sum outgrows its type.
+pub(super) fn sum(column: &ArrayRef, groups: &[Range<usize>]) -> Result<Result<ArrayRef, usize>> {
+    Ok(match column.data_type() {
         DataType::Int8 => add::<Int8Type>(column, groups, |_| true),
         DataType::Int16 => add::<Int16Type>(column, groups, |_| true),
         DataType::Int32 => add::<Int32Type>(column, groups, |_| true),
@@ -57,12 +74,6 @@ pub(super) fn sum(column: &ArrayRef, groups: &[Range<usize>], name: &str) -> Res
             add::<Decimal128Type>(column, groups, |sum| sum.unsigned_abs() < limit)
         }
         other => return Err(failed(format_args!("{other} has no sum"))),
-    };
-    sums.ok_or_else(|| {
-        Error::invalid(format_args!(
-            "the sum of column {name:?} for one key does not fit its type; use a wider type, or \
-             roll back the commit that added too much"
-        ))
     })
 }
 
@@ -70,17 +81,17 @@ fn add<T: ArrowPrimitiveType>(
     column: &ArrayRef,
     groups: &[Range<usize>],
     fits: impl Fn(T::Native) -> bool,
-) -> Option<ArrayRef> {
+) -> Result<ArrayRef, usize> {
     let column = column.as_primitive::<T>();
     let sums = groups.iter().map(|rows| {
         let mut values =
             rows.clone().filter(|row| column.is_valid(*row)).map(|row| column.value(row));
-        let Some(first) = values.next() else { return Some(None) };
+        let Some(first) = values.next() else { return Ok(None) };
         let add = |sum: T::Native, value| sum.add_checked(value).ok().filter(|sum| fits(*sum));
-        values.try_fold(first, add).map(Some)
+        values.try_fold(first, add).map(Some).ok_or(rows.start)
     });
-    let sums: PrimitiveArray<T> = sums.collect::<Option<Vec<_>>>()?.into_iter().collect();
-    Some(Arc::new(sums.with_data_type(column.data_type().clone())))
+    let sums: PrimitiveArray<T> = sums.collect::<Result<Vec<_>, _>>()?.into_iter().collect();
+    Ok(Arc::new(sums.with_data_type(column.data_type().clone())))
 }
 
 /// One value that stands for none: null if the field takes it, and otherwise zero or empty.

@@ -20,8 +20,8 @@ mod write;
 
 use arrow::array::RecordBatch;
 use futures::stream::BoxStream;
+pub use lakelatch_paimon::schema::KIND_COLUMN;
 
-pub use self::changes::KIND_COLUMN;
 pub(crate) use self::files::{Bucket, SortedFiles};
 pub(crate) use self::read::{Source, Versions};
 pub(crate) use self::write::{Digested, SortingWriter};

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, Int8Type, Schema as ArrowSchema, SchemaR
 use arrow::row::{RowConverter, Rows, SortField};
 use lakelatch_paimon::schema::{Engine, Function, Keys, Schema};
 
+use super::functions::comparable;
 use crate::data::{data_size, failed};
 use crate::error::Result;
 
@@ -117,7 +118,8 @@ impl Shape {
 
     /// Pairs each row with bytes that compare as the row does.
     pub(super) fn ranked(&self, batch: RecordBatch) -> Result<Ranked> {
-        let ranks = self.converter.convert_columns(&pick(&batch, &self.order)).map_err(failed)?;
+        let columns: Vec<_> = self.order.iter().map(|at| comparable(batch.column(*at))).collect();
+        let ranks = self.converter.convert_columns(&columns).map_err(failed)?;
         Ok(Ranked { batch, ranks })
     }
 

@@ -25,6 +25,8 @@ async fn bad_rows_are_named_and_leave_nothing() {
         let error = table.append([batch(["k", "v"], &[[0, 0]]), rows]).await.unwrap_err();
         assert!(error.to_string().contains(part) && error.row() == Some(2), "{error}");
     }
+    let error = table.delete([with_kinds(&two, &["-D", "+I"])]).await.unwrap_err();
+    assert!(error.to_string().contains("the row upserts") && error.row() == Some(1), "{error}");
     assert_eq!(site.paths("bucket-"), [""; 0]);
 
     let firsts = create(&Site::new(), PAIR, "merge-engine=first-row").await;
@@ -104,12 +106,28 @@ async fn no_budget_changes_a_sum_of_floats_or_the_number_of_files() {
 }
 
 #[tokio::test]
+async fn a_nan_of_either_sign_is_above_all_numbers() {
+    let function = "merge-engine=aggregation fields.v.aggregate-function";
+    let (min, max) = (format!("{function}=min"), format!("{function}=max"));
+    for (options, expected) in [(&*min, "1"), (&*max, "NaN"), ("sequence.field=v", "NaN")] {
+        let table = create(&Site::new(), "k BIGINT, v DOUBLE", options).await;
+        let keys: ArrayRef = Arc::new(Int64Array::from(vec![1; 3]));
+        let values: ArrayRef = Arc::new(Float64Array::from(vec![1.0, -f64::NAN.abs(), 2.0]));
+        let rows = RecordBatch::try_from_iter([("k", keys), ("v", values)]).unwrap();
+        table.append([rows]).await.unwrap();
+        let rows = table.scan().collect().await.unwrap();
+        assert_eq!(rows[0].column(1).as_primitive::<Float64Type>().value(0).to_string(), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_sum_that_overflows_is_an_error() {
     let options = "merge-engine=aggregation fields.v.aggregate-function=sum";
     let table = create(&Site::new(), "k BIGINT, v TINYINT", options).await;
     table.append(pairs(&[[1, 100]])).await.unwrap();
     table.append(pairs(&[[1, 100]])).await.unwrap();
-    assert!(table.scan().collect().await.unwrap_err().to_string().contains("column \"v\""));
+    let error = table.scan().collect().await.unwrap_err().to_string();
+    assert!(error.contains(r#"column "v" for the key ["1"]"#), "{error}");
     assert_eq!(kind(table.compact().await), ErrorKind::InvalidInput);
     table.rollback(1).await.unwrap();
     assert_eq!(table.scan().collect().await.unwrap()[0].num_rows(), 1);
