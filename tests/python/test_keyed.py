@@ -240,6 +240,7 @@ def test_the_command_line_upserts_and_deletes(disk_cli):
     assert "keyed by" in load("k,v\n5,3\n", "--primary-key", "v", run=cli.fail)["message"]
     assert load("k\n1\n", "--delete", "--job", "purge")["committed"] == 1
     assert load("k\n1\n", "--delete", "--job", "purge")["replayed"] == 1
+    assert "--row-kinds" in load("rowkind,k,v\n-D,3,1\n", run=cli.fail)["message"]
     load("rowkind,k,v\n-D,3,\n+U,4,4\n", "--row-kinds")
     assert as_map(cli.scan()) == {2: 2, 4: 4, 5: 3}
     assert cli.run("compact")["snapshot_id"] == 5

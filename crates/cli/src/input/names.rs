@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::Fields;
+use lakelatch::KIND_COLUMN;
 
 use super::error::{InputError, Result, quote};
 
@@ -31,7 +32,13 @@ impl Names {
         let found = self.positions.get(name).or_else(|| self.positions.get(&fold(name)));
         found.copied().ok_or_else(|| {
             let known = list(self.fields.iter().map(|field| field.name()));
-            InputError::new(format!("not in the table, which has {known}; rename or remove it"))
+            // Without this column, the rows that delete would be upserted.
+            let advice = if fold(name) == KIND_COLUMN {
+                "give --row-kinds if it marks upserts and deletes, or else rename or remove it"
+            } else {
+                "rename or remove it"
+            };
+            InputError::new(format!("not in the table, which has {known}; {advice}"))
                 .in_column(name)
         })
     }
