@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use lakelatch_paimon::manifest;
 use lakelatch_protocol::{
-    self as protocol, Attempt, Digest, Effect, Failure, Group, Origin, Payload, Recompute, Task,
-    TaskKey,
+    Attempt, Digest, Effect, Failure, Group, Origin, Payload, Recompute, Task, TaskKey,
 };
 use tokio::time::Instant;
 
@@ -162,8 +161,7 @@ impl Change {
             Some(entry) => scan::is_expired(&pinned.driver, entry).await.unwrap_or(false),
             None => false,
         };
-        let overtaken = Failure::from(protocol::Error::Conflict);
-        let how = overtaken.recompute(self.tries, pinned.driver.limits).filter(|_| is_expired);
+        let how = Recompute::after_failed_read(is_expired, self.tries, pinned.driver.limits);
         let discarded = || State::Failed(Error::invalid("the change was discarded; begin another"));
         self.state = how.map_or_else(discarded, State::Due);
         how.is_some()
