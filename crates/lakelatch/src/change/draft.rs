@@ -9,7 +9,7 @@ use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::{self as protocol, Attempt, Origin, Owner, TaskKey};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Base, KEY, unsupported};
+use super::{ADDRESS, Base, DELETE, KEY, unsupported};
 use crate::data::{Conformer, FileWriter, WriteSettings};
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -135,7 +135,13 @@ impl Draft {
                  that also has data-evolution.enabled, or one with neither option",
             ));
         }
-        Ok(())
+        match [ADDRESS, DELETE].into_iter().find(|name| schema.field(name).is_some()) {
+            Some(name) if rewrites => Err(unsupported(format_args!(
+                "rows cannot be updated or deleted in a table with a column {name:?}, since merges \
+                 use that name themselves; copy the rows to a table that names it otherwise"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// Writes new rows, which are fitted to the table like those of any write. Nothing is committed.
