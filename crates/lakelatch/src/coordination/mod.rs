@@ -131,10 +131,7 @@ impl Table {
     pub async fn backfill(&self) -> Result<u64> {
         let driver = self.driver();
         driver.table.schemas.refresh().await?;
-        let id = driver.run(BackfillAll::new).await?;
-        driver.owe_hint(id);
-        driver.flush().await;
-        Ok(id)
+        driver.run(BackfillAll::new).await
     }
 
     /// Which coordinator the table has, and how far it is backfilled.
