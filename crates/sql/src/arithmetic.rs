@@ -57,6 +57,7 @@ impl FunctionRewrite for Exact {
     ) -> Result<Transformed<Expr>> {
         let rewritten = match &expr {
             Expr::BinaryExpr(binary) => checked(binary, scope),
+            Expr::Negative(operand) => negated(operand, scope),
             _ => None,
         };
         Ok(rewritten.map_or_else(|| Transformed::no(expr), Transformed::yes))
@@ -76,6 +77,13 @@ fn checked(BinaryExpr { left, op, right }: &BinaryExpr, scope: &DFSchema) -> Opt
     let operands = vec![widened(left)?, widened(right)?];
     let signature = Signature::any(2, Volatility::Immutable);
     Some(ScalarUDF::new_from_impl(Checked { operator: *op, signature }).call(operands))
+}
+
+/// The lowest integer of a type has no opposite in it.
+fn negated(operand: &Expr, scope: &DFSchema) -> Option<Expr> {
+    let data_type = operand.get_type(scope).ok().filter(DataType::is_signed_integer)?;
+    let zero = lit(ScalarValue::new_zero(&data_type).ok()?);
+    checked(&BinaryExpr::new(zero.into(), Operator::Minus, operand.clone().into()), scope)
 }
 
 /// The precision and scale of a number that is written without an exponent.

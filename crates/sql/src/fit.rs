@@ -34,9 +34,31 @@ pub(crate) fn fit(values: &ArrayRef, column: &Field, origin: Origin) -> Fallible
             let narrowed: Float64Array = values.as_primitive::<Float64Type>().unary(as_printed);
             Arc::new(narrowed)
         }
+        (given, wanted) if given.is_floating() && (wanted.is_integer() || wanted.is_decimal()) => {
+            check_not_rounded(values, column)?;
+            values.clone()
+        }
         _ => values.clone(),
     };
     Ok(lakelatch::change::cast_exactly(&values, &column.clone().with_nullable(true))?)
+}
+
+/// Refuses floats that an integer may have been rounded to. SQL makes a float of an integer that
+/// stands beside one, as in `coalesce(n, 0.0)` or `VALUES (9007199254740993), (2.0)`.
+fn check_not_rounded(floats: &ArrayRef, column: &Field) -> Fallible<()> {
+    let digits = match floats.data_type() {
+        DataType::Float64 => f64::MANTISSA_DIGITS,
+        _ => f32::MANTISSA_DIGITS,
+    };
+    let doubtful = (1_u64 << digits) as f64..=u64::MAX as f64;
+    let doubles = laid_out(floats, &DataType::Float64)?;
+    let mut doubles = doubles.as_primitive::<Float64Type>().iter().flatten();
+    let Some(value) = doubles.find(|it| doubtful.contains(&it.abs())) else { return Ok(()) };
+    Err(invalid(format_args!(
+        "column {:?}: {value} is a float, and so large that it may have been rounded; keep floats \
+         such as 2.0 away from such integers, or CAST it",
+        column.name()
+    )))
 }
 
 /// The `FLOAT` that prints as `value` does, if there is one.

@@ -7,8 +7,8 @@ use std::ops::ControlFlow;
 use std::thread;
 
 use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, Query, Statement, TableFactor, Value, VisitMut,
-    VisitorMut,
+    CastKind, DataType, ExactNumberInfo, Expr, Query, SetExpr, Statement, TableFactor, Value,
+    VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -65,8 +65,24 @@ pub(crate) fn statement(text: &str) -> Fallible<Statement> {
         if parser.consume_token(&Token::SemiColon) && parser.peek_token().token != Token::EOF {
             return Err(invalid("there is more than one statement; run them one at a time"));
         }
+        if let Statement::Query(query) = &statement {
+            check_body(&query.body)?;
+        }
         Ok(statement)
     })
+}
+
+/// After `WITH`, a write is parsed as the body of a query.
+fn check_body(body: &SetExpr) -> Fallible<()> {
+    match body {
+        SetExpr::Insert(_) | SetExpr::Merge(_) => Err(unsupported(
+            "WITH before a write is not supported; write INSERT INTO table WITH ... SELECT ..., or \
+             MERGE INTO table USING (WITH ... SELECT ...)",
+        )),
+        SetExpr::Update(_) => Err(refusal("UPDATE")),
+        SetExpr::Delete(_) => Err(refusal("DELETE")),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn refusal(what: &str) -> Fault {

@@ -18,7 +18,6 @@ async fn sql_cannot_name_files_or_define_anything() {
         "UPDATE t SET id = 1".into(),
         "SET datafusion.execution.batch_size = 1".into(),
         "SELECT * INTO x FROM t".into(),
-        "WITH s AS (SELECT 1) INSERT INTO t SELECT * FROM s".into(),
         "INSERT OVERWRITE t VALUES (1)".into(),
         "INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING".into(),
     ];
@@ -41,6 +40,30 @@ async fn sql_cannot_name_files_or_define_anything() {
     assert!(lake.session.query("INSERT INTO t VALUES (1)").await.is_err());
     assert!(!lake.query("EXPLAIN SELECT * FROM t").await.is_empty());
     assert_eq!((lake.head().await, std::fs::read(&file).unwrap()), (None, b"id\n1\n".to_vec()));
+}
+
+#[tokio::test]
+async fn with_belongs_in_the_source_of_a_write() {
+    let (lake, with) = (Lake::new("id INT").await, "WITH c AS (SELECT 1 AS id)");
+    let rest = "s ON t.id = s.id WHEN MATCHED THEN UPDATE SET id = 2";
+    for write in ["INSERT INTO t SELECT * FROM c".into(), format!("MERGE INTO t USING c {rest}")] {
+        lake.refuses(&format!("{with} {write}"), Unsupported, "USING (WITH").await;
+    }
+    lake.refuses(&format!("{with} DELETE FROM t"), Unsupported, "or MERGE INTO").await;
+    lake.run(&format!("INSERT INTO t {with} SELECT * FROM c")).await;
+    lake.run(&format!("MERGE INTO t USING ({with} SELECT * FROM c) {rest}")).await;
+    assert_eq!(lake.rows().await, ["2"]);
+}
+
+#[tokio::test]
+async fn a_column_is_never_taken_for_an_address_or_a_delete() {
+    for name in [lakelatch::change::ADDRESS, lakelatch::change::DELETE] {
+        let lake = Lake::new(&format!("id INT, {name} BOOLEAN")).await;
+        let upsert = "MERGE INTO t USING (SELECT 1 AS id) s ON t.id = s.id WHEN";
+        lake.run(&format!("{upsert} NOT MATCHED THEN INSERT *")).await;
+        let update = format!("{upsert} MATCHED THEN UPDATE SET {name} = true");
+        lake.refuses(&update, Unsupported, name).await;
+    }
 }
 
 fn chained(count: usize) -> String {

@@ -30,6 +30,8 @@ async fn table_of(data_type: &str) -> Lake {
 async fn values_that_fit_are_stored() {
     let cases = [
         ("INT", "2.0", "2"),
+        ("INT", "-CAST(-2147483647 AS INT)", "2147483647"),
+        ("BIGINT", "coalesce(9007199254740991, 0.0)", "9007199254740991"),
         ("FLOAT", "0.1", "0.1"),
         ("DOUBLE", "1 / 4.0", "0.25"),
         ("DECIMAL(20, 2)", "123456789012345678.91", "123456789012345678.91"),
@@ -55,6 +57,10 @@ async fn values_that_would_change_are_refused() {
         ("INT", "2147483648", "out of range"),
         ("INT", "'1'", "Utf8"),
         ("BIGINT", "9223372036854775807 + 1", "verflow"),
+        ("INT", "-CAST(-2147483648 AS INT)", "verflow"),
+        ("BIGINT", "coalesce(9007199254740993, 0.0)", "rounded"),
+        ("DECIMAL(20, 1)", "-9007199254740993 * 1.0", "rounded"),
+        ("INT", "16777217 * CAST(1 AS FLOAT)", "rounded"),
         ("DOUBLE", "9007199254740993", "exactly"),
         ("FLOAT", "0.123456789012", "exactly"),
         ("DECIMAL(4, 2)", "0.125", "exactly"),
@@ -82,10 +88,13 @@ async fn keys_are_compared_exactly() {
         )
     };
     let cases =
-        [("id", "9007199254740992", 0), ("id", "5", 1), ("x", "'-0'", 1), ("x", "'NaN'", 1)];
+        [("id", "9007199254740991", 0), ("id", "5", 1), ("x", "'-0'", 1), ("x", "'NaN'", 1)];
     for (key, value, matched) in cases {
         assert_eq!(lake.merge(&merge(key, value), None).await.num_matched, matched, "{value}");
     }
+    lake.refuses(&merge("id", "9007199254740993"), InvalidInput, "rounded").await;
+    let mixed = "INSERT INTO t (id) VALUES (9007199254740993), (2.0)";
+    lake.refuses(mixed, InvalidInput, "rounded").await;
     lake.refuses(&merge("id", "5.5"), InvalidInput, "exactly").await;
     lake.refuses("SELECT id * id FROM t", InvalidInput, "verflow").await;
 }
