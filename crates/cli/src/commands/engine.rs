@@ -68,8 +68,8 @@ pub(super) async fn interruptibly<T>(
         }
     };
     tokio::select! {
+        // First, because busy work uses up the task's turn, and the timer would never be looked at.
         biased;
-        outcome = work => outcome,
         () = signal => {
             if !writes {
                 return Err(Failure::of(ErrorKind::Interrupted, "interrupted"));
@@ -78,6 +78,7 @@ pub(super) async fn interruptibly<T>(
                            settle it, or else look at `lakelatch history`";
             Err(Failure { status: Status::Unknown, ..Failure::of(ErrorKind::Interrupted, message) })
         }
+        outcome = work => outcome,
     }
 }
 
