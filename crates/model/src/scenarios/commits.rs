@@ -43,7 +43,8 @@ fn retries() -> Vec<Scenario> {
             .actor(&[Commit])
             .actor(&[Commit])
             .faults(|faults| faults.timeouts = 2)
-            .reaches(&[Event::Replayed, Event::LostReplyResolved]),
+            .reaches(&[Event::Replayed, Event::LostReplyResolved])
+            .slow(),
         Scenario::new("giving-up")
             .history(1)
             .first(A, &[JOB])
@@ -85,7 +86,8 @@ fn retries() -> Vec<Scenario> {
             .actor(&[ANONYMOUS, Write(1), Commit, Forget(4)])
             .waive(&[Promise::L1])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::Restarted, Event::Fenced, Event::FailedClosed]),
+            .reaches(&[Event::Restarted, Event::Fenced, Event::FailedClosed])
+            .slow(),
     ]
 }
 

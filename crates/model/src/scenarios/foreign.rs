@@ -19,7 +19,8 @@ fn expiry() -> Vec<Scenario> {
             .actor(&[Foreign(Other::Commit), Foreign(Other::Commit), Foreign(Other::Expire(4))])
             .foreign_maintenance()
             .faults(|faults| (faults.timeouts, faults.misses) = (1, 1))
-            .reaches(&[Event::FailedClosed, Event::Zombie, Event::Replayed]),
+            .reaches(&[Event::FailedClosed, Event::Zombie, Event::Replayed])
+            .slow(),
         Scenario::new("zombie-below-foreign")
             .history(1)
             .first(A, &[JOB, Write(0)])

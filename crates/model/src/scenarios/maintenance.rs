@@ -35,7 +35,8 @@ fn zombies() -> Vec<Scenario> {
             .actor(&[Commit])
             .actor(&[Foreign(Other::Commit), Foreign(Other::Commit), Expire(4)])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::Zombie, Event::LostReplyResolved]),
+            .reaches(&[Event::Zombie, Event::LostReplyResolved])
+            .slow(),
         Scenario::new("zombie-and-cold-reader")
             .history(1)
             .first(A, &[JOB, Write(0)])
