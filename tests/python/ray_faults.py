@@ -32,7 +32,9 @@ class DyingSink(Datasink):
     def write(self, blocks, ctx):
         if self.moment == "before_commit":
             job = self._mode.job
-            job.prepare = lambda *given: self._after(type(job).prepare(job, *given))
+            job.prepare = lambda *given, **named: self._after(
+                type(job).prepare(job, *given, **named)
+            )
         return self._after(super().write(blocks, ctx))
 
     def _after(self, result):
