@@ -194,7 +194,7 @@ def test_an_overwrite_finds_the_other_writers_wide_decimal_partition(
     place.create_with_pypaimon(old.schema, partition_keys=["price"])
     if first == "pypaimon":
         place.write_with_pypaimon(old)
-        cli.run("load", cli.save("new", new), "--overwrite-partitions")
+        cli.run("load", cli.save("new", new), "--overwrite-written-partitions")
     else:
         cli.run("load", cli.save("old", old))
         place.write_with_pypaimon(new, overwrite={})

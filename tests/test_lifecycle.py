@@ -45,7 +45,7 @@ def test_merged_manifests_keep_every_file_and_every_delete(disk_cli: Command) ->
     ("flags", "kept"),
     [
         (["--overwrite"], ()),
-        (["--overwrite-partitions"], (0,)),
+        (["--overwrite-written-partitions"], (0,)),
         (["--overwrite-partition", "part=1"], (0,)),
     ],
     ids=["table", "written", "named"],

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgAction, Args, Parser};
+use clap::{ArgAction, Args, Parser, ValueHint};
 use lakelatch::{Table, TableBuilder};
 use serde_json::json;
 
@@ -29,7 +29,7 @@ pub(crate) struct Arguments {
 
 const AFTER_HELP: &str = "\
 Example:
-  lakelatch load lake/default.db/trips trips-*.csv --job march
+  lakelatch load lake/default.db/trips examples/data --job march
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 unknown whether something was committed";
 
@@ -108,6 +108,7 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
 #[derive(Args)]
 pub(crate) struct Target {
     /// The table's own folder, or s3://BUCKET/PATH
+    #[arg(value_hint = ValueHint::DirPath)]
     table: OsString,
     #[command(flatten)]
     access: Access,

@@ -55,6 +55,13 @@ impl Failure {
         self
     }
 
+    /// The same failure, of a command that was cut short while it may have been committing.
+    pub(crate) fn in_doubt(self) -> Self {
+        let advice = "The write may have been committed: run a named job again to settle it, or \
+                      else look at `lakelatch history`.";
+        Self { status: Status::Unknown, ..self.and(advice) }
+    }
+
     /// One failure for several, of the kind of the gravest.
     pub(crate) fn join(mut failures: Vec<Self>) -> Option<Self> {
         failures.sort_by_key(|failure| std::cmp::Reverse(failure.status));

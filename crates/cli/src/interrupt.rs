@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use lakelatch::ErrorKind;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::failure::{Failure, Result};
+
+/// How long a signal can wait to be noticed.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Whether the user has asked to stop.
 #[derive(Default)]
@@ -29,5 +33,27 @@ impl Interrupt {
             true => Err(Failure::of(ErrorKind::Interrupted, "interrupted")),
             false => Ok(()),
         }
+    }
+}
+
+/// Drops `work` at Ctrl-C, which removes what it has spilled.
+pub(crate) async fn interruptibly<T>(
+    writes: bool,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let interrupt = Interrupt::catch()?;
+    let signal = async {
+        loop {
+            if let Err(failure) = interrupt.check() {
+                return failure;
+            }
+            tokio::time::sleep(SIGNAL_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        // First, because busy work uses up the task's turn, and the timer would never be looked at.
+        biased;
+        failure = signal => Err(if writes { failure.in_doubt() } else { failure }),
+        outcome = work => outcome,
     }
 }

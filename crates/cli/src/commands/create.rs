@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lakelatch::{ErrorKind, Table};
+use lakelatch::ErrorKind;
 use serde_json::json;
 
-use super::coordinator::Coordination;
-use super::shape::Shape;
+use super::new_table::{NewTable, created};
 use crate::arguments::Target;
 use crate::console;
 use crate::failure::{Failure, Result};
@@ -27,9 +26,7 @@ pub(crate) struct Create {
     )]
     like: Option<PathBuf>,
     #[command(flatten)]
-    shape: Shape,
-    #[command(flatten)]
-    coordination: Coordination,
+    new_table: NewTable,
     #[command(flatten)]
     input: InputOptions,
 }
@@ -42,12 +39,11 @@ impl Create {
             console::notes(sources.notes);
             files = sources.files;
         }
-        let draft = self.shape.draft(&files, &self.input).await?.ok_or_else(|| {
+        let draft = self.new_table.draft(&files, &self.input).await?.ok_or_else(|| {
             let message = "the input is empty, so it has no columns; give --schema instead";
             Failure::of(ErrorKind::InvalidInput, message)
         })?;
-        let table = self.coordination.apply(self.target.builder()).create(&draft.definition).await;
-        let table = table?;
+        let table = self.new_table.apply(self.target.builder()).create(&draft.definition).await?;
         let json = json!({
             "table": table.location(),
             "format": table.format().as_str(),
@@ -57,16 +53,4 @@ impl Create {
         });
         Ok(Report::new(json, [created(&table)]))
     }
-}
-
-pub(super) fn created(table: &Table) -> String {
-    let partitions = match table.partition_keys() {
-        [] => String::new(),
-        keys => format!(", partitioned by {}", keys.join(", ")),
-    };
-    let key = match &table.primary_key()[..] {
-        [] => String::new(),
-        columns => format!(", keyed by {}", columns.join(", ")),
-    };
-    format!("New table {:?} ({}){key}{partitions}.", table.location(), table.columns())
 }

@@ -53,8 +53,7 @@ fn snapshot_json(snapshot: &SnapshotInfo) -> Value {
         "rows": snapshot.rows,
         "total_rows": snapshot.total_rows,
         "time": time(snapshot, SecondsFormat::Millis),
-        "time_ms": snapshot.time_ms,
-        "foreign": snapshot.is_foreign,
+        "is_foreign": snapshot.is_foreign,
         "metadata": snapshot.metadata,
     })
 }

@@ -148,8 +148,8 @@ impl Compact {
     pub(super) async fn run(self) -> Result<Report> {
         let done = self.target.with(async |table| Ok(table.compact().await?)).await?;
         let (replaced, written) = (done.files_replaced, done.files_written);
-        let line = done.snapshot_id.map_or("Nothing to merge.".into(), |id| {
-            format!("Merged {} into {written}, in snapshot {id}.", count(replaced, "file"))
+        let line = done.snapshot_id.map_or("Nothing to compact.".into(), |id| {
+            format!("Compacted {} into {written}, in snapshot {id}.", count(replaced, "file"))
         });
         let json = json!({
             "snapshot_id": done.snapshot_id,

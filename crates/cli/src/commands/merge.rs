@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 use lakelatch_sql::{WhenMatched, WhenNotMatched};
 
-use super::engine::{self, Engine, interruptibly};
+use super::engine::{self, Engine};
+use super::source;
 use crate::arguments::Target;
 use crate::failure::Result;
 use crate::input::InputOptions;
+use crate::interrupt::interruptibly;
 use crate::report::Report;
 
 #[derive(Args)]
@@ -43,7 +45,7 @@ impl Merge {
         let (session, clauses) = (self.engine.session()?, self.clauses());
         self.target
             .with(async |table| {
-                let (schema, rows) = engine::read(&self.source, &self.input, &table.schema())?;
+                let (schema, rows) = source::read(&self.source, &self.input, &table.schema())?;
                 let merge =
                     session.merge(table, schema, rows, &clauses, self.engine.job.as_deref());
                 Ok(engine::report(&interruptibly(true, async { Ok(merge.await?) }).await?))

@@ -8,28 +8,31 @@ mod inspect;
 mod load;
 mod maintain;
 mod merge;
+mod new_table;
 mod scan;
-mod shape;
+mod source;
 mod sql;
 
+use arrow::datatypes::Schema;
 use clap::Subcommand;
 
 use crate::failure::Result;
+use crate::input::fold;
 use crate::report::Report;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Load CSV, JSON Lines or Parquet files, and create the table if it is absent
-    #[command(after_help = example("load TABLE trips-*.csv --job march --partition-by day"))]
+    #[command(after_help = example("load TABLE examples/data --job march --partition-by city"))]
     Load(Box<load::Load>),
     /// Create an empty table
     #[command(after_help = example("create TABLE --schema 'id BIGINT NOT NULL, name STRING'"))]
     Create(Box<create::Create>),
     /// Print a table's rows, or write them to a file
-    #[command(after_help = example("scan TABLE --columns id,name --to rows.parquet"))]
+    #[command(after_help = example("scan TABLE --columns trip_id,fare --to rows.parquet"))]
     Scan(scan::Scan),
     /// Update a table's rows from a file, and insert the file's other rows
-    #[command(after_help = example("merge TABLE changes.csv --on id --job march"))]
+    #[command(after_help = example("merge TABLE changes.csv --on trip_id --job fix"))]
     Merge(Box<merge::Merge>),
     /// Run SELECT, INSERT or MERGE INTO
     #[command(after_help = example("sql --table trips=TABLE 'SELECT count(*) FROM trips'"))]
@@ -55,7 +58,7 @@ pub(crate) enum Command {
     /// Fence abandoned jobs, and remove what they left
     #[command(after_help = example("clean TABLE --older-than 12h"))]
     Clean(maintain::Clean),
-    /// Merge small files, or each bucket of a keyed table
+    /// Combine small files, or each bucket of a keyed table
     #[command(after_help = example("compact TABLE"))]
     Compact(maintain::Compact),
     /// Commit through a database: register, status, backfill, release
@@ -65,6 +68,12 @@ pub(crate) enum Command {
 
 fn example(words: &str) -> String {
     format!("Example:\n  lakelatch {}", words.replace("TABLE", "lake/default.db/trips"))
+}
+
+/// The column called `name`, or else the first whose name differs only in letter case.
+fn find_column(schema: &Schema, name: &str) -> Option<usize> {
+    let names = || schema.fields().iter().map(|field| field.name());
+    names().position(|it| it == name).or_else(|| names().position(|it| fold(it) == fold(name)))
 }
 
 impl Command {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueHint};
 use futures::StreamExt;
 use lakelatch::{Rows, Table};
 use serde_json::json;
@@ -26,7 +26,7 @@ pub(crate) struct Scan {
     #[arg(long, value_name = "ROWS")]
     limit: Option<usize>,
     /// Write a .parquet, .csv, .jsonl or .json file [default: a table on a terminal, else CSV]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     to: Option<PathBuf>,
 }
 

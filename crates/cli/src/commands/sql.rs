@@ -4,16 +4,18 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use arrow::datatypes::Schema;
-use clap::Args;
+use clap::{Args, ValueHint};
 use futures::StreamExt;
 use lakelatch_sql::{Inserted, Outcome, Session};
 use serde_json::json;
 
-use super::engine::{self, Engine, interruptibly};
+use super::engine::{self, Engine};
 use super::export::Export;
+use super::source;
 use crate::arguments::{Access, pair};
 use crate::failure::{Failure, Result};
 use crate::input::InputOptions;
+use crate::interrupt::interruptibly;
 use crate::report::{Report, count};
 
 #[derive(Args)]
@@ -21,13 +23,13 @@ pub(crate) struct Sql {
     /// One SELECT, INSERT or MERGE INTO
     query: String,
     /// A table that the statement may read or write; repeatable
-    #[arg(long, value_name = "NAME=TABLE", value_parser = pair)]
+    #[arg(long, value_name = "NAME=TABLE", value_parser = pair, value_hint = ValueHint::DirPath)]
     table: Vec<(String, String)>,
     /// A CSV, JSON Lines or Parquet file, or a folder of them, that it may read; repeatable
-    #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
+    #[arg(long, value_name = "NAME=FILE", value_parser = pair, value_hint = ValueHint::AnyPath)]
     file: Vec<(String, String)>,
     /// Write a query's rows to a .parquet, .csv, .jsonl or .json file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     to: Option<PathBuf>,
     #[command(flatten)]
     engine: Engine,
@@ -63,7 +65,7 @@ impl Sql {
 
     async fn execute(&self, mut session: Session, is_json: bool) -> Result<Report> {
         for (name, path) in &self.file {
-            let (schema, rows) = engine::read(Path::new(path), &self.input, &Schema::empty())?;
+            let (schema, rows) = source::read(Path::new(path), &self.input, &Schema::empty())?;
             session.add_rows(name, schema, rows).await?;
         }
         match session.sql(&self.query, self.engine.job.as_deref()).await? {

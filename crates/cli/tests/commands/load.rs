@@ -166,7 +166,7 @@ fn overwrites_replace_what_they_name_once() {
     lake.write_ids("zero.csv", 30..31);
     lake.write_ids("one.csv", 31..32);
 
-    lake.json("load t zero.csv --overwrite-partitions");
+    lake.json("load t zero.csv --overwrite-written-partitions");
     lake.assert_holds([1, 2, 4, 5, 7, 8, 30]);
     lake.fail("load t one.csv --overwrite-partition part=2", 1, "invalid_input");
     lake.json("load t one.csv --overwrite-partition PART=1 --overwrite-partition part=2");

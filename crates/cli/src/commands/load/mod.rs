@@ -8,7 +8,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, ValueHint};
 use lakelatch::{
     CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Table, TableBuilder,
     WriterOptions,
@@ -16,8 +16,7 @@ use lakelatch::{
 
 use self::summary::Summary;
 use self::tasks::Crew;
-use super::coordinator::Coordination;
-use super::shape::{Scratch, Shape, spelled_as_in};
+use super::new_table::{NewTable, Scratch, spelled_as_in};
 use crate::arguments::{Target, pair};
 use crate::console;
 use crate::failure::{Failure, Result};
@@ -39,22 +38,22 @@ pub(crate) struct Load {
     #[arg(long, value_name = "MODE", default_value = "two-phase")]
     commit: Mode,
     /// Replace all rows of the table
-    #[arg(long, group = "replace")]
+    #[arg(long, group = "effect")]
     overwrite: bool,
     /// Replace the partitions that the files have rows for
-    #[arg(long, group = "replace")]
-    overwrite_partitions: bool,
+    #[arg(long, group = "effect")]
+    overwrite_written_partitions: bool,
     /// Replace the partitions with these values; repeatable
-    #[arg(long, group = "replace", value_name = "COL=VALUE,...", value_parser = partition)]
+    #[arg(long, group = "effect", value_name = "COL=VALUE,...", value_parser = partition)]
     overwrite_partition: Vec<Partition>,
     /// Delete the files' keys from a table with a primary key
-    #[arg(long, group = "replace")]
+    #[arg(long, group = "effect")]
     delete: bool,
     /// The files have a column "rowkind": +I or +U upserts the row, -D or -U deletes its key
-    #[arg(long, group = "replace")]
+    #[arg(long, group = "effect")]
     row_kinds: bool,
     /// Know each file by its path below this folder [default: by its name]
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     root: Option<PathBuf>,
     /// Files to load at once [default: the number of cores]
     #[arg(long, value_name = "N")]
@@ -66,9 +65,7 @@ pub(crate) struct Load {
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     metadata: Vec<(String, String)>,
     #[command(flatten)]
-    shape: Shape,
-    #[command(flatten)]
-    coordination: Coordination,
+    new_table: NewTable,
     #[command(flatten)]
     input: InputOptions,
 }
@@ -118,8 +115,7 @@ impl Load {
             summary.note_created(&table);
         }
         // Also after creating, since another process may have been first.
-        self.shape.check_matches(&table).await?;
-        self.coordination.check_matches(&table).await?;
+        self.new_table.check_matches(&table).await?;
         if self.deletes() && table.primary_key().is_empty() {
             let message =
                 "the table has no primary key to delete by; use `lakelatch sql` with MERGE";
@@ -155,16 +151,16 @@ impl Load {
     }
 
     fn builder(&self) -> TableBuilder {
-        self.coordination.apply(self.shape.with_options(self.target.builder()))
+        self.new_table.apply(self.target.builder())
     }
 
     fn overwrites(&self) -> bool {
-        self.overwrite || self.overwrite_partitions || !self.overwrite_partition.is_empty()
+        self.overwrite || self.overwrite_written_partitions || !self.overwrite_partition.is_empty()
     }
 
     /// Creates the table, if the arguments and files are good and name a column.
     async fn create(&self, files: &[Source]) -> Result<Option<Table>> {
-        let Some(draft) = self.shape.draft(files, &self.input).await? else { return Ok(None) };
+        let Some(draft) = self.new_table.draft(files, &self.input).await? else { return Ok(None) };
         self.rehearse(&draft.definition, if draft.has_unread_rows { files } else { &[] }).await?;
         Ok(Some(self.builder().open_or_create(&draft.definition).await?))
     }
@@ -202,7 +198,9 @@ impl Load {
         let named = self.overwrite_partition.iter().map(|it| it.0.iter().map(value).collect());
         match named.collect::<Vec<_>>() {
             _ if self.overwrite => options.overwrite(Overwrite::Table),
-            _ if self.overwrite_partitions => options.overwrite(Overwrite::WrittenPartitions),
+            _ if self.overwrite_written_partitions => {
+                options.overwrite(Overwrite::WrittenPartitions)
+            }
             named if named.is_empty() => options,
             named => options.overwrite(Overwrite::Partitions(named)),
         }

@@ -3,7 +3,7 @@
 use lakelatch::{Committed, Receipt, Table};
 use serde_json::{Value, json};
 
-use crate::commands::create::created;
+use crate::commands::new_table::created;
 use crate::failure::{Failure, Status};
 use crate::input::Source;
 use crate::report::{Report, count};

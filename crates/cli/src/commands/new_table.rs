@@ -1,10 +1,15 @@
 //! The arguments that describe a new table.
 
+use std::fmt::Display;
+
 use arrow::datatypes::Schema;
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 
+use super::coordinator::Coordination;
+use super::find_column;
 use crate::arguments::pair;
 use crate::console;
 use crate::failure::{Failure, Result};
@@ -12,22 +17,29 @@ use crate::input::{self, InputOptions, Source, fold};
 
 #[derive(Args)]
 #[command(next_help_heading = "A new table")]
-pub(super) struct Shape {
+pub(super) struct NewTable {
     /// Its columns, such as 'id BIGINT NOT NULL, name STRING' [default: from the files]
     #[arg(long, value_name = "COLUMNS")]
     schema: Option<String>,
     /// Partition it by these columns, outermost first
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     partition_by: Vec<String>,
-    /// A table option; repeatable. A table that exists takes it for this load only
+    /// A table option; repeatable. A table that exists takes it for one load only
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     option: Vec<(String, String)>,
     /// Keep one row for each value of these columns: every load upserts
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     primary_key: Vec<String>,
-    /// Its format, paimon or delta [default: paimon]
-    #[arg(long, value_name = "FORMAT")]
+    /// Its format [default: paimon]
+    #[arg(long, value_name = "FORMAT", value_parser = formats())]
     format: Option<TableFormat>,
+    #[command(flatten)]
+    coordination: Coordination,
+}
+
+fn formats() -> impl TypedValueParser<Value = TableFormat> {
+    let names = [TableFormat::Paimon, TableFormat::Delta].map(TableFormat::as_str);
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<TableFormat>())
 }
 
 /// What a new table would be like.
@@ -37,8 +49,9 @@ pub(super) struct Draft {
     pub(super) has_unread_rows: bool,
 }
 
-impl Shape {
-    pub(super) fn with_options(&self, builder: TableBuilder) -> TableBuilder {
+impl NewTable {
+    pub(super) fn apply(&self, builder: TableBuilder) -> TableBuilder {
+        let builder = self.coordination.apply(builder);
         self.option.iter().fold(builder, |builder, (key, value)| builder.option(key, value))
     }
 
@@ -48,8 +61,9 @@ impl Shape {
         sources: &[Source],
         options: &InputOptions,
     ) -> Result<Option<Draft>> {
+        let format = self.format.unwrap_or_default();
         let (definition, schema, has_unread_rows) = if let Some(columns) = &self.schema {
-            let definition = Definition::parse(columns)?.format(self.format.unwrap_or_default());
+            let definition = Definition::parse(columns)?.format(format);
             let schema = Scratch::new(&definition).await?.table.schema();
             (definition, schema, true)
         } else {
@@ -64,9 +78,9 @@ impl Shape {
             console::notes(&inferred.notes);
             (Definition::from_arrow(&inferred.schema)?, inferred.schema, inferred.has_unread_rows)
         };
-        let format = self.format.unwrap_or_default();
-        let mut definition = definition.format(format).partition_by(self.partition_keys(&schema));
-        definition = definition.primary_key(self.key_columns(&schema));
+        let mut definition =
+            definition.format(format).partition_by(all_spelled_as_in(&schema, &self.partition_by));
+        definition = definition.primary_key(all_spelled_as_in(&schema, &self.primary_key));
         // A key may be null in a row that was only read for its types.
         let has_unread_rows = has_unread_rows || !self.primary_key.is_empty();
         for (key, value) in &self.option {
@@ -75,69 +89,67 @@ impl Shape {
         Ok(Some(Draft { definition, has_unread_rows }))
     }
 
-    fn partition_keys(&self, schema: &Schema) -> Vec<String> {
-        self.partition_by.iter().map(|name| spelled_as_in(schema, name)).collect()
-    }
-
-    fn key_columns(&self, schema: &Schema) -> Vec<String> {
-        self.primary_key.iter().map(|name| spelled_as_in(schema, name)).collect()
-    }
-
     /// Fails if the arguments describe another table than the one that exists.
     pub(super) async fn check_matches(&self, table: &Table) -> Result<()> {
-        let refuse = |message| Err(Failure::of(ErrorKind::InvalidInput, message));
         if let Some(given) = self.format.filter(|given| *given != table.format()) {
-            return refuse(format!(
-                "--format gives {given}, but the table exists as {}; leave it out, or load into a \
-                 new table",
-                table.format()
-            ));
+            return Err(mismatch("--format", given, table.format()));
         }
-        let (given, stored) = (self.partition_keys(&table.schema()), table.partition_keys());
-        if !given.is_empty() && given != stored {
-            let state = match stored {
-                [] => "is not partitioned".to_owned(),
-                _ => format!("is partitioned by {stored:?}"),
-            };
-            return refuse(format!(
-                "--partition-by gives {given:?}, but the table exists and {state}; leave it out, \
-                 or load into a new table"
-            ));
+        let key = table.primary_key();
+        for (flag, given, stored) in [
+            ("--partition-by", &self.partition_by, table.partition_keys()),
+            ("--primary-key", &self.primary_key, &key[..]),
+        ] {
+            let given = all_spelled_as_in(&table.schema(), given);
+            if !given.is_empty() && given != stored {
+                let stored = if stored.is_empty() { "none".into() } else { format!("{stored:?}") };
+                return Err(mismatch(flag, format_args!("{given:?}"), stored));
+            }
         }
-        let (given, key) = (self.key_columns(&table.schema()), table.primary_key());
-        if !given.is_empty() && given != key {
-            let state =
-                if key.is_empty() { "has none".to_owned() } else { format!("is keyed by {key:?}") };
-            return refuse(format!(
-                "--primary-key gives {given:?}, but the table exists and {state}; leave it out, \
-                 or load into a new table"
-            ));
+        if let Some(columns) = &self.schema {
+            let definition = Definition::parse(columns)?.format(table.format());
+            let mut given = Scratch::new(&definition).await?.table;
+            if !key.is_empty() {
+                // A key's columns are NOT NULL, whether or not the argument says so.
+                let key = all_spelled_as_in(&given.schema(), &key);
+                given = Scratch::new(&definition.primary_key(key)).await?.table;
+            }
+            let (given, stored) = (given.columns(), table.columns());
+            if fold(&given) != fold(&stored) {
+                return Err(mismatch("--schema", format!("{given:?}"), format!("{stored:?}")));
+            }
         }
-        let Some(columns) = &self.schema else { return Ok(()) };
-        let definition = Definition::parse(columns)?.format(table.format());
-        let mut given = Scratch::new(&definition).await?.table;
-        if !key.is_empty() {
-            // A key's columns are NOT NULL, whether or not the argument says so.
-            let key = key.iter().map(|name| spelled_as_in(&given.schema(), name));
-            given = Scratch::new(&definition.primary_key(key)).await?.table;
-        }
-        let given = given.columns();
-        if fold(&given) != fold(&table.columns()) {
-            return refuse(format!(
-                "--schema gives {given:?}, but the table exists with {:?}; leave it out, or load \
-                 into a new table",
-                table.columns()
-            ));
-        }
-        Ok(())
+        self.coordination.check_matches(table).await
     }
+}
+
+fn mismatch(flag: &str, given: impl Display, stored: impl Display) -> Failure {
+    let message = format!(
+        "{flag} gives {given}, but the table exists and has {stored}; leave it out, or load into a \
+         new table"
+    );
+    Failure::of(ErrorKind::InvalidInput, message)
 }
 
 /// A column's own spelling. An unknown name is kept, for the library to refuse.
 pub(super) fn spelled_as_in(schema: &Schema, name: &str) -> String {
-    let names = || schema.fields().iter().map(|field| field.name().as_str());
-    let exact = names().find(|known| *known == name);
-    exact.or_else(|| names().find(|known| fold(known) == fold(name))).unwrap_or(name).to_owned()
+    find_column(schema, name).map_or(name, |at| schema.field(at).name()).to_owned()
+}
+
+fn all_spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
+    names.iter().map(|name| spelled_as_in(schema, name)).collect()
+}
+
+/// The line that announces a new table.
+pub(super) fn created(table: &Table) -> String {
+    let partitions = match table.partition_keys() {
+        [] => String::new(),
+        keys => format!(", partitioned by {}", keys.join(", ")),
+    };
+    let key = match &table.primary_key()[..] {
+        [] => String::new(),
+        columns => format!(", keyed by {}", columns.join(", ")),
+    };
+    format!("New table {:?} ({}){key}{partitions}.", table.location(), table.columns())
 }
 
 /// An empty table in a temporary folder, on which the library can judge arguments and rows before
