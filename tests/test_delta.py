@@ -235,7 +235,7 @@ def test_their_changes_of_rows_and_columns_are_followed(disk_cli: Command) -> No
     # deltalake has moved the partition column, which must not change a task's digest.
     cli.assert_rows(expected.select(["id", "note", "part", "extra"]))
     cli.assert_tasks(1, 2, snapshot=1)
-    history = [(it["kind"], it["foreign"]) for it in cli.run("history")["snapshots"]]
+    history = [(it["kind"], it["is_foreign"]) for it in cli.run("history")["snapshots"]]
     assert history[1:] == [
         ("append", True),
         ("overwrite", True),
@@ -329,7 +329,7 @@ def race(place: DeltaPlace, our_place: DeltaPlace) -> None:
     create(place, SCHEMA, partition_by="part", options={"delta.checkpointInterval": "5"})
 
     def ours(writer: int) -> int:
-        table = lakelatch.Table.open(our_place.uri, our_place.storage_options)
+        table = lakelatch.Table.open(our_place.uri, storage_options=our_place.storage_options)
         job, tasks = table.begin("race"), range(writer % 2, 16, 2)
         return sum(not job.write(str(task), rows_of(task)).replayed for task in tasks)
 
@@ -341,7 +341,7 @@ def race(place: DeltaPlace, our_place: DeltaPlace) -> None:
     with ThreadPoolExecutor(6) as pool:
         others, committed = pool.map(theirs, range(2)), pool.map(ours, range(4))
         assert (sum(committed), len(list(others))) == (16, 2)
-    table = lakelatch.Table.open(place.uri, place.storage_options)
+    table = lakelatch.Table.open(place.uri, storage_options=place.storage_options)
     for rows in (pa.table(table), *(read() for read in place.readers())):
         assert_same(rows, rows_of(*range(28)))
     assert table.check() == []

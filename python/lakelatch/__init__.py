@@ -5,23 +5,7 @@ Start at :class:`Table`. Writes from Ray Data are in :mod:`lakelatch.ray`.
 
 from lakelatch import _native
 from lakelatch._arguments import Data, Overwrite
-from lakelatch._job import Job, Prepared, Split
-from lakelatch._merge import Merged, WhenMatched, WhenNotMatched
-from lakelatch._results import (
-    Committed,
-    Compacted,
-    CoordinatorStatus,
-    JobInfo,
-    Metrics,
-    Problem,
-    Receipt,
-    Removed,
-    SnapshotInfo,
-)
-from lakelatch._scan import Scan
-from lakelatch._sql import Inserted, sql
-from lakelatch._table import Table
-from lakelatch.errors import (
+from lakelatch._errors import (
     AbortedError,
     AlreadyExistsError,
     Certainty,
@@ -41,6 +25,22 @@ from lakelatch.errors import (
     StorageError,
     UnsupportedError,
 )
+from lakelatch._job import Job, Prepared, Split
+from lakelatch._merge import Merged, WhenMatched, WhenNotMatched
+from lakelatch._results import (
+    Committed,
+    Compacted,
+    CoordinatorStatus,
+    JobInfo,
+    Metrics,
+    Problem,
+    Receipt,
+    Removed,
+    SnapshotInfo,
+)
+from lakelatch._scan import Scan
+from lakelatch._sql import Inserted, sql
+from lakelatch._table import Table
 
 __version__: str = _native.VERSION
 

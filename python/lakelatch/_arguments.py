@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import pyarrow as pa
 
-from lakelatch.errors import InvalidInputError
+from lakelatch._errors import InvalidInputError
 
 
 class ArrowStream(Protocol):
@@ -30,14 +30,14 @@ class ArrowSchema(Protocol):
     def __arrow_c_schema__(self) -> Any: ...
 
 
-Data: TypeAlias = "ArrowStream | ArrowArray | Iterable[Data]"
+Data: TypeAlias = ArrowStream | ArrowArray | Iterable["Data"]
 """Rows: pyarrow, polars, pandas or DuckDB data, any other Arrow export, or an iterable of those."""
 
 Overwrite: TypeAlias = (
-    bool | Literal["dynamic"] | Mapping[str, object] | Sequence[Mapping[str, object]]
+    bool | Literal["written_partitions"] | Mapping[str, object] | Sequence[Mapping[str, object]]
 )
 """What a commit replaces: nothing (``False``), all rows (``True``), the partitions that it has rows
-for (``"dynamic"``), or the partitions that match ``{"column": value}`` or any of a list of those.
+for (``"written_partitions"``), or those that match ``{"column": value}`` or any of a list of those.
 """
 
 Options: TypeAlias = Mapping[str, str | int | float | bool]
@@ -52,11 +52,11 @@ def to_input(data: Data, schema: Callable[[], pa.Schema]) -> ArrowStream | Itera
     """``data`` as a C stream, or as batches if reading it may run the caller's Python code."""
     rows = _without_index(data, schema)
     if isinstance(rows, pa.Table | pa.RecordBatch):
-        return _validated(rows)
+        return validated(rows)
     if hasattr(rows, "__arrow_c_stream__") and not isinstance(rows, pa.RecordBatchReader):
         # pyarrow takes layouts that the Rust side refuses, such as polars' columns of nulls.
         return pa.RecordBatchReader.from_stream(rows)
-    return map(_validated, _batches(rows, schema))
+    return map(validated, _batches(rows, schema))
 
 
 def to_source(
@@ -72,7 +72,7 @@ def to_source(
     return first.schema, itertools.chain([first], rows)
 
 
-def _validated(rows: _Rows) -> _Rows:
+def validated(rows: _Rows) -> _Rows:
     """pyarrow can hold text that is not UTF-8, which would make a file that nobody can read."""
     try:
         rows.validate(full=True)
@@ -113,12 +113,12 @@ def _without_index(data: Any, schema: Callable[[], pa.Schema]) -> Any:
 def to_scope(overwrite: Overwrite, table_options: Callable[[], Mapping[str, str]]) -> Scope:
     if overwrite is False or overwrite is True:
         return overwrite or None
-    if overwrite == "dynamic":
+    if overwrite == "written_partitions":
         return False
     patterns = [overwrite] if isinstance(overwrite, Mapping) else overwrite
     if not isinstance(patterns, list | tuple) or not all(isinstance(p, Mapping) for p in patterns):
         raise InvalidInputError(
-            f"cannot overwrite {overwrite!r}; give True, 'dynamic', or partitions as "
+            f"cannot overwrite {overwrite!r}; give True, 'written_partitions', or partitions as "
             "{'column': value}"
         )
     null = table_options().get("partition.default-name", _NULL_PARTITION)
@@ -152,9 +152,9 @@ def to_names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def to_count(name: str, value: int) -> int:
-    if not 0 <= operator.index(value) < 2**63:
-        raise InvalidInputError(f"{name} cannot be {value}; give a number from 0 to 2**63 - 1")
+def to_count(name: str, value: int, least: int = 0) -> int:
+    if not least <= operator.index(value) < 2**63:
+        raise InvalidInputError(f"{name} cannot be {value}; give {least} to 2**63 - 1")
     return value
 
 

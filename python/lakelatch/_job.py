@@ -140,7 +140,9 @@ class Job:
 
         Args:
             prepared: The tasks.
-            overwrite: What they replace; see :data:`Overwrite`. A job overwrites once.
+            overwrite: What they replace. ``True`` is all rows, and ``"written_partitions"`` the
+                partitions that they have rows for. ``{"column": value}``, or a list of those, is
+                the partitions that match. A job overwrites once.
             metadata: Properties to store in the snapshot, which then holds no other commit.
         """
         scope = to_scope(overwrite, lambda: self.table.options)
@@ -161,6 +163,9 @@ class Job:
         metadata: Options | None = None,
     ) -> Receipt | None:
         """:meth:`prepare` a task, then :meth:`commit` it."""
+        # What the commit would refuse in its arguments must not leave files behind.
+        to_scope(overwrite, lambda: self.table.options)
+        metadata = to_options(metadata)
         prepared = self.prepare(
             key, data, digest=digest, stage_locally=stage_locally, delete=delete
         )
@@ -198,11 +203,14 @@ class Split:
     def __init__(self, job: Job, split: str) -> None:
         self._job, self._split = job, split
 
-    def prepare(self, number: int, data: Data) -> Prepared:
-        """Write the part ``number``. A retry has the same number."""
-        rows, number = to_input(data, lambda: self._job.table.schema), to_count("number", number)
-        return Prepared(self._job._handle().prepare_part(self._split, number, rows))
+    def prepare(self, part: int, data: Data) -> Prepared:
+        """Write the part with this number. A retry has the same number."""
+        rows, part = to_input(data, lambda: self._job.table.schema), to_count("part", part)
+        return Prepared(self._job._handle().prepare_part(self._split, part, rows))
 
     def combine(self, parts: Iterable[Prepared]) -> Prepared:
-        """The task to commit, with the rows of all ``parts``. Tries at one part count once."""
+        """The task to commit, with the rows of all ``parts``. Attempts at one part count once.
+
+        It cannot tell that a part is missing, so give it all of them.
+        """
         return Prepared(_native.Prepared.combine(self._split, _unwrap(parts)))

@@ -9,17 +9,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lakelatch._arguments import to_names
-from lakelatch.errors import InvalidInputError
+from lakelatch._errors import InvalidInputError
 
 Values: TypeAlias = str | Iterable[str] | Mapping[str, str]
-"""What a clause writes: ``"*"`` for every column of the source, names of some of its columns, or
-SQL expressions by column, such as ``{"n": "t.n + s.n"}``. The source is ``s``, the table ``t``.
-"""
 
 
 @dataclass(frozen=True)
 class _Clause:
-    action: object
+    _action: object
     condition: str | None
 
     def __post_init__(self) -> None:
@@ -27,7 +24,7 @@ class _Clause:
             raise TypeError(f"a condition must be SQL text, not {type(self.condition).__name__}")
 
 
-def _action(values: Values) -> object:
+def _to_action(values: Values) -> object:
     if not isinstance(values, Mapping):
         return "all" if isinstance(values, str) and values == "*" else {"copy": _names(values)}
     for column, value in values.items():
@@ -47,12 +44,18 @@ class WhenMatched(_Clause):
     """What to do with a row of the table that a source row matches."""
 
     @classmethod
-    def update(cls, values: Values = "*", condition: str | None = None) -> WhenMatched:
-        """Set some :data:`Values`, if the SQL ``condition`` holds."""
-        return cls(_action(values), condition)
+    def update(cls, values: Values, *, condition: str | None = None) -> WhenMatched:
+        """Set columns of the row, if the SQL ``condition`` holds.
+
+        Args:
+            values: ``"*"`` for every column of the source, names of some of its columns, or SQL
+                expressions by column, such as ``{"n": "t.n + s.n"}``.
+            condition: Such as ``"s.version > t.version"``. The source is ``s``, the table ``t``.
+        """
+        return cls(_to_action(values), condition)
 
     @classmethod
-    def delete(cls, condition: str | None = None) -> WhenMatched:
+    def delete(cls, *, condition: str | None = None) -> WhenMatched:
         """Remove the row, if the SQL ``condition`` holds."""
         return cls("delete", condition)
 
@@ -61,9 +64,12 @@ class WhenNotMatched(_Clause):
     """What to do with a source row that matches none of the table's."""
 
     @classmethod
-    def insert(cls, values: Values = "*", condition: str | None = None) -> WhenNotMatched:
-        """Add a row of :data:`Values` and nulls, if the SQL ``condition`` holds."""
-        return cls(_action(values), condition)
+    def insert(cls, values: Values, *, condition: str | None = None) -> WhenNotMatched:
+        """Add a row, if the SQL ``condition`` holds. Columns that ``values`` leaves out are null.
+
+        The arguments are those of :meth:`WhenMatched.update`, without the table ``t``.
+        """
+        return cls(_to_action(values), condition)
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Merged:
     Attributes:
         num_matched: The table's rows that a source row matched: updated, deleted and unchanged.
         num_inserted: The source's rows that were inserted.
-        num_unchanged: The matched rows to which no clause applied.
+        num_unchanged: The matched rows to which no clause applied, or one that sets only keys.
         num_updated: The matched rows that a clause updated.
         num_deleted: The matched rows that a clause deleted.
         snapshot_id: The snapshot that this call made, if it made one.
@@ -109,4 +115,4 @@ def _clauses(
     clauses = [given] if isinstance(given, _Clause) else list(given or ())
     if not all(isinstance(clause, kind) for clause in clauses):
         raise TypeError(f"{argument} takes a list of lakelatch.{kind.__name__} clauses")
-    return [{"condition": clause.condition, "action": clause.action} for clause in clauses]
+    return [{"condition": clause.condition, "action": clause._action} for clause in clauses]

@@ -49,7 +49,7 @@ class Compacted:
     """What a compaction did.
 
     Attributes:
-        snapshot_id: The snapshot that it made, unless there was nothing to merge.
+        snapshot_id: The snapshot that it made, unless there was nothing to compact.
         files_replaced: How many files it replaced. They are deleted when their snapshots expire.
         files_written: How many files it wrote.
     """
@@ -65,8 +65,8 @@ class SnapshotInfo:
 
     Attributes:
         id: Its id.
-        kind: ``append``, ``overwrite``, ``compact`` or ``rollback``; or, if it changed no data,
-            ``abort``, ``expire`` or ``analyze``.
+        kind: ``append``, ``overwrite``, ``merge``, ``compact`` or ``rollback``; or, if it changed
+            no data, ``abort``, ``expire``, ``register``, ``release``, ``analyze`` or ``metadata``.
         time: When it was made, in UTC.
         rows: The rows that it added, less those that it removed, if its writer said.
         total_rows: The rows in the table as of it, if its writer said.

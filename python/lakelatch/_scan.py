@@ -19,6 +19,11 @@ class Scan:
     """What to read, from :meth:`Table.scan`. pyarrow, polars and DuckDB take it as it is.
 
     It can be read many times. Each pass sees one snapshot: the one given, or else the latest.
+
+    Attributes:
+        table: The table.
+        columns: The columns, or ``None`` for all.
+        snapshot: The snapshot's id, or ``None`` for the latest.
     """
 
     table: Table

@@ -31,7 +31,7 @@ class Inserted:
 
 def sql(
     query: str,
-    tables: Mapping[str, Table | Data] | None = None,
+    tables: Mapping[str, Table | Data],
     *,
     job: str | None = None,
     memory_limit: int | None = None,
@@ -50,7 +50,7 @@ def sql(
         A ``pyarrow.Table`` for a query, or else :class:`Inserted` or :class:`Merged`.
     """
     session = _native.Session(to_limit(memory_limit))
-    for name, data in (tables or {}).items():
+    for name, data in tables.items():
         if isinstance(data, Table):
             session = session.with_table(name, data._handle())
         else:

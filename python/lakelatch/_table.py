@@ -25,6 +25,7 @@ from lakelatch._arguments import (
     to_scope,
     to_source,
 )
+from lakelatch._errors import InvalidInputError
 from lakelatch._handles import PerProcess, Settings, absolute, shared
 from lakelatch._job import Job
 from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
@@ -40,7 +41,6 @@ from lakelatch._results import (
     SnapshotInfo,
 )
 from lakelatch._scan import Scan
-from lakelatch.errors import InvalidInputError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -79,12 +79,12 @@ class Table:
         cls,
         uri: str | os.PathLike[str],
         schema: str | ArrowSchema,
+        *,
         partition_by: str | Iterable[str] = (),
         primary_key: str | Iterable[str] = (),
         options: Options | None = None,
         format: str = "paimon",
         storage_options: Options | None = None,
-        *,
         fsync: bool = True,
         exist_ok: bool = False,
         coordinator: str | None = None,
@@ -120,9 +120,9 @@ class Table:
     def open(
         cls,
         uri: str | os.PathLike[str],
+        *,
         storage_options: Options | None = None,
         fsync: bool = True,
-        *,
         options: Options | None = None,
         branch: str | None = None,
     ) -> Table:
@@ -143,7 +143,7 @@ class Table:
         return cls(settings, _native.Table.open(settings))
 
     def with_options(
-        self, options: Options | None = None, storage_options: Options | None = None
+        self, *, options: Options | None = None, storage_options: Options | None = None
     ) -> Table:
         """Another handle, with these options on top of this one's."""
         settings = replace(
@@ -155,7 +155,7 @@ class Table:
 
     @property
     def branch(self) -> str | None:
-        """The branch that it was opened with."""
+        """The branch that it was opened with, or ``None`` for the main one."""
         return self._settings.branch
 
     @property
@@ -214,12 +214,16 @@ class Table:
         return self.begin().write("delete", keys, digest=False, delete=True, metadata=metadata)
 
     def overwrite(
-        self, data: Data, partitions: Overwrite = True, *, metadata: Options | None = None
+        self, data: Data, *, partitions: Overwrite = True, metadata: Options | None = None
     ) -> Committed:
-        """Replace all rows, or the ``partitions`` (see :data:`Overwrite`), in one snapshot."""
+        """Replace all rows, or some ``partitions``, in one snapshot.
+
+        ``partitions`` takes what ``overwrite`` of :meth:`Job.commit_all` does. Calling it again
+        overwrites again. Use a named job for a write that may be repeated.
+        """
         if to_scope(partitions, lambda: self.options) is None:
             raise InvalidInputError("partitions=False would replace nothing; use append")
-        job = self.begin()
+        job, metadata = self.begin(), to_options(metadata)
         prepared = job.prepare("overwrite", data, digest=False)
         return job.commit_all([prepared], overwrite=partitions, metadata=metadata)
 
@@ -227,10 +231,10 @@ class Table:
         self,
         source: Data,
         on: str | Iterable[str],
+        *,
         when_matched: WhenMatched | Iterable[WhenMatched] | None = None,
         when_not_matched: WhenNotMatched | Iterable[WhenNotMatched] | None = None,
         job: str | None = None,
-        *,
         memory_limit: int | None = None,
     ) -> Merged:
         """Update, delete and insert rows in one snapshot, or in none if nothing changes.
@@ -251,7 +255,9 @@ class Table:
         schema, rows = to_source(source, lambda: self.schema)
         return Merged(*session.merge(self._handle(), schema, rows, spec, job))
 
-    def scan(self, columns: str | Iterable[str] | None = None, snapshot: int | None = None) -> Scan:
+    def scan(
+        self, *, columns: str | Iterable[str] | None = None, snapshot: int | None = None
+    ) -> Scan:
         """Choose what to read: ``columns`` in this order, or all; ``snapshot``, or the latest."""
         return Scan(
             self,
@@ -260,16 +266,16 @@ class Table:
         )
 
     def to_arrow(
-        self, columns: str | Iterable[str] | None = None, snapshot: int | None = None
+        self, *, columns: str | Iterable[str] | None = None, snapshot: int | None = None
     ) -> pa.Table:
         """Read a :meth:`scan` into memory."""
-        return self.scan(columns, snapshot).to_arrow()
+        return self.scan(columns=columns, snapshot=snapshot).to_arrow()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows of the latest snapshot."""
         return self.scan().__arrow_c_stream__(requested_schema)
 
-    def history(self, limit: int | None = None) -> list[SnapshotInfo]:
+    def history(self, *, limit: int | None = None) -> list[SnapshotInfo]:
         """The retained snapshots, newest first: all, or at most ``limit``."""
         snapshots = self._handle().history(None if limit is None else to_count("limit", limit))
         return [
@@ -301,8 +307,8 @@ class Table:
 
     def expire(
         self,
-        keep: int | None = None,
         *,
+        keep: int | None = None,
         older_than: timedelta | None = None,
         forget_receipts: bool = False,
         dry_run: bool = False,
@@ -310,7 +316,7 @@ class Table:
         """Remove old snapshots, and the files that nothing needs any more.
 
         Args:
-            keep: Keep this many snapshots of data.
+            keep: Keep this many snapshots of data, at least one.
             older_than: Keep those that are younger. A snapshot stays if either rule keeps it.
             forget_receipts: Also drop the receipts of the expired snapshots. Every job that began
                 before the oldest one kept then fails closed.
@@ -318,11 +324,11 @@ class Table:
         """
         if keep is None and older_than is None:
             raise InvalidInputError("say which snapshots stay: give keep, older_than or both")
-        count = 1 if keep is None else to_count("keep", keep)
+        count = 1 if keep is None else to_count("keep", keep, least=1)
         age = None if older_than is None else to_age(older_than)
         return Removed(*self._handle().expire(count, age, forget_receipts, dry_run))
 
-    def clean(self, older_than: timedelta, *, dry_run: bool = False) -> Removed:
+    def clean(self, *, older_than: timedelta = timedelta(days=1), dry_run: bool = False) -> Removed:
         """Fence the runs that have written nothing for ``older_than``, then remove what they left.
 
         Too short an age loses nothing: a run that is still alive fails as aborted.
@@ -330,14 +336,14 @@ class Table:
         return Removed(*self._handle().clean(to_age(older_than), dry_run))
 
     def compact(self) -> Compacted:
-        """Merge small files, or each bucket of a keyed table, in one snapshot. No row changes."""
+        """Combine small files, or each bucket of a keyed table, in one snapshot. No row changes."""
         return Compacted(*self._handle().compact())
 
-    def check(self, *, read_rows: bool = False) -> list[Problem]:
-        """Verify the history, the receipts and the files: their footers, or every value."""
-        return [Problem(*fields) for fields in self._handle().check(read_rows)]
+    def check(self, *, rows: bool = False) -> list[Problem]:
+        """Verify the history, the receipts and the files' footers; with ``rows``, every value."""
+        return [Problem(*fields) for fields in self._handle().check(rows)]
 
-    def register(self, url: str | None = None, *, backfill_batch: int | None = None) -> int | None:
+    def register(self, *, url: str | None = None, backfill_batch: int | None = None) -> int | None:
         """Hand the table's commits to a coordinator, and return the snapshot that did, if any.
 
         Args:
@@ -368,7 +374,3 @@ class Table:
     def coordinator_status(self) -> CoordinatorStatus:
         """Which coordinator the table has, and how far it is backfilled."""
         return CoordinatorStatus(*self._handle().coordinator_status())
-
-    def flush(self) -> None:
-        """Wait for the hint of the latest snapshot, as the interpreter does when it exits."""
-        self._handle().flush()

@@ -26,7 +26,7 @@ class DyingSink(Datasink):
     """Kills one worker: when its files are written, or when all of its write is done."""
 
     def __init__(self, table, commit_mode, moment: str, marker: Path):
-        super().__init__(table, commit_mode)
+        super().__init__(table, commit_mode=commit_mode)
         self.moment, self.marker = moment, marker
 
     def write(self, blocks, ctx):

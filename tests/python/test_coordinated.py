@@ -57,7 +57,7 @@ def test_a_handle_that_its_store_failed_finds_a_later_coordinator(on_s3, s3, tmp
         table = Table.open(on_s3.uri, storage_options=options)
         with pytest.raises(lakelatch.UnsupportedError):
             table.append(rows(2))
-        Table.open(on_s3.uri, storage_options=options).register(f"sqlite:{tmp_path}/commits.db")
+        Table.open(on_s3.uri, storage_options=options).register(url=f"sqlite:{tmp_path}/commits.db")
         table.append(rows(2))
         assert ids(table) == [1, 2]
 
@@ -96,8 +96,8 @@ def test_workers_forked_amid_commits_reach_the_coordinator(
 def test_ray_workers_get_the_password_with_the_table(cluster, on_disk, postgres, mode):
     assert ray.get(ray.remote(lambda: os.getenv("PGPASSWORD")).remote()) is None
     table = Table.create(on_disk.uri, COLUMNS)
-    table.register(postgres.url_with_password, backfill_batch=100)
-    lakelatch.ray.write(ray.data.range(40, override_num_blocks=4), table, mode)
+    table.register(url=postgres.url_with_password, backfill_batch=100)
+    lakelatch.ray.write(ray.data.range(40, override_num_blocks=4), table, commit_mode=mode)
     assert sorted(row["id"] for row in lakelatch.ray.read(table).take_all()) == list(range(40))
     assert on_disk.snapshot_ids() == [1]
     table.backfill()

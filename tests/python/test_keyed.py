@@ -88,7 +88,7 @@ def test_upserts_and_deletes_are_read_by_every_tool(place):
     assert_all_read(place, table, {1: 4})
     table.rollback(table.history()[1].id)
     assert_all_read(place, table, expected)
-    assert table.check(read_rows=True) == []
+    assert table.check(rows=True) == []
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -237,7 +237,7 @@ def test_the_command_line_upserts_and_deletes(disk_cli):
     files = [cli.save("b", pairs({1: 1, 2: 1, 3: 1})), cli.save("a", pairs({2: 2, 4: 2}))]
     cli.run("load", *files, "--primary-key", "K", "--schema", "k BIGINT, v BIGINT NOT NULL")
     load("k,v\n5,3\n", "--primary-key", "k", "--schema", "k BIGINT, v BIGINT NOT NULL")
-    assert "keyed by" in load("k,v\n5,3\n", "--primary-key", "v", run=cli.fail)["message"]
+    assert 'has ["k"]' in load("k,v\n5,3\n", "--primary-key", "v", run=cli.fail)["message"]
     assert load("k\n1\n", "--delete", "--job", "purge")["committed"] == 1
     assert load("k\n1\n", "--delete", "--job", "purge")["replayed"] == 1
     assert "--row-kinds" in load("rowkind,k,v\n-D,3,1\n", run=cli.fail)["message"]
@@ -257,8 +257,10 @@ def test_ray_upserts_deletes_and_reads(on_disk, mode):
 
     table = create(on_disk)
     table.append(pairs(dict.fromkeys(range(30), 0)))
-    lakelatch.ray.write(dataset((range(10), 1), (range(10, 20), 2)), table, mode)
-    lakelatch.ray.write(dataset((range(5), 0)).select_columns("k"), table, mode, delete=True)
+    lakelatch.ray.write(dataset((range(10), 1), (range(10, 20), 2)), table, commit_mode=mode)
+    lakelatch.ray.write(
+        dataset((range(5), 0)).select_columns("k"), table, commit_mode=mode, delete=True
+    )
     expected = {key: (key // 10 + 1) % 3 for key in range(5, 30)}
     assert lakelatch.ray.read(table, override_num_blocks=1).count() == 25
     assert {row["k"]: row["v"] for row in lakelatch.ray.read(table).take_all()} == expected

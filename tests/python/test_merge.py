@@ -38,10 +38,10 @@ def test_clauses_apply_once_under_a_job_name(on_disk, format):
     changes = pa.table({"id": [1, 2, 3, 4, 5], "n": [5, 0, None, 7, 0]})
     clauses = {
         "when_matched": [
-            WhenMatched.delete("s.n = 0"),
-            WhenMatched.update({"n": "t.n + s.n", "name": "upper(name)"}, "s.n > 0"),
+            WhenMatched.delete(condition="s.n = 0"),
+            WhenMatched.update({"n": "t.n + s.n", "name": "upper(name)"}, condition="s.n > 0"),
         ],
-        "when_not_matched": WhenNotMatched.insert(condition="n > 0"),
+        "when_not_matched": WhenNotMatched.insert("*", condition="n > 0"),
     }
     once = iter(changes.to_batches(max_chunksize=2))
     assert table.merge(once, "id", **clauses, job="day") == Merged(3, 1, 1, 1, 1, 2, False)
@@ -70,7 +70,7 @@ def test_a_failed_merge_changes_nothing(on_disk):
     with pytest.raises(InvalidInputError, match="at least 4 MiB"):
         table.merge(one, "id", memory_limit=1)
     with pytest.raises(TypeError, match="WhenMatched"):
-        table.merge(one, "id", when_matched=[WhenNotMatched.insert()])
+        table.merge(one, "id", when_matched=[WhenNotMatched.insert("*")])
     with pytest.raises(TypeError, match="SQL text"):
         WhenMatched.update({"n": 1})
     assert on_disk.snapshot_ids() == [1]

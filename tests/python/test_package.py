@@ -1,5 +1,6 @@
 """The package's calls, and the data that they take and give."""
 
+import inspect
 import pickle
 import re
 import sqlite3
@@ -9,6 +10,7 @@ from decimal import Decimal
 
 import duckdb
 import lakelatch
+import lakelatch.ray
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -70,7 +72,7 @@ def test_other_libraries_read_a_table_and_a_scan(table):
     assert table.to_arrow() == pa.table(table) == table.schema.empty_table()
     table.append(PEOPLE)
     table.append(table)
-    scan = table.scan(["name"], snapshot=1)
+    scan = table.scan(columns=["name"], snapshot=1)
     assert pa.table(scan) == scan.to_arrow() == PEOPLE.select(["name"])
     assert [batch.schema for batch in scan.to_batches()] == [scan.schema]
     assert pl.DataFrame(table)["id"].to_list() == [1, 2, 1, 2]
@@ -162,15 +164,15 @@ def test_overwrites_replace_only_their_partitions(on_disk):
 
     table = create(on_disk, "day STRING, id BIGINT", partition_by="day")
     table.append(days(a=1, b=2, null=3), metadata={"source": "test"})
-    table.overwrite(days(a=4), "dynamic")
+    table.overwrite(days(a=4), partitions="written_partitions")
     assert ids(table) == [2, 3, 4]
-    table.overwrite(days(b=5), [{"day": "b"}, {"day": None}])
+    table.overwrite(days(b=5), partitions=[{"day": "b"}, {"day": None}])
     assert ids(table) == [4, 5]
     with pytest.raises(lakelatch.InvalidInputError, match="not being overwritten"):
-        table.overwrite(days(a=6), {"day": "b"})
+        table.overwrite(days(a=6), partitions={"day": "b"})
     for unclear in ({}, [], "day=a", False):
         with pytest.raises(lakelatch.InvalidInputError):
-            table.overwrite([], unclear)
+            table.overwrite([], partitions=unclear)
     assert (table.overwrite([]).snapshot_id, ids(table)) == (4, [])
     assert table.history()[-1].metadata == {"source": "test"}
 
@@ -190,13 +192,13 @@ def test_maintenance(table):
 
     job = table.begin("left")
     prepared = job.prepare("a", rows(9))
-    assert table.clean(timedelta(0), dry_run=True) == table.abort("left", dry_run=True)
+    assert table.clean(older_than=timedelta(0), dry_run=True) == table.abort("left", dry_run=True)
     assert len(table.abort("left").files) == 1
     with pytest.raises(lakelatch.AbortedError) as raised:
         job.commit(prepared)
     assert pickle.loads(pickle.dumps(raised.value)).certainty == "never_committed"
     table.reset("left")
-    assert (table.jobs(), table.check(read_rows=True), ids(table)) == ([], [], [0, 1])
+    assert (table.jobs(), table.check(rows=True), ids(table)) == ([], [], [0, 1])
 
 
 def test_damage_is_an_error_on_every_way_of_reading(table, on_disk):
@@ -225,7 +227,7 @@ def test_refusals_name_their_cause(table, tmp_path):
         (
             lakelatch.UnsupportedError,
             "primary key",
-            lambda: Table.create(new, "a FLOAT", [], ["a"]),
+            lambda: Table.create(new, "a FLOAT", primary_key="a"),
         ),
         (lakelatch.UnsupportedError, "TIME", lambda: Table.create(new, "a TIME", format="delta")),
         (lakelatch.AlreadyExistsError, "already", lambda: Table.create(table.location, "a INT")),
@@ -234,8 +236,9 @@ def test_refusals_name_their_cause(table, tmp_path):
         (lakelatch.InvalidInputError, "empty", lambda: Table.open("")),
         (lakelatch.InvalidInputError, "cannot be -1", lambda: table.to_arrow(snapshot=-1)),
         (lakelatch.InvalidInputError, "give keep", table.expire),
+        (lakelatch.InvalidInputError, "cannot be 0", lambda: table.expire(keep=0)),
         (lakelatch.InvalidInputError, "other", lambda: table.append(pd.DataFrame({"other": [1]}))),
-        (TypeError, "timedelta", lambda: table.clean(60)),
+        (TypeError, "timedelta", lambda: table.clean(older_than=60)),
         (TypeError, "Arrow schema", lambda: Table.create(new, {"a": int})),
     ]:
         with pytest.raises(error, match=cause):
@@ -248,6 +251,46 @@ def test_each_kind_of_error_in_the_library_has_a_class(pytestconfig):
     source = (pytestconfig.rootpath.parent / "crates/lakelatch/src/error.rs").read_text()
     kinds = set(re.findall(r'Self::\w+ => "(\w+)",', source))
     assert {error.kind for error in lakelatch.LakelatchError.__subclasses__()} == kinds
+
+
+def test_a_write_with_a_bad_argument_leaves_no_files(table, on_disk):
+    with pytest.raises(lakelatch.InvalidInputError, match="cannot overwrite"):
+        table.begin().write("a", rows(1), overwrite="all")
+    for write in (table.append, table.overwrite):
+        with pytest.raises(TypeError, match="must be text"):
+            write(rows(1), metadata={"a": None})
+    assert on_disk.data_files() == []
+
+
+def public_names():
+    """Each class, function, method and property that the package exports, by its name."""
+    for module in (lakelatch, lakelatch.ray):
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.isfunction(value):
+                yield name, value
+            elif inspect.isclass(value):
+                yield name, value
+                for member, own in vars(value).items():
+                    if not member.startswith("_") and hasattr(own, "__get__"):
+                        yield f"{name}.{member}", getattr(value, member)
+
+
+def test_public_names_have_docstrings_and_take_options_by_keyword():
+    names = dict(public_names())
+    assert {"Table.open", "Table.schema", "Datasink.write", "sql"} <= names.keys()
+    # A dataclass without a docstring is given its signature as one.
+    bare = [name for name, it in names.items() if (it.__doc__ or f"{name}(").startswith(f"{name}(")]
+    assert bare == []
+    positional = [
+        f"{name}({argument.name})"
+        for name, value in names.items()
+        if inspect.isroutine(value) or name == "Datasink"
+        for argument in inspect.signature(value).parameters.values()
+        if argument.default is not argument.empty and argument.kind != argument.KEYWORD_ONLY
+    ]
+    # Ray calls the second.
+    assert positional == ["Table.begin(name)", "Datasink.on_write_start(schema)"]
 
 
 def test_secrets_stay_out_of_reprs_and_errors(on_s3):

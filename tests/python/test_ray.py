@@ -12,7 +12,7 @@ import pyarrow.parquet
 import pytest
 import ray
 from lakelatch import Table
-from lakelatch.ray import Datasink, WriteResult, _keys, _modes, write
+from lakelatch.ray import Datasink, WriteResult, _keys, _modes, _read, write
 from ray.data.checkpoint import CheckpointConfig
 from ray_faults import DyingSink, announced_committer, die_once, dying_committer, is_first
 from samples import create, ids, rows
@@ -31,7 +31,7 @@ def dataset(count=40, blocks=4):
 def assert_whole(place, table, count=40):
     """Each row is there once, and no file is left over."""
     assert ids(place.readers()[0]()) == list(range(count))
-    assert table.check(read_rows=True) == []
+    assert table.check(rows=True) == []
     assert len(place.data_files()) == table.scan()._rows().extent[0]
 
 
@@ -63,7 +63,7 @@ def test_a_killed_actor_leaves_each_row_once(place, tmp_path, monkeypatch, momen
     table, marker = create(place), tmp_path / "died"
     monkeypatch.setattr(_modes, "Committer", dying_committer(moment, marker))
     # With one block, the only receipt that the write ever gets is a replay.
-    result = write(dataset(blocks=blocks), table, "actor")
+    result = write(dataset(blocks=blocks), table, commit_mode="actor")
     assert marker.exists()
     assert result == WriteResult(40, place.snapshot_ids()[-1])
     assert_whole(place, table)
@@ -74,7 +74,7 @@ def test_a_dead_actors_put_arrives_after_the_write(on_s3, proxy, tmp_path, monke
     monkeypatch.setattr(_modes, "Committer", announced_committer(marker))
     proxy.inject(SNAPSHOT_PUT | {"kind": "stall", "ms": PATIENCE_S * 1000, "count": 1})
     with ThreadPoolExecutor() as pool:
-        result = pool.submit(write, dataset(), table, "incremental")
+        result = pool.submit(write, dataset(), table, commit_mode="incremental")
         wait_until(lambda: proxy.fired("stall") or result.done())
         os.kill(int(marker.read_text()), signal.SIGKILL)
         assert result.result().rows == 40
@@ -94,7 +94,7 @@ def test_rows_are_visible_while_the_write_runs_and_stay_if_it_fails(on_disk, tmp
 
     held = dataset().map_batches(hold_the_first_block, batch_size=None)
     with ThreadPoolExecutor() as pool:
-        result = pool.submit(write, held, table, "incremental")
+        result = pool.submit(write, held, table, commit_mode="incremental")
         try:
             wait_until(lambda: len(ids(table)) == 30 or result.done())
             assert ids(on_disk.read_with_pypaimon()) == list(range(10, 40))
@@ -128,7 +128,7 @@ def test_a_named_two_phase_job_adds_nothing_however_it_is_split(on_disk, overwri
     with pytest.raises(lakelatch.ContentChangedError):
         write(dataset(39), table, **options)
     with pytest.raises(lakelatch.InvalidInputError, match="another commit mode"):
-        write(dataset(), table, "incremental", job="daily", key_column="id")
+        write(dataset(), table, commit_mode="incremental", job="daily", key_column="id")
     assert on_disk.snapshot_ids() == [1, 2]
     assert_whole(on_disk, table, 41)
 
@@ -195,9 +195,9 @@ def test_a_write_whose_failed_tasks_ray_would_ignore_is_refused(table, mode, ove
     lenient = ray.data.from_arrow([rows(1), pa.table({"id": [0.5]})])
     lenient.context.max_errored_blocks = -1
     with pytest.raises(lakelatch.UnsupportedError, match="max_errored_blocks"):
-        write(lenient, table, mode, overwrite=overwrite)
+        write(lenient, table, commit_mode=mode, overwrite=overwrite)
     with pytest.raises(lakelatch.UnsupportedError, match="max_errored_blocks"):
-        lenient.write_datasink(Datasink(table, mode, overwrite=overwrite))
+        lenient.write_datasink(Datasink(table, commit_mode=mode, overwrite=overwrite))
     assert ids(table) == [99]
 
 
@@ -223,8 +223,8 @@ def test_a_write_that_fails_before_it_starts_leaves_no_earlier_result(table):
 @pytest.mark.parametrize("mode", MODES)
 def test_an_empty_write_to_a_populated_table_returns_none(table, mode):
     table.append(rows(1))
-    assert write(ray.data.from_items([]), table, mode) is None
-    assert write(dataset().filter(lambda row: False), table, mode) is None
+    assert write(ray.data.from_items([]), table, commit_mode=mode) is None
+    assert write(dataset().filter(lambda row: False), table, commit_mode=mode) is None
     assert len(table.history()) == 1
 
 
@@ -242,7 +242,7 @@ def test_the_result_has_the_writes_own_snapshot_and_a_sink_can_be_used_again(tab
             table.append(rows(7))
             super().on_write_complete(write_result)
 
-    sink = Overtaken(table, "incremental")
+    sink = Overtaken(table, commit_mode="incremental")
     for snapshot_id in (1, 3):
         dataset(2, 1).write_datasink(sink)
         assert sink.result == WriteResult(2, snapshot_id)
@@ -256,7 +256,7 @@ def test_a_rollback_during_an_incremental_write_fails_it(table):
 
     table.append(rows(99))
     with pytest.raises(lakelatch.FencedError):
-        dataset(2, 1).write_datasink(Undone(table, "incremental"))
+        dataset(2, 1).write_datasink(Undone(table, commit_mode="incremental"))
     assert [snapshot.kind for snapshot in table.history()] == ["rollback", "append", "append"]
 
 
@@ -270,7 +270,7 @@ def test_branch_and_options_reach_the_tasks_and_the_actor(on_disk, mode):
     options = {"file.compression": "gzip", "file.compression.zstd-level": 1}
     table = Table.open(on_disk.uri, branch="audit", options=options)
     for explicit, codec in [({}, "GZIP"), ({"file.compression": "snappy"}, "SNAPPY")]:
-        write(dataset(2, 1), table, mode, options=explicit, metadata={"source": "test"})
+        write(dataset(2, 1), table, commit_mode=mode, options=explicit, metadata={"source": "test"})
         (new,) = set(on_disk.data_files()) - before
         before.add(new)
         footer = pa.parquet.read_metadata(f"{on_disk.uri}/{new}")
@@ -308,7 +308,7 @@ def test_a_commit_in_doubt_is_not_aborted_and_keeps_its_files(table, on_disk):
     [
         ({"commit_mode": "eager"}, "no commit mode"),
         ({"commit_mode": "actor", "overwrite": True}, "cannot overwrite"),
-        ({"commit_mode": "actor", "overwrite": "dynamic"}, "cannot overwrite"),
+        ({"commit_mode": "actor", "overwrite": "written_partitions"}, "cannot overwrite"),
         ({"commit_mode": "incremental", "job": "daily"}, "not stable between runs"),
         ({"key_column": "id"}, "needs no keys"),
         ({"commit_mode": "incremental", "key_column": "id"}, "committed in part"),
@@ -343,4 +343,4 @@ def test_a_read_is_pinned_and_projected_even_when_it_is_retried(place, tmp_path)
     assert sorted(retried.take_all(), key=str) == [{"id": id} for id in range(5)]
     assert lakelatch.ray.read(table, snapshot=1).take_all() == [{"id": 0, "name": None}]
     assert (empty.take_all(), empty.schema().names) == ([], ["id", "name"])
-    assert len(lakelatch.ray.Datasource(table, snapshot=5).get_read_tasks(3)) == 3
+    assert len(_read.Datasource(table.scan(snapshot=5)).get_read_tasks(3)) == 3

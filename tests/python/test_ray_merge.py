@@ -46,14 +46,18 @@ def spelled(table):
 
 def create(place, options=None, keys=((1, "a"), (2, "a"))):
     table = Table.create(
-        place.uri, SCHEMA, ["part"], options=options, storage_options=place.storage_options
+        place.uri,
+        SCHEMA,
+        partition_by=["part"],
+        options=options,
+        storage_options=place.storage_options,
     )
     table.append(rows(keys, 0))
     return table
 
 
 def counts(table):
-    return sorted(zip(*table.to_arrow(["id", "n"]).to_pydict().values(), strict=True))
+    return sorted(zip(*table.to_arrow(columns=["id", "n"]).to_pydict().values(), strict=True))
 
 
 @pytest.mark.parametrize("options", [{}, EVOLVING], ids=["plain", "evolving"])
@@ -67,11 +71,11 @@ def test_local_and_ray_agree(tmp_path, options):
     clauses = {
         "on": ["id", "part"],
         "when_matched": [
-            *([] if options else [WhenMatched.delete("s.n = 1")]),
-            WhenMatched.update({"n": "t.n + s.n + 100"}, "s.n < 4"),
-            WhenMatched.update("*", "s.n < 7"),
+            *([] if options else [WhenMatched.delete(condition="s.n = 1")]),
+            WhenMatched.update({"n": "t.n + s.n + 100"}, condition="s.n < 4"),
+            WhenMatched.update("*", condition="s.n < 7"),
         ],
-        "when_not_matched": [WhenNotMatched.insert("*", "s.n > 2 OR s.id IS NULL")],
+        "when_not_matched": [WhenNotMatched.insert("*", condition="s.n > 2 OR s.id IS NULL")],
         "job": "merge",
     }
     places = [Place(str(tmp_path / name)) for name in ("local", "ray")]
@@ -81,7 +85,7 @@ def test_local_and_ray_agree(tmp_path, options):
     assert merge_into(table, dataset(source, 3), **clauses, num_partitions=2) == expected
     assert spelled(table.to_arrow()) == spelled(local.to_arrow())
     assert spelled(places[1].read_with_pypaimon()) == spelled(local.to_arrow())
-    assert table.check(read_rows=True) == []
+    assert table.check(rows=True) == []
 
     # Each replays the other's job, however the rows are divided.
     assert merge_into(local, dataset(source), **clauses) == table.merge(source, **clauses)
@@ -123,12 +127,12 @@ def test_a_killed_worker_and_a_conflict_count_once(on_s3, tmp_path, monkeypatch)
     def overtaken(*given, compute=_merge._compute):
         tries.append(compute(*given))
         if len(tries) == 1:
-            table.merge(rows([(1, "a")], 0), "id", count)
+            table.merge(rows([(1, "a")], 0), "id", when_matched=count)
         return tries[-1]
 
     monkeypatch.setattr(_merge, "Work", functools.partial(DyingWork, marker=marker))
     monkeypatch.setattr(_merge, "_compute", overtaken)
-    merged = merge_into(table, dataset(rows([(1, "a")], 0), 1), "id", count)
+    merged = merge_into(table, dataset(rows([(1, "a")], 0), 1), "id", when_matched=count)
     assert (merged.num_matched, merged.snapshot_id, len(tries)) == (1, 3, 2)
     assert marker.exists()
     assert (counts(table), len(on_s3.data_files())) == ([(1, 2), (2, 0)], 3)
@@ -149,10 +153,10 @@ def test_sources_without_matches_or_rows(on_disk):
 def test_what_cannot_work_is_refused(on_disk):
     table, source = create(on_disk, EVOLVING), dataset(rows([(1, "a")], 1), 1)
     with pytest.raises(lakelatch.UnsupportedError, match="cannot delete"):
-        merge_into(table, source, "id", [WhenMatched.delete()])
+        merge_into(table, source, "id", when_matched=[WhenMatched.delete()])
     with pytest.raises(lakelatch.InvalidInputError, match="no column"):
         merge_into(table, source, "key")
-    with pytest.raises(TypeError, match=r"Table\.merge"):
+    with pytest.raises(TypeError, match="table's own methods"):
         merge_into(table, SCHEMA.empty_table(), "id")
     source.context.max_errored_blocks = -1
     with pytest.raises(lakelatch.UnsupportedError, match="max_errored_blocks"):

@@ -1,4 +1,4 @@
-//! Raising the exceptions of `lakelatch.errors`.
+//! Raising the exceptions of `lakelatch._errors`.
 
 use std::fmt::Display;
 
@@ -42,7 +42,7 @@ fn build(
         details.and_then(Error::task),
         details.and_then(Error::row),
     );
-    py.import("lakelatch.errors")
+    py.import("lakelatch._errors")
         .and_then(|errors| errors.call_method1("_of_kind", arguments))
         .map_or_else(|failure| failure, PyErr::from_value)
 }

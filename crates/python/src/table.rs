@@ -286,11 +286,4 @@ impl Table {
         let it = self.call(py, |table| async move { table.coordinator_status().await })?;
         Ok((it.url, it.since, it.backfill_batch, it.latest, it.backfilled))
     }
-
-    fn flush(&self, py: Python<'_>) -> PyResult<()> {
-        self.call(py, |table| async move {
-            table.flush().await;
-            Ok(())
-        })
-    }
 }

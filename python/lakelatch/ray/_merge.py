@@ -22,8 +22,8 @@ from ray.data.block import BlockMetadata
 from lakelatch import InvalidInputError, Table, UnsupportedError, _native
 from lakelatch._arguments import to_count
 from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
+from lakelatch.ray._boundary import library_error, to_dataset, to_table
 from lakelatch.ray._merge_tasks import KEY, UNIT, Work, survey
-from lakelatch.ray._write import library_error
 
 # The table is read in slices of at most this many rows and stored bytes.
 _SLICE_ROWS, _SLICE_SIZE = 1 << 20, 32 << 20
@@ -128,10 +128,10 @@ def merge_into(
     table: Table,
     source: ray.data.Dataset,
     on: str | Iterable[str],
+    *,
     when_matched: WhenMatched | Iterable[WhenMatched] | None = None,
     when_not_matched: WhenNotMatched | Iterable[WhenNotMatched] | None = None,
     job: str | None = None,
-    *,
     num_partitions: int | None = None,
     ray_remote_args: dict[str, Any] | None = None,
 ) -> Merged:
@@ -147,14 +147,9 @@ def merge_into(
         num_partitions: The partitions of each join. By default, one for about 64 MiB of input.
         ray_remote_args: For the tasks that write files, such as ``num_cpus`` or ``memory``.
     """
-    if not isinstance(table, Table):
-        raise TypeError(f"table must be a lakelatch.Table, not {type(table).__name__}")
-    if not isinstance(source, ray.data.Dataset):
-        raise TypeError(
-            f"source must be a Ray dataset, not {type(source).__name__}; or use Table.merge"
-        )
-    if num_partitions is not None and to_count("num_partitions", num_partitions) == 0:
-        raise InvalidInputError("num_partitions must be at least 1")
+    table, source = to_table(table), to_dataset("source", source)
+    if num_partitions is not None:
+        to_count("num_partitions", num_partitions, least=1)
     for context in (source.context, ray.data.DataContext.get_current()):
         if context.max_errored_blocks != 0 or context.checkpoint_config is not None:
             raise UnsupportedError(

@@ -10,7 +10,7 @@ import pyarrow as pa
 import ray
 
 from lakelatch import InvalidInputError, Table, _native
-from lakelatch._arguments import _validated
+from lakelatch._arguments import validated
 
 KEY, UNIT, ADDRESS = "key", "unit", "address"
 
@@ -20,7 +20,7 @@ _joined: dict[object, _native.Draft] = {}
 
 def survey(block: pa.Table, wants_digest: bool) -> tuple[pa.Schema, int, int, str | None]:
     """A block's columns, rows, size and digest."""
-    digest = _native.source_digest(_validated(block)) if wants_digest else None
+    digest = _native.source_digest(validated(block)) if wants_digest else None
     return block.schema.remove_metadata(), block.num_rows, block.nbytes, digest
 
 
@@ -56,7 +56,7 @@ class Work:
             )
         except pa.ArrowException as cause:
             raise InvalidInputError(f"the source's blocks do not agree: {cause}") from None
-        return _validated(rows).rename_columns(self._source_names())
+        return validated(rows).rename_columns(self._source_names())
 
     def summarize(self, block: pa.Table) -> str:
         """The summary of a source block's keys."""

@@ -12,27 +12,20 @@ import ray.data
 from ray.data.block import BlockMetadata
 
 from lakelatch import Scan, Table
+from lakelatch.ray._boundary import to_table
 
 # Parquet files typically grow by about this much when they are decoded.
 _DECODED_PER_STORED_BYTE = 5
 
 
 class Datasource(ray.data.Datasource):
-    """The rows of one snapshot, which is chosen here, however late or often Ray reads them.
+    """The rows of one snapshot, which is chosen here, however late or often Ray reads them."""
 
-    Attributes:
-        snapshot_id: That snapshot, unless the table had none.
-    """
-
-    def __init__(
-        self, table: Table, columns: str | Iterable[str] | None = None, snapshot: int | None = None
-    ) -> None:
+    def __init__(self, scan: Scan) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        scan = table.scan(columns, snapshot)
-        if snapshot is None and (latest := table.history(limit=1)):
+        if scan.snapshot is None and (latest := scan.table.history(limit=1)):
             scan = replace(scan, snapshot=latest[0].id)
         rows = scan._rows()
-        self.snapshot_id = rows.snapshot_id
         self._scan, self._schema = replace(scan, snapshot=rows.snapshot_id), rows.schema()
         self._shard_count, self._row_count, self._stored_size = rows.extent
 
@@ -73,6 +66,7 @@ def _read(scan: Scan | None, shard: tuple[int, int], schema: pa.Schema) -> Itera
 
 def read(
     table: Table,
+    *,
     columns: str | Iterable[str] | None = None,
     snapshot: int | None = None,
     **read_arguments: Any,
@@ -85,7 +79,6 @@ def read(
         snapshot: The snapshot to read, or else the one that is the latest now.
         **read_arguments: For ``ray.data.read_datasource``, such as ``override_num_blocks``.
     """
-    dataset: ray.data.Dataset = ray.data.read_datasource(
-        Datasource(table, columns, snapshot), **read_arguments
-    )
+    source = Datasource(to_table(table).scan(columns=columns, snapshot=snapshot))
+    dataset: ray.data.Dataset = ray.data.read_datasource(source, **read_arguments)
     return dataset

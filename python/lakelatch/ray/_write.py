@@ -21,15 +21,15 @@ from lakelatch import (
 )
 from lakelatch._arguments import Options, Overwrite, to_options, to_scope
 from lakelatch.ray import _keys
+from lakelatch.ray._boundary import library_error, to_dataset, to_table
 from lakelatch.ray._modes import Incremental, TwoPhase, WriteResult
 
 if TYPE_CHECKING:
     from ray.data._internal.execution.interfaces.task_context import TaskContext
     from ray.data.datasource.datasink import WriteResult as TaskResults
 
-__all__ = ["CommitMode", "Datasink", "WriteResult", "write"]
-
 CommitMode = Literal["two_phase", "incremental", "actor"]
+"""Who commits a write, and when; see :class:`Datasink`."""
 
 _log = logging.getLogger("lakelatch")
 
@@ -55,9 +55,9 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         grouped: The promise that all rows of a key are in one block. A sink cannot move rows, so
             with ``key_column`` it needs this. Without it, :func:`write` shuffles them.
         delete: Delete the rows' keys from a table with a primary key, instead of upserting.
-        overwrite: What a two-phase write replaces; see :data:`lakelatch.Overwrite`.
+        overwrite: What a two-phase write replaces; see :meth:`lakelatch.Job.commit_all`.
         metadata: Properties to store in each snapshot. Tasks then share no snapshot.
-        options: Paimon options on top of those of ``table``.
+        options: Table options on top of those of ``table``.
         storage_options: Storage options on top of those of ``table``.
 
     Attributes:
@@ -67,8 +67,8 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
     def __init__(
         self,
         table: Table,
-        commit_mode: CommitMode = "two_phase",
         *,
+        commit_mode: CommitMode = "two_phase",
         job: str | None = None,
         key_column: str | None = None,
         grouped: bool = False,
@@ -78,8 +78,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         options: Options | None = None,
         storage_options: Options | None = None,
     ) -> None:
-        if not isinstance(table, Table):
-            raise TypeError(f"table must be a lakelatch.Table, not {type(table).__name__}")
+        table = to_table(table)
         overwrites = to_scope(overwrite, lambda: table.options) is not None
         _check_mode(commit_mode, job, key_column, overwrites)
         if delete and (overwrites or not table.primary_key):
@@ -93,7 +92,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
                 "one block"
             )
         if options or storage_options:
-            table = table.with_options(options, storage_options)
+            table = table.with_options(options=options, storage_options=storage_options)
         self._table, self._is_two_phase, self._name = table, commit_mode == "two_phase", job
         self._key_column, self._overwrite, self._delete = key_column, overwrite, delete
         self._metadata = to_options(metadata)
@@ -195,52 +194,31 @@ def _check_mode(mode: str, job: str | None, key_column: str | None, overwrites: 
         )
 
 
-def library_error(error: BaseException) -> LakelatchError | None:
-    """The library's error, which Ray may have wrapped on its way from a task or actor."""
-    cause: BaseException | None = error
-    while isinstance(cause, ray.exceptions.RayTaskError):
-        cause = cause.cause
-    if isinstance(cause, LakelatchError):
-        return cause
-    return library_error(cause.__cause__) if cause and cause.__cause__ else None
-
-
 def write(
     dataset: ray.data.Dataset,
     table: Table,
-    commit_mode: CommitMode = "two_phase",
     *,
-    job: str | None = None,
-    key_column: str | None = None,
     grouped: bool = False,
-    delete: bool = False,
-    overwrite: Overwrite = False,
-    metadata: Options | None = None,
-    options: Options | None = None,
-    storage_options: Options | None = None,
     concurrency: int | None = None,
     ray_remote_args: dict[str, Any] | None = None,
+    **sink_arguments: Any,
 ) -> WriteResult | None:
     """Write ``dataset`` to ``table`` exactly once. Return ``None`` if nothing was committed.
 
-    ``concurrency`` and ``ray_remote_args`` go to ``Dataset.write_datasink``, and the other
-    arguments to :class:`Datasink`.
+    Args:
+        dataset: The rows.
+        table: The table.
+        grouped: The promise that all rows of a ``key_column``'s value are in one block. Without
+            it, they are shuffled first.
+        concurrency: For ``Dataset.write_datasink``.
+        ray_remote_args: For ``Dataset.write_datasink``.
+        **sink_arguments: For :class:`Datasink`, such as ``job``, ``commit_mode`` and ``overwrite``.
     """
-    sink = Datasink(
-        table,
-        commit_mode,
-        job=job,
-        key_column=key_column,
-        grouped=True,
-        delete=delete,
-        overwrite=overwrite,
-        metadata=metadata,
-        options=options,
-        storage_options=storage_options,
-    )
+    dataset = to_dataset("dataset", dataset)
+    sink = Datasink(table, grouped=True, **sink_arguments)
     sink._check_context(dataset.context)
-    if key_column is not None and not grouped:
-        dataset = _keys.shuffle(dataset, key_column)
+    if sink._key_column is not None and not grouped:
+        dataset = _keys.shuffle(dataset, sink._key_column)
     try:
         dataset.write_datasink(sink, concurrency=concurrency, ray_remote_args=ray_remote_args or {})
     finally:

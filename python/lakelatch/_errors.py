@@ -1,8 +1,9 @@
-"""One exception for each kind of failure. All are also in :mod:`lakelatch`, and can be pickled."""
+"""One exception for each kind of failure. All can be pickled."""
 
 from typing import ClassVar, Literal
 
 Certainty = Literal["never_committed", "not_by_this_call", "unknown"]
+"""What is known of a commit that failed; see :class:`LakelatchError`."""
 
 
 class LakelatchError(Exception):
@@ -46,7 +47,7 @@ class NotFoundError(LakelatchError):
 
 
 class AlreadyExistsError(LakelatchError):
-    """The table exists already."""
+    """The table exists already, or has another coordinator."""
 
     kind = "already_exists"
 
@@ -124,6 +125,10 @@ class CommitterInterruptedError(LakelatchError):
 
 
 _CLASSES = {error.kind: error for error in LakelatchError.__subclasses__()}
+
+# Tracebacks then show the name by which they are caught.
+for _class in (LakelatchError, *_CLASSES.values()):
+    _class.__module__ = "lakelatch"
 
 
 def _of_kind(
