@@ -4,7 +4,6 @@ mod arguments;
 mod commands;
 mod console;
 mod failure;
-mod input;
 mod interrupt;
 mod output;
 mod report;
@@ -13,6 +12,8 @@ use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::sync::{Mutex, PoisonError};
+
+use lakelatch_input as input;
 
 use self::arguments::Arguments;
 use self::failure::{Failure, Result};

@@ -2,6 +2,8 @@
 
 mod cells;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::borrow::Cow;

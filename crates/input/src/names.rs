@@ -3,32 +3,32 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::Fields;
-use lakelatch::KIND_COLUMN;
+use lakelatch_paimon::schema::KIND_COLUMN;
 
-use super::error::{InputError, Result, quote};
+use crate::error::{InputError, Result, quote};
 
 /// How the note on a file's absent columns ends.
-pub(crate) const FILLED: &str = "filled with null";
+pub const FILLED: &str = "filled with null";
 
 /// A name as it is compared: without padding or letter case.
-pub(crate) fn fold(name: &str) -> String {
+pub fn fold(name: &str) -> String {
     name.trim().to_lowercase()
 }
 
-pub(super) struct Names {
+pub(crate) struct Names {
     fields: Fields,
     positions: HashMap<String, usize>,
 }
 
 impl Names {
-    pub(super) fn new(fields: &Fields) -> Self {
+    pub(crate) fn new(fields: &Fields) -> Self {
         // Exact spellings go in last, so that they win where two fields differ only in case.
         let folded = fields.iter().map(|field| fold(field.name())).zip(0..);
         let exact = fields.iter().map(|field| field.name().clone()).zip(0..);
         Self { fields: fields.clone(), positions: folded.chain(exact).collect() }
     }
 
-    pub(super) fn find(&self, name: &str) -> Result<usize> {
+    pub(crate) fn find(&self, name: &str) -> Result<usize> {
         let found = self.positions.get(name).or_else(|| self.positions.get(&fold(name)));
         found.copied().ok_or_else(|| {
             let known = list(self.fields.iter().map(|field| field.name()));
@@ -44,7 +44,7 @@ impl Names {
     }
 
     /// Marks the field that `name` matches as present, once.
-    pub(super) fn claim(&self, name: &str, present: &mut [bool]) -> Result<usize> {
+    pub(crate) fn claim(&self, name: &str, present: &mut [bool]) -> Result<usize> {
         let position = self.find(name)?;
         if std::mem::replace(&mut present[position], true) {
             return Err(InputError::new("given twice; remove one").in_column(name));
@@ -53,7 +53,7 @@ impl Names {
     }
 
     /// A note on the fields that a file lacks, or an error if one of them cannot be null.
-    pub(super) fn check_absent(&self, present: &[bool]) -> Result<Option<String>> {
+    pub(crate) fn check_absent(&self, present: &[bool]) -> Result<Option<String>> {
         let absent: Vec<_> = self
             .fields
             .iter()
@@ -71,7 +71,7 @@ impl Names {
 }
 
 /// The first few of some names, for a message.
-pub(super) fn list<'a>(mut names: impl Iterator<Item = &'a String>) -> String {
+pub(crate) fn list<'a>(mut names: impl Iterator<Item = &'a String>) -> String {
     let shown = names.by_ref().take(12).map(|name| quote(name)).collect::<Vec<_>>().join(", ");
     match names.count() {
         0 => shown,

@@ -3,30 +3,30 @@
 //! Creating a table and reading into one both decide from this, and never from other files, so a
 //! file gives the same rows in either case.
 
-use super::csv::{CsvFile, positional_name};
-use super::error::Result;
-use super::json::JsonFile;
-use super::names::fold;
-use super::options::{DateOrder, DecimalMark, InputOptions};
-use super::profile::{Columns, Convention, Observer, Profile};
-use super::text::Text;
+use crate::csv::{CsvFile, positional_name};
+use crate::error::Result;
+use crate::json::JsonFile;
+use crate::names::fold;
+use crate::options::{DateOrder, DecimalMark, InputOptions};
+use crate::profile::{Columns, Convention, Observer, Profile};
+use crate::text::Text;
 
 /// How many rows pass between looks at whether the survey can stop.
 const ROWS_PER_LOOK: u64 = 1024;
 
-pub(super) struct Survey {
-    pub(super) columns: Vec<(String, Profile)>,
+pub(crate) struct Survey {
+    pub(crate) columns: Vec<(String, Profile)>,
     /// False if it stopped before the end of the file.
-    pub(super) complete: bool,
+    pub(crate) complete: bool,
     delimiter: Option<u8>,
     whole_file: Convention,
 }
 
 /// Says from the columns so far whether the survey has learnt enough.
-pub(super) type Enough<'a> = &'a dyn Fn(&[(String, Profile)]) -> bool;
+pub(crate) type Enough<'a> = &'a dyn Fn(&[(String, Profile)]) -> bool;
 
 impl Survey {
-    pub(super) fn csv(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
+    pub(crate) fn csv(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
         let mut file = CsvFile::open(text, options)?;
         let name = |(index, name): (usize, &String)| match name.is_empty() {
             true => (positional_name(index), Profile::default()),
@@ -51,7 +51,7 @@ impl Survey {
         Ok(Self::new(columns, complete, Some(file.delimiter)))
     }
 
-    pub(super) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
+    pub(crate) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
         let mut file = JsonFile::new(text);
         let mut columns = Columns::default();
         let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
@@ -75,7 +75,7 @@ impl Survey {
     }
 
     /// How to read the doubtful `text`: as its column proves, else as the file does, else by custom.
-    pub(super) fn settle(&self, column: Convention, text: &str) -> Convention {
+    pub(crate) fn settle(&self, column: Convention, text: &str) -> Convention {
         let point = (!text.contains(',')).then_some(DecimalMark::Point);
         let mark = match self.delimiter {
             // Programs write these, with a decimal point whatever another column's text holds.
@@ -91,7 +91,7 @@ impl Survey {
 }
 
 /// What the column of this name proves.
-pub(super) fn evidence(columns: &[(String, Profile)], name: &str) -> Convention {
+pub(crate) fn evidence(columns: &[(String, Profile)], name: &str) -> Convention {
     let folded = fold(name);
     let found = columns.iter().find(|(known, _)| fold(known) == folded);
     found.map(|(_, profile)| profile.evidence()).unwrap_or_default()

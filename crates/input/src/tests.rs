@@ -5,11 +5,13 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use arrow::array::ArrayRef;
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::util::display::array_value_to_string;
 use clap::Parser;
 
-use super::*;
-use crate::output::{RowSink, TextFormat, escape};
+use crate::*;
 
 #[derive(Parser)]
 struct Flags {
@@ -55,16 +57,26 @@ fn load(content: impl AsRef<[u8]>, flags: &[&str], target: Option<SchemaRef>) ->
     load_path(file.path(), flags, target)
 }
 
-fn print(loaded: &Loaded, format: TextFormat) -> String {
-    let mut out = Vec::new();
-    let mut sink = RowSink::text(&mut out, format, &loaded.schema).unwrap();
-    loaded.batches.iter().for_each(|batch| sink.write(batch).unwrap());
-    sink.finish().unwrap();
-    String::from_utf8(out).unwrap()
+/// The names and the rows, with commas between the cells and nothing for null.
+fn print(loaded: &Loaded) -> String {
+    let cell = |column: &ArrayRef, row| match column.data_type() {
+        // Arrow prints an offset without a database of zones, but not a name.
+        DataType::Timestamp(unit, Some(_)) => {
+            let at_offset = DataType::Timestamp(*unit, Some("+00:00".into()));
+            array_value_to_string(&cast(column, &at_offset).unwrap(), row).unwrap()
+        }
+        _ => array_value_to_string(column, row).unwrap(),
+    };
+    let names = Vec::from_iter(loaded.schema.fields().iter().map(|field| field.name().clone()));
+    let rows = loaded.batches.iter().flat_map(|batch| {
+        (0..batch.num_rows())
+            .map(move |row| Vec::from_iter(batch.columns().iter().map(|column| cell(column, row))))
+    });
+    [names].into_iter().chain(rows).map(|cells| cells.join(",") + "\n").collect()
 }
 
 fn csv(content: impl AsRef<[u8]>, flags: &[&str]) -> String {
-    print(&load(content, flags, None).unwrap(), TextFormat::Csv)
+    print(&load(content, flags, None).unwrap())
 }
 
 fn gzip(content: &str) -> Vec<u8> {
@@ -146,7 +158,7 @@ fn what_comes_late_in_a_file_still_counts() {
     let mut file = format!("n;day;city\n{}", "1,234;01/02/2024;Oslo\n".repeat(30_000)).into_bytes();
     file.extend(b"2,5;01/13/2024;Malm\xf6\n");
     let loaded = load(file, &[], None).unwrap();
-    let text = print(&loaded, TextFormat::Csv);
+    let text = print(&loaded);
     assert!(text.starts_with("n,day,city\n1.234,2024-01-02,Oslo\n"));
     assert!(text.ends_with("2.5,2024-01-13,Malmö\n"));
     assert!(loaded.notes.contains("windows-1252"));
@@ -162,7 +174,7 @@ fn flags_settle_what_the_file_does_not() {
         csv("a\n2024-01-01 10:00\n", &["--utc-offset", "+01:00"]),
         "a\n2024-01-01T09:00:00Z\n"
     );
-    assert_eq!(csv("a,b\nNA,1\n", &["--null", ""]), "a,b\n\"NA\",1\n");
+    assert_eq!(csv("a,b\nNA,1\n", &["--null", ""]), "a,b\nNA,1\n");
     assert_eq!(csv("x\n1,2\n", &["--skip-rows", "1", "--no-header"]), "column_1,column_2\n1,2\n");
     assert!(load("a,b\nNA,1\n", &[], None).unwrap().notes.contains("--null"));
 }
@@ -215,49 +227,6 @@ fn a_row_beyond_the_limit_is_refused_without_reading_on() {
 }
 
 #[test]
-fn output_loads_back_with_equal_values() {
-    let field = |name, data_type| Field::new(name, data_type, true);
-    let key = Field::new("key", DataType::Int32, false);
-    let schema = Arc::new(Schema::new(vec![
-        field("text", DataType::Utf8),
-        field("float", DataType::Float32),
-        field("exact", DataType::Decimal128(38, 3)),
-        field("bytes", DataType::Binary),
-        field("at", DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into()))),
-        field("time", DataType::Time32(TimeUnit::Millisecond)),
-        Field::new_list("list", field("element", DataType::Date32), true),
-        Field::new_map("map", "entries", key, field("value", DataType::Utf8), false, true),
-        Field::new_struct("row", vec![Field::new("x", DataType::Float64, false)], true),
-    ]));
-    let rows = r#"
-        {"text":"NA","float":"NaN","exact":1.234,"bytes":"00ff","at":"1969-12-31T23:59:59.999Z"}
-        {"text":"","float":0.1,"bytes":"","time":"23:59:59.999","list":["+10000-01-01",null]}
-        {}
-        {"text":" a;\"\r\n\u009b","map":{"1":"NA","2":null},"row":{"x":"-inf"},"list":[]}"#;
-    let original = load(rows, &[], Some(schema.clone())).unwrap();
-    let folder = tempfile::tempdir().unwrap();
-    for name in ["out.csv", "out.jsonl", "out.json", "out.parquet"] {
-        let path = folder.path().join(name);
-        let mut sink = RowSink::file(&path, &schema).unwrap();
-        sink.write(&original.batches[0]).unwrap();
-        assert!(!path.exists());
-        assert_eq!(sink.finish().unwrap(), 4);
-        let again = load_path(&path, &[], Some(schema.clone())).unwrap();
-        assert_eq!(again.batches[0].columns(), original.batches[0].columns(), "{name}");
-    }
-    drop(RowSink::file(&folder.path().join("unfinished.csv"), &schema).unwrap());
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 4);
-}
-
-#[test]
-fn a_table_is_aligned_and_safe_for_a_terminal() {
-    let loaded = load("name,n\n東京,1\n\"a\x1b\",100\nx,\n", &[], None).unwrap();
-    let expected = "name        n\n-------  ----\n東京        1\na\\u{1b}   100\nx        NULL\n";
-    assert_eq!(print(&loaded, TextFormat::Table), expected);
-    assert_eq!(escape("é\n\u{202e}"), "é\\n\\u{202e}");
-}
-
-#[test]
 fn folders_give_stable_keys_and_united_columns() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path();
@@ -279,5 +248,5 @@ fn folders_give_stable_keys_and_united_columns() {
     assert_eq!(keys(&files[1..], None).unwrap(), ["a.csv"]);
     assert!(keys(&files, None).unwrap_err().to_string().contains("--root"));
     let loaded = load_path(root, &[], None).unwrap();
-    assert_eq!(print(&loaded, TextFormat::Csv), "id,b,c\n1.0,x,\n2.5,,true\n");
+    assert_eq!(print(&loaded), "id,b,c\n1.0,x,\n2.5,,true\n");
 }

@@ -1,30 +1,30 @@
 //! A CSV file as a header and checked rows.
 
-use super::error::{InputError, Result, quote};
-use super::layout::{self, is_value};
-use super::names::fold;
-use super::options::InputOptions;
-use super::records::{Cell, Record, trim};
-use super::text::Text;
+use crate::error::{InputError, Result, quote};
+use crate::layout::{self, is_value};
+use crate::names::fold;
+use crate::options::InputOptions;
+use crate::records::{Cell, Record, trim};
+use crate::text::Text;
 
-pub(super) struct CsvFile {
-    pub(super) text: Text,
-    pub(super) delimiter: u8,
+pub(crate) struct CsvFile {
+    pub(crate) text: Text,
+    pub(crate) delimiter: u8,
     /// One per cell of the header, empty where it names nothing.
-    pub(super) names: Vec<String>,
-    pub(super) notes: Vec<String>,
+    pub(crate) names: Vec<String>,
+    pub(crate) notes: Vec<String>,
     record: Record,
     /// The numbers of cells that a row may have. Any other would hide a shifted value.
     widths: [usize; 3],
 }
 
 /// The name of a column that its file does not name.
-pub(super) fn positional_name(index: usize) -> String {
+pub(crate) fn positional_name(index: usize) -> String {
     format!("column_{}", index + 1)
 }
 
 impl CsvFile {
-    pub(super) fn open(mut text: Text, options: &InputOptions) -> Result<Self> {
+    pub(crate) fn open(mut text: Text, options: &InputOptions) -> Result<Self> {
         skip_lines(&mut text, options.skip_rows.unwrap_or(0))?;
         while !text.ended() && !text.rest().contains(['\n', '\r']) {
             text.fill()?;
@@ -90,7 +90,7 @@ impl CsvFile {
     }
 
     /// Moves to the next row. False at the end of the file.
-    pub(super) fn next_row(&mut self) -> Result<bool> {
+    pub(crate) fn next_row(&mut self) -> Result<bool> {
         if !self.next_record()? {
             return Ok(false);
         }
@@ -108,20 +108,20 @@ impl CsvFile {
         Ok(true)
     }
 
-    pub(super) fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+    pub(crate) fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
         self.record.cells(self.text.rest())
     }
 
-    pub(super) fn row_bytes(&self) -> usize {
+    pub(crate) fn row_bytes(&self) -> usize {
         self.record.bytes
     }
 
-    pub(super) fn row_width(&self) -> usize {
+    pub(crate) fn row_width(&self) -> usize {
         self.record.len()
     }
 
     /// The line on which a cell of the current row starts.
-    pub(super) fn line_of(&self, index: usize) -> u64 {
+    pub(crate) fn line_of(&self, index: usize) -> u64 {
         self.text.line() + self.record.lines_before(self.text.rest(), index)
     }
 

@@ -3,20 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::dates::{self, Moment};
-use super::error::{InputError, Result};
-use super::numbers::{self, Number};
-use super::open::{Content, open};
-use super::options::{DecimalMark, InputOptions};
-use super::profile::{Convention, MARKS, ORDERS, Profile, ambiguous_date, ambiguous_number};
-use super::survey::{Survey, evidence};
+use crate::dates::{self, Moment};
+use crate::error::{InputError, Result};
+use crate::numbers::{self, Number};
+use crate::open::{Content, open};
+use crate::options::{DecimalMark, InputOptions};
+use crate::profile::{Convention, MARKS, ORDERS, Profile, ambiguous_date, ambiguous_number};
+use crate::survey::{Survey, evidence};
 
-pub(super) struct Parser {
-    pub(super) options: InputOptions,
+pub(crate) struct Parser {
+    pub(crate) options: InputOptions,
     /// The table column that is being parsed.
-    pub(super) column: usize,
+    pub(crate) column: usize,
     /// What the file calls each table column.
-    pub(super) names: Vec<String>,
+    pub(crate) names: Vec<String>,
     conventions: Vec<Convention>,
     path: PathBuf,
     survey: Option<Survey>,
@@ -24,14 +24,14 @@ pub(super) struct Parser {
 }
 
 impl Parser {
-    pub(super) fn new(path: PathBuf, options: &InputOptions, names: Vec<String>) -> Self {
+    pub(crate) fn new(path: PathBuf, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
         Self { options, column: 0, names, conventions, path, survey: None, scratch }
     }
 
     /// `literal` marks a JSON number, whose spelling is fixed.
-    pub(super) fn number<'a>(
+    pub(crate) fn number<'a>(
         &'a mut self,
         text: &'a str,
         literal: bool,
@@ -58,7 +58,7 @@ impl Parser {
         Ok(numbers::parse(text, mark, &mut self.scratch))
     }
 
-    pub(super) fn moment(&mut self, text: &str) -> Result<Option<Moment>> {
+    pub(crate) fn moment(&mut self, text: &str) -> Result<Option<Moment>> {
         let read = |order| dates::parse(text, order, self.options.date_format.as_deref());
         if let Some(order) = self.conventions[self.column].order {
             return Ok(read(order));
@@ -102,14 +102,14 @@ impl Parser {
     }
 }
 
-pub(super) fn boolean(text: &str) -> Option<bool> {
+pub(crate) fn boolean(text: &str) -> Option<bool> {
     let among = |spellings: [&str; 5]| spellings.iter().any(|word| word.eq_ignore_ascii_case(text));
     among(["true", "t", "yes", "y", "1"])
         .then_some(true)
         .or_else(|| among(["false", "f", "no", "n", "0"]).then_some(false))
 }
 
-pub(super) fn hexadecimal(text: &str) -> Option<Vec<u8>> {
+pub(crate) fn hexadecimal(text: &str) -> Option<Vec<u8>> {
     let digits = text.strip_prefix("\\x").or(text.strip_prefix("0x")).unwrap_or(text);
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     digits

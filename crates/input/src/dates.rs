@@ -3,25 +3,25 @@
 use arrow::datatypes::TimeUnit;
 use chrono::{Month, NaiveDate};
 
-use super::options::DateOrder;
+use crate::options::DateOrder;
 
 const SECOND: i64 = 1_000_000_000;
 
 /// A date, perhaps with a time of day and an offset.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Moment {
-    pub(super) days: i32,
+pub(crate) struct Moment {
+    pub(crate) days: i32,
     /// Nanoseconds since midnight.
-    pub(super) time: Option<i64>,
+    pub(crate) time: Option<i64>,
     /// Seconds east of UTC.
-    pub(super) offset: Option<i32>,
+    pub(crate) offset: Option<i32>,
     /// The spelling depends on the order of day and month.
-    pub(super) ordered: bool,
+    pub(crate) ordered: bool,
 }
 
 impl Moment {
     /// The time since 1970 at `offset`, if `unit` holds it exactly.
-    pub(super) fn since_epoch(&self, unit: TimeUnit, offset: i32) -> Option<i64> {
+    pub(crate) fn since_epoch(&self, unit: TimeUnit, offset: i32) -> Option<i64> {
         let seconds = i128::from(self.days) * 86_400 - i128::from(offset);
         let nanoseconds = seconds * i128::from(SECOND) + i128::from(self.time.unwrap_or(0));
         let step = match unit {
@@ -34,7 +34,7 @@ impl Moment {
     }
 }
 
-pub(super) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Option<Moment> {
+pub(crate) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Option<Moment> {
     let custom = pattern.and_then(|pattern| NaiveDate::parse_and_remainder(text, pattern).ok());
     custom.and_then(|(date, rest)| Scanner(rest).moment(date, false)).or_else(|| {
         let mut scanner = Scanner(text);
@@ -44,13 +44,13 @@ pub(super) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Opti
 }
 
 /// A time of day, in milliseconds since midnight.
-pub(super) fn time_milliseconds(text: &str) -> Option<i64> {
+pub(crate) fn time_milliseconds(text: &str) -> Option<i64> {
     let mut scanner = Scanner(text);
     let time = scanner.time()?;
     (scanner.0.is_empty() && time % 1_000_000 == 0).then_some(time / 1_000_000)
 }
 
-pub(super) fn offset_seconds(text: &str) -> Option<i32> {
+pub(crate) fn offset_seconds(text: &str) -> Option<i32> {
     let mut scanner = Scanner(text);
     if (scanner.word("Z") || scanner.word("UTC") || scanner.word("GMT")) && scanner.0.is_empty() {
         return Some(0);

@@ -4,21 +4,21 @@ use std::fmt::LowerExp;
 use std::io::Write;
 use std::str::FromStr;
 
-use super::options::DecimalMark;
+use crate::options::DecimalMark;
 
 /// A finite number in decimal notation.
 #[derive(Clone, Copy)]
-pub(super) struct Number<'a> {
+pub(crate) struct Number<'a> {
     /// The whole number, in the form that Rust parses.
     plain: &'a str,
     negative: bool,
-    pub(super) whole: &'a [u8],
-    pub(super) fraction: &'a [u8],
-    pub(super) exponent: Option<i32>,
+    pub(crate) whole: &'a [u8],
+    pub(crate) fraction: &'a [u8],
+    pub(crate) exponent: Option<i32>,
 }
 
 /// Reads `text` with the given decimal mark. `scratch` holds it if it has to be respelled.
-pub(super) fn parse<'a>(
+pub(crate) fn parse<'a>(
     text: &'a str,
     mark: DecimalMark,
     scratch: &'a mut String,
@@ -33,12 +33,12 @@ pub(super) fn parse<'a>(
 }
 
 /// Whether the decimal mark matters to the meaning of `text`.
-pub(super) fn has_mark(text: &str) -> bool {
+pub(crate) fn has_mark(text: &str) -> bool {
     text.bytes().any(|byte| byte == b'.' || byte == b',')
 }
 
 /// NaN and the infinities.
-pub(super) fn non_finite(text: &str) -> Option<f64> {
+pub(crate) fn non_finite(text: &str) -> Option<f64> {
     let word = text.strip_prefix(['-', '+']).unwrap_or(text);
     let known = ["nan", "inf", "infinity"].iter().any(|name| name.eq_ignore_ascii_case(word));
     known.then(|| text.parse().ok()).flatten()
@@ -125,7 +125,7 @@ impl<'a> Number<'a> {
     }
 
     /// The number times ten to the `scale`, if that is a whole number of at most 38 digits.
-    pub(super) fn scaled(&self, scale: i8) -> Option<i128> {
+    pub(crate) fn scaled(&self, scale: i8) -> Option<i128> {
         let shift =
             i64::from(scale) + i64::from(self.exponent.unwrap_or(0)) - self.fraction.len() as i64;
         let dropped = usize::try_from(-shift).unwrap_or(0);
@@ -142,11 +142,11 @@ impl<'a> Number<'a> {
         Some(if self.negative { -value } else { value })
     }
 
-    pub(super) fn double(&self) -> Option<f64> {
+    pub(crate) fn double(&self) -> Option<f64> {
         self.float(f64::DIGITS)
     }
 
-    pub(super) fn single(&self) -> Option<f32> {
+    pub(crate) fn single(&self) -> Option<f32> {
         self.float(f32::DIGITS)
     }
 

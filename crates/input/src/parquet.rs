@@ -10,13 +10,13 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::file::metadata::RowGroupMetaData;
 
-use super::error::{InputError, Result};
-use super::names::Names;
-use super::{BATCH_BYTES, Batch, COLUMNS_MAX, Origin, Progress, batch_rows};
+use crate::error::{InputError, Result};
+use crate::names::Names;
+use crate::{BATCH_BYTES, Batch, COLUMNS_MAX, Origin, Progress, batch_rows};
 
-pub(super) struct ParquetRows {
+pub(crate) struct ParquetRows {
     reader: ParquetRecordBatchReader,
-    pub(super) note: Option<String>,
+    pub(crate) note: Option<String>,
     progress: Progress,
     bytes_left: u64,
     rows_left: u64,
@@ -32,7 +32,7 @@ fn guard<T, E: std::fmt::Display>(decode: impl FnOnce() -> Result<T, E>) -> Resu
     catch_unwind(AssertUnwindSafe(decode)).map_err(|_| damaged("invalid data"))?.map_err(damaged)
 }
 
-pub(super) fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
+pub(crate) fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
     let metadata = guard(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
     if metadata.parquet_schema().num_columns() > COLUMNS_MAX {
         return Err(InputError::new(format!("the file has more than {COLUMNS_MAX} columns")));
@@ -42,7 +42,7 @@ pub(super) fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
 
 impl ParquetRows {
     /// `bytes` is how much progress to report over the whole file.
-    pub(super) fn open(
+    pub(crate) fn open(
         file: File,
         target: &SchemaRef,
         bytes: u64,
@@ -65,7 +65,7 @@ impl ParquetRows {
         Ok(Self { reader, note, progress, bytes_left: bytes, rows_left, rows_read: 0 })
     }
 
-    pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
+    pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
         let Some(rows) = guard(|| self.reader.next().transpose())? else {
             (self.progress)(std::mem::take(&mut self.bytes_left));
             return if self.rows_left == 0 { Ok(None) } else { Err(damaged("rows are missing")) };

@@ -7,44 +7,44 @@ use encoding_rs::Encoding;
 /// How to read input files. Whatever is not given is worked out from each file.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Reading input")]
-pub(crate) struct InputOptions {
+pub struct InputOptions {
     /// Format of the files [default: told from the content]
     #[arg(long, value_name = "FORMAT")]
-    pub(super) input_format: Option<Format>,
+    pub(crate) input_format: Option<Format>,
     /// Character between CSV cells, or `tab` [default: detected among , ; | and tab]
     #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
-    pub(super) delimiter: Option<u8>,
+    pub(crate) delimiter: Option<u8>,
     /// Text encoding, such as utf-8, windows-1250 or shift_jis [default: detected]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
-    pub(super) encoding: Option<&'static Encoding>,
+    pub(crate) encoding: Option<&'static Encoding>,
     /// Decimal mark: `point` reads 1,234.5 and `comma` reads 1.234,5 [default: detected]
     #[arg(long, value_name = "MARK")]
-    pub(super) decimal: Option<DecimalMark>,
+    pub(crate) decimal: Option<DecimalMark>,
     /// Spelling of null, in place of NA, NULL and the like; repeatable. '' leaves only empty cells
     #[arg(long = "null", value_name = "TEXT", allow_hyphen_values = true)]
-    pub(super) nulls: Vec<String>,
+    pub(crate) nulls: Vec<String>,
     /// Number of lines above the CSV header [default: a title is detected]
     #[arg(long, value_name = "LINES")]
-    pub(super) skip_rows: Option<u64>,
+    pub(crate) skip_rows: Option<u64>,
     /// The CSV has no header: its columns are in the table's order
     #[arg(long)]
-    pub(super) no_header: bool,
+    pub(crate) no_header: bool,
     /// Keep the spaces around unquoted CSV text
     #[arg(long)]
-    pub(super) keep_spaces: bool,
+    pub(crate) keep_spaces: bool,
     /// Whether 01/02/2024 starts with the day or the month [default: detected]
     #[arg(long, value_name = "ORDER")]
-    pub(super) date_order: Option<DateOrder>,
+    pub(crate) date_order: Option<DateOrder>,
     /// A further spelling of dates, as a strftime pattern such as %d/%m/%y; a time may follow it
     #[arg(long, value_name = "PATTERN", value_parser = parse_date_format)]
-    pub(super) date_format: Option<String>,
+    pub(crate) date_format: Option<String>,
     /// Offset of timestamps that name no zone: UTC, or such as +01:00
     #[arg(long, value_name = "OFFSET", value_parser = parse_offset, allow_hyphen_values = true)]
-    pub(super) utc_offset: Option<i32>,
+    pub(crate) utc_offset: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Format {
+pub(crate) enum Format {
     #[value(alias = "tsv")]
     Csv,
     #[value(name = "jsonl", alias = "json", alias = "ndjson")]
@@ -53,7 +53,7 @@ pub(super) enum Format {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum DecimalMark {
+pub(crate) enum DecimalMark {
     #[value(alias = ".")]
     Point,
     #[value(alias = ",")]
@@ -61,7 +61,7 @@ pub(super) enum DecimalMark {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum DateOrder {
+pub(crate) enum DateOrder {
     #[value(alias = "dmy")]
     DayFirst,
     #[value(alias = "mdy")]
@@ -70,12 +70,12 @@ pub(super) enum DateOrder {
 
 impl InputOptions {
     /// Whether columns are known by name, and not by position.
-    pub(crate) fn has_header(&self) -> bool {
+    pub fn has_header(&self) -> bool {
         !self.no_header
     }
 
     /// Whether an unquoted cell means null even in a text column.
-    pub(crate) fn is_null_in_text(&self, text: &str) -> bool {
+    pub fn is_null_in_text(&self, text: &str) -> bool {
         if self.nulls.is_empty() {
             matches!(text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "\\N")
         } else {
@@ -84,7 +84,7 @@ impl InputOptions {
     }
 
     /// Whether a cell means null in a column that cannot hold text, where less can be mistaken.
-    pub(super) fn is_null_in_values(&self, text: &str) -> bool {
+    pub(crate) fn is_null_in_values(&self, text: &str) -> bool {
         const SPELLINGS: [&str; 9] =
             ["na", "n/a", "n.a.", "<na>", "nat", "null", "none", "nil", "-"];
         self.is_null_in_text(text)
@@ -122,5 +122,5 @@ fn parse_date_format(pattern: &str) -> Result<String, &'static str> {
 }
 
 fn parse_offset(text: &str) -> Result<i32, &'static str> {
-    super::dates::offset_seconds(text).ok_or("give UTC, or an offset such as +01:00")
+    crate::dates::offset_seconds(text).ok_or("give UTC, or an offset such as +01:00")
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 pub(crate) type Result<T, E = InputError> = std::result::Result<T, E>;
 
-/// A fault in an input. Its text is safe to print: file content in it is shortened and escaped.
+/// A fault in an input. File content that it quotes is shortened and escaped.
 #[derive(Clone, Debug)]
-pub(crate) struct InputError {
+pub struct InputError {
     path: Option<PathBuf>,
     line: Option<u64>,
     column: Option<String>,
@@ -15,22 +15,22 @@ pub(crate) struct InputError {
 }
 
 impl InputError {
-    pub(super) fn new(message: impl Into<String>) -> Self {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
         Self { path: None, line: None, column: None, message: message.into() }
     }
 
-    pub(super) fn in_file(mut self, path: &Path) -> Self {
+    pub(crate) fn in_file(mut self, path: &Path) -> Self {
         self.path.get_or_insert_with(|| path.to_owned());
         self
     }
 
-    pub(super) fn at_line(mut self, line: u64) -> Self {
+    pub(crate) fn at_line(mut self, line: u64) -> Self {
         self.line.get_or_insert(line);
         self
     }
 
     /// Called from the inside out, so that a nested field reads `address.city`.
-    pub(super) fn in_column(mut self, name: &str) -> Self {
+    pub(crate) fn in_column(mut self, name: &str) -> Self {
         // An error that already has its line was met elsewhere in the file, by a look ahead.
         if self.line.is_some() && self.path.is_some() {
             return self;
@@ -52,7 +52,7 @@ impl fmt::Display for InputError {
         if !place.is_empty() {
             write!(formatter, "{}: ", place.join(", "))?;
         }
-        formatter.write_str(&crate::output::escape(&self.message))
+        formatter.write_str(&self.message)
     }
 }
 
@@ -71,7 +71,7 @@ impl From<arrow::error::ArrowError> for InputError {
 }
 
 /// File content as it appears in a message: quoted, escaped and short.
-pub(super) fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

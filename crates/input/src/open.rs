@@ -6,10 +6,10 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
-use super::Progress;
-use super::error::{InputError, Result};
-use super::options::{Format, InputOptions};
-use super::text::Text;
+use crate::Progress;
+use crate::error::{InputError, Result};
+use crate::options::{Format, InputOptions};
+use crate::text::Text;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const SPREADSHEET: &str = "a spreadsheet or zip archive; save the sheet as CSV, or unpack it";
@@ -27,9 +27,9 @@ const REFUSED: [(&[u8], &str); 11] = [
     (b"\0\0\xfe\xff", "UTF-32 text; save it as UTF-8"),
 ];
 
-pub(super) type Bytes = Box<dyn Read + Send>;
+pub(crate) type Bytes = Box<dyn Read + Send>;
 
-pub(super) enum Content {
+pub(crate) enum Content {
     Csv(Text),
     Json(Text),
     /// `counted` says that progress has already been reported for its bytes.
@@ -39,7 +39,7 @@ pub(super) enum Content {
     },
 }
 
-pub(super) fn open(path: &Path, options: &InputOptions, progress: Progress) -> Result<Content> {
+pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> Result<Content> {
     let (head, file) = peek(Box::new(File::open(path)?))?;
     let compressed = head.starts_with(GZIP);
     if !compressed && is_parquet(&head, options) {

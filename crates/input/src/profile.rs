@@ -6,38 +6,38 @@ use std::net::Ipv4Addr;
 use arrow::datatypes::TimeUnit;
 use serde_json::value::RawValue;
 
-use super::error::{InputError, Result, quote};
-use super::json::{Json, Members};
-use super::kinds::{Digits, Kind, Moments, prefer_spelling};
-use super::names::fold;
-use super::options::{DateOrder, DecimalMark, InputOptions};
-use super::records::trim;
-use super::{COLUMNS_MAX, dates, numbers};
+use crate::error::{InputError, Result, quote};
+use crate::json::{Json, Members};
+use crate::kinds::{Digits, Kind, Moments, prefer_spelling};
+use crate::names::fold;
+use crate::options::{DateOrder, DecimalMark, InputOptions};
+use crate::records::trim;
+use crate::{COLUMNS_MAX, dates, numbers};
 
 /// With more words than this, a column is plainly text and is no longer looked at.
 const STRAY_WORDS_MAX: u64 = 100;
 
-pub(super) const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
-pub(super) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
+pub(crate) const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
+pub(crate) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
 
 /// How a column spells numbers and dates, as far as that is known.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Convention {
-    pub(super) mark: Option<DecimalMark>,
-    pub(super) order: Option<DateOrder>,
+pub(crate) struct Convention {
+    pub(crate) mark: Option<DecimalMark>,
+    pub(crate) order: Option<DateOrder>,
 }
 
 impl Convention {
-    pub(super) fn given(options: &InputOptions) -> Self {
+    pub(crate) fn given(options: &InputOptions) -> Self {
         Self { mark: options.decimal, order: options.date_order }
     }
 
-    pub(super) fn or(self, other: Self) -> Self {
+    pub(crate) fn or(self, other: Self) -> Self {
         Self { mark: self.mark.or(other.mark), order: self.order.or(other.order) }
     }
 
     /// What all of some conventions that say anything agree on.
-    pub(super) fn agreed(all: &[Self]) -> Self {
+    pub(crate) fn agreed(all: &[Self]) -> Self {
         fn unanimous<T: PartialEq>(mut votes: impl Iterator<Item = T>) -> Option<T> {
             votes.next().filter(|first| votes.all(|vote| vote == *first))
         }
@@ -48,7 +48,7 @@ impl Convention {
     }
 }
 
-pub(super) fn ambiguous_number(text: &str) -> InputError {
+pub(crate) fn ambiguous_number(text: &str) -> InputError {
     InputError::new(format!(
         "{} may have a decimal mark or a thousands separator, and the file does not settle it; \
          pass --decimal point or --decimal comma",
@@ -56,7 +56,7 @@ pub(super) fn ambiguous_number(text: &str) -> InputError {
     ))
 }
 
-pub(super) fn ambiguous_date(text: &str) -> InputError {
+pub(crate) fn ambiguous_date(text: &str) -> InputError {
     InputError::new(format!(
         "{} may start with the day or the month, and the file does not settle it; pass \
          --date-order day-first or --date-order month-first",
@@ -65,24 +65,24 @@ pub(super) fn ambiguous_date(text: &str) -> InputError {
 }
 
 /// What observing needs beside the value.
-pub(super) struct Observer<'a> {
-    pub(super) options: &'a InputOptions,
-    pub(super) line: u64,
-    pub(super) scratch: String,
+pub(crate) struct Observer<'a> {
+    pub(crate) options: &'a InputOptions,
+    pub(crate) line: u64,
+    pub(crate) scratch: String,
     /// Fields met so far, at all depths.
-    pub(super) fields: usize,
+    pub(crate) fields: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Profile {
+pub(crate) struct Profile {
     /// The kind under a decimal point or the day first, and under the opposite.
     readings: [Kind; 2],
     /// The first value whose readings differ, and its line.
-    pub(super) doubt: Option<(String, u64)>,
+    pub(crate) doubt: Option<(String, u64)>,
     /// A JSON string held digits, which their writer meant as text.
     numeric_strings: bool,
     /// Some cell was not empty, if only to spell null.
-    pub(super) filled: bool,
+    pub(crate) filled: bool,
     /// Values seen that are not null, and those of them that can only be text.
     values: u64,
     words: u64,
@@ -93,13 +93,13 @@ pub(super) struct Profile {
 
 /// Profiles by name, in the order in which the names first appeared.
 #[derive(Default)]
-pub(super) struct Columns {
-    pub(super) profiles: Vec<(String, Profile)>,
+pub(crate) struct Columns {
+    pub(crate) profiles: Vec<(String, Profile)>,
     positions: HashMap<String, usize>,
 }
 
 impl Columns {
-    pub(super) fn observe(
+    pub(crate) fn observe(
         &mut self,
         members: Members<'_>,
         observer: &mut Observer<'_>,
@@ -166,7 +166,7 @@ impl Profile {
         Ok(())
     }
 
-    pub(super) fn text(&mut self, text: &str, observer: &mut Observer<'_>) {
+    pub(crate) fn text(&mut self, text: &str, observer: &mut Observer<'_>) {
         if self.words > STRAY_WORDS_MAX {
             return;
         }
@@ -194,7 +194,7 @@ impl Profile {
     }
 
     /// Says so if a few stray words are all that makes this column text.
-    pub(super) fn stray_note(&self) -> Option<String> {
+    pub(crate) fn stray_note(&self) -> Option<String> {
         let (word, line) = self.first_word.as_ref()?;
         (self.words <= STRAY_WORDS_MAX && self.values >= 3 * self.words).then(|| {
             format!("is text because of values such as {word} on line {line}; mend them, or pass --null if they mean null")
@@ -274,7 +274,7 @@ impl Profile {
     }
 
     /// The convention that the values themselves prove.
-    pub(super) fn evidence(&self) -> Convention {
+    pub(crate) fn evidence(&self) -> Convention {
         let own = match &self.readings {
             [Kind::Number(_), Kind::Text] => Convention { mark: Some(MARKS[0]), order: None },
             [Kind::Text, Kind::Number(_)] => Convention { mark: Some(MARKS[1]), order: None },
@@ -286,7 +286,7 @@ impl Profile {
     }
 
     /// The column's kind. `settle` says how to read a doubtful value; if it cannot, `open` says why.
-    pub(super) fn kind(
+    pub(crate) fn kind(
         &self,
         settle: &dyn Fn(&str) -> Convention,
         open: &mut Option<InputError>,

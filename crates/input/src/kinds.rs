@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
-use super::names::fold;
-use super::numbers::Number;
+use crate::names::fold;
+use crate::numbers::Number;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     #[default]
     Null,
     Boolean,
@@ -24,7 +24,7 @@ pub(super) enum Kind {
 
 /// What a set of numbers asks of its type.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Digits {
+pub(crate) struct Digits {
     whole: i64,
     scale: i64,
     fits_bigint: bool,
@@ -33,19 +33,19 @@ pub(super) struct Digits {
 
 /// What a set of dates and timestamps asks of its type.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Moments {
-    pub(super) has_time: bool,
-    pub(super) zoned: bool,
-    pub(super) fits_microseconds: bool,
-    pub(super) fits_nanoseconds: bool,
+pub(crate) struct Moments {
+    pub(crate) has_time: bool,
+    pub(crate) zoned: bool,
+    pub(crate) fits_microseconds: bool,
+    pub(crate) fits_nanoseconds: bool,
 }
 
 impl Digits {
     /// Any float, which no decimal can hold.
-    pub(super) const FLOAT: Self =
+    pub(crate) const FLOAT: Self =
         Self { whole: 400, scale: 400, fits_bigint: false, fits_double: true };
 
-    pub(super) fn of(number: &Number<'_>) -> Self {
+    pub(crate) fn of(number: &Number<'_>) -> Self {
         let exponent = i64::from(number.exponent.unwrap_or(0));
         let (whole, scale) = (number.whole.len() as i64, number.fraction.len() as i64);
         let integer = scale == 0 && number.exponent.is_none();
@@ -76,7 +76,7 @@ impl Digits {
 
 impl Kind {
     /// Widens this kind to hold `other` too.
-    pub(super) fn join(&mut self, other: Kind) {
+    pub(crate) fn join(&mut self, other: Kind) {
         match (&mut *self, other) {
             (_, Self::Null) => {}
             (Self::Null, other) => *self = other,
@@ -109,7 +109,7 @@ impl Kind {
         }
     }
 
-    pub(super) fn data_type(&self, assume_zone: bool) -> DataType {
+    pub(crate) fn data_type(&self, assume_zone: bool) -> DataType {
         let field = |name: &str, kind: &Kind| Field::new(name, kind.data_type(assume_zone), true);
         match self {
             Self::Boolean => DataType::Boolean,
@@ -134,7 +134,7 @@ impl Kind {
     }
 
     /// The kind of a Parquet column, for when files disagree on its type.
-    pub(super) fn of(data_type: &DataType) -> Self {
+    pub(crate) fn of(data_type: &DataType) -> Self {
         let moment = |has_time, zoned, fits_microseconds| {
             Self::Moment(Moments { has_time, zoned, fits_microseconds, fits_nanoseconds: true })
         };
@@ -175,7 +175,7 @@ impl Kind {
 }
 
 /// Of two spellings of a name keeps the same one in either order: lower case, if there is one.
-pub(super) fn prefer_spelling(known: &mut String, other: &str) {
+pub(crate) fn prefer_spelling(known: &mut String, other: &str) {
     if other > known.as_str() {
         other.clone_into(known);
     }

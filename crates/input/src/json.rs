@@ -7,14 +7,14 @@ use std::ops::Range;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::NESTING_MAX;
-use super::error::{InputError, Result, quote};
-use super::text::{Text, count_lines};
+use crate::NESTING_MAX;
+use crate::error::{InputError, Result, quote};
+use crate::text::{Text, count_lines};
 
-pub(super) type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
+pub(crate) type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
 
 /// One level of a JSON value.
-pub(super) enum Json<'a> {
+pub(crate) enum Json<'a> {
     Null,
     /// A number or a boolean, as it is written.
     Literal(&'a str),
@@ -24,7 +24,7 @@ pub(super) enum Json<'a> {
 }
 
 impl<'a> Json<'a> {
-    pub(super) fn of(raw: &'a RawValue) -> Result<Self> {
+    pub(crate) fn of(raw: &'a RawValue) -> Result<Self> {
         let text = raw.get();
         Ok(match text.as_bytes().first() {
             Some(b'n') => Self::Null,
@@ -36,7 +36,7 @@ impl<'a> Json<'a> {
     }
 }
 
-pub(super) fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
+pub(crate) fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
         let cause = error.to_string();
         let cause = cause.split(" at line ").next().unwrap_or_default();
@@ -82,8 +82,8 @@ enum Place {
     AfterArray,
 }
 
-pub(super) struct JsonFile {
-    pub(super) text: Text,
+pub(crate) struct JsonFile {
+    pub(crate) text: Text,
     place: Place,
     row_bytes: usize,
     /// The row with quotes around NaN and Infinity, which Python writes bare. Otherwise empty.
@@ -91,20 +91,20 @@ pub(super) struct JsonFile {
 }
 
 impl JsonFile {
-    pub(super) fn new(text: Text) -> Self {
+    pub(crate) fn new(text: Text) -> Self {
         Self { text, place: Place::Start, row_bytes: 0, respelled: String::new() }
     }
 
     /// Moves to the next row. False at the end of the file.
-    pub(super) fn next_row(&mut self) -> Result<bool> {
+    pub(crate) fn next_row(&mut self) -> Result<bool> {
         self.advance().map_err(|error| error.at_line(self.text.line()))
     }
 
-    pub(super) fn row_bytes(&self) -> usize {
+    pub(crate) fn row_bytes(&self) -> usize {
         self.row_bytes
     }
 
-    pub(super) fn members(&self) -> Result<Members<'_>> {
+    pub(crate) fn members(&self) -> Result<Members<'_>> {
         let row = &self.text.rest()[..self.row_bytes];
         Ok(from_str::<Object>(if self.respelled.is_empty() { row } else { &self.respelled })?.0)
     }

@@ -5,15 +5,15 @@
 
 use std::ops::Range;
 
-use super::COLUMNS_MAX;
-use super::error::{InputError, Result};
-use super::text::count_lines;
+use crate::COLUMNS_MAX;
+use crate::error::{InputError, Result};
+use crate::text::count_lines;
 
 /// One cell, without its quotes.
 #[derive(Clone, Copy)]
-pub(super) struct Cell<'a> {
-    pub(super) text: &'a str,
-    pub(super) quoted: bool,
+pub(crate) struct Cell<'a> {
+    pub(crate) text: &'a str,
+    pub(crate) quoted: bool,
 }
 
 struct Span {
@@ -25,20 +25,20 @@ struct Span {
 
 /// The cells of one record, as positions in the text it was parsed from. Reused between records.
 #[derive(Default)]
-pub(super) struct Record {
+pub(crate) struct Record {
     spans: Vec<Span>,
     unescaped: String,
     /// Length in the text, with the line end.
-    pub(super) bytes: usize,
-    pub(super) lines: u64,
+    pub(crate) bytes: usize,
+    pub(crate) lines: u64,
 }
 
 impl Record {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.spans.len()
     }
 
-    pub(super) fn cells<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Cell<'a>> {
+    pub(crate) fn cells<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Cell<'a>> {
         self.spans.iter().map(move |span| {
             let text = if span.escaped { &self.unescaped } else { text };
             Cell { text: &text[span.range.clone()], quoted: span.quoted }
@@ -46,17 +46,17 @@ impl Record {
     }
 
     /// How many lines into the record a cell starts.
-    pub(super) fn lines_before(&self, text: &str, index: usize) -> u64 {
+    pub(crate) fn lines_before(&self, text: &str, index: usize) -> u64 {
         self.cells(text).take(index).map(|cell| count_lines(cell.text.as_bytes())).sum()
     }
 
     /// Whether there is nothing but separators and spaces, or the end mark of old DOS programs.
-    pub(super) fn is_blank(&self, text: &str) -> bool {
+    pub(crate) fn is_blank(&self, text: &str) -> bool {
         self.cells(text).all(|cell| !cell.quoted && matches!(trim(cell.text), "" | "\u{1a}"))
     }
 
     /// Parses the record at the start of `text`. False means that more text is needed.
-    pub(super) fn parse(&mut self, text: &str, delimiter: u8, ended: bool) -> Result<bool> {
+    pub(crate) fn parse(&mut self, text: &str, delimiter: u8, ended: bool) -> Result<bool> {
         self.spans.clear();
         self.unescaped.clear();
         self.lines = 1;
@@ -136,7 +136,7 @@ impl Record {
 
 /// `str::trim`, with a short cut for the many cells that have no padding.
 #[inline]
-pub(super) fn trim(text: &str) -> &str {
+pub(crate) fn trim(text: &str) -> &str {
     match (text.as_bytes().first(), text.as_bytes().last()) {
         (Some(first), Some(last)) if first.is_ascii_graphic() && last.is_ascii_graphic() => text,
         _ => text.trim(),

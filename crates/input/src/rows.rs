@@ -5,15 +5,15 @@ use std::path::Path;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-use super::columns::Group;
-use super::csv::{CsvFile, positional_name};
-use super::error::{InputError, Result, quote};
-use super::json::JsonFile;
-use super::names::list;
-use super::records::trim;
-use super::text::Text;
-use super::values::Parser;
-use super::{BATCH_BYTES, Batch, InputOptions, Origin, batch_rows};
+use crate::columns::Group;
+use crate::csv::{CsvFile, positional_name};
+use crate::error::{InputError, Result, quote};
+use crate::json::JsonFile;
+use crate::names::list;
+use crate::records::trim;
+use crate::text::Text;
+use crate::values::Parser;
+use crate::{BATCH_BYTES, Batch, InputOptions, Origin, batch_rows};
 
 enum File {
     /// With the table column that each cell goes to.
@@ -21,7 +21,7 @@ enum File {
     Json(JsonFile),
 }
 
-pub(super) struct TextRows {
+pub(crate) struct TextRows {
     file: File,
     schema: SchemaRef,
     group: Group,
@@ -34,7 +34,7 @@ pub(super) struct TextRows {
 }
 
 impl TextRows {
-    pub(super) fn json(
+    pub(crate) fn json(
         text: Text,
         path: &Path,
         options: &InputOptions,
@@ -43,7 +43,7 @@ impl TextRows {
         Self::new(File::Json(JsonFile::new(text)), path, options, schema)
     }
 
-    pub(super) fn csv(
+    pub(crate) fn csv(
         text: Text,
         path: &Path,
         options: &InputOptions,
@@ -82,7 +82,7 @@ impl TextRows {
         Ok(Self { file, schema, group, parser, present, any_rows: false, total_line: None })
     }
 
-    pub(super) fn next_batch(&mut self) -> Result<Option<Batch>> {
+    pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
         let rows_max = batch_rows(self.schema.flattened_fields().len());
         let (mut lines, mut bytes) = (Vec::new(), 0);
         while lines.len() < rows_max && bytes < BATCH_BYTES {
@@ -131,7 +131,7 @@ impl TextRows {
         }
     }
 
-    pub(super) fn notes(&self) -> Vec<String> {
+    pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes: Vec<_> = match &self.file {
             File::Csv(file, _) => file.text.note().into_iter().chain(file.notes.clone()).collect(),
             File::Json(file) => file.text.note().into_iter().collect(),

@@ -6,12 +6,12 @@ use std::sync::{Arc, mpsc};
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
-use super::error::{InputError, Result, quote};
-use super::kinds::{Kind, prefer_spelling};
-use super::names::fold;
-use super::open::{Content, open};
-use super::survey::Survey;
-use super::{COLUMNS_MAX, InputOptions, Progress, Source, parquet};
+use crate::error::{InputError, Result, quote};
+use crate::kinds::{Kind, prefer_spelling};
+use crate::names::fold;
+use crate::open::{Content, open};
+use crate::survey::Survey;
+use crate::{COLUMNS_MAX, InputOptions, Progress, Source, parquet};
 
 struct Column {
     name: String,
@@ -26,19 +26,19 @@ struct Column {
 
 /// The schema for a new table.
 #[derive(Debug)]
-pub(crate) struct Inferred {
+pub struct Inferred {
     /// Every field is nullable. There is none if all files are empty and have no header.
-    pub(crate) schema: SchemaRef,
+    pub schema: SchemaRef,
     /// On columns that a few stray values turned into text.
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
     /// Parquet declares its types, so its rows were not looked at.
-    pub(crate) has_unread_rows: bool,
+    pub has_unread_rows: bool,
 }
 
 /// Reads all of `sources`, several at a time, and unites their columns.
 ///
-/// Notes on how each file is laid out come from [`super::read`].
-pub(crate) fn infer_schema(
+/// Notes on how each file is laid out come from [`crate::read`].
+pub fn infer_schema(
     sources: &[Source],
     options: &InputOptions,
     progress: &Progress,

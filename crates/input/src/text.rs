@@ -6,13 +6,13 @@ use std::io::Read;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use super::ROW_BYTES_MAX;
-use super::error::{InputError, Result};
-use super::open::Bytes;
+use crate::ROW_BYTES_MAX;
+use crate::error::{InputError, Result};
+use crate::open::Bytes;
 
 const CHUNK_BYTES: usize = 256 * 1024;
 
-pub(super) struct Text {
+pub(crate) struct Text {
     bytes: Bytes,
     /// Absent while all has been ASCII, which leaves the encoding open.
     decoder: Option<Decoder>,
@@ -25,7 +25,7 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn new(bytes: Bytes, head: &[u8], given: Option<&'static Encoding>) -> Result<Self> {
+    pub(crate) fn new(bytes: Bytes, head: &[u8], given: Option<&'static Encoding>) -> Result<Self> {
         let stated = Encoding::for_bom(head).map(|(encoding, _)| encoding).or(given);
         let guessed = if stated.is_none() { guess_utf16(head) } else { None };
         let encoding = stated.or(guessed);
@@ -41,32 +41,32 @@ impl Text {
     }
 
     /// The text that is decoded and not yet consumed.
-    pub(super) fn rest(&self) -> &str {
+    pub(crate) fn rest(&self) -> &str {
         &self.window[self.start..]
     }
 
     /// The line on which [`Self::rest`] starts.
-    pub(super) fn line(&self) -> u64 {
+    pub(crate) fn line(&self) -> u64 {
         self.line
     }
 
     /// Whether [`Self::rest`] reaches the end of the file.
-    pub(super) fn ended(&self) -> bool {
+    pub(crate) fn ended(&self) -> bool {
         self.ended
     }
 
-    pub(super) fn consume(&mut self, bytes: usize, lines: u64) {
+    pub(crate) fn consume(&mut self, bytes: usize, lines: u64) {
         self.start += bytes;
         self.line += lines;
     }
 
-    pub(super) fn note(&self) -> Option<String> {
+    pub(crate) fn note(&self) -> Option<String> {
         let name = self.guessed?.name();
         Some(format!("not UTF-8, so read as {name}; pass --encoding if that is wrong"))
     }
 
     /// Refuses a row of `bytes` bytes, or the start of one, if it is beyond the limit.
-    pub(super) fn check_row_size(&self, bytes: usize) -> Result<()> {
+    pub(crate) fn check_row_size(&self, bytes: usize) -> Result<()> {
         if bytes <= ROW_BYTES_MAX {
             return Ok(());
         }
@@ -77,7 +77,7 @@ impl Text {
     }
 
     /// Decodes more, for a caller whose row does not end within [`Self::rest`].
-    pub(super) fn fill(&mut self) -> Result<()> {
+    pub(crate) fn fill(&mut self) -> Result<()> {
         self.window.drain(..self.start);
         self.start = 0;
         self.check_row_size(self.window.len())?;
@@ -122,7 +122,7 @@ impl Text {
 }
 
 /// Counts line ends: LF, CRLF and CR.
-pub(super) fn count_lines(bytes: &[u8]) -> u64 {
+pub(crate) fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr2_iter(b'\n', b'\r', bytes)
         .filter(|&index| bytes[index] == b'\n' || bytes.get(index + 1) != Some(&b'\n'))
         .count() as u64

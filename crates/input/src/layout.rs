@@ -2,20 +2,20 @@
 
 use std::cmp::Reverse;
 
-use super::options::{DateOrder, DecimalMark};
-use super::records::Record;
-use super::{dates, numbers};
+use crate::options::{DateOrder, DecimalMark};
+use crate::records::Record;
+use crate::{dates, numbers};
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
 const SAMPLE_RECORDS: usize = 200;
 const TITLE_RECORDS_MAX: usize = 30;
 
-pub(super) struct Layout {
-    pub(super) delimiter: u8,
+pub(crate) struct Layout {
+    pub(crate) delimiter: u8,
     /// Lines above the header.
-    pub(super) title_lines: u64,
+    pub(crate) title_lines: u64,
     /// The usual number of cells in a row, which counts a separator at the end of each.
-    pub(super) usual_width: usize,
+    pub(crate) usual_width: usize,
 }
 
 struct Sampled {
@@ -26,7 +26,7 @@ struct Sampled {
 }
 
 /// Picks the separator under which most records are as wide as the header.
-pub(super) fn detect(text: &str, ended: bool, given: Option<u8>, find_title: bool) -> Layout {
+pub(crate) fn detect(text: &str, ended: bool, given: Option<u8>, find_title: bool) -> Layout {
     let candidates = given.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let scored = candidates.iter().map(|&delimiter| {
         let records = sample(text, ended, delimiter);
@@ -45,7 +45,7 @@ pub(super) fn detect(text: &str, ended: bool, given: Option<u8>, find_title: boo
 }
 
 /// Whether a cell is a number or a date, which a column's name seldom is.
-pub(super) fn is_value(text: &str) -> bool {
+pub(crate) fn is_value(text: &str) -> bool {
     let mut scratch = String::new();
     [DecimalMark::Point, DecimalMark::Comma]
         .iter()

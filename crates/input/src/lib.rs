@@ -1,5 +1,7 @@
 //! Reads CSV, JSON Lines and Parquet files into Arrow batches. `docs/input.md` is the manual.
 //!
+//! This crate is internal to the `lakelatch` command, and makes no promise of stability.
+//!
 //! [`sources`] lists the files, [`infer_schema`] finds a schema for a new table, and [`read`] gives
 //! one file's rows. All of it blocks. Notes are returned, never printed, and are safe to print.
 
@@ -26,21 +28,22 @@ mod tests;
 mod text;
 mod values;
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
-pub(crate) use self::error::InputError;
+pub use self::error::InputError;
 use self::error::Result;
-pub(crate) use self::infer::infer_schema;
-pub(crate) use self::names::{FILLED, fold};
+pub use self::infer::{Inferred, infer_schema};
+pub use self::names::{FILLED, fold};
 use self::open::Content;
-pub(crate) use self::options::InputOptions;
+pub use self::options::InputOptions;
 use self::parquet::ParquetRows;
 use self::rows::TextRows;
-pub(crate) use self::sources::{Source, sources};
+pub use self::sources::{Source, Sources, sources};
 
 const ROW_BYTES_MAX: usize = 64 << 20;
 const COLUMNS_MAX: usize = 10_000;
@@ -54,25 +57,32 @@ fn batch_rows(columns: usize) -> usize {
 }
 
 /// Told of each further stretch of a file that was read, in bytes. They add up to [`Source::size`].
-pub(crate) type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+pub type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 
 /// Some rows of a file. Never empty.
 #[derive(Debug)]
-pub(crate) struct Batch {
-    pub(crate) rows: RecordBatch,
-    pub(crate) origin: Origin,
+pub struct Batch {
+    /// The rows.
+    pub rows: RecordBatch,
+    /// Their places, for a message.
+    pub origin: Origin,
 }
 
 /// Where the rows of a batch stand in their file.
 #[derive(Debug)]
-pub(crate) enum Origin {
+pub enum Origin {
+    /// In text, the line on which each row starts.
     Lines(Vec<u64>),
-    Rows { first: u64 },
+    /// In Parquet, rows that follow each other.
+    Rows {
+        /// The number of the first, from 1.
+        first: u64,
+    },
 }
 
 impl Origin {
     /// The place of the batch's row `index`, for a message: `line 12`, or `row 12` in Parquet.
-    pub(crate) fn locate(&self, index: usize) -> String {
+    pub fn locate(&self, index: usize) -> String {
         match self {
             Self::Lines(lines) => {
                 lines.get(index).map_or("an unknown line".into(), |line| format!("line {line}"))
@@ -83,7 +93,7 @@ impl Origin {
 }
 
 /// The batches of one file. It ends after the first error.
-pub(crate) struct Reader {
+pub struct Reader {
     path: PathBuf,
     rows: Rows,
     ended: bool,
@@ -98,7 +108,7 @@ enum Rows {
 ///
 /// Batches from text have exactly that schema. Those from Parquet keep the file's own, whose names
 /// have been checked against it.
-pub(crate) fn read(
+pub fn read(
     source: &Source,
     options: &InputOptions,
     target: SchemaRef,
@@ -121,12 +131,18 @@ pub(crate) fn read(
 
 impl Reader {
     /// What was assumed about the file, each naming it. Complete once the last batch is read.
-    pub(crate) fn notes(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<String> {
         let notes = match &self.rows {
             Rows::Text(rows) => rows.notes(),
             Rows::Parquet(rows) => Vec::from_iter(rows.note.clone()),
         };
         notes.into_iter().map(|note| format!("{:?}: {note}", self.path)).collect()
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Reader").field("path", &self.path).finish_non_exhaustive()
     }
 }
 

@@ -5,33 +5,35 @@ use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::error::{InputError, Result, quote};
+use crate::error::{InputError, Result, quote};
 
 const DATA_EXTENSIONS: [&str; 11] =
     ["csv", "tsv", "tab", "psv", "txt", "dat", "json", "jsonl", "ndjson", "parquet", "pq"];
 
 /// One input file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Source {
-    pub(crate) path: PathBuf,
+pub struct Source {
+    /// The path as it was given or found.
+    pub path: PathBuf,
     /// The task key: the same wherever the file or its folder is moved.
-    pub(crate) key: String,
+    pub key: String,
     /// Bytes on disk, which is what progress counts.
-    pub(crate) size: u64,
+    pub size: u64,
     /// How many files were found before it: in the order of the arguments, and by name in a folder.
-    pub(crate) position: usize,
+    pub position: usize,
 }
 
 /// The files that some arguments name.
 #[derive(Debug)]
-pub(crate) struct Sources {
+pub struct Sources {
     /// Sorted by key.
-    pub(crate) files: Vec<Source>,
-    pub(crate) notes: Vec<String>,
+    pub files: Vec<Source>,
+    /// On what was passed over.
+    pub notes: Vec<String>,
 }
 
 /// Lists the files that `arguments` name, walking folders.
-pub(crate) fn sources(arguments: &[PathBuf], root: Option<&Path>) -> Result<Sources> {
+pub fn sources(arguments: &[PathBuf], root: Option<&Path>) -> Result<Sources> {
     let root = root.map(canonical).transpose()?;
     let mut walk = Walk::default();
     for path in arguments {

@@ -12,18 +12,18 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use serde_json::value::RawValue;
 
-use super::error::{InputError, Result, quote};
-use super::json::{self, Json, Members};
-use super::names::Names;
-use super::records::{Cell, trim};
-use super::values::{self, Parser};
-use super::{NESTING_MAX, dates, numbers};
+use crate::error::{InputError, Result, quote};
+use crate::json::{self, Json, Members};
+use crate::names::Names;
+use crate::records::{Cell, trim};
+use crate::values::{self, Parser};
+use crate::{NESTING_MAX, dates, numbers};
 
-pub(super) struct Column {
+pub(crate) struct Column {
     field: FieldRef,
     values: Values,
     /// Whether a word such as NA was taken as null though the column holds text.
-    pub(super) nulled_text: bool,
+    pub(crate) nulled_text: bool,
 }
 
 enum Values {
@@ -52,15 +52,15 @@ enum Values {
 }
 
 /// The columns of a row or of a struct.
-pub(super) struct Group {
-    pub(super) columns: Vec<Column>,
-    pub(super) names: Names,
+pub(crate) struct Group {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) names: Names,
     /// Which columns the last object had.
-    pub(super) present: Vec<bool>,
+    pub(crate) present: Vec<bool>,
 }
 
 impl Group {
-    pub(super) fn new(fields: &Fields, depth: usize) -> Result<Self> {
+    pub(crate) fn new(fields: &Fields, depth: usize) -> Result<Self> {
         let column = |field: &FieldRef| {
             Column::new(field, depth).map_err(|error| error.in_column(field.name()))
         };
@@ -68,7 +68,7 @@ impl Group {
         Ok(Self { columns, names: Names::new(fields), present: vec![false; fields.len()] })
     }
 
-    pub(super) fn push_object(
+    pub(crate) fn push_object(
         &mut self,
         members: Members<'_>,
         parser: &mut Parser,
@@ -90,7 +90,7 @@ impl Group {
         Ok(())
     }
 
-    pub(super) fn finish(&mut self) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn finish(&mut self) -> Result<Vec<ArrayRef>> {
         self.columns.iter_mut().map(Column::finish).collect()
     }
 }
@@ -142,7 +142,7 @@ impl Column {
         Ok(Self { field: field.clone(), values, nulled_text: false })
     }
 
-    pub(super) fn push_cell(&mut self, cell: Cell<'_>, parser: &mut Parser) -> Result<()> {
+    pub(crate) fn push_cell(&mut self, cell: Cell<'_>, parser: &mut Parser) -> Result<()> {
         let trimmed = trim(cell.text);
         match &mut self.values {
             Values::Text(builder) => {
@@ -266,7 +266,7 @@ impl Column {
         pushed.ok_or_else(|| self.misfit(text))
     }
 
-    pub(super) fn push_null(&mut self) -> Result<()> {
+    pub(crate) fn push_null(&mut self) -> Result<()> {
         if !self.field.is_nullable() {
             return Err(InputError::new(
                 "the value is empty or spells null, which the table does not allow here; if it is \
