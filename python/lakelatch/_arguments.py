@@ -41,11 +41,10 @@ for (``"written_partitions"``), or those that match ``{"column": value}`` or any
 """
 
 Options: TypeAlias = Mapping[str, str | int | float | bool]
-Scope: TypeAlias = bool | list[list[str]] | None
+Scope: TypeAlias = bool | list[list[tuple[str, str | None]]] | None
 Writing: TypeAlias = tuple[bool | bytes, bool, bool, bool]
 
 _Rows = TypeVar("_Rows", bound=pa.Table | pa.RecordBatch)
-_NULL_PARTITION = "__DEFAULT_PARTITION__"
 
 
 def to_input(data: Data, schema: Callable[[], pa.Schema]) -> ArrowStream | Iterator[pa.RecordBatch]:
@@ -110,7 +109,7 @@ def _without_index(data: Any, schema: Callable[[], pa.Schema]) -> Any:
     return pa.Table.from_pandas(data, preserve_index=False)
 
 
-def to_scope(overwrite: Overwrite, table_options: Callable[[], Mapping[str, str]]) -> Scope:
+def to_scope(overwrite: Overwrite) -> Scope:
     if overwrite is False or overwrite is True:
         return overwrite or None
     if overwrite == "written_partitions":
@@ -121,9 +120,8 @@ def to_scope(overwrite: Overwrite, table_options: Callable[[], Mapping[str, str]
             f"cannot overwrite {overwrite!r}; give True, 'written_partitions', or partitions as "
             "{'column': value}"
         )
-    null = table_options().get("partition.default-name", _NULL_PARTITION)
     return [
-        [f"{column}={null if value is None else _text(value)}" for column, value in it.items()]
+        [(str(column), None if value is None else _text(value)) for column, value in it.items()]
         for it in patterns
     ]
 

@@ -12,7 +12,8 @@ from typing import Generic, TypeVar
 from lakelatch import _native
 
 _T = TypeVar("_T")
-_URL = re.compile(r"[A-Za-z0-9]+://")
+# With one slash too, which the library takes for a file and refuses for S3.
+_URL = re.compile(r"[A-Za-z0-9]+://|(file|s3a?):/", re.IGNORECASE)
 
 atexit.register(_native.flush_all)
 if hasattr(os, "register_at_fork"):

@@ -145,7 +145,7 @@ class Job:
                 the partitions that match. A job overwrites once.
             metadata: Properties to store in the snapshot, which then holds no other commit.
         """
-        scope = to_scope(overwrite, lambda: self.table.options)
+        scope = to_scope(overwrite)
         found, snapshot_id = self._handle().commit(_unwrap(prepared), scope, to_options(metadata))
         receipts = Committed(Receipt(*fields) if fields else None for fields in found)
         receipts.snapshot_id = snapshot_id
@@ -164,7 +164,7 @@ class Job:
     ) -> Receipt | None:
         """:meth:`prepare` a task, then :meth:`commit` it."""
         # What the commit would refuse in its arguments must not leave files behind.
-        to_scope(overwrite, lambda: self.table.options)
+        to_scope(overwrite)
         metadata = to_options(metadata)
         prepared = self.prepare(
             key, data, digest=digest, stage_locally=stage_locally, delete=delete

@@ -221,7 +221,7 @@ class Table:
         ``partitions`` takes what ``overwrite`` of :meth:`Job.commit_all` does. Calling it again
         overwrites again. Use a named job for a write that may be repeated.
         """
-        if to_scope(partitions, lambda: self.options) is None:
+        if to_scope(partitions) is None:
             raise InvalidInputError("partitions=False would replace nothing; use append")
         job, metadata = self.begin(), to_options(metadata)
         prepared = job.prepare("overwrite", data, digest=False)

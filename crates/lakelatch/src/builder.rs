@@ -1,93 +1,40 @@
 //! Opening and creating tables.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema as ArrowSchema;
-use lakelatch_coordinator::Metadata;
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{self, Field};
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
-use lakelatch_storage_fs::FsStorage;
 
+use crate::address;
 use crate::coordination::{Clients, Coordinator};
+use crate::definition::Definition;
 use crate::driver::Driver;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Files;
-use crate::format::choice::{self, TableFormat};
+use crate::format::choice;
 use crate::metrics::{Counted, Counters};
-use crate::paimon;
 use crate::table::Table;
 
-/// What a new table is like.
-#[derive(Clone, Debug)]
-pub struct Definition {
-    fields: Vec<Field>,
-    partition_keys: Vec<String>,
-    primary_key: Vec<String>,
-    options: BTreeMap<String, String>,
-    format: TableFormat,
-}
-
-impl Definition {
-    /// A table with the columns of an Arrow schema.
-    pub fn from_arrow(schema: &ArrowSchema) -> Result<Self> {
-        Ok(Self::of(types::fields_from_arrow(schema.fields())?))
-    }
-
-    /// A table with columns as in SQL: `id BIGINT NOT NULL, tags ARRAY<STRING>`.
-    pub fn parse(columns: &str) -> Result<Self> {
-        Ok(Self::of(types::parse_fields(columns)?))
-    }
-
-    fn metadata(&self) -> Metadata {
-        let Self { fields, partition_keys, primary_key, options, .. } = self.clone();
-        Metadata { columns: types::display_fields(&fields), partition_keys, primary_key, options }
-    }
-
-    fn of(fields: Vec<Field>) -> Self {
-        Self {
-            fields,
-            partition_keys: Vec::new(),
-            primary_key: Vec::new(),
-            options: BTreeMap::new(),
-            format: TableFormat::Paimon,
-        }
-    }
-
-    /// Stores it in this format, instead of Paimon's.
-    #[must_use]
-    pub fn format(self, format: TableFormat) -> Self {
-        Self { format, ..self }
-    }
-
-    /// Partitions it by these columns, outermost first.
-    #[must_use]
-    pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { partition_keys: columns.into_iter().map(Into::into).collect(), ..self }
-    }
-
-    /// Keeps one row for each value of these columns, which must include the partition's.
-    ///
-    /// Every write then upserts, and by default the later commit wins. The options `bucket`,
-    /// `merge-engine` and `sequence.field` are described in `docs/keyed.md`.
-    #[must_use]
-    pub fn primary_key(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { primary_key: columns.into_iter().map(Into::into).collect(), ..self }
-    }
-
-    /// Stores an option with the table, such as `target-file-size`.
-    #[must_use]
-    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.options.insert(key.into(), value.into());
-        self
-    }
-}
-
 /// Settings of a table handle, from [`Table::builder`].
+///
+/// ```
+/// use lakelatch::{Definition, ErrorKind, Table};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let builder = Table::builder(folder.path()).option("file.compression", "snappy");
+/// assert_eq!(builder.clone().open().await.unwrap_err().kind(), ErrorKind::NotFound);
+///
+/// let table = builder.open_or_create(&Definition::parse("id BIGINT")?).await?;
+/// assert_eq!(table.options()["file.compression"], "snappy");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct TableBuilder {
@@ -103,7 +50,7 @@ pub struct TableBuilder {
 
 #[derive(Clone)]
 enum Place {
-    Address(std::ffi::OsString),
+    Address(OsString),
     Storage(Arc<dyn Storage>),
 }
 
@@ -122,7 +69,7 @@ impl TableBuilder {
         }
     }
 
-    pub(crate) fn new(address: std::ffi::OsString) -> Self {
+    pub(crate) fn new(address: OsString) -> Self {
         Self::at(Place::Address(address))
     }
 
@@ -140,6 +87,9 @@ impl TableBuilder {
     }
 
     /// Overrides an option for this handle's writers and its committer. Nothing is stored.
+    ///
+    /// Opening fails if the option would change how the table is stored, or would do nothing, as a
+    /// misspelled one would. One that repeats the table's own value is always accepted.
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.insert(key.into(), value.into());
         self
@@ -162,15 +112,8 @@ impl TableBuilder {
         Self { coordinator: Some(coordinator), ..self }
     }
 
-    /// Replaces randomness, the clock and the protocol's limits. Only for Lakelatch's own tests.
-    #[doc(hidden)]
-    pub fn simulate(
-        self,
-        seed: u64,
-        now_ms: impl Fn() -> i64 + Send + Sync + 'static,
-        limits: Limits,
-    ) -> Self {
-        Self { environment: Environment::simulated(seed, Arc::new(now_ms)), limits, ..self }
+    pub(crate) fn within(self, environment: Environment, limits: Limits) -> Self {
+        Self { environment, limits, ..self }
     }
 
     /// Opens the table.
@@ -225,39 +168,10 @@ impl TableBuilder {
             }
             None => site.files.0.verify().await?,
         }
-        let is_created = self.store(&site.files, definition.clone()).await?;
+        let is_created = definition.store(&site.files, &self.options, &self.environment).await?;
         match self.find(&site).await? {
             Some(table) => Ok((table, is_created)),
             None => self.open().await.map(|table| (table, is_created)),
-        }
-    }
-
-    /// Stores a new table, and returns whether it is this one that is there now.
-    async fn store(&self, files: &Files, definition: Definition) -> Result<bool> {
-        let Definition { fields, partition_keys, primary_key, options, format } = definition;
-        match format {
-            TableFormat::Paimon => {
-                let schema = Schema::keyed(
-                    fields,
-                    partition_keys,
-                    primary_key,
-                    options,
-                    self.environment.now_ms(),
-                )?;
-                schema.with_options(self.options.clone())?;
-                paimon::create(files, &schema).await
-            }
-            TableFormat::Delta if !primary_key.is_empty() => Err(Error::new(
-                ErrorKind::Unsupported,
-                "a Delta table cannot have a primary key; use the Paimon format, or merge by key",
-            )),
-            #[cfg(feature = "delta")]
-            TableFormat::Delta => {
-                let table = (&fields[..], partition_keys, options);
-                crate::delta::create(files, table, &self.options, &self.environment).await
-            }
-            #[cfg(not(feature = "delta"))]
-            TableFormat::Delta => Err(choice::without_delta()),
         }
     }
 
@@ -276,7 +190,9 @@ impl TableBuilder {
     fn site(&self) -> Result<Site> {
         let storage = match &self.place {
             Place::Storage(storage) => storage.clone(),
-            Place::Address(address) => self.connect(address)?,
+            Place::Address(address) => {
+                address::connect(address, &self.storage_options, self.fsync)?
+            }
         };
         let counters = Counters::default();
         let files = Files(Arc::new(Counted { storage, counters: counters.clone() }));
@@ -285,35 +201,6 @@ impl TableBuilder {
             coordinators.offer(coordinator)?;
         }
         Ok(Site { files, coordinators, counters })
-    }
-
-    fn connect(&self, address: &std::ffi::OsStr) -> Result<Arc<dyn Storage>> {
-        let local = |path: &std::ffi::OsStr| -> Result<Arc<dyn Storage>> {
-            if path.is_empty() {
-                return Err(Error::invalid("the table's address is empty; give its folder"));
-            }
-            Ok(Arc::new(FsStorage::new(path).with_fsync(self.fsync)))
-        };
-        let is_scheme =
-            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let url =
-            address.to_str().and_then(|text| text.split_once("://")).filter(|url| is_scheme(url.0));
-        let Some((scheme, rest)) = url else { return local(address) };
-        match scheme.to_ascii_lowercase().as_str() {
-            "file" => local(rest.as_ref()),
-            #[cfg(feature = "s3")]
-            "s3" | "s3a" => {
-                let (url, mut options) = (format!("s3://{rest}"), self.storage_options.clone());
-                options.retain(|key, _| !key.starts_with(crate::coordination::OPTION_PREFIX));
-                Ok(Arc::new(lakelatch_storage_s3::S3Storage::from_url(&url, options)?))
-            }
-            _ => Err(Error::new(
-                ErrorKind::Unsupported,
-                format_args!(
-                    "{scheme}:// addresses are not supported by this build; give a folder or an s3:// address"
-                ),
-            )),
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use lakelatch_protocol::{Entry, Inspect, Inspection, Origin, Query, View};
 
 use crate::data::read_file;
 use crate::driver::Driver;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{CHECK_ADVICE, Error, ErrorKind, Result};
 use crate::files::{REQUESTS_MAX, gather};
 use crate::format::{Link, Sizes, Stored};
 use crate::keyed;
@@ -53,6 +53,24 @@ impl Table {
     /// branches reference is there, and that each live file of ours has its receipt.
     ///
     /// Damage is returned as problems. An error means that the store could not be read.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::Depth;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// table.append([record_batch!(("id", Int64, [1]))]).await?;
+    /// assert_eq!(table.check(Depth::Rows).await?, []);
+    ///
+    /// std::fs::remove_dir_all(folder.path().join("bucket-0"))?;
+    /// assert_eq!(table.check(Depth::Footers).await?[0].snapshot_id, Some(1));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn check(&self, depth: Depth) -> Result<Vec<Problem>> {
         let own = self.driver();
         let driver = Driver::new(
@@ -94,10 +112,15 @@ struct Check {
 
 impl Check {
     fn report(&mut self, snapshot_id: Option<u64>, message: impl fmt::Display) {
-        let message = message.to_string().replace("; `lakelatch check` lists all damage", "");
+        let message = message.to_string().replace(CHECK_ADVICE, "");
         if !self.problems.iter().any(|known| known.message == message) {
             self.problems.push(Problem { snapshot_id, message });
         }
+    }
+
+    fn report_missing(&mut self, snapshot_id: Option<u64>, path: &Path) {
+        let name = self.driver.table.files.name(path.as_str());
+        self.report(snapshot_id, format_args!("{name} is missing"));
     }
 
     /// Turns damage into a problem, and passes other errors on.
@@ -119,6 +142,8 @@ impl Check {
         let ids: Vec<_> = log.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
         let (mut walk, mut seen) = (driver.table.walk(), BTreeSet::new());
         let mut below: Option<(u64, Option<Entry>)> = None;
+        // Held back, each with the snapshot that needs it, since a vacuum may yet explain it.
+        let mut lost: Vec<(Entry, Path)> = Vec::new();
         for id in ids {
             let entry = self.note(Some(id), log.read(id).await)?.flatten();
             if let Some((below, parent)) = below.replace((id, entry.clone())) {
@@ -127,13 +152,34 @@ impl Check {
             let Some(entry) = entry else { continue };
             let schema = driver.table.schema_of(&entry).await.map_err(Error::from);
             self.note(Some(id), schema)?;
+            if driver.table.is_vacuum(&entry)? {
+                lost = self.unless_vacuumed(lost, &entry).await?;
+            }
             let mut new = Sizes::new();
-            let added = walk.step(entry, &mut new).await;
+            let added = walk.step(entry.clone(), &mut new).await;
             self.note(Some(id), added)?;
             new.retain(|path, _| seen.insert(path.clone()));
-            self.sizes(Some(id), new.into_iter().collect()).await?;
+            let missing = self.sizes(Some(id), new).await?;
+            lost.extend(missing.into_iter().map(|path| (entry.clone(), path)));
         }
+        lost.iter().for_each(|(entry, path)| self.report_missing(Some(entry.id()), path));
         Ok(())
+    }
+
+    /// The `lost` files that a `vacuum` had no right to delete.
+    async fn unless_vacuumed(
+        &self,
+        lost: Vec<(Entry, Path)>,
+        vacuum: &Entry,
+    ) -> Result<Vec<(Entry, Path)>> {
+        let mut left = Vec::new();
+        for files in lost.chunk_by(|one, other| one.0.id() == other.0.id()) {
+            let allowed = self.driver.table.vacuumable(&files[0].0, vacuum).await;
+            let allowed = skip_damage(allowed.map_err(Error::from))?.unwrap_or_default();
+            let allowed = BTreeSet::from_iter(allowed);
+            left.extend(files.iter().filter(|(_, path)| !allowed.contains(path)).cloned());
+        }
+        Ok(left)
     }
 
     async fn link(
@@ -165,20 +211,21 @@ impl Check {
         Ok(())
     }
 
-    async fn sizes(&mut self, id: Option<u64>, files: Vec<(Path, Option<u64>)>) -> Result<()> {
-        let storage = self.driver.table.files.clone();
-        let sizes = gather(files.iter().map(|(path, _)| storage.size(path))).await?;
-        for ((path, recorded), found) in files.iter().zip(sizes) {
-            let name = storage.name(path.as_str());
-            match (found, *recorded) {
-                (None, _) => self.report(id, format_args!("{name} is missing")),
+    /// Checks the sizes of files, and returns those that are missing.
+    async fn sizes(&mut self, id: Option<u64>, files: Sizes) -> Result<Vec<Path>> {
+        let (storage, mut missing) = (self.driver.table.files.clone(), Vec::new());
+        let sizes = gather(files.keys().map(|path| storage.size(path))).await?;
+        for ((path, recorded), found) in files.into_iter().zip(sizes) {
+            match (found, recorded) {
+                (None, _) => missing.push(path),
                 (Some(found), Some(size)) if found != size => {
+                    let name = storage.name(path.as_str());
                     self.report(id, format_args!("{name} has {found} bytes instead of {size}"));
                 }
                 _ => {}
             }
         }
-        Ok(())
+        Ok(missing)
     }
 
     /// Checks the head's row count, the content of its files, and their receipts.
@@ -265,7 +312,8 @@ impl Check {
         let mut found = Sizes::new();
         let added = driver.table.outside(&holds.guards, &mut found).await.map_err(Error::from);
         self.note(None, added)?;
-        self.sizes(None, found.into_iter().collect()).await
+        self.sizes(None, found).await?.iter().for_each(|path| self.report_missing(None, path));
+        Ok(())
     }
 
     /// The problems, without those of snapshots that were being expired meanwhile.

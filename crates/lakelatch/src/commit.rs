@@ -3,29 +3,38 @@
 use std::collections::BTreeMap;
 
 use lakelatch_paimon::partition::Partitioner;
-use lakelatch_protocol::{Acknowledgement, Digest, Effect, ledger};
+use lakelatch_protocol::{Acknowledgement, Effect, ledger};
 
 use crate::error::{Error, Result};
-use crate::format::{Removal, Scope};
+use crate::format::Removal;
+use crate::overwrite::Overwrite;
 use crate::prepared::Prepared;
 
 const RESERVED_PREFIX: &str = "lakelatch.";
 const METADATA_SIZE_MAX: usize = 1 << 20;
 
-/// What an overwrite replaces.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Overwrite {
-    /// All rows, even if the tasks have none.
-    Table,
-    /// The partitions that the tasks have rows for.
-    WrittenPartitions,
-    /// The partitions that match any of these, even if the tasks have no rows for them. Each holds
-    /// values for some partition columns, as `column=value`. A row outside them is an error.
-    Partitions(Vec<Vec<String>>),
-}
-
 /// How tasks are committed, for [`Job::commit_with`](crate::Job::commit_with).
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::{CommitOptions, Overwrite};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// table.append([record_batch!(("id", Int64, [1]))]).await?;
+///
+/// let (job, rows) = (table.begin("refresh").await?, record_batch!(("id", Int64, [2]))?);
+/// let options = CommitOptions::new().overwrite(Overwrite::Table).metadata("source", "crm");
+/// job.commit_with(&[job.prepare("all", [&rows]).await?], &options).await?;
+///
+/// assert_eq!(table.scan().collect().await?, [rows]);
+/// assert_eq!(table.history().await?[0].metadata["source"], "crm");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct CommitOptions {
     overwrite: Option<Overwrite>,
@@ -72,65 +81,12 @@ impl CommitOptions {
         tasks: &[Prepared],
         partitioner: &Partitioner,
     ) -> Result<(Effect, Removal)> {
-        let Some(overwrite) = &self.overwrite else {
-            let effect =
-                if self.metadata.is_empty() { Effect::Append } else { Effect::AppendAlone };
-            return Ok((effect, Removal::Nothing));
-        };
-        let (mut scope, name) = named_scope(overwrite, partitioner)?;
-        let is_dynamic = *overwrite == Overwrite::WrittenPartitions;
-        for (task, file) in
-            tasks.iter().flat_map(|task| task.files().iter().map(move |file| (task, file)))
-        {
-            let partition = partitioner.decode(&file.partition)?;
-            if is_dynamic {
-                scope.add(partition.into_iter().enumerate().collect());
-            } else if !scope.holds(&partition) {
-                return Err(Error::invalid(format_args!(
-                    "task {:?} has rows in partition {}, which is not being overwritten; name that \
-                     partition too, or leave the rows out",
-                    task.key(),
-                    partitioner.display(&file.partition)?
-                )));
-            }
-        }
-        Ok((Effect::Overwrite { scope: name, clears: !is_dynamic }, Removal::Partitions(scope)))
-    }
-}
-
-/// The partitions that an overwrite names, and a digest of them that is stored with the job.
-fn named_scope(overwrite: &Overwrite, partitioner: &Partitioner) -> Result<(Scope, Digest)> {
-    let mut scope = Scope::default();
-    let patterns = match overwrite {
-        Overwrite::WrittenPartitions => return Ok((scope, Digest::of(b"written"))),
-        Overwrite::Table => {
-            scope.add(BTreeMap::new());
-            return Ok((scope, Digest::of(b"table")));
-        }
-        Overwrite::Partitions(patterns) => patterns,
-    };
-    if patterns.is_empty() || patterns.iter().any(Vec::is_empty) {
-        return Err(Error::invalid("name at least one partition to overwrite, as column=value"));
-    }
-    for pattern in patterns {
-        let values = pattern.iter().map(|text| partitioner.parse(text));
-        let values = values.collect::<Result<BTreeMap<_, _>, _>>()?;
-        if values.len() < pattern.len() {
-            return Err(Error::invalid(format_args!(
-                "{pattern:?} gives one column two values; name each partition on its own"
-            )));
-        }
-        scope.add(values);
-    }
-    let mut bytes = Vec::new();
-    for (columns, patterns) in &scope.patterns {
-        let types: Vec<_> = columns.iter().map(|at| partitioner.types()[*at].clone()).collect();
-        for values in patterns {
-            bytes.extend(columns.iter().flat_map(|at| (*at as u32).to_be_bytes()));
-            bytes.extend(lakelatch_paimon::row::encode(values, &types));
+        match &self.overwrite {
+            Some(overwrite) => overwrite.effect(tasks, partitioner),
+            None if self.metadata.is_empty() => Ok((Effect::Append, Removal::Nothing)),
+            None => Ok((Effect::AppendAlone, Removal::Nothing)),
         }
     }
-    Ok((scope, Digest::of(&bytes)))
 }
 
 /// Proof that a task is in the table.
@@ -168,8 +124,8 @@ pub struct Committed {
     pub snapshot_id: Option<u64>,
 }
 
-impl From<Acknowledgement> for Committed {
-    fn from(done: Acknowledgement) -> Self {
+impl Committed {
+    pub(crate) fn new(done: &Acknowledgement) -> Self {
         let receipt = |task: &Option<_>| {
             task.as_ref().map(|(receipt, replayed)| Receipt::new(receipt, *replayed))
         };

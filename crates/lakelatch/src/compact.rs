@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 use lakelatch_paimon::manifest::{self, FileSource};
-use lakelatch_protocol::{Attempt, Effect, Failure, TaskKey};
+use lakelatch_protocol::{Effect, Failure, TaskKey};
 
 use crate::committer::{Refusal, Work};
 use crate::data::{FileWriter, SortedFiles, WriteSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
 use crate::job::Job;
-use crate::scan::{self, Plan};
+use crate::plan::{self, Plan};
 use crate::table::Table;
 use crate::writer::{file_prefix, prepared};
 use crate::{keyed, row_ids};
@@ -34,8 +34,23 @@ pub struct Compacted {
 
 impl Table {
     /// Merges each partition's small files, or each bucket of a keyed table, in one snapshot.
-    /// No row changes, writers go on, and
-    /// replays are still recognised.
+    /// No row changes, writers go on, and replays are still recognised.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// # for id in 1..=3 {
+    /// #     table.append([record_batch!(("id", Int64, [id]))]).await?;
+    /// # }
+    /// let compacted = table.compact().await?;
+    /// assert_eq!((compacted.files_replaced, compacted.files_written), (3, 1));
+    /// # Ok(())
+    /// # }
+    /// ```
     #[tracing::instrument(skip_all)]
     pub async fn compact(&self) -> Result<Compacted> {
         let mut plans = 0;
@@ -68,7 +83,7 @@ struct Writers {
 
 async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
     let (key, mut writers) = (TaskKey::new(KEY), Writers::default());
-    let attempt = Attempt(job.table().driver().environment.random().map_err(Refusal::from)? as u64);
+    let attempt = job.table().driver().environment.attempt().map_err(Refusal::from)?;
     let (inputs, outputs) = match rewrite(job, file_prefix(job, &key, attempt), &mut writers).await
     {
         Ok(files) => files,
@@ -106,7 +121,7 @@ async fn rewrite(
     writers: &mut Writers,
 ) -> Result<(Vec<manifest::Entry>, Vec<manifest::Entry>)> {
     let driver = job.table().driver();
-    let plan = scan::plan_latest(driver).await?;
+    let plan = plan::latest(driver).await?;
     plan.schema.check_writable()?;
     let settings = |prefix| WriteSettings {
         prefix,
@@ -141,7 +156,7 @@ async fn rewrite(
         }
         let writer = writers.plain.push_mut(writer);
         let plan = Plan { entry: entry.clone(), schema: schema.clone(), files: bin.clone() };
-        let mut batches = scan::read(driver, plan, (0..schema.fields().len()).collect()).await?;
+        let mut batches = plan::read(driver, plan, (0..schema.fields().len()).collect()).await?;
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch).await?;
         }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use lakelatch_protocol::Attempt;
 use rand::rngs::{StdRng, SysRng};
 use rand::{Rng, SeedableRng, TryRng};
 
@@ -42,6 +43,11 @@ impl Environment {
             })?,
         }
         Ok(u128::from_le_bytes(bytes))
+    }
+
+    /// A new attempt at a task.
+    pub(crate) fn attempt(&self) -> Result<Attempt> {
+        Ok(Attempt(self.random()? as u64))
     }
 }
 

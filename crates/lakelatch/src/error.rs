@@ -6,6 +6,9 @@ use lakelatch_protocol as protocol;
 use lakelatch_protocol::storage::{StorageError, StorageErrorKind};
 use lakelatch_protocol::stored::DecodeError;
 
+/// How a message about damage ends, except in a check.
+pub(crate) const CHECK_ADVICE: &str = "; `lakelatch check` lists all damage";
+
 /// The result of a library call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -13,6 +16,25 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// After a failed commit, [`Error::certainty`] says whether the tasks may be in the table. Running
 /// a task again under the same job and key is safe in every case.
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::{Certainty, ErrorKind};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("march").await?;
+/// job.write("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+///
+/// let error = job.write("part-0", [record_batch!(("id", Int64, [2]))]).await.unwrap_err();
+/// assert_eq!((error.kind(), error.task()), (ErrorKind::ContentChanged, Some("part-0")));
+/// assert_ne!(error.certainty(), Certainty::Unknown);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -34,7 +56,7 @@ pub enum ErrorKind {
     Unsupported,
     /// There is no such table, snapshot or job.
     NotFound,
-    /// The table exists already.
+    /// The table exists already, or has another coordinator.
     AlreadyExists,
     /// A file of the table is missing or cannot be decoded.
     Corrupt,
@@ -42,7 +64,7 @@ pub enum ErrorKind {
     Storage,
     /// The table's commit coordinator cannot be reached, or has refused.
     Coordinator,
-    /// The snapshot has expired.
+    /// The snapshot has expired, or a Delta tool's vacuum has deleted its files.
     SnapshotExpired,
     /// The table was rolled back after the run began.
     Fenced,
@@ -87,7 +109,10 @@ impl ErrorKind {
 }
 
 /// What an [`Error`] leaves known about the commit that was asked for.
+///
+/// Treat a variant that a later release adds as [`Certainty::Unknown`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Certainty {
     /// It is not in the table, and no attempt of this run will ever put it there.
     NeverCommitted,
@@ -95,6 +120,17 @@ pub enum Certainty {
     NotByThisCall,
     /// A put got no answer, or the evidence is missing: it may be committed.
     Unknown,
+}
+
+impl Certainty {
+    /// A name for programs, such as `never_committed`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NeverCommitted => "never_committed",
+            Self::NotByThisCall => "not_by_this_call",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 impl Error {
@@ -109,7 +145,7 @@ impl Error {
     }
 
     pub(crate) fn corrupt(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        let message = format!("{file} is damaged: {cause}; `lakelatch check` lists all damage");
+        let message = format_args!("{file} is damaged: {cause}{CHECK_ADVICE}");
         Self::new(ErrorKind::Corrupt, message)
     }
 
@@ -230,6 +266,8 @@ impl From<StorageError> for Error {
     }
 }
 
+// These two serve `?` within the crate. The types that they take are not public.
+#[doc(hidden)]
 impl From<lakelatch_paimon::Error> for Error {
     fn from(error: lakelatch_paimon::Error) -> Self {
         let kind = match error {
@@ -241,6 +279,7 @@ impl From<lakelatch_paimon::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<protocol::Error> for Error {
     fn from(error: protocol::Error) -> Self {
         Self::of_failure(&error.into(), None)

@@ -150,6 +150,24 @@ pub struct JobInfo {
 
 impl Table {
     /// The retained snapshots, newest first.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::SnapshotKind;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// # for id in 1..=3 {
+    /// #     table.append([record_batch!(("id", Int64, [id]))]).await?;
+    /// # }
+    /// let latest = &table.history().await?[0];
+    /// assert_eq!((latest.id, latest.kind, latest.total_rows), (3, SnapshotKind::Append, Some(3)));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn history(&self) -> Result<Vec<SnapshotInfo>> {
         self.recent_history(usize::MAX).await
     }
@@ -162,7 +180,7 @@ impl Table {
     }
 
     /// Like [`Table::recent_history`], with the row counts that the snapshots record.
-    async fn recorded_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
+    pub(crate) async fn recorded_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
         let table = &self.driver().table;
         let (mut history, mut floor, mut parent) = (Vec::new(), table.first_id(), None);
         let log = self.driver().log().await?;
@@ -190,6 +208,24 @@ impl Table {
     }
 
     /// The named jobs, oldest first.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::JobState;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// table.begin("march").await?.write("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    ///
+    /// let job = &table.jobs().await?[0];
+    /// assert_eq!((job.name.as_str(), job.state), ("march", JobState::Committed));
+    /// assert_eq!(job.receipts[0].key, "part-0");
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
         let pins = self.driver().table.ledger.pins().await?;
         let query = Query::Jobs(pins.values().copied().collect());

@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex};
 use lakelatch_protocol::{
     Abort, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
 };
-use serde::{Serialize, Serializer};
 
 use crate::commit::{CommitOptions, Committed, Receipt};
 use crate::committer::{Refusal, Work};
@@ -23,7 +22,29 @@ const NAME_SIZE_MAX: usize = 4096;
 
 /// One run of a job. Each of the job's tasks reaches the table once, however often it is tried.
 ///
-/// Clones are cheap and share the run. A job serializes as its [`Ticket`].
+/// Clones are cheap and share the run. Another process joins it with its [`Ticket`].
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let rows = record_batch!(("id", Int64, [1, 2, 3]))?;
+/// let job = table.begin("march").await?;
+/// job.write("part-0", [&rows]).await?;
+///
+/// // The program died, and runs again from its start.
+/// let job = table.begin("march").await?;
+/// let receipt = job.write("part-0", [&rows]).await?.expect("there are rows");
+/// job.finish().await?;
+///
+/// assert!(receipt.replayed);
+/// assert_eq!(table.scan().collect().await?, [rows]);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Job {
     table: Table,
@@ -105,6 +126,24 @@ impl Job {
     }
 
     /// Commits tasks in one snapshot, or not at all. Those already in the table are replayed.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// let job = table.begin("march").await?;
+    /// let first = job.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    /// let second = job.prepare("part-1", [record_batch!(("id", Int64, [2]))]).await?;
+    /// assert!(table.scan().collect().await?.is_empty());
+    ///
+    /// let committed = job.commit_all(&[first, second]).await?;
+    /// assert_eq!((committed.snapshot_id, committed.receipts.len()), (Some(1), 2));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn commit_all(&self, tasks: &[Prepared]) -> Result<Committed> {
         self.commit_with(tasks, &CommitOptions::new()).await
     }
@@ -140,7 +179,7 @@ impl Job {
         let done = done.map_err(|refusal| keyed::explain(effect, refusal))?;
         lock(&self.acknowledged)
             .extend(done.tasks.iter().flatten().map(|(receipt, _)| receipt.key.hash()));
-        Ok(done.into())
+        Ok(Committed::new(&done))
     }
 
     /// The receipt of a task, if it is in the table now.
@@ -186,15 +225,26 @@ impl Job {
 
     /// Fences all of the job's runs so far, in a new snapshot, and removes their uncommitted files.
     /// Committed tasks stay, and a new run of a named job resumes it.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::ErrorKind;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// let job = table.begin("march").await?;
+    /// let task = job.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    /// assert_eq!(job.abort().await?.files.len(), 1);
+    /// assert_eq!(job.commit(&task).await.unwrap_err().kind(), ErrorKind::Aborted);
+    /// # Ok(())
+    /// # }
+    /// ```
     #[tracing::instrument(skip_all)]
     pub async fn abort(&self) -> Result<Removed> {
         let abort = |context| Abort::new(self.run().job, Mode::Delete, context);
         Ok(Removed::of_files(&self.table.driver().run(abort).await?))
-    }
-}
-
-impl Serialize for Job {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.ticket.serialize(serializer)
     }
 }

@@ -4,25 +4,22 @@
 //! tried, by however many processes, its rows reach the table once.
 //!
 //! ```
-//! use std::sync::Arc;
-//!
-//! use lakelatch::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+//! use lakelatch::arrow::array::record_batch;
 //! use lakelatch::{Definition, Table};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let folder = tempfile::tempdir()?;
 //! let table = Table::create(folder.path(), &Definition::parse("id BIGINT")?).await?;
-//! let ids: ArrayRef = Arc::new(Int64Array::from(vec![1, 2, 3]));
-//! let rows = RecordBatch::try_from_iter([("id", ids)])?;
+//! let rows = record_batch!(("id", Int64, [1, 2, 3]))?;
 //!
 //! let job = table.begin("daily-2026-03-01").await?;
-//! let first = job.write("part-0", [rows.clone()]).await?.expect("it has rows");
-//! let again = job.write("part-0", [rows]).await?.expect("it has rows");
+//! let first = job.write("part-0", [&rows]).await?.expect("it has rows");
+//! let again = job.write("part-0", [&rows]).await?.expect("it has rows");
 //! job.finish().await?;
 //!
 //! assert!(!first.replayed && again.replayed);
-//! assert_eq!(table.scan().collect().await?[0].num_rows(), 3);
+//! assert_eq!(table.scan().collect().await?, [rows]);
 //! # Ok(())
 //! # }
 //! ```
@@ -35,20 +32,32 @@
 //! | Overwrite, or store metadata | [`Job::commit_with`] |
 //! | Run tasks in other processes | [`Ticket`], [`Table::join`], [`Prepared`] |
 //! | Write one task from many processes | [`Job::split`] |
-//! | Update, delete and insert in one snapshot | [`Table::change`], or the crate `lakelatch-sql` |
+//! | Update, delete and insert in one snapshot | The crate `lakelatch-sql` |
 //! | Upsert and delete by key | [`Definition::primary_key`], [`Table::delete`], [`KIND_COLUMN`] |
 //! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
 //! | Maintain beside running writers | [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
 //! | Commit through a database | [`Coordinator`], [`Table::register`] |
+//! | Keep tables on another store | [`TableBuilder::on`], [`storage`] |
+//!
+//! | Cargo feature | Adds |
+//! |---|---|
+//! | `s3`, the default | `s3://` addresses, and the module `s3` |
+//! | `delta` | Delta Lake tables |
+//! | `sqlite`, `postgres` | Those coordinators |
+//!
+//! All that this reference shows is stable. A newer [`arrow`] comes only with a release that Cargo
+//! does not pick by itself.
 
+mod address;
 mod builder;
-pub mod change;
+mod change;
 mod check;
 mod commit;
 mod committer;
 mod compact;
 mod coordination;
 mod data;
+mod definition;
 #[cfg(feature = "delta")]
 mod delta;
 mod driver;
@@ -57,18 +66,25 @@ mod error;
 mod files;
 mod format;
 mod history;
+#[doc(hidden)]
+pub mod internal;
 mod job;
 mod keyed;
 mod ledger_files;
 mod maintenance;
+#[cfg(doctest)]
+mod manual;
 mod metrics;
+mod overwrite;
 mod paimon;
+mod plan;
 mod prepared;
 mod row_ids;
 mod scan;
 mod split;
 mod stack;
 mod table;
+mod vacuum;
 mod writer;
 
 pub use arrow;
@@ -77,18 +93,20 @@ pub use lakelatch_protocol::storage;
 #[cfg(feature = "s3")]
 pub use lakelatch_storage_s3 as s3;
 
-pub use self::builder::{Definition, TableBuilder};
+pub use self::builder::TableBuilder;
 pub use self::check::{Depth, Problem};
-pub use self::commit::{CommitOptions, Committed, Overwrite, Receipt};
+pub use self::commit::{CommitOptions, Committed, Receipt};
 pub use self::compact::Compacted;
 pub use self::coordination::{Coordinator, CoordinatorStatus};
 pub use self::data::KIND_COLUMN;
+pub use self::definition::Definition;
 pub use self::error::{Certainty, Error, ErrorKind, Result};
 pub use self::format::choice::TableFormat;
 pub use self::history::{JobInfo, JobState, SnapshotInfo, SnapshotKind};
 pub use self::job::Job;
 pub use self::maintenance::{DryRun, Removed, Retention};
 pub use self::metrics::Metrics;
+pub use self::overwrite::{Overwrite, Partition};
 pub use self::prepared::{Prepared, Ticket};
 pub use self::scan::{Rows, Scan};
 pub use self::split::Split;

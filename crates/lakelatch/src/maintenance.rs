@@ -8,11 +8,34 @@ use lakelatch_protocol::{
 };
 
 use crate::environment::millis;
-use crate::error::{Error, Result};
+use crate::error::{Certainty, Error, ErrorKind, Result};
 use crate::table::Table;
+use crate::vacuum;
 
 /// Which snapshots [`Table::expire`] keeps. One stays if any rule keeps it, and so does the last
 /// snapshot of data and all that a consumer has yet to read.
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use std::time::Duration;
+/// use lakelatch::Retention;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// # for id in 1..=3 {
+/// #     table.append([record_batch!(("id", Int64, [id]))]).await?;
+/// # }
+/// let week = Duration::from_secs(7 * 24 * 3600);
+/// let removed = table.expire(Retention::last(1).or_younger_than(week)).await?;
+/// assert!(removed.snapshots.is_empty());
+///
+/// assert_eq!(table.expire(Retention::last(1)).await?.snapshots, [1, 2]);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
     count: usize,
@@ -62,6 +85,24 @@ impl Removed {
 }
 
 /// The calls that delete, changing nothing: from [`Table::dry_run`].
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::Retention;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// # for id in 1..=3 {
+/// #     table.append([record_batch!(("id", Int64, [id]))]).await?;
+/// # }
+/// assert_eq!(table.dry_run().expire(Retention::last(1)).await?.snapshots, [1, 2]);
+/// assert_eq!(table.history().await?.len(), 3);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct DryRun<'a>(&'a Table);
 
@@ -90,6 +131,23 @@ impl Table {
 
     /// Aborts a named job and frees its name. Its next run is a new job, and commits every task
     /// again, so first make sure that their rows are not in the table.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// let rows = record_batch!(("id", Int64, [1]))?;
+    /// table.begin("march").await?.write("part-0", [&rows]).await?;
+    /// table.reset("march").await?;
+    ///
+    /// let receipt = table.begin("march").await?.write("part-0", [&rows]).await?;
+    /// assert!(receipt.is_some_and(|receipt| !receipt.replayed));
+    /// # Ok(())
+    /// # }
+    /// ```
     #[tracing::instrument(skip(self))]
     pub async fn reset(&self, job: &str) -> Result<()> {
         self.check_writable().await?;
@@ -99,10 +157,35 @@ impl Table {
     /// Restores snapshot `id` as a new snapshot, whose id is returned.
     ///
     /// Runs that began earlier are fenced. Running a job again commits the tasks that were undone.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// # for id in 1..=3 {
+    /// #     table.append([record_batch!(("id", Int64, [id]))]).await?;
+    /// # }
+    /// // Snapshots 1 to 3 have added a row each.
+    /// assert_eq!(table.rollback(1).await?, 4);
+    /// assert_eq!(table.scan().rows().await?.exact_row_count(), Some(1));
+    /// # Ok(())
+    /// # }
+    /// ```
     #[tracing::instrument(skip(self))]
     pub async fn rollback(&self, id: u64) -> Result<u64> {
         self.check_writable().await?;
-        self.driver().run(|context| Rollback::new(id, context)).await
+        match self.driver().run(|context| Rollback::new(id, context)).await {
+            Err(error)
+                if error.kind() == ErrorKind::Corrupt
+                    && error.certainty() == Certainty::NotByThisCall =>
+            {
+                Err(vacuum::explain_snapshot(self.driver(), id).await.unwrap_or(error))
+            }
+            outcome => outcome,
+        }
     }
 
     /// Removes old snapshots, and the files that no snapshot, tag or branch needs any more.
@@ -115,6 +198,24 @@ impl Table {
     /// removes every file of ours that no commit can use.
     ///
     /// Too short an age loses nothing: a run that is still alive fails as aborted.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use std::time::Duration;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// let job = table.begin("march").await?;
+    /// let _uncommitted = job.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    ///
+    /// // The run may still be alive, so its file stays.
+    /// assert!(table.clean(Duration::from_secs(24 * 3600)).await?.files.is_empty());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn clean(&self, older_than: Duration) -> Result<Removed> {
         self.clean_in(Mode::Delete, older_than).await
     }
@@ -122,10 +223,6 @@ impl Table {
     /// Asks what a call would remove.
     pub fn dry_run(&self) -> DryRun<'_> {
         DryRun(self)
-    }
-
-    async fn check_writable(&self) -> Result<()> {
-        Ok(self.driver().table.schemas.refresh().await?.check_writable()?)
     }
 
     fn cutoff_ms(&self, age: Duration) -> i64 {
@@ -150,7 +247,7 @@ impl Table {
         }
         self.check_writable().await?;
         let cutoff_ms = age.map_or(i64::MAX, |age| self.cutoff_ms(age));
-        let mut history = self.history().await?;
+        let mut history = self.recorded_history(usize::MAX).await?;
         // The table as it was created expires with the first snapshot.
         history.retain(|snapshot| snapshot.id > 0);
         let summary = |it: &crate::SnapshotInfo| Summary {

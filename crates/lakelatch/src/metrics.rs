@@ -10,6 +10,22 @@ use lakelatch_protocol::storage::{Listing, Path, Put, Result, Storage, Upload};
 use crate::environment::lock;
 
 /// Counters of one table handle and its clones, from [`Table::metrics`](crate::Table::metrics).
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("march").await?;
+/// for _ in 0..3 {
+///     job.write("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+/// }
+/// assert_eq!((table.metrics().commits, table.metrics().replays), (1, 2));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Metrics {
@@ -42,7 +58,8 @@ impl Counters {
     }
 }
 
-/// Counts and traces the requests to a store.
+/// The store as a handle uses it: requests are counted and traced, and a conditional put goes
+/// through [`put_if_absent`](crate::coordination::put_if_absent).
 #[derive(Debug)]
 pub(crate) struct Counted {
     pub(crate) storage: Arc<dyn Storage>,

@@ -38,6 +38,33 @@ impl TryFrom<u32> for Version {
 /// One run of a job, in a form that can be sent to another process.
 ///
 /// [`Table::join`](crate::Table::join) turns it back into a [`Job`](crate::Job).
+///
+/// It serializes in a self-describing format such as JSON, and so does a [`Prepared`].
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::{Prepared, Table, Ticket};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("march").await?;
+/// let message = serde_json::to_string(&job.ticket())?;
+///
+/// // In a worker:
+/// let ticket: Ticket = serde_json::from_str(&message)?;
+/// let joined = Table::open(folder.path()).await?.join(&ticket)?;
+/// let task = joined.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+/// let reply = serde_json::to_string(&task)?;
+///
+/// // Back where the job began:
+/// let task: Prepared = serde_json::from_str(&reply)?;
+/// assert_eq!(job.commit(&task).await?.map(|receipt| receipt.rows), Some(1));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
     pub(crate) version: Version,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::job::{Job, check_name};
 use crate::prepared::{Prepared, Version};
-use crate::writer::{Writer, WriterOptions};
+use crate::writer::{Writer, WriterOptions, Writing};
 
 /// One attempt at a task that many writers share, from [`Job::split`].
 ///
@@ -17,13 +17,38 @@ use crate::writer::{Writer, WriterOptions};
 /// [`Split::combine`] makes of their parts. The task's digest does not depend on the division.
 ///
 /// Once the task is committed, [`Job::finish`] removes the files of parts that were left out.
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::WriterOptions;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("march").await?;
+/// let split = job.split("all", &WriterOptions::new())?;
+/// let mut parts = Vec::new();
+/// for (number, id) in [(0, 10), (1, 20)] {
+///     let writer = job.part_writer(&split, number)?;
+///     parts.push(writer.write_all([record_batch!(("id", Int64, [id]))]).await?);
+/// }
+/// job.commit(&split.combine(&parts)?).await?;
+///
+/// // The same rows, divided otherwise, are the same task.
+/// let again = job.write("all", [record_batch!(("id", Int64, [20, 10]))]).await?;
+/// assert!(again.is_some_and(|receipt| receipt.replayed));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split {
     version: Version,
     run: Run,
     key: TaskKey,
     attempt: Attempt,
-    options: WriterOptions,
+    options: Writing,
 }
 
 /// The attempt in the file names of the parts of `attempt`.
@@ -42,8 +67,8 @@ impl Job {
             version: Version,
             run: self.run(),
             key: TaskKey::new(key),
-            attempt: Attempt(self.table().driver().environment.random()? as u64),
-            options: options.clone(),
+            attempt: self.table().driver().environment.attempt()?,
+            options: options.0.clone(),
         })
     }
 

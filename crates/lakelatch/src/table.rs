@@ -9,9 +9,10 @@ use arrow::datatypes::SchemaRef;
 use lakelatch_paimon::types::display_fields;
 use lakelatch_protocol::{Begin, Effect, Failure};
 
-use crate::builder::{Definition, TableBuilder};
+use crate::builder::TableBuilder;
 use crate::commit::Receipt;
 use crate::committer::{Committer, Work};
+use crate::definition::Definition;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
@@ -28,6 +29,24 @@ const DELETE_KEY: &str = "delete";
 /// A handle on one branch of a table. Clones are cheap, and share one committer.
 ///
 /// Its methods must run within a Tokio runtime that has timers, and for S3 also I/O.
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::{Definition, Table};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// Table::create(folder.path(), &Definition::parse("id BIGINT")?).await?;
+///
+/// let table = Table::open(folder.path()).await?;
+/// let rows = record_batch!(("id", Int64, [1, 2, 3]))?;
+/// let receipt = table.append([&rows]).await?.expect("there are rows");
+/// assert_eq!((receipt.snapshot_id, receipt.rows), (1, 3));
+/// assert_eq!(table.scan().collect().await?, [rows]);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Table {
     driver: Arc<Driver>,
@@ -46,6 +65,11 @@ impl Table {
 
     pub(crate) fn committer(&self) -> &Committer {
         &self.committer
+    }
+
+    /// Takes up the newest schema, and fails unless writing under it is supported.
+    pub(crate) async fn check_writable(&self) -> Result<()> {
+        Ok(self.driver.table.schemas.refresh().await?.check_writable()?)
     }
 
     /// Settings for the table at `address`: its own folder, or `s3://bucket/path`.
@@ -88,7 +112,7 @@ impl Table {
         self.driver.table.schemas.current().primary_keys().to_vec()
     }
 
-    /// Its Paimon options, with those of this handle applied.
+    /// Its options, with those of this handle applied.
     pub fn options(&self) -> BTreeMap<String, String> {
         self.driver.table.schemas.current().options().clone()
     }
@@ -111,8 +135,7 @@ impl Table {
 
     #[tracing::instrument(name = "begin", skip(self))]
     async fn begin_run(&self, name: Option<Arc<str>>) -> Result<Job> {
-        let schemas = &self.driver.table.schemas;
-        schemas.refresh().await?.check_writable()?;
+        self.check_writable().await?;
         let run = self.driver.run(|context| Begin::new(name.clone(), context)).await?;
         Ok(Job::new(self.clone(), name, run))
     }
@@ -172,6 +195,22 @@ impl Table {
 
     /// Deletes keys from a table with a primary key, as an anonymous job of one task. The rows need
     /// only the key's columns, and those of `sequence.field`.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT, name STRING")?.primary_key(["id"]);
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// table.append([record_batch!(("id", Int64, [1, 2]), ("name", Utf8, ["a", "b"]))]).await?;
+    /// table.delete([record_batch!(("id", Int64, [1]))]).await?;
+    ///
+    /// let names = table.scan().columns(["name"]).collect().await?;
+    /// assert_eq!(names, [record_batch!(("name", Utf8, ["b"]))?]);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub async fn delete(
         &self,
         keys: impl IntoIterator<Item: IntoBatch>,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
-use lakelatch_protocol::{Attempt, Digest, Owner, Run, TaskKey};
+use lakelatch_paimon::manifest;
+use lakelatch_protocol::{Attempt, Digest, Owner, TaskKey};
 use serde::{Deserialize, Serialize};
 
 use crate::data::{
@@ -19,14 +20,33 @@ use crate::prepared::{Prepared, Version};
 use crate::split::mark_of_parts;
 
 /// A batch of rows, or the failure to get one: what iterators and Arrow's readers yield.
-pub trait IntoBatch {
+///
+/// It is sealed. To pass on a failure of your own, make an [`Error::new`] of it.
+pub trait IntoBatch: sealed::Sealed {
     /// The batch.
     fn into_batch(self) -> Result<RecordBatch>;
+}
+
+mod sealed {
+    use super::{ArrowError, RecordBatch, Result};
+
+    pub trait Sealed {}
+
+    impl Sealed for RecordBatch {}
+    impl Sealed for &RecordBatch {}
+    impl Sealed for Result<RecordBatch> {}
+    impl Sealed for Result<RecordBatch, ArrowError> {}
 }
 
 impl IntoBatch for RecordBatch {
     fn into_batch(self) -> Result<RecordBatch> {
         Ok(self)
+    }
+}
+
+impl IntoBatch for &RecordBatch {
+    fn into_batch(self) -> Result<RecordBatch> {
+        Ok(self.clone())
     }
 }
 
@@ -43,11 +63,36 @@ impl IntoBatch for Result<RecordBatch, ArrowError> {
 }
 
 /// How one task is written, for [`Job::writer_with`].
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::WriterOptions;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT, loaded_ms BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("orders").await?;
+/// let options = WriterOptions::new().digest("offsets 0 to 99");
+/// let mut replays = Vec::new();
+/// for loaded_ms in [1000, 2000] {
+///     let rows = record_batch!(("id", Int64, [1]), ("loaded_ms", Int64, [loaded_ms]));
+///     let task = job.writer_with("part-0", &options)?.write_all([rows]).await?;
+///     replays.extend(job.commit(&task).await?.map(|receipt| receipt.replayed));
+/// }
+/// assert_eq!(replays, [false, true]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct WriterOptions(pub(crate) Writing);
+
+/// The options, as a [`Split`](crate::Split) sends them along.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct WriterOptions {
+pub(crate) struct Writing {
     pub(crate) digest: DigestRule,
     place: Place,
-    #[serde(default)]
     is_deleting: bool,
 }
 
@@ -88,34 +133,34 @@ impl WriterOptions {
     /// when a retry gives the same records but other values, a time of loading for one.
     #[must_use]
     pub fn digest(self, bytes: impl AsRef<[u8]>) -> Self {
-        Self { digest: DigestRule::Given(Digest::of(bytes.as_ref())), ..self }
+        Self(Writing { digest: DigestRule::Given(Digest::of(bytes.as_ref())), ..self.0 })
     }
 
     /// Takes any attempt under a committed key as a replay, whatever its rows.
     #[must_use]
     pub fn without_digest(self) -> Self {
-        Self { digest: DigestRule::None, ..self }
+        Self(Writing { digest: DigestRule::None, ..self.0 })
     }
 
     /// Writes the files to a local temporary file, and uploads them only if the task has no
     /// receipt when the writer finishes.
     #[must_use]
     pub fn stage_locally(self) -> Self {
-        Self { place: Place::Local, ..self }
+        Self(Writing { place: Place::Local, ..self.0 })
     }
 
     /// Writes no files, for a task that is known to have a receipt. Committing it still checks
     /// that the content is the same, and fails if the receipt is gone.
     #[must_use]
     pub fn replay_only(self) -> Self {
-        Self { place: Place::Nowhere, ..self }
+        Self(Writing { place: Place::Nowhere, ..self.0 })
     }
 
     /// Makes every row delete its key, in a table with a primary key. To mix deletes and upserts in
     /// one task, give the rows a [`KIND_COLUMN`](crate::KIND_COLUMN) instead.
     #[must_use]
     pub fn delete(self) -> Self {
-        Self { is_deleting: true, ..self }
+        Self(Writing { is_deleting: true, ..self.0 })
     }
 }
 
@@ -123,6 +168,24 @@ impl WriterOptions {
 ///
 /// A writer that fails removes its files. One that is dropped leaves them to
 /// [`Job::finish`], [`Job::abort`] or [`Table::clean`](crate::Table::clean).
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("march").await?;
+/// let mut writer = job.writer("part-0")?;
+/// for id in 0..3 {
+///     writer.write(&record_batch!(("id", Int64, [id]))?).await?;
+/// }
+/// let task = writer.finish().await?;
+/// assert_eq!(job.commit(&task).await?.map(|receipt| receipt.rows), Some(3));
+/// # Ok(())
+/// # }
+/// ```
 pub struct Writer {
     job: Job,
     key: TaskKey,
@@ -143,8 +206,8 @@ enum Body {
 
 impl Writer {
     pub(crate) fn new(job: Job, key: TaskKey, options: &WriterOptions) -> Result<Self> {
-        let attempt = Attempt(job.table().driver().environment.random()? as u64);
-        Self::of_attempt(job, key, attempt, None, options)
+        let attempt = job.table().driver().environment.attempt()?;
+        Self::of_attempt(job, key, attempt, None, &options.0)
     }
 
     /// A writer of all of an attempt's rows, or of one `part` of them.
@@ -153,7 +216,7 @@ impl Writer {
         key: TaskKey,
         attempt: Attempt,
         part: Option<u64>,
-        options: &WriterOptions,
+        options: &Writing,
     ) -> Result<Self> {
         let driver = job.table().driver();
         let schema = driver.table.schemas.writable()?;
@@ -255,7 +318,7 @@ impl Writer {
         Ok(Prepared { part: self.part, folded: self.rows.saturating_sub(stored), ..task })
     }
 
-    async fn complete(&mut self) -> Result<Option<Arc<[lakelatch_paimon::manifest::Entry]>>> {
+    async fn complete(&mut self) -> Result<Option<Arc<[manifest::Entry]>>> {
         self.check_whole()?;
         let written = match &mut self.body {
             Body::Appending { files: None, .. } => None,
@@ -323,9 +386,9 @@ pub(crate) fn prepared(
     attempt: Attempt,
     rows: u64,
     digest: Option<Digest>,
-    files: Option<Arc<[lakelatch_paimon::manifest::Entry]>>,
+    files: Option<Arc<[manifest::Entry]>>,
 ) -> Prepared {
-    let (run, driver): (Run, _) = (job.run(), job.table().driver());
+    let (run, driver) = (job.run(), job.table().driver());
     let written = Some((job.table().location().into(), driver.environment.now_ms()));
     Prepared {
         version: Version,

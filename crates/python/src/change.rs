@@ -8,10 +8,10 @@ use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use arrow_pyarrow::{FromPyArrow, ToPyArrow};
 use futures::{TryStreamExt, stream};
-use lakelatch::change::{self, ADDRESS, Edits, Keys, Reads, SourceDigest};
+use lakelatch::internal::{self, ADDRESS, Edits, Keys, Reads, SourceDigest};
 use lakelatch::{Error, ErrorKind, IntoBatch, Result};
 use lakelatch_sql::datafusion::common::float_semantics::normalize_floats;
-use lakelatch_sql::{Clauses, Merge};
+use lakelatch_sql::internal::{Clauses, merge_content};
 use pyo3::prelude::*;
 use tokio::sync::Mutex;
 
@@ -19,6 +19,7 @@ use crate::error::raise;
 use crate::input::feed;
 use crate::job::{decode, encode};
 use crate::process::{Local, run};
+use crate::sql::decode_merge;
 use crate::table::Table;
 
 /// Serialized edits, and how many rows they update, delete and insert.
@@ -55,7 +56,7 @@ pub(crate) fn source_digest(data: &Bound<'_, PyAny>) -> PyResult<String> {
 
 /// The tries at one merge, on the driver.
 #[pyclass(frozen, module = "lakelatch._native")]
-pub(crate) struct Change(Local<Arc<Mutex<change::Change>>>);
+pub(crate) struct Change(Local<Arc<Mutex<internal::Change>>>);
 
 #[pymethods]
 impl Change {
@@ -70,9 +71,10 @@ impl Change {
         for part in digests {
             digest.extend(decode(py, &part)?);
         }
-        let content = decode::<Merge>(py, merge)?.content(&digest.to_bytes());
+        let content = merge_content(&decode_merge(py, merge)?, &digest.to_bytes());
         let change = table.get().call(py, |table| async move {
-            table.change(job.as_deref(), job.as_ref().map(|_| &content[..])).await
+            internal::Change::begin(&table, job.as_deref(), job.as_ref().map(|_| &content[..]))
+                .await
         })?;
         Local::new(py, Arc::new(Mutex::new(change))).map(Self)
     }
@@ -116,7 +118,7 @@ impl Change {
 /// One try at a merge, with its clauses, in any process.
 #[pyclass(frozen, module = "lakelatch._native")]
 pub(crate) struct Draft {
-    draft: Local<change::Draft>,
+    draft: Local<internal::Draft>,
     clauses: Arc<Clauses>,
     /// The source's, once [`Draft::with_keys`] has gathered them.
     keys: Keys,
@@ -130,10 +132,10 @@ impl Draft {
     #[new]
     fn new(table: &Table, ticket: &str, merge: &str, source: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = source.py();
-        let (ticket, merge) = (decode(py, ticket)?, decode::<Merge>(py, merge)?);
+        let (ticket, merge) = (decode(py, ticket)?, decode_merge(py, merge)?);
         let source = Arc::new(Schema::from_pyarrow_bound(source)?);
         let (draft, clauses) = table.call(py, |table| async move {
-            let draft = table.join_draft(ticket).await?;
+            let draft = internal::Draft::join(&table, ticket).await?;
             let clauses = Clauses::compile(&merge, &draft.base().schema(), &source)?;
             draft.check(&clauses.updated(), clauses.deletes())?;
             Ok((draft, Arc::new(clauses)))

@@ -29,15 +29,10 @@ fn build(
     certainty: Certainty,
     details: Option<&Error>,
 ) -> PyErr {
-    let certainty = match certainty {
-        Certainty::NeverCommitted => "never_committed",
-        Certainty::NotByThisCall => "not_by_this_call",
-        Certainty::Unknown => "unknown",
-    };
     let arguments = (
         kind.as_str(),
         message.to_string(),
-        certainty,
+        certainty.as_str(),
         details.is_some_and(Error::is_transient),
         details.and_then(Error::task),
         details.and_then(Error::row),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch::{CommitOptions, Overwrite, Receipt, Removed, Split, WriterOptions};
+use lakelatch::{CommitOptions, Overwrite, Partition, Receipt, Removed, Split, WriterOptions};
 use pyo3::prelude::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -63,7 +63,14 @@ impl From<Writing> for WriterOptions {
 enum Scope {
     /// The whole table, or else the partitions that are written.
     IsTable(bool),
-    Partitions(Vec<Vec<String>>),
+    Partitions(Vec<Vec<(String, Option<String>)>>),
+}
+
+fn partition(values: Vec<(String, Option<String>)>) -> Partition {
+    values.into_iter().fold(Partition::new(), |partition, (column, value)| match value {
+        Some(value) => partition.value(column, value),
+        None => partition.null(column),
+    })
 }
 
 fn commit_options(scope: Option<Scope>, metadata: BTreeMap<String, String>) -> CommitOptions {
@@ -72,7 +79,9 @@ fn commit_options(scope: Option<Scope>, metadata: BTreeMap<String, String>) -> C
         Some(scope) => CommitOptions::new().overwrite(match scope {
             Scope::IsTable(true) => Overwrite::Table,
             Scope::IsTable(false) => Overwrite::WrittenPartitions,
-            Scope::Partitions(patterns) => Overwrite::Partitions(patterns),
+            Scope::Partitions(all) => {
+                Overwrite::Partitions(all.into_iter().map(partition).collect())
+            }
         }),
     };
     metadata.into_iter().fold(options, |options, (key, value)| options.metadata(key, value))

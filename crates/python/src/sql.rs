@@ -36,6 +36,10 @@ fn rows(batches: Batches) -> impl Stream<Item = lakelatch::Result<RecordBatch>> 
     stream::iter(batches).map(IntoBatch::into_batch)
 }
 
+pub(crate) fn decode_merge(py: Python<'_>, spec: &str) -> PyResult<Merge> {
+    lakelatch_sql::internal::merge_from_json(spec).map_err(|error| raise(py, &error))
+}
+
 fn import(schema: &Bound<'_, PyAny>) -> PyResult<SchemaRef> {
     Schema::from_pyarrow_bound(schema).map(Arc::new)
 }
@@ -87,6 +91,7 @@ impl Session {
             Outcome::Rows(rows) => Rows::of(py, rows.schema(), rows.boxed())?.into_py_any(py),
             Outcome::Inserted(it) => (it.num_inserted, it.snapshot_id, it.replayed).into_py_any(py),
             Outcome::Merged(merged) => merged_fields(merged).into_py_any(py),
+            other => Err(invalid(py, format_args!("cannot hand {other:?} to Python"))),
         }
     }
 
@@ -99,7 +104,7 @@ impl Session {
         job: Option<String>,
     ) -> PyResult<MergedFields> {
         let py = data.py();
-        let merge: Merge = serde_json::from_str(spec).map_err(|error| invalid(py, error))?;
+        let merge = decode_merge(py, spec)?;
         let (session, table, schema) = (self.0.get(py)?.0, table.0.get(py)?, import(schema)?);
         let merged = feed(data, move |batches| async move {
             session.merge(&table, schema, rows(batches), &merge, job.as_deref()).await

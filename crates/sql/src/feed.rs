@@ -14,7 +14,7 @@ use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lakelatch::change::{ADDRESS, Base};
+use lakelatch::internal::{ADDRESS, Base};
 
 use crate::budget::cores;
 use crate::fault::Fallible;

@@ -40,7 +40,7 @@ pub(crate) fn fit(values: &ArrayRef, column: &Field, origin: Origin) -> Fallible
         }
         _ => values.clone(),
     };
-    Ok(lakelatch::change::cast_exactly(&values, &column.clone().with_nullable(true))?)
+    Ok(lakelatch::internal::cast_exactly(&values, &column.clone().with_nullable(true))?)
 }
 
 /// Refuses floats that an integer may have been rounded to. SQL makes a float of an integer that

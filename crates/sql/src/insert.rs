@@ -8,7 +8,8 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::{Insert, ObjectName, Statement, TableObject};
 use futures::TryStreamExt;
-use lakelatch::{ErrorKind, Writer, WriterOptions};
+use lakelatch::ErrorKind::{Conflict, Coordinator, Storage};
+use lakelatch::{Writer, WriterOptions};
 
 use crate::fault::{Fallible, invalid, unsupported};
 use crate::feed::{Batches, batch_of};
@@ -61,7 +62,8 @@ pub(crate) async fn insert(
     }
     let receipt = job.commit(&writer.finish().await?).await?;
     match job.finish().await {
-        Err(error) if error.kind() == ErrorKind::Storage => {
+        // These say nothing against the commit, and a caller who took it as failed might repeat it.
+        Err(error) if matches!(error.kind(), Storage | Coordinator | Conflict) => {
             tracing::warn!(%error, "could not tidy up afterwards");
         }
         finished => drop(finished?),

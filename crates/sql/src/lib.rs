@@ -1,18 +1,27 @@
-//! SQL and `MERGE INTO` for Lakelatch tables, on DataFusion. `docs/merge.md` is the manual.
+//! SQL and `MERGE INTO` for Lakelatch tables, on DataFusion.
 //!
-//! ```no_run
-//! use lakelatch::Table;
-//! use lakelatch_sql::{Merge, Session, WhenMatched, WhenNotMatched};
+//! ```
+//! use futures::TryStreamExt;
+//! use lakelatch::arrow::array::record_batch;
+//! use lakelatch::{Definition, Table};
+//! use lakelatch_sql::Session;
 //!
-//! # async fn example() -> lakelatch::Result<()> {
-//! let (totals, sales) = (Table::open("lake/totals").await?, Table::open("lake/sales").await?);
-//! let merge = Merge::on(["id"])
-//!     .when_matched(WhenMatched::update([("n", "t.n + s.n")]))
-//!     .when_not_matched(WhenNotMatched::insert_all());
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let stock = Table::create(folder.path(), &Definition::parse("id BIGINT, n BIGINT")?).await?;
+//! let mut session = Session::new();
+//! session.add_table("stock", stock);
+//! session.sql("INSERT INTO stock VALUES (1, 10)", None).await?;
 //!
-//! let rows = sales.scan().rows().await?;
-//! let merged = Session::new().merge(&totals, rows.schema(), rows, &merge, Some("day-1")).await?;
-//! println!("{} matched, {} inserted", merged.num_matched, merged.num_inserted);
+//! // Under a job name it counts once, however often it runs.
+//! let sale = "MERGE INTO stock t USING (SELECT 1 AS id, 3 AS n) s ON t.id = s.id
+//!             WHEN MATCHED THEN UPDATE SET n = t.n - s.n";
+//! session.sql(sale, Some("sale-1")).await?;
+//! session.sql(sale, Some("sale-1")).await?;
+//!
+//! let left: Vec<_> = session.query("SELECT n FROM stock").await?.try_collect().await?;
+//! assert_eq!(left, [record_batch!(("n", Int64, [7]))?]);
 //! # Ok(())
 //! # }
 //! ```
@@ -22,7 +31,9 @@
 //! | Merge rows into a table | [`Session::merge`], [`Merge`] |
 //! | Run `SELECT`, `INSERT` or `MERGE INTO` | [`Session::sql`] |
 //! | Read a table in a DataFusion context of your own | [`Provider`] |
-//! | Merge with another engine's joins | [`Clauses`] |
+//!
+//! All that this reference shows is stable. A newer [`datafusion`] comes only with a release that
+//! Cargo does not pick by itself.
 
 mod arithmetic;
 mod budget;
@@ -30,6 +41,8 @@ mod fault;
 mod feed;
 mod fit;
 mod insert;
+#[doc(hidden)]
+pub mod internal;
 mod join;
 mod merge;
 mod parse;
@@ -43,6 +56,11 @@ mod spool;
 pub use datafusion;
 
 pub use self::insert::Inserted;
-pub use self::merge::{Clauses, Merge, Merged, WhenMatched, WhenNotMatched};
+pub use self::merge::{Merge, Merged, WhenMatched, WhenNotMatched};
 pub use self::provider::Provider;
 pub use self::session::{Answer, Outcome, Session};
+
+/// Runs the Rust examples of the manual. It needs the repository, not only this crate.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/merge.md")]
+struct Manual;

@@ -9,7 +9,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use lakelatch::change::Base;
+use lakelatch::internal::Base;
 use lakelatch::{ErrorKind, Table};
 
 use crate::budget::BATCH_ROWS_MAX;
@@ -21,6 +21,25 @@ use crate::prune;
 ///
 /// It reads only the columns that a query needs. Of a table without a primary key, it skips the
 /// files that partition values and statistics rule out. To write, use [`Session`](crate::Session).
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use std::sync::Arc;
+/// use lakelatch_sql::Provider;
+/// use lakelatch_sql::datafusion::prelude::SessionContext;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// table.append([record_batch!(("id", Int64, [1, 2, 3]))]).await?;
+/// let context = SessionContext::new();
+/// context.register_table("t", Arc::new(Provider::pin(&table, None).await?))?;
+/// assert_eq!(context.sql("SELECT id FROM t WHERE id > 1").await?.count().await?, 2);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Provider(Pinned);
 
@@ -39,7 +58,7 @@ enum Pinned {
 impl Provider {
     /// Pins the snapshot with this id, or else the latest.
     pub async fn pin(table: &Table, snapshot: Option<u64>) -> lakelatch::Result<Self> {
-        match table.base(snapshot).await {
+        match Base::pin(table, snapshot).await {
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
             base => return base.map(Self::of),
         }
@@ -53,7 +72,7 @@ impl Provider {
         };
         let rows = table.scan().snapshot(id).rows().await?;
         let (schema, parts) =
-            (rows.schema(), part_count(rows.row_count()).min(rows.shard_count().max(1)));
+            (rows.schema(), part_count(rows.stored_row_count()).min(rows.shard_count().max(1)));
         Ok(Self(Pinned::Scan { table: table.clone(), snapshot, schema, parts }))
     }
 

@@ -10,7 +10,7 @@ use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
-use lakelatch::change::{Base, Statistics, Unit};
+use lakelatch::internal::{Base, Statistics, Unit};
 
 use crate::fault::Fallible;
 

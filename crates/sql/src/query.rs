@@ -18,7 +18,7 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lakelatch::Table;
-use lakelatch::change::Base;
+use lakelatch::internal::Base;
 use tokio::runtime::Handle;
 
 use crate::budget::Budget;

@@ -29,6 +29,27 @@ use crate::spool::{Spool, check_columns};
 ///
 /// SQL sees only the tables that were added. It cannot name a file, or create or drop anything.
 /// Calls must run within a Tokio runtime, and use all of its threads.
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use futures::stream;
+/// use lakelatch_sql::{Outcome, Session};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let mut session = Session::new().with_memory_limit(64 << 20)?;
+/// session.add_table("t", table);
+/// let rows = record_batch!(("id", Int64, [1, 2, 3]))?;
+/// session.add_rows("s", rows.schema(), stream::iter([Ok(rows)])).await?;
+///
+/// let outcome = session.sql("INSERT INTO t SELECT id FROM s WHERE id > 1", None).await?;
+/// assert!(matches!(outcome, Outcome::Inserted(inserted) if inserted.num_inserted == 2));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Session {
     relations: BTreeMap<String, Relation>,
@@ -43,6 +64,7 @@ pub(crate) enum Relation {
 
 /// What a statement gave.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Outcome {
     /// Of a query.
     Rows(Answer),
@@ -103,11 +125,6 @@ impl Session {
             }
             statement => Outcome::Rows(Box::pin(self.read(statement)).await?),
         })
-    }
-
-    /// Whether `text` is an `INSERT` or a `MERGE INTO`. It fails on text that is no statement.
-    pub fn writes(text: &str) -> Result<bool> {
-        Ok(matches!(parse::statement(text)?, Statement::Insert(_) | Statement::Merge(_)))
     }
 
     /// Runs one `SELECT` or `EXPLAIN`, and refuses any statement that writes.

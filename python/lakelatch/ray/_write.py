@@ -79,7 +79,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         storage_options: Options | None = None,
     ) -> None:
         table = to_table(table)
-        overwrites = to_scope(overwrite, lambda: table.options) is not None
+        overwrites = to_scope(overwrite) is not None
         _check_mode(commit_mode, job, key_column, overwrites)
         if delete and (overwrites or not table.primary_key):
             raise InvalidInputError(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use futures::stream::{self, BoxStream, StreamExt};
-use lakelatch::change::cast_exactly;
+use lakelatch::internal::cast_exactly;
 use lakelatch::{Error, ErrorKind};
 use tokio::sync::mpsc;
 

@@ -46,7 +46,7 @@ impl Sql {
         {
             return Err(Failure::usage(format!("the name {name:?} is given twice; rename one")));
         }
-        let writes = Session::writes(&self.query)?;
+        let writes = lakelatch_sql::internal::writes(&self.query)?;
         if (writes && self.to.is_some()) || (!writes && self.engine.job.is_some()) {
             return Err(Failure::usage("--to is only for a query, and --job only for a write"));
         }
@@ -76,6 +76,7 @@ impl Sql {
             }
             Outcome::Inserted(inserted) => Ok(report(&inserted)),
             Outcome::Merged(merged) => Ok(engine::report(&merged)),
+            other => Err(Failure::new("internal", format_args!("cannot report {other:?}"))),
         }
     }
 }

@@ -13,7 +13,7 @@ use lakelatch_protocol::Entry;
 use super::{ADDRESS, failed};
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
-use crate::scan::{self, Plan};
+use crate::plan::{self, Plan};
 use crate::stack::Stack;
 use crate::table::Table;
 
@@ -56,18 +56,12 @@ impl Unit {
     }
 }
 
-impl Table {
-    /// Pins a snapshot, or else the latest, to read it in any order and more than once.
-    pub async fn base(&self, snapshot: Option<u64>) -> Result<Base> {
-        let plan = match snapshot {
-            Some(id) => scan::plan_snapshot(self.driver(), id).await?,
-            None => scan::plan_latest(self.driver()).await?,
-        };
-        Base::new(self.driver().clone(), plan).await
-    }
-}
-
 impl Base {
+    /// Pins a snapshot, or else the latest, to read it in any order and more than once.
+    pub async fn pin(table: &Table, snapshot: Option<u64>) -> Result<Self> {
+        Self::new(table.driver().clone(), plan::of(table.driver(), snapshot).await?).await
+    }
+
     pub(super) async fn new(driver: Arc<Driver>, plan: Plan) -> Result<Self> {
         let Plan { entry, schema, files } = plan;
         check_kind(&schema)?;
@@ -126,7 +120,7 @@ impl Base {
             let rows = unit.stack.read(&driver.table.files.0, schema, &columns, positions);
             (rows, unit.stored_size())
         });
-        let rows = scan::chain(&self.0.driver, entry.clone(), opened);
+        let rows = plan::chain(&self.0.driver, entry.clone(), opened);
         if with_address { addressed(rows, &schema, start) } else { rows }
     }
 }

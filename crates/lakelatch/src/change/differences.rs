@@ -16,7 +16,7 @@ use super::{Base, Keys, Unit};
 use crate::environment::lock;
 use crate::error::{ErrorKind, Result};
 use crate::files::Fallible;
-use crate::scan::Plan;
+use crate::plan::Plan;
 use crate::stack::Layer;
 
 /// An exact test of whether another commit's rows match the source, for when [`Keys`] cannot tell.

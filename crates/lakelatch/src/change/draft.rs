@@ -13,8 +13,8 @@ use super::{ADDRESS, Base, DELETE, KEY, unsupported};
 use crate::data::{Conformer, FileWriter, WriteSettings};
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::plan::Plan;
 use crate::prepared::{Ticket, Version};
-use crate::scan::Plan;
 use crate::split::mark_of_parts;
 use crate::table::Table;
 use crate::writer::file_prefix;
@@ -30,7 +30,7 @@ pub struct Draft {
 }
 
 /// A [`Draft`] on its way to another process. It holds the base's list of files, so that
-/// [`Table::join_draft`] reads no manifest.
+/// [`Draft::join`] reads no manifest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DraftTicket {
     job: Ticket,
@@ -89,10 +89,10 @@ impl Edits {
     }
 }
 
-impl Table {
-    /// Works on a draft that another process began on this table.
-    pub async fn join_draft(&self, ticket: DraftTicket) -> Result<Draft> {
-        let (job, driver) = (self.join(&ticket.job)?, self.driver());
+impl Draft {
+    /// Works on a draft that another process began on `table`.
+    pub async fn join(table: &Table, ticket: DraftTicket) -> Result<Self> {
+        let (job, driver) = (table.join(&ticket.job)?, table.driver());
         let schemas = &driver.table.schemas;
         if schemas.current().id() < ticket.schema_id {
             schemas.refresh().await?;
@@ -109,11 +109,9 @@ impl Table {
             None => None,
         };
         let base = Base::new(driver.clone(), Plan { entry, schema, files: ticket.files }).await?;
-        Ok(Draft { job, attempt: ticket.attempt, base })
+        Ok(Self { job, attempt: ticket.attempt, base })
     }
-}
 
-impl Draft {
     /// The snapshot that everything is computed from.
     pub fn base(&self) -> &Base {
         &self.base

@@ -9,20 +9,20 @@ use lakelatch_protocol::{
 };
 use tokio::time::Instant;
 
-use super::{Draft, Edits, Footprint, KEY, Reads, base};
+use super::{Base, Draft, Edits, Footprint, KEY, Reads, base};
 use crate::committer::{Refusal, Work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
 use crate::job::Job;
+use crate::plan;
 use crate::prepared::TRUSTED_MS;
-use crate::scan;
 use crate::table::Table;
 use crate::writer::prepared;
 
 /// A change to a table's rows that is committed once, as if nothing ran beside it.
 ///
 /// Call [`next`](Self::next) until it gives no more drafts, and end each draft with
-/// [`commit`](Self::commit) or [`discard`](Self::discard). The [module](super) shows the loop.
+/// [`commit`](Self::commit) or [`discard`](Self::discard).
 #[derive(Debug)]
 pub struct Change {
     job: Job,
@@ -43,25 +43,7 @@ enum State {
     Failed(Error),
 }
 
-impl Table {
-    /// Begins a change, as the job `job` if it is named.
-    ///
-    /// `content` tells it from other changes under that name: the same is a replay, and any other
-    /// an error. Without it, whatever the job has committed counts as this change.
-    pub async fn change(&self, job: Option<&str>, content: Option<&[u8]>) -> Result<Change> {
-        base::check_kind(&self.driver().table.schemas.current())?;
-        Ok(Change {
-            job: begin(self, job).await?,
-            digest: content.map(Digest::of),
-            tries: 0,
-            state: State::Due(Recompute::SameRun),
-            tried_at: Instant::now(),
-            has_strays: false,
-        })
-    }
-}
-
-async fn begin(table: &Table, name: Option<&str>) -> Result<Job> {
+async fn begin_job(table: &Table, name: Option<&str>) -> Result<Job> {
     match name {
         Some(name) => table.begin(name).await,
         None => table.begin_anonymous().await,
@@ -69,6 +51,22 @@ async fn begin(table: &Table, name: Option<&str>) -> Result<Job> {
 }
 
 impl Change {
+    /// Begins a change, as the job `job` if it is named.
+    ///
+    /// `content` tells it from other changes under that name: the same is a replay, and any other
+    /// an error. Without it, whatever the job has committed counts as this change.
+    pub async fn begin(table: &Table, job: Option<&str>, content: Option<&[u8]>) -> Result<Self> {
+        base::check_kind(&table.driver().table.schemas.current())?;
+        Ok(Self {
+            job: begin_job(table, job).await?,
+            digest: content.map(Digest::of),
+            tries: 0,
+            state: State::Due(Recompute::SameRun),
+            tried_at: Instant::now(),
+            has_strays: false,
+        })
+    }
+
     /// The next try, on the latest snapshot. There is none once the change is committed, is found
     /// to be a replay, or has changed nothing.
     #[allow(clippy::should_implement_trait)]
@@ -81,15 +79,15 @@ impl Change {
                 return Err(Error::invalid("commit or discard one draft before the next"));
             }
             State::Due(Recompute::SameRun) => {}
-            State::Due(Recompute::NewRun) => self.job = begin(&table, self.job.name()).await?,
+            State::Due(Recompute::NewRun) => self.job = begin_job(&table, self.job.name()).await?,
         }
         let driver = table.driver();
         if self.tries > 0 {
             driver.spread_out(self.tried_at.elapsed(), self.tries.into()).await;
         }
         self.tried_at = Instant::now();
-        let attempt = Attempt(driver.environment.random()? as u64);
-        let draft = Draft { job: self.job.clone(), attempt, base: table.base(None).await? };
+        let attempt = driver.environment.attempt()?;
+        let draft = Draft { job: self.job.clone(), attempt, base: Base::pin(&table, None).await? };
         draft.base.0.schema.check_writable()?;
         // After the base: without a receipt now, the base does not hold this change either.
         if self.job.name().is_some() && self.job.receipt(KEY).await?.is_some() {
@@ -158,7 +156,7 @@ impl Change {
         draft.remove_files().await;
         let pinned = &draft.base.0;
         let is_expired = match &pinned.entry {
-            Some(entry) => scan::is_expired(&pinned.driver, entry).await.unwrap_or(false),
+            Some(entry) => plan::is_expired(&pinned.driver, entry).await.unwrap_or(false),
             None => false,
         };
         let how = Recompute::after_failed_read(is_expired, self.tries, pinned.driver.limits);

@@ -18,6 +18,32 @@ use crate::table::Table;
 pub(crate) const OPTION_PREFIX: &str = "coordinator.";
 
 /// A coordinator for [`Table::register`] or [`TableBuilder::coordinator`](crate::TableBuilder::coordinator).
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use std::sync::Arc;
+/// use lakelatch::Coordinator;
+/// use lakelatch::coordinator::MemoryCoordinator;
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let coordinator = Coordinator::own(Arc::new(MemoryCoordinator::new()?)).backfill_batch(10);
+/// table.register(&coordinator).await?;
+/// table.append([record_batch!(("id", Int64, [1]))]).await?;
+///
+/// // Other tools see the commit once it is backfilled.
+/// let status = table.coordinator_status().await?;
+/// assert_eq!((status.latest, status.backfilled), (2, 1));
+/// assert_eq!(table.backfill().await?, 2);
+///
+/// table.release().await?;
+/// assert_eq!(table.coordinator_status().await?.url, None);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Coordinator {
@@ -98,7 +124,7 @@ impl Table {
             Some(url) => url,
             None => driver.coordinators.offer(coordinator)?.url().into(),
         };
-        driver.table.schemas.refresh().await?.check_writable()?;
+        self.check_writable().await?;
         let batch = match coordinator.batch {
             Some(batch) => batch,
             None => driver.view().await?.tenure().map_or(1, |tenure| tenure.batch),
@@ -110,7 +136,7 @@ impl Table {
     /// is returned. A table without a coordinator gets none. Writers may go on meanwhile.
     #[tracing::instrument(skip_all)]
     pub async fn release(&self) -> Result<Option<u64>> {
-        self.driver().table.schemas.refresh().await?.check_writable()?;
+        self.check_writable().await?;
         self.driver().run(Release::new).await
     }
 
@@ -121,7 +147,7 @@ impl Table {
     /// all writers first. No later call heeds the coordinator, even if it comes back.
     #[tracing::instrument(skip_all)]
     pub async fn release_by_force(&self) -> Result<Option<u64>> {
-        self.driver().table.schemas.refresh().await?.check_writable()?;
+        self.check_writable().await?;
         self.driver().abandon_coordinator().await?;
         self.driver().run(Release::forced).await
     }

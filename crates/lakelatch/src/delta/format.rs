@@ -149,6 +149,16 @@ impl Format for DeltaTable {
         entry::summary(entry)
     }
 
+    async fn vacuumable(&self, entry: &Entry, head: &Entry) -> Fallible<Vec<Path>> {
+        let (old, new) = (self.log.state(entry, true).await?, self.log.state(head, true).await?);
+        let removed = old.files.iter().zip(&new.files).flat_map(|(old, new)| old.without(new));
+        removed.map(|add| Ok(Path::parse(&file::path_of(&add.path)?)?)).collect()
+    }
+
+    fn is_vacuum(&self, entry: &Entry) -> Result<bool> {
+        Ok(entry::actions_of(entry)?.operation().is_some_and(|name| name.starts_with("VACUUM")))
+    }
+
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {
         let folders = partition_folders(&self.files, self.partitioner.names().len()).await?;
         marked(&self.files, lineage(), job, folders, &[]).await

@@ -11,6 +11,14 @@ use crate::paimon;
 use crate::table::Table;
 
 /// How a table is stored. That of an existing table is detected.
+///
+/// ```
+/// use lakelatch::TableFormat;
+///
+/// assert_eq!("delta".parse::<TableFormat>()?, TableFormat::Delta);
+/// assert_eq!(TableFormat::default().as_str(), "paimon");
+/// # Ok::<(), lakelatch::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum TableFormat {

@@ -179,6 +179,17 @@ pub(crate) trait Format: Debug + Send + Sync {
         Ok(())
     }
 
+    /// The data files of `entry` that another tool's vacuum may delete once `head` is the latest,
+    /// although `entry` stays in the log.
+    async fn vacuumable(&self, _entry: &Entry, _head: &Entry) -> Fallible<Vec<Path>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether an entry records such a vacuum.
+    fn is_vacuum(&self, _entry: &Entry) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The data files of one job, or else every file that carries a mark.
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>>;
 

@@ -18,7 +18,7 @@ use crate::data::{Batches, Bucket, SortedFiles, Source, Versions, WriteSettings}
 use crate::driver::Driver;
 use crate::error::{Error, Result};
 use crate::format::Stored;
-use crate::scan::{self, Plan};
+use crate::plan::{self, Plan};
 
 /// How many small buckets are opened at once.
 const READ_AHEAD: usize = 4;
@@ -68,7 +68,7 @@ pub(crate) async fn read(
     let opened = all.into_iter().map(move |files| {
         let is_small = versions.is_small(&files);
         let rows = versions.rows(files).unwrap_or_else(|it| stream::iter([Err(it.into())]).boxed());
-        scan::open(rows, is_small)
+        plan::open(rows, is_small)
     });
     Ok(stream::iter(opened).buffered(READ_AHEAD).flatten().boxed())
 }
@@ -107,7 +107,7 @@ pub(crate) async fn compact(
             continue;
         }
         let bucket = Bucket { partition, number, count };
-        let mut rows = scan::explained(driver, base.clone(), versions.compacted(sources)?);
+        let mut rows = plan::explained(driver, base.clone(), versions.compacted(sources)?);
         while let Some(batch) = rows.try_next().await? {
             writer.write(&bucket, &batch).await?;
         }

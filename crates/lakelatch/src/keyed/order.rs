@@ -2,7 +2,7 @@
 //!
 //! A task's rows are numbered above everything in the table when its files are written. So a write
 //! that begins after another has committed is the later one for every reader. Under
-//! `sequence.snapshot-ordering` the commit's stamp decides the rest. Without it, and without a
+//! `sequence.snapshot-ordering` the commit's number decides the rest. Without it, and without a
 //! `sequence.field`, a write is refused if its bucket holds a number that is not below its own.
 
 use std::collections::{BTreeMap, BTreeSet};

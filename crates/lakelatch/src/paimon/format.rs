@@ -14,7 +14,7 @@ use lakelatch_protocol::{Draft, Entry, File, Guard, Holder, Holds, JobId, Snapsh
 use super::Paimon;
 use super::log::snapshot_of;
 use super::references::References;
-use super::stamps::HIGHEST_PROPERTY;
+use super::sequence::HIGHEST_PROPERTY;
 use crate::error::{ErrorKind, Result};
 use crate::files::Fallible;
 use crate::format::{Delta, Format, Link, Schemas, Sizes, Stored, Walk};

@@ -15,10 +15,10 @@ const CACHED_ENTRIES_MAX: usize = 512;
 /// How many manifests are held decoded at once while all of a snapshot's are read.
 const READ_AHEAD: usize = 16;
 
-pub(crate) type List = Arc<Vec<ManifestMeta>>;
+pub(super) type List = Arc<Vec<ManifestMeta>>;
 
 #[derive(Debug)]
-pub(crate) struct Manifests {
+pub(super) struct Manifests {
     files: Files,
     lists: Cache<String, List>,
     entries: Cache<String, Arc<Vec<Entry>>>,
@@ -110,7 +110,7 @@ impl Manifests {
     }
 
     /// A snapshot's files, in commit order.
-    pub(crate) async fn files_of(&self, snapshot: &Snapshot) -> Fallible<Vec<Entry>> {
+    pub(super) async fn files_of(&self, snapshot: &Snapshot) -> Fallible<Vec<Entry>> {
         self.live(&self.all(snapshot).await?).await
     }
 }

@@ -9,8 +9,8 @@ mod manifests;
 mod recount;
 mod references;
 mod schemas;
+mod sequence;
 mod stage;
-mod stamps;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -35,6 +35,7 @@ impl SchemaFiles {
         let ids = files.numbers(&layout.schema_directory(), layout::schema_id).await?;
         let Some(id) = ids.last() else { return Ok(None) };
         let schema = read(files, layout, *id).await?.ok_or_else(|| missing(files, layout, *id))?;
+        schema.check_handle_options(options)?;
         let current = Mutex::new(Arc::new(schema.with_options(options.clone())?));
         let stored = Cache::new(64);
         stored.put(*id, Arc::new(schema));

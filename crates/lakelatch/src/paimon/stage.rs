@@ -1,5 +1,6 @@
 //! Turning a draft into a snapshot: its manifests, its two lists, and its JSON.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use lakelatch_protocol::{Change, Draft, Entry, Guard, Operation, Origin};
 
 use super::Paimon;
 use super::log::snapshot_of;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, gather};
 use crate::format::{Delta, Removal, Schemas, spell_uuid, without};
 
@@ -108,7 +109,7 @@ impl Paimon {
             Some(rows) => rows,
             None => net_rows(&self.manifests.live(&base).await?),
         };
-        let highest = self.stamp(draft, &batch.schema, &mut delta.added).await?;
+        let highest = self.number(draft, &batch.schema, &mut delta.added).await?;
         let (base, mut changes) = match &draft.change {
             Change::Restore(target) => self.restore(draft, target, base, &mut batch).await?,
             _ => {
@@ -161,6 +162,37 @@ impl Paimon {
             }
         }
         Ok(removed)
+    }
+
+    /// Refuses new files for a partition whose keys were spread over another number of buckets.
+    async fn check_buckets(
+        &self,
+        schema: &Schema,
+        base: &[ManifestMeta],
+        removed: &[manifest::Entry],
+        added: &[manifest::Entry],
+    ) -> Fallible<()> {
+        let mut was_changed = false;
+        for id in (0..schema.id()).filter(|_| !schema.primary_keys().is_empty()) {
+            let earlier = self.schemas.get(id).await?;
+            was_changed |= earlier.options().get("bucket") != schema.options().get("bucket");
+        }
+        if !was_changed || added.is_empty() {
+            return Ok(());
+        }
+        let mut counts = BTreeMap::new();
+        for file in without(&self.manifests.live(base).await?, removed).iter().chain(added) {
+            let (partition, own) = (self.partitioner.decode(&file.partition)?, file.total_buckets);
+            let count = *counts.entry(partition).or_insert(own);
+            if count != own {
+                let message = format!(
+                    "the option \"bucket\" was changed, so a partition would have both {count} and \
+                     {own} buckets; overwrite that partition with its rows first"
+                );
+                return Err(Error::new(ErrorKind::Unsupported, message).into());
+            }
+        }
+        Ok(())
     }
 
     /// The base list and the changes that lead from the files of `base` to those of `target`.

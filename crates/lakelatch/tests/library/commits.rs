@@ -182,7 +182,10 @@ async fn a_failed_listing_is_never_an_empty_table() {
 async fn a_clock_that_runs_behind_blocks_nothing_and_times_never_go_back() {
     let site = Site::new();
     append_each(&site.open().await, [1]).await;
-    let late = site.builder().0.simulate(99, || 5, site.limits).open().await.unwrap();
+    let late = lakelatch::internal::simulate(site.builder().0, 99, || 5, site.limits)
+        .open()
+        .await
+        .unwrap();
     append_each(&late, [2]).await;
     assert_eq!(site.snapshot(2).time_millis, site.snapshot(1).time_millis);
 }

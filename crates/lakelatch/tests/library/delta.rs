@@ -266,14 +266,33 @@ async fn damage_to_the_log_is_named_and_nothing_is_deleted() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rollback_needs_the_files_that_a_vacuum_may_have_taken() {
+async fn a_vacuumed_version_is_gone_and_a_lost_live_file_is_damage() {
     let site = site();
     let table = site.open().await;
     append_each(&table, [1]).await;
+    let removed = site.paths("data-").remove(0);
     assert_eq!((table.rollback(0).await.unwrap(), site.ids().await), (2, vec![]));
-    site.store.remove(&site.paths("data-")[0]);
-    assert!(table.rollback(1).await.unwrap_err().to_string().contains("is missing"));
-    assert_eq!(commits(&table).await.len(), 2);
+    append_each(&table, [2, 3]).await;
+    site.store.remove(&removed);
+    let read = table.scan().snapshot(1).collect().await.unwrap_err();
+    for error in [read, table.rollback(1).await.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::SnapshotExpired, "{error}");
+        assert!(error.to_string().contains("snapshot 1 is gone"), "{error}");
+    }
+    assert_eq!(commits(&table).await.len(), 4);
+
+    // A check wants to see the vacuum in the log.
+    let damaged = async || -> Vec<_> {
+        table.check(Depth::Rows).await.unwrap().iter().map(|it| it.snapshot_id).collect()
+    };
+    assert_eq!(damaged().await, [Some(1)]);
+    commit(&site, 5, "VACUUM END", []);
+    assert_eq!(damaged().await, []);
+
+    site.store.remove(&actions(&site, 3).adds[0].path);
+    assert_eq!(kind(table.scan().snapshot(3).collect().await), ErrorKind::Corrupt);
+    assert_eq!(kind(table.scan().collect().await), ErrorKind::Corrupt);
+    assert_eq!(damaged().await, [Some(3)]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,7 @@ mod keyed;
 mod lifecycle;
 mod maintenance;
 mod meddled;
+mod options;
 mod reference;
 mod requests;
 mod simulation;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use lakelatch::{
-    CommitOptions, Depth, ErrorKind, Job, Overwrite, Retention, SnapshotKind as Kind, Table,
-    TableFormat,
+    CommitOptions, Depth, ErrorKind, Job, Overwrite, Partition, Retention, SnapshotKind as Kind,
+    Table, TableFormat,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -36,7 +36,7 @@ enum Call {
 }
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
-    let named = Overwrite::Partitions(vec![vec!["p=1".into()], vec!["p=2".into()]]);
+    let named = Overwrite::Partitions([1, 2].map(|p| Partition::new().value("p", p)).into());
     let overwrites = vec![Overwrite::Table, Overwrite::WrittenPartitions, named];
     let overwrite = prop::option::weighted(0.15, prop::sample::select(overwrites));
     let content = prop::sample::select(vec![0, 1, 1, 1, 1, 2]);

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use lakelatch::arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch};
 use lakelatch::arrow::datatypes::Int64Type;
+use lakelatch::internal::simulate;
 use lakelatch::{
     Definition, ErrorKind, Receipt, Result, SnapshotInfo, Table, TableBuilder, TableFormat,
 };
@@ -135,7 +136,7 @@ impl Site {
         let log = Recorded::new(storage).with_latency(latency);
         let (seed, store) = (self.handle_count.fetch_add(1, Ordering::Relaxed), self.store.clone());
         let builder = TableBuilder::on(Arc::new(log.clone()));
-        (builder.simulate(seed, move || store.now_ms(), self.limits), log)
+        (simulate(builder, seed, move || store.now_ms(), self.limits), log)
     }
 
     pub(crate) async fn open_recorded(&self) -> (Table, Recorded) {

@@ -1,6 +1,7 @@
 //! The table features that are not implemented, and the options that switch them on.
 
 use self::Stops::{Reading, Writing};
+use super::tracking::{DATA_EVOLUTION, ROW_TRACKING};
 use super::{Schema, keys};
 use crate::Result;
 use crate::error::{quote, unsupported};
@@ -100,19 +101,32 @@ impl Schema {
 
     /// Whether setting this option would make a handle disagree with the table's other users.
     pub(super) fn changes_layout(&self, key: &str, value: &str) -> bool {
-        let default = match (key, feature_of(key)) {
-            ("partition.default-name", _) => return value != self.partition_default_name(),
-            ("partition.legacy-name", _) => "true",
-            ("partition", _) => "",
-            ("merge-engine", _) => "deduplicate",
-            ("sequence.snapshot-ordering" | "ignore-delete", _) => "false",
-            _ if keys::decides_rows(key) => "",
-            (_, Some((_, harmless, ..))) => harmless,
-            (_, None) => return false,
-        };
+        if key == "partition.default-name" {
+            return value != self.partition_default_name();
+        }
+        let Some(default) = layout_default(key) else { return false };
         let current = self.options.get(key).map_or(default, String::as_str);
         !value.trim().eq_ignore_ascii_case(current.trim())
     }
+}
+
+/// The default of an option that fixes how a table is stored.
+fn layout_default(key: &str) -> Option<&'static str> {
+    match key {
+        "partition.legacy-name" => Some("true"),
+        "partition" => Some(""),
+        "merge-engine" => Some("deduplicate"),
+        "sequence.snapshot-ordering" | "ignore-delete" | ROW_TRACKING | DATA_EVOLUTION => {
+            Some("false")
+        }
+        _ if keys::decides_rows(key) => Some(""),
+        _ => feature_of(key).map(|(_, harmless, ..)| *harmless),
+    }
+}
+
+/// Whether a handle can only repeat the table's value of an option.
+pub(super) fn fixes_layout(key: &str) -> bool {
+    key == "partition.default-name" || layout_default(key).is_some()
 }
 
 /// Whether an option belongs to a feature that is refused unless it is switched off.

@@ -1,10 +1,27 @@
 //! The table options that are honoured, as typed values.
 
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
 use super::Schema;
+use super::features::fixes_layout;
 use crate::error::{invalid, quote, unsupported};
 use crate::{Error, Result};
 
 const MEBIBYTE: u64 = 1 << 20;
+
+/// The options that a handle can set for itself, beside `fields.<column>.stats-mode`.
+const HANDLE_OPTIONS: [&str; 7] = [
+    "file.block-size",
+    "file.compression",
+    "file.compression.zstd-level",
+    "metadata.stats-mode",
+    "parquet.block.size",
+    "target-file-size",
+    "write-buffer-size",
+];
+const PAIMON_HANDLE_OPTIONS: &[&str] = &["manifest.compression", "manifest.target-file-size"];
+const DELTA_HANDLE_OPTIONS: &[&str] = &["delta.checkpointInterval"];
 
 /// How data files are compressed: `file.compression`.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -142,7 +159,7 @@ impl Schema {
         let mut changes = Self { options: Default::default(), ..self.clone() };
         for (key, value) in overrides {
             let (key, value) = (key.into(), value.into());
-            if self.changes_layout(&key, &value) || self.changes_tracking(&key, &value) {
+            if self.changes_layout(&key, &value) {
                 let key = quote(&key);
                 return Err(unsupported!(
                     "changing the option {key} on a table handle: it fixes how the table is stored"
@@ -153,6 +170,32 @@ impl Schema {
         changes.check_option_values()?;
         schema.options.extend(changes.options);
         Ok(schema)
+    }
+
+    /// Refuses what [`with_options`](Self::with_options) would, and any option that would do
+    /// nothing, as a misspelled one would. One that only repeats what the table has is let through.
+    ///
+    /// This is for a handle that is being opened: a later schema must not make it fail.
+    pub fn check_handle_options(&self, overrides: &BTreeMap<String, String>) -> Result<()> {
+        self.with_options(overrides.clone())?;
+        let of_format = if self.is_delta() { DELTA_HANDLE_OPTIONS } else { PAIMON_HANDLE_OPTIONS };
+        let known = [&HANDLE_OPTIONS, of_format].concat();
+        for (key, value) in overrides {
+            let column = key.strip_prefix("fields.").and_then(|it| it.strip_suffix(".stats-mode"));
+            let is_known = known.contains(&key.as_str())
+                || column.is_some_and(|name| self.field(name).is_some())
+                || fixes_layout(key);
+            if !is_known && self.options.get(key) != Some(value) {
+                let (key, known) = (quote(key), known.join(", "));
+                return Err(invalid!(
+                    "the option {key} does nothing on a table that exists; check its spelling \
+                     against {known} and fields.<column>.stats-mode"
+                ));
+            }
+        }
+        let given = Self { options: overrides.clone(), ..self.clone() };
+        let count = |text: &str| text.parse::<NonZeroU32>().ok();
+        given.parsed("delta.checkpointInterval", "a number above zero", count).map(drop)
     }
 
     pub(super) fn check_option_values(&self) -> Result<()> {

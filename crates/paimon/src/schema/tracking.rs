@@ -4,8 +4,8 @@ use super::Schema;
 use crate::Result;
 use crate::error::invalid;
 
-const ROW_TRACKING: &str = "row-tracking.enabled";
-const DATA_EVOLUTION: &str = "data-evolution.enabled";
+pub(super) const ROW_TRACKING: &str = "row-tracking.enabled";
+pub(super) const DATA_EVOLUTION: &str = "data-evolution.enabled";
 
 impl Schema {
     /// `row-tracking.enabled`: whether each commit gives its new rows ids.
@@ -29,11 +29,6 @@ impl Schema {
 
     fn is_enabled(&self, key: &str) -> bool {
         self.options.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
-    }
-
-    pub(super) fn changes_tracking(&self, key: &str, value: &str) -> bool {
-        [ROW_TRACKING, DATA_EVOLUTION].contains(&key)
-            && !value.trim().eq_ignore_ascii_case(&self.is_enabled(key).to_string())
     }
 
     pub(super) fn check_tracking(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use arrow::datatypes::Schema;
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Action, Clause, On, Rules};
 use crate::fault::{Fallible, invalid};
@@ -16,12 +16,40 @@ use crate::planner::millis;
 ///
 /// A row gets the first of its clauses whose condition holds. Without any clause, all matched rows
 /// are updated and all others inserted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use futures::stream;
+/// use lakelatch_sql::{Merge, Session, WhenMatched, WhenNotMatched};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT, n BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// table.append([record_batch!(("id", Int64, [1, 2]), ("n", Int64, [10, 5]))]).await?;
+/// let merge = Merge::on(["id"])
+///     .when_matched(WhenMatched::delete().only_if("t.n + s.n = 0"))
+///     .when_matched(WhenMatched::update([("n", "t.n + s.n")]))
+///     .when_not_matched(WhenNotMatched::insert_all());
+///
+/// let changes = record_batch!(("id", Int64, [1, 2, 3]), ("n", Int64, [1, -5, 7]))?;
+/// let (schema, source) = (changes.schema(), stream::iter([Ok(changes)]));
+/// let merged = Session::new().merge(&table, schema, source, &merge, Some("march")).await?;
+/// assert_eq!((merged.num_updated, merged.num_deleted, merged.num_inserted), (1, 1, 1));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct Merge {
+pub struct Merge(Parts);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Parts {
     on: Vec<String>,
     when_matched: Vec<Clause<String>>,
     when_not_matched: Vec<Clause<String>>,
+    /// What `now()` gives, where several processes must agree on it.
     now_ms: Option<i64>,
 }
 
@@ -46,45 +74,43 @@ pub(super) fn source_qualifiers(source: &Schema) -> Vec<Option<TableReference>> 
 impl Merge {
     /// Rows match if they are equal, and not null, in these columns of both source and table.
     pub fn on(columns: impl IntoIterator<Item: Into<String>>) -> Self {
-        let (when_matched, when_not_matched) = (Vec::new(), Vec::new());
-        Self { on: texts(columns), when_matched, when_not_matched, now_ms: None }
+        Self(Parts { on: texts(columns), ..Parts::default() })
     }
 
     /// Adds a clause for matched rows.
     pub fn when_matched(mut self, clause: WhenMatched) -> Self {
-        self.when_matched.push(clause.0);
+        self.0.when_matched.push(clause.0);
         self
     }
 
     /// Adds a clause for the source's other rows.
     pub fn when_not_matched(mut self, clause: WhenNotMatched) -> Self {
-        self.when_not_matched.push(clause.0);
+        self.0.when_not_matched.push(clause.0);
         self
     }
 
-    /// Fixes what `now()` gives, so that all processes of one merge agree on it.
-    pub fn at(self, now: SystemTime) -> Self {
-        Self { now_ms: Some(millis(now)), ..self }
+    pub(crate) fn from_json(text: &str) -> Fallible<Self> {
+        serde_json::from_str(text).map(Self).map_err(invalid)
     }
 
     /// What tells this merge of a source from another under the same job name.
     ///
     /// Receipts keep a digest of these bytes, so they never change.
-    pub fn content(&self, source_digest: &[u8]) -> Vec<u8> {
+    pub(crate) fn content(&self, source_digest: &[u8]) -> Vec<u8> {
         let pairs = |clauses: Vec<Clause<String>>| -> Vec<_> {
             clauses.into_iter().map(|clause| (clause.condition, clause.action)).collect()
         };
         let (matched, not_matched) = self.clauses();
-        let text = serde_json::json!([self.on, pairs(matched), pairs(not_matched)]).to_string();
+        let text = serde_json::json!([self.0.on, pairs(matched), pairs(not_matched)]).to_string();
         let mut content = text.into_bytes();
         content.extend(source_digest);
         content
     }
 
     fn clauses(&self) -> (Vec<Clause<String>>, Vec<Clause<String>>) {
-        match self.when_matched.is_empty() && self.when_not_matched.is_empty() {
+        match self.0.when_matched.is_empty() && self.0.when_not_matched.is_empty() {
             true => (vec![Clause::always(Action::All)], vec![Clause::always(Action::All)]),
-            false => (self.when_matched.clone(), self.when_not_matched.clone()),
+            false => (self.0.when_matched.clone(), self.0.when_not_matched.clone()),
         }
     }
 
@@ -92,10 +118,10 @@ impl Merge {
         let (matched, not_matched) = self.clauses();
         Ok(Rules {
             target: TableReference::bare("t"),
-            on: On::Columns(self.on.clone()),
+            on: On::Columns(self.0.on.clone()),
             matched: matched.into_iter().map(Clause::parse).collect::<Fallible<_>>()?,
             not_matched: not_matched.into_iter().map(Clause::parse).collect::<Fallible<_>>()?,
-            now_ms: self.now_ms.unwrap_or_else(|| millis(SystemTime::now())),
+            now_ms: self.0.now_ms.unwrap_or_else(|| millis(SystemTime::now())),
         })
     }
 }

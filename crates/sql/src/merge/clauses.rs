@@ -11,7 +11,7 @@ use arrow::compute::{
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
 use datafusion::physical_expr::PhysicalExpr;
-use lakelatch::change::DELETE;
+use lakelatch::internal::DELETE;
 use lakelatch::{Error, Result};
 
 use super::builder::{Merge, source_qualifiers};
@@ -22,7 +22,7 @@ use crate::fit::{Origin, fit};
 use crate::spool::laid_out;
 
 /// A [`Merge`] compiled for one table and source, for an engine that does its own joins and
-/// writes through [`lakelatch::change`].
+/// writes through [`lakelatch::internal`].
 #[derive(Debug)]
 pub struct Clauses {
     pub(super) table: SchemaRef,
@@ -147,7 +147,7 @@ impl Clauses {
         Ok(keys.map(|(key, at)| key.of(&rows, self.table.field(*at))).collect::<Fallible<_>>()?)
     }
 
-    /// What becomes of matched rows, as [`Draft::edit`](lakelatch::change::Draft::edit) takes it.
+    /// What becomes of matched rows, as [`Draft::edit`](lakelatch::internal::Draft::edit) takes it.
     ///
     /// Each row of `source` matches the same row of `target`, which has the
     /// [`target_columns`](Self::target_columns) and then the rows' addresses.

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use datafusion::common::JoinType;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use lakelatch::change::{Base, Draft, Edits, KeyTest, Keys, Reads};
+use lakelatch::internal::{Base, Draft, Edits, KeyTest, Keys, Reads};
 
 use super::clauses::Clauses;
 use crate::budget::Budget;

@@ -21,7 +21,7 @@ use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use futures::stream::BoxStream;
 use lakelatch::Table;
-use lakelatch::change::{Draft, Edits, Keys, Reads};
+use lakelatch::internal::{Base, Change, Draft, Edits, Keys, Reads};
 use serde::{Deserialize, Serialize};
 
 pub use self::builder::{Merge, WhenMatched, WhenNotMatched};
@@ -54,7 +54,7 @@ pub struct Merged {
 }
 
 /// One `WHEN`, with expressions as text or as syntax.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 struct Clause<E> {
     condition: Option<E>,
     action: Action<E>,
@@ -115,7 +115,7 @@ pub(crate) async fn of_rows(
     // schema may be old, and only a base tells why a table takes no merge.
     if !table.primary_key().is_empty() || Clauses::compile(merge, &table.schema(), schema).is_err()
     {
-        Clauses::compile(merge, &table.base(None).await?.schema(), schema)?;
+        Clauses::compile(merge, &Base::pin(table, None).await?.schema(), schema)?;
     }
     let source = Source::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
@@ -142,7 +142,7 @@ pub(crate) async fn of_sql(
 
 impl Task<'_> {
     async fn run(self, job: Option<&str>, content: &[u8]) -> Fallible<Merged> {
-        let mut change = self.table.change(job, job.map(|_| content)).await?;
+        let mut change = Change::begin(self.table, job, job.map(|_| content)).await?;
         let mut merged = Merged::default();
         while let Some(draft) = change.next().await? {
             let computed = AssertUnwindSafe(self.try_on(&draft)).catch_unwind().await;

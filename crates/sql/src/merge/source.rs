@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Field, Metadata, Schema};
 use datafusion::common::{DFSchema, TableReference};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use lakelatch::change::SourceDigest;
+use lakelatch::internal::SourceDigest;
 
 use crate::budget::Budget;
 use crate::fault::Fallible;

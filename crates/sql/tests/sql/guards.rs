@@ -57,7 +57,7 @@ async fn with_belongs_in_the_source_of_a_write() {
 
 #[tokio::test]
 async fn a_column_is_never_taken_for_an_address_or_a_delete() {
-    for name in [lakelatch::change::ADDRESS, lakelatch::change::DELETE] {
+    for name in [lakelatch::internal::ADDRESS, lakelatch::internal::DELETE] {
         let lake = Lake::new(&format!("id INT, {name} BOOLEAN")).await;
         let upsert = "MERGE INTO t USING (SELECT 1 AS id) s ON t.id = s.id WHEN";
         lake.run(&format!("{upsert} NOT MATCHED THEN INSERT *")).await;

@@ -66,7 +66,10 @@ fn the_content_of_a_merge_is_stable() {
         r#"[["id"],[["s.gone","delete"],[null,{"set":[["n","1"]]}]],[[null,{"copy":["id"]}]]]"#,
         "digest"
     );
-    assert_eq!(String::from_utf8(merge.content(b"digest")).unwrap(), expected);
+    assert_eq!(
+        String::from_utf8(lakelatch_sql::internal::merge_content(&merge, b"digest")).unwrap(),
+        expected
+    );
 }
 
 #[tokio::test]

@@ -138,7 +138,8 @@ impl Remains {
             }
         } else if let Err(error) = job.finish().await {
             match error.kind() {
-                ErrorKind::Storage => {
+                // These say nothing against the commits.
+                ErrorKind::Storage | ErrorKind::Coordinator | ErrorKind::Conflict => {
                     console::warn(format!("could not tidy up afterwards: {error}"))
                 }
                 _ => self.failures.push(error.into()),

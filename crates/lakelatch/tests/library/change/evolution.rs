@@ -62,7 +62,7 @@ async fn a_shard_holds_a_range_with_all_its_files() {
     merge(&table, &[(2, Mark)]).await.unwrap();
     for (index, ids, file_count) in [(0, &[1, 2][..], 3), (1, &[3], 1)] {
         let rows = table.scan().shard(index, 2).rows().await.unwrap();
-        assert_eq!((rows.row_count(), rows.file_count()), (ids.len() as u64, file_count));
+        assert_eq!((rows.stored_row_count(), rows.file_count()), (ids.len() as u64, file_count));
         assert_eq!(ids_of(&rows.try_collect::<Vec<_>>().await.unwrap()), ids);
     }
 }
@@ -83,7 +83,7 @@ async fn a_compaction_gives_way_to_a_column_update() {
 async fn what_column_files_cannot_say_is_refused() {
     let (_site, table) = table_of(definition(Kind::Evolving).partition_by(["p"]), &[&[1]]).await;
     assert_eq!(kind(merge(&table, &[(1, Delete)]).await), ErrorKind::Unsupported);
-    let mut change = table.change(None, None).await.unwrap();
+    let mut change = Change::begin(&table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     let set = |p| vec![batch([addresses([0]), ("p", longs([p])), ("n", longs([7]))])];
     assert_eq!(kind(edit(&draft, set(2)).await), ErrorKind::Unsupported);

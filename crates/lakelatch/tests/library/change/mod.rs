@@ -12,7 +12,7 @@ use lakelatch::arrow::array::{
     ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray, UInt64Array,
 };
 use lakelatch::arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
-use lakelatch::change::{ADDRESS, Change, DELETE, Draft, Edits, Keys, Reads};
+use lakelatch::internal::{ADDRESS, Change, DELETE, Draft, Edits, Keys, Reads};
 use lakelatch::{Definition, Depth, Error, Result, Table, TableFormat};
 
 use crate::support::{Site, partition_of, stored_as, uncompressed};
@@ -153,7 +153,7 @@ async fn complete(change: &mut Change, source: &[(i64, Action)]) -> Result<usize
 }
 
 async fn merge(table: &Table, source: &[(i64, Action)]) -> Result<Option<u64>> {
-    let mut change = table.change(None, None).await?;
+    let mut change = Change::begin(table, None, None).await?;
     complete(&mut change, source).await?;
     Ok(change.snapshot_id())
 }

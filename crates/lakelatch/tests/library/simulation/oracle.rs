@@ -344,7 +344,7 @@ impl Oracle {
                     self.barred_files.insert(name);
                 }
             }
-            Certainty::Unknown => {}
+            other => assert_eq!(other, Certainty::Unknown),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use lakelatch::{Definition, Overwrite, TableFormat};
+use lakelatch::{Definition, Overwrite, Partition, TableFormat};
 use lakelatch_protocol::Limits;
 use lakelatch_testkit::Faults;
 use rand::rngs::StdRng;
@@ -152,7 +152,7 @@ fn job(random: &mut StdRng, number: i64, is_partitioned: bool) -> Job {
         0 if is_partitioned => Mode::Overwrite(Overwrite::WrittenPartitions, written),
         1 if is_partitioned => {
             written.insert(0);
-            let named = written.iter().map(|value| vec![format!("p={value}")]).collect();
+            let named = written.iter().map(|value| Partition::new().value("p", value)).collect();
             Mode::Overwrite(Overwrite::Partitions(named), written)
         }
         0..=2 => Mode::Overwrite(Overwrite::Table, [0, 1, 2].into()),

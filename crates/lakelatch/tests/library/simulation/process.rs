@@ -91,7 +91,8 @@ impl World {
         let (seed, store) = (self.random.borrow_mut().random(), self.store.clone());
         // Clocks disagree, and decide nothing.
         let skew_ms = self.random.borrow_mut().random_range(-1000..=0);
-        let builder = TableBuilder::on(storage).simulate(
+        let builder = lakelatch::internal::simulate(
+            TableBuilder::on(storage),
             seed,
             move || store.now_ms() + skew_ms,
             self.plan.limits,

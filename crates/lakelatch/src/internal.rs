@@ -1,0 +1,24 @@
+//! **Not part of the stable interface.** Anything here may change or go in any release.
+//!
+//! It serves Lakelatch's own crates and tests, which depend on this exact version.
+
+use std::sync::Arc;
+
+use lakelatch_protocol::Limits;
+
+use crate::builder::TableBuilder;
+pub use crate::change::{
+    ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
+    Statistics, Unit, cast_exactly,
+};
+use crate::environment::Environment;
+
+/// Replaces a handle's randomness, its clock and the protocol's limits, for tests.
+pub fn simulate(
+    builder: TableBuilder,
+    seed: u64,
+    now_ms: impl Fn() -> i64 + Send + Sync + 'static,
+    limits: Limits,
+) -> TableBuilder {
+    builder.within(Environment::simulated(seed, Arc::new(now_ms)), limits)
+}

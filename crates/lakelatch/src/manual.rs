@@ -1,0 +1,7 @@
+//! Runs the Rust examples of the manual as doctests. It needs the repository, not only this crate.
+
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../../docs/rust.md")]
+struct Rust;
