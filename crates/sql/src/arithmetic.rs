@@ -22,6 +22,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
+use crate::sum::checked_sum;
+
 /// The digits that a decimal can have.
 const PRECISION_MAX: usize = 38;
 
@@ -58,7 +60,7 @@ impl FunctionRewrite for Exact {
         let rewritten = match &expr {
             Expr::BinaryExpr(binary) => checked(binary, scope),
             Expr::Negative(operand) => negated(operand, scope),
-            _ => None,
+            other => checked_sum(other, scope),
         };
         Ok(rewritten.map_or_else(|| Transformed::no(expr), Transformed::yes))
     }

@@ -52,6 +52,7 @@ mod prune;
 mod query;
 mod session;
 mod spool;
+mod sum;
 
 pub use datafusion;
 

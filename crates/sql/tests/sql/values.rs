@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::stream;
 use lakelatch::ErrorKind::InvalidInput;
 use lakelatch::arrow::array::{ArrayRef, DictionaryArray, RecordBatch, StringViewArray};
-use lakelatch::arrow::datatypes::Int8Type;
+use lakelatch::arrow::datatypes::{DataType, Field, Int8Type};
 use lakelatch_sql::Merge;
 
 use crate::support::{Lake, counts};
@@ -75,6 +75,38 @@ async fn values_that_would_change_are_refused() {
             lake.refuses(&text, InvalidInput, part).await;
         }
     }
+}
+
+#[tokio::test]
+async fn a_sum_is_exact_or_fails() {
+    const MAX: i64 = i64::MAX;
+    let nines = "9".repeat(38);
+    let lake = Lake::new("id INT, k INT, n BIGINT, d DECIMAL(38, 0)").await;
+    let rows = [(1, 1, MAX, ""), (2, 1, MAX - 1, ""), (3, 2, -MAX, "-"), (4, 3, 0, "-")];
+    let rows = rows.map(|(id, k, n, sign)| format!("({id}, {k}, {n}, {sign}{nines})"));
+    lake.run(&format!("INSERT INTO t VALUES {}", rows.join(", "))).await;
+    for query in [
+        "SELECT sum(n) FROM t WHERE k = 1",
+        "SELECT sum(n + 0) FROM t GROUP BY k",
+        "SELECT sum(DISTINCT n) FROM t WHERE k = 1",
+        "SELECT sum(n) OVER (ORDER BY id) FROM t",
+        "SELECT sum(n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t",
+        "SELECT sum(CAST(n AS BIGINT UNSIGNED)) FROM t, range(2) WHERE k = 1",
+        "SELECT sum(d) FROM t WHERE k = 1",
+        "INSERT INTO t (n) SELECT (SELECT sum(n) FROM t b WHERE b.k = a.k) FROM t a",
+    ] {
+        lake.refuses(query, InvalidInput, "a sum overflows").await;
+    }
+    // Only the total must fit.
+    let totals = "SELECT sum(n), sum(d), sum(DISTINCT k), sum(id) FILTER (WHERE k > 3) FROM t";
+    assert_eq!(lake.query(totals).await, [format!("{},0,6,NULL", MAX - 1)]);
+    let grouped =
+        "SELECT k, sum(id), sum(DISTINCT k) FROM t GROUP BY k HAVING sum(id) < 4 ORDER BY k";
+    assert_eq!(lake.query(grouped).await, ["1,3,1", "2,3,2"]);
+    let sliding = "SELECT sum(id) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t ORDER BY id";
+    assert_eq!(lake.query(sliding).await, ["1", "3", "5", "7"]);
+    let answer = lake.session.query("SELECT sum(id) FROM t").await.unwrap();
+    assert_eq!(*answer.schema().field(0), Field::new("sum(t.id)", DataType::Int64, true));
 }
 
 #[tokio::test]
