@@ -1,6 +1,7 @@
 //! Reading the command line, and the arguments that all commands share.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -141,6 +142,13 @@ impl Access {
 impl Target {
     pub(crate) fn builder(&self) -> TableBuilder {
         self.access.builder(&self.table)
+    }
+
+    /// What its address leads to on local disk, if anything is there.
+    pub(crate) fn local_path(&self) -> Option<PathBuf> {
+        let url = self.table.to_str().and_then(|text| text.split_once("://"));
+        let path = url.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file"));
+        std::fs::canonicalize(path.map_or(&*self.table, |(_, path)| path.as_ref())).ok()
     }
 
     pub(crate) fn is_branch(&self) -> bool {

@@ -200,3 +200,16 @@ fn scans_select_and_write_files_that_load_back() {
     lake.fail("scan t --snapshot 9", 1, "not_found");
     lake.fail("scan t --columns nope", 1, "invalid_input");
 }
+
+#[test]
+fn a_table_inside_the_input_folder_is_not_loaded_into_itself() {
+    let lake = two_files();
+    assert_eq!(counts(&lake.json("load t . --job j")), [2, 0, 9]);
+    assert_eq!(counts(&lake.json("load t . --job j")), [0, 2, 0]);
+    assert_says(&lake.text("load ./t/ . --job j", 0).1, &["2 files in the table's own folder"]);
+    assert_says(&lake.fail("load t t --overwrite", 1, "invalid_input"), &["own folder"]);
+    assert_says(&lake.fail("load in in", 1, "invalid_input"), &["own folder"]);
+    assert_says(&lake.fail("load in/a.csv in/b.csv", 1, "invalid_input"), &["folder first"]);
+    lake.assert_holds(0..9);
+    assert_eq!(lake.files("in").len(), 2);
+}

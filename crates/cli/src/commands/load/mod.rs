@@ -1,5 +1,6 @@
 //! `load`: its arguments, and finding or creating the table.
 
+mod files;
 mod run;
 mod summary;
 mod tasks;
@@ -20,7 +21,7 @@ use super::new_table::{NewTable, Scratch, spelled_as_in};
 use crate::arguments::{Target, pair};
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{self, InputOptions, Source};
+use crate::input::{InputOptions, Source};
 use crate::interrupt::Interrupt;
 use crate::report::Report;
 
@@ -95,12 +96,11 @@ impl Load {
                 "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
             ));
         }
-        let mut sources = input::sources(&self.files, self.root.as_deref())?;
-        console::notes(&sources.notes);
+        let mut sources = self.sources()?;
         let (table, is_new) = match self.builder().open().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.may_create() => {
-                let Some(table) = self.create(&sources.files).await? else {
-                    return Ok(Summary::new(self.job.as_deref(), &sources.files).without_table());
+                let Some(table) = self.create(&sources).await? else {
+                    return Ok(Summary::new(self.job.as_deref(), &sources).without_table());
                 };
                 (table, true)
             }
@@ -108,9 +108,9 @@ impl Load {
         };
         // Of two rows with one key, the later task's wins.
         if !table.primary_key().is_empty() {
-            sources.files.sort_by_key(|source| source.position);
+            sources.sort_by_key(|source| source.position);
         }
-        let mut summary = Summary::new(self.job.as_deref(), &sources.files);
+        let mut summary = Summary::new(self.job.as_deref(), &sources);
         if is_new {
             summary.note_created(&table);
         }
@@ -125,7 +125,7 @@ impl Load {
             let columns = Definition::parse(&table.columns())?.format(table.format());
             self.rehearse(&columns.partition_by(table.partition_keys()), &[]).await?;
         }
-        let outcome = self.load(&table, &sources.files, summary).await;
+        let outcome = self.load(&table, &sources, summary).await;
         table.flush().await;
         outcome
     }
