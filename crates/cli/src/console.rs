@@ -9,7 +9,7 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Kind, Result};
 use crate::input::{Progress, Source};
 use crate::output::escape;
 
@@ -42,7 +42,8 @@ pub(crate) fn start_logs(verbosity: u8) -> Result<()> {
     let subscriber = tracing_subscriber::registry()
         .with(Targets::new().with_target("lakelatch", level))
         .with(tracing_subscriber::fmt::layer().with_writer(|| LogLine));
-    tracing::subscriber::set_global_default(subscriber).map_err(|error| Failure::new("io", error))
+    tracing::subscriber::set_global_default(subscriber)
+        .map_err(|error| Failure::new(Kind::Io, error))
 }
 
 /// Gets each event in one write.

@@ -18,25 +18,47 @@ pub(crate) enum Status {
     Unknown = 3,
 }
 
+/// What went wrong. `docs/production.md` explains each that is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Library(ErrorKind),
+    Usage,
+    Io,
+    Internal,
+    /// Never shown: the reader has seen enough, as `head` does.
+    ClosedPipe,
+}
+
+impl Kind {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Library(kind) => kind.as_str(),
+            Self::Usage => "usage",
+            Self::Io | Self::ClosedPipe => "io",
+            Self::Internal => "internal",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
-    pub(crate) kind: &'static str,
+    pub(crate) kind: Kind,
     pub(crate) status: Status,
     /// Not yet escaped, so a line end within one of them is a user's.
     pub(crate) lines: Vec<String>,
 }
 
 impl Failure {
-    pub(crate) fn new(kind: &'static str, message: impl Display) -> Self {
+    pub(crate) fn new(kind: Kind, message: impl Display) -> Self {
         Self { kind, status: Status::Failed, lines: vec![message.to_string()] }
     }
 
     pub(crate) fn of(kind: ErrorKind, message: impl Display) -> Self {
-        Self::new(kind.as_str(), message)
+        Self::new(Kind::Library(kind), message)
     }
 
     pub(crate) fn usage(message: impl Display) -> Self {
-        Self { status: Status::Usage, ..Self::new("usage", message) }
+        Self { status: Status::Usage, ..Self::new(Kind::Usage, message) }
     }
 
     /// A library error in other words.
@@ -47,7 +69,7 @@ impl Failure {
     }
 
     pub(crate) fn is(&self, kind: ErrorKind) -> bool {
-        self.kind == kind.as_str()
+        self.kind == Kind::Library(kind)
     }
 
     pub(crate) fn and(mut self, line: impl Display) -> Self {
@@ -88,9 +110,7 @@ impl From<InputError> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self::new(if error.kind() == io::ErrorKind::BrokenPipe { CLOSED_PIPE } else { "io" }, error)
+        let is_closed = error.kind() == io::ErrorKind::BrokenPipe;
+        Self::new(if is_closed { Kind::ClosedPipe } else { Kind::Io }, error)
     }
 }
-
-/// The kind of a failure that is never shown: the reader has seen enough, as `head` does.
-pub(crate) const CLOSED_PIPE: &str = "closed_pipe";

@@ -16,15 +16,15 @@ use std::sync::{Mutex, PoisonError};
 use lakelatch_input as input;
 
 use self::arguments::Arguments;
-use self::failure::{Failure, Result};
+use self::failure::{Failure, Kind, Result};
 use self::report::Report;
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     let (outcome, is_json) = match Arguments::read(&words) {
         Ok(arguments) => {
-            let is_json = arguments.json;
-            (without_panics(|| run(arguments)), is_json)
+            let (is_json, writes) = (arguments.json, arguments.command.writes_rows());
+            (without_panics(writes, || run(arguments)), is_json)
         }
         Err(outcome) => (*outcome, arguments::ask_for_json(&words)),
     };
@@ -42,7 +42,7 @@ fn run(arguments: Arguments) -> Result<Report> {
 
 /// Decoders panic on damaged files, and their callers turn that into an error. So a panic prints
 /// nothing where it happens, and is reported here if nobody caught it.
-fn without_panics(run: impl FnOnce() -> Result<Report>) -> Result<Report> {
+fn without_panics(writes: bool, run: impl FnOnce() -> Result<Report>) -> Result<Report> {
     static FIRST: Mutex<Option<String>> = Mutex::new(None);
     let first = || FIRST.lock().unwrap_or_else(PoisonError::into_inner);
     std::panic::set_hook(Box::new(move |panic| {
@@ -51,6 +51,24 @@ fn without_panics(run: impl FnOnce() -> Result<Report>) -> Result<Report> {
     }));
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|_| {
         let panic = first().take().unwrap_or_default();
-        Err(Failure::new("internal", format!("this is a bug in Lakelatch; report it: {panic}")))
+        let message = format!("this is a bug in Lakelatch; report it: {panic}");
+        let failure = Failure::new(Kind::Internal, message);
+        Err(if writes { failure.in_doubt() } else { failure })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::failure::Status;
+    use super::*;
+
+    #[test]
+    fn a_panic_leaves_a_write_in_doubt() {
+        for (writes, status) in [(true, Status::Unknown), (false, Status::Failed)] {
+            let failure = without_panics(writes, || panic!("broken")).err();
+            // Failed assertions are to print as usual.
+            drop(std::panic::take_hook());
+            assert_eq!(failure.map(|it| (it.kind, it.status)), Some((Kind::Internal, status)));
+        }
+    }
 }

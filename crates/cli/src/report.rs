@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use crate::console;
-use crate::failure::{CLOSED_PIPE, Failure, Status};
+use crate::failure::{Failure, Kind, Status};
 use crate::output::{escape, escape_json};
 
 /// The outcome of a command, as a JSON object and as lines for people.
@@ -28,12 +28,13 @@ impl Report {
     }
 
     pub(crate) fn with_failure(mut self, failure: Failure) -> Self {
-        self.json["error"] = json!({"kind": failure.kind, "message": failure.lines.join("\n")});
+        let message = failure.lines.join("\n");
+        self.json["error"] = json!({"kind": failure.kind.as_str(), "message": message});
         Self { failure: Some(failure), ..self }
     }
 
     pub(crate) fn print(mut self, is_json: bool) -> ExitCode {
-        if self.failure.as_ref().is_some_and(|failure| failure.kind == CLOSED_PIPE) {
+        if self.failure.as_ref().is_some_and(|failure| failure.kind == Kind::ClosedPipe) {
             return ExitCode::SUCCESS;
         }
         let mut status = self.failure.as_ref().map(|failure| failure.status);

@@ -77,6 +77,11 @@ fn find_column(schema: &Schema, name: &str) -> Option<usize> {
 }
 
 impl Command {
+    /// Whether it can add rows, so that running it again may add them twice.
+    pub(crate) fn writes_rows(&self) -> bool {
+        matches!(self, Self::Load(_) | Self::Merge(_) | Self::Sql(_))
+    }
+
     /// Must be driven by `block_on` of a runtime with worker threads, since reading input blocks.
     pub(crate) async fn run(self, is_json: bool) -> Result<Report> {
         match self {

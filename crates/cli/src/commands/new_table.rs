@@ -12,7 +12,7 @@ use super::coordinator::Coordination;
 use super::find_column;
 use crate::arguments::pair;
 use crate::console;
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Kind, Result};
 use crate::input::{self, InputOptions, Source, fold};
 
 #[derive(Args)]
@@ -31,7 +31,7 @@ pub(super) struct NewTable {
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     primary_key: Vec<String>,
     /// Its format [default: paimon]
-    #[arg(long, value_name = "FORMAT", value_parser = formats())]
+    #[arg(long, value_name = "FORMAT", value_parser = formats(), ignore_case = true)]
     format: Option<TableFormat>,
     #[command(flatten)]
     coordination: Coordination,
@@ -162,7 +162,7 @@ pub(super) struct Scratch {
 impl Scratch {
     pub(super) async fn new(definition: &Definition) -> Result<Self> {
         let folder = tempfile::tempdir().map_err(|error| {
-            Failure::new("io", format!("cannot make a temporary folder: {error}; set TMPDIR"))
+            Failure::new(Kind::Io, format!("cannot make a temporary folder: {error}; set TMPDIR"))
         })?;
         let table = Table::builder(folder.path()).fsync(false).create(definition).await?;
         Ok(Self { table, _folder: folder })

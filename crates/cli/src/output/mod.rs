@@ -122,7 +122,7 @@ impl<'a> RowSink<'a> {
             "json" => Some(TextFormat::JsonArray),
             _ => {
                 let message = format!(
-                    "cannot tell the format of {path:?}; end it in .parquet, .csv or .jsonl"
+                    "cannot tell the format of {path:?}; end it in .parquet, .csv, .jsonl or .json"
                 );
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
             }
