@@ -13,7 +13,7 @@ use super::engine::{self, Engine};
 use super::export::Export;
 use super::source;
 use crate::arguments::{Access, pair};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Kind, Result};
 use crate::input::InputOptions;
 use crate::interrupt::interruptibly;
 use crate::report::{Report, count};
@@ -76,7 +76,7 @@ impl Sql {
             }
             Outcome::Inserted(inserted) => Ok(report(&inserted)),
             Outcome::Merged(merged) => Ok(engine::report(&merged)),
-            other => Err(Failure::new("internal", format_args!("cannot report {other:?}"))),
+            other => Err(Failure::new(Kind::Internal, format_args!("cannot report {other:?}"))),
         }
     }
 }

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use clap::{Args, ValueEnum, ValueHint};
 use lakelatch::{
-    CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Table, TableBuilder,
-    WriterOptions,
+    CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Partition, Table,
+    TableBuilder, WriterOptions,
 };
 
 use self::summary::Summary;
@@ -46,7 +46,7 @@ pub(crate) struct Load {
     overwrite_written_partitions: bool,
     /// Replace the partitions with these values; repeatable
     #[arg(long, group = "effect", value_name = "COL=VALUE,...", value_parser = partition)]
-    overwrite_partition: Vec<Partition>,
+    overwrite_partition: Vec<Values>,
     /// Delete the files' keys from a table with a primary key
     #[arg(long, group = "effect")]
     delete: bool,
@@ -78,15 +78,16 @@ enum Mode {
     Incremental,
 }
 
+/// A partition's values by column, as they were typed.
 #[derive(Clone)]
-struct Partition(Vec<(String, String)>);
+struct Values(Vec<(String, String)>);
 
-fn partition(text: &str) -> Result<Partition, &'static str> {
+fn partition(text: &str) -> Result<Values, &'static str> {
     // No argument can hold a zero byte, so it can stand in for the escaped commas.
     let text = text.replace("\\,", "\0");
     let pairs = text.split(',').map(|piece| pair(&piece.replace('\0', ",")));
     let advice = r"write it as COL=VALUE[,COL=VALUE], and a comma within a value as \,";
-    pairs.collect::<Result<_, _>>().map(Partition).map_err(|_| advice)
+    pairs.collect::<Result<_, _>>().map(Values).map_err(|_| advice)
 }
 
 impl Load {
@@ -193,9 +194,11 @@ impl Load {
             options = options.metadata(key, value);
         }
         let schema = table.schema();
-        let value =
-            |(name, value): &(String, _)| format!("{}={value}", spelled_as_in(&schema, name));
-        let named = self.overwrite_partition.iter().map(|it| it.0.iter().map(value).collect());
+        let named = self.overwrite_partition.iter().map(|Values(values)| {
+            values.iter().fold(Partition::new(), |partition, (name, value)| {
+                partition.value(spelled_as_in(&schema, name), value)
+            })
+        });
         match named.collect::<Vec<_>>() {
             _ if self.overwrite => options.overwrite(Overwrite::Table),
             _ if self.overwrite_written_partitions => {
