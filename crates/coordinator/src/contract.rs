@@ -7,8 +7,7 @@ use bytes::Bytes;
 
 use crate::error::Result;
 use crate::table::{
-    CommitResponse, Commits, Pin, Registration, TableConfig, TableDescriptor, UpdatedActions,
-    Version,
+    Commit, Commits, Registration, TableConfig, TableDescriptor, UpdatedActions, Version,
 };
 
 /// The one authority on which commit holds each version of a table.
@@ -18,6 +17,8 @@ use crate::table::{
 /// A call with a configuration that this coordinator has not issued, or from another location than
 /// it was issued for, is fatal: so a lost database never passes for an empty one, and a copy of a
 /// table cannot commit into the original's history.
+///
+/// Methods that are added to this trait will have defaults.
 #[async_trait]
 pub trait CommitCoordinator: fmt::Debug + Send + Sync + 'static {
     /// What a table stores to find this coordinator again. It holds no secret.
@@ -30,7 +31,8 @@ pub trait CommitCoordinator: fmt::Debug + Send + Sync + 'static {
     /// is ratified under it, and is a conflict after that.
     async fn register_table(&self, registration: &Registration) -> Result<TableConfig>;
 
-    /// Ratifies `content` as `version`, which must be the next one.
+    /// Ratifies `content` as `version`, which must be the next one, and returns the commit as
+    /// [`get_commits`](Self::get_commits) will give it.
     ///
     /// A version that was ever ratified is a conflict, backfilled or not. Any other version but the
     /// next is fatal, as is any after a release. A coordinator may refuse a commit for what
@@ -41,7 +43,7 @@ pub trait CommitCoordinator: fmt::Debug + Send + Sync + 'static {
         version: Version,
         content: Bytes,
         actions: &UpdatedActions,
-    ) -> Result<CommitResponse>;
+    ) -> Result<Commit>;
 
     /// The commits from `start` to `end`, both inclusive, that are not known to be backfilled.
     async fn get_commits(
@@ -56,7 +58,8 @@ pub trait CommitCoordinator: fmt::Debug + Send + Sync + 'static {
     /// log already, and only saves time. Another file in a commit's place is
     /// [`ErrorKind::Forked`](crate::ErrorKind::Forked), and stays as it is.
     ///
-    /// This runs the same procedure as a table's own backfill, and need not be implemented.
+    /// It need not be implemented. A table runs the same procedure itself and never calls this, so
+    /// it serves a coordinator that backfills on its own schedule.
     async fn backfill_to_version(
         &self,
         table: &TableDescriptor,
@@ -70,10 +73,20 @@ pub trait CommitCoordinator: fmt::Debug + Send + Sync + 'static {
     /// be dropped. The mark never falls.
     async fn mark_backfilled(&self, table: &TableDescriptor, version: Version) -> Result<()>;
 
-    /// Gives a slot of a job's name to `job` if it is free, and returns the job that holds it.
-    async fn decide_pin(&self, table: &TableDescriptor, pin: Pin<'_>, job: &str) -> Result<String>;
+    /// Stores `job` under `name` and `slot` unless one is there, and returns the one that is.
+    ///
+    /// That decides which job a name stands for. It is never forgotten, and still works after a
+    /// release. `name` is any text, of any length, and `job` is short and opaque.
+    async fn decide_pin(
+        &self,
+        table: &TableDescriptor,
+        name: &str,
+        slot: u32,
+        job: &str,
+    ) -> Result<String>;
 
-    /// Whether either coordinator may stand in for the other in every call.
+    /// Whether either coordinator may stand in for the other in every call. A table never calls
+    /// this: it tells coordinators apart by their URLs.
     fn semantic_equals(&self, other: &dyn CommitCoordinator) -> bool {
         self.url() == other.url()
     }

@@ -13,8 +13,10 @@ pub struct Error {
     message: String,
 }
 
-/// What a failure says about the call, and about trying it again.
+/// What a failure says about the call, and about trying it again. When in doubt, it is
+/// [`ErrorKind::Unknown`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ErrorKind {
     /// It had no effect, because another commit holds the version.
     Conflict,

@@ -1,4 +1,4 @@
-//! Forking a process that uses SQLite.
+//! Forking a process that uses SQLite. Only for the Python package; it may change in any release.
 //!
 //! SQLite keeps its file locks in memory too, and a child would inherit that memory without the
 //! locks. A connection lasts for one call here, so it is enough to fork between calls. A process

@@ -12,8 +12,7 @@ use rand::rngs::SysRng;
 use crate::contract::CommitCoordinator;
 use crate::error::{Error, ErrorKind, Result};
 use crate::table::{
-    Commit, CommitResponse, Commits, Pin, Registration, TableConfig, TableDescriptor,
-    UpdatedActions, Version,
+    Commit, Commits, Registration, TableConfig, TableDescriptor, UpdatedActions, Version,
 };
 
 /// The one key of the configuration that we issue. Its value is random, so no other database has it.
@@ -101,7 +100,8 @@ async fn find(
     if record.location != key.location {
         return Err(Error::fatal(format_args!(
             "the coordinator {url:?} has this table at {:?}, not at {:?}; use it there, or if \
-             this is a copy, free it with `lakelatch coordinator release --force`",
+             this is a copy or a new branch, run `lakelatch coordinator release --force` on it, \
+             with `--branch` for a branch",
             record.location, key.location
         )));
     }
@@ -174,11 +174,11 @@ impl<R: Registry> CommitCoordinator for R {
         version: Version,
         content: Bytes,
         actions: &UpdatedActions,
-    ) -> Result<CommitResponse> {
+    ) -> Result<Commit> {
         let key = key(self.address(), table)?;
         let commit = Commit { version, timestamp_ms: actions.info.timestamp_ms, content };
         if self.advance(key, &commit, actions.is_release).await? {
-            return Ok(CommitResponse { commit });
+            return Ok(commit);
         }
         Err(refusal(self.address(), &obstacle(self, key).await?, version))
     }
@@ -210,10 +210,16 @@ impl<R: Registry> CommitCoordinator for R {
         )))
     }
 
-    async fn decide_pin(&self, table: &TableDescriptor, pin: Pin<'_>, job: &str) -> Result<String> {
+    async fn decide_pin(
+        &self,
+        table: &TableDescriptor,
+        name: &str,
+        slot: u32,
+        job: &str,
+    ) -> Result<String> {
         let key = key(self.address(), table)?;
         // A digest fits any database's keys, whatever the length and the characters of the name.
-        let slot = format!("{}-{}", Digest::of(pin.name.as_bytes()), pin.slot);
+        let slot = format!("{}-{slot}", Digest::of(name.as_bytes()));
         match self.pin(key, &slot, job).await? {
             Some(winner) => Ok(winner),
             None => obstacle(self, key).await.and(Err(unregistered(self.address()))),

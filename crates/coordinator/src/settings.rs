@@ -60,6 +60,10 @@ impl fmt::Debug for Settings {
 
 /// The coordinator at `sqlite:PATH` or `postgres://USER@HOST:PORT/DATABASE`. Nothing is opened
 /// before its first call.
+///
+/// They need the cargo features `sqlite` and `postgres`. The first registration creates the file
+/// or the tables; for any other call, a database without them is an error, and so is one of a newer
+/// schema version.
 #[cfg_attr(not(feature = "sqlite"), allow(unused_variables, reason = "there is no driver to use"))]
 pub fn connect(url: &str, settings: &Settings) -> Result<Arc<dyn CommitCoordinator>> {
     // The rest may hold a password, so no message repeats it.
@@ -68,11 +72,11 @@ pub fn connect(url: &str, settings: &Settings) -> Result<Arc<dyn CommitCoordinat
         #[cfg(feature = "sqlite")]
         "sqlite" => {
             let path = rest.strip_prefix("//").unwrap_or(rest);
-            return Ok(Arc::new(crate::SqliteCoordinator::new(path, settings)?));
+            return Ok(Arc::new(crate::sqlite::SqliteCoordinator::new(path, settings)?));
         }
         #[cfg(feature = "postgres")]
         "postgres" | "postgresql" => {
-            return Ok(Arc::new(crate::PostgresCoordinator::new(url, settings)?));
+            return Ok(Arc::new(crate::postgres::PostgresCoordinator::new(url, settings)?));
         }
         scheme if ["sqlite", "postgres", "postgresql"].contains(&scheme) => {
             let feature = scheme.trim_end_matches("ql");

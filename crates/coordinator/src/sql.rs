@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::registry::{Key, Record, Registry, lost};
 use crate::table::{Commit, Version};
 
+/// The statements below spell it out too.
 const SCHEMA_VERSION: i64 = 1;
 
 /// Runs in one transaction, under a lock that keeps other creators out.
@@ -41,28 +42,44 @@ pub(crate) const CREATE_SCHEMA: &str = "
 
 pub(crate) const READ_SCHEMA: &str = "SELECT max(version) FROM lakelatch_schema";
 
+/// A statement that touches no row of a later schema, even on a connection from before the upgrade.
+macro_rules! in_this_schema {
+    ($through_where:literal, $rest:literal) => {
+        concat!($through_where, " AND (SELECT max(version) FROM lakelatch_schema) = 1 ", $rest)
+    };
+}
+
 // An update that changes nothing makes an insert return the row that was there.
 const ENROLL: &str = "
     INSERT INTO lakelatch_tables VALUES ($1, $2, $3, $4, $4, $4, 0)
     ON CONFLICT (registration) DO UPDATE SET since = lakelatch_tables.since
     RETURNING id, location, since, latest, backfilled, is_released";
-const PIN: &str = "
-    INSERT INTO lakelatch_pins SELECT id, $3, $4 FROM lakelatch_tables WHERE id = $1 AND location = $2
-    ON CONFLICT (table_id, slot) DO UPDATE SET job = lakelatch_pins.job
-    RETURNING job";
-const READ: &str = "
-    SELECT id, location, since, latest, backfilled, is_released, version, timestamp_ms, content
-    FROM lakelatch_tables LEFT JOIN lakelatch_commits
-    ON table_id = id AND version > backfilled AND version BETWEEN $2 AND $3
-    WHERE id = $1 ORDER BY version";
+const PIN: &str = in_this_schema!(
+    "INSERT INTO lakelatch_pins SELECT id, $3, $4 FROM lakelatch_tables
+     WHERE id = $1 AND location = $2",
+    "ON CONFLICT (table_id, slot) DO UPDATE SET job = lakelatch_pins.job RETURNING job"
+);
+const READ: &str = in_this_schema!(
+    "SELECT id, location, since, latest, backfilled, is_released, version, timestamp_ms, content
+     FROM lakelatch_tables LEFT JOIN lakelatch_commits
+     ON table_id = id AND version > backfilled AND version BETWEEN $2 AND $3
+     WHERE id = $1",
+    "ORDER BY version"
+);
 const ADVANCE: Statement = Statement::Guarded {
-    update: "UPDATE lakelatch_tables SET latest = $3, is_released = $4
-             WHERE id = $1 AND location = $2 AND latest = $3 - 1 AND is_released = 0 RETURNING id",
+    update: in_this_schema!(
+        "UPDATE lakelatch_tables SET latest = $3, is_released = $4
+         WHERE id = $1 AND location = $2 AND latest = $3 - 1 AND is_released = 0",
+        "RETURNING id"
+    ),
     then: "INSERT INTO lakelatch_commits SELECT id, $3, $5, $6 FROM updated",
 };
 const TRIM: Statement = Statement::Guarded {
-    update: "UPDATE lakelatch_tables SET backfilled = $3
-             WHERE id = $1 AND location = $2 AND backfilled < $3 AND latest >= $3 RETURNING id",
+    update: in_this_schema!(
+        "UPDATE lakelatch_tables SET backfilled = $3
+         WHERE id = $1 AND location = $2 AND backfilled < $3 AND latest >= $3",
+        "RETURNING id"
+    ),
     then: "DELETE FROM lakelatch_commits WHERE table_id IN (SELECT id FROM updated) AND version <= $3",
 };
 

@@ -29,7 +29,7 @@ const DURABLY: &str =
 ///
 /// The first registration creates the file. For any other call, a missing file is an error.
 #[derive(Clone, Debug)]
-pub struct SqliteCoordinator {
+pub(crate) struct SqliteCoordinator {
     url: Arc<str>,
     path: Arc<Path>,
     timeout: Duration,
@@ -51,7 +51,7 @@ impl From<rusqlite::Error> for Stop {
 
 impl SqliteCoordinator {
     /// The coordinator in the file at `path`, which is made absolute now.
-    pub fn new(path: impl AsRef<Path>, settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(path: impl AsRef<Path>, settings: &Settings) -> Result<Self> {
         let given = path.as_ref();
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::fatal(format_args!("{given:?} cannot be a coordinator's file: {cause}"))

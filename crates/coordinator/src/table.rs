@@ -1,4 +1,6 @@
 //! What a coordinator is told about a table and its commits, and what it answers.
+//!
+//! Each of these may gain fields, so it is made with `new` or `default`, and then filled in.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,11 +20,12 @@ pub type TableConfig = BTreeMap<String, String>;
 
 /// A table's columns and options.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Metadata {
     /// Its columns, as in SQL: `id BIGINT NOT NULL, name STRING`.
     pub columns: String,
     /// The columns that it is partitioned by.
-    pub partition_keys: Vec<String>,
+    pub partition_by: Vec<String>,
     /// The columns of its primary key, if it has one.
     pub primary_key: Vec<String>,
     /// Its stored options.
@@ -31,6 +34,7 @@ pub struct Metadata {
 
 /// A table that is about to hand its commits to a coordinator.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Registration {
     /// Where it is. Each branch of a table has a location of its own.
     pub location: String,
@@ -43,8 +47,17 @@ pub struct Registration {
     pub metadata: Metadata,
 }
 
+impl Registration {
+    /// A registration whose metadata is empty.
+    pub fn new(location: impl Into<String>, version: Version, identity: impl Into<String>) -> Self {
+        let (location, identity) = (location.into(), identity.into());
+        Self { location, version, identity, metadata: Metadata::default() }
+    }
+}
+
 /// A registered table.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct TableDescriptor {
     /// Where it is, as in its [`Registration`].
     pub location: String,
@@ -54,7 +67,14 @@ pub struct TableDescriptor {
     pub log: Arc<dyn Log>,
 }
 
-/// The log on a table's own store.
+impl TableDescriptor {
+    /// The table at `location`, whose registration returned `config`.
+    pub fn new(location: impl Into<String>, config: TableConfig, log: Arc<dyn Log>) -> Self {
+        Self { location: location.into(), config, log }
+    }
+}
+
+/// The log on a table's own store. The table provides it, so only a test implements this.
 #[async_trait]
 pub trait Log: fmt::Debug + Send + Sync {
     /// The content of a version's file, unless it is absent. What is returned must be durable.
@@ -66,6 +86,7 @@ pub trait Log: fmt::Debug + Send + Sync {
 
 /// One version of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Commit {
     /// Its position in the log.
     pub version: Version,
@@ -75,8 +96,16 @@ pub struct Commit {
     pub content: Bytes,
 }
 
+impl Commit {
+    /// The commit with these fields. Its time is that of its [`CommitInfo`].
+    pub fn new(version: Version, timestamp_ms: i64, content: Bytes) -> Self {
+        Self { version, timestamp_ms, content }
+    }
+}
+
 /// What a commit does, for a coordinator that cannot read the table's format.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct UpdatedActions {
     /// When and how it was made.
     pub info: CommitInfo,
@@ -88,17 +117,19 @@ pub struct UpdatedActions {
 
 /// When and how a commit was made.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct CommitInfo {
     /// Milliseconds since 1970, on the writer's clock.
     pub timestamp_ms: i64,
-    /// What it does, as `lakelatch history` says it: `append`, `overwrite`, `rollback`...
+    /// The snapshot's kind, as `lakelatch history` says it: `append`, `overwrite`, `rollback`...
     pub operation: String,
-    /// The properties that its committer stores with it.
+    /// What its committer stores with it, which `lakelatch history` shows as `metadata`.
     pub properties: BTreeMap<String, String>,
 }
 
 /// A table's columns and options before and after a commit.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct MetadataChange {
     /// As of the version below.
     pub old: Metadata,
@@ -106,15 +137,16 @@ pub struct MetadataChange {
     pub new: Metadata,
 }
 
-/// The answer to a commit that was ratified.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CommitResponse {
-    /// The commit, as the coordinator will hand it out.
-    pub commit: Commit,
+impl MetadataChange {
+    /// The change from `old` to `new`.
+    pub fn new(old: Metadata, new: Metadata) -> Self {
+        Self { old, new }
+    }
 }
 
 /// What a coordinator held for a table at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Commits {
     /// The commits in the range asked for that are above `backfilled`: ascending, with no gap.
     pub commits: Vec<Commit>,
@@ -125,11 +157,9 @@ pub struct Commits {
     pub backfilled: Version,
 }
 
-/// One slot of a job's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Pin<'a> {
-    /// The name.
-    pub name: &'a str,
-    /// The slot.
-    pub slot: u32,
+impl Commits {
+    /// The answer with these fields.
+    pub fn new(commits: Vec<Commit>, latest: Option<Version>, backfilled: Version) -> Self {
+        Self { commits, latest, backfilled }
+    }
 }

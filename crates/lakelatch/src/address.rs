@@ -65,7 +65,7 @@ pub(crate) fn connect(
 fn connect_s3(rest: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
     let own =
         options.iter().filter(|(key, _)| !key.starts_with(crate::coordination::OPTION_PREFIX));
-    Ok(Arc::new(lakelatch_storage_s3::S3Storage::from_url(&format!("s3://{rest}"), own)?))
+    Ok(Arc::new(lakelatch_storage_s3::ObjectStorage::from_url(&format!("s3://{rest}"), own)?))
 }
 
 #[cfg(not(feature = "s3"))]

@@ -292,7 +292,7 @@ impl Check {
         let receipts: BTreeSet<_> = receipts.collect();
         for name in files.iter().map(|file| &file.file.name) {
             if let Ok(Origin::Task(owner)) =
-                Path::parse(name).map(|path| Origin::of(&path, self.driver.table.lineage))
+                Path::parse(name).map(|path| Origin::of(&path, self.driver.table.branch_id))
                 && owner.run.job.bound >= since
                 && !receipts.contains(&(owner.run.job, owner.task, owner.attempt))
             {

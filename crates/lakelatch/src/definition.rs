@@ -7,6 +7,7 @@ use lakelatch_coordinator::Metadata;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::{self, Field};
 
+use crate::coordination::metadata_of;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Files;
@@ -124,8 +125,7 @@ impl Definition {
 
     /// What a coordinator is told of it.
     pub(crate) fn metadata(&self) -> Metadata {
-        let Self { fields, partition_keys, primary_key, options, .. } = self.clone();
-        Metadata { columns: types::display_fields(&fields), partition_keys, primary_key, options }
+        metadata_of(&self.fields, &self.partition_keys, &self.primary_key, &self.options)
     }
 
     /// Stores the table, if it can be opened with `overrides`, and returns whether it is this one

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use lakelatch_protocol as protocol;
+pub(crate) use lakelatch_protocol::Certainty;
 use lakelatch_protocol::storage::{StorageError, StorageErrorKind};
 use lakelatch_protocol::stored::DecodeError;
 
@@ -108,31 +109,6 @@ impl ErrorKind {
     }
 }
 
-/// What an [`Error`] leaves known about the commit that was asked for.
-///
-/// Treat a variant that a later release adds as [`Certainty::Unknown`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Certainty {
-    /// It is not in the table, and no attempt of this run will ever put it there.
-    NeverCommitted,
-    /// This call did not commit it. Another attempt may have, or still may.
-    NotByThisCall,
-    /// A put got no answer, or the evidence is missing: it may be committed.
-    Unknown,
-}
-
-impl Certainty {
-    /// A name for programs, such as `never_committed`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NeverCommitted => "never_committed",
-            Self::NotByThisCall => "not_by_this_call",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
 impl Error {
     /// An error of a call that committed nothing, for code that builds on the library.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
@@ -175,7 +151,9 @@ impl Error {
         let (kind, task) = match &failure.error {
             Cause::Storage(_) => (ErrorKind::Storage, None),
             Cause::Unresolvable | Cause::Forked { .. } => (ErrorKind::Corrupt, None),
-            Cause::CoordinatorBehind { .. } => (ErrorKind::Coordinator, None),
+            Cause::CoordinatorBehind { .. } | Cause::RegistrationSpent { .. } => {
+                (ErrorKind::Coordinator, None)
+            }
             Cause::OtherCoordinator { .. } => (ErrorKind::AlreadyExists, None),
             Cause::Contended | Cause::Conflict => (ErrorKind::Conflict, None),
             Cause::EvidenceMissing { .. } => (ErrorKind::EvidenceMissing, None),
@@ -197,12 +175,8 @@ impl Error {
         let error = cause.unwrap_or_else(|| Self::new(kind, &failure.error));
         let error = Self { task: task.map(|key| key.as_str().into()), ..error };
         match failure.certainty() {
-            protocol::Certainty::Never => Self { certainty: Certainty::NeverCommitted, ..error },
-            protocol::Certainty::NotByThisCall => error,
-            protocol::Certainty::Unknown if kind == ErrorKind::EvidenceMissing => {
-                Self { certainty: Certainty::Unknown, ..error }
-            }
-            protocol::Certainty::Unknown => error.in_doubt(),
+            Certainty::Unknown if kind != ErrorKind::EvidenceMissing => error.in_doubt(),
+            certainty => Self { certainty, ..error },
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch_protocol::{self as protocol, Entry, Inspect, Operation, Query};
+use lakelatch_protocol::{Entry, Inspect, JobState, Operation, Query};
 
 use crate::commit::Receipt;
 use crate::error::Result;
@@ -105,35 +105,6 @@ impl SnapshotInfo {
     }
 }
 
-/// Where a job stands. Finishing a job stores nothing, so no state says that it has no more tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum JobState {
-    /// None of its tasks is in the table.
-    Begun,
-    /// Some or all of its tasks are in the table.
-    Committed,
-    /// It was aborted, and has committed nothing since. A new run resumes it.
-    Aborted,
-    /// Its receipts may be lost, so it commits nothing until its name is reset.
-    EvidenceMissing,
-    /// Another tool has rolled the table back to before its start.
-    HistoryChanged,
-}
-
-impl JobState {
-    /// Its name in lower case, such as `evidence_missing`.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Begun => "begun",
-            Self::Committed => "committed",
-            Self::Aborted => "aborted",
-            Self::EvidenceMissing => "evidence_missing",
-            Self::HistoryChanged => "history_changed",
-        }
-    }
-}
-
 /// One named job, from [`Table::jobs`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -232,16 +203,9 @@ impl Table {
         let reports = self.driver().run(|context| Inspect::new(query, context)).await?;
         let jobs = pins.into_iter().filter_map(|(name, job)| {
             let report = reports.get(&job)?;
-            let state = match report.state {
-                protocol::JobState::Begun => JobState::Begun,
-                protocol::JobState::Committed => JobState::Committed,
-                protocol::JobState::Aborted => JobState::Aborted,
-                protocol::JobState::EvidenceMissing => JobState::EvidenceMissing,
-                protocol::JobState::HistoryChanged => JobState::HistoryChanged,
-            };
             let receipts =
                 report.receipts.iter().map(|receipt| Receipt::new(receipt, true)).collect();
-            Some(JobInfo { name, bound: job.bound, state, receipts })
+            Some(JobInfo { name, bound: job.bound, state: report.state, receipts })
         });
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_key(|job| job.bound);

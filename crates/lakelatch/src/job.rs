@@ -65,7 +65,8 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 
 impl Job {
     pub(crate) fn new(table: Table, name: Option<Arc<str>>, run: Run) -> Self {
-        let ticket = Ticket { version: Version, name, lineage: table.driver().table.lineage, run };
+        let ticket =
+            Ticket { version: Version, name, branch_id: table.driver().table.branch_id, run };
         Self { table, ticket, acknowledged: Arc::default() }
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use lakelatch_protocol::ledger::{Node, NodeName, Nodes};
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::stored::{self, PinFile};
-use lakelatch_protocol::{File, JobId, Lineage, Origin};
+use lakelatch_protocol::{BranchId, File, JobId, Origin};
 
 use crate::data::ReadError;
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ const CACHED_NODES_MAX: usize = 256;
 #[derive(Debug)]
 pub(crate) struct LedgerFiles {
     files: Files,
-    lineage: Lineage,
+    branch_id: BranchId,
     nodes: Cache<NodeName, Arc<Node>>,
 }
 
@@ -29,8 +29,8 @@ fn node_path(name: NodeName) -> String {
 }
 
 impl LedgerFiles {
-    pub(crate) fn new(files: Files, lineage: Lineage) -> Self {
-        Self { files, lineage, nodes: Cache::new(CACHED_NODES_MAX) }
+    pub(crate) fn new(files: Files, branch_id: BranchId) -> Self {
+        Self { files, branch_id, nodes: Cache::new(CACHED_NODES_MAX) }
     }
 
     pub(crate) async fn read_node(&self, name: NodeName) -> Fallible<Arc<Node>> {
@@ -80,7 +80,7 @@ impl LedgerFiles {
     }
 
     async fn read_pin_file(&self, file_name: &str) -> Result<Option<PinFile>> {
-        let path = format!("{}/{file_name}", stored::pin_folder(self.lineage));
+        let path = format!("{}/{file_name}", stored::pin_folder(self.branch_id));
         let Some(bytes) = self.files.read(&path, RECORD_SIZE_MAX).await? else { return Ok(None) };
         let pin = PinFile::decode(&bytes)
             .map_err(|error| Error::unreadable(self.files.name(&path), error))?;
@@ -93,21 +93,21 @@ impl LedgerFiles {
     pub(crate) async fn read_pin(&self, name: &str, slot: u32) -> Result<Option<JobId>> {
         let pin = self.read_pin_file(&stored::pin_name(name, slot)).await?;
         if pin.is_some() {
-            self.files.settle(&stored::pin_folder(self.lineage)).await?;
+            self.files.settle(&stored::pin_folder(self.branch_id)).await?;
         }
         Ok(pin.map(|pin| pin.job))
     }
 
     pub(crate) async fn put_pin(&self, name: &str, slot: u32, job: JobId) -> Result<Put> {
-        let path =
-            Path::parse(&stored::pin_folder(self.lineage))?.join(&stored::pin_name(name, slot))?;
+        let path = Path::parse(&stored::pin_folder(self.branch_id))?
+            .join(&stored::pin_name(name, slot))?;
         let pin = PinFile { name: name.into(), slot, job };
         Ok(self.files.0.put_if_absent(&path, pin.encode().into()).await)
     }
 
     /// The job of every name that is not free.
     pub(crate) async fn pins(&self) -> Result<BTreeMap<String, JobId>> {
-        let listing = self.files.list(&stored::pin_folder(self.lineage), "").await?;
+        let listing = self.files.list(&stored::pin_folder(self.branch_id), "").await?;
         let names = listing.files.iter().filter(|file| stored::is_pin_name(&file.name));
         let pins = gather(names.map(|file| self.read_pin_file(&file.name))).await?;
         let mut pins: Vec<_> = pins.into_iter().flatten().collect();
@@ -121,7 +121,8 @@ impl LedgerFiles {
     }
 
     pub(crate) async fn save_garbage(&self, garbage: &[File], nonce: u128) -> Result<Path> {
-        let path = Path::parse(&format!("{}/{nonce:032x}", stored::garbage_folder(self.lineage)))?;
+        let path =
+            Path::parse(&format!("{}/{nonce:032x}", stored::garbage_folder(self.branch_id)))?;
         let paths: Vec<_> = garbage.iter().map(|file| file.path.as_str()).collect();
         self.files.0.put(&path, stored::encode_garbage(&paths).into()).await?;
         Ok(path)
@@ -129,7 +130,7 @@ impl LedgerFiles {
 
     /// The saved garbage lists, and the files that they name.
     pub(crate) async fn read_garbage(&self) -> Result<(Vec<Path>, Vec<File>)> {
-        let folder = stored::garbage_folder(self.lineage);
+        let folder = stored::garbage_folder(self.branch_id);
         let (mut lists, mut files) = (Vec::new(), Vec::new());
         for listed in self
             .files
@@ -144,7 +145,11 @@ impl LedgerFiles {
             let paths = stored::decode_garbage(&bytes);
             for path in paths.map_err(|error| Error::unreadable(self.files.name(&list), error))? {
                 let path = Path::parse(&path)?;
-                files.push(File { origin: Origin::of(&path, self.lineage), path, modified_ms: 0 });
+                files.push(File {
+                    origin: Origin::of(&path, self.branch_id),
+                    path,
+                    modified_ms: 0,
+                });
             }
             lists.push(Path::parse(&list)?);
         }

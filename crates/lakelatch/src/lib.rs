@@ -88,9 +88,12 @@ mod vacuum;
 mod writer;
 
 pub use arrow;
+#[doc(inline)]
 pub use lakelatch_coordinator as coordinator;
-pub use lakelatch_protocol::storage;
+#[doc(inline)]
+pub use lakelatch_protocol::{Certainty, JobState, storage};
 #[cfg(feature = "s3")]
+#[doc(inline)]
 pub use lakelatch_storage_s3 as s3;
 
 pub use self::builder::TableBuilder;
@@ -100,9 +103,9 @@ pub use self::compact::Compacted;
 pub use self::coordination::{Coordinator, CoordinatorStatus};
 pub use self::data::KIND_COLUMN;
 pub use self::definition::Definition;
-pub use self::error::{Certainty, Error, ErrorKind, Result};
+pub use self::error::{Error, ErrorKind, Result};
 pub use self::format::choice::TableFormat;
-pub use self::history::{JobInfo, JobState, SnapshotInfo, SnapshotKind};
+pub use self::history::{JobInfo, SnapshotInfo, SnapshotKind};
 pub use self::job::Job;
 pub use self::maintenance::{DryRun, Removed, Retention};
 pub use self::metrics::Metrics;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use lakelatch_paimon::manifest;
-use lakelatch_protocol::{Attempt, Digest, Lineage, Origin, Owner, Payload, Run, Task, TaskKey};
+use lakelatch_protocol::{Attempt, BranchId, Digest, Origin, Owner, Payload, Run, Task, TaskKey};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -69,7 +69,8 @@ impl TryFrom<u32> for Version {
 pub struct Ticket {
     pub(crate) version: Version,
     pub(crate) name: Option<Arc<str>>,
-    pub(crate) lineage: Lineage,
+    #[serde(rename = "lineage")]
+    pub(crate) branch_id: BranchId,
     pub(crate) run: Run,
 }
 
@@ -170,7 +171,7 @@ impl Prepared {
                 && file.file.extra_files.is_empty()
                 && file.file.schema_id <= table.schemas.current().id()
                 && path.is_some_and(|path| {
-                    owners.contains(&Origin::of(&path, table.lineage)) && paths.insert(path)
+                    owners.contains(&Origin::of(&path, table.branch_id)) && paths.insert(path)
                 })
         };
         let rows = files.iter().try_fold(self.folded, |sum, file| sum.checked_add(file.file.rows));

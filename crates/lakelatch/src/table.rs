@@ -142,7 +142,7 @@ impl Table {
 
     /// Works for a run that another process began on this table.
     pub fn join(&self, ticket: &Ticket) -> Result<Job> {
-        if ticket.lineage != self.driver.table.lineage {
+        if ticket.branch_id != self.driver.table.branch_id {
             return Err(Error::invalid("the job was begun on another branch; open that branch"));
         }
         Ok(Job::new(self.clone(), ticket.name.clone(), ticket.run))

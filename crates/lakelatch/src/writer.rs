@@ -376,7 +376,7 @@ impl fmt::Debug for Writer {
 /// How the names of an attempt's files begin.
 pub(crate) fn file_prefix(job: &Job, key: &TaskKey, attempt: Attempt) -> String {
     let owner = Owner { run: job.run(), task: key.hash(), attempt };
-    format!("{DATA_PREFIX}{}", owner.mark(job.table().driver().table.lineage))
+    format!("{DATA_PREFIX}{}", owner.mark(job.table().driver().table.branch_id))
 }
 
 /// An attempt that this process has just written.

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use lakelatch_protocol::{
-    Abort, Attempt, BackfillAll, Begin, Certainty, Clean, Commit, Context, Digest, Effect, Error,
-    Expire, Expiry, Finish, Group, Limits, Lineage, Mode, Origin, Owner, Patient, Payload,
+    Abort, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context, Digest,
+    Effect, Error, Expire, Expiry, Finish, Group, Limits, Mode, Origin, Owner, Patient, Payload,
     Recompute, Register, Release, Reset, Response, Rollback, Run, SnapshotId, TakeView, Task,
     TaskKey, Verdict, View,
 };
@@ -94,7 +94,7 @@ impl Actor {
 
     fn context(&mut self, scenario: &Scenario) -> Context {
         let (nonce, known) = (self.next_nonce(), self.known.clone());
-        Context { lineage: Lineage(0), nonce, limits: scenario.limits, known }
+        Context { branch_id: BranchId(0), nonce, limits: scenario.limits, known }
     }
 
     pub(crate) fn begin_at_once(&mut self, scenario: &Scenario) {
@@ -247,7 +247,7 @@ impl Actor {
                     Certainty::Unknown => ghost.note(Event::OutcomeUnknown, true),
                     certainty => {
                         for file in files {
-                            ghost.refuse(store, *file, certainty == Certainty::Never);
+                            ghost.refuse(store, *file, certainty == Certainty::NeverCommitted);
                         }
                     }
                 }

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lakelatch_protocol::{
-    Commits, Entry, Fault, JobId, Operation, PutReply, Response, SnapshotId, Tenure,
-};
+use lakelatch_protocol::{Commits, Entry, Fault, JobId, PutReply, Response, SnapshotId, Tenure};
 
 const ID: &str = "id";
 
@@ -21,10 +19,6 @@ struct Book {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Coordinator(BTreeMap<String, Book>);
 
-fn is_release(entry: &Entry) -> bool {
-    entry.stamp().is_some_and(|stamp| stamp.operation == Operation::Release)
-}
-
 impl Coordinator {
     pub(crate) fn is_used(&self) -> bool {
         !self.0.is_empty()
@@ -37,7 +31,8 @@ impl Coordinator {
     /// The table's true head, given the highest entry on the store.
     pub(crate) fn head<'a>(&'a self, stored: Option<&'a Entry>) -> Option<&'a Entry> {
         let ratified = self.0.values().filter_map(|book| book.latest.as_ref());
-        let is_head = |it: &&Entry| !is_release(it) || stored.is_none_or(|top| top.id() <= it.id());
+        let is_head =
+            |it: &&Entry| !it.is_release() || stored.is_none_or(|top| top.id() <= it.id());
         ratified.max_by_key(|entry| entry.id()).filter(is_head).or(stored)
     }
 
@@ -67,7 +62,8 @@ impl Coordinator {
         if id < next {
             return Some(Response::Put(PutReply::Exists));
         }
-        (id > next || latest.is_some_and(is_release)).then_some(Response::Failed(Fault::Permanent))
+        (id > next || latest.is_some_and(Entry::is_release))
+            .then_some(Response::Failed(Fault::Permanent))
     }
 
     pub(crate) fn ratify(&mut self, tenure: &Tenure, entry: &Entry) {

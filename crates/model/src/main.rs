@@ -2,12 +2,12 @@
 
 mod actor;
 mod call;
+mod changes;
 mod check;
 mod coordinator;
 mod foreign;
 mod mutants;
 mod promises;
-mod replay;
 mod scenario;
 mod scenarios;
 mod serve;

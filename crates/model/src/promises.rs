@@ -65,7 +65,7 @@ pub(crate) enum Event {
     GuardDropped,
     ExpiryResumed,
     RollbackRefused,
-    NameReleased,
+    NameFreed,
     Recomputed,
     Rebased,
     RegistrationVoid,
@@ -100,7 +100,7 @@ impl Event {
             Self::GuardDropped => "a guard is dropped",
             Self::ExpiryResumed => "an expiry takes over a saved list",
             Self::RollbackRefused => "a rollback is refused",
-            Self::NameReleased => "a name is released",
+            Self::NameFreed => "a name is freed",
             Self::Recomputed => "a merge is computed again",
             Self::Rebased => "a commit is published on a head other than its base",
             Self::RegistrationVoid => "a registration loses its race",
@@ -139,7 +139,7 @@ pub(crate) struct Ghost {
     /// Whether a foreign rollback has overlapped a call or a put.
     pub(crate) is_overlapped: bool,
     /// Whether a put has landed on a snapshot that a foreign rollback removed, or was removing.
-    is_forked: bool,
+    is_undermined: bool,
 }
 
 impl Ghost {
@@ -174,10 +174,10 @@ impl Ghost {
         self.note(Event::IdReused, self.freed & 1 << entry.id() != 0);
         let own = entry.stamp().filter(|stamp| stamp.uuid == entry.uuid());
         if let Some(stamp) = own {
-            let is_fork = !is_zombie && stamp.parent != store.head().map(Entry::uuid);
+            let is_off_head = !is_zombie && stamp.parent != store.head().map(Entry::uuid);
             let breach = if self.freed == 0 { Promise::S2 } else { Promise::S6 };
-            self.require(breach, !is_fork || self.is_overlapped);
-            self.is_forked |= is_fork || self.is_rolling_back;
+            self.require(breach, !is_off_head || self.is_overlapped);
+            self.is_undermined |= is_off_head || self.is_rolling_back;
             if !is_zombie && stamp.operation != Operation::Rollback {
                 self.publishing(store, content);
             }
@@ -207,7 +207,10 @@ impl Ghost {
 
     pub(crate) fn head_moves(&mut self, old: Content, new: Content, is_rollback: bool) {
         let lost = old.applied & !new.applied;
-        self.require(Promise::S2, is_rollback || self.is_forked || lost & self.acknowledged == 0);
+        self.require(
+            Promise::S2,
+            is_rollback || self.is_undermined || lost & self.acknowledged == 0,
+        );
         self.acknowledged &= !lost;
         if is_rollback {
             self.undone.iter_mut().flatten().for_each(|undone| *undone |= lost);
@@ -217,7 +220,7 @@ impl Ghost {
     pub(crate) fn acknowledge(&mut self, store: &Store, actor: usize, rows: u64) {
         let applied = store.head_content().applied;
         let excused = self.undone[actor].unwrap_or(0);
-        self.require(Promise::S2, self.is_forked || rows & !applied & !excused == 0);
+        self.require(Promise::S2, self.is_undermined || rows & !applied & !excused == 0);
         self.acknowledged |= rows & applied;
     }
 

@@ -132,7 +132,7 @@ impl Scenario {
             prelude: Vec::new(),
             scripts: Vec::new(),
             budget: Budget::default(),
-            limits: Limits { rounds_max: 12, conflicts_max: 12, span_max: 1, ..Limits::default() },
+            limits: Limits { rounds_max: 12, losses_max: 12, span_max: 1, ..Limits::default() },
             has_metadata: false,
             is_of_changes: false,
             ignores_conditions: false,

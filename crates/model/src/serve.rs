@@ -152,7 +152,7 @@ pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Gh
             if store.pins.contains_key(&key) && !store.ignores_conditions {
                 return Response::Put(PutReply::Exists);
             }
-            ghost.note(Event::NameReleased, slot % 2 == 1);
+            ghost.note(Event::NameFreed, slot % 2 == 1);
             store.update(|store| store.pins.insert(key, *job));
             Response::Put(PutReply::Created)
         }
@@ -266,7 +266,7 @@ fn add(content: &mut Content, bit: u32, draft: &Draft, store: &Store, ghost: &mu
     ghost.require(Promise::S1, content.applied & file.rows & !file.kept == 0);
     content.applied |= file.rows & !file.kept;
     if file.values != Values::None {
-        content.stamp(bit, draft.id);
+        content.number(bit, draft.id);
     }
     content.files |= 1 << bit;
     let is_later_run = matches!(file.origin, Origin::Task(it) if it.run.began > it.run.job.bound);

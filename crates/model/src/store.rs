@@ -13,8 +13,8 @@ use lakelatch_protocol::{
     Entry, Fault, File, Guard, Holder, Holds, JobId, Origin, SnapshotId, Uuid,
 };
 
+use crate::changes::Changes;
 use crate::coordinator::Coordinator;
-use crate::replay::Changes;
 use crate::values::Values;
 
 /// What the model's format keeps in an entry's body, with the facts that the promises need.
@@ -35,13 +35,13 @@ pub(crate) struct Content {
     /// The table that the edits of this lineage give, one after the other, packed.
     pub(crate) serial: u64,
     /// The files with values and the ids that added them, ten bits each, the newest lowest.
-    pub(crate) stamps: u64,
+    pub(crate) numbers: u64,
 }
 
 impl Content {
     pub(crate) fn of(entry: &Entry) -> Self {
         let mut words = entry.body().as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        let [base, files, applied, overwriter, rollbacks, floor, restores, serial, stamps] =
+        let [base, files, applied, overwriter, rollbacks, floor, restores, serial, numbers] =
             std::array::from_fn(|_| words.next().unwrap_or(0));
         Self {
             base,
@@ -52,29 +52,29 @@ impl Content {
             floor,
             restores: restores != 0,
             serial,
-            stamps,
+            numbers,
         }
     }
 
     pub(crate) fn encode(self) -> Bytes {
-        let Self { base, files, applied, overwriter, rollbacks, floor, restores, serial, stamps } =
+        let Self { base, files, applied, overwriter, rollbacks, floor, restores, serial, numbers } =
             self;
         let words =
-            [base, files, applied, overwriter, rollbacks, floor, restores.into(), serial, stamps];
+            [base, files, applied, overwriter, rollbacks, floor, restores.into(), serial, numbers];
         let used = words.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1);
         words[..used].iter().flat_map(|word| word.to_le_bytes()).collect()
     }
 
-    pub(crate) fn stamp(&mut self, bit: u32, id: SnapshotId) {
-        assert!(self.stamps >> 50 == 0 && id < 16, "the script commits too many edits");
-        self.stamps = self.stamps << 10 | u64::from(bit) << 4 | id;
+    pub(crate) fn number(&mut self, bit: u32, id: SnapshotId) {
+        assert!(self.numbers >> 50 == 0 && id < 16, "the script commits too many edits");
+        self.numbers = self.numbers << 10 | u64::from(bit) << 4 | id;
     }
 
     /// Its files that hold values, in commit order, each with the id that added it.
-    pub(crate) fn stamped(self) -> impl Iterator<Item = (u32, u8)> {
-        let stamps = (0..6).rev().map(move |at| self.stamps >> (at * 10) & 0x3ff);
-        let stamps = stamps.map(|stamp| (stamp as u32 >> 4, stamp as u8 & 0xf));
-        stamps.filter(move |(bit, id)| *id > 0 && self.files & 1 << bit != 0)
+    pub(crate) fn numbered(self) -> impl Iterator<Item = (u32, u8)> {
+        let numbers = (0..6).rev().map(move |at| self.numbers >> (at * 10) & 0x3ff);
+        let numbers = numbers.map(|packed| (packed as u32 >> 4, packed as u8 & 0xf));
+        numbers.filter(move |(bit, id)| *id > 0 && self.files & 1 << bit != 0)
     }
 
     /// The content of an entry on top of `parent` that changes nothing.
@@ -85,8 +85,8 @@ impl Content {
 
     /// The same, but with the files of `target`.
     pub(crate) fn restoring(self, target: &Entry) -> Self {
-        let Self { files, applied, overwriter, serial, stamps, .. } = Self::of(target);
-        Self { files, applied, overwriter, serial, stamps, restores: true, ..self }
+        let Self { files, applied, overwriter, serial, numbers, .. } = Self::of(target);
+        Self { files, applied, overwriter, serial, numbers, restores: true, ..self }
     }
 }
 

@@ -190,7 +190,7 @@ fn read(files: u64, content: Content, store: &Store) -> Table {
 /// The rows of one file, with the newest values of each column.
 fn read_file(bit: u32, content: Content, store: &Store) -> Table {
     let Values::Rows(mut table) = store.data[&bit].values else { return Table::default() };
-    for (file, _) in content.stamped() {
+    for (file, _) in content.numbered() {
         if let Values::Column { owner, column, values } = store.data[&file].values
             && owner == bit
         {
@@ -202,7 +202,7 @@ fn read_file(bit: u32, content: Content, store: &Store) -> Table {
 
 /// The versions of a key, merged by sequence number and then by file.
 fn merged(key: usize, content: Content, store: &Store) -> Option<Version> {
-    let versions = content.stamped().filter_map(|(bit, id)| match store.data[&bit].values {
+    let versions = content.numbered().filter_map(|(bit, id)| match store.data[&bit].values {
         Values::Versions(versions) => {
             versions[key].map(|it| (it.sequence.unwrap_or(id), bit, it.rows))
         }

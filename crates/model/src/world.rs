@@ -6,9 +6,9 @@ use lakelatch_protocol::{
 
 use crate::actor::Actor;
 use crate::call::Call;
+use crate::changes::Changes;
 use crate::foreign;
 use crate::promises::{Event, Ghost};
-use crate::replay::Changes;
 use crate::scenario::{Budget, Foreign, Op, SETUP, Scenario};
 use crate::serve::{is_local, is_write, serve, unanswered, write};
 use crate::shared::Shared;

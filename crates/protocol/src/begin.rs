@@ -1,7 +1,7 @@
 //! Beginning a run, and pinning a job's bound under its name. Spec: "Begin".
 //!
 //! A name is a row of slots that are created once and never deleted. An even slot pins a job, and
-//! the odd one after it releases the name. So a late request can never unpin a job.
+//! the odd one after it frees the name. So a late request can never unpin a job.
 //!
 //! 1. Read the name's slots up to the first that is absent.
 //! 2. Take a view. Its head is where the run begins.

@@ -70,10 +70,15 @@ pub enum Recompute {
 }
 
 impl Recompute {
+    /// Itself, unless a merge that has been computed `tries` times is out of tries.
+    fn within(self, tries: u16, limits: Limits) -> Option<Self> {
+        (tries < limits.recomputes_max).then_some(self)
+    }
+
     /// Whether a merge that failed while it read its base, and so put nothing, may be computed
     /// again: only if the base has expired, which may be why it failed.
     pub fn after_failed_read(is_base_expired: bool, tries: u16, limits: Limits) -> Option<Self> {
-        (is_base_expired && tries < limits.recomputes_max).then_some(Self::SameRun)
+        Self::SameRun.within(tries, limits).filter(|_| is_base_expired)
     }
 }
 
@@ -81,10 +86,32 @@ impl Failure {
     /// Whether a merge that has now been computed `tries` times may be computed again.
     pub fn recompute(&self, tries: u16, limits: Limits) -> Option<Recompute> {
         match self.error {
-            _ if tries >= limits.recomputes_max || self.certainty() == Certainty::Unknown => None,
-            Error::Conflict => Some(Recompute::SameRun),
-            Error::Fenced { .. } => Some(Recompute::NewRun),
+            _ if self.certainty() == Certainty::Unknown => None,
+            Error::Conflict => Recompute::SameRun.within(tries, limits),
+            Error::Fenced { .. } => Recompute::NewRun.within(tries, limits),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Recompute::{NewRun, SameRun};
+    use super::*;
+    use crate::error::Puts;
+
+    #[test]
+    fn a_merge_is_computed_32_times_at_most_and_never_again_while_in_doubt() {
+        let limits = Limits::default();
+        let after = |puts, tries| {
+            [Error::Conflict, Error::Fenced { epoch: 3 }, Error::Aborted]
+                .map(|error| Failure::new(error, puts).recompute(tries, limits))
+        };
+        assert_eq!(after(Puts::Settled, 31), [Some(SameRun), Some(NewRun), None]);
+        assert_eq!(after(Puts::Settled, 32), [None; 3]);
+        assert_eq!(after(Puts::Open, 1), [None; 3]);
+        let after_read = [(true, 31), (true, 32), (false, 1)]
+            .map(|(is_expired, tries)| Recompute::after_failed_read(is_expired, tries, limits));
+        assert_eq!(after_read, [Some(SameRun), None, None]);
     }
 }

@@ -117,6 +117,16 @@ pub enum Error {
         /// Where.
         url: String,
     },
+    /// The coordinator has ratified commits on top of this very head, and the table lacks them.
+    #[error(
+        "the coordinator took this table over at snapshot {head} once before, and holds commits \
+         that the table lacks, so the table was rolled back, restored or made again since; commit \
+         anything to it and then register it, or use another coordinator"
+    )]
+    RegistrationSpent {
+        /// The table's head.
+        head: SnapshotId,
+    },
     /// The snapshot has expired.
     #[error("snapshot {id} has expired; `lakelatch history` lists those that remain")]
     SnapshotExpired {
@@ -143,15 +153,29 @@ pub enum Error {
     NoSuchJob,
 }
 
-/// What a failure leaves known about the commit that was asked for.
+/// What an error leaves known about the commit that was asked for.
+///
+/// Treat a variant that a later release adds as [`Certainty::Unknown`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Certainty {
     /// It is not in the table, and no attempt of this run will ever put it there.
-    Never,
+    NeverCommitted,
     /// This call did not commit it. Another attempt may have, or still may.
     NotByThisCall,
     /// A put got no answer, or the evidence is missing: it may be committed.
     Unknown,
+}
+
+impl Certainty {
+    /// A name for programs, such as `never_committed`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NeverCommitted => "never_committed",
+            Self::NotByThisCall => "not_by_this_call",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 /// What became of the puts of one call.
@@ -183,7 +207,7 @@ impl Failure {
     /// Whether the commit may have happened.
     pub fn certainty(&self) -> Certainty {
         match (&self.error, self.puts) {
-            _ if self.is_final => Certainty::Never,
+            _ if self.is_final => Certainty::NeverCommitted,
             (Error::EvidenceMissing { .. }, _) | (_, Puts::Open) => Certainty::Unknown,
             (_, Puts::None | Puts::Settled) => Certainty::NotByThisCall,
         }

@@ -5,7 +5,7 @@
 
 use std::str::FromStr;
 
-use crate::ids::{Attempt, JobId, Lineage, Run, SnapshotId, TaskHash};
+use crate::ids::{Attempt, BranchId, JobId, Run, SnapshotId, TaskHash};
 use crate::storage::Path;
 
 const TASK_MARK: &str = "llt-";
@@ -49,32 +49,32 @@ pub struct Owner {
 
 impl Owner {
     /// How the marks of all of a job's files begin.
-    pub fn job_mark(lineage: Lineage, job: JobId) -> String {
-        format!("{TASK_MARK}{}-{job}-", Short(lineage))
+    pub fn job_mark(branch_id: BranchId, job: JobId) -> String {
+        format!("{TASK_MARK}{}-{job}-", Short(branch_id))
     }
 
     /// The mark of this attempt's files. It ends with a dash.
-    pub fn mark(&self, lineage: Lineage) -> String {
+    pub fn mark(&self, branch_id: BranchId) -> String {
         let Self { run, task, attempt } = self;
-        format!("{}{}-{task}-{attempt}-", Self::job_mark(lineage, run.job), run.began)
+        format!("{}{}-{task}-{attempt}-", Self::job_mark(branch_id, run.job), run.began)
     }
 }
 
 impl Origin {
     /// The mark of metadata staged for snapshot `slot`. It ends with a dash.
-    pub fn slot_mark(lineage: Lineage, slot: SnapshotId) -> String {
-        format!("{SLOT_MARK}{}-{slot}-", Short(lineage))
+    pub fn slot_mark(branch_id: BranchId, slot: SnapshotId) -> String {
+        format!("{SLOT_MARK}{}-{slot}-", Short(branch_id))
     }
 
-    /// Reads the mark in a file's name, as seen from the branch `lineage`.
-    pub fn of(path: &Path, lineage: Lineage) -> Self {
+    /// Reads the mark in a file's name, as seen from the branch `branch_id`.
+    pub fn of(path: &Path, branch_id: BranchId) -> Self {
         if path.parent().as_str() == Path::SCRATCH {
             return Self::Scratch;
         }
-        let lineage = Short(lineage).to_string();
+        let branch_id = Short(branch_id).to_string();
         let fields_after = |mark| {
             let mut fields = path.name().split_once(mark)?.1.split('-');
-            (fields.next()? == lineage).then_some(fields)
+            (fields.next()? == branch_id).then_some(fields)
         };
         let task = || {
             let fields = &mut fields_after(TASK_MARK)?;
@@ -91,8 +91,8 @@ fn next<'a, T: FromStr>(fields: &mut impl Iterator<Item = &'a str>) -> Option<T>
     fields.next()?.parse().ok()
 }
 
-/// A lineage without leading zeros, which keeps the main branch's names short.
-struct Short(Lineage);
+/// A branch's id without leading zeros, which keeps the main branch's names short.
+struct Short(BranchId);
 
 impl std::fmt::Display for Short {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -128,13 +128,13 @@ mod tests {
     use super::*;
     use crate::ids::{TaskKey, Token};
 
-    fn origin(name: &str, lineage: Lineage) -> Origin {
-        Origin::of(&Path::parse(name).unwrap(), lineage)
+    fn origin(name: &str, branch_id: BranchId) -> Origin {
+        Origin::of(&Path::parse(name).unwrap(), branch_id)
     }
 
     #[test]
     fn a_mark_is_read_back_on_its_own_branch_only() {
-        let (main, branch) = (Lineage::of(None), Lineage::of(Some("audit")));
+        let (main, branch) = (BranchId::of(None), BranchId::of(Some("audit")));
         let run = Run { job: JobId { bound: 3, token: Token(0xab) }, began: 7 };
         let owner = Owner { run, task: TaskKey::new("../a").hash(), attempt: Attempt(1) };
         for (writer, other) in [(main, branch), (branch, main)] {
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_mark_counts_in_the_last_segment_only() {
-        let main = Lineage::of(None);
+        let main = BranchId::of(None);
         assert_eq!(origin("p=lls-0-1-/bucket-0/data-1.parquet", main), Origin::Other);
         assert_eq!(origin("bucket-0/data-llt-0-3-ab-7.parquet", main), Origin::Other);
         assert_eq!(origin("_lakelatch/tmp/x", main), Origin::Scratch);

@@ -86,7 +86,7 @@ hex_id! {
 }
 hex_id! {
     /// Which branch of a table a file was written for.
-    Lineage(u64)
+    BranchId(u64)
 }
 
 /// The first 128 bits of SHA-256.
@@ -101,8 +101,8 @@ impl Digest {
     }
 }
 
-impl Lineage {
-    /// The lineage of a named branch, or of the main one.
+impl BranchId {
+    /// The id of a named branch, or of the main one.
     pub fn of(branch: Option<&str>) -> Self {
         branch.map_or(Self(0), |name| Self(hash(name.as_bytes()) as u64))
     }

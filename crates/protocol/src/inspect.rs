@@ -20,19 +20,33 @@ pub enum Query {
     All(Vec<JobId>),
 }
 
-/// Where a job stands.
+/// Where a job stands. Finishing a job stores nothing, so no state says that it has no more tasks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum JobState {
     /// None of its tasks is in the table.
     Begun,
-    /// Some or all of its tasks are.
+    /// Some or all of its tasks are in the table.
     Committed,
-    /// It was aborted, and has committed nothing since.
+    /// It was aborted, and has committed nothing since. A new run resumes it.
     Aborted,
-    /// The ledger does not reach back to its bound, so it fails closed.
+    /// Its receipts may be lost, so it commits nothing until its name is reset.
     EvidenceMissing,
-    /// The head is below its bound.
+    /// Another tool has rolled the table back to before its start.
     HistoryChanged,
+}
+
+impl JobState {
+    /// Its name in lower case, such as `evidence_missing`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Begun => "begun",
+            Self::Committed => "committed",
+            Self::Aborted => "aborted",
+            Self::EvidenceMissing => "evidence_missing",
+            Self::HistoryChanged => "history_changed",
+        }
+    }
 }
 
 /// What the ledger holds for one job.

@@ -1,5 +1,8 @@
 //! Lakelatch's commit protocol, as pure state machines.
 //!
+//! **This crate is internal.** Depend on `lakelatch`, which holds the driver. Only what that crate
+//! re-exports, such as [`storage`], is stable; all else here may change in any release.
+//!
 //! Every decision to publish, acknowledge, retry or delete is made here. The crate has no I/O,
 //! clock, randomness or table format, so the same code runs on disk, on S3 and in the model
 //! checker. `docs/spec.md` states the terms, the promises and the stored formats.
@@ -24,8 +27,6 @@
 //! };
 //! assert_eq!(head, Ok(None));
 //! ```
-//!
-//! Applications use the `lakelatch` crate, which holds the driver.
 
 #[macro_use]
 mod mutant;
@@ -60,22 +61,19 @@ mod view;
 pub use abort::Abort;
 pub use begin::{Begin, FindPin, Pin};
 pub use clean::Clean;
-pub use commit::{Acknowledgement, Batch, Commit, Effect, Group, Payload, Task, Verdict};
+pub use commit::{Acknowledgement, Commit, Effect, Group, Payload, Task, Verdict};
 pub use conflict::{Difference, Recompute};
-pub use coordinator::{
-    Backfill, BackfillAll, Commits, Register, Release, TableConfiguration, Tenure,
-};
+pub use coordinator::{Backfill, BackfillAll, Commits, Register, Release, TableConfig, Tenure};
 pub use error::{Certainty, Error, Failure};
 pub use expire::{Expire, Expired, Expiry};
 pub use files::{File, Guard, Origin, Owner};
 pub use finish::{Finish, Finished};
-pub use ids::{Attempt, Digest, JobId, Lineage, Run, SnapshotId, TaskHash, TaskKey, Token, Uuid};
+pub use ids::{Attempt, BranchId, Digest, JobId, Run, SnapshotId, TaskHash, TaskKey, Token, Uuid};
 pub use inspect::{Inspect, Inspection, JobReport, JobState, Query};
 pub use log::{Entry, Operation, Stamp, State, View};
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
 pub use procedure::{Context, Limits, Outcome, Patient, Procedure, Step};
-pub use publish::Decide;
 pub use request::{
     Change, Draft, Fault, Holder, Holds, Pause, PutReply, Request, Response, TaskAt,
 };

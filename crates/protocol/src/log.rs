@@ -9,7 +9,7 @@ use crate::coordinator::{Backlog, Tenure};
 use crate::ids::{JobId, SnapshotId, Uuid};
 use crate::ledger::{Found, Ledger};
 
-/// One snapshot of a table.
+/// One snapshot of a table, in any format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry(Arc<Fields>);
 
@@ -54,7 +54,7 @@ impl Entry {
     }
 
     /// Whether it ends a tenure.
-    pub(crate) fn is_release(&self) -> bool {
+    pub fn is_release(&self) -> bool {
         self.stamp().is_some_and(|stamp| stamp.operation == Operation::Release)
     }
 

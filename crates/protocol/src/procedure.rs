@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::hash::Hash;
 
-use crate::ids::Lineage;
+use crate::ids::BranchId;
 use crate::log::View;
 use crate::request::{Fault, Pause, Request, Response};
 use crate::view::TakeView;
@@ -46,7 +46,7 @@ pub struct Limits {
     /// How often a view, or a search for garbage, starts over.
     pub rounds_max: u16,
     /// How many races one call may lose.
-    pub conflicts_max: u16,
+    pub losses_max: u16,
     /// How many failed or unanswered requests one call puts up with in a row.
     pub faults_max: u16,
     /// How often one merge is computed.
@@ -65,7 +65,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             rounds_max: 100,
-            conflicts_max: 2000,
+            losses_max: 2000,
             faults_max: 8,
             recomputes_max: 32,
             inline_max: 16,
@@ -80,7 +80,7 @@ impl Default for Limits {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Context {
     /// The branch that it works on.
-    pub lineage: Lineage,
+    pub branch_id: BranchId,
     /// Random, and new for each procedure. Its uuids and tokens are counted up from here.
     pub nonce: u128,
     /// Its limits.

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::conflict::Difference;
-use crate::coordinator::{Commits, TableConfiguration, Tenure};
+use crate::coordinator::{Commits, TableConfig, Tenure};
 use crate::files::{File, Guard};
 use crate::ids::{JobId, SnapshotId};
 use crate::ledger::{Node, NodeName, Nodes};
@@ -52,7 +52,7 @@ pub enum Request {
     ReadPin {
         /// The job's name.
         name: Arc<str>,
-        /// Even slots pin a job, and odd ones release it.
+        /// Even slots pin a job, and odd ones free the name.
         slot: u32,
     },
     /// Create one slot of a job name, if absent. Answer: [`Response::Put`].
@@ -61,7 +61,7 @@ pub enum Request {
         name: Arc<str>,
         /// The slot.
         slot: u32,
-        /// The job that it pins or releases.
+        /// The job that it pins, or frees the name of.
         job: JobId,
     },
 
@@ -127,7 +127,7 @@ pub enum Request {
         name: Arc<str>,
         /// The slot.
         slot: u32,
-        /// The job that it pins or releases.
+        /// The job that it pins, or frees the name of.
         job: JobId,
     },
 
@@ -263,7 +263,7 @@ pub enum Response {
     /// How a head differs from a base.
     Differences(Vec<Difference>),
     /// What a coordinator issued, unless it knows that the table has moved on.
-    Registered(Option<TableConfiguration>),
+    Registered(Option<TableConfig>),
     /// What a coordinator holds.
     Commits(Commits),
     /// The entry that a draft became.

@@ -1,7 +1,7 @@
 //! Freeing a job's name. Spec: "Reset".
 //!
 //! 1. Find the job that the name stands for, and abort it.
-//! 2. Create the name's next slot, which releases it.
+//! 2. Create the name's next slot, which frees it.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub struct Reset {
 enum Phase {
     Finding(FindPin),
     Aborting { abort: Abort, job: JobId, slot: u32 },
-    Releasing { job: JobId, slot: u32, faults: u16 },
+    Freeing { job: JobId, slot: u32, faults: u16 },
     Reading { job: JobId, slot: u32, faults: u16 },
 }
 
@@ -46,9 +46,9 @@ impl Procedure for Reset {
         match &self.phase {
             Phase::Finding(find) => find.request(),
             Phase::Aborting { abort, .. } => abort.request(),
-            &Phase::Releasing { job, slot, .. } => {
+            &Phase::Freeing { job, slot, .. } => {
                 let name = self.name.clone();
-                // Whoever releases a slot writes the same, so a coordinator has nothing to decide.
+                // Whoever frees a name writes the same, so a coordinator has nothing to decide.
                 match self.context.known.as_ref().and_then(View::tenure) {
                     Some(_) => Request::CopyPin { name, slot, job },
                     None => Request::PutPin { name, slot, job },
@@ -80,16 +80,16 @@ impl Procedure for Reset {
                     match context.absorb(outcome) {
                         // Below its bound a job cannot be fenced, and that is what resets are for.
                         Ok(_) | Err(Failure { error: Error::HistoryChanged, .. }) => {
-                            Ok(Phase::Releasing { job, slot, faults: 0 })
+                            Ok(Phase::Freeing { job, slot, faults: 0 })
                         }
                         Err(failure) => Err(Err(failure)),
                     }
                 }
             },
-            (Phase::Releasing { .. }, Response::Put(PutReply::Created)) => Err(Ok(())),
-            // The slot may hold this release, another's, or nothing yet. Reading tells.
+            (Phase::Freeing { .. }, Response::Put(PutReply::Created)) => Err(Ok(())),
+            // The slot may hold this put, another reset's, or nothing yet. Reading tells.
             (
-                Phase::Releasing { job, slot, faults },
+                Phase::Freeing { job, slot, faults },
                 Response::Put(PutReply::Exists | PutReply::Unknown)
                 | Response::Failed(Fault::Transient),
             ) if faults < context.limits.faults_max => {
@@ -97,7 +97,7 @@ impl Procedure for Reset {
             }
             (Phase::Reading { .. }, Response::Job(Some(_))) => Err(Ok(())),
             (Phase::Reading { job, slot, faults }, Response::Job(None)) => {
-                Ok(Phase::Releasing { job, slot, faults })
+                Ok(Phase::Freeing { job, slot, faults })
             }
             (_, other) => Err(Err(other.fault().into())),
         };

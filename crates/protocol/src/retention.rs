@@ -9,11 +9,11 @@ pub struct Summary {
     pub id: SnapshotId,
     /// When it was made.
     pub time_ms: i64,
-    /// Whether it is more than an abort or an expiry.
+    /// Whether it added, removed or rewrote files of data.
     pub is_data: bool,
 }
 
-/// Which snapshots stay. One stays if either rule keeps it or a lower one.
+/// Which snapshots stay, with the clock already read. One stays if either rule keeps it or a lower one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
     /// The last so many snapshots of data stay, and never fewer than one.

@@ -1,33 +1,57 @@
-//! What the protocol needs from a store.
+//! What Lakelatch needs from a store. Implement [`Storage`] to keep tables anywhere else than on
+//! local disk or in an `ObjectStore`.
 //!
-//! A [`Storage`] is rooted at one table's folder. Every call is strongly consistent, and any call
-//! may fail before or after taking effect. A store may resend anything but a conditional put, so a
-//! put or a delete can take effect once more at any later time. `lakelatch-testkit` holds the
-//! conformance suite.
+//! - A [`Storage`] is rooted at one table's folder. A write makes the folders that it needs.
+//! - Every call is strongly consistent: it sees all writes that returned before it began.
+//! - Any call may fail, or have its future dropped, before or after taking effect.
+//! - A store may resend anything but [`Storage::put_if_absent`], so a put or a delete can take
+//!   effect once more at any later time.
+//! - [`StorageErrorKind::NotFound`] is taken as proof. A store that cannot tell must fail in
+//!   another way.
+//!
+//! The crate `lakelatch-testkit` checks an implementation, and shows a whole one. Methods that are
+//! added to these traits will have defaults.
+//!
+//! ```
+//! # use lakelatch_protocol as lakelatch;
+//! use lakelatch::storage::{Path, StorageErrorKind};
+//!
+//! let file = Path::parse("city=Porto")?.join("bucket-0/data-1.parquet")?;
+//! assert_eq!(file.name(), "data-1.parquet");
+//! assert_eq!(file.join("..").unwrap_err().kind(), StorageErrorKind::InvalidPath);
+//! # Ok::<(), lakelatch::storage::StorageError>(())
+//! ```
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use bytes::Bytes;
+/// The attribute that an implementation of these traits carries.
+pub use async_trait::async_trait;
+#[doc(no_inline)]
+pub use bytes::Bytes;
 
 /// The result of a storage call.
-pub type Result<T> = std::result::Result<T, StorageError>;
+pub type Result<T, E = StorageError> = std::result::Result<T, E>;
 
 /// The files of one table.
 #[async_trait]
 pub trait Storage: fmt::Debug + Send + Sync + 'static {
-    /// Where the table is, for messages. It holds no secret.
+    /// Where the table is. It holds no secret.
+    ///
+    /// A coordinator knows the table by this text, so every process must give the same, and no
+    /// other table may have it.
     fn location(&self) -> &str;
 
-    /// Whether a request costs a network round trip.
+    /// Whether a request costs a network round trip. No promise depends on it.
     fn is_remote(&self) -> bool;
 
     /// Reads a whole file, or fails with [`StorageErrorKind::TooLarge`] without reading it.
     async fn get(&self, path: &Path, size_max: u64) -> Result<Bytes>;
 
-    /// Reads exactly `range`. A file that ends earlier is [`StorageErrorKind::Truncated`].
+    /// Reads exactly `range`, which may be empty. A file that ends earlier is
+    /// [`StorageErrorKind::Truncated`], and a range that runs backwards is
+    /// [`StorageErrorKind::Permanent`].
     async fn get_range(&self, path: &Path, range: Range<u64>) -> Result<Bytes>;
 
     /// The size of a file, in bytes.
@@ -78,7 +102,8 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
     /// Makes durable what is visible in `folder`, files and deletions alike.
     ///
     /// On a disk, one process can read another's put before that put is synced. The reader calls
-    /// this before it acts on what it read.
+    /// this before it acts on what it read. The default suits a store that shows only what is
+    /// durable.
     async fn settle(&self, folder: &Path) -> Result<()> {
         let _ = folder;
         Ok(())
@@ -86,6 +111,9 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
 
     /// Fails with [`StorageErrorKind::Unsupported`] if the store does not honour
     /// [`Storage::put_if_absent`]. Called before a handle's first conditional put.
+    ///
+    /// Only a table with a coordinator can be written to such a store. Its `put_if_absent` may
+    /// overwrite, or answer [`Put::Refused`] with an error of that same kind.
     async fn verify(&self) -> Result<()> {
         Ok(())
     }
@@ -104,7 +132,7 @@ pub trait Upload: fmt::Debug + Send {
     async fn abort(self: Box<Self>) -> Result<()>;
 }
 
-/// The answer to [`Storage::put_if_absent`].
+/// The answer to [`Storage::put_if_absent`]. When in doubt, answer [`Put::Unknown`].
 #[derive(Debug)]
 #[must_use]
 pub enum Put {
@@ -118,8 +146,9 @@ pub enum Put {
     Unknown(StorageError),
 }
 
-/// The direct children of a folder.
+/// The direct children of a folder. Start from the default, which is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Listing {
     /// Its files.
     pub files: Vec<Listed>,
@@ -129,11 +158,19 @@ pub struct Listing {
 
 /// One file of a [`Listing`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Listed {
     /// Its name within the folder.
     pub name: String,
     /// When it was last written, in milliseconds since 1970 on the store's clock.
     pub modified_ms: i64,
+}
+
+impl Listed {
+    /// The file `name`, last written at `modified_ms`.
+    pub fn new(name: impl Into<String>, modified_ms: i64) -> Self {
+        Self { name: name.into(), modified_ms }
+    }
 }
 
 /// A path that cannot leave the table's folder: plain segments joined by `/`.

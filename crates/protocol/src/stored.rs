@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use crate::coordinator::Tenure;
 use crate::files::Origin;
-use crate::ids::{Attempt, Digest, JobId, Lineage, SnapshotId, TaskKey, Uuid, serde_as_text};
+use crate::ids::{Attempt, BranchId, Digest, JobId, SnapshotId, TaskKey, Uuid, serde_as_text};
 use crate::ledger::{Child, HEIGHT_MAX, Item, Key, Ledger, Node, NodeName, Receipt, Record};
 use crate::log::{Operation, Stamp, State};
 
@@ -27,18 +27,18 @@ pub const STAMP_PROPERTY: &str = "lakelatch.stamp";
 pub const LEDGER_FOLDER: &str = "_lakelatch/ledger";
 
 /// The folder of a branch's pins.
-pub fn pin_folder(lineage: Lineage) -> String {
-    format!("_lakelatch/jobs/{lineage}")
+pub fn pin_folder(branch_id: BranchId) -> String {
+    format!("_lakelatch/jobs/{branch_id}")
 }
 
 /// The folder of a branch's garbage lists.
-pub fn garbage_folder(lineage: Lineage) -> String {
-    format!("_lakelatch/garbage/{lineage}")
+pub fn garbage_folder(branch_id: BranchId) -> String {
+    format!("_lakelatch/garbage/{branch_id}")
 }
 
 /// Where a writer that keeps losing races asks for a turn.
-pub fn turn_path(lineage: Lineage) -> String {
-    format!("_lakelatch/turn-{lineage}")
+pub fn turn_path(branch_id: BranchId) -> String {
+    format!("_lakelatch/turn-{branch_id}")
 }
 
 /// The file name of one slot of a job name.
@@ -54,7 +54,7 @@ pub fn is_pin_name(file_name: &str) -> bool {
 
 /// The file name of a spilled node.
 pub fn node_name(name: NodeName) -> String {
-    format!("{}{}-{}", Origin::slot_mark(name.lineage, name.slot), name.uuid, name.index)
+    format!("{}{}-{}", Origin::slot_mark(name.branch_id, name.slot), name.uuid, name.index)
 }
 
 /// Why stored bytes cannot be used.
@@ -151,7 +151,7 @@ struct StoredNode {
 #[derive(Serialize, Deserialize)]
 struct StoredChild {
     from: Key,
-    name: (Lineage, SnapshotId, Uuid, u32),
+    name: (BranchId, SnapshotId, Uuid, u32),
     oldest: SnapshotId,
     newest: SnapshotId,
     height: u8,
@@ -198,7 +198,7 @@ impl From<&Node> for StoredNode {
             }
         }
         for Child { from, name, oldest, newest, height } in node.children.iter().cloned() {
-            let name = (name.lineage, name.slot, name.uuid, name.index);
+            let name = (name.branch_id, name.slot, name.uuid, name.index);
             stored.children.push(StoredChild { from, name, oldest, newest, height });
         }
         stored
@@ -222,12 +222,12 @@ impl TryFrom<StoredNode> for Node {
         }
         let child = |StoredChild {
                          from,
-                         name: (lineage, slot, uuid, index),
+                         name: (branch_id, slot, uuid, index),
                          oldest,
                          newest,
                          height,
                      }| {
-            Child { from, name: NodeName { lineage, slot, uuid, index }, oldest, newest, height }
+            Child { from, name: NodeName { branch_id, slot, uuid, index }, oldest, newest, height }
         };
         let children: Vec<_> = stored.children.into_iter().map(child).collect();
         let is_ordered = children.iter().skip(1).is_sorted_by(|one, next| one.from < next.from);

@@ -99,14 +99,14 @@ pub(crate) fn paths(files: &[File]) -> Vec<Path> {
 
 /// Deletes proven garbage.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Delete {
+struct Delete {
     paths: Vec<Path>,
     done: usize,
     span: usize,
 }
 
 impl Delete {
-    pub(crate) fn start(
+    fn start(
         paths: Vec<Path>,
         mode: Mode,
         context: &Context,

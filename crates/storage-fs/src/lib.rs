@@ -3,6 +3,23 @@
 //! [`FsStorage`] is safe between processes, on any file system that has hard links. What it has
 //! acknowledged survives power loss: it syncs a file's bytes, then its name, then the names of
 //! the folders above it.
+//!
+//! `lakelatch` makes one for every local address. Make your own only to wrap it.
+//!
+//! ```
+//! # use lakelatch_protocol as lakelatch;
+//! use lakelatch::storage::{Path, Put, Storage};
+//! use lakelatch_storage_fs::FsStorage;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let (storage, file) = (FsStorage::new(folder.path()), Path::parse("notes/first")?);
+//! assert!(matches!(storage.put_if_absent(&file, "mine".into()).await, Put::Created));
+//! assert!(matches!(storage.put_if_absent(&file, "yours".into()).await, Put::Exists));
+//! # Ok(())
+//! # }
+//! ```
 
 mod disk;
 mod error;

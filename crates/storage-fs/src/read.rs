@@ -80,7 +80,7 @@ pub(crate) fn list(folder: &Place, prefix: &str) -> Result<Listing> {
         };
         match describe(&entry) {
             Ok(None) => listing.folders.push(name),
-            Ok(Some(modified_ms)) => listing.files.push(Listed { name, modified_ms }),
+            Ok(Some(modified_ms)) => listing.files.push(Listed::new(name, modified_ms)),
             // Deleted since the folder was read.
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => return Err(failure("list", &entry.path(), &error)),

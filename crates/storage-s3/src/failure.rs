@@ -158,7 +158,7 @@ impl Meaning {
             Self::Unsupported => (
                 Unsupported,
                 "the store does not implement the request",
-                "use a store with conditional puts (If-None-Match)",
+                "use a store with conditional puts (If-None-Match), or give the table a coordinator",
             ),
             Self::Busy => (Transient, "the store is busy or failing", "try again later"),
             Self::Unreachable => (

@@ -1,14 +1,18 @@
 //! Lakelatch storage on S3 and other object stores.
 //!
+//! `lakelatch` makes an [`ObjectStorage`] for every `s3://` address, and re-exports this crate as
+//! `lakelatch::s3`. Make your own to wrap it, or [for another store](ObjectStorage::new).
+//!
 //! ```
-//! use lakelatch_storage_s3::S3Storage;
+//! # mod lakelatch { pub use lakelatch_storage_s3 as s3; }
+//! use lakelatch::s3::ObjectStorage;
 //!
 //! let options = [
 //!     ("endpoint", "http://127.0.0.1:9000"),
 //!     ("access_key_id", "example"),
 //!     ("secret_access_key", "example-secret"),
 //! ];
-//! let storage = S3Storage::from_url("s3://lake/events", options)?;
+//! let storage = ObjectStorage::from_url("s3://lake/events", options)?;
 //! # Ok::<(), lakelatch_protocol::storage::StorageError>(())
 //! ```
 //!
@@ -27,6 +31,3 @@ mod upload;
 /// The version of `object_store` whose stores [`ObjectStorage::new`] takes.
 pub use object_store;
 pub use store::ObjectStorage;
-
-/// An [`ObjectStorage`] on S3, made with [`ObjectStorage::from_url`].
-pub type S3Storage = ObjectStorage;

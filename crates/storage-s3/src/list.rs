@@ -52,7 +52,7 @@ impl Children<'_> {
         listing.folders.extend(page.common_prefixes.iter().filter_map(|key| self.name_of(key)));
         listing.files.extend(page.objects.iter().filter_map(|object| {
             let modified_ms = object.last_modified.timestamp_millis();
-            Some(Listed { name: self.name_of(&object.location)?, modified_ms })
+            Some(Listed::new(self.name_of(&object.location)?, modified_ms))
         }));
     }
 

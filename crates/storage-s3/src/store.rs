@@ -108,7 +108,27 @@ impl ObjectStorage {
     ///
     /// `store_without_retries` is the same store with its retries off (`max_retries: 0`).
     /// Exactly-once commits depend on that: it carries each put-if-absent, which must never be
-    /// sent twice. `location` names the table in messages, so it must hold no secret.
+    /// sent twice. `location` becomes [`Storage::location`].
+    ///
+    /// What the store has acknowledged must be durable, which `LocalFileSystem` does not promise.
+    ///
+    /// ```
+    /// # mod lakelatch { pub use {lakelatch_protocol::storage, lakelatch_storage_s3 as s3}; }
+    /// use std::sync::Arc;
+    ///
+    /// use lakelatch::s3::ObjectStorage;
+    /// use lakelatch::s3::object_store::memory::InMemory;
+    /// use lakelatch::storage::Storage;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> lakelatch::storage::Result<()> {
+    /// // This store never retries, so it can serve as both.
+    /// let store = Arc::new(InMemory::new());
+    /// let storage = ObjectStorage::new(store.clone(), store, "events", "memory://events")?;
+    /// storage.verify().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
@@ -227,7 +247,7 @@ impl ObjectStorage {
             }
         }
         let cause = "is in a store that ignores If-None-Match, where parallel writers would \
-                     overwrite each other's commits; upgrade it, or use one with conditional puts";
+                     overwrite each other's commits; upgrade it, or give the table a coordinator";
         Err(self.about(StorageErrorKind::Unsupported, &Path::root(), cause))
     }
 }

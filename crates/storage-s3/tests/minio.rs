@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::future::join_all;
 use lakelatch_protocol::storage::{Path, Put, Storage, StorageErrorKind};
-use lakelatch_storage_s3::S3Storage;
+use lakelatch_storage_s3::ObjectStorage;
 use lakelatch_testkit::conformance;
 use serde_json::{Value, json};
 
@@ -19,14 +19,14 @@ fn variable(name: &str) -> String {
     env::var(&name).unwrap_or_else(|_| panic!("{name} is not set: run under scripts/with-minio"))
 }
 
-fn open(bucket: &str, endpoint: &str, access_key: &str, secret_key: &str) -> S3Storage {
+fn open(bucket: &str, endpoint: &str, access_key: &str, secret_key: &str) -> ObjectStorage {
     let url = format!("s3://{bucket}/storage/{:x}", rand::random::<u64>());
     let options =
         [("endpoint", endpoint), ("access_key_id", access_key), ("secret_access_key", secret_key)];
-    S3Storage::from_url(&url, options).unwrap()
+    ObjectStorage::from_url(&url, options).unwrap()
 }
 
-fn new_table(endpoint: &str) -> S3Storage {
+fn new_table(endpoint: &str) -> ObjectStorage {
     open(&variable("BUCKET"), endpoint, &variable("ACCESS_KEY"), &variable("SECRET_KEY"))
 }
 

@@ -1,4 +1,4 @@
-//! The suite that every back end runs.
+//! The suite that every [`Storage`] runs.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failed check is a failed test")]
 
@@ -13,6 +13,9 @@ use lakelatch_protocol::storage::{Listing, Path, Put, Storage, StorageErrorKind}
 const MEBIBYTE: usize = 1 << 20;
 
 /// Checks every method of [`Storage`]. Each call of `make_storage` gives a new, empty store.
+///
+/// It writes about 60 MiB. It cannot see whether a write is durable, or whether a conditional put
+/// is sent only once, and it fails a store that has no conditional put.
 ///
 /// # Panics
 ///
@@ -51,7 +54,7 @@ async fn is_absent(storage: &dyn Storage, name: &str) -> bool {
 
 /// The sorted names of a listing, with a `/` after each folder.
 async fn names(storage: &dyn Storage, folder: &Path, prefix: &str) -> Vec<String> {
-    let Listing { files, folders } = storage.list(folder, prefix).await.unwrap();
+    let Listing { files, folders, .. } = storage.list(folder, prefix).await.unwrap();
     let folders = folders.into_iter().map(|name| name + "/");
     let mut names: Vec<_> = files.into_iter().map(|file| file.name).chain(folders).collect();
     names.sort();

@@ -11,7 +11,6 @@ use lakelatch_protocol::storage::{
     Listing, Path, Put, Result, Storage, StorageError, StorageErrorKind, Upload,
 };
 use tokio::sync::{oneshot, watch};
-use tokio::time::Instant;
 
 use crate::lock;
 
@@ -60,10 +59,6 @@ pub struct Request {
     pub verb: Verb,
     /// Its file or folder; for [`Verb::DeleteAll`], the first file.
     pub path: Path,
-    /// When it began, on tokio's clock.
-    pub start: Instant,
-    /// When it returned, unless it is still under way or was dropped.
-    pub end: Option<Instant>,
 }
 
 /// A store that logs each call to the one it wraps. Clones share the log and the script.
@@ -76,16 +71,8 @@ pub struct Recorded {
 
 #[derive(Debug, Default)]
 struct State {
-    log: Log,
+    log: Vec<Request>,
     script: Vec<(Verb, String, Fault)>,
-}
-
-#[derive(Debug, Default)]
-struct Log {
-    requests: Vec<Request>,
-    round_trips: usize,
-    /// Counts clearings, so that a request from before one is not ended after it.
-    generation: u64,
 }
 
 #[derive(Debug)]
@@ -154,25 +141,17 @@ impl Recorded {
 
     /// The calls so far, in the order that they began.
     pub fn requests(&self) -> Vec<Request> {
-        lock(&self.state).log.requests.clone()
+        lock(&self.state).log.clone()
     }
 
     /// How many calls had this verb.
     pub fn count(&self, verb: Verb) -> usize {
-        lock(&self.state).log.requests.iter().filter(|request| request.verb == verb).count()
-    }
-
-    /// The longest chain of round trips in which each began after the one before it had ended.
-    ///
-    /// Set a latency, or calls that were meant to overlap may end at once and count as a chain.
-    pub fn round_trips(&self) -> usize {
-        lock(&self.state).log.round_trips
+        lock(&self.state).log.iter().filter(|request| request.verb == verb).count()
     }
 
     /// Empties the log.
     pub fn clear(&self) {
-        let log = &mut lock(&self.state).log;
-        *log = Log { generation: log.generation + 1, ..Log::default() };
+        lock(&self.state).log.clear();
     }
 
     /// Fails, with no effect, the next `verb` whose path contains `path_part`.
@@ -234,18 +213,12 @@ impl Recorded {
             let message = format!("{:?} met a scripted {cause}", path.as_str());
             StorageError::new(StorageErrorKind::Transient, message)
         };
-        let (index, generation, chain) = {
-            let log = &mut lock(&self.state).log;
-            let start = Instant::now();
-            log.requests.push(Request { verb, path: path.clone(), start, end: None });
-            let chain = log.round_trips + usize::from(verb.is_round_trip());
-            (log.requests.len() - 1, log.generation, chain)
-        };
+        lock(&self.state).log.push(Request { verb, path: path.clone() });
         let fault = self.take_fault(verb, paths);
         if verb.is_round_trip() && !self.latency.is_zero() {
             tokio::time::sleep(self.latency).await;
         }
-        let outcome = match fault {
+        match fault {
             None => Ok(call.await),
             Some(Fault::Refuse) => Err(Broken::Before(error("refusal"))),
             Some(Fault::Panic) => std::panic::resume_unwind(Box::new(error("panic"))),
@@ -262,13 +235,7 @@ impl Recorded {
                 gate.pass().await;
                 Ok(answer)
             }
-        };
-        let log = &mut lock(&self.state).log;
-        if log.generation == generation {
-            log.requests[index].end = Some(Instant::now());
-            log.round_trips = log.round_trips.max(chain);
         }
-        outcome
     }
 
     async fn call<T>(

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use lakelatch_protocol::storage::{Path, Put, Storage};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::{Faults, Recorded, SimStorage, SimStore, Verb, conformance};
 
@@ -48,8 +48,10 @@ async fn the_stores_conform() {
 
 #[tokio::test(start_paused = true)]
 async fn a_seed_decides_the_run() {
+    let [fail_before, lose_reply, land_late, false_conflict] = [0.02; 4];
+    let rough = Faults { fail_before, lose_reply, land_late, false_conflict, ..Faults::slow() };
     let run = async |seed| {
-        let store = store_with(seed, Faults::rough());
+        let store = store_with(seed, rough);
         let writers = (0..4).map(async |writer| {
             let (storage, mut trace) = (store.connect(), String::new());
             for slot in 0..50 {
@@ -162,18 +164,18 @@ async fn a_paged_listing_can_show_a_state_that_never_was() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn overlapping_requests_are_one_round_trip() {
+async fn calls_are_logged_and_only_round_trips_take_time() {
     let latency = Duration::from_millis(20);
     let storage = Recorded::new(Arc::new(SimStorage::new())).with_latency(latency);
-    let files = ["1", "2", "3"].map(path);
+    let (files, start) = (["1", "2", "3"].map(path), Instant::now());
     join_all(files.iter().map(|file| storage.put_new(file, "x".into()))).await;
     storage.settle(&Path::root()).await.unwrap();
     storage.get(&files[0], 1).await.unwrap();
-    assert_eq!((storage.count(Verb::Upload), storage.round_trips()), (3, 2));
+    assert_eq!((storage.count(Verb::Upload), start.elapsed()), (3, latency * 2));
     let last = storage.requests().pop().unwrap();
-    assert_eq!((last.verb, last.end), (Verb::Get, Some(last.start + latency)));
+    assert_eq!((last.verb, &last.path), (Verb::Get, &files[0]));
     storage.clear();
-    assert_eq!((storage.requests().len(), storage.round_trips()), (0, 0));
+    assert_eq!(storage.requests(), []);
 }
 
 #[tokio::test(start_paused = true)]

@@ -7,7 +7,7 @@ use futures::future::join_all;
 
 use super::subject::{Subject, actions, content, kind, registration};
 use crate::ErrorKind::{Conflict, Fatal, Forked, Retryable, Unknown};
-use crate::{CommitCoordinator, Pin, Registration, TableDescriptor, UpdatedActions, Version};
+use crate::{CommitCoordinator, Registration, TableDescriptor, UpdatedActions, Version};
 
 const NEVER: Version = Version::MAX;
 
@@ -57,8 +57,7 @@ pub(super) async fn strangers(it: Subject, other: &dyn CommitCoordinator) {
         assert_eq!(kind(coordinator.get_commits(table, None, None).await), Fatal);
         assert_eq!(kind(coordinator.mark_backfilled(table, 2).await), Fatal);
         assert_eq!(kind(coordinator.backfill_to_version(table, 2, None).await), Fatal);
-        let pin = Pin { name: "daily", slot: 0 };
-        assert_eq!(kind(coordinator.decide_pin(table, pin, "job").await), Fatal);
+        assert_eq!(kind(coordinator.decide_pin(table, "daily", 0, "job").await), Fatal);
     }
     assert_eq!((it.held().await, it.logged()), (before, vec![1]));
 }
@@ -79,6 +78,8 @@ pub(super) async fn a_release(it: Subject) {
     assert_eq!(kind(it.commit(4).await), Fatal);
     it.backfill(3).await.unwrap();
     assert_eq!(it.assert_whole().await.backfilled, 3);
+    // A run that began just before the release still asks.
+    assert_eq!(it.coordinator.decide_pin(&it.table, "daily", 0, "job").await.unwrap(), "job");
 
     let again = Registration { version: 3, identity: "third".into(), ..it.registration.clone() };
     let config = it.coordinator.register_table(&again).await.unwrap();
@@ -93,15 +94,14 @@ pub(super) async fn pins(
     connect: impl Fn() -> Arc<dyn CommitCoordinator>,
 ) {
     let name = "it's; \0 é ".repeat(1000);
-    let pin = Pin { name: &name, slot: 0 };
-    let propose = async |job: usize| connect().decide_pin(&it.table, pin, &job.to_string()).await;
+    let propose =
+        async |job: usize| connect().decide_pin(&it.table, &name, 0, &job.to_string()).await;
     let winners: Vec<_> = join_all((0..8).map(propose)).await.into_iter().flatten().collect();
     assert_eq!(winners, vec![winners[0].clone(); 8]);
     assert!(winners[0].parse::<usize>().unwrap() < 8);
     assert_eq!(propose(9).await.unwrap(), winners[0]);
-    let others = [(&it, Pin { slot: 1, ..pin }), (&it, Pin { name: "", ..pin }), (&neighbour, pin)];
-    for (it, pin) in others {
-        assert_eq!(it.coordinator.decide_pin(&it.table, pin, "free").await.unwrap(), "free");
+    for (it, name, slot) in [(&it, &*name, 1), (&it, "", 0), (&neighbour, &*name, 0)] {
+        assert_eq!(it.coordinator.decide_pin(&it.table, name, slot, "free").await.unwrap(), "free");
     }
 }
 

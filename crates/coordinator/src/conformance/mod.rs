@@ -17,7 +17,9 @@ use crate::contract::CommitCoordinator;
 /// Checks every method of [`CommitCoordinator`].
 ///
 /// Each call of `connect` gives a client of one coordinator, which should be new, so that its first
-/// use is tested too. `other` is a different coordinator.
+/// use is tested too. `other` is a different coordinator. It needs a Tokio runtime with timers.
+///
+/// It cannot see whether a call is durable, or how a lost reply is reported.
 ///
 /// # Panics
 ///

@@ -93,8 +93,8 @@ pub(super) async fn racing_writers(
             let version = it.assert_whole().await.latest.unwrap_or(1) + 1;
             tokio::task::yield_now().await;
             match it.commit(version).await {
-                Ok(response) => {
-                    let echoed = (response.commit.version, response.commit.timestamp_ms);
+                Ok(commit) => {
+                    let echoed = (commit.version, commit.timestamp_ms);
                     assert_eq!(echoed, (version, actions(version).info.timestamp_ms));
                     won.push(version);
                     it.backfill(version - version % batch).await.unwrap();

@@ -9,8 +9,8 @@ use bytes::Bytes;
 
 use crate::registry::random_id;
 use crate::{
-    CommitCoordinator, CommitInfo, CommitResponse, Commits, Error, ErrorKind, Log, Registration,
-    Result, TableDescriptor, UpdatedActions, Version,
+    Commit, CommitCoordinator, CommitInfo, Commits, Error, ErrorKind, Log, Registration, Result,
+    TableDescriptor, UpdatedActions, Version,
 };
 
 #[derive(Debug, Default)]
@@ -58,7 +58,7 @@ pub(super) fn actions(version: Version) -> UpdatedActions {
 
 pub(super) fn registration(version: Version) -> Registration {
     let location = format!("/lake/{}/it's \"é\"; -- $1 ?", random_id().unwrap());
-    Registration { location, version, identity: "first".into(), ..Registration::default() }
+    Registration::new(location, version, "first")
 }
 
 #[track_caller]
@@ -76,7 +76,7 @@ impl Subject {
         Self { coordinator, registration, table, log }
     }
 
-    pub(super) async fn commit(&self, version: Version) -> Result<CommitResponse> {
+    pub(super) async fn commit(&self, version: Version) -> Result<Commit> {
         self.coordinator.commit(&self.table, version, content(version), &actions(version)).await
     }
 

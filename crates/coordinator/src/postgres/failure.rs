@@ -6,7 +6,6 @@ use std::io;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
 use crate::error::{Error, ErrorKind};
-use crate::sql::check_schema;
 
 /// The error and its causes. None of them repeats the password.
 fn describe(error: &tokio_postgres::Error) -> String {
@@ -66,11 +65,6 @@ pub(super) fn of_statement(url: &str, error: &tokio_postgres::Error) -> Error {
             && *reply.code() != SqlState::T_R_STATEMENT_COMPLETION_UNKNOWN
     });
     let Some(reply) = rolled_back else { return unanswered(url, &describe(error)) };
-    if *reply.code() == SqlState::UNDEFINED_TABLE
-        && let Err(replaced) = check_schema(url, None)
-    {
-        return replaced;
-    }
     let kind = if may_pass(reply) { ErrorKind::Retryable } else { ErrorKind::Fatal };
     Error::new(kind, format_args!("the coordinator {url:?} failed: {}", describe(error)))
 }

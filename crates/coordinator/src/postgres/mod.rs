@@ -39,7 +39,7 @@ const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(7809641312191345763);";
 ///
 /// The first registration creates its tables. It holds one connection, from its first call on, and
 /// makes a new one when that is lost.
-pub struct PostgresCoordinator {
+pub(crate) struct PostgresCoordinator {
     address: Address,
     timeout: Duration,
     link: Mutex<Link>,
@@ -55,7 +55,6 @@ struct Link {
 struct Session {
     client: Client,
     connection: AbortHandle,
-    has_schema: AtomicBool,
     is_broken: AtomicBool,
 }
 
@@ -72,7 +71,7 @@ impl PostgresCoordinator {
     /// The coordinator at `postgres://USER@HOST:PORT/DATABASE?sslmode=MODE&sslrootcert=FILE`.
     ///
     /// The password comes from the URL, or else `settings`, or else `PGPASSWORD`.
-    pub fn new(url: &str, settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(url: &str, settings: &Settings) -> Result<Self> {
         let address = Address::parse(url, settings)?;
         Ok(Self { address, timeout: settings.timeout, link: Mutex::default() })
     }
@@ -114,27 +113,48 @@ impl PostgresCoordinator {
         let tls = self.address.trust.connector()?;
         let (client, connection) = self.address.config.connect(tls).await.map_err(failed)?;
         let connection = tokio::spawn(connection).abort_handle();
-        let (has_schema, is_broken) = (false.into(), true.into());
-        let mut session = Session { client, connection, has_schema, is_broken };
+        let mut session = Session { client, connection, is_broken: true.into() };
         let limit = self.timeout.as_millis().to_string();
         session.client.query_typed(SET_UP, &[(&limit, Type::TEXT)]).await.map_err(failed)?;
         session.is_broken = false.into();
         Ok(Arc::new(session))
     }
 
-    async fn send(
+    /// A later release may change the schema at any time. A statement then fails, or does nothing
+    /// and returns no row, and only the schema's version tells why.
+    async fn send_checked(
         &self,
-        session: &Session,
+        client: &Client,
         statement: Statement,
         values: &[Value],
     ) -> Result<Vec<Row>> {
-        let (client, failed) =
-            (&session.client, |error| failure::of_statement(self.name(), &error));
-        if !session.has_schema.load(Ordering::Relaxed) {
-            let may_create = matches!(statement, Statement::First(_));
-            check_schema(self.name(), schema_version(client, may_create).await.map_err(failed)?)?;
-            session.has_schema.store(true, Ordering::Relaxed);
+        let check = async |may_create| {
+            let version = schema_version(client, may_create).await;
+            let failed = |error| failure::of_statement(self.name(), &error);
+            check_schema(self.name(), version.map_err(failed)?)
+        };
+        if matches!(statement, Statement::First(_)) {
+            check(true).await?;
         }
+        let rows = self.send(client, statement, values).await;
+        let is_unexplained = match &rows {
+            // An update that does nothing is followed by a read.
+            Ok(rows) => rows.is_empty() && !matches!(statement, Statement::Guarded { .. }),
+            Err(error) => error.kind() == ErrorKind::Fatal,
+        };
+        if is_unexplained {
+            check(false).await?;
+        }
+        rows
+    }
+
+    async fn send(
+        &self,
+        client: &Client,
+        statement: Statement,
+        values: &[Value],
+    ) -> Result<Vec<Row>> {
+        let failed = |error| failure::of_statement(self.name(), &error);
         let text = match statement {
             Statement::Read(text) | Statement::Write(text) | Statement::First(text) => text.into(),
             Statement::Guarded { update, then } => {
@@ -192,7 +212,7 @@ impl Database for PostgresCoordinator {
         let session = self.session().await?;
         // The server's own limit comes first, because its answer leaves no doubt.
         let limit = self.timeout + self.timeout / 4;
-        let sent = timeout(limit, self.send(&session, statement, &values)).await;
+        let sent = timeout(limit, self.send_checked(&session.client, statement, &values)).await;
         let rows = sent.unwrap_or_else(|_| Err(failure::unanswered(self.name(), "timed out")));
         if rows.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unknown) {
             session.is_broken.store(true, Ordering::Relaxed);

@@ -7,7 +7,7 @@ use lakelatch_coordinator::conformance;
 use tokio::sync::RwLock;
 use tokio_postgres::{Client, Config, NoTls};
 
-use crate::support::{Coordinator, assert_fails, commit, latest, open, register};
+use crate::support::{Coordinator, assert_fails, assert_too_new, commit, latest, open, register};
 
 /// The test that kills the server has it to itself.
 static SERVER: RwLock<()> = RwLock::const_new(());
@@ -110,8 +110,16 @@ async fn a_newer_schema_and_a_wiped_database_are_refused() {
     let url = database("wiped").await;
     let (old, new) = (client(&url, "300"), || client(&url, "300"));
     let (table, admin) = (register(&old).await.unwrap(), administer(&url).await);
-    admin.batch_execute("UPDATE lakelatch_schema SET version = 2").await.unwrap();
-    assert_fails(commit(&new(), &table, 2).await, Fatal, "upgrade Lakelatch");
+    commit(&old, &table, 2).await.unwrap();
+    for upgrade in ["UPDATE lakelatch_schema SET version = 2", "DROP TABLE lakelatch_commits"] {
+        admin.batch_execute(upgrade).await.unwrap();
+        assert_too_new(&old, &table).await;
+        assert_too_new(&new(), &table).await;
+    }
+    let state = "SELECT latest, backfilled, (SELECT count(*) FROM lakelatch_pins)
+                 FROM lakelatch_tables";
+    let state = admin.query_one(state, &[]).await.unwrap();
+    assert_eq!([0, 1, 2].map(|column| state.get::<_, i64>(column)), [2, 1, 0]);
     admin.batch_execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public").await.unwrap();
     for coordinator in [old, new()] {
         assert_fails(commit(&coordinator, &table, 2).await, Fatal, "replaced");

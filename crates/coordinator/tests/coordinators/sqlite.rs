@@ -7,7 +7,7 @@ use lakelatch_coordinator::{TableDescriptor, conformance};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
-use crate::support::{Coordinator, assert_fails, commit, latest, open, register};
+use crate::support::{Coordinator, assert_fails, assert_too_new, commit, latest, open, register};
 
 fn url(folder: &TempDir, name: &str) -> String {
     format!("sqlite:{}", folder.path().join(name).display())
@@ -58,8 +58,7 @@ async fn a_lost_row_and_a_newer_schema_are_refused() {
     database.execute_batch("DELETE FROM lakelatch_commits").unwrap();
     assert_fails(latest(&coordinator, &table).await, Fatal, "lost commits");
     database.execute_batch("UPDATE lakelatch_schema SET version = 2").unwrap();
-    assert_fails(commit(&coordinator, &table, 3).await, Fatal, "upgrade Lakelatch");
-    assert_fails(register(&coordinator).await, Fatal, "upgrade Lakelatch");
+    assert_too_new(&coordinator, &table).await;
 }
 
 #[tokio::test]

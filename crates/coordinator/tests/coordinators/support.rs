@@ -31,9 +31,9 @@ pub(crate) fn open(url: &str, settings: &[(&str, &str)]) -> Coordinator {
 }
 
 pub(crate) async fn register(coordinator: &Coordinator) -> Result<TableDescriptor> {
-    let registration = Registration { location: "/lake/trips".into(), ..Registration::default() };
+    let registration = Registration::new("/lake/trips", 0, "first");
     let config = coordinator.register_table(&registration).await?;
-    Ok(TableDescriptor { location: registration.location, config, log: Arc::new(Unused) })
+    Ok(TableDescriptor::new(registration.location, config, Arc::new(Unused)))
 }
 
 pub(crate) async fn commit(it: &Coordinator, table: &TableDescriptor, id: Version) -> Result<()> {
@@ -42,6 +42,20 @@ pub(crate) async fn commit(it: &Coordinator, table: &TableDescriptor, id: Versio
 
 pub(crate) async fn latest(it: &Coordinator, table: &TableDescriptor) -> Result<Option<Version>> {
     Ok(it.get_commits(table, None, None).await?.latest)
+}
+
+/// Every call is refused, though the table's version 2 is ratified and its 3 would be the next.
+pub(crate) async fn assert_too_new(it: &Coordinator, table: &TableDescriptor) {
+    let results = [
+        register(it).await.map(drop),
+        commit(it, table, 3).await,
+        latest(it, table).await.map(drop),
+        it.mark_backfilled(table, 2).await,
+        it.decide_pin(table, "daily", 0, "job").await.map(drop),
+    ];
+    for result in results {
+        assert_fails(result, ErrorKind::Fatal, "version 2, and this build knows only 1; upgrade");
+    }
 }
 
 #[track_caller]

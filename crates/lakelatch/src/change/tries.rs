@@ -201,7 +201,8 @@ impl Change {
         for edits in edits {
             let mut is_own = |file: &manifest::Entry| {
                 driver.table.path(file).is_ok_and(|path| {
-                    Origin::of(&path, driver.table.lineage) == draft.origin() && paths.insert(path)
+                    Origin::of(&path, driver.table.branch_id) == draft.origin()
+                        && paths.insert(path)
                 })
             };
             if edits.attempt != draft.attempt

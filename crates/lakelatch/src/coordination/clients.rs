@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use lakelatch_coordinator::{CommitCoordinator, Metadata, Registration, Settings, connect};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::display_fields;
-use lakelatch_protocol::Lineage;
+use lakelatch_paimon::types::{Field, display_fields};
+use lakelatch_protocol::BranchId;
 
 use super::{Coordinator, OPTION_PREFIX, Source};
 use crate::environment::lock;
@@ -33,12 +33,21 @@ struct Known {
 }
 
 pub(crate) fn metadata(schema: &Schema) -> Metadata {
-    Metadata {
-        columns: display_fields(schema.fields()),
-        partition_keys: schema.partition_keys().into(),
-        primary_key: schema.primary_keys().into(),
-        options: schema.options().clone(),
-    }
+    metadata_of(schema.fields(), schema.partition_keys(), schema.primary_keys(), schema.options())
+}
+
+pub(crate) fn metadata_of(
+    fields: &[Field],
+    partition_by: &[String],
+    primary_key: &[String],
+    options: &BTreeMap<String, String>,
+) -> Metadata {
+    let mut metadata = Metadata::default();
+    metadata.columns = display_fields(fields);
+    metadata.partition_by = partition_by.into();
+    metadata.primary_key = primary_key.into();
+    metadata.options = options.clone();
+    metadata
 }
 
 impl Clients {
@@ -95,12 +104,9 @@ impl Clients {
         coordinator: &Coordinator,
         metadata: Metadata,
     ) -> Result<()> {
-        let registration = Registration {
-            location: self.location(Lineage::default()),
-            version: 0,
-            identity: "not yet created".into(),
-            metadata,
-        };
+        let mut registration =
+            Registration::new(self.location(BranchId::default()), 0, "not yet created");
+        registration.metadata = metadata;
         self.offer(coordinator)?.register_table(&registration).await?;
         Ok(())
     }
@@ -113,9 +119,9 @@ impl Clients {
     }
 
     /// What a branch of the table is called at its coordinator.
-    pub(crate) fn location(&self, lineage: Lineage) -> String {
+    pub(crate) fn location(&self, branch_id: BranchId) -> String {
         let folder = self.folder().map(|folder| folder.display().to_string());
         let table = folder.unwrap_or_else(|| self.files.0.location().into());
-        if lineage == Lineage::default() { table } else { format!("{table}#branch-{lineage}") }
+        if branch_id == BranchId::default() { table } else { format!("{table}#branch-{branch_id}") }
     }
 }

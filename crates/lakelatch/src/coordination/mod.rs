@@ -10,7 +10,7 @@ use lakelatch_coordinator::CommitCoordinator;
 use lakelatch_protocol::storage::{Path, Put, Storage, StorageError, StorageErrorKind};
 use lakelatch_protocol::{BackfillAll, Register, Release};
 
-pub(crate) use self::clients::{Clients, metadata};
+pub(crate) use self::clients::{Clients, metadata, metadata_of};
 use crate::error::{Error, ErrorKind, Result};
 use crate::table::Table;
 
@@ -208,11 +208,11 @@ pub(crate) async fn put_if_absent(storage: &dyn Storage, path: &Path, bytes: Byt
 
 impl From<lakelatch_coordinator::Error> for Error {
     fn from(error: lakelatch_coordinator::Error) -> Self {
-        use lakelatch_coordinator::ErrorKind::{Conflict, Fatal, Forked, Retryable, Unknown};
+        use lakelatch_coordinator::ErrorKind::{Forked, Retryable, Unknown};
         match error.kind() {
             Retryable | Unknown => Self::new(ErrorKind::Coordinator, error).transient(),
-            Conflict | Fatal => Self::new(ErrorKind::Coordinator, error),
             Forked => Self::new(ErrorKind::Corrupt, error),
+            _ => Self::new(ErrorKind::Coordinator, error),
         }
     }
 }

@@ -14,7 +14,7 @@ use lakelatch_protocol::{Draft, Entry, File, Holder, JobId, SnapshotId, Stamp};
 
 use super::log::Log;
 use super::references::References;
-use super::{DeltaTable, entry, lineage};
+use super::{DeltaTable, branch_id, entry};
 use crate::data::count_rows;
 use crate::error::Result;
 use crate::files::{Fallible, REQUESTS_MAX, gather};
@@ -161,7 +161,7 @@ impl Format for DeltaTable {
 
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {
         let folders = partition_folders(&self.files, self.partitioner.names().len()).await?;
-        marked(&self.files, lineage(), job, folders, &[]).await
+        marked(&self.files, branch_id(), job, folders, &[]).await
     }
 
     async fn references(&self, holder: &Holder) -> Fallible<Vec<File>> {

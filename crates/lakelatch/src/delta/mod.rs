@@ -18,7 +18,7 @@ use lakelatch_delta::action::Actions;
 use lakelatch_delta::{layout, schema};
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::types::Field;
-use lakelatch_protocol::{Lineage, SnapshotId, Uuid};
+use lakelatch_protocol::{BranchId, SnapshotId, Uuid};
 
 use self::log::Log;
 use self::schemas::LogSchemas;
@@ -75,15 +75,15 @@ struct DeltaTable {
 }
 
 /// Delta has no branches.
-fn lineage() -> Lineage {
-    Lineage::of(None)
+fn branch_id() -> BranchId {
+    BranchId::of(None)
 }
 
 impl DeltaTable {
     fn stored(log: Arc<Log>, schemas: Arc<LogSchemas>, hint: Option<SnapshotId>) -> Result<Stored> {
-        let (files, lineage) = (log.files.clone(), lineage());
+        let (files, branch_id) = (log.files.clone(), branch_id());
         let partitioner = Partitioner::new(&schemas.current())?;
-        let ledger = Arc::new(LedgerFiles::new(files.clone(), lineage));
+        let ledger = Arc::new(LedgerFiles::new(files.clone(), branch_id));
         let format = Box::new(Self {
             files: files.clone(),
             log,
@@ -92,6 +92,6 @@ impl DeltaTable {
             ledger: ledger.clone(),
             hint,
         });
-        Ok(Stored { files, lineage, schemas, partitioner, ledger, format })
+        Ok(Stored { files, branch_id, schemas, partitioner, ledger, format })
     }
 }

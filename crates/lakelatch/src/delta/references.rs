@@ -18,7 +18,7 @@ use lakelatch_protocol::{Entry, File, Holder, Origin, SnapshotId};
 
 use super::entry::actions_of;
 use super::log::missing;
-use super::{DeltaTable, lineage};
+use super::{DeltaTable, branch_id};
 use crate::data::ReadError;
 use crate::error::Result;
 use crate::files::{Fallible, REQUESTS_MAX, gather, unless_missing};
@@ -164,7 +164,7 @@ impl DeltaTable {
             Holder::Expired(ids) => references.add_ids(ids, false, &mut found).await?,
             Holder::Guards(_) | Holder::Outside(_) => {}
         }
-        let file = |path| File { origin: Origin::of(&path, lineage()), path, modified_ms: 0 };
+        let file = |path| File { origin: Origin::of(&path, branch_id()), path, modified_ms: 0 };
         Ok(found.into_keys().map(file).collect())
     }
 }

@@ -1,8 +1,9 @@
 //! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
 
-mod abandoned;
 mod coordinated;
 mod descent;
+mod joined;
+mod markers;
 mod pace;
 mod serve;
 
@@ -18,7 +19,7 @@ use self::pace::Pace;
 pub(crate) use self::serve::Call;
 use crate::coordination::Clients;
 use crate::environment::{Environment, lock};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::files::Cache;
 use crate::format::Stored;
 use crate::metrics::Counters;
@@ -56,7 +57,7 @@ impl Driver {
         limits: Limits,
     ) -> Self {
         Self {
-            pace: Pace::new(table.files.clone(), table.lineage, environment.clone()),
+            pace: Pace::new(table.files.clone(), table.branch_id, environment.clone()),
             known: Mutex::default(),
             durable: Cache::new(16),
             verified: OnceCell::new(),
@@ -74,7 +75,7 @@ impl Driver {
 
     pub(crate) fn context(&self) -> Result<Context> {
         let (nonce, known) = (self.environment.random()?, lock(&self.known).clone());
-        Ok(Context { lineage: self.table.lineage, nonce, limits: self.limits, known })
+        Ok(Context { branch_id: self.table.branch_id, nonce, limits: self.limits, known })
     }
 
     /// Runs the procedure that `start` makes.
@@ -97,17 +98,12 @@ impl Driver {
     pub(crate) fn absorb<T>(&self, outcome: Outcome<T>) -> T {
         if let Some(view) = outcome.view {
             if outcome.wants_hint {
-                self.owe_hint(view.backfilled());
+                let mut unhinted = lock(&self.unhinted);
+                *unhinted = Some(view.backfilled()).filter(|id| *id > 0).max(*unhinted);
             }
             *lock(&self.known) = Some(view);
         }
         outcome.value
-    }
-
-    /// Notes that the store has had every entry up to `id`.
-    pub(crate) fn owe_hint(&self, id: SnapshotId) {
-        let mut unhinted = lock(&self.unhinted);
-        *unhinted = Some(id).filter(|id| *id > 0).max(*unhinted);
     }
 
     /// Writes the hint, if it is due. It only saves other readers time, so a failure is no error.
@@ -170,12 +166,5 @@ impl Driver {
     /// Does what follows a batch of commits.
     pub(crate) async fn tidy(&self) {
         futures::join!(self.flush(), self.pace.listen());
-    }
-}
-
-impl Call<'_> {
-    /// The error for a failure of this call.
-    pub(crate) fn explain(&self, failure: &Failure) -> Error {
-        Error::of_failure(failure, self.cause())
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Lineage, stored};
+use lakelatch_protocol::{BranchId, stored};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::environment::{Environment, lock};
@@ -39,8 +39,8 @@ struct Heard {
 }
 
 impl Pace {
-    pub(super) fn new(files: Files, lineage: Lineage, environment: Environment) -> Self {
-        Self { files, path: stored::turn_path(lineage), environment, heard: Mutex::default() }
+    pub(super) fn new(files: Files, branch_id: BranchId, environment: Environment) -> Self {
+        Self { files, path: stored::turn_path(branch_id), environment, heard: Mutex::default() }
     }
 
     /// A random part of `span`.

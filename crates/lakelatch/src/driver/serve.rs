@@ -1,4 +1,4 @@
-//! One run of a procedure: each of its requests, carried out on the table.
+//! One call of a procedure: each of its requests, carried out on the table.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -7,7 +7,7 @@ use futures::channel::oneshot;
 use lakelatch_paimon::manifest;
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
-    Change, Difference, Draft, Entry, Fault, Patient, Pause, Procedure, PutReply, Request,
+    Change, Difference, Draft, Entry, Failure, Fault, Patient, Pause, Procedure, PutReply, Request,
     Response, SnapshotId, Step, TaskAt, View,
 };
 use tokio::time::Instant;
@@ -68,8 +68,9 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub(super) fn cause(&self) -> Option<Error> {
-        lock(&self.cause).clone()
+    /// The error for a failure of this call.
+    pub(crate) fn explain(&self, failure: &Failure) -> Error {
+        Error::of_failure(failure, lock(&self.cause).clone())
     }
 
     /// Runs `procedure` to its end, and shows it to `watch` before each request.

@@ -2,7 +2,7 @@
 
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::stored::LEDGER_FOLDER;
-use lakelatch_protocol::{File, JobId, Lineage, Origin, Owner};
+use lakelatch_protocol::{BranchId, File, JobId, Origin, Owner};
 
 use super::DATA_PREFIX;
 use crate::error::Result;
@@ -12,12 +12,12 @@ use crate::files::{Files, gather};
 /// hold its `data`, and which its `metadata`.
 pub(crate) async fn marked(
     files: &Files,
-    lineage: Lineage,
+    branch_id: BranchId,
     job: Option<JobId>,
     data: Vec<Path>,
     metadata: &[&str],
 ) -> Result<Vec<File>> {
-    let mark = job.map(|job| Owner::job_mark(lineage, job)).unwrap_or_default();
+    let mark = job.map(|job| Owner::job_mark(branch_id, job)).unwrap_or_default();
     let mut places: Vec<_> =
         data.into_iter().map(|folder| (folder, format!("{DATA_PREFIX}{mark}"))).collect();
     if job.is_none() {
@@ -31,7 +31,7 @@ pub(crate) async fn marked(
         for listed in listing.files {
             // A name that is no plain path is not one of ours.
             let Ok(path) = folder.join(&listed.name) else { continue };
-            let origin = Origin::of(&path, lineage);
+            let origin = Origin::of(&path, branch_id);
             if origin != Origin::Other {
                 found.push(File { path, origin, modified_ms: listed.modified_ms });
             }

@@ -19,7 +19,7 @@ use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::{
-    Draft, Entry, File, Guard, Holder, Holds, JobId, Lineage, SnapshotId, Stamp, Uuid,
+    BranchId, Draft, Entry, File, Guard, Holder, Holds, JobId, SnapshotId, Stamp, Uuid,
 };
 
 pub(crate) use self::change::{Delta, Removal, Scope, without};
@@ -41,7 +41,7 @@ pub(crate) type Sizes = BTreeMap<Path, Option<u64>>;
 #[derive(Debug)]
 pub(crate) struct Stored {
     pub(crate) files: Files,
-    pub(crate) lineage: Lineage,
+    pub(crate) branch_id: BranchId,
     pub(crate) schemas: Arc<dyn Schemas>,
     pub(crate) partitioner: Partitioner,
     pub(crate) ledger: Arc<LedgerFiles>,

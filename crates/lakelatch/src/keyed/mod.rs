@@ -47,7 +47,7 @@ async fn sources(table: &Stored, files: Vec<Entry>) -> Result<Vec<Source>> {
     let mut sources = Vec::with_capacity(files.len());
     for entry in files {
         let (path, schema) = (table.path(&entry)?, table.schemas.get(entry.file.schema_id).await?);
-        let is_own = matches!(Origin::of(&path, table.lineage), Origin::Task(_));
+        let is_own = matches!(Origin::of(&path, table.branch_id), Origin::Task(_));
         sources.push(Source { path, entry, schema, is_own });
     }
     Ok(sources)

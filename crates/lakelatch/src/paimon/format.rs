@@ -25,7 +25,7 @@ const HINT_SIZE_MAX: u64 = 64;
 #[async_trait]
 impl Format for Paimon {
     fn uncached(&self) -> Result<Stored> {
-        Self::stored(self.files.clone(), self.lineage, self.schemas.clone())
+        Self::stored(self.files.clone(), self.branch_id, self.schemas.clone())
     }
 
     fn decode(&self, id: SnapshotId, body: Bytes) -> Result<Entry> {

@@ -27,6 +27,6 @@ impl Paimon {
                 buckets.extend(names.filter_map(|name| partition.join(name).ok()));
             }
         }
-        marked(&self.files, self.lineage, job, buckets, &[MANIFEST_DIRECTORY]).await
+        marked(&self.files, self.branch_id, job, buckets, &[MANIFEST_DIRECTORY]).await
     }
 }

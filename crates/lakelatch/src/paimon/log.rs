@@ -75,7 +75,8 @@ impl Paimon {
         }
         // No field says that a snapshot is a restore, but each of these gives one away.
         let is_ours = |entry: &manifest::Entry| {
-            let origin = Path::parse(&entry.file.name).map(|name| Origin::of(&name, self.lineage));
+            let origin =
+                Path::parse(&entry.file.name).map(|name| Origin::of(&name, self.branch_id));
             entry.kind == EntryKind::Add && matches!(origin, Ok(Origin::Task(_)))
         };
         let restores = child.commit_user.starts_with(RESTORE_USER)

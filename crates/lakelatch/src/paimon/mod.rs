@@ -18,7 +18,7 @@ use std::sync::Arc;
 use lakelatch_paimon::layout::Layout;
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::Lineage;
+use lakelatch_protocol::BranchId;
 
 use self::manifests::Manifests;
 use self::schemas::SchemaFiles;
@@ -36,7 +36,7 @@ pub(crate) async fn open(
     let layout = branch.map_or(Ok(Layout::main()), Layout::branch)?;
     let Some(schemas) = SchemaFiles::open(files, &layout, options).await? else { return Ok(None) };
     schemas.current().check_readable()?;
-    Paimon::stored(files.clone(), Lineage::of(branch), Arc::new(schemas)).map(Some)
+    Paimon::stored(files.clone(), BranchId::of(branch), Arc::new(schemas)).map(Some)
 }
 
 /// Creates a table, and returns whether it is this one that is there now.
@@ -48,7 +48,7 @@ pub(crate) async fn create(files: &Files, schema: &Schema) -> Result<bool> {
 #[derive(Debug)]
 struct Paimon {
     files: Files,
-    lineage: Lineage,
+    branch_id: BranchId,
     schemas: Arc<SchemaFiles>,
     partitioner: Partitioner,
     manifests: Manifests,
@@ -57,18 +57,18 @@ struct Paimon {
 }
 
 impl Paimon {
-    fn stored(files: Files, lineage: Lineage, schemas: Arc<SchemaFiles>) -> Result<Stored> {
+    fn stored(files: Files, branch_id: BranchId, schemas: Arc<SchemaFiles>) -> Result<Stored> {
         let partitioner = Partitioner::new(&schemas.current())?;
-        let ledger = Arc::new(LedgerFiles::new(files.clone(), lineage));
+        let ledger = Arc::new(LedgerFiles::new(files.clone(), branch_id));
         let format = Box::new(Self {
             files: files.clone(),
-            lineage,
+            branch_id,
             schemas: schemas.clone(),
             partitioner: partitioner.clone(),
             manifests: Manifests::new(files.clone()),
             ledger: ledger.clone(),
             layout: schemas.layout().clone(),
         });
-        Ok(Stored { files, lineage, schemas, partitioner, ledger, format })
+        Ok(Stored { files, branch_id, schemas, partitioner, ledger, format })
     }
 }

@@ -261,7 +261,7 @@ impl Paimon {
             }
             Holder::Outside(dropped) => references.add_outside(dropped).await?,
         }
-        let file = |path| File { origin: Origin::of(&path, self.lineage), path, modified_ms: 0 };
+        let file = |path| File { origin: Origin::of(&path, self.branch_id), path, modified_ms: 0 };
         Ok(references.files.into_keys().map(file).collect())
     }
 }

@@ -102,7 +102,7 @@ impl Paimon {
         if schema > self.schemas.current().id() {
             self.schemas.refresh().await?;
         }
-        let mark = format!("{}{}", Origin::slot_mark(self.lineage, draft.id), draft.stamp.uuid);
+        let mark = format!("{}{}", Origin::slot_mark(self.branch_id, draft.id), draft.stamp.uuid);
         let mut batch =
             Batch { table: self, schema: self.schemas.writable()?, mark, files: Vec::new() };
         let rows_before = match parent.as_ref().and_then(|parent| parent.total_record_count) {

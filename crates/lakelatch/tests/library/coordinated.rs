@@ -77,6 +77,26 @@ impl Registered {
         (1..100).filter(|id| self.site.store.read(&self.site.entry_path(*id)).is_some()).collect()
     }
 
+    /// Makes the branch `audit` of a Paimon table from snapshot `id`, as Paimon does.
+    async fn branch_from(&self, id: u64) -> Table {
+        for path in ["schema/schema-0", &snapshot_path(id)] {
+            let bytes = self.site.store.read(path).unwrap();
+            self.site.store.write(&format!("branch/branch-audit/{path}"), bytes);
+        }
+        self.open_branch().await
+    }
+
+    async fn open_branch(&self) -> Table {
+        let builder = self.site.builder().0.coordinator(self.coordinator.clone());
+        builder.branch("audit").open().await.unwrap()
+    }
+
+    async fn branch_ids(&self) -> Vec<i64> {
+        let branch = self.open_branch().await;
+        assert_eq!(branch.check(Depth::Rows).await.unwrap(), []);
+        ids_of(&branch.scan().collect().await.unwrap())
+    }
+
     #[track_caller]
     fn assert_hint(&self, id: &'static str) {
         let expected = (self.site.format == TableFormat::Paimon).then(|| id.into());
@@ -361,4 +381,80 @@ async fn a_handle_on_a_deleted_table_commits_nothing(format: TableFormat) {
     assert_eq!(kind(table.append(rows(&[3])).await), ErrorKind::NotFound);
     assert_eq!(kind(table.coordinator_status().await), ErrorKind::NotFound);
     assert_eq!((it.ids().await, it.stored()), (vec![7], vec![1, 2]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_branch_is_registered_by_itself() {
+    let (it, main) = Registered::new(TableFormat::Paimon, 100).await;
+    append_each(&main, [2]).await;
+    assert_eq!(main.release().await.unwrap(), Some(3));
+    let branch = it.branch_from(3).await;
+    // Both register at the very same snapshot.
+    assert_eq!(branch.register(&it.coordinator).await.unwrap(), Some(4));
+    assert_eq!(main.coordinator_status().await.unwrap().url, None);
+    assert_eq!(main.register(&it.coordinator).await.unwrap(), Some(4));
+    for (table, id) in [(&main, 10), (&branch, 20)] {
+        for replayed in [false, true] {
+            let job = table.begin("daily").await.unwrap();
+            assert_eq!(landed(job.write("a", rows(&[id])).await), (5, replayed));
+        }
+    }
+
+    // Main cannot see the branch's pending snapshot, and must leave its files alone.
+    main.compact().await.unwrap();
+    main.expire(Retention::last(1)).await.unwrap();
+    main.clean(Duration::ZERO).await.unwrap();
+    let status = branch.coordinator_status().await.unwrap();
+    assert_eq!((status.latest, status.backfilled), (5, 4));
+    assert_eq!((it.ids().await, it.branch_ids().await), (vec![2, 10], vec![2, 20]));
+
+    assert_eq!(branch.release().await.unwrap(), Some(6));
+    let without_coordinator = it.site.builder().0.branch("audit").open().await.unwrap();
+    append_each(&without_coordinator, [21]).await;
+    append_each(&main, [11]).await;
+    assert_eq!((it.ids().await, it.branch_ids().await), (vec![2, 10, 11], vec![2, 20, 21]));
+    assert_eq!(it.status().await, (8, 7));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_branch_of_a_registered_table_is_refused_until_it_is_released_by_force() {
+    let (it, main) = Registered::new(TableFormat::Paimon, 2).await;
+    append_each(&main, [2, 3]).await;
+    let branch = it.branch_from(2).await;
+    let refusals = [
+        branch.append(rows(&[9])).await.unwrap_err(),
+        branch.scan().collect().await.unwrap_err(),
+        branch.register(&it.coordinator).await.unwrap_err(),
+    ];
+    for error in refusals {
+        assert_eq!(error.kind(), ErrorKind::Coordinator);
+        assert!(error.to_string().contains("`--branch` for a branch"), "{error}");
+    }
+
+    assert_eq!(branch.release_by_force().await.unwrap(), Some(3));
+    assert_eq!(branch.register(&it.coordinator).await.unwrap(), Some(4));
+    append_each(&branch, [20]).await;
+    // Main still has its coordinator, and the commit that was pending there.
+    assert_eq!(it.status().await, (3, 2));
+    append_each(&main, [4]).await;
+    assert_eq!((it.ids().await, it.branch_ids().await), (vec![2, 3, 4], vec![2, 20]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_branch_that_is_made_again_does_not_inherit_the_commits_of_the_first() {
+    let (it, main) = Registered::new(TableFormat::Paimon, 100).await;
+    assert_eq!(main.release().await.unwrap(), Some(2));
+    let first = it.branch_from(2).await;
+    first.register(&it.coordinator).await.unwrap();
+    append_each(&first, [10]).await;
+    it.site.paths("branch-audit").iter().for_each(|path| assert!(it.site.store.remove(path)));
+
+    let second = it.branch_from(2).await;
+    let error = second.register(&it.coordinator).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Coordinator);
+    assert!(error.to_string().contains("at snapshot 2 once before"), "{error}");
+    append_each(&second, [20]).await;
+    assert_eq!(second.register(&it.coordinator).await.unwrap(), Some(4));
+    append_each(&second, [21]).await;
+    assert_eq!(it.branch_ids().await, [20, 21]);
 }

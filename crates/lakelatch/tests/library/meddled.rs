@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use lakelatch::coordinator::{
-    CommitCoordinator, CommitResponse, Commits, Error, ErrorKind, MemoryCoordinator, Pin,
-    Registration, Result, TableConfig, TableDescriptor, UpdatedActions, Version, async_trait,
+    Commit, CommitCoordinator, Commits, Error, ErrorKind, MemoryCoordinator, Registration, Result,
+    TableConfig, TableDescriptor, UpdatedActions, Version, async_trait,
 };
 
 /// What becomes of one call.
@@ -79,13 +79,13 @@ impl<M: Meddler> CommitCoordinator for Meddled<M> {
         version: Version,
         content: Bytes,
         actions: &UpdatedActions,
-    ) -> Result<CommitResponse> {
+    ) -> Result<Commit> {
         let (inner, meddler) = (self.inner.clone(), self.meddler.clone());
         let (table, own) = (table.clone(), actions.clone());
         let call = async move {
-            let response = inner.commit(&table, version, content.clone(), &own).await?;
+            let commit = inner.commit(&table, version, content.clone(), &own).await?;
             meddler.ratified(version, content);
-            Ok(response)
+            Ok(commit)
         };
         self.call(Some(actions), call).await
     }
@@ -105,10 +105,16 @@ impl<M: Meddler> CommitCoordinator for Meddled<M> {
         self.call(None, async move { inner.mark_backfilled(&table, version).await }).await
     }
 
-    async fn decide_pin(&self, table: &TableDescriptor, pin: Pin<'_>, job: &str) -> Result<String> {
+    async fn decide_pin(
+        &self,
+        table: &TableDescriptor,
+        name: &str,
+        slot: u32,
+        job: &str,
+    ) -> Result<String> {
         let (inner, table, job) = (self.inner.clone(), table.clone(), job.to_owned());
-        let (name, slot) = (pin.name.to_owned(), pin.slot);
-        let call = async move { inner.decide_pin(&table, Pin { name: &name, slot }, &job).await };
+        let name = name.to_owned();
+        let call = async move { inner.decide_pin(&table, &name, slot, &job).await };
         self.call(None, call).await
     }
 }

@@ -182,7 +182,7 @@ fn sweeps() -> Vec<Scenario> {
             .actor(&[Commit, JOB, Write(0), Commit])
             .actor(&[Reset("job"), JOB, Write(0), Commit])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::NameReleased, Event::Aborted, Event::Replayed]),
+            .reaches(&[Event::NameFreed, Event::Aborted, Event::Replayed]),
         Scenario::new("clean-metadata")
             .spilling()
             .history(1)

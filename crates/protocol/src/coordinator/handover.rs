@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::{Duty, TableConfiguration, Tenure};
+use super::{Duty, TableConfig, Tenure};
 use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
 use crate::ledger::Edit;
@@ -46,7 +46,7 @@ pub struct Registration {
     /// The head that the coordinator was last asked about, unless the table was empty.
     asked: Option<Uuid>,
     /// Its answer: nothing if it knows that the table has moved on.
-    issued: Option<Option<TableConfiguration>>,
+    issued: Option<Option<TableConfig>>,
     refusals_left: u16,
 }
 
@@ -75,7 +75,10 @@ impl Intent for Registration {
                 let (url, since) = (self.url.to_string(), sight.view.id() + 1);
                 Ok(publish(Operation::Register, Some(Tenure { url, table, since, batch }), sight))
             }
-            Some(None) if self.refusals_left == 0 => Ok(refuse(Error::Contended)),
+            // Had a rival caused the refusal, the views since would have shown its registration.
+            Some(None) if self.refusals_left == 0 => {
+                Ok(refuse(Error::RegistrationSpent { head: sight.view.id() }))
+            }
             Some(None) => {
                 (self.issued, self.refusals_left) = (None, self.refusals_left - 1);
                 Ok(Decision::LookAgain)

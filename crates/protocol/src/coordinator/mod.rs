@@ -19,7 +19,7 @@ use crate::ids::SnapshotId;
 use crate::log::Entry;
 
 /// What a coordinator issues at registration, and knows the table by.
-pub type TableConfiguration = BTreeMap<String, String>;
+pub type TableConfig = BTreeMap<String, String>;
 
 /// One registration of a table, which lasts until its release.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,14 +27,14 @@ pub struct Tenure {
     /// Where the coordinator is. It holds no secret.
     pub url: String,
     /// What it issued.
-    pub table: TableConfiguration,
+    pub table: TableConfig,
     /// The registration's snapshot, which was put on the store. All above it are ratified.
     pub since: SnapshotId,
     /// Commits are backfilled when their id is a multiple of this.
     pub batch: u32,
 }
 
-/// What a coordinator holds for a table, at one moment.
+/// What a coordinator holds for a table at one moment, once the driver has decoded it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Commits {
     /// The entries that it does not know to be backfilled, ascending, up to the latest.

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use spill::{Edit, Spill};
 
-use crate::ids::{Attempt, Digest, JobId, Lineage, SnapshotId, TaskHash, TaskKey, Uuid};
+use crate::ids::{Attempt, BranchId, Digest, JobId, SnapshotId, TaskHash, TaskKey, Uuid};
 
 /// The records of a lineage. It is complete for snapshots above `since`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -117,7 +117,7 @@ pub(crate) struct Child {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeName {
     /// The branch of that try.
-    pub lineage: Lineage,
+    pub branch_id: BranchId,
     /// The id that it aimed at.
     pub slot: SnapshotId,
     /// Its uuid.

@@ -50,7 +50,7 @@ impl Store {
     /// Returns the count of nodes written.
     fn apply(&mut self, edit: impl Fn() -> Edit) -> usize {
         self.edits += 1;
-        let first = NodeName { lineage: Lineage(0), slot: self.edits, uuid: Uuid(1), index: 0 };
+        let first = NodeName { branch_id: BranchId(0), slot: self.edits, uuid: Uuid(1), index: 0 };
         let ((ledger, written), _) = self.with_nodes(|nodes| {
             let mut spill = Spill::new(first, nodes, self.limits);
             Ok((self.ledger.clone().apply(edit(), &mut spill)?, spill.into_written()))

@@ -47,7 +47,8 @@ struct Call<I> {
     sent: BTreeSet<SnapshotId>,
     /// The head of the last fresh view that lacked the intent's effect, unless a put has followed.
     seen: SnapshotId,
-    conflicts: u16,
+    /// How many races it has lost.
+    losses: u16,
     faults: u16,
     /// The head whose metadata was last found missing.
     vanished: Option<Uuid>,
@@ -140,7 +141,7 @@ impl<I: Intent> Decide<I> {
 
 impl<I: Intent> Call<I> {
     fn new(intent: I, context: Context) -> Self {
-        let (nodes, sent, seen, conflicts, faults, vanished) = Default::default();
+        let (nodes, sent, seen, losses, faults, vanished) = Default::default();
         let (has_backfilled, is_on_store_alone) = (None, false);
         Self {
             intent,
@@ -148,7 +149,7 @@ impl<I: Intent> Call<I> {
             nodes,
             sent,
             seen,
-            conflicts,
+            losses,
             faults,
             vanished,
             has_backfilled,
@@ -189,7 +190,7 @@ impl<I: Intent> Call<I> {
     fn draft(&mut self, view: &View, plan: Plan) -> Result<Draft, Missing> {
         let Plan { operation, change, mut state, edit } = plan;
         let (id, uuid) = (view.id() + 1, Uuid(self.context.nonce.wrapping_add(1)));
-        let first = NodeName { lineage: self.context.lineage, slot: id, uuid, index: 0 };
+        let first = NodeName { branch_id: self.context.branch_id, slot: id, uuid, index: 0 };
         let mut spill = Spill::new(first, &self.nodes, self.context.limits);
         state.ledger = state.ledger.apply(edit, &mut spill)?;
         let nodes = spill.into_written();
@@ -249,12 +250,12 @@ impl<I: Intent> Call<I> {
     }
 
     fn lost_race(mut self) -> Stepped<I> {
-        self.conflicts += 1;
+        self.losses += 1;
         self.faults = 0;
-        if self.conflicts > self.context.limits.conflicts_max {
+        if self.losses > self.context.limits.losses_max {
             return self.fail(Error::Contended);
         }
-        let pause = Pause::Contention(self.conflicts.into());
+        let pause = Pause::Contention(self.losses.into());
         Step::Continue(self.at(Phase::Pausing(pause)))
     }
 

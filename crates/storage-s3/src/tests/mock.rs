@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use crate::S3Storage;
+use crate::ObjectStorage;
 
 pub(super) const ACCESS_KEY: &str = "AKIAMOCKACCESS";
 pub(super) const SECRET_KEY: &str = "mock/secret+key";
@@ -56,7 +56,7 @@ impl Mock {
         Self { endpoint, heads }
     }
 
-    pub(super) fn storage(&self) -> S3Storage {
+    pub(super) fn storage(&self) -> ObjectStorage {
         storage_at(&self.endpoint, &[])
     }
 
@@ -67,11 +67,11 @@ impl Mock {
     }
 }
 
-pub(super) fn storage_at(endpoint: &str, more: &[(&str, &str)]) -> S3Storage {
+pub(super) fn storage_at(endpoint: &str, more: &[(&str, &str)]) -> ObjectStorage {
     let options =
         [("endpoint", endpoint), ("access_key_id", ACCESS_KEY), ("secret_access_key", SECRET_KEY)];
     let options = options.iter().chain(more).copied();
-    S3Storage::from_environment("s3://bucket/t", Vec::new(), options).unwrap()
+    ObjectStorage::from_environment("s3://bucket/t", Vec::new(), options).unwrap()
 }
 
 async fn serve(

@@ -5,15 +5,15 @@ use lakelatch_protocol::storage::{Result, Storage};
 
 use super::mock::{ACCESS_KEY, Mock, SECRET_KEY, ok};
 use super::{assert_error, path};
-use crate::S3Storage;
+use crate::ObjectStorage;
 
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 const KEYS: Pairs = &[("AWS_ACCESS_KEY_ID", ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)];
 
-fn open(url: &str, environment: Pairs, options: Pairs) -> Result<S3Storage> {
+fn open(url: &str, environment: Pairs, options: Pairs) -> Result<ObjectStorage> {
     let environment = environment.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    S3Storage::from_environment(url, environment.collect(), options.iter().copied())
+    ObjectStorage::from_environment(url, environment.collect(), options.iter().copied())
 }
 
 /// The head of a request that is made with these settings.

@@ -156,8 +156,7 @@ impl Disk {
                 // '0' follows '/', so this skips all that the child holds.
                 *cursor = format!("{folder}{name}0");
             } else {
-                let modified_ms = file.modified_ms;
-                listing.files.push(Listed { name: below.to_owned(), modified_ms });
+                listing.files.push(Listed::new(below, file.modified_ms));
                 *cursor = format!("{path}\0");
             }
         }

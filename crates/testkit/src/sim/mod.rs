@@ -54,17 +54,6 @@ impl Faults {
             ..Self::default()
         }
     }
-
-    /// Every kind of fault, at rates that still let work finish.
-    pub fn rough() -> Self {
-        Self {
-            fail_before: 0.02,
-            lose_reply: 0.02,
-            land_late: 0.02,
-            false_conflict: 0.02,
-            ..Self::slow()
-        }
-    }
 }
 
 /// What happened in a [`SimStore`], from [`SimStore::take_events`].

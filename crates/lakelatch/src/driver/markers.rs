@@ -1,26 +1,37 @@
-//! Tenures that a forced release has ended.
+//! The two files on the store that tell of a branch's coordinators. Neither is ever deleted.
 //!
-//! The protocol needs such a coordinator to be lost for everyone. But it knows nothing of the
-//! release, and may be running or come back, and an old handle or a stale hint would lead to it.
-//! So a file on the store says that it is not to be heard.
+//! One says that the branch may have a coordinator. The other says that a forced release has ended
+//! a tenure. The protocol needs that coordinator to be lost for everyone, but it knows nothing of
+//! the release, and may be running or come back, and an old handle or a stale hint would lead to it.
 
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Digest, Tenure};
 
 use super::Driver;
-use super::coordinated::MARKER_CONTENT;
 use crate::data::ReadError;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Fallible;
 
+/// What a marker holds. Only its presence counts.
+const CONTENT: &str = "{\"version\":1}\n";
+
 impl Driver {
+    /// Comes before the snapshot that registers the branch.
+    pub(super) async fn mark_coordinated(&self) -> Result<()> {
+        Ok(self.table.files.0.put(&self.coordinated()?, CONTENT.into()).await?)
+    }
+
+    pub(super) async fn may_be_coordinated(&self) -> Result<bool> {
+        Ok(self.table.files.size(&self.coordinated()?).await?.is_some())
+    }
+
     /// Gives up the coordinator that the highest stamp on the store names, if it names one.
     pub(crate) async fn abandon_coordinator(&self) -> Result<()> {
         for id in self.table.ids().await?.into_iter().rev() {
             let entry = self.table.read(id).await?;
             let Some(stamp) = entry.as_ref().and_then(|entry| entry.stamp()) else { continue };
             if let Some(tenure) = &stamp.state.tenure {
-                self.table.files.0.put(&self.tombstone(tenure)?, MARKER_CONTENT.into()).await?;
+                self.table.files.0.put(&self.abandoned(tenure)?, CONTENT.into()).await?;
             }
             break;
         }
@@ -29,7 +40,7 @@ impl Driver {
 
     /// Fails if the coordinator's answers no longer count.
     pub(super) async fn check_heard(&self, tenure: &Tenure) -> Result<()> {
-        if self.table.files.size(&self.tombstone(tenure)?).await?.is_none() {
+        if self.table.files.size(&self.abandoned(tenure)?).await?.is_none() {
             return Ok(());
         }
         let message = format!(
@@ -42,18 +53,23 @@ impl Driver {
 
     /// Reports a snapshot of an abandoned tenure as gone, so that a commit takes a new view.
     pub(super) async fn check_parent(&self, tenure: &Tenure) -> Fallible<()> {
-        let tombstone = self.tombstone(tenure)?;
-        match self.table.files.size(&tombstone).await? {
-            Some(_) => Err(ReadError::Missing(tombstone)),
+        let abandoned = self.abandoned(tenure)?;
+        match self.table.files.size(&abandoned).await? {
+            Some(_) => Err(ReadError::Missing(abandoned)),
             None => Ok(()),
         }
     }
 
-    /// It is never deleted. A branch inherits the tenure of its origin, and gives it up by itself.
-    fn tombstone(&self, tenure: &Tenure) -> Result<Path> {
+    fn coordinated(&self) -> Result<Path> {
+        Ok(Path::parse(&format!("_lakelatch/coordinated-{}", self.table.branch_id))?)
+    }
+
+    /// A branch inherits the tenure of its origin, and gives it up by itself.
+    fn abandoned(&self, tenure: &Tenure) -> Result<Path> {
         let parts = tenure.table.iter().flat_map(|(key, value)| [key, value]);
         let text: String = parts.map(|part| format!("{} {part}", part.len())).collect();
-        let (branch, since, hash) = (self.table.lineage, tenure.since, Digest::of(text.as_bytes()));
+        let (branch, since, hash) =
+            (self.table.branch_id, tenure.since, Digest::of(text.as_bytes()));
         Ok(Path::parse(&format!("_lakelatch/abandoned-{branch}-{since}-{hash}"))?)
     }
 }

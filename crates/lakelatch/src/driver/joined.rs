@@ -1,0 +1,96 @@
+//! The log as readers see it: the store's entries joined with those that a coordinator holds.
+
+use std::collections::BTreeSet;
+
+use lakelatch_protocol::{Entry, FindHead, SnapshotId, View};
+
+use super::{Call, Driver};
+use crate::environment::lock;
+use crate::error::Result;
+use crate::format::Stored;
+
+/// The log at one moment: the store's entries, and above them those that await backfill.
+#[derive(Debug)]
+pub(crate) struct Joined<'a> {
+    table: &'a Stored,
+    pub(crate) head: Option<Entry>,
+    pending: Vec<Entry>,
+}
+
+impl Joined<'_> {
+    /// The coordinator drops only what the store has, so there is no gap between the two.
+    pub(crate) async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+        match self.pending.binary_search_by_key(&id, Entry::id) {
+            Ok(index) => Ok(Some(self.pending[index].clone())),
+            Err(_) => self.table.read(id).await,
+        }
+    }
+
+    pub(crate) async fn ids(&self) -> Result<BTreeSet<SnapshotId>> {
+        Ok(self.table.ids().await?.into_iter().chain(self.pending.iter().map(Entry::id)).collect())
+    }
+}
+
+impl Driver {
+    /// The log, for a reader. Without a head, it ends at the table as it was created, if the format
+    /// has an entry for that.
+    pub(crate) async fn log(&self) -> Result<Joined<'_>> {
+        let log = self.find_log().await?;
+        if log.head.is_some() || self.table.first_id() > 0 {
+            return Ok(log);
+        }
+        match self.table.read(0).await? {
+            None => self.find_log().await,
+            head => Ok(Joined { head, ..log }),
+        }
+    }
+
+    async fn find_log(&self) -> Result<Joined<'_>> {
+        let (call, known) = (Call::reading(self), lock(&self.known).clone());
+        let head = call.drive(FindHead::new(known, self.limits), |_| {}).await;
+        let head = head.map_err(|error| call.explain(&error.into()))?;
+        // Only a scan for the stamp below a foreign head tells whether it bypassed a coordinator.
+        if head.as_ref().is_some_and(|head| head.stamp().is_none())
+            && self.may_be_coordinated().await?
+        {
+            return Ok(self.log_of(&self.view().await?));
+        }
+        let mut pending = std::mem::take(&mut *lock(&call.exchange.pending));
+        // The search has gone on past a release, and what lies below that may have expired.
+        if pending.last().map(Entry::uuid) != head.as_ref().map(Entry::uuid) {
+            pending.clear();
+        }
+        Ok(Joined { table: &self.table, head, pending })
+    }
+
+    /// One entry, from the store, or else from the coordinator.
+    pub(crate) async fn entry(&self, id: SnapshotId) -> Result<Option<Entry>> {
+        match self.table.read(id).await? {
+            Some(entry) if entry.stamp().is_some() => Ok(Some(entry)),
+            _ => self.log().await?.read(id).await,
+        }
+    }
+
+    pub(crate) fn log_of(&self, view: &View) -> Joined<'_> {
+        Joined { table: &self.table, head: view.head().cloned(), pending: view.pending().into() }
+    }
+
+    /// Fails if the store has another entry than the coordinator, or one that it did not ratify.
+    pub(crate) async fn check_unforked(&self, view: &View) -> Result<()> {
+        if view.tenure().is_none() && view.pending().is_empty() {
+            return Ok(());
+        }
+        for id in view.backfilled() + 1..=view.id() + 1 {
+            let Some(stored) = self.table.read(id).await? else { continue };
+            let is_ratified = match view.pending_at(id) {
+                Some(pending) => pending.body() == stored.body(),
+                // It is newer than the view.
+                None => stored.stamp().is_some() || view.tenure().is_none(),
+            };
+            if !is_ratified {
+                return Err(lakelatch_protocol::Error::Forked { id }.into());
+            }
+        }
+        Ok(())
+    }
+}
