@@ -201,13 +201,16 @@ def test_a_write_whose_failed_tasks_ray_would_ignore_is_refused(table, mode, ove
     assert ids(table) == [99]
 
 
-def test_a_committed_write_succeeds_even_if_the_store_then_fails(table, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    "error", [lakelatch.StorageError, lakelatch.CoordinatorError, lakelatch.ConflictError]
+)
+def test_a_committed_write_succeeds_even_if_tidying_up_fails(table, monkeypatch, caplog, error):
     def fail(job):
-        raise lakelatch.StorageError("the store is down")
+        raise error("no answer")
 
     monkeypatch.setattr(lakelatch.Job, "finish", fail)
     assert write(dataset(2, 1), table) == WriteResult(2, 1)
-    assert "the store is down" in caplog.text
+    assert "no answer" in caplog.text
 
 
 def test_a_write_that_fails_before_it_starts_leaves_no_earlier_result(table):

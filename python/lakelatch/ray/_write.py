@@ -12,6 +12,8 @@ import ray.data
 from ray.data.block import Block, BlockAccessor
 
 from lakelatch import (
+    ConflictError,
+    CoordinatorError,
     InvalidInputError,
     LakelatchError,
     Prepared,
@@ -156,7 +158,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         self._end()
         try:
             mode.job.finish()
-        except StorageError as failure:
+        except (StorageError, CoordinatorError, ConflictError) as failure:
             # The rows are committed. A caller who was told otherwise would write them again.
             _log.warning("files of retried tasks stay until the table is cleaned: %s", failure)
 
