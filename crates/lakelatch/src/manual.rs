@@ -3,5 +3,12 @@
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[doc = include_str!("../../../docs/coordinators.md")]
+struct Coordinators;
+
 #[doc = include_str!("../../../docs/rust.md")]
 struct Rust;
+
+#[cfg(feature = "s3")]
+#[doc = include_str!("../../../docs/storage.md")]
+struct Storage;

@@ -88,16 +88,6 @@ impl Partition {
     }
 }
 
-#[doc(hidden)]
-impl FromIterator<String> for Partition {
-    fn from_iter<I: IntoIterator<Item = String>>(texts: I) -> Self {
-        texts.into_iter().fold(Self::new(), |partition, text| {
-            let (column, value) = text.split_once('=').unwrap_or((&text, ""));
-            partition.value(column, value)
-        })
-    }
-}
-
 impl Overwrite {
     /// What overwriting with `tasks` does, for the protocol and for the format.
     pub(crate) fn effect(

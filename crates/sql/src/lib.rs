@@ -60,8 +60,3 @@ pub use self::insert::Inserted;
 pub use self::merge::{Merge, Merged, WhenMatched, WhenNotMatched};
 pub use self::provider::Provider;
 pub use self::session::{Answer, Outcome, Session};
-
-/// Runs the Rust examples of the manual. It needs the repository, not only this crate.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/merge.md")]
-struct Manual;

@@ -12,6 +12,7 @@ mod foreign;
 mod keyed;
 mod lifecycle;
 mod maintenance;
+mod manual;
 mod meddled;
 mod options;
 mod reference;
