@@ -180,7 +180,7 @@ def test_their_values_are_read_rewritten_and_added_to(
     rows = with_nulls(SCALARS | OTHERS | {"pairs": pairs})
     on_disk.append_elsewhere(rows, partition_by=keys)
     table = lakelatch.Table.open(on_disk.uri)
-    assert (table.format, table.partition_keys) == ("delta", keys)
+    assert (table.format, table.partition_by) == ("delta", keys)
     assert_same(pa.table(table), rows)
     table.append(rows)
     assert table.compact().files_replaced == (8 if is_partitioned else 2)

@@ -169,9 +169,9 @@ class Table:
         return self._handle().schema()
 
     @property
-    def partition_keys(self) -> list[str]:
+    def partition_by(self) -> list[str]:
         """The columns that it is partitioned by."""
-        return self._handle().partition_keys()
+        return self._handle().partition_by()
 
     @property
     def primary_key(self) -> list[str]:

@@ -26,7 +26,7 @@ use crate::paimon;
 ///     .partition_by(["city"])
 ///     .option("target-file-size", "64mb");
 /// let table = Table::create(folder.path(), &definition).await?;
-/// assert_eq!(table.partition_keys(), ["city"]);
+/// assert_eq!(table.partition_by(), ["city"]);
 /// assert!(!table.schema().field_with_name("id")?.is_nullable());
 /// # Ok(())
 /// # }

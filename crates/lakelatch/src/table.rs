@@ -103,7 +103,7 @@ impl Table {
     }
 
     /// The columns that it is partitioned by.
-    pub fn partition_keys(&self) -> &[String] {
+    pub fn partition_by(&self) -> &[String] {
         self.driver.table.partitioner.names()
     }
 

@@ -119,8 +119,8 @@ impl Table {
         Ok(self.0.get(py)?.columns())
     }
 
-    fn partition_keys(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        Ok(self.0.get(py)?.partition_keys().into())
+    fn partition_by(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        Ok(self.0.get(py)?.partition_by().into())
     }
 
     fn primary_key(&self, py: Python<'_>) -> PyResult<Vec<String>> {

@@ -48,7 +48,7 @@ impl Create {
             "table": table.location(),
             "format": table.format().as_str(),
             "schema": table.columns(),
-            "partition_by": table.partition_keys(),
+            "partition_by": table.partition_by(),
             "primary_key": table.primary_key(),
         });
         Ok(Report::new(json, [created(&table)]))

@@ -46,7 +46,7 @@ pub(crate) enum Command {
     /// Verify history, receipts and files
     #[command(after_help = example("check TABLE --rows"))]
     Check(inspect::Check),
-    /// Fence a job's running attempts, and remove its uncommitted files
+    /// Fence a job's runs, and remove their uncommitted files
     #[command(after_help = example("abort TABLE march --dry-run"))]
     Abort(maintain::Abort),
     /// Restore an earlier snapshot as a new one
@@ -55,7 +55,7 @@ pub(crate) enum Command {
     /// Drop old snapshots, and the files that only they need
     #[command(after_help = example("expire TABLE --keep 10 --older-than 7d"))]
     Expire(maintain::Expire),
-    /// Fence abandoned jobs, and remove what they left
+    /// Fence abandoned runs, and remove what they left
     #[command(after_help = example("clean TABLE --older-than 12h"))]
     Clean(maintain::Clean),
     /// Combine small files, or each bucket of a keyed table

@@ -96,7 +96,7 @@ impl NewTable {
         }
         let key = table.primary_key();
         for (flag, given, stored) in [
-            ("--partition-by", &self.partition_by, table.partition_keys()),
+            ("--partition-by", &self.partition_by, table.partition_by()),
             ("--primary-key", &self.primary_key, &key[..]),
         ] {
             let given = all_spelled_as_in(&table.schema(), given);
@@ -141,7 +141,7 @@ fn all_spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
 
 /// The line that announces a new table.
 pub(super) fn created(table: &Table) -> String {
-    let partitions = match table.partition_keys() {
+    let partitions = match table.partition_by() {
         [] => String::new(),
         keys => format!(", partitioned by {}", keys.join(", ")),
     };

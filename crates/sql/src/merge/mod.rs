@@ -176,7 +176,7 @@ impl Task<'_> {
     }
 
     async fn compute(&self, draft: &Draft, source: &Source) -> Fallible<Computed> {
-        let partition_keys = self.table.partition_keys();
+        let partition_keys = self.table.partition_by();
         let clauses =
             bind::bind(self.rules, &draft.base().schema(), partition_keys, &source.scope)?;
         compute(self.budget, draft, &Arc::new(clauses), &source.spool).await

@@ -124,7 +124,7 @@ impl Load {
         }
         if !self.metadata.is_empty() || !self.overwrite_partition.is_empty() {
             let columns = Definition::parse(&table.columns())?.format(table.format());
-            self.rehearse(&columns.partition_by(table.partition_keys()), &[]).await?;
+            self.rehearse(&columns.partition_by(table.partition_by()), &[]).await?;
         }
         let outcome = self.load(&table, &sources, summary).await;
         table.flush().await;
