@@ -19,7 +19,7 @@ use crate::data::count_rows;
 use crate::error::Result;
 use crate::files::{Fallible, REQUESTS_MAX, gather};
 use crate::format::inventory::{marked, partition_folders};
-use crate::format::{Delta, Format, Link, Stored, Walk};
+use crate::format::{Contribution, Format, Link, Stored, Walk};
 use crate::history::SnapshotInfo;
 
 impl DeltaTable {
@@ -122,8 +122,13 @@ impl Format for DeltaTable {
         self.ensure_checkpoint(id).await
     }
 
-    async fn stage(&self, draft: &Draft, delta: Delta<'_>, now_ms: i64) -> Fallible<Entry> {
-        self.stage_commit(draft, delta, now_ms).await
+    async fn stage(
+        &self,
+        draft: &Draft,
+        brought: Contribution<'_>,
+        now_ms: i64,
+    ) -> Fallible<Entry> {
+        self.stage_commit(draft, brought, now_ms).await
     }
 
     async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>> {

@@ -17,7 +17,7 @@ use super::schemas::columns_changed;
 use crate::data::ReadError;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, gather};
-use crate::format::{Delta, Removal, Schemas, spell_uuid};
+use crate::format::{Contribution, Removal, Schemas, spell_uuid};
 
 /// The files that a commit adds, and those that it removes.
 type Changes = (Vec<Arc<Add>>, Vec<Arc<Add>>);
@@ -26,7 +26,7 @@ impl DeltaTable {
     pub(super) async fn stage_commit(
         &self,
         draft: &Draft,
-        delta: Delta<'_>,
+        brought: Contribution<'_>,
         now_ms: i64,
     ) -> Fallible<Entry> {
         let parent = match &draft.parent {
@@ -37,7 +37,7 @@ impl DeltaTable {
         let operation = draft.stamp.operation;
         let needs_files = parent.id() == 0
             || matches!(draft.change, Change::Restore(_))
-            || !matches!(delta.removal, Removal::Nothing);
+            || !matches!(brought.removal, Removal::Nothing);
         let state = self.log.state(&parent, needs_files).await?;
         // Another process's creation of the table may have landed late, in the freed slot.
         if parent.id() == 0 && !self.schemas.is_own(&state) {
@@ -56,8 +56,8 @@ impl DeltaTable {
         let (added, removed) = match &draft.change {
             Change::Restore(target) => self.restoration(target, files, &schema).await?,
             _ => (
-                self.added(&delta, &schema, time_ms, changes_data).await?,
-                self.removed(delta.removal, files)?,
+                self.added(&brought, &schema, time_ms, changes_data).await?,
+                self.removed(brought.removal, files)?,
             ),
         };
         if changes_data && !removed.is_empty() {
@@ -79,7 +79,7 @@ impl DeltaTable {
             base: (parent.id() == 0).then(|| parent.uuid().to_string()),
             rows,
             total_rows: rows.zip(rows_before).and_then(|(rows, before)| before.checked_add(rows)),
-            metadata: delta.metadata.clone(),
+            metadata: brought.metadata.clone(),
         };
         actions.info.insert(NOTES_KEY.into(), json!(notes));
 
@@ -98,13 +98,13 @@ impl DeltaTable {
 
     async fn added(
         &self,
-        delta: &Delta<'_>,
+        brought: &Contribution<'_>,
         schema: &Schema,
         time_ms: i64,
         data_change: bool,
     ) -> Result<Vec<Arc<Add>>> {
         let mut adds = Vec::new();
-        for entry in &delta.added {
+        for entry in &brought.added {
             let written = self.schemas.get(entry.file.schema_id).await?;
             if written.id() != schema.id() && !schema::admits(schema, &written) {
                 return Err(columns_changed());

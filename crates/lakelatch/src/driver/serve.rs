@@ -20,7 +20,7 @@ use crate::data::ReadError;
 use crate::environment::lock;
 use crate::error::{Error, Result};
 use crate::files::{Fallible, gather};
-use crate::format::{Delta, Link, Removal, without};
+use crate::format::{Contribution, Link, Removal, without};
 
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
@@ -281,15 +281,15 @@ impl<'a> Call<'a> {
 
     async fn stage(&self, draft: &Arc<Draft>) -> Fallible<Entry> {
         let (nothing, no_metadata) = (Removal::Nothing, BTreeMap::new());
-        let delta = match &draft.change {
+        let brought = match &draft.change {
             Change::Tasks { lead, tasks } => {
                 let files = tasks.iter().flat_map(|at| self.work[at.group].tasks[at.task].files());
                 let Work { removal, metadata, .. } = &self.work[*lead];
-                Delta { added: files.cloned().collect(), removal, metadata }
+                Contribution { added: files.cloned().collect(), removal, metadata }
             }
-            _ => Delta { added: Vec::new(), removal: &nothing, metadata: &no_metadata },
+            _ => Contribution { added: Vec::new(), removal: &nothing, metadata: &no_metadata },
         };
-        let stage = self.driver.table.stage(draft, delta, self.driver.environment.now_ms());
+        let stage = self.driver.table.stage(draft, brought, self.driver.environment.now_ms());
         self.admit(draft, stage).await
     }
 

@@ -3,8 +3,8 @@
 //! A [`Format`] says what the protocol's requests mean in its files, and decides nothing. All
 //! formats describe columns, partitions and data files with the types of `lakelatch_paimon`.
 
-mod change;
 pub(crate) mod choice;
+mod contribution;
 pub(crate) mod inventory;
 
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ use lakelatch_protocol::{
     BranchId, Draft, Entry, File, Guard, Holder, Holds, JobId, SnapshotId, Stamp, Uuid,
 };
 
-pub(crate) use self::change::{Delta, Removal, Scope, without};
+pub(crate) use self::contribution::{Contribution, Removal, Scope, without};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, Files, RECORD_SIZE_MAX};
 use crate::history::SnapshotInfo;
@@ -153,7 +153,8 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 
     /// Writes everything that the draft's entry references, and returns that entry.
-    async fn stage(&self, draft: &Draft, delta: Delta<'_>, now_ms: i64) -> Fallible<Entry>;
+    async fn stage(&self, draft: &Draft, brought: Contribution<'_>, now_ms: i64)
+    -> Fallible<Entry>;
 
     /// The live files of an entry, in commit order.
     async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>>;

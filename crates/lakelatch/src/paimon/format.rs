@@ -17,7 +17,7 @@ use super::references::References;
 use super::sequence::HIGHEST_PROPERTY;
 use crate::error::{ErrorKind, Result};
 use crate::files::Fallible;
-use crate::format::{Delta, Format, Link, Schemas, Sizes, Stored, Walk};
+use crate::format::{Contribution, Format, Link, Schemas, Sizes, Stored, Walk};
 use crate::history::{SnapshotInfo, SnapshotKind};
 
 const HINT_SIZE_MAX: u64 = 64;
@@ -85,8 +85,13 @@ impl Format for Paimon {
         self.relation(child, parent).await
     }
 
-    async fn stage(&self, draft: &Draft, delta: Delta<'_>, now_ms: i64) -> Fallible<Entry> {
-        self.stage_snapshot(draft, delta, now_ms).await
+    async fn stage(
+        &self,
+        draft: &Draft,
+        brought: Contribution<'_>,
+        now_ms: i64,
+    ) -> Fallible<Entry> {
+        self.stage_snapshot(draft, brought, now_ms).await
     }
 
     async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>> {

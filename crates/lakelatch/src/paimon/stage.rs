@@ -15,7 +15,7 @@ use super::Paimon;
 use super::log::snapshot_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, gather};
-use crate::format::{Delta, Removal, Schemas, spell_uuid, without};
+use crate::format::{Contribution, Removal, Schemas, spell_uuid, without};
 
 const COMMIT_USER: &str = "lakelatch";
 
@@ -91,7 +91,7 @@ impl Paimon {
     pub(super) async fn stage_snapshot(
         &self,
         draft: &Draft,
-        mut delta: Delta<'_>,
+        mut brought: Contribution<'_>,
         now_ms: i64,
     ) -> Fallible<Entry> {
         let parent = draft.parent.as_ref().map(snapshot_of).transpose()?;
@@ -109,21 +109,21 @@ impl Paimon {
             Some(rows) => rows,
             None => net_rows(&self.manifests.live(&base).await?),
         };
-        let highest = self.number(draft, &batch.schema, &mut delta.added).await?;
+        let highest = self.number(draft, &batch.schema, &mut brought.added).await?;
         let (base, mut changes) = match &draft.change {
             Change::Restore(target) => self.restore(draft, target, base, &mut batch).await?,
             _ => {
-                let removed = self.removed(delta.removal, &base).await?;
-                self.check_buckets(&batch.schema, &base, &removed, &delta.added).await?;
+                let removed = self.removed(brought.removal, &base).await?;
+                self.check_buckets(&batch.schema, &base, &removed, &brought.added).await?;
                 (
                     batch.merged(base).await?,
-                    removed.into_iter().map(deletion).chain(delta.added).collect(),
+                    removed.into_iter().map(deletion).chain(brought.added).collect(),
                 )
             }
         };
 
         let mut snapshot = self.describe(draft, parent, batch.schema.id(), now_ms)?;
-        snapshot.properties.extend(delta.metadata.clone().into_iter().chain(highest));
+        snapshot.properties.extend(brought.metadata.clone().into_iter().chain(highest));
         if batch.schema.has_row_tracking() && !matches!(draft.change, Change::Restore(_)) {
             let next = snapshot.next_row_id.unwrap_or(0);
             snapshot.next_row_id = Some(row_ids::assign(&mut changes, next, draft.id)?);

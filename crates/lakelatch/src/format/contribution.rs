@@ -37,7 +37,7 @@ pub(crate) enum Removal {
 
 /// What the tasks of a draft bring.
 #[derive(Debug)]
-pub(crate) struct Delta<'a> {
+pub(crate) struct Contribution<'a> {
     pub(crate) added: Vec<manifest::Entry>,
     pub(crate) removal: &'a Removal,
     pub(crate) metadata: &'a BTreeMap<String, String>,
