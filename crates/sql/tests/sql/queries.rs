@@ -1,8 +1,14 @@
 //! `SELECT` and `INSERT`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use lakelatch::Coordinator;
 use lakelatch::ErrorKind::{ContentChanged, Corrupt, InvalidInput};
+use lakelatch::coordinator::{
+    self, Bytes, Commit, CommitCoordinator, Commits, MemoryCoordinator, Registration, TableConfig,
+    TableDescriptor, UpdatedActions, async_trait,
+};
 use lakelatch_sql::datafusion::prelude::SessionContext;
 use lakelatch_sql::{Inserted, Outcome, Provider};
 
@@ -77,6 +83,76 @@ async fn a_named_insert_happens_once() {
     lake.refuses("INSERT INTO t (id, id) VALUES (1, 2)", InvalidInput, "twice").await;
     let late = "INSERT INTO t (id) SELECT 1 / (50000 - value) FROM range(60000)";
     lake.refuses(late, InvalidInput, "zero").await;
+}
+
+/// Tells of no commit after it has ratified a commit.
+#[derive(Debug)]
+struct Dying(MemoryCoordinator, AtomicBool);
+
+#[async_trait]
+impl CommitCoordinator for Dying {
+    fn url(&self) -> &str {
+        self.0.url()
+    }
+
+    async fn register_table(
+        &self,
+        registration: &Registration,
+    ) -> coordinator::Result<TableConfig> {
+        self.0.register_table(registration).await
+    }
+
+    async fn commit(
+        &self,
+        table: &TableDescriptor,
+        version: u64,
+        content: Bytes,
+        actions: &UpdatedActions,
+    ) -> coordinator::Result<Commit> {
+        self.1.store(true, Ordering::Relaxed);
+        self.0.commit(table, version, content, actions).await
+    }
+
+    async fn get_commits(
+        &self,
+        table: &TableDescriptor,
+        start: Option<u64>,
+        end: Option<u64>,
+    ) -> coordinator::Result<Commits> {
+        if self.1.load(Ordering::Relaxed) {
+            return Err(coordinator::Error::fatal("it is down"));
+        }
+        self.0.get_commits(table, start, end).await
+    }
+
+    async fn mark_backfilled(
+        &self,
+        table: &TableDescriptor,
+        version: u64,
+    ) -> coordinator::Result<()> {
+        self.0.mark_backfilled(table, version).await
+    }
+
+    async fn decide_pin(
+        &self,
+        table: &TableDescriptor,
+        name: &str,
+        slot: u32,
+        job: &str,
+    ) -> coordinator::Result<String> {
+        self.0.decide_pin(table, name, slot, job).await
+    }
+}
+
+#[tokio::test]
+async fn a_committed_insert_succeeds_although_it_cannot_tidy_up() {
+    let lake = Lake::new("id INT").await;
+    let dying = Arc::new(Dying(MemoryCoordinator::new().unwrap(), false.into()));
+    lake.table.register(&Coordinator::own(dying.clone())).await.unwrap();
+    lake.run("INSERT INTO t VALUES (1)").await;
+    assert!(lake.table.history().await.is_err());
+    dying.1.store(false, Ordering::Relaxed);
+    assert_eq!(lake.rows().await, ["1"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

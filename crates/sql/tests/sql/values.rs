@@ -97,6 +97,9 @@ async fn a_sum_is_exact_or_fails() {
     ] {
         lake.refuses(query, InvalidInput, "a sum overflows").await;
     }
+    // Four of these add up to 2^128.
+    let mean = format!("SELECT avg(d * 0 + {}) FROM t", 1_u128 << 126);
+    assert_eq!(lake.query(&mean).await, [format!("{}.0000", 1_u128 << 126)]);
     // Only the total must fit.
     let totals = "SELECT sum(n), sum(d), sum(DISTINCT k), sum(id) FILTER (WHERE k > 3) FROM t";
     assert_eq!(lake.query(totals).await, [format!("{},0,6,NULL", MAX - 1)]);
