@@ -19,8 +19,8 @@ const OUR_COORDINATOR: &str = "lakelatch";
 /// Column mapping is refused once it is switched on.
 const READER_FEATURES: [&str; 3] = ["columnMapping", LOCAL_TIMESTAMPS, "vacuumProtocolCheck"];
 const WRITER_FEATURES: [&str; 3] = [DOMAINS, COMMIT_TIMES, COORDINATED];
-/// The features that writer versions below 7 imply. A table that uses one is refused, but for the
-/// first and for the change feed, which limit what a commit may do.
+/// The features that writer versions below 7 imply, each with the first version that does. A table
+/// that uses one is refused, except that `appendOnly` and the change feed only limit its commits.
 const LEGACY_FEATURES: [(i32, &str); 7] = [
     (2, "appendOnly"),
     (2, "invariants"),

@@ -28,12 +28,14 @@ pub fn path_of(uri: &str) -> Result<String> {
             quote(uri)
         )));
     }
-    let path = decode_uri(uri);
-    let is_plain = |part: &str| !matches!(part, "" | "." | ".." | LOG_FOLDER | "_lakelatch");
-    if !path.split('/').all(is_plain) || path.contains(|it: char| it.is_control() || it == '\\') {
-        return Err(Error::Corrupt(format!("{} is not the path of a data file", quote(uri))));
+    let is_plain = |part: &str| {
+        !matches!(part, "" | "." | ".." | LOG_FOLDER | "_lakelatch")
+            && !part.contains(|it: char| it.is_control() || it == '\\')
+    };
+    match percent_decode_str(uri).decode_utf8() {
+        Ok(path) if path.split('/').all(is_plain) => Ok(path.into_owned()),
+        _ => Err(Error::Corrupt(format!("{} is not the path of a data file", quote(uri)))),
     }
-    Ok(path.into_owned())
 }
 
 /// How many rows a file has, if its writer said.

@@ -1,5 +1,7 @@
 //! Delta Lake's log, to and from bytes.
 //!
+//! This crate is internal to Lakelatch, and makes no promise of stability: use `lakelatch`.
+//!
 //! Everything here is a pure function: time and identifiers are arguments, and the caller does the
 //! I/O. Stored bytes are never trusted, so a decoder returns an [`Error`] for any input that it
 //! cannot take.

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use arrow::datatypes::{Decimal128Type, DecimalType};
 use chrono::{DateTime, Datelike, NaiveDate};
 use lakelatch_paimon::manifest::{DataFile, Stats};
 use lakelatch_paimon::row::{self, Datum};
@@ -110,13 +111,8 @@ fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<String> {
         (Datum::BigInt(value), _) => value.to_string(),
         (Datum::Float(value), _) => float(value.into())?,
         (Datum::Double(value), _) => float(value)?,
-        (Datum::Decimal(unscaled), TypeKind::Decimal { scale, .. }) => {
-            let (unit, width) = (10_u128.checked_pow((*scale).into())?, usize::from(*scale));
-            let (sign, digits) = (if unscaled < 0 { "-" } else { "" }, unscaled.unsigned_abs());
-            match width {
-                0 => unscaled.to_string(),
-                _ => format!("{sign}{}.{:0width$}", digits / unit, digits % unit),
-            }
+        (Datum::Decimal(unscaled), TypeKind::Decimal { precision, scale }) => {
+            Decimal128Type::format_decimal(unscaled, *precision, scale.cast_signed())
         }
         (Datum::String(text), _) => serde_json::Value::String(text).to_string(),
         (Datum::Date(days), _) => {
@@ -131,21 +127,11 @@ fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<String> {
             };
             let time = DateTime::from_timestamp_millis(millis)
                 .filter(|it| is_spelled(&it.date_naive()))?;
-            let (time, zone) = (time.naive_utc(), if *zoned { "Z" } else { "" });
-            format!(
-                "\"{}T{}.{:03}{micros}{zone}\"",
-                time.date(),
-                whole_seconds(millis),
-                millis.rem_euclid(1000)
-            )
+            let zone = if *zoned { "Z" } else { "" };
+            format!("\"{}{micros}{zone}\"", time.format("%Y-%m-%dT%H:%M:%S%.3f"))
         }
         _ => return None,
     })
-}
-
-fn whole_seconds(millis: i64) -> String {
-    let seconds = millis.div_euclid(1000).rem_euclid(86_400);
-    format!("{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
 /// The statistics that every writer keeps exactly, and their columns: those of integers and dates.

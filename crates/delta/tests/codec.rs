@@ -10,7 +10,7 @@ use lakelatch_paimon::manifest::{DataFile, Entry, Stats};
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::row::{self, Datum};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{display_fields, parse_fields};
+use lakelatch_paimon::types::{NESTING_MAX, display_fields, parse_fields};
 use serde_json::{Value, json};
 
 fn create(columns: &str, keys: &[&str]) -> Result<(Protocol, Metadata), Error> {
@@ -44,6 +44,23 @@ fn every_type_comes_back_and_timestamps_become_microseconds() {
             "{columns}"
         );
     }
+}
+
+#[test]
+fn types_nest_as_deep_as_in_paimon() {
+    for (open, close) in [("ARRAY<", ">"), ("ROW<a ", ">")] {
+        let columns = format!("a {}INT{}", open.repeat(NESTING_MAX), close.repeat(NESTING_MAX));
+        assert_eq!(display_fields(schema_of(&columns, &[]).fields()), columns);
+    }
+}
+
+#[test]
+fn a_partition_finer_than_microseconds_is_not_damage() {
+    let partitioner = Partitioner::new(&schema_of("a INT, t TIMESTAMP", &["t"])).unwrap();
+    let parse = |text| partitioner.parse_texts(|_| Some(text));
+    assert_eq!(parse("2026-03-01 00:00:00.000001000"), parse("2026-03-01 00:00:00.000001"));
+    assert!(matches!(parse("2026-03-01 00:00:00.000000001"), Err(Error::Unsupported(_))));
+    assert!(matches!(parse("2026-03-01 25:00:00"), Err(Error::Corrupt(_))));
 }
 
 #[test]
@@ -136,6 +153,7 @@ fn a_path_cannot_leave_the_tables_data() {
         "_delta_log/a",
         "%5Flakelatch/a",
         "a%00",
+        "a%FF",
     ] {
         assert!(file::path_of(uri).is_err(), "{uri}");
     }

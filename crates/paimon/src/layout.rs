@@ -82,11 +82,6 @@ impl Layout {
         self.path("consumer")
     }
 
-    /// A consumer file.
-    pub fn consumer(&self, name: &str) -> Result<String> {
-        check_name("consumer", name).map(|()| self.path(format_args!("consumer/consumer-{name}")))
-    }
-
     fn path(&self, rest: impl std::fmt::Display) -> String {
         format!("{}{rest}", self.prefix)
     }

@@ -102,12 +102,12 @@ impl Findings {
 
     /// The type that `parent` holds under one key, with its nullability under another.
     fn decode(&mut self, parent: &Value, key: &str, nulls: &str, depth: usize) -> Result<DataType> {
-        let (stored, depth) = (&parent[key], depth + 1);
         if depth > NESTING_MAX {
             return Err(Error::Unsupported(format!(
                 "a type nested more than {NESTING_MAX} levels deep"
             )));
         }
+        let (stored, depth) = (&parent[key], depth + 1);
         let mut inner = |key, nulls| self.decode(stored, key, nulls, depth).map(Box::new);
         let kind = match (stored.as_str(), stored["type"].as_str()) {
             (Some(name), _) => scalar(name).ok_or_else(|| unknown(name))?,

@@ -9,7 +9,7 @@ use crate::schema::ManifestCompression as Codec;
 use crate::{Error, Result};
 
 /// The most that a manifest or a manifest list may hold once decompressed: 256 MiB.
-pub const DECODED_BYTES_MAX: usize = 256 << 20;
+const DECODED_BYTES_MAX: usize = 256 << 20;
 
 const MAGIC: &[u8] = b"Obj\x01";
 /// Readers search for the marker only to split a file, which no one does to a manifest. A fixed

@@ -9,7 +9,6 @@ mod read;
 mod shape;
 mod write;
 
-pub use self::container::DECODED_BYTES_MAX;
 pub(crate) use self::container::{FileWriter, Format, read_file};
 pub(crate) use self::read::Reader;
 pub(crate) use self::shape::Shape;

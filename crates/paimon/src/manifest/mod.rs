@@ -1,7 +1,7 @@
 //! Manifests, which add and delete data files, and the lists that name manifests.
 //!
 //! Decoding follows each file's own Avro schema, and refuses a file that holds more than
-//! [`DECODED_BYTES_MAX`] or whose records would take over 1 GiB of memory. Avro cannot tell a file
+//! 256 MiB, or whose records would take over 1 GiB of memory. Avro cannot tell a file
 //! that was cut between two blocks from a whole one, so compare its length with the recorded size.
 
 mod entry;
@@ -13,7 +13,6 @@ pub(crate) use self::entry::check_file_name;
 pub use self::entry::{DataFile, Entry, EntryKind, FileSource, Identity, Stats};
 pub use self::meta::ManifestMeta;
 use crate::Result;
-pub use crate::avro::DECODED_BYTES_MAX;
 use crate::avro::{FileWriter, read_file};
 use crate::error::{quote, unsupported};
 use crate::schema::{ManifestCompression, Schema};

@@ -29,11 +29,17 @@ impl Partitioner {
     pub fn parse_texts<'a>(&self, text_of: impl Fn(&str) -> Option<&'a str>) -> Result<Vec<u8>> {
         let values = self.columns().map(|(name, data_type)| {
             let Some(text) = text_of(name).filter(|text| !text.is_empty()) else { return Ok(None) };
-            let value = text::parse(text, &data_type.kind).filter(|value| value.fits(data_type));
-            value.map(Some).ok_or_else(|| {
-                let (name, kind, text) = (quote(name), &data_type.kind, quote(text));
-                corrupt!("partition column {name} is a {kind}, and has the value {text}")
-            })
+            let (name, kind, shown) = (quote(name), &data_type.kind, quote(text));
+            match text::parse(text, kind) {
+                Some(value) if value.fits(data_type) => Ok(Some(value)),
+                Some(Datum::Timestamp { .. }) => Err(unsupported!(
+                    "the value {shown} of partition column {name}, which is finer than Delta's \
+                     microseconds; rewrite that partition with the tool that made it"
+                )),
+                _ => {
+                    Err(corrupt!("partition column {name} is a {kind}, and has the value {shown}"))
+                }
+            }
         });
         Ok(row::encode(&values.collect::<Result<Vec<_>>>()?, &self.types))
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::{Display, LowerExp};
 
+use arrow::datatypes::{Decimal128Type, DecimalType};
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
 use crate::row::{Datum, NANOS_PER_MILLI};
@@ -18,8 +19,8 @@ pub(super) fn format(value: &Datum, kind: &TypeKind) -> Option<String> {
         Datum::Float(value) => format_float(*value),
         Datum::Double(value) => format_float(*value),
         Datum::Decimal(unscaled) => {
-            let TypeKind::Decimal { scale, .. } = *kind else { return None };
-            format_decimal(*unscaled, scale.into())
+            let TypeKind::Decimal { precision, scale } = *kind else { return None };
+            Decimal128Type::format_decimal(*unscaled, precision, scale.cast_signed())
         }
         Datum::String(text) => text.clone(),
         Datum::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
@@ -43,13 +44,6 @@ fn format_time(time: NaiveTime) -> String {
         (0, 0) => format!("{:02}:{:02}", time.hour(), time.minute()),
         _ => time.to_string(),
     }
-}
-
-fn format_decimal(unscaled: i128, scale: usize) -> String {
-    let sign = if unscaled < 0 { "-" } else { "" };
-    let digits = format!("{:0width$}", unscaled.unsigned_abs(), width = scale + 1);
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{sign}{whole}{}{fraction}", if scale == 0 { "" } else { "." })
 }
 
 fn format_float<T: Copy + Display + LowerExp + Into<f64>>(value: T) -> String {

@@ -190,12 +190,7 @@ impl Schema {
     fn scalars(&self, role: &str, names: &[String]) -> Result<Vec<usize>> {
         let mut positions = Vec::new();
         for name in names {
-            let (at, name) = (self.fields.iter().position(|it| it.name == *name), quote(name));
-            let Some(at) = at else {
-                let names: Vec<_> = self.fields.iter().take(50).map(|f| quote(&f.name)).collect();
-                let names = names.join(", ");
-                return Err(invalid!("{role} column {name} is not among the columns: {names}"));
-            };
+            let (at, name) = (self.position(role, name)?, quote(name));
             if self.fields[at].data_type.is_nested() {
                 let kind = &self.fields[at].data_type.kind;
                 return Err(unsupported!("{role} column {name} is {kind}; choose a scalar column"));

@@ -211,30 +211,24 @@ impl Schema {
         &self.options
     }
 
-    /// The table's comment.
-    pub fn comment(&self) -> Option<&str> {
-        self.comment.as_deref()
-    }
-
-    /// When this schema was made, in milliseconds since 1970.
-    pub fn time_ms(&self) -> i64 {
-        self.time_ms
-    }
-
     /// The columns in their canonical Arrow types.
     pub fn to_arrow(&self) -> SchemaRef {
         Arc::new(ArrowSchema::new(self.fields.iter().map(Field::to_arrow).collect::<Vec<_>>()))
+    }
+
+    /// The position of a column that has been given a `role`.
+    fn position(&self, role: &str, name: &str) -> Result<usize> {
+        self.fields.iter().position(|field| field.name == name).ok_or_else(|| {
+            let names: Vec<_> = self.fields.iter().take(50).map(|it| quote(&it.name)).collect();
+            invalid!("{role} column {} is not among the columns: {}", quote(name), names.join(", "))
+        })
     }
 
     fn check_partition_keys(&self) -> Result<()> {
         let mut seen = HashSet::new();
         for key in &self.partition_keys {
             let name = quote(key);
-            let Some(field) = self.field(key) else {
-                let names: Vec<_> = self.fields.iter().take(50).map(|f| quote(&f.name)).collect();
-                let names = names.join(", ");
-                return Err(invalid!("partition column {name} is not among the columns: {names}"));
-            };
+            let field = &self.fields[self.position("partition", key)?];
             if field.data_type.is_nested() {
                 let kind = &field.data_type.kind;
                 return Err(invalid!("partition column {name} is {kind}; choose a scalar column"));
