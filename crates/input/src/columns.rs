@@ -22,6 +22,8 @@ use crate::{NESTING_MAX, dates, numbers};
 pub(crate) struct Column {
     field: FieldRef,
     values: Values,
+    /// How many values a null takes: one, and in a struct those of its members.
+    width: usize,
     /// Whether a word such as NA was taken as null though the column holds text.
     pub(crate) nulled_text: bool,
 }
@@ -139,7 +141,11 @@ impl Column {
                 )));
             }
         };
-        Ok(Self { field: field.clone(), values, nulled_text: false })
+        let width = match &values {
+            Values::Struct { members, .. } => members.columns.iter().map(|it| it.width).sum(),
+            _ => 0,
+        };
+        Ok(Self { field: field.clone(), values, width: 1 + width, nulled_text: false })
     }
 
     pub(crate) fn push_cell(&mut self, cell: Cell<'_>, parser: &mut Parser) -> Result<()> {
@@ -160,6 +166,10 @@ impl Column {
             }
             _ if parser.options.is_null_in_values(trimmed) => self.push_null(),
             Values::List { .. } | Values::Struct { .. } => {
+                // JSON in a string is unwrapped once. Strings within strings would recurse.
+                if trimmed.starts_with('"') {
+                    return Err(self.misfit(trimmed));
+                }
                 self.push_json(json::from_str(trimmed)?, parser)
             }
             _ => self.push_scalar(trimmed, false, parser),
@@ -178,6 +188,7 @@ impl Column {
                 nulls.append_non_null();
             }
             (Json::Object(object), Values::List { items, lengths, nulls }) if is_map => {
+                parser.count_values(object.len().saturating_mul(items.width))?;
                 let mut keys = std::collections::HashSet::new();
                 for (key, value) in &object {
                     if !keys.insert(key) {
@@ -196,6 +207,7 @@ impl Column {
                 nulls.append_non_null();
             }
             (Json::Array(array), Values::List { items, lengths, nulls }) => {
+                parser.count_values(array.len().saturating_mul(items.width))?;
                 for item in &array {
                     match Json::of(item) {
                         Ok(Json::Array(pair)) if is_map && pair.len() == 2 => {

@@ -47,6 +47,8 @@ pub use self::sources::{Source, Sources, sources};
 
 const ROW_BYTES_MAX: usize = 64 << 20;
 const COLUMNS_MAX: usize = 10_000;
+/// Values in the arrays and maps of a row. An object in one counts every key that any has.
+const ROW_VALUES_MAX: usize = 1 << 24;
 const NESTING_MAX: usize = 32;
 /// A batch ends with the row that takes it past this size.
 const BATCH_BYTES: usize = 4 << 20;

@@ -88,7 +88,7 @@ impl TextRows {
         while lines.len() < rows_max && bytes < BATCH_BYTES {
             let Some((line, row_bytes)) = self.push_row()? else { break };
             lines.push(line);
-            bytes += row_bytes;
+            bytes += row_bytes + std::mem::take(&mut self.parser.row_values) * size_of::<i64>();
         }
         if lines.is_empty() {
             return Ok(None);

@@ -227,6 +227,23 @@ fn a_row_beyond_the_limit_is_refused_without_reading_on() {
 }
 
 #[test]
+fn absent_keys_in_arrays_count_against_memory() {
+    let keys = Vec::from_iter((0..1000).map(|key| format!("\"k{key}\":1"))).join(",");
+    let row = |empties: usize| format!("{{\"a\":[{{{keys}}}{}]}}\n", ",{}".repeat(empties));
+    let message = load(row(20_000), &[], None).unwrap_err().to_string();
+    assert!(message.contains("line 1, column \"a\": the row's arrays and maps"), "{message}");
+    assert_eq!(load(row(600).repeat(2), &[], None).unwrap().batches.len(), 2);
+}
+
+#[test]
+fn json_in_a_string_is_unwrapped_once() {
+    let list = Field::new_list("a", Field::new("element", DataType::Int64, true), true);
+    let load = |row| load(row, &[], Some(Arc::new(Schema::new(vec![list.clone()]))));
+    assert_eq!(print(&load(r#"{"a":"[1]"}"#).unwrap()), "a\n[1]\n");
+    assert!(load(r#"{"a":"\"[1]\""}"#).unwrap_err().to_string().contains("is not a JSON array"));
+}
+
+#[test]
 fn folders_give_stable_keys_and_united_columns() {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::ROW_VALUES_MAX;
 use crate::dates::{self, Moment};
 use crate::error::{InputError, Result};
 use crate::numbers::{self, Number};
@@ -17,6 +18,8 @@ pub(crate) struct Parser {
     pub(crate) column: usize,
     /// What the file calls each table column.
     pub(crate) names: Vec<String>,
+    /// The values in the arrays and maps of the row so far.
+    pub(crate) row_values: usize,
     conventions: Vec<Convention>,
     path: PathBuf,
     survey: Option<Survey>,
@@ -27,7 +30,19 @@ impl Parser {
     pub(crate) fn new(path: PathBuf, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
-        Self { options, column: 0, names, conventions, path, survey: None, scratch }
+        Self { options, column: 0, names, row_values: 0, conventions, path, survey: None, scratch }
+    }
+
+    /// Counts values before they are built. Absent ones take memory but no input.
+    pub(crate) fn count_values(&mut self, count: usize) -> Result<()> {
+        self.row_values = self.row_values.saturating_add(count);
+        if self.row_values <= ROW_VALUES_MAX {
+            return Ok(());
+        }
+        Err(InputError::new(format!(
+            "the row's arrays and maps have more than {ROW_VALUES_MAX} values, nulls included; if \
+             keys are data, create the table with a MAP column first"
+        )))
     }
 
     /// `literal` marks a JSON number, whose spelling is fixed.
