@@ -128,23 +128,6 @@ impl Partitioner {
         Ok(parts.collect::<Vec<_>>().join("/"))
     }
 
-    /// Reads a user's `column=value` as the column's position among the partition columns and
-    /// its value. See [`parse_value`](Self::parse_value).
-    pub fn parse(&self, assignment: &str) -> Result<(usize, Option<Datum>)> {
-        // A name may hold `=` itself, so the known names are tried before the text is split.
-        let known = self.names.iter().filter_map(|name| {
-            Some((name.as_str(), assignment.strip_prefix(name.as_str())?.strip_prefix('=')?))
-        });
-        let (name, value) = known
-            .max_by_key(|(name, _)| name.len())
-            .or_else(|| assignment.split_once('='))
-            .ok_or_else(|| invalid!("write the partition {} as column=value", quote(assignment)))?;
-        let index = self.names.iter().position(|known| known == name).ok_or_else(|| {
-            invalid!("{} is not among the partition columns {:?}", quote(name), self.names)
-        })?;
-        Ok((index, self.parse_value(index, value)?))
-    }
-
     /// Reads a user's value for the partition column at `index`: `3`, `true`, `1.50`,
     /// `2024-01-01`, `12:30` or `2024-01-01 12:30:00`.
     ///

@@ -42,7 +42,7 @@ pub enum Compression {
 
 /// How manifests are compressed: `manifest.compression`.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub enum ManifestCompression {
+pub(crate) enum ManifestCompression {
     /// Not at all.
     None,
     /// Deflate.
@@ -108,7 +108,7 @@ impl Schema {
     }
 
     /// `manifest.compression`.
-    pub fn manifest_compression(&self) -> Result<ManifestCompression> {
+    pub(crate) fn manifest_compression(&self) -> Result<ManifestCompression> {
         let wanted = "zstd, deflate, snappy or none";
         let compression = self.parsed("manifest.compression", wanted, |text| match text {
             "none" | "null" | "uncompressed" => Some(ManifestCompression::None),

@@ -13,7 +13,7 @@ fn by(of: &str, options: &[(&str, &str)]) -> Partitioner {
 }
 
 fn directory(partitioner: &Partitioner, value: &str) -> String {
-    let (_, value) = partitioner.parse(&format!("p={value}")).unwrap();
+    let value = partitioner.parse_value(0, value).unwrap();
     partitioner.directory(&partitioner.encode(&[value]).unwrap()).unwrap()
 }
 
@@ -92,15 +92,12 @@ fn user_text_is_exact_or_refused() {
     ] {
         refused(by(of, &[]).parse_value(0, value), Invalid, &format!("not {value:?}"));
     }
-    refused(by("INT", &[]).parse("q=1"), Invalid, "[\"p\"]");
-    refused(by("INT", &[]).parse("p"), Invalid, "column=value");
 }
 
 #[test]
 fn several_columns_join_in_key_order() {
     let schema = try_schema("`a=b` STRING, d DATE", &["d", "a=b"], &[]).unwrap();
     let partitioner = Partitioner::new(&schema).unwrap();
-    assert_eq!(partitioner.parse("a=b=c=d"), Ok((1, text("c=d"))));
     let mut entry = add("f.parquet");
     entry.partition = partitioner.encode(&[Some(Datum::Date(1)), text("\x1b[0m")]).unwrap();
     assert_eq!(entry.path(&partitioner).unwrap(), "d=1/a%3Db=%1B%5B0m/bucket-0/f.parquet");
