@@ -105,6 +105,15 @@ fn stored_scalar(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, Unr
             })?;
             Ok(relabel(&ticks, &target)?)
         }
+        // Delta's types end at microseconds, but some of its writers store more.
+        (stored @ Arrow::Timestamp(..), tick) if tick_nanos(stored) < tick => {
+            exactly(array, &target).map_err(|Misfit { cause, .. }| {
+                let kind = &data_type.kind;
+                Unreadable::Unsupported(format!(
+                    "{cause}, {kind}; round such values with the tool that wrote them"
+                ))
+            })
+        }
         _ => Ok(exactly(array, &target)?),
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use lakelatch::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use lakelatch::arrow::array::{
+    ArrayRef, AsArray, Int64Array, RecordBatch, TimestampNanosecondArray,
+};
 use lakelatch::arrow::datatypes::Int32Type;
 use lakelatch::{
-    Certainty, CommitOptions, Depth, ErrorKind, Overwrite, Retention, Table, TableFormat,
+    Certainty, CommitOptions, Definition, Depth, ErrorKind, Overwrite, Retention, Table,
+    TableFormat,
 };
 use lakelatch_delta::action::Actions;
 use lakelatch_delta::{State, checkpoint, layout};
@@ -37,7 +40,10 @@ fn commit(site: &Site, version: u64, operation: &str, actions: impl IntoIterator
 
 /// Writes a file that has the column `id` alone, and returns its action, without statistics.
 fn add(site: &Site, path: &str, id: i64, partition: Value) -> Value {
-    let ids: ArrayRef = Arc::new(Int64Array::from(vec![id]));
+    add_column(site, path, Arc::new(Int64Array::from(vec![id])), partition)
+}
+
+fn add_column(site: &Site, path: &str, ids: ArrayRef, partition: Value) -> Value {
     let batch = RecordBatch::try_from_iter([("id", ids)]).unwrap();
     let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), None).unwrap();
     writer.write(&batch).unwrap();
@@ -63,6 +69,22 @@ fn clean_up(site: &Site, version: u64) {
     let bytes = checkpoint::encode(&actions).unwrap();
     site.store.write(&layout::checkpoint(version), bytes);
     (0..version).for_each(|version| assert!(site.store.remove(&layout::commit(version))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timestamp_finer_than_microseconds_is_not_damage() {
+    let site = site();
+    let definition = Definition::parse("id TIMESTAMP").unwrap().format(site.format);
+    let table = site.builder().0.create(&definition).await.unwrap();
+    let file = |path, nanos| {
+        [add_column(&site, path, Arc::new(TimestampNanosecondArray::from(vec![nanos])), json!({}))]
+    };
+    commit(&site, 1, "WRITE", file("whole.parquet", 1000));
+    assert_eq!(table.scan().collect().await.unwrap()[0].num_rows(), 1);
+    commit(&site, 2, "WRITE", file("finer.parquet", 1001));
+    let error = table.scan().collect().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
+    assert!(error.to_string().contains("more precise than the type, TIMESTAMP(6)"), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
