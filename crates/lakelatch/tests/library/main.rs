@@ -9,6 +9,7 @@ mod coordinated;
 mod damage;
 mod delta;
 mod foreign;
+mod frozen;
 mod keyed;
 mod lifecycle;
 mod maintenance;

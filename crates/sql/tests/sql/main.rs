@@ -1,6 +1,7 @@
 //! SQL and merges, through the public interface.
 #![cfg(test)]
 
+mod frozen;
 mod guards;
 mod merges;
 mod queries;
