@@ -1,0 +1,67 @@
+//! The protocol's records: stamps, ledger nodes, pins, garbage lists, turns and file names.
+
+use lakelatch_protocol::ledger::Node;
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::stored::{self, PinFile, Turn};
+use lakelatch_protocol::{BranchId, Digest, Guard, Origin, Stamp, Uuid};
+
+use crate::tables;
+
+const BODY_KEY: &str = r#""body":"#;
+
+/// A record with this body. The fuzzer would never find its checksum.
+pub(crate) fn seal(body: &str) -> String {
+    let checksum = Digest::of(body.as_bytes()).0 >> 64;
+    format!(r#"{{"version":1,"checksum":"{checksum:016x}",{BODY_KEY}{body}}}"#)
+}
+
+/// The body of a record that Lakelatch wrote.
+pub(crate) fn body_of(record: &str) -> &str {
+    record.split_once(BODY_KEY).unwrap().1.strip_suffix('}').unwrap()
+}
+
+pub(crate) fn seeds() -> Vec<Vec<u8>> {
+    let mut records = tables::records();
+    records.push(Turn { request: Uuid(1), losses: 2, micros: 3 }.encode());
+    records.push(stored::encode_garbage(&["p=1/bucket-0/data-1.parquet", "manifest/manifest-1"]));
+    let mut seeds = Vec::from_iter(records.iter().map(|record| body_of(record).into()));
+    seeds.push(records.swap_remove(0).into());
+    seeds.push(Guard { slot: 9, target: 4 }.name().into());
+    seeds.extend(tables::marked_paths().into_iter().map(String::into_bytes));
+    seeds
+}
+
+pub(crate) fn run(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    decode(bytes) | decode(seal(&text).as_bytes()) | name(&text)
+}
+
+fn decode(bytes: &[u8]) -> bool {
+    let stamp = Stamp::decode(&String::from_utf8_lossy(bytes))
+        .map(|stamp| assert_eq!(Stamp::decode(&stamp.encode()), Ok(stamp)));
+    let node = Node::decode(bytes)
+        .map(|node| assert_eq!(Node::decode(node.encode().as_bytes()), Ok(node)));
+    let pin = PinFile::decode(bytes).map(|pin| {
+        assert!(stored::is_pin_name(&stored::pin_name(&pin.name, pin.slot)));
+        assert_eq!(PinFile::decode(pin.encode().as_bytes()), Ok(pin));
+    });
+    let turn = Turn::decode(bytes)
+        .map(|turn| assert_eq!(Turn::decode(turn.encode().as_bytes()), Ok(turn)));
+    let garbage = stored::decode_garbage(bytes).map(|paths| {
+        let again = stored::encode_garbage(&Vec::from_iter(paths.iter().map(String::as_str)));
+        assert_eq!(stored::decode_garbage(again.as_bytes()), Ok(paths));
+    });
+    [stamp, node, pin, turn, garbage].iter().any(Result::is_ok)
+}
+
+fn name(text: &str) -> bool {
+    let branch = BranchId::of(None);
+    let origin = |text: &str| Path::parse(text).map(|path| Origin::of(&path, branch)).ok();
+    let mark = match origin(text) {
+        Some(Origin::Task(owner)) => owner.mark(branch),
+        Some(Origin::Slot(slot)) => Origin::slot_mark(branch, slot),
+        _ => return Guard::from_name(text).is_some(),
+    };
+    assert_eq!(origin(&mark), origin(text));
+    true
+}
