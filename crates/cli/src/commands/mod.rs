@@ -1,5 +1,6 @@
 //! The commands. Each turns its arguments into library calls, and their results into a report.
 
+mod completions;
 mod coordinator;
 mod create;
 mod engine;
@@ -64,6 +65,9 @@ pub(crate) enum Command {
     /// Commit through a database: register, status, backfill, release
     #[command(subcommand, after_help = example("coordinator register TABLE --url sqlite:commits.db"))]
     Coordinator(coordinator::Action),
+    /// Print a script that completes commands, flags and paths in a shell
+    #[command(after_help = example("completions bash > lakelatch.bash"))]
+    Completions(completions::Completions),
 }
 
 fn example(words: &str) -> String {
@@ -99,6 +103,7 @@ impl Command {
             Self::Clean(clean) => clean.run().await,
             Self::Compact(compact) => compact.run().await,
             Self::Coordinator(action) => action.run().await,
+            Self::Completions(completions) => completions.run(is_json),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Tests that run the real executable.
 #![cfg(test)]
 
+mod completions;
 mod hostile;
 mod load;
 mod maintain;
