@@ -11,15 +11,15 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from run import Store, slow_store
+from store import LATENCY_MS, Store, slow_store
 
 Figures = dict[str, Any]
-OURS, SYNCED = "lakelatch", "lakelatch, synced"
+OURS = "lakelatch"
 PACKAGES = {
     "pypaimon": "pypaimon",
     "paimon-rust": "pypaimon-rust",
@@ -39,29 +39,42 @@ class Row:
     """What its rate counts. A row without one only checks the table."""
     is_remote: bool
     trial: dict[str, Any]
+    variants: tuple[str, ...] = ("Delta",)
+    """The settings in which Lakelatch runs, beside its plain Paimon table."""
+    unable: tuple[str, ...] = ()
+    """The peers that are left out."""
     rounds: int = 1
-    overrides: dict[str, dict[str, Any] | None] = field(default_factory=dict)
-    """Settings for single peers. None leaves out one that cannot do it."""
 
 
-def contention(threads: bool) -> dict[str, Any]:
-    return {"workload": "contention", "appends": 20, "threads": threads, "patient": True}
-
-
-MERGEABLE = {"mergeable": True}
+CROWD = {"workload": "contention", "appends": 20, "patient": True}
+ON_DISK = ("synced", "Delta")
 ROWS = {
-    "threads": Row("S3, 16 threads", "appends", True, contention(threads=True)),
-    "processes": Row("S3, 16 processes", "appends", True, contention(threads=False)),
+    "threads": Row("S3, 16 threads", "appends", True, CROWD | {"threads": True}),
+    "processes": Row("S3, 16 processes", "appends", True, CROWD),
     "writer": Row("S3, one writer", "appends", True, {"workload": "serial", "appends": 50}),
-    "local": Row("Disk, 1,000 appends", "appends", False, {"workload": "serial", "appends": 1000}),
-    "bulk": Row("Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, 3),
+    "local": Row(
+        "Disk, 1,000 appends", "appends", False, {"workload": "serial", "appends": 1000}, ON_DISK
+    ),
+    "bulk": Row(
+        "Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, ON_DISK, rounds=3
+    ),
     "upsert": Row(
         "Disk, upsert of 100,000 rows",
         "rows",
         False,
-        {"workload": "upsert"},
-        3,
-        {"pypaimon": MERGEABLE, "paimon-rust": MERGEABLE, "pyiceberg": None},
+        {"workload": "merge", "case": "upsert", "evolving": True},
+        (*ON_DISK, "data evolution", "primary key"),
+        unable=("pyiceberg",),
+        rounds=3,
+    ),
+    "column": Row(
+        "Disk, one column of 100,000 rows",
+        "rows",
+        False,
+        {"workload": "merge", "case": "update"},
+        ("data evolution",),
+        unable=("pypaimon", "paimon-rust", "pyiceberg"),
+        rounds=3,
     ),
     "reply": Row("A commit's reply is lost", "", True, {"workload": "fault"}),
     "stall": Row("A commit stalls across expiry", "", True, {"workload": "fault", "case": "stall"}),
@@ -73,8 +86,7 @@ def measure(row: Row, peer: str, store: Store) -> Figures:
     """Runs one trial on a new table. A peer that fails gets its error for a result."""
     with tempfile.TemporaryDirectory() as scratch:
         uri = store.new_table() if row.is_remote else f"{scratch}/table"
-        trial = row.trial | (row.overrides.get(peer) or {})
-        trial |= {"peer": peer, "uri": uri, "scratch": scratch}
+        trial = row.trial | {"peer": peer, "uri": uri, "scratch": scratch, "latency_ms": LATENCY_MS}
         command = [sys.executable, Path(__file__).parent / "peers/workloads.py", json.dumps(trial)]
         env = store.env | {"AWS_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
         try:
@@ -94,8 +106,8 @@ def is_wrong(figures: Figures) -> bool:
 
 def compare(row: Row, peers: list[str], store: Store) -> dict[str, Figures]:
     """Each peer's median round, unless one went wrong. The peers take turns."""
-    ours = [OURS] if row.is_remote or not row.unit else [OURS, SYNCED]
-    able = [peer for peer in ours + peers if row.overrides.get(peer, {}) is not None]
+    able = [OURS, *(f"{OURS}, {variant}" for variant in row.variants)]
+    able += [peer for peer in peers if peer not in row.unable]
     rounds = [{peer: measure(row, peer, store) for peer in able} for _ in range(row.rounds)]
 
     def typical(peer: str) -> Figures:
@@ -156,10 +168,11 @@ def main() -> None:
             found = results[name] = compare(ROWS[name], peers, store)
             print(ROWS[name].title)
             for peer, figures in found.items():
-                print(f"  {peer:<18} {describe(figures, found[OURS])}", flush=True)
+                print(f"  {peer:<26} {describe(figures, found[OURS])}", flush=True)
     if arguments.chart:
         draw(results, arguments.chart)
-    if any(is_wrong(found[OURS]) or found[OURS].get("failed") for found in results.values()):
+    ours = [it for found in results.values() for peer, it in found.items() if peer.startswith(OURS)]
+    if any(is_wrong(figures) or figures.get("failed") for figures in ours):
         sys.exit("Lakelatch failed, or left wrong rows")
 
 

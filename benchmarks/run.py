@@ -3,6 +3,7 @@
 python3 benchmarks/run.py history
 python3 benchmarks/run.py memory
 python3 benchmarks/run.py keyed
+python3 benchmarks/run.py merge
 scripts/with-minio python3 benchmarks/run.py batching
 scripts/with-minio python3 benchmarks/run.py processes
 """
@@ -10,7 +11,6 @@ scripts/with-minio python3 benchmarks/run.py processes
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
 import os
 import random
@@ -19,16 +19,14 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-LATENCY_MS = 20
+from store import ROOT, slow_store
+
 ROWS_PER_TASK = 100
 KEYED_BUDGET_MIB = 64
+MERGE_LIMIT_MIB = 32
 
 
 def build(*target: str) -> str:
@@ -155,37 +153,23 @@ def keyed() -> None:
         )
 
 
-class Store:
-    """The MinIO of `scripts/with-minio`, behind a proxy that adds latency and counts requests."""
-
-    def __init__(self, direct: str, proxy: str) -> None:
-        self.direct, self.proxy = direct, proxy
-        self.env = {name: value for name, value in os.environ.items() if name[:4] != "AWS_"} | {
-            "AWS_ACCESS_KEY_ID": os.environ["LAKELATCH_TEST_S3_ACCESS_KEY"],
-            "AWS_SECRET_ACCESS_KEY": os.environ["LAKELATCH_TEST_S3_SECRET_KEY"],
-            "AWS_ENDPOINT_URL": proxy,
-        }
-
-    def new_table(self) -> str:
-        return f"s3://{os.environ['LAKELATCH_TEST_S3_BUCKET']}/{uuid.uuid4()}"
-
-    def take_request_count(self) -> int:
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"{self.proxy}/_proxy/reset", data=b"") as reply:
-            return sum(json.load(reply)["requests"].values())
-
-
-@contextlib.contextmanager
-def slow_store() -> Iterator[Store]:
-    direct = os.environ.get("LAKELATCH_TEST_S3_ENDPOINT") or sys.exit("use scripts/with-minio")
-    command = [sys.executable, str(ROOT / "tests/s3proxy.py"), "--latency-ms", str(LATENCY_MS)]
-    command += ["--upstream-port", direct.rsplit(":", 1)[1]]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proxy:
-        assert proxy.stdout
-        try:
-            yield Store(direct, proxy.stdout.readline().split()[-1])
-        finally:
-            proxy.kill()
+def merge() -> None:
+    """Upserts a source of ten times the memory limit. Half of its keys are in the table."""
+    lakelatch, limit = command_line(), MERGE_LIMIT_MIB << 20
+    for rows in [100, limit * 10 // 200 // 2 * 2]:
+        with tempfile.TemporaryDirectory() as folder:
+            source, table = Path(folder, "rows.csv"), str(Path(folder, "table"))
+            write_upserts(source, range(0, 2 * rows, 2))
+            figures(lakelatch, "load", table, source, "--json")
+            write_upserts(source, range(rows))
+            start, flags = time.perf_counter(), ["--on", "id", "--memory-limit", limit]
+            peak = peak_megabytes(lakelatch, "merge", table, source, *flags)
+            seconds, size = time.perf_counter() - start, source.stat().st_size
+            check_rows(table, rows * 3 // 2)
+        print(
+            f"{rows} rows, {size / 1e6:.0f} MB, {size / limit:.1f} times the limit:",
+            f"{seconds:.1f} s, peak memory {peak:.0f} MB",
+        )
 
 
 def batching() -> None:
@@ -241,7 +225,7 @@ def processes() -> None:
 
 
 def main() -> None:
-    benchmarks = {run.__name__: run for run in [history, memory, keyed, batching, processes]}
+    benchmarks = {run.__name__: run for run in [history, memory, keyed, merge, batching, processes]}
     parser = argparse.ArgumentParser(description="Runs one of Lakelatch's benchmarks.")
     parser.add_argument("name", choices=benchmarks)
     benchmarks[parser.parse_args().name]()

@@ -13,6 +13,7 @@ from trial import Trial, batch
 
 # What a patient peer is given, so that it is measured by its rate and not by giving up.
 RETRIES = 1000
+EVOLVING = {"row-tracking.enabled": "true", "data-evolution.enabled": "true"}
 
 
 class Peer:
@@ -52,7 +53,11 @@ class Peer:
     def read(self) -> pa.Table:
         raise NotImplementedError
 
-    def merge(self, data: pa.Table) -> None:
+    def upsert(self, data: pa.Table) -> None:
+        raise NotImplementedError
+
+    def update(self, data: pa.Table) -> None:
+        """Set the column ``amount`` of the rows with these ids."""
         raise NotImplementedError
 
     def expire(self) -> None:
@@ -71,12 +76,10 @@ class Paimon(Peer):
         self.options["warehouse"] = self.uri
         catalog = CatalogFactory.create(self.options)
         if create:
-            options = {}
+            options = dict(EVOLVING) if self.trial.evolving else {}
             if self.trial.patient:
                 options["commit.max-retries"] = str(RETRIES)
                 options["commit.max-retry-wait"] = "1s"
-            if self.trial.mergeable:
-                options["row-tracking.enabled"] = options["data-evolution.enabled"] = "true"
             catalog.create_database("db", True)
             catalog.create_table("db.t", Schema.from_pyarrow_schema(create, options=options), False)
         self.table = catalog.get_table("db.t")
@@ -91,10 +94,10 @@ class Paimon(Peer):
         commit.close()
 
     def read(self) -> pa.Table:
-        builder = self.table.new_read_builder().with_projection(["id", "amount"])
+        builder = self.table.new_read_builder()
         return builder.new_read().to_arrow(builder.new_scan().plan().splits())
 
-    def merge(self, data: pa.Table) -> None:
+    def upsert(self, data: pa.Table) -> None:
         builder = self.table.new_batch_write_builder()
         builder.new_commit().commit(builder.new_update().upsert_by_arrow_with_key(data, ["id"]))
 
@@ -131,10 +134,10 @@ class PaimonRust(Paimon):
         write.close()
 
     def read(self) -> pa.Table:
-        builder = self.native.new_read_builder().with_projection(["id", "amount"])
+        builder = self.native.new_read_builder()
         return pa.Table.from_batches(builder.new_read().read(builder.new_scan().plan().splits()))
 
-    def merge(self, data: pa.Table) -> None:
+    def upsert(self, data: pa.Table) -> None:
         builder = self.native.new_batch_write_builder()
         builder.new_commit().commit(builder.new_update().upsert_by_arrow_with_key(data, ["id"]))
 
@@ -161,12 +164,16 @@ class Delta(Peer):
     def read(self) -> pa.Table:
         from deltalake import QueryBuilder
 
-        query = QueryBuilder().register("t", self.table).execute("select id, amount from t")
+        query = QueryBuilder().register("t", self.table).execute("select * from t")
         return pa.table(query.read_all())
 
-    def merge(self, data: pa.Table) -> None:
+    def upsert(self, data: pa.Table) -> None:
         merge = self.table.merge(data, "t.id = s.id", source_alias="s", target_alias="t")
         merge.when_matched_update_all().when_not_matched_insert_all().execute()
+
+    def update(self, data: pa.Table) -> None:
+        merge = self.table.merge(data, "t.id = s.id", source_alias="s", target_alias="t")
+        merge.when_matched_update({"amount": "s.amount"}).execute()
 
     def expire(self) -> None:
         self.table.alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
@@ -202,7 +209,7 @@ class Iceberg(Peer):
         self.table.append(data)
 
     def read(self) -> pa.Table:
-        return self.table.scan(selected_fields=("id", "amount")).to_arrow()
+        return self.table.scan().to_arrow()
 
     def expire(self) -> None:
         self.table.maintenance.expire_snapshots().older_than(datetime.now(timezone.utc)).commit()
@@ -234,11 +241,14 @@ class Lance(Peer):
         )
 
     def read(self) -> pa.Table:
-        return self.table.to_table(columns=["id", "amount"])
+        return self.table.to_table()
 
-    def merge(self, data: pa.Table) -> None:
+    def upsert(self, data: pa.Table) -> None:
         merge = self.table.merge_insert("id")
         merge.when_matched_update_all().when_not_matched_insert_all().execute(data)
+
+    def update(self, data: pa.Table) -> None:
+        self.table.merge_insert("id").when_matched_update_all().execute(data)
 
     def expire(self) -> None:
         self.table.cleanup_old_versions(older_than=timedelta(0))
@@ -249,6 +259,7 @@ class Lakelatch(Peer):
 
     module, commit_key = "lakelatch", r"snapshot/snapshot-\d+$"
     fsync = False
+    definition: ClassVar[dict[str, Any]] = {}
     handles: ClassVar[dict[str, Any]] = {}
     lock = threading.Lock()
 
@@ -257,10 +268,7 @@ class Lakelatch(Peer):
 
         self.location, store = f"{self.uri}/db.db/t", self.object_store()
         if create:
-            options = {}
-            if self.trial.mergeable:
-                options["row-tracking.enabled"] = options["data-evolution.enabled"] = "true"
-            Table.create(self.location, create, options=options, storage_options=store)
+            Table.create(self.location, create, storage_options=store, **self.definition)
         self.table = Table.open(self.location, storage_options=store, fsync=self.fsync)
         if self.trial.threads:  # Threads share a handle, as users' do.
             with self.lock:
@@ -273,10 +281,15 @@ class Lakelatch(Peer):
             self.table.append(data)
 
     def read(self) -> pa.Table:
-        return self.table.to_arrow(columns=["id", "amount"])
+        return self.table.to_arrow()
 
-    def merge(self, data: pa.Table) -> None:
+    def upsert(self, data: pa.Table) -> None:
         self.table.merge(data, on=["id"])
+
+    def update(self, data: pa.Table) -> None:
+        from lakelatch import WhenMatched
+
+        self.table.merge(data, on=["id"], when_matched=[WhenMatched.update(["amount"])])
 
     def expire(self) -> None:
         self.table.expire(keep=1)
@@ -286,9 +299,28 @@ class SyncedLakelatch(Lakelatch):
     fsync = True
 
 
+class DeltaLakelatch(Lakelatch):
+    commit_key = Delta.commit_key
+    definition: ClassVar[dict[str, Any]] = {"format": "delta"}
+
+
+class EvolvingLakelatch(Lakelatch):
+    definition: ClassVar[dict[str, Any]] = {"options": EVOLVING}
+
+
+class KeyedLakelatch(Lakelatch):
+    definition: ClassVar[dict[str, Any]] = {"primary_key": ["id"]}
+
+    def upsert(self, data: pa.Table) -> None:
+        self.table.append(data)
+
+
 PEERS: dict[str, type[Peer]] = {
     "lakelatch": Lakelatch,
     "lakelatch, synced": SyncedLakelatch,
+    "lakelatch, Delta": DeltaLakelatch,
+    "lakelatch, data evolution": EvolvingLakelatch,
+    "lakelatch, primary key": KeyedLakelatch,
     "pypaimon": Paimon,
     "paimon-rust": PaimonRust,
     "deltalake": Delta,

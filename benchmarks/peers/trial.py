@@ -20,19 +20,20 @@ class Trial:
     appends: int = 0
     threads: bool = False
     patient: bool = False
-    mergeable: bool = False
+    latency_ms: int = 0
+    evolving: bool = False
     """Whether a Paimon table has row tracking and data evolution."""
     case: str = ""
 
 
-def rows(ids: np.ndarray, amount: float | None = None) -> pa.Table:
-    rng = np.random.default_rng(int(ids[0]))
+def rows(ids: np.ndarray, seed: int = 0) -> pa.Table:
+    rng = np.random.default_rng([seed, int(ids[0])])
     n = len(ids)
     return pa.table(
         {
             "id": ids,
             "kind": rng.integers(0, 1000, n, dtype=np.int32),
-            "amount": rng.random(n) if amount is None else np.full(n, amount),
+            "amount": rng.random(n),
             "name": pa.array(rng.integers(0, 10**12, n)).cast(pa.string()),
             "flag": rng.random(n) < 0.5,
             "ts": pa.array(1_700_000_000_000_000 + ids * 1000, pa.timestamp("us")),

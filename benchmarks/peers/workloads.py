@@ -11,6 +11,7 @@ import threading
 import time
 import urllib.request
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,10 @@ from clients import PEERS, Peer
 from trial import ROWS, Trial, batch, rows
 
 Figures = dict[str, Any]
-LATENCY_MS = 20
 LIMIT_S = 30
 WRITERS = 16
 BULK_ROWS = 5_000_000
-UPSERTED = 100_000
+MERGED_ROWS = 100_000
 ACKNOWLEDGED, FAILED = 1, 2
 
 
@@ -63,7 +63,7 @@ def audit(trial: Trial, acknowledged: set[int]) -> Figures:
 
 def serial(trial: Trial) -> Figures:
     peer = connect(trial, create=True)
-    proxy(trial, "config", latency_ms=LATENCY_MS)
+    proxy(trial, "config", latency_ms=trial.latency_ms)
     times: list[float] = []
     while len(times) < trial.appends and sum(times) < LIMIT_S:
         data, start = batch(len(times)), time.perf_counter()
@@ -98,7 +98,7 @@ def contention(trial: Trial) -> Figures:
         context.Process(target=run_writers, args=(trial, group, barrier, states), daemon=True)
         for group in ([writers] if trial.threads else [[writer] for writer in writers])
     ]
-    proxy(trial, "config", latency_ms=LATENCY_MS)
+    proxy(trial, "config", latency_ms=trial.latency_ms)
     for child in children:
         child.start()
     barrier.wait(120)
@@ -114,40 +114,54 @@ def contention(trial: Trial) -> Figures:
     return figures | audit(trial, acknowledged)
 
 
-def fill(peer: Peer) -> float:
-    """Appends the bulk rows at once, and returns how long that took."""
-    data = pa.concat_tables(
-        rows(np.arange(at, at + 100_000)) for at in range(0, BULK_ROWS, 100_000)
-    )
+def bulk_rows() -> pa.Table:
+    starts = range(0, BULK_ROWS, 100_000)
+    return pa.concat_tables(rows(np.arange(at, at + starts.step)) for at in starts)
+
+
+def timed(call: Callable[[pa.Table], None], data: pa.Table) -> Figures:
     start = time.perf_counter()
-    peer.append(data)
-    return time.perf_counter() - start
+    call(data)
+    return {"rate": data.num_rows / (time.perf_counter() - start)}
 
 
-def count_ids(trial: Trial, expected: int) -> Figures:
-    ids = connect(trial).read()["id"].to_numpy()
-    distinct = len(np.unique(ids))
-    return {"lost": expected - distinct, "doubled": len(ids) - distinct}
+def compare_values(trial: Trial, expected: pa.Table) -> Figures:
+    """Reads the table afresh, and compares every value. `expected` is in the order of its ids."""
+    found = connect(trial).read().select(expected.column_names).cast(expected.schema).sort_by("id")
+    distinct = len(np.unique(found["id"].to_numpy()))
+    figures = {"lost": expected.num_rows - distinct, "doubled": found.num_rows - distinct}
+    return figures if any(figures.values()) or found.equals(expected) else {"error": "wrong values"}
+
+
+def merged(old: pa.Table, changes: pa.Table) -> pa.Table:
+    """What a merge should leave. A row's id is its position, so numpy can do it."""
+    ids = changes["id"].to_numpy()
+    picks = np.arange(max(old.num_rows, ids.max() + 1))
+    picks[ids] = old.num_rows + np.arange(len(ids))
+    columns = dict(zip(old.column_names, old.columns, strict=True))
+    for name in changes.column_names:
+        columns[name] = pa.chunked_array(old[name].chunks + changes[name].chunks).take(picks)
+    return pa.table(columns)
 
 
 def bulk(trial: Trial) -> Figures:
-    seconds = fill(connect(trial, create=True))
+    data = bulk_rows()
+    figures = timed(connect(trial, create=True).append, data)
     size = sum(file.stat().st_size for file in Path(trial.uri).rglob("*") if file.is_file())
-    return {"rate": BULK_ROWS / seconds, "megabytes": size / 1e6} | count_ids(trial, BULK_ROWS)
+    return figures | {"megabytes": size / 1e6} | compare_values(trial, data)
 
 
-def upsert(trial: Trial) -> Figures:
-    """Half of the keys are scattered over the table, and half are new."""
-    fill(connect(trial, create=True))
-    peer, half = connect(trial), UPSERTED // 2
-    old = np.random.default_rng(0).choice(BULK_ROWS, half, replace=False)
-    data = rows(np.concatenate([old, np.arange(BULK_ROWS, BULK_ROWS + half)]), amount=-1.0)
-    start = time.perf_counter()
-    peer.merge(data)
-    seconds = time.perf_counter() - start
-    figures = count_ids(trial, BULK_ROWS + half)
-    figures["lost"] += UPSERTED - int((connect(trial).read()["amount"].to_numpy() < 0).sum())
-    return figures | {"rate": UPSERTED / seconds}
+def merge(trial: Trial) -> Figures:
+    """An upsert with half of its keys new, or an update of one column. Old keys are scattered."""
+    old, is_upsert = bulk_rows(), trial.case == "upsert"
+    connect(trial, create=True).append(old)
+    new = MERGED_ROWS // 2 if is_upsert else 0
+    known = np.random.default_rng(0).choice(BULK_ROWS, MERGED_ROWS - new, replace=False)
+    changes = rows(np.concatenate([known, BULK_ROWS + np.arange(new)]), seed=1)
+    changes = changes if is_upsert else changes.select(["id", "amount"])
+    peer = connect(trial)
+    figures = timed(peer.upsert if is_upsert else peer.update, changes)
+    return figures | compare_values(trial, merged(old, changes))
 
 
 def rival(trial: Trial) -> set[int]:
@@ -190,7 +204,7 @@ def replay(trial: Trial) -> Figures:
     return audit(trial, {0, 1})
 
 
-WORKLOADS = {run.__name__: run for run in (serial, contention, bulk, upsert, fault, replay)}
+WORKLOADS = {run.__name__: run for run in (serial, contention, bulk, merge, fault, replay)}
 
 if __name__ == "__main__":
     asked = Trial(**json.loads(sys.argv[1]))
