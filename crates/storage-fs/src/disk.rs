@@ -87,12 +87,26 @@ impl Disk {
 
     pub(crate) fn put(&self, place: &Place, bytes: &[u8], durability: Durability) -> Result<()> {
         let temporary = self.stage(bytes, durability)?;
-        let rename = || self.step(Step::Rename, place, || fs::rename(&temporary.place, place));
+        let rename = || self.step(Step::Rename, place, || self.replace(&temporary.place, place));
         self.in_folder(place, rename).map_err(|error| failure("write", place, &error))?;
         match durability {
             Durability::Synced => self.sync_name(place),
             Durability::Cached => Ok(()),
         }
+    }
+
+    /// Gives the file at `new` the name `place`, atomically. The old file may be left at `new`.
+    fn replace(&self, new: &Place, place: &Place) -> io::Result<()> {
+        // ext4 guards a rename over a file against power loss by writing the new one out, which
+        // takes as long as the rest of a commit. It does not guard an exchange.
+        #[cfg(target_os = "linux")]
+        if !self.fsync && place.is_file() {
+            use rustix::fs::{CWD, RenameFlags, renameat_with};
+            if renameat_with(CWD, new, CWD, place, RenameFlags::EXCHANGE).is_ok() {
+                return Ok(());
+            }
+        }
+        fs::rename(new, place)
     }
 
     pub(crate) fn put_if_absent(&self, place: &Place, bytes: &[u8]) -> Put {

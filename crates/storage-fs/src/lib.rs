@@ -27,8 +27,8 @@ mod read;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod upload;
 
-use std::fs::File;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,6 +40,10 @@ use lakelatch_protocol::storage::{
 };
 
 use crate::disk::{Disk, Durability};
+use crate::upload::FsUpload;
+
+/// Up to this size, reading or writing a cached file takes less time than waking another thread.
+const SMALL_FILE_SIZE: u64 = 64 << 10;
 
 /// The files of one table, in a folder on local disk. It needs a tokio runtime.
 #[derive(Clone, Debug)]
@@ -67,17 +71,36 @@ impl FsStorage {
         Self { disk: Arc::new(Disk::new(self.disk.root.clone(), fsync)), ..self }
     }
 
-    /// Runs one whole call on the blocking pool.
-    async fn run<T: Send + 'static>(
+    /// Starts one whole call on the blocking pool. It goes on even if the future is dropped.
+    fn run<T: Send + 'static, F: FnOnce(&Disk, PathBuf) -> Result<T> + Send + 'static>(
         &self,
         path: &Path,
+        call: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (disk, place) = (Arc::clone(&self.disk), self.disk.place(path));
+        let name = place.clone();
+        let running = tokio::task::spawn_blocking(move || call(&disk, place));
+        async move {
+            running.await.unwrap_or_else(|error| {
+                let message = format!("work on {name:?} was cut short: {error}");
+                Err(StorageError::new(StorageErrorKind::Transient, message))
+            })
+        }
+    }
+
+    /// Like `run`, but on this thread if the call moves few bytes and waits for no sync.
+    async fn run_sized<T: Send + 'static>(
+        &self,
+        path: &Path,
+        size: u64,
         call: impl FnOnce(&Disk, PathBuf) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (disk, place) = (Arc::clone(&self.disk), self.disk.place(path));
-        tokio::task::spawn_blocking(move || call(&disk, place)).await.unwrap_or_else(|error| {
-            let message = format!("work on {:?} was cut short: {error}", self.disk.place(path));
-            Err(StorageError::new(StorageErrorKind::Transient, message))
-        })
+        if self.disk.fsync || size > SMALL_FILE_SIZE {
+            return self.run(path, call).await;
+        }
+        // A loop of such calls must still let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        call(&self.disk, self.disk.place(path))
     }
 }
 
@@ -92,6 +115,13 @@ impl Storage for FsStorage {
     }
 
     async fn get(&self, path: &Path, size_max: u64) -> Result<Bytes> {
+        if !self.disk.fsync {
+            let small = size_max.min(SMALL_FILE_SIZE);
+            match self.run_sized(path, small, move |_, place| read::whole(&place, small)).await {
+                Err(error) if error.kind() == StorageErrorKind::TooLarge => {}
+                read => return read,
+            }
+        }
         self.run(path, move |_, place| read::whole(&place, size_max)).await
     }
 
@@ -108,21 +138,26 @@ impl Storage for FsStorage {
     }
 
     async fn put_hint(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        self.run(path, move |disk, place| disk.put(&place, &bytes, Durability::Cached)).await
+        let size = bytes.len() as u64;
+        self.run_sized(path, size, move |disk, place| disk.put(&place, &bytes, Durability::Cached))
+            .await
     }
 
     async fn put_if_absent(&self, path: &Path, bytes: Bytes) -> Put {
-        let answer = self.run(path, move |disk, place| Ok(disk.put_if_absent(&place, &bytes)));
+        let size = bytes.len() as u64;
+        let answer =
+            self.run_sized(path, size, move |disk, place| Ok(disk.put_if_absent(&place, &bytes)));
         answer.await.unwrap_or_else(Put::Unknown)
     }
 
     async fn upload(&self, path: &Path) -> Result<Box<dyn Upload>> {
         let file = self.run(path, |disk, place| disk.create(&place)).await?;
-        Ok(Box::new(FsUpload { storage: self.clone(), path: path.clone(), file: Some(file) }))
+        Ok(Box::new(FsUpload::new(self.clone(), path.clone(), file)))
     }
 
     async fn put_new(&self, path: &Path, bytes: Bytes) -> Result<()> {
-        self.run(path, move |disk, place| disk.put_new(&place, &bytes)).await
+        self.run_sized(path, bytes.len() as u64, move |disk, place| disk.put_new(&place, &bytes))
+            .await
     }
 
     async fn delete(&self, path: &Path) -> Result<()> {
@@ -143,47 +178,6 @@ impl Storage for FsStorage {
     }
 
     async fn settle(&self, folder: &Path) -> Result<()> {
-        self.run(folder, |disk, place| disk.settle(&place)).await
-    }
-}
-
-#[derive(Debug)]
-struct FsUpload {
-    storage: FsStorage,
-    path: Path,
-    /// Absent once a write has failed or been cancelled, as the file may then lack some bytes.
-    file: Option<File>,
-}
-
-impl FsUpload {
-    fn take_file(&mut self) -> Result<File> {
-        self.file.take().ok_or_else(|| {
-            let place = self.storage.disk.place(&self.path);
-            let message = format!("cannot go on writing {place:?}: an earlier write did not end");
-            StorageError::new(StorageErrorKind::Permanent, message)
-        })
-    }
-}
-
-#[async_trait]
-impl Upload for FsUpload {
-    async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let file = self.take_file()?;
-        let append = move |disk: &Disk, place: PathBuf| {
-            disk.append(&file, &place, &bytes)?;
-            Ok(file)
-        };
-        self.file = Some(self.storage.run(&self.path, append).await?);
-        Ok(())
-    }
-
-    async fn finish(mut self: Box<Self>) -> Result<()> {
-        let file = self.take_file()?;
-        self.storage.run(&self.path, move |disk, place| disk.finish(&file, &place)).await
-    }
-
-    async fn abort(mut self: Box<Self>) -> Result<()> {
-        self.file = None;
-        self.storage.run(&self.path, |disk, place| disk.delete(&place, Durability::Cached)).await
+        self.run_sized(folder, 0, |disk, place| disk.settle(&place)).await
     }
 }

@@ -87,7 +87,26 @@ fn assert_error(error: &StorageError, kind: StorageErrorKind, words: &str) {
 #[tokio::test]
 async fn conforms() {
     let folder = TempDir::new().unwrap();
-    conformance::run(|| Arc::new(FsStorage::new(TempDir::new_in(&folder).unwrap().keep()))).await;
+    for fsync in [true, false] {
+        let root = || TempDir::new_in(&folder).unwrap().keep();
+        conformance::run(|| Arc::new(FsStorage::new(root()).with_fsync(fsync))).await;
+    }
+}
+
+#[tokio::test]
+async fn without_syncing_files_of_any_size_are_replaced_and_nothing_is_left() {
+    let fixture = Fixture::new();
+    let storage = fixture.storage.clone().with_fsync(false);
+    for size in [1, SMALL_FILE_SIZE, SMALL_FILE_SIZE + 1, 2] {
+        let bytes = Bytes::from(vec![7; size as usize]);
+        storage.put_hint(&path("a/hint"), bytes.clone()).await.unwrap();
+        assert_eq!(storage.get(&path("a/hint"), size).await.unwrap(), bytes);
+        let error = storage.get(&path("a/hint"), size - 1).await.unwrap_err();
+        assert_error(&error, StorageErrorKind::TooLarge, &format!("the {} allowed", size - 1));
+    }
+    storage.put_hint(&path("a"), "x".into()).await.unwrap_err();
+    assert_eq!(storage.size(&path("a/hint")).await.unwrap(), 2);
+    assert_eq!(fixture.scratch_files(), 0);
 }
 
 #[tokio::test]
@@ -222,8 +241,13 @@ async fn an_upload_with_a_failed_write_cannot_finish() {
     let fixture = Fixture::new();
     fixture.before(Write, || Err(ErrorKind::StorageFull.into()));
     let mut upload = fixture.storage.upload(&path("1")).await.unwrap();
-    upload.write("x".into()).await.unwrap_err();
+    upload.write("x".into()).await.unwrap();
+    upload.write("y".into()).await.unwrap_err();
     assert_error(&upload.finish().await.unwrap_err(), StorageErrorKind::Permanent, "earlier");
+
+    let mut upload = fixture.storage.upload(&path("3")).await.unwrap();
+    upload.write("x".into()).await.unwrap();
+    assert_error(&upload.finish().await.unwrap_err(), StorageErrorKind::Permanent, "write");
     fixture.storage.put_new(&path("2"), "x".into()).await.unwrap_err();
     assert!(!fixture.root.join("2").exists());
 }
