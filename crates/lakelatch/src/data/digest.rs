@@ -38,7 +38,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::convert::{Fit, tick_nanos, ticks};
 use super::lists::Lists;
-use super::{failed, slices};
+use super::share::share;
+use super::{batch_size, failed, slices};
 use crate::error::Result;
 
 const FLOAT: u32 = 64;
@@ -67,11 +68,12 @@ impl RowDigest {
 
     /// Adds the rows of a conformed batch.
     pub(crate) fn update(&mut self, batch: &RecordBatch) -> Result<()> {
-        for slice in slices(batch, SLICE_SIZE) {
+        let slices = slices(batch, SLICE_SIZE).map(|slice| (batch_size(&slice), slice));
+        let sums = share(slices.collect(), |slice| {
             let words = row_words(slice.columns(), self.schema.fields(), slice.num_rows());
-            let words = words.map_err(|misfit| failed(misfit.cause))?;
-            self.sum = self.sum.wrapping_add(sum_of_rows(&words));
-        }
+            words.map(|words| sum_of_rows(&words)).map_err(|misfit| failed(misfit.cause))
+        })?;
+        self.sum = sums.into_iter().fold(self.sum, u128::wrapping_add);
         Ok(())
     }
 

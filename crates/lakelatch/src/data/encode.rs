@@ -11,7 +11,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::layout::Layout;
+use super::layout::{Layout, PAGE_SIZE};
 use super::share::share;
 use super::{data_size, int96};
 
@@ -91,8 +91,10 @@ impl Encoder {
         if take(&mut self.row_group_rows) == 0 {
             return Ok(());
         }
-        let chunks = take(&mut self.leaves).into_iter().map(ArrowColumnWriter::close);
-        let chunks = chunks.collect::<Result<Vec<_>>>()?;
+        // Closing a leaf encodes its last page.
+        let leaves = take(&mut self.leaves).into_iter();
+        let leaves = leaves.map(|leaf| (leaf.get_estimated_total_bytes().min(PAGE_SIZE), leaf));
+        let chunks = share(leaves.collect(), ArrowColumnWriter::close)?;
         let size: i64 = chunks.iter().map(|chunk| chunk.close().metadata.compressed_size()).sum();
         // With room for a footer, so that a large buffer is not doubled for its last bytes.
         self.file.inner_mut().reserve(size as usize + (16 << 10));

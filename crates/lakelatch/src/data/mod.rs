@@ -53,15 +53,17 @@ fn slices(batch: &RecordBatch, size_max: usize) -> impl Iterator<Item = RecordBa
     let mut pending = Vec::from_iter((batch.num_rows() > 0).then(|| batch.clone()));
     std::iter::from_fn(move || {
         let mut slice = pending.pop()?;
-        while slice.num_rows() > 1
-            && slice.columns().iter().map(|column| data_size(column)).sum::<usize>() > size_max
-        {
+        while slice.num_rows() > 1 && batch_size(&slice) > size_max {
             let half = slice.num_rows() / 2;
             pending.push(slice.slice(half, slice.num_rows() - half));
             slice = slice.slice(0, half);
         }
         Some(slice)
     })
+}
+
+fn batch_size(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| data_size(column)).sum()
 }
 
 /// The bytes that a canonical array's values take, without the rest of the buffers it shares.

@@ -14,28 +14,33 @@ const SIZE_PER_THREAD: usize = 192 << 10;
 static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
-/// Calls `work` on each item, the largest first, and returns an error if any call does.
-pub(super) fn share<T: Send, E: Send>(
-    mut sized: Vec<(usize, T)>,
-    work: impl Fn(T) -> Result<(), E> + Sync,
-) -> Result<(), E> {
+/// Calls `work` on each item, the largest first. The results are in the order of the items.
+pub(super) fn share<T: Send, R: Send, E: Send>(
+    sized: Vec<(usize, T)>,
+    work: impl Fn(T) -> Result<R, E> + Sync,
+) -> Result<Vec<R>, E> {
     let size: usize = sized.iter().map(|(size, _)| size).sum();
     let threads = (size / SIZE_PER_THREAD).min(sized.len());
-    sized.sort_by_key(|(size, _)| *size);
-    let queue = Mutex::new(sized);
-    let next = || lock(&queue).pop();
-    let drain = || std::iter::from_fn(next).try_for_each(|(_, item)| work(item));
     if threads < 2 {
-        return drain();
+        return sized.into_iter().map(|(_, item)| work(item)).collect();
     }
-    thread::scope(|scope| {
+    let mut queue: Vec<_> = sized.into_iter().enumerate().collect();
+    queue.sort_by_key(|(_, (size, _))| *size);
+    let queue = Mutex::new(queue);
+    let next = || lock(&queue).pop();
+    let drain = || Vec::from_iter(std::iter::from_fn(next).map(|(at, (_, item))| (at, work(item))));
+    let mut results = thread::scope(|scope| {
         // If no thread can be had, this one does it all.
         let start = |_| thread::Builder::new().spawn_scoped(scope, drain).ok();
         let helpers: Vec<_> = (1..threads.min(*CORES)).filter_map(start).collect();
-        helpers.into_iter().fold(drain(), |outcome, helper| {
-            outcome.and(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
-    })
+        let mut results = drain();
+        for helper in helpers {
+            results.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        }
+        results
+    });
+    results.sort_by_key(|(at, _)| *at);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 #[cfg(test)]
@@ -43,17 +48,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_item_is_done_once_and_an_error_is_kept() {
-        for size in [0, SIZE_PER_THREAD] {
-            let mut counts = [0; 9];
-            let count = |count: &mut u8| {
-                *count += 1;
-                Ok::<_, ()>(())
-            };
-            share(counts.iter_mut().map(|count| (size, count)).collect(), count).unwrap();
-            assert_eq!(counts, [1; 9]);
-            let fail = |item| if item == 4 { Err(item) } else { Ok(()) };
-            assert_eq!(share((0..9).map(|item| (size, item)).collect(), fail), Err(4));
+    fn results_keep_their_order_and_the_first_error_is_given() {
+        for unit in [0, SIZE_PER_THREAD] {
+            let items = || (0..9).map(|item| (item % 4 * unit, item)).collect();
+            assert_eq!(share(items(), Ok::<_, ()>), Ok(Vec::from_iter(0..9)));
+            let fail = |item| if item >= 4 { Err(item) } else { Ok(()) };
+            assert_eq!(share(items(), fail), Err(4));
         }
     }
 }

@@ -31,8 +31,9 @@ const BUDGET_DEFAULT: u64 = 32 << 20;
 const BUDGET_MAX: u64 = 1 << 30;
 /// The most partitions that stream straight to their files.
 const STREAMING_MAX: usize = 8;
-/// Limits are checked after each slice of the input, which is no larger than this.
-const SLICE_SIZE_MAX: usize = 1 << 20;
+/// Limits are checked after each slice of the input, which is no larger than this. One of several
+/// pages a column keeps the cores evenly busy.
+const SLICE_SIZE_MAX: usize = 4 << 20;
 const ROW_GROUP_ROWS_MAX: usize = 1 << 20;
 
 /// What a [`FileWriter`] needs beyond the table's options.
