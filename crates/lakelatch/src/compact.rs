@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 use lakelatch_paimon::manifest::{self, FileSource};
-use lakelatch_protocol::{Effect, Failure, TaskKey};
+use lakelatch_protocol::{Effect, Replan, TaskKey};
 
 use crate::committer::{Refusal, Work};
 use crate::data::{FileWriter, SortedFiles, WriteSettings};
@@ -17,8 +17,6 @@ use crate::writer::{file_prefix, prepared};
 use crate::{keyed, row_ids};
 
 const KEY: &str = "compact";
-/// How often a compaction is planned before it gives way to the commits that keep undoing it.
-const PLANS_MAX: usize = 8;
 
 /// What [`Table::compact`] did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,13 +59,13 @@ impl Table {
                 Ok(compacted) => return Ok(compacted),
                 Err(refusal) => refusal,
             };
-            let is_overtaken = refusal.failure.as_ref().is_some_and(Failure::allows_replan);
-            if is_overtaken {
+            let is_expired = refusal.error.kind() == ErrorKind::SnapshotExpired;
+            let replan =
+                Replan::after(refusal.failure.as_ref(), is_expired, plans, self.driver().limits);
+            if replan.aborts {
                 job.abort().await?;
             }
-            if plans == PLANS_MAX
-                || !(is_overtaken || refusal.error.kind() == ErrorKind::SnapshotExpired)
-            {
+            if !replan.repeats {
                 return Err(refusal.error);
             }
         }

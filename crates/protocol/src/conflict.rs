@@ -94,6 +94,32 @@ impl Failure {
     }
 }
 
+/// How a compaction goes on after it has failed. Doing one twice changes no row, so this only asks
+/// whether the table moved under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Replan {
+    /// Whether its job is aborted first, which removes its files.
+    pub aborts: bool,
+    /// Whether it is planned again, as a new job.
+    pub repeats: bool,
+}
+
+impl Replan {
+    /// For a compaction that has now been planned `plans` times. Without a `failure` it never
+    /// reached its commit.
+    pub fn after(
+        failure: Option<&Failure>,
+        is_base_expired: bool,
+        plans: u16,
+        limits: Limits,
+    ) -> Self {
+        let aborts = failure.is_some_and(|failure| {
+            matches!(failure.error, Error::Conflict | Error::Aborted | Error::Fenced { .. })
+        });
+        Self { aborts, repeats: (aborts || is_base_expired) && plans < limits.plans_max }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::Recompute::{NewRun, SameRun};
@@ -113,5 +139,19 @@ mod tests {
         let after_read = [(true, 31), (true, 32), (false, 1)]
             .map(|(is_expired, tries)| Recompute::after_failed_read(is_expired, tries, limits));
         assert_eq!(after_read, [Some(SameRun), None, None]);
+    }
+
+    #[test]
+    fn a_compaction_is_planned_8_times_at_most_and_only_if_the_table_moved() {
+        let after = |error: Option<Error>, is_expired, plans| {
+            let failure = error.map(Failure::from);
+            let replan = Replan::after(failure.as_ref(), is_expired, plans, Limits::default());
+            (replan.aborts, replan.repeats)
+        };
+        assert_eq!(after(Some(Error::Conflict), false, 7), (true, true));
+        assert_eq!(after(Some(Error::Conflict), false, 8), (true, false));
+        assert_eq!(after(Some(Error::Contended), false, 1), (false, false));
+        assert_eq!(after(None, true, 7), (false, true));
+        assert_eq!(after(None, false, 1), (false, false));
     }
 }

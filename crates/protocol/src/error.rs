@@ -228,12 +228,6 @@ impl Failure {
         );
         is_stale && self.puts == Puts::None
     }
-
-    /// Whether a compaction may be planned again. Doing one twice changes no row, so this only asks
-    /// whether the table moved under it.
-    pub fn allows_replan(&self) -> bool {
-        matches!(self.error, Error::Conflict | Error::Aborted | Error::Fenced { .. })
-    }
 }
 
 impl From<Error> for Failure {

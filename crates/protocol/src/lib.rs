@@ -62,7 +62,7 @@ pub use abort::Abort;
 pub use begin::{Begin, FindPin, Pin};
 pub use clean::Clean;
 pub use commit::{Acknowledgement, Commit, Effect, Group, Payload, Task, Verdict};
-pub use conflict::{Difference, Recompute};
+pub use conflict::{Difference, Recompute, Replan};
 pub use coordinator::{Backfill, BackfillAll, Commits, Register, Release, TableConfig, Tenure};
 pub use error::{Certainty, Error, Failure};
 pub use expire::{Expire, Expired, Expiry};

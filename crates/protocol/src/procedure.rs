@@ -51,6 +51,8 @@ pub struct Limits {
     pub faults_max: u16,
     /// How often one merge is computed.
     pub recomputes_max: u16,
+    /// How often one compaction is planned.
+    pub plans_max: u16,
     /// How many records a stamp holds before they spill.
     pub inline_max: u16,
     /// How many records a spilled node holds.
@@ -68,6 +70,7 @@ impl Default for Limits {
             losses_max: 2000,
             faults_max: 8,
             recomputes_max: 32,
+            plans_max: 8,
             inline_max: 16,
             records_max: 1024,
             children_max: 8,
