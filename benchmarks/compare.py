@@ -117,7 +117,8 @@ def compare(row: Row, peers: list[str], store: Store) -> dict[str, Figures]:
     return {peer: typical(peer) for peer in able}
 
 
-def describe(figures: Figures, ours: Figures) -> str:
+def describe(peer: str, found: dict[str, Figures]) -> str:
+    figures = found[peer]
     forms = {
         "rate": "{:,.1f} a second",
         "slowing": "slowing {:.2f} times",
@@ -128,9 +129,15 @@ def describe(figures: Figures, ours: Figures) -> str:
         "error": "{}",
     }
     parts = [form.format(figures[name]) for name, form in forms.items() if figures.get(name)]
-    if figures is not ours and figures.get("rate") and ours.get("rate"):
-        parts.append(f"ratio {ours['rate'] / figures['rate']:.2f}")
+    if not peer.startswith(OURS) and figures.get("rate") and found[OURS].get("rate"):
+        parts.append(f"Lakelatch's rate is {found[OURS]['rate'] / figures['rate']:.2f} times that")
     return ", ".join(parts) or "every row once"
+
+
+def remark(figures: Figures) -> str:
+    if "rate" not in figures:
+        return " (no result)"
+    return " (wrong rows)" if is_wrong(figures) else ""
 
 
 def draw(results: dict[str, dict[str, Figures]], path: str) -> None:
@@ -139,11 +146,11 @@ def draw(results: dict[str, dict[str, Figures]], path: str) -> None:
 
     matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "lakelatch", "font.size": 9}
     rated = {name: found for name, found in results.items() if ROWS[name].unit}
-    figure = Figure(figsize=(9, 2 * ((len(rated) + 1) // 2)), layout="constrained")
+    figure = Figure(figsize=(9, 2.2 * ((len(rated) + 1) // 2)), layout="constrained")
     for number, (name, found) in enumerate(rated.items(), 1):
         scale, unit = (1e6, "million rows") if ROWS[name].unit == "rows" else (1, "appends")
         axes = figure.add_subplot((len(rated) + 1) // 2, 2, number)
-        labels = [peer + (" (wrong rows)" if is_wrong(it) else "") for peer, it in found.items()]
+        labels = [peer + remark(figures) for peer, figures in found.items()]
         rates = [it.get("rate", 0) / scale for it in found.values()]
         colours = ["#1f6feb" if peer.startswith(OURS) else "#9aa0a6" for peer in found]
         axes.bar_label(axes.barh(labels, rates, color=colours), fmt="{:.3g}", padding=2)
@@ -160,6 +167,7 @@ def main() -> None:
     parser.add_argument("--row", action="append", choices=ROWS, help="only this workload")
     parser.add_argument("--peer", action="append", choices=PACKAGES, help="only this peer")
     parser.add_argument("--chart", help="draw the rates into this file")
+    parser.add_argument("--json", help="write all figures into this file")
     arguments = parser.parse_args()
     peers, results = arguments.peer or list(PACKAGES), {}
     print(", ".join(f"{PACKAGES[peer]} {version(PACKAGES[peer])}" for peer in peers))
@@ -167,8 +175,10 @@ def main() -> None:
         for name in arguments.row or ROWS:
             found = results[name] = compare(ROWS[name], peers, store)
             print(ROWS[name].title)
-            for peer, figures in found.items():
-                print(f"  {peer:<26} {describe(figures, found[OURS])}", flush=True)
+            for peer in found:
+                print(f"  {peer:<26} {describe(peer, found)}", flush=True)
+    if arguments.json:
+        Path(arguments.json).write_text(json.dumps(results, indent=1))
     if arguments.chart:
         draw(results, arguments.chart)
     ours = [it for found in results.values() for peer, it in found.items() if peer.startswith(OURS)]

@@ -22,7 +22,7 @@ from clients import PEERS, Peer
 from trial import ROWS, Trial, batch, rows
 
 Figures = dict[str, Any]
-LIMIT_S = 30
+LIMIT_S = 20
 WRITERS = 16
 BULK_ROWS = 5_000_000
 MERGED_ROWS = 100_000
@@ -126,15 +126,17 @@ def timed(call: Callable[[pa.Table], None], data: pa.Table) -> Figures:
 
 
 def compare_values(trial: Trial, expected: pa.Table) -> Figures:
-    """Reads the table afresh, and compares every value. `expected` is in the order of its ids."""
-    found = connect(trial).read().select(expected.column_names).cast(expected.schema).sort_by("id")
-    distinct = len(np.unique(found["id"].to_numpy()))
+    """Reads the table afresh, and compares every value. An expected row's id is its position."""
+    found = connect(trial).read().select(expected.column_names).cast(expected.schema)
+    distinct = int(np.count_nonzero(np.bincount(found["id"].to_numpy())))
     figures = {"lost": expected.num_rows - distinct, "doubled": found.num_rows - distinct}
-    return figures if any(figures.values()) or found.equals(expected) else {"error": "wrong values"}
+    if any(figures.values()) or found.equals(expected.take(found["id"])):
+        return figures
+    return {"error": "wrong values"}
 
 
 def merged(old: pa.Table, changes: pa.Table) -> pa.Table:
-    """What a merge should leave. A row's id is its position, so numpy can do it."""
+    """What a merge should leave."""
     ids = changes["id"].to_numpy()
     picks = np.arange(max(old.num_rows, ids.max() + 1))
     picks[ids] = old.num_rows + np.arange(len(ids))
