@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 class Prepared:
     """The files of one attempt at a task: written, and not yet part of the table.
 
-    It can be pickled. Committing it twice, or beside other attempts, adds its rows once.
+    It can be pickled, and later releases read that pickle. Committing it twice, or beside other
+    attempts, adds its rows once.
 
     Attributes:
         key: The task's key.
@@ -34,7 +35,19 @@ class Prepared:
         file_count: How many files were written for it.
     """
 
+    # A pickle holds only the public name and the task's versioned JSON, so all else may change.
+    __module__ = "lakelatch"
+
     def __init__(self, task: _native.Prepared) -> None:
+        self._hold(task)
+
+    def __getstate__(self) -> str:
+        return self._task.__getnewargs__()[0]
+
+    def __setstate__(self, text: str) -> None:
+        self._hold(_native.Prepared(text))
+
+    def _hold(self, task: _native.Prepared) -> None:
         self._task = task
         self.key, self.rows, self.file_count = task.describe()
 

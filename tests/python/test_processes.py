@@ -20,6 +20,8 @@ from samples import create, ids, rows
 from harness import PATIENCE_S, wait_until
 
 STALL = {"kind": "stall", "ms": PATIENCE_S * 1000, "count": 1}
+FROZEN_PICKLE = Path(__file__).parent / "frozen/1/prepared.pickle"
+FROZEN_TABLE = Path(__file__).parents[2] / "crates/lakelatch/tests/frozen/1/delta"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
@@ -73,6 +75,21 @@ def test_unpickled_copies_share_a_handle_only_with_their_own_kind(table):
     shutil.rmtree(table.location)
     other = Table.create(table.location, "id BIGINT, name STRING", fsync=False)
     assert pickle.loads(pickle.dumps(other)).append(rows(9)).snapshot_id == 1
+
+
+def test_a_task_that_version_1_pickled_is_committed_once(tmp_path):
+    table = Table.open(shutil.copytree(FROZEN_TABLE, tmp_path / "table"), fsync=False)
+    before, task = ids(table), pickle.loads(FROZEN_PICKLE.read_bytes())
+    assert (task.key, task.rows, task.file_count) == ("prepared", 1, 1)
+    assert [table.begin("open").commit(task).replayed for _ in range(2)] == [False, True]
+    assert ids(table) == sorted([*before, 41])
+
+
+def test_a_pickled_task_names_nothing_private_and_a_newer_one_is_refused(table):
+    pickled = pickle.dumps(table.begin().prepare("a", rows(1)))
+    assert b"lakelatch._" not in pickled
+    with pytest.raises(lakelatch.InvalidInputError, match="upgrade Lakelatch"):
+        pickle.loads(pickled.replace(b'"version":1', b'"version":2'))
 
 
 def press_ctrl_c_when(condition):
