@@ -45,7 +45,9 @@ impl Merge {
         let (session, clauses) = (self.engine.session()?, self.clauses());
         self.target
             .with(async |table| {
-                let (schema, rows) = source::read(&self.source, &self.input, &table.schema())?;
+                let written = [table.location().into()];
+                let (schema, rows) =
+                    source::read(&self.source, &self.input, &table.schema(), &written)?;
                 let merge =
                     session.merge(table, schema, rows, &clauses, self.engine.job.as_deref());
                 Ok(engine::report(&interruptibly(true, async { Ok(merge.await?) }).await?))

@@ -5,6 +5,7 @@ mod coordinator;
 mod create;
 mod engine;
 mod export;
+mod files;
 mod inspect;
 mod load;
 mod maintain;

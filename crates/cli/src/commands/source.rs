@@ -1,6 +1,6 @@
 //! Files as the source of a merge or a statement.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
@@ -10,7 +10,7 @@ use lakelatch::internal::cast_exactly;
 use lakelatch::{Error, ErrorKind};
 use tokio::sync::mpsc;
 
-use super::find_column;
+use super::{files, find_column};
 use crate::console;
 use crate::failure::Result;
 use crate::input::{self, InputOptions, Source};
@@ -19,15 +19,15 @@ const BATCHES_AHEAD: usize = 2;
 
 type Rows = BoxStream<'static, lakelatch::Result<RecordBatch>>;
 
-/// The rows of a file or a folder of them. Columns that `table` has are read in its types.
+/// The rows of a file or a folder of them, without those of the tables in `written`. Columns that
+/// `table` has are read in its types.
 pub(super) fn read(
     path: &Path,
     options: &InputOptions,
     table: &Schema,
+    written: &[PathBuf],
 ) -> Result<(SchemaRef, Rows)> {
-    let sources = input::sources(&[path.to_owned()], None)?;
-    console::notes(&sources.notes);
-    let (files, options) = (sources.files, options.clone());
+    let (files, options) = (files::find(&[path.to_owned()], None, written)?, options.clone());
     let found = input::infer_schema(&files, &options, &console::progress("Checking", &files))?;
     let fields = found.schema.fields().iter().enumerate().map(|(index, field)| {
         let known = match options.has_header() {

@@ -56,16 +56,24 @@ impl Sql {
             session.add_table(name, table.clone());
             tables.push(table);
         }
-        let report = interruptibly(writes, self.execute(session, is_json)).await;
+        let written: Vec<_> =
+            tables.iter().filter(|_| writes).map(|it| it.location().into()).collect();
+        let report = interruptibly(writes, self.execute(session, &written, is_json)).await;
         for table in tables {
             table.flush().await;
         }
         report
     }
 
-    async fn execute(&self, mut session: Session, is_json: bool) -> Result<Report> {
+    async fn execute(
+        &self,
+        mut session: Session,
+        written: &[PathBuf],
+        is_json: bool,
+    ) -> Result<Report> {
         for (name, path) in &self.file {
-            let (schema, rows) = source::read(Path::new(path), &self.input, &Schema::empty())?;
+            let (schema, rows) =
+                source::read(Path::new(path), &self.input, &Schema::empty(), written)?;
             session.add_rows(name, schema, rows).await?;
         }
         match session.sql(&self.query, self.engine.job.as_deref()).await? {

@@ -212,4 +212,13 @@ fn a_table_inside_the_input_folder_is_not_loaded_into_itself() {
     assert_says(&lake.fail("load in/a.csv in/b.csv", 1, "invalid_input"), &["folder first"]);
     lake.assert_holds(0..9);
     assert_eq!(lake.files("in").len(), 2);
+
+    // As a glob would name it.
+    let own = lake.data_files()[0].strip_prefix(lake.path("")).unwrap().display().to_string();
+    assert_eq!(counts(&lake.json(&format!("load t in {own} --root . --job j"))), [0, 2, 0]);
+    lake.write_ids("t/beside.csv", 9..10);
+    assert_eq!(counts(&lake.json("load t t/beside.csv")), [1, 0, 1]);
+    assert_eq!(lake.json("merge t . --on id")["num_matched"], 9);
+    let inserted = lake.json("sql --table t=t --file f=. INSERT~INTO~t~SELECT~*~FROM~f");
+    assert_eq!(inserted["num_inserted"], 9);
 }

@@ -1,6 +1,5 @@
 //! `load`: its arguments, and finding or creating the table.
 
-mod files;
 mod run;
 mod summary;
 mod tasks;
@@ -17,6 +16,7 @@ use lakelatch::{
 
 use self::summary::Summary;
 use self::tasks::Crew;
+use super::files;
 use super::new_table::{NewTable, Scratch, spelled_as_in};
 use crate::arguments::{Target, pair};
 use crate::console;
@@ -97,7 +97,12 @@ impl Load {
                 "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
             ));
         }
-        let mut sources = self.sources()?;
+        let folder = self.target.local_path();
+        if let Some(file) = folder.as_ref().filter(|path| path.is_file()) {
+            let message = format!("{file:?} is a file; give the table's folder first, then files");
+            return Err(Failure::of(ErrorKind::InvalidInput, message));
+        }
+        let mut sources = files::find(&self.files, self.root.as_deref(), folder.as_slice())?;
         let (table, is_new) = match self.builder().open().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.may_create() => {
                 let Some(table) = self.create(&sources).await? else {
