@@ -256,7 +256,7 @@ class Table:
         return Merged(*session.merge(self._handle(), schema, rows, spec, job))
 
     def scan(
-        self, *, columns: str | Iterable[str] | None = None, snapshot: int | None = None
+        self, columns: str | Iterable[str] | None = None, *, snapshot: int | None = None
     ) -> Scan:
         """Choose what to read: ``columns`` in this order, or all; ``snapshot``, or the latest."""
         return Scan(
@@ -266,7 +266,7 @@ class Table:
         )
 
     def to_arrow(
-        self, *, columns: str | Iterable[str] | None = None, snapshot: int | None = None
+        self, columns: str | Iterable[str] | None = None, *, snapshot: int | None = None
     ) -> pa.Table:
         """Read a :meth:`scan` into memory."""
         return self.scan(columns=columns, snapshot=snapshot).to_arrow()
