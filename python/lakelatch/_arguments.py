@@ -58,6 +58,11 @@ def to_input(data: Data, schema: Callable[[], pa.Schema]) -> ArrowStream | Itera
     return map(validated, _batches(rows, schema))
 
 
+def is_small(rows: object) -> bool:
+    """Whether ``rows`` are in memory, and so few that encoding them holds up no other work."""
+    return isinstance(rows, pa.Table | pa.RecordBatch) and rows.get_total_buffer_size() <= 64 << 10
+
+
 def to_source(
     data: Data, schema: Callable[[], pa.Schema]
 ) -> tuple[pa.Schema, ArrowStream | Iterator[pa.RecordBatch]]:

@@ -15,6 +15,7 @@ from lakelatch._arguments import (
     Data,
     Options,
     Overwrite,
+    is_small,
     to_age,
     to_batch,
     to_count,
@@ -204,7 +205,8 @@ class Table:
         """
         if metadata:
             return self.begin().write("append", data, digest=False, metadata=metadata)
-        fields = self._handle().append(to_input(data, lambda: self.schema))
+        rows = to_input(data, lambda: self.schema)
+        fields = self._handle().append(rows, is_small(rows))
         return Receipt(*fields) if fields else None
 
     def delete(self, keys: Data, *, metadata: Options | None = None) -> Receipt | None:

@@ -62,6 +62,11 @@ pub(crate) fn feed<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
     }
 }
 
+/// The batches of an Arrow stream that cannot block, read on the caller's thread.
+pub(crate) fn read_all(data: &Bound<'_, PyAny>) -> PyResult<Batches> {
+    Ok(Box::new(Vec::from_iter(RecordBatchStreamReader::from_pyarrow_bound(data)?).into_iter()))
+}
+
 /// A batch that the package has validated. As an array, it would be again, and under the GIL.
 fn import(batch: &Bound<'_, PyAny>) -> PyResult<Result<RecordBatch, ArrowError>> {
     let mut stream = RecordBatchStreamReader::from_pyarrow_bound(batch)?;

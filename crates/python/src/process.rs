@@ -71,12 +71,7 @@ impl Process {
     ) -> Cancel {
         let (cancel, cancelled) = oneshot::channel();
         self.runtime.spawn_blocking(move || {
-            let race = async {
-                match future::select(cancelled, pin!(work())).await {
-                    Either::Left(_) => None,
-                    Either::Right((output, _)) => Some(output),
-                }
-            };
+            let race = async { unless(cancelled, work()).await };
             self.runtime.handle().block_on(race).map(finish)
         });
         Cancel { _sender: cancel }
@@ -85,10 +80,21 @@ impl Process {
     /// Makes [`flush_all`] wait for the hint of the table's last commit.
     pub(crate) async fn owe_flush(&'static self, table: lakelatch::Table) {
         let owed = self.flushes.read().await;
-        self.runtime.spawn(async move {
+        let mut flush = Box::pin(async move {
             table.flush().await;
             drop(owed);
         });
+        // On disk the hint is written by now, and a task would only wake another thread.
+        if futures::poll!(&mut flush).is_pending() {
+            self.runtime.spawn(flush);
+        }
+    }
+}
+
+async fn unless<T>(cancelled: oneshot::Receiver<()>, work: impl Future<Output = T>) -> Option<T> {
+    match future::select(cancelled, pin!(work)).await {
+        Either::Left(_) => None,
+        Either::Right((output, _)) => Some(output),
     }
 }
 
@@ -117,6 +123,19 @@ pub(crate) fn run<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
 ) -> PyResult<T> {
     let (sender, mut results) = mpsc::channel();
     let _cancel = Process::get(py)?.start(work, move |result| drop(sender.send(result)));
+    receive(py, &mut results)?.map_err(|error| raise(py, &error))
+}
+
+/// Like [`run`], for work that never blocks. It shares a thread with the table's committer, which
+/// saves a small write two hand-offs.
+pub(crate) fn run_brief<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl Future<Output = lakelatch::Result<T>> + Send + 'static,
+) -> PyResult<T> {
+    let ((sender, mut results), (_cancel, cancelled)) = (mpsc::channel(), oneshot::channel());
+    let runtime = &Process::get(py)?.runtime;
+    runtime
+        .spawn(async move { unless(cancelled, work).await.map(|result| sender.send(result).ok()) });
     receive(py, &mut results)?.map_err(|error| raise(py, &error))
 }
 

@@ -10,9 +10,9 @@ use lakelatch::{Coordinator, Definition, Depth, Retention, TableBuilder};
 use pyo3::prelude::*;
 
 use crate::error::raise;
-use crate::input::feed;
+use crate::input::{Batches, feed, read_all};
 use crate::job::{Job, ReceiptFields, RemovedFields, decode, receipt_fields, removed_fields};
-use crate::process::{Local, Process, run};
+use crate::process::{Local, Process, run, run_brief};
 use crate::rows::Rows;
 
 type Options = BTreeMap<String, String>;
@@ -159,13 +159,19 @@ impl Table {
         Local::new(py, job).map(Job)
     }
 
-    fn append(&self, data: &Bound<'_, PyAny>) -> PyResult<Option<ReceiptFields>> {
+    /// `is_small` says that `data` is a short stream over rows that are in memory.
+    fn append(&self, data: &Bound<'_, PyAny>, is_small: bool) -> PyResult<Option<ReceiptFields>> {
         let (process, table) = (Process::get(data.py())?, self.0.get(data.py())?);
-        let receipt = feed(data, move |batches| async move {
+        let append = move |batches: Batches| async move {
             let receipt = table.append(batches).await;
             process.owe_flush(table).await;
             receipt
-        })?;
+        };
+        let receipt = if is_small {
+            run_brief(data.py(), append(read_all(data)?))?
+        } else {
+            feed(data, append)?
+        };
         Ok(receipt.map(receipt_fields))
     }
 
