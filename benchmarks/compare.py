@@ -11,6 +11,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -28,6 +29,8 @@ PACKAGES = {
     "lance": "pylance",
 }
 TIMEOUT_S = 300
+# A trial this long has averaged out the machine's noise, and is not repeated.
+LONG_TRIAL_S = 15
 
 
 @dataclass(frozen=True)
@@ -50,10 +53,15 @@ CROWD = {"workload": "contention", "appends": 20, "patient": True}
 ON_DISK = ("synced", "Delta")
 ROWS = {
     "threads": Row("S3, 16 threads", "appends", True, CROWD | {"threads": True}),
-    "processes": Row("S3, 16 processes", "appends", True, CROWD),
+    "processes": Row("S3, 16 processes", "appends", True, CROWD | {"seconds": 30}),
     "writer": Row("S3, one writer", "appends", True, {"workload": "serial", "appends": 50}),
     "local": Row(
-        "Disk, 1,000 appends", "appends", False, {"workload": "serial", "appends": 1000}, ON_DISK
+        "Disk, 1,000 appends",
+        "appends",
+        False,
+        {"workload": "serial", "appends": 1000},
+        ON_DISK,
+        rounds=5,
     ),
     "bulk": Row(
         "Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, ON_DISK, rounds=3
@@ -108,13 +116,19 @@ def compare(row: Row, peers: list[str], store: Store) -> dict[str, Figures]:
     """Each peer's median round, unless one went wrong. The peers take turns."""
     able = [OURS, *(f"{OURS}, {variant}" for variant in row.variants)]
     able += [peer for peer in peers if peer not in row.unable]
-    rounds = [{peer: measure(row, peer, store) for peer in able} for _ in range(row.rounds)]
+    rounds: dict[str, list[Figures]] = {peer: [] for peer in able}
+    for _ in range(row.rounds):
+        for peer in list(able):
+            start = time.monotonic()
+            rounds[peer].append(measure(row, peer, store))
+            if time.monotonic() - start > LONG_TRIAL_S:
+                able.remove(peer)
 
-    def typical(peer: str) -> Figures:
-        results = sorted((it[peer] for it in rounds), key=lambda it: it.get("rate", 0))
+    def typical(results: list[Figures]) -> Figures:
+        results = sorted(results, key=lambda it: it.get("rate", 0))
         return next(filter(is_wrong, results), results[len(results) // 2])
 
-    return {peer: typical(peer) for peer in able}
+    return {peer: typical(results) for peer, results in rounds.items()}
 
 
 def describe(peer: str, found: dict[str, Figures]) -> str:

@@ -18,6 +18,8 @@ class Trial:
     scratch: str
     """A local folder, for a catalog."""
     appends: int = 0
+    seconds: int = 20
+    """When the appends are cut short."""
     threads: bool = False
     patient: bool = False
     latency_ms: int = 0

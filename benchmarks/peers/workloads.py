@@ -22,7 +22,7 @@ from clients import PEERS, Peer
 from trial import ROWS, Trial, batch, rows
 
 Figures = dict[str, Any]
-LIMIT_S = 20
+PATIENCE_S = 30
 WRITERS = 16
 BULK_ROWS = 5_000_000
 MERGED_ROWS = 100_000
@@ -65,7 +65,7 @@ def serial(trial: Trial) -> Figures:
     peer = connect(trial, create=True)
     proxy(trial, "config", latency_ms=trial.latency_ms)
     times: list[float] = []
-    while len(times) < trial.appends and sum(times) < LIMIT_S:
+    while len(times) < trial.appends and sum(times) < trial.seconds:
         data, start = batch(len(times)), time.perf_counter()
         peer.append(data)
         times.append(time.perf_counter() - start)
@@ -103,7 +103,7 @@ def contention(trial: Trial) -> Figures:
         child.start()
     barrier.wait(120)
     start = time.perf_counter()
-    while 0 in states[:] and time.perf_counter() - start < LIMIT_S:
+    while 0 in states[:] and time.perf_counter() - start < trial.seconds:
         time.sleep(0.01)
     seconds = time.perf_counter() - start
     for child in children:
@@ -183,16 +183,16 @@ def fault(trial: Trial) -> Figures:
     proxy(trial, "config", faults=[rule | {"verb": "PUT", "key": peer.commit_key, "count": 1}])
     writer = threading.Thread(target=lambda: attempt(peer, 1) and acknowledged.add(1), daemon=True)
     writer.start()
-    deadline = time.monotonic() + LIMIT_S
+    deadline = time.monotonic() + PATIENCE_S
     while not proxy(trial, "stats")["faults"]:
         if time.monotonic() > deadline:
             sys.exit("the fault was never met")
         time.sleep(0.05)
     if rule is stall:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            acknowledged.update(pool.apply_async(rival, (trial,)).get(LIMIT_S))
+            acknowledged.update(pool.apply_async(rival, (trial,)).get(PATIENCE_S))
         proxy(trial, "release")
-    writer.join(LIMIT_S)
+    writer.join(PATIENCE_S)
     return audit(trial, set(acknowledged))
 
 
