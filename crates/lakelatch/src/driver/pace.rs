@@ -53,7 +53,7 @@ impl Pace {
         sleep(self.part_of(FAULT_WAIT_MAX.min(FAULT_WAIT * 2_u32.pow(count.min(8))))).await;
     }
 
-    /// Waits for up to four tries' time. With less, the requests of a crowd's losers slow its winner.
+    /// Waits for up to four tries' time, which spreads a crowd out.
     pub(super) async fn jitter(&self, tried_for: Duration, losses: u32) {
         let wait = self.part_of(TURN_MAX.min(tried_for.saturating_mul(2 * losses.min(2))));
         // Timers count whole milliseconds, which is many tries on a fast disk.
