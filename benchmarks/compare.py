@@ -52,7 +52,7 @@ class Row:
 CROWD = {"workload": "contention", "appends": 20, "patient": True}
 ON_DISK = ("synced", "Delta")
 ROWS = {
-    "threads": Row("S3, 16 threads", "appends", True, CROWD | {"threads": True}, rounds=5),
+    "threads": Row("S3, 16 threads", "appends", True, CROWD | {"threads": True, "appends": 500}),
     "processes": Row("S3, 16 processes", "appends", True, CROWD | {"seconds": 30}),
     "writer": Row("S3, one writer", "appends", True, {"workload": "serial", "appends": 50}),
     "local": Row(
