@@ -154,21 +154,27 @@ def remark(figures: Figures) -> str:
     return " (wrong rows)" if is_wrong(figures) else ""
 
 
+def rounded(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 20 else f"{rate:.1f}"
+
+
 def draw(results: dict[str, dict[str, Figures]], path: str) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
     matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "lakelatch", "font.size": 9}
     rated = {name: found for name, found in results.items() if ROWS[name].unit}
-    figure = Figure(figsize=(9, 2.2 * ((len(rated) + 1) // 2)), layout="constrained")
+    figure = Figure(figsize=(9, 2.4 * ((len(rated) + 1) // 2)), layout="constrained")
     for number, (name, found) in enumerate(rated.items(), 1):
-        scale, unit = (1e6, "million rows") if ROWS[name].unit == "rows" else (1, "appends")
+        scale, unit = (1e3, "thousand rows") if ROWS[name].unit == "rows" else (1, "appends")
         axes = figure.add_subplot((len(rated) + 1) // 2, 2, number)
         labels = [peer + remark(figures) for peer, figures in found.items()]
         rates = [it.get("rate", 0) / scale for it in found.values()]
         colours = ["#1f6feb" if peer.startswith(OURS) else "#9aa0a6" for peer in found]
-        axes.bar_label(axes.barh(labels, rates, color=colours), fmt="{:.3g}", padding=2)
-        axes.set_title(f"{ROWS[name].title}: {unit} a second", loc="left", fontsize=9)
+        axes.bar_label(
+            axes.barh(labels, rates, color=colours), [rounded(it) for it in rates], padding=2
+        )
+        axes.set_title(f"{ROWS[name].title}\n{unit} a second", loc="left", fontsize=9)
         axes.invert_yaxis()
         axes.margins(x=0.15)
         axes.set_xticks([])
