@@ -33,11 +33,11 @@ use crate::paimon;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Definition {
-    fields: Vec<Field>,
-    partition_keys: Vec<String>,
-    primary_key: Vec<String>,
-    options: BTreeMap<String, String>,
-    format: TableFormat,
+    pub(crate) fields: Vec<Field>,
+    pub(crate) partition_keys: Vec<String>,
+    pub(crate) primary_key: Vec<String>,
+    pub(crate) options: BTreeMap<String, String>,
+    pub(crate) format: TableFormat,
 }
 
 impl Definition {

@@ -12,6 +12,7 @@ pub use crate::change::{
     Statistics, Unit, cast_exactly,
 };
 use crate::environment::Environment;
+pub use crate::format::detect::format_of_folder;
 
 /// Replaces a handle's randomness, its clock and the protocol's limits, for tests.
 pub fn simulate(

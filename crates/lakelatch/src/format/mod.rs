@@ -5,6 +5,7 @@
 
 pub(crate) mod choice;
 mod contribution;
+pub(crate) mod detect;
 pub(crate) mod inventory;
 
 use std::collections::BTreeMap;
