@@ -37,7 +37,8 @@ pub struct Definition {
     pub(crate) partition_keys: Vec<String>,
     pub(crate) primary_key: Vec<String>,
     pub(crate) options: BTreeMap<String, String>,
-    pub(crate) format: TableFormat,
+    /// The format, if one was named. A new table is Paimon's otherwise.
+    pub(crate) format: Option<TableFormat>,
 }
 
 impl Definition {
@@ -71,14 +72,14 @@ impl Definition {
             partition_keys: Vec::new(),
             primary_key: Vec::new(),
             options: BTreeMap::new(),
-            format: TableFormat::Paimon,
+            format: None,
         }
     }
 
     /// Stores it in this format, instead of Paimon's.
     #[must_use]
     pub fn format(self, format: TableFormat) -> Self {
-        Self { format, ..self }
+        Self { format: Some(format), ..self }
     }
 
     /// Partitions it by these columns, outermost first.
@@ -137,7 +138,7 @@ impl Definition {
         environment: &Environment,
     ) -> Result<bool> {
         let Self { fields, partition_keys, primary_key, options, format } = self.clone();
-        match format {
+        match format.unwrap_or(TableFormat::Paimon) {
             TableFormat::Paimon => {
                 let schema = Schema::keyed(
                     fields,
