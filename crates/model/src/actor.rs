@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use lakelatch_protocol::{
     Abort, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context, Digest,
-    Effect, Error, Expire, Expiry, Finish, Group, Limits, Mode, Origin, Owner, Patient, Payload,
-    Recompute, Register, Release, Reset, Response, Rollback, Run, SnapshotId, TakeView, Task,
-    TaskKey, Verdict, View,
+    Effect, Error, Expire, Expiry, Finish, Group, Inspect, Limits, Mode, Origin, Owner, Patient,
+    Payload, Query, Recompute, Register, Release, Reset, Response, Rollback, Run, SnapshotId,
+    TakeView, Task, TaskKey, Verdict, View,
 };
 
 use crate::call::{Call, Ended};
@@ -44,6 +44,8 @@ pub(crate) struct Actor {
     pub(crate) recompute: Option<Recompute>,
     /// The head when it began to look at a coordinated table.
     pub(crate) oldest: Option<SnapshotId>,
+    /// The rows of the task that it is looking up, if the table held them when it began to.
+    pub(crate) sought: u64,
     /// The groups of its commit, as files, and whether they overwrite.
     pub(crate) groups: Vec<Vec<u32>>,
     pub(crate) is_overwriting: bool,
@@ -165,6 +167,11 @@ impl Actor {
             (Op::ForceRelease, _) => Call::Release(Release::forced(context)),
             (Op::Backfill, _) => Call::Backfill(BackfillAll::new(context)),
             (Op::Abort, Some(run)) => Call::Abort(Abort::new(run.job, Mode::Delete, context)),
+            (Op::LookUp(task), Some(run)) => {
+                self.sought = 1 << task;
+                let query = Query::Tasks(run.job, vec![KEYS[usize::from(task)].hash()]);
+                Call::LookUp(Inspect::new(query, context))
+            }
             (Op::Finish, Some(run)) => {
                 let tasks = self.acknowledged.iter().map(|task| KEYS[usize::from(*task)].hash());
                 Call::Finish(Finish::new(run, tasks.collect(), context))
@@ -227,10 +234,14 @@ impl Actor {
                     ghost.check_view(store, view, oldest);
                 }
             }
+            Ended::LookedUp(has_receipt) => {
+                ghost.require(Promise::S5, has_receipt || self.sought == 0);
+            }
             Ended::Succeeded => {}
             Ended::Failed(error) => note_error(&error, ghost),
         }
         self.known = view.or(self.known.take());
+        self.sought = 0;
         (self.is_started, self.is_in_doubt, self.has_missed) = (false, false, false);
         ghost.undone[self.index] = None;
     }
@@ -239,7 +250,11 @@ impl Actor {
         let acknowledgement = match verdict {
             Ok(acknowledgement) => acknowledgement,
             Err(failure) => {
-                note_error(&failure.error, ghost);
+                if files.iter().any(|file| store.bad & 1 << file != 0) {
+                    ghost.note(Event::Rejected, true);
+                } else {
+                    note_error(&failure.error, ghost);
+                }
                 self.is_restartable = failure.allows_restart();
                 self.recompute =
                     failure.recompute(self.merges, Limits::default()).filter(|_| self.merges > 0);

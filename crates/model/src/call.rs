@@ -1,8 +1,9 @@
 //! The shipped procedures, as one type that an actor can hold.
 
 use lakelatch_protocol::{
-    Abort, BackfillAll, Begin, Clean, Commit, Error, Expire, Failure, Finish, Outcome, Procedure,
-    Register, Release, Request, Reset, Response, Rollback, Run, Step, TakeView, Verdict, View,
+    Abort, BackfillAll, Begin, Clean, Commit, Error, Expire, Failure, Finish, Inspect, Outcome,
+    Procedure, Register, Release, Request, Reset, Response, Rollback, Run, Step, TakeView, Verdict,
+    View,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -10,6 +11,7 @@ pub(crate) enum Call {
     Look(TakeView),
     Begin(Begin),
     Commit(Commit),
+    LookUp(Inspect),
     Finish(Finish),
     Abort(Abort),
     Reset(Reset),
@@ -27,6 +29,8 @@ pub(crate) enum Ended {
     Begun(Run),
     Committed(Vec<Verdict>),
     Looked,
+    /// Whether the task has a receipt.
+    LookedUp(bool),
     Succeeded,
     Failed(Error),
 }
@@ -47,6 +51,7 @@ impl Procedure for Call {
             Self::Look(call) => call.request(),
             Self::Begin(call) => call.request(),
             Self::Commit(call) => call.request(),
+            Self::LookUp(call) => call.request(),
             Self::Finish(call) => call.request(),
             Self::Abort(call) => call.request(),
             Self::Reset(call) => call.request(),
@@ -71,6 +76,13 @@ impl Procedure for Call {
             Self::Commit(call) => call
                 .resume(response)
                 .map(Self::Commit, |outcome| (Ended::Committed(outcome.value), outcome.view)),
+            Self::LookUp(call) => call.resume(response).map(Self::LookUp, |outcome| {
+                let ended = match outcome.value {
+                    Ok(jobs) => Ended::LookedUp(jobs.values().any(|job| !job.receipts.is_empty())),
+                    Err(failure) => Ended::Failed(failure.error),
+                };
+                (ended, outcome.view)
+            }),
             Self::Finish(call) => call.resume(response).map(Self::Finish, ended),
             Self::Abort(call) => call.resume(response).map(Self::Abort, ended),
             Self::Reset(call) => call.resume(response).map(Self::Reset, ended),

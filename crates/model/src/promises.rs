@@ -72,6 +72,7 @@ pub(crate) enum Event {
     BacklogRead,
     LateBackfill,
     Forked,
+    Rejected,
 }
 
 impl Event {
@@ -107,6 +108,7 @@ impl Event {
             Self::BacklogRead => "a reader gets commits from the coordinator",
             Self::LateBackfill => "a backfill brings back an expired snapshot",
             Self::Forked => "a fork is reported",
+            Self::Rejected => "the format rejects a task",
         }
     }
 }

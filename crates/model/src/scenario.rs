@@ -27,6 +27,8 @@ pub(crate) enum Op {
     WriteEdit(u8, Edit),
     /// The same, for a keyed table whose rows are ordered by the numbers that writers give them.
     WriteNumbered(u8, Edit),
+    /// Write a file that the format rejects, as one with outdated columns is.
+    WriteBad(u8),
     /// Treat the prepared files as another process's.
     Receive,
     /// Commit the prepared tasks in one snapshot.
@@ -44,6 +46,8 @@ pub(crate) enum Op {
     Recompute,
     /// End the script unless the last commit may be written again as a new job.
     StopUnlessRestartable,
+    /// Ask whether a task is in the table.
+    LookUp(u8),
     Finish,
     Abort,
     Reset(&'static str),

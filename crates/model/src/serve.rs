@@ -217,6 +217,11 @@ fn coordinate(request: &Request, store: &mut Shared<Store>, ghost: &mut Ghost) -
 }
 
 fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
+    if let Change::Tasks { tasks, .. } = &draft.change
+        && tasks.iter().any(|at| store.bad & 1 << actor.groups[at.group][at.task] != 0)
+    {
+        return Response::Rejected;
+    }
     let mut content =
         Content { floor: draft.stamp.state.floor, ..Content::after(draft.parent.as_ref()) };
     let mut sources: Vec<_> = draft.parent.iter().collect();

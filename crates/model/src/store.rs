@@ -108,6 +108,8 @@ pub(crate) struct Store {
     pub(crate) data: BTreeMap<u32, DataFile>,
     /// Those that exist.
     pub(crate) present: u64,
+    /// Those that no snapshot may hold.
+    pub(crate) bad: u64,
     pub(crate) has_metadata: bool,
     /// The manifest of each try, with the id that it aimed at.
     pub(crate) manifests: BTreeMap<Uuid, SnapshotId>,
@@ -180,8 +182,13 @@ impl Store {
         bits(files).map(|bit| self.data[&bit].rows)
     }
 
-    fn data_files(&self, mask: u64) -> impl Iterator<Item = File> {
-        bits(mask).map(|bit| file(&format!("data-{bit}"), self.data[&bit].origin))
+    /// Ours lie in `folder`, which a listing and a reference spell differently. Other tools' files
+    /// all have one name, each in a folder of its own.
+    fn data_files(&self, mask: u64, folder: &'static str) -> impl Iterator<Item = File> {
+        bits(mask).map(move |bit| match self.data[&bit].origin {
+            Origin::Other => file(&format!("data-{bit}/part"), Origin::Other),
+            origin => file(&format!("{folder}/data-{bit}"), origin),
+        })
     }
 
     /// Whether an entry's manifest can still be read. Those of other tools always can.
@@ -216,7 +223,7 @@ impl Store {
             files.push(manifest_file(entry.uuid(), entry.id()));
         }
         if self.is_readable(entry) {
-            files.extend(self.data_files(Content::of(entry).files));
+            files.extend(self.data_files(Content::of(entry).files, "p"));
         }
         is_whole && self.is_readable(entry)
     }
@@ -245,7 +252,7 @@ impl Store {
     }
 
     pub(crate) fn inventory(&self, job: Option<JobId>) -> Vec<File> {
-        let data = self.data_files(self.present).filter(|file| match file.origin {
+        let data = self.data_files(self.present, "P").filter(|file| match file.origin {
             Origin::Task(owner) => job.is_none_or(|job| owner.run.job == job),
             _ => false,
         });
@@ -259,9 +266,8 @@ impl Store {
     }
 
     pub(crate) fn delete(&mut self, path: &Path) {
-        if let Some(bit) =
-            path.as_str().strip_prefix("data-").and_then(|bit| bit.parse::<u32>().ok())
-        {
+        let number = path.as_str().split('/').find_map(|segment| segment.strip_prefix("data-"));
+        if let Some(bit) = number.and_then(|bit| bit.parse::<u32>().ok()) {
             self.present &= !(1 << bit);
             return;
         }

@@ -186,6 +186,10 @@ impl World {
         }
         match op {
             Op::Write(task) => self.store.update(|store| actor.write(task, store)),
+            Op::WriteBad(task) => self.store.update(|store| {
+                actor.write(task, store);
+                store.bad |= actor.prepared.last().map_or(0, |(_, bit)| 1 << bit);
+            }),
             Op::WriteCompacted => self.store.update(|store| actor.write_compacted(store)),
             Op::WriteEdit(task, edit) | Op::WriteNumbered(task, edit) => {
                 let is_numbered = matches!(op, Op::WriteNumbered(..));
@@ -231,7 +235,7 @@ impl World {
                 Op::Write(_) | Op::WriteCompacted | Op::WriteEdit(..) | Op::WriteNumbered(..) => {
                     return;
                 }
-                Op::Foreign(_) | Op::Follow(_) => return,
+                Op::WriteBad(_) | Op::Foreign(_) | Op::Follow(_) => return,
                 Op::Recompute => {
                     if let Some(recompute) = actor.recompute.take() {
                         self.ghost.note(Event::Recomputed, true);
@@ -264,6 +268,9 @@ impl World {
         let is_looking = matches!(actor.call.as_ref().map(|it| it.inner()), Some(Call::Look(_)));
         if !actor.is_started && is_looking && self.store.coordinator.is_used() {
             actor.oldest = self.store.head().map(Entry::id);
+        }
+        if !actor.is_started {
+            actor.sought &= self.store.head_content().applied;
         }
         actor.is_started = true;
         self.ghost.is_overlapped |= self.ghost.is_rolling_back;

@@ -9,6 +9,9 @@
 //!    below the bound, and the job must not have overwritten.
 //! 3. Files from another process must exist, and the head must not conflict with the group's base.
 //! 4. Publish the remaining tasks, together with those of the other groups.
+//!
+//! If the format rejects a snapshot, it is tried with half as many groups, until the group at fault
+//! is alone. Only that one fails.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -103,7 +106,7 @@ impl Commit {
     /// With `promised`, the batch is staged on the snapshot that its leader is confirming.
     pub fn new(groups: Vec<Group>, context: Context, promised: Option<View>) -> Self {
         let members = groups.into_iter().map(Member::new).collect();
-        Self::eager(Batch { members, asked: None }, context, promised)
+        Self::eager(Batch { members, asked: None, groups_max: usize::MAX }, context, promised)
     }
 }
 
@@ -113,6 +116,8 @@ pub struct Batch {
     members: Vec<Member>,
     /// The group and head of the pending [`Request::Differences`].
     asked: Option<(usize, Uuid)>,
+    /// How many groups may share the next snapshot. A rejection halves it, and a success doubles it.
+    groups_max: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -330,6 +335,9 @@ impl Batch {
             };
             member.verdict = sight.is_fresh.then_some(verdict);
         }
+        if sight.is_fresh && !claimed.is_empty() {
+            self.groups_max = self.groups_max.saturating_mul(2);
+        }
         Ok(wanted)
     }
 
@@ -356,6 +364,9 @@ impl Batch {
     fn choose(&self, wanted: Wanted) -> Wanted {
         let (mut chosen, mut keys) = (Wanted::new(), BTreeSet::new());
         for (index, tasks) in wanted {
+            if chosen.len() == self.groups_max {
+                break;
+            }
             let group = &self.members[index].group;
             if group.effect != Effect::Append {
                 if chosen.is_empty() {
@@ -445,6 +456,18 @@ impl Intent for Batch {
             (_, other) => return Err(other.fault()),
         }
         Ok(())
+    }
+
+    fn take_rejection(&mut self, request: &Request, failure: Failure) -> bool {
+        let groups = request.groups();
+        self.asked = None;
+        match groups.first() {
+            _ if mutant!(RejectBatch) => return false,
+            None => return false,
+            Some(group) if groups.len() == 1 => self.members[*group].verdict = Some(Err(failure)),
+            Some(_) => self.groups_max = groups.len() / 2,
+        }
+        self.members.iter().any(|member| member.verdict.is_none())
     }
 
     fn duty(&self) -> Duty {

@@ -40,6 +40,8 @@ pub struct Expiry {
 pub struct Expired {
     /// The snapshot that raised the floor, if this call made one.
     pub published: Option<SnapshotId>,
+    /// The snapshot that a consumer has yet to read, if that kept more than was asked for.
+    pub held_at: Option<SnapshotId>,
     /// The snapshots.
     pub snapshots: Vec<SnapshotId>,
     /// The other files.
@@ -141,7 +143,9 @@ impl Work {
     }
 
     fn limit(&mut self, floor: SnapshotId) {
-        self.expiry.floor = floor.min(self.holds.consumer.unwrap_or(floor));
+        let held_at = self.holds.consumer.filter(|next| *next < floor);
+        self.expired.held_at = held_at.or(self.expired.held_at);
+        self.expiry.floor = held_at.unwrap_or(floor);
     }
 
     fn published(mut self, floor: SnapshotId, published: Option<SnapshotId>) -> Stepped {

@@ -72,6 +72,18 @@ impl Suspects {
     }
 }
 
+/// What tells a file from all others.
+///
+/// Our names are unique, and a listing may spell their folder differently from a reference. Other
+/// tools use one name in many folders, and their files are only ever found through references.
+fn identity(file: &File) -> &str {
+    match file.origin {
+        Origin::Other => file.path.as_str(),
+        _ if mutant!(CompareFolders) => file.path.as_str(),
+        _ => file.path.name(),
+    }
+}
+
 /// The suspects, as one view judges them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Judged {
@@ -247,9 +259,8 @@ impl Procedure for Prove {
                 },
             },
             (Phase::Striking(holder), Response::Files(files)) => {
-                // By name, which is unique: one folder can have two spellings.
-                let held: BTreeSet<_> = files.iter().map(|file| file.path.name()).collect();
-                search.garbage.retain(|file| !held.contains(file.path.name()));
+                let held: BTreeSet<_> = files.iter().map(identity).collect();
+                search.garbage.retain(|file| !held.contains(identity(file)));
                 search.strike_next(Some(&holder))
             }
             (Phase::Striking(_), Response::Failed(Fault::Vanished)) => {

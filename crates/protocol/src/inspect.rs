@@ -1,8 +1,11 @@
-//! Reading the ledger on a fresh view. It decides nothing, and nothing is decided on its answer.
+//! Reading the ledger on a fresh view. Spec: "Look up".
+//!
+//! A caller takes a missing receipt to mean that the task is not in the table. So a lookup fails,
+//! as a commit would, if the ledger cannot vouch for that.
 
 use std::collections::BTreeMap;
 
-use crate::error::Failure;
+use crate::error::{Error, Failure};
 use crate::ids::{JobId, SnapshotId, TaskHash, Token};
 use crate::ledger::{Found, Key, Missing, Receipt, Record};
 use crate::log::View;
@@ -14,19 +17,21 @@ use crate::publish::{Decide, Decision, Intent, Need, Sight};
 pub enum Query {
     /// The receipts of some tasks of a job.
     Tasks(JobId, Vec<TaskHash>),
-    /// All records of these jobs.
+    /// All receipts of one job.
+    Receipts(JobId),
+    /// All records of these jobs, also of those whose receipts may be lost.
     Jobs(Vec<JobId>),
     /// All records, with a report for these jobs even if they have none.
     All(Vec<JobId>),
 }
 
-/// Where a job stands. Finishing a job stores nothing, so no state says that it has no more tasks.
+/// Where a job stands. A job can always take more tasks, so no state says that it is over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum JobState {
     /// None of its tasks is in the table.
     Begun,
-    /// Some or all of its tasks are in the table.
+    /// It has tasks in the table, and none that it declared is missing.
     Committed,
     /// It was aborted, and has committed nothing since. A new run resumes it.
     Aborted,
@@ -34,6 +39,8 @@ pub enum JobState {
     EvidenceMissing,
     /// Another tool has rolled the table back to before its start.
     HistoryChanged,
+    /// It has tasks in the table, but others that it declared are missing.
+    Incomplete,
 }
 
 impl JobState {
@@ -45,6 +52,7 @@ impl JobState {
             Self::Aborted => "aborted",
             Self::EvidenceMissing => "evidence_missing",
             Self::HistoryChanged => "history_changed",
+            Self::Incomplete => "incomplete",
         }
     }
 }
@@ -78,6 +86,7 @@ impl Query {
             Self::Tasks(job, tasks) => {
                 return ledger.find(tasks.iter().map(|task| Key::task(*job, *task)), sight.nodes);
             }
+            Self::Receipts(job) => vec![*job..=*job],
             Self::Jobs(jobs) => jobs.iter().map(|job| *job..=*job).collect(),
             Self::All(_) => {
                 vec![JobId::default()..=JobId { bound: SnapshotId::MAX, token: Token(u64::MAX) }]
@@ -91,6 +100,27 @@ impl Query {
             }
         }
         missing.or(found)
+    }
+
+    /// Fails if the answer would leave out a receipt that the ledger may have lost.
+    fn check_evidence(&self, view: &View, found: &Found<'_>) -> Result<(), Error> {
+        let job = match self {
+            Self::Tasks(job, tasks)
+                if tasks.iter().any(|it| found.receipt(*job, *it).is_none()) =>
+            {
+                job
+            }
+            Self::Receipts(job) => job,
+            _ => return Ok(()),
+        };
+        let (bound, since) = (job.bound, view.state().ledger.since());
+        if since > bound && !mutant!(TrustAbsence) {
+            Err(Error::EvidenceMissing { bound, since })
+        } else if view.id() < bound {
+            Err(Error::HistoryChanged)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -116,12 +146,16 @@ impl Intent for Query {
 
     fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
         let named = match self {
-            Self::Tasks(job, _) => vec![*job],
+            Self::Tasks(job, _) | Self::Receipts(job) => vec![*job],
             Self::Jobs(jobs) | Self::All(jobs) => jobs.clone(),
         };
         let mut jobs: BTreeMap<_, Vec<_>> =
             named.into_iter().map(|job| (job, Vec::new())).collect();
-        for (key, record) in self.find(sight)?.0 {
+        let found = self.find(sight)?;
+        if let Err(error) = self.check_evidence(sight.view, &found) {
+            return Ok(Decision::Done(Err(error.into())));
+        }
+        for (key, record) in found.0 {
             jobs.entry(key.job).or_default().push(record);
         }
         let reports = jobs.iter().map(|(job, records)| (*job, report(*job, records, sight.view)));

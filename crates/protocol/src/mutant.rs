@@ -109,6 +109,12 @@ mutants! {
     HeadById,
     /// Deletes files that only a tag or a branch references.
     IgnoreTags,
+    /// Takes a file of ours under another spelling of its folder for another file.
+    CompareFolders,
+    /// Reports a task as absent although the ledger does not reach back to the job's bound.
+    TrustAbsence,
+    /// Fails a whole batch because the format rejects one of its groups.
+    RejectBatch,
     /// Compares a merge with one head, and publishes it on a later one.
     CheckOnce,
     /// Publishes a merge although a row with one of its keys was added.

@@ -1,5 +1,6 @@
 //! What procedures ask of a driver, and what it answers.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -67,14 +68,16 @@ pub enum Request {
 
     /// Which of these tasks lack a file. Answer: [`Response::Tasks`].
     FindMissing(Vec<TaskAt>),
-    /// How the files of `head` differ from a group's base. Answer: [`Response::Differences`].
+    /// How the files of `head` differ from a group's base. Answer: [`Response::Differences`], or
+    /// [`Response::Rejected`].
     Differences {
         /// The entry to look in.
         head: Entry,
         /// The group's index in the batch.
         group: usize,
     },
-    /// Write all that a new entry references, and encode it. Answer: [`Response::Staged`].
+    /// Write all that a new entry references, and encode it. Answer: [`Response::Staged`], or
+    /// [`Response::Rejected`].
     Stage(Arc<Draft>),
     /// Create an entry if its id is free, sending the request once. Answer: [`Response::Put`].
     Put(Entry),
@@ -157,6 +160,20 @@ pub enum Request {
 }
 
 impl Request {
+    /// The groups of the batch that the format may reject it for, by index.
+    pub fn groups(&self) -> BTreeSet<usize> {
+        match self {
+            Self::Differences { group, .. } => [*group].into(),
+            Self::Stage(draft) => match &draft.change {
+                Change::Tasks { lead, tasks } => {
+                    tasks.iter().map(|at| at.group).chain([*lead]).collect()
+                }
+                Change::None | Change::Restore(_) => BTreeSet::new(),
+            },
+            _ => BTreeSet::new(),
+        }
+    }
+
     /// Whether doing it twice is the same as doing it once.
     pub(crate) fn is_repeatable(&self) -> bool {
         match self {
@@ -246,6 +263,9 @@ pub struct Holds {
 pub enum Response {
     /// The request failed, before or after taking effect.
     Failed(Fault),
+    /// The format cannot stage or compare some of the tasks that the request is about, for a
+    /// reason that may lie in those tasks alone. Asking again will not help.
+    Rejected,
     /// It was carried out.
     Done,
     /// The answers to two requests.

@@ -3,7 +3,7 @@
 //! Each is JSON in one envelope: a version, a checksum, and the body. The checksum is there because
 //! a flipped bit in a key would otherwise hide a receipt, and so double a task's rows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::ParseIntError;
 use std::str::FromStr;
@@ -34,6 +34,11 @@ pub fn pin_folder(branch_id: BranchId) -> String {
 /// The folder of a branch's garbage lists.
 pub fn garbage_folder(branch_id: BranchId) -> String {
     format!("_lakelatch/garbage/{branch_id}")
+}
+
+/// The folder in which a branch's jobs list the tasks that they have yet to commit.
+pub fn declared_folder(branch_id: BranchId) -> String {
+    format!("_lakelatch/declared/{branch_id}")
 }
 
 /// Where a writer that keeps losing races asks for a turn.
@@ -348,6 +353,16 @@ pub fn decode_garbage(bytes: &[u8]) -> Result<Vec<String>, DecodeError> {
     open(bytes)
 }
 
+/// The content of a job's list of declared tasks: their keys.
+pub fn encode_declared(keys: &BTreeSet<String>) -> String {
+    seal(keys)
+}
+
+/// Reads a list of declared tasks.
+pub fn decode_declared(bytes: &[u8]) -> Result<BTreeSet<String>, DecodeError> {
+    open(bytes)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -395,6 +410,14 @@ mod tests {
         assert_eq!(pin.encode(), text);
         assert_eq!(PinFile::decode(text.as_bytes()), Ok(pin));
         assert_eq!(pin_name("abc", 0), "ba7816bf8f01cfea414140de5dae2223-0");
+    }
+
+    #[test]
+    fn the_list_of_declared_tasks_is_pinned() {
+        let keys = BTreeSet::from(["a.csv".to_owned(), "b".to_owned()]);
+        let text = r#"{"version":1,"checksum":"f9dd7ef641856232","body":["a.csv","b"]}"#;
+        assert_eq!(encode_declared(&keys), text);
+        assert_eq!(decode_declared(text.as_bytes()), Ok(keys));
     }
 
     #[test]

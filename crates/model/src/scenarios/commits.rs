@@ -70,6 +70,14 @@ fn retries() -> Vec<Scenario> {
             .actor(&[Foreign(Other::Commit), Foreign(Other::CopyStamp)])
             .faults(|faults| (faults.lost_replies, faults.misses) = (1, 1))
             .reaches(&[Event::Replayed, Event::LostReplyResolved]),
+        Scenario::new("lookup-and-forgetting")
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[JOB])
+            .actor(&[Commit, ANONYMOUS, Write(1), Commit, Forget(3)])
+            .actor(&[LookUp(0)])
+            .waive(&[Promise::L1])
+            .reaches(&[Event::FailedClosed]),
         Scenario::new("plain-append-restarts")
             .history(2)
             .first(A, &[Look])
@@ -103,6 +111,14 @@ fn batches() -> Vec<Scenario> {
             .actor(&[Abort])
             .faults(|faults| faults.timeouts = 1)
             .reaches(&[Event::Batched, Event::Replayed, Event::Aborted]),
+        Scenario::new("batch-with-a-bad-task")
+            .history(1)
+            .first(A, &[JOB, Write(0), Write(2), WriteBad(1), Write(3)])
+            .first(B, &[JOB, Write(2)])
+            .actor(&[CommitEach])
+            .actor(&[Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Rejected, Event::Batched, Event::Replayed]),
         Scenario::new("pipeline")
             .history(1)
             .first(A, &[JOB, Write(0)])

@@ -96,6 +96,12 @@ fn expiry() -> Vec<Scenario> {
             .with_metadata()
             .faults(|faults| (faults.crashes, faults.timeouts) = (1, 1))
             .reaches(&[Event::ExpiryResumed, Event::GuardDropped, Event::DataDeleted]),
+        Scenario::new("foreign-files-of-one-name")
+            .first(SETUP, &[Foreign(Other::Commit), JOB, Write(0), Overwrite])
+            .first(SETUP, &[Foreign(Other::Commit)])
+            .actor(&[Expire(3)])
+            .actor(&[Rollback(1)])
+            .reaches(&[Event::DataDeleted]),
         Scenario::new("tag-and-consumer")
             .history(1)
             .first(SETUP, &[Foreign(Other::Tag(1)), JOB, Write(0), Overwrite])

@@ -23,6 +23,12 @@ pub trait Intent: Clone + Eq + Hash + Debug {
         Err(response.fault())
     }
 
+    /// Takes the format's rejection of `request`, and returns whether it has other work to go on
+    /// with. `failure` is the verdict for whatever it gives up.
+    fn take_rejection(&mut self, _request: &Request, _failure: Failure) -> bool {
+        false
+    }
+
     /// What it does about entries that are not backfilled.
     fn duty(&self) -> Duty {
         Duty::None

@@ -277,6 +277,17 @@ impl<I: Intent> Call<I> {
         }
     }
 
+    /// Goes on after the format has rejected `request`.
+    fn rejected(mut self, request: &Request) -> Stepped<I> {
+        let error = Error::Storage(Fault::Permanent);
+        let failure = Failure::new(error.clone(), puts(&self.sent, self.seen));
+        if self.intent.take_rejection(request, failure) {
+            Step::Continue(self.look())
+        } else {
+            self.fail(error)
+        }
+    }
+
     fn answered(mut self, view: View, ground: Ground, response: Response) -> Stepped<I> {
         let heard = match response {
             Response::Nodes(nodes) => {
@@ -292,7 +303,7 @@ impl<I: Intent> Call<I> {
         }
     }
 
-    fn staged(mut self, draft: &Draft, ground: Ground, response: Response) -> Stepped<I> {
+    fn staged(mut self, draft: &Arc<Draft>, ground: Ground, response: Response) -> Stepped<I> {
         let parent = draft.parent.clone();
         let staged = match response {
             Response::Both(both) => match (both.1, &parent) {
@@ -305,8 +316,10 @@ impl<I: Intent> Call<I> {
             },
             response => response,
         };
-        let Response::Staged(entry) = staged else {
-            return self.faulted(staged.fault(), parent.as_ref());
+        let entry = match staged {
+            Response::Staged(entry) => entry,
+            Response::Rejected => return self.rejected(&Request::Stage(draft.clone())),
+            other => return self.faulted(other.fault(), parent.as_ref()),
         };
         // With the new nodes at hand, deciding on the confirmed entry reads nothing.
         self.nodes.extend(draft.nodes.clone());
@@ -372,6 +385,7 @@ impl<I: Intent> Procedure for Decide<I> {
                 Step::Done(Ok(view)) => call.decide(view, Ground::Fresh),
                 Step::Done(Err(error)) => call.fail(error),
             },
+            (Phase::Asking { request, .. }, Response::Rejected) => call.rejected(&request),
             (Phase::Asking { view, ground, .. }, response) => call.answered(view, ground, response),
             (Phase::Staging { draft, ground }, response) => call.staged(&draft, ground, response),
             (Phase::Following { next }, Response::View(leader)) => {
