@@ -44,8 +44,6 @@ class Settings:
 def absolute(uri: str | os.PathLike[str]) -> str:
     """The address of ``uri`` from any working directory."""
     address = os.fsdecode(uri)
-    if address[:7].lower() == "file://":
-        address = address[7:]
     if not address or _URL.match(address) or os.path.isabs(address):
         return address
     # Not abspath, which would resolve ".." without regard to links.

@@ -12,6 +12,7 @@ from lakelatch._arguments import (
     Overwrite,
     to_count,
     to_input,
+    to_names,
     to_options,
     to_scope,
     to_writing,
@@ -91,6 +92,12 @@ class Job:
     def _handle(self) -> _native.Job:
         return self._job.get(lambda: self.table._handle().join(self._ticket))
 
+    def declare(self, keys: Iterable[str]) -> None:
+        """Say which tasks this run is about to commit, so that :meth:`Table.jobs` lists those that
+        are still missing, also after a crash. :meth:`finish` strikes off the ones that are done.
+        """
+        self._handle().declare(to_names(keys))
+
     def prepare(
         self,
         key: str,
@@ -107,7 +114,7 @@ class Job:
             key: Names the task within the job. Every attempt at it must use the same key.
             data: Its rows. Columns are matched by name, and cast if no value changes.
             digest: Tells a retry from other content. ``True`` compares the rows, in any order.
-                Bytes or text, such as a range of offsets, are compared instead of the rows.
+                Bytes or text, such as a file's checksum, are compared instead of the rows.
                 With ``False``, any attempt under a committed key is a replay.
             stage_locally: Write to a temporary file, and upload only if the task has no receipt.
             replay_only: Write no files, for a task that is known to have a receipt.
@@ -156,7 +163,8 @@ class Job:
             overwrite: What they replace. ``True`` is all rows, and ``"written_partitions"`` the
                 partitions that they have rows for. ``{"column": value}``, or a list of those, is
                 the partitions that match. A job overwrites once.
-            metadata: Properties to store in the snapshot, which then holds no other commit.
+            metadata: Properties to store in the snapshot, which then holds no other commit. It is
+                made even if there are no rows. A replay keeps the first commit's metadata.
         """
         scope = to_scope(overwrite)
         found, snapshot_id = self._handle().commit(_unwrap(prepared), scope, to_options(metadata))
@@ -185,7 +193,10 @@ class Job:
         return self.commit(prepared, overwrite=overwrite, metadata=metadata)
 
     def receipt(self, key: str) -> Receipt | None:
-        """The receipt of a task, if it is in the table now."""
+        """The receipt of a task, if it is in the table now.
+
+        If the job's receipts may have been lost, a lookup raises what a commit would.
+        """
         fields = self._handle().receipt(key)
         return Receipt(*fields) if fields else None
 

@@ -1,6 +1,6 @@
 """What calls return. All of it can be pickled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 
@@ -38,10 +38,13 @@ class Removed:
     Attributes:
         snapshots: The ids of the snapshots.
         files: The paths of the data and metadata files, below the table's folder.
+        held_at: The snapshot that another tool's consumer has yet to read, if that held an expiry
+            back.
     """
 
     snapshots: list[int]
     files: list[str]
+    held_at: int | None = None
 
 
 @dataclass(frozen=True)
@@ -90,14 +93,17 @@ class JobInfo:
     Attributes:
         name: Its name.
         bound: The latest snapshot when it first began.
-        state: ``begun``, ``committed``, ``aborted``, ``evidence_missing`` or ``history_changed``.
+        state: ``begun``, ``committed``, ``incomplete``, ``aborted``, ``evidence_missing`` or
+            ``history_changed``.
         receipts: Its tasks that are in the table.
+        missing: The keys of the tasks that it has declared and not committed.
     """
 
     name: str
     bound: int
     state: str
     receipts: list[Receipt]
+    missing: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,13 @@ from lakelatch._scan import Scan
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
+class _Default(str):
+    """A default that can be told from the same text given by the caller."""
+
+
+DEFAULT_FORMAT = _Default("paimon")
+
+
 class Table:
     """A handle on one branch of a table, from :meth:`create` or :meth:`open`.
 
@@ -84,7 +91,7 @@ class Table:
         partition_by: str | Iterable[str] = (),
         primary_key: str | Iterable[str] = (),
         options: Options | None = None,
-        format: str = "paimon",
+        format: str = DEFAULT_FORMAT,
         storage_options: Options | None = None,
         fsync: bool = True,
         exist_ok: bool = False,
@@ -100,10 +107,12 @@ class Table:
             primary_key: The columns that identify a row, if every write is to upsert. They must
                 include the partition columns.
             options: Options to store with the table, such as ``target-file-size``.
-            format: ``"paimon"`` or ``"delta"``.
+            format: ``"paimon"``, the default for a new table, or ``"delta"``.
             storage_options: As for :meth:`open`.
             fsync: As for :meth:`open`.
-            exist_ok: Open the table if it exists, even with other columns.
+            exist_ok: Open the table if it exists, even with other columns. A ``format``,
+                ``partition_by``, ``primary_key`` or rule for merging rows that is given and that
+                the table does not have raises :class:`AlreadyExistsError`.
             coordinator: The URL of a commit coordinator, as for :meth:`register`.
             backfill_batch: As for :meth:`register`.
         """
@@ -114,8 +123,8 @@ class Table:
         storage, batch = to_options(storage_options), to_batch(backfill_batch)
         settings = Settings(absolute(uri), storage, {}, None, fsync, coordinator, batch)
         keys = to_names(partition_by or ()), to_names(primary_key or ())
-        stored = to_options(options)
-        return cls(settings, _native.Table.create(settings, schema, keys, stored, format, exist_ok))
+        stored, named = to_options(options), None if isinstance(format, _Default) else format
+        return cls(settings, _native.Table.create(settings, schema, keys, stored, named, exist_ok))
 
     @classmethod
     def open(
@@ -158,6 +167,11 @@ class Table:
     def branch(self) -> str | None:
         """The branch that it was opened with, or ``None`` for the main one."""
         return self._settings.branch
+
+    @property
+    def id(self) -> str:
+        """Its identity, the same by whatever path, link or URL it was opened. A copy has it too."""
+        return self._handle().id()
 
     @property
     def format(self) -> str:
@@ -239,7 +253,7 @@ class Table:
         job: str | None = None,
         memory_limit: int | None = None,
     ) -> Merged:
-        """Update, delete and insert rows in one snapshot, or in none if nothing changes.
+        """Update, delete and insert rows in one snapshot.
 
         Without clauses, all matched rows are updated and all others inserted. With some, a row gets
         the first whose condition holds, or is left alone.
@@ -249,7 +263,8 @@ class Table:
             on: Rows match if they are equal, and not null, in these columns.
             when_matched: Clauses for the table's rows that a source row matches.
             when_not_matched: Clauses for the source's other rows.
-            job: A name under which this merge happens once, however often it is run.
+            job: A name under which this merge happens once, however often it is run. Without one,
+                a merge that changes nothing makes no snapshot.
             memory_limit: Bytes for joins, sorts and the source; the rest spills. 1 GiB by default.
         """
         spec = to_spec(on, when_matched, when_not_matched)
@@ -288,8 +303,8 @@ class Table:
     def jobs(self) -> list[JobInfo]:
         """The named jobs, oldest first."""
         return [
-            JobInfo(name, bound, state, [Receipt(*fields) for fields in receipts])
-            for name, bound, state, receipts in self._handle().jobs()
+            JobInfo(name, bound, state, [Receipt(*fields) for fields in receipts], missing)
+            for name, bound, state, receipts, missing in self._handle().jobs()
         ]
 
     def abort(self, job: str, *, dry_run: bool = False) -> Removed:
@@ -319,7 +334,8 @@ class Table:
 
         Args:
             keep: Keep this many snapshots of data, at least one.
-            older_than: Keep those that are younger. A snapshot stays if either rule keeps it.
+            older_than: Keep every snapshot that was the latest within this age. A snapshot stays
+                if either rule keeps it.
             forget_receipts: Also drop the receipts of the expired snapshots. Every job that began
                 before the oldest one kept then fails closed.
             dry_run: Only report what would be removed.

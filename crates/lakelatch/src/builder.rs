@@ -8,16 +8,17 @@ use std::sync::Arc;
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
 
-use crate::address;
 use crate::coordination::{Clients, Coordinator};
 use crate::definition::Definition;
 use crate::driver::Driver;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::Files;
-use crate::format::choice;
+use crate::format::choice::{self, TableFormat};
+use crate::format::detect;
 use crate::metrics::{Counted, Counters};
 use crate::table::Table;
+use crate::{address, compatibility};
 
 /// Settings of a table handle, from [`Table::builder`].
 ///
@@ -119,17 +120,25 @@ impl TableBuilder {
     /// Opens the table.
     pub async fn open(self) -> Result<Table> {
         let site = self.site()?;
-        self.find(&site).await?.ok_or_else(|| {
-            let (location, branch) = (site.files.0.location(), self.branch.as_ref());
-            let message = branch.map_or_else(
-                || format!("there is no table at {location:?}; give the table's own folder, or create it"),
-                |name| format!("there is no branch {name:?} at {location:?}; create it with Paimon"),
-            );
-            Error::new(ErrorKind::NotFound, message)
-        })
+        if let Some(table) = self.find(&site).await? {
+            return Ok(table);
+        }
+        refuse_other_format(&site.files).await?;
+        let location = site.files.0.location();
+        let message = self.branch.map_or_else(
+            || {
+                format!(
+                    "there is no table at {location:?}; give the table's own folder, or create it"
+                )
+            },
+            |name| format!("there is no branch {name:?} at {location:?}; create it with Paimon"),
+        );
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 
     /// Creates the table, or fails with [`ErrorKind::AlreadyExists`].
+    ///
+    /// No table is created within another table's folder, whose clean-up could delete its files.
     pub async fn create(self, definition: &Definition) -> Result<Table> {
         let coordinator = self.coordinator.clone();
         match self.establish(definition).await? {
@@ -142,10 +151,16 @@ impl TableBuilder {
     }
 
     /// Opens the table, and creates it first if it is absent. Of several processes that do so at
-    /// once, one creates it and all open it. An existing table may differ from `definition`.
+    /// once, one creates it and all open it.
+    ///
+    /// An existing table may have other columns. If `definition` names a format, a partitioning, a
+    /// primary key or a rule for merging rows that it lacks, that is [`ErrorKind::AlreadyExists`].
     pub async fn open_or_create(self, definition: &Definition) -> Result<Table> {
         let coordinator = self.coordinator.clone();
         let (table, is_created) = self.establish(definition).await?;
+        if !is_created {
+            compatibility::check(definition, &table)?;
+        }
         // Its creator may have died, or may not have registered it yet.
         if is_created || (coordinator.is_some() && table.driver().view().await?.id() == 0) {
             return table.register_new(coordinator).await;
@@ -162,6 +177,7 @@ impl TableBuilder {
         if self.branch.is_some() {
             return self.open().await.map(|table| (table, false));
         }
+        futures::try_join!(refuse_other_format(&site.files), self.refuse_nesting())?;
         match &self.coordinator {
             Some(coordinator) => {
                 site.coordinators.rehearse(coordinator, definition.metadata()).await?
@@ -173,6 +189,21 @@ impl TableBuilder {
             Some(table) => Ok((table, is_created)),
             None => self.open().await.map(|table| (table, is_created)),
         }
+    }
+
+    async fn refuse_nesting(&self) -> Result<()> {
+        let Place::Address(address) = &self.place else { return Ok(()) };
+        for storage in address::connect_above(address, &self.storage_options)? {
+            let folder = Files(storage);
+            if let Some(format) = detect::format_of(&folder).await {
+                return Err(Error::invalid(format_args!(
+                    "the new table would lie inside the {format} table at {:?}, whose clean-up \
+                     could delete its files; choose a folder outside it",
+                    folder.0.location()
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn find(&self, site: &Site) -> Result<Option<Table>> {
@@ -202,6 +233,19 @@ impl TableBuilder {
         }
         Ok(Site { files, coordinators, counters })
     }
+}
+
+/// Fails if the folder holds a table of a format that Lakelatch does not have.
+async fn refuse_other_format(files: &Files) -> Result<()> {
+    let other = detect::format_of(files).await.filter(|name| name.parse::<TableFormat>().is_err());
+    other.map_or(Ok(()), |format| {
+        let message = format_args!(
+            "{:?} holds a table in the {format} format, which is not supported; give a Paimon or \
+             Delta table, or another folder",
+            files.0.location()
+        );
+        Err(Error::new(ErrorKind::Unsupported, message))
+    })
 }
 
 /// Where a table is or will be.

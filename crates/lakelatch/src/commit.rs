@@ -54,6 +54,7 @@ impl CommitOptions {
     }
 
     /// Stores a property of the caller's own in the snapshot, which then holds no other commit.
+    /// That snapshot is made even if there are no rows. A replay keeps the first commit's metadata.
     #[must_use]
     pub fn metadata(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.metadata.insert(key.into(), value.into());
@@ -82,7 +83,13 @@ impl CommitOptions {
         partitioner: &Partitioner,
     ) -> Result<(Effect, Removal)> {
         match &self.overwrite {
-            Some(overwrite) => overwrite.effect(tasks, partitioner),
+            Some(overwrite) => match overwrite.effect(tasks, partitioner)? {
+                // It must be published for its metadata, even if its scope holds nothing.
+                (Effect::Overwrite { scope, .. }, removal) if !self.metadata.is_empty() => {
+                    Ok((Effect::Overwrite { scope, clears: true }, removal))
+                }
+                other => Ok(other),
+            },
             None if self.metadata.is_empty() => Ok((Effect::Append, Removal::Nothing)),
             None => Ok((Effect::AppendAlone, Removal::Nothing)),
         }

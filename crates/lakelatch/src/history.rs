@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use lakelatch_protocol::{Entry, Inspect, JobState, Operation, Query};
 
 use crate::commit::Receipt;
+use crate::declared;
 use crate::error::Result;
 use crate::files::{REQUESTS_MAX, gather};
 use crate::format::Stored;
@@ -117,6 +118,8 @@ pub struct JobInfo {
     pub state: JobState,
     /// Its tasks that are in the table, by snapshot and key.
     pub receipts: Vec<Receipt>,
+    /// The keys of the tasks that it has [declared](crate::Job::declare) and not committed.
+    pub missing: Vec<String>,
 }
 
 impl Table {
@@ -198,14 +201,24 @@ impl Table {
     /// # }
     /// ```
     pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
-        let pins = self.driver().table.ledger.pins().await?;
+        let table = &self.driver().table;
+        let (pins, mut declared) = futures::try_join!(table.ledger.pins(), declared::all(table))?;
         let query = Query::Jobs(pins.values().copied().collect());
         let reports = self.driver().run(|context| Inspect::new(query, context)).await?;
         let jobs = pins.into_iter().filter_map(|(name, job)| {
             let report = reports.get(&job)?;
             let receipts =
                 report.receipts.iter().map(|receipt| Receipt::new(receipt, true)).collect();
-            Some(JobInfo { name, bound: job.bound, state: report.state, receipts })
+            let mut missing = declared.remove(&job).unwrap_or_default();
+            for receipt in &report.receipts {
+                missing.remove(receipt.key.as_str());
+            }
+            let state = match report.state {
+                JobState::Committed if !missing.is_empty() => JobState::Incomplete,
+                state => state,
+            };
+            let missing = missing.into_iter().collect();
+            Some(JobInfo { name, bound: job.bound, state, receipts, missing })
         });
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_key(|job| job.bound);

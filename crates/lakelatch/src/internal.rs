@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use lakelatch_protocol::Limits;
 
+pub use crate::address::local_folder;
 use crate::builder::TableBuilder;
 pub use crate::change::{
     ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
@@ -13,6 +14,13 @@ pub use crate::change::{
 };
 use crate::environment::Environment;
 pub use crate::format::detect::format_of_folder;
+pub use crate::identity::is_same_table;
+use crate::prepared::Prepared;
+
+/// The same task, which gets a receipt even if it has no rows. A retry is then a replay.
+pub fn always_recorded(task: Prepared) -> Prepared {
+    task.always_recorded()
+}
 
 /// Replaces a handle's randomness, its clock and the protocol's limits, for tests.
 pub fn simulate(

@@ -1,21 +1,23 @@
 //! One run of a job: its tasks are written, committed, and finished or aborted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use lakelatch_protocol::{
-    Abort, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
+    Abort, Digest, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
 };
 
 use crate::commit::{CommitOptions, Committed, Receipt};
 use crate::committer::{Refusal, Work};
+use crate::declared;
 use crate::environment::lock;
+use crate::error::ErrorKind::{Conflict, Corrupt};
 use crate::error::{Error, Result};
 use crate::keyed;
 use crate::maintenance::Removed;
 use crate::prepared::{Prepared, Ticket, Version};
 use crate::table::Table;
-use crate::writer::{IntoBatch, Writer, WriterOptions};
+use crate::writer::{IntoBatch, Writer, WriterOptions, prepared};
 
 /// The longest job name or task key, in bytes.
 const NAME_SIZE_MAX: usize = 4096;
@@ -51,6 +53,8 @@ pub struct Job {
     ticket: Ticket,
     /// The tasks that this process has acknowledged.
     acknowledged: Arc<Mutex<BTreeSet<TaskHash>>>,
+    /// Once this process has declared tasks: those that it has since found to have no rows.
+    empty: Arc<Mutex<Option<declared::Keys>>>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -65,9 +69,9 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 
 impl Job {
     pub(crate) fn new(table: Table, name: Option<Arc<str>>, run: Run) -> Self {
-        let ticket =
-            Ticket { version: Version, name, branch_id: table.driver().table.branch_id, run };
-        Self { table, ticket, acknowledged: Arc::default() }
+        let branch_id = table.driver().table.branch_id;
+        let ticket = Ticket { version: Version, table: Some(table.id()), name, branch_id, run };
+        Self { table, ticket, acknowledged: Arc::default(), empty: Arc::default() }
     }
 
     /// Its name, unless it is anonymous.
@@ -87,6 +91,20 @@ impl Job {
 
     pub(crate) fn run(&self) -> Run {
         self.ticket.run
+    }
+
+    /// Says which tasks this run is about to commit, so that [`Table::jobs`] lists those that are
+    /// still missing, also after a crash. [`Job::finish`] strikes off the ones that are done.
+    ///
+    /// No commit depends on it. Nothing is stored for an anonymous job, which no report shows.
+    pub async fn declare(&self, keys: impl IntoIterator<Item: Into<String>>) -> Result<()> {
+        let keys: Vec<String> = keys.into_iter().map(Into::into).collect();
+        keys.iter().try_for_each(|key| check_name("task key", key))?;
+        if self.name().is_none() {
+            return Ok(());
+        }
+        lock(&self.empty).get_or_insert_default();
+        declared::update(&self.table.driver().table, self.run().job, |all| all.extend(keys)).await
     }
 
     /// Starts an attempt at the task `key`.
@@ -156,9 +174,37 @@ impl Job {
         options: &CommitOptions,
     ) -> Result<Committed> {
         let (effect, removal) = options.effect(tasks, &self.table.driver().table.partitioner)?;
-        let work =
+        let mut work =
             Work { metadata: options.checked_metadata()?, ..Work::of(tasks.to_vec(), removal) };
-        self.submit(effect, work).await.map_err(|refusal| refusal.error)
+        let is_metadata_only =
+            effect == Effect::AppendAlone && tasks.iter().all(|task| task.rows == 0);
+        if is_metadata_only {
+            work.tasks = self.carriers(tasks, &work.metadata)?;
+        }
+        let mut committed = self.submit(effect, work).await.map_err(|refusal| refusal.error)?;
+        if is_metadata_only {
+            committed.receipts = vec![None; tasks.len()];
+        }
+        if let Some(empty) = &mut *lock(&self.empty) {
+            empty.extend(tasks.iter().filter(|task| task.rows == 0).map(|task| task.key().into()));
+        }
+        Ok(committed)
+    }
+
+    /// Tasks for a commit that has metadata and no rows. Their receipts make it happen once.
+    fn carriers(
+        &self,
+        tasks: &[Prepared],
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Vec<Prepared>> {
+        let mut carriers = tasks.to_vec();
+        if carriers.is_empty() {
+            let digest = Digest::of(serde_json::json!(metadata).to_string().as_bytes());
+            let key = TaskKey::new(&format!("metadata-{digest}"));
+            let attempt = self.table.driver().environment.attempt()?;
+            carriers.push(prepared(self, key, attempt, 0, None, Some(Arc::default())));
+        }
+        Ok(carriers.into_iter().map(Prepared::always_recorded).collect())
     }
 
     pub(crate) async fn submit(
@@ -167,11 +213,7 @@ impl Job {
         mut work: Work,
     ) -> Result<Committed, Box<Refusal>> {
         let (run, driver) = (self.run(), self.table.driver());
-        // Another process may have written under a schema that this one has not seen yet.
-        let written = work.tasks.iter().flat_map(Prepared::files).map(|file| file.file.schema_id);
-        if written.max() > Some(driver.table.schemas.current().id()) {
-            driver.table.schemas.refresh().await.map_err(Refusal::from)?;
-        }
+        self.take_up_schemas(&work.tasks).await.map_err(Refusal::from)?;
         let effect = keyed::guard(self, effect, &mut work.tasks).await.map_err(Refusal::from)?;
         let now_ms = driver.environment.now_ms();
         let tasks = work.tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
@@ -183,7 +225,34 @@ impl Job {
         Ok(Committed::new(&done))
     }
 
+    /// Another handle may have written under a schema that this one has not seen yet.
+    async fn take_up_schemas(&self, tasks: &[Prepared]) -> Result<()> {
+        let (schemas, own) = (&self.table.driver().table.schemas, self.table.id());
+        let mut known = BTreeSet::from([schemas.current().id()]);
+        for task in tasks.iter().filter(|task| !own.differs_from(task.table)) {
+            let ids: BTreeSet<_> = task.files().iter().map(|file| file.file.schema_id).collect();
+            for id in &ids - &known {
+                match schemas.get(id).await {
+                    Ok(_) => drop(known.insert(id)),
+                    Err(error) if !matches!(error.kind(), Conflict | Corrupt) => return Err(error),
+                    // A replay needs no schema.
+                    Err(_) if self.receipt(task.key()).await?.is_some() => {}
+                    Err(_) => {
+                        return Err(Error::invalid(format_args!(
+                            "task {:?} was written under columns that the table has no record of; \
+                             prepare it again",
+                            task.key()
+                        )));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The receipt of a task, if it is in the table now.
+    ///
+    /// If the job's receipts may have been lost, this and the other lookups fail as a commit would.
     pub async fn receipt(&self, key: &str) -> Result<Option<Receipt>> {
         Ok(self.receipts_of([key]).await?.pop())
     }
@@ -199,7 +268,7 @@ impl Job {
 
     /// The receipts of all of the job's tasks that are in the table now, from any run.
     pub async fn receipts(&self) -> Result<Vec<Receipt>> {
-        self.inspect(Query::Jobs(vec![self.run().job])).await
+        self.inspect(Query::Receipts(self.run().job)).await
     }
 
     async fn inspect(&self, query: Query) -> Result<Vec<Receipt>> {
@@ -218,10 +287,23 @@ impl Job {
         let tasks = lock(&self.acknowledged).iter().copied().collect();
         let finished =
             self.table.driver().run(|context| Finish::new(self.run(), tasks, context)).await?;
+        if let Err(error) = self.strike_off_done().await {
+            tracing::warn!(%error, "tasks without rows may still be listed as missing");
+        }
         Ok(Removed::of_files(&finished.swept.unwrap_or_else(|error| {
             tracing::warn!(%error, "files of losing attempts stay until the table is cleaned");
             Vec::new()
         })))
+    }
+
+    /// Takes the tasks that this process has seen done off the job's declared ones.
+    async fn strike_off_done(&self) -> Result<()> {
+        let Some(empty) = lock(&self.empty).clone() else { return Ok(()) };
+        let acknowledged = lock(&self.acknowledged).clone();
+        let is_done =
+            |key: &String| empty.contains(key) || acknowledged.contains(&TaskKey::new(key).hash());
+        let table = &self.table.driver().table;
+        declared::update(table, self.run().job, |keys| keys.retain(|key| !is_done(key))).await
     }
 
     /// Fences all of the job's runs so far, in a new snapshot, and removes their uncommitted files.

@@ -55,8 +55,10 @@ mod check;
 mod commit;
 mod committer;
 mod compact;
+mod compatibility;
 mod coordination;
 mod data;
+mod declared;
 mod definition;
 #[cfg(feature = "delta")]
 mod delta;
@@ -66,6 +68,7 @@ mod error;
 mod files;
 mod format;
 mod history;
+mod identity;
 #[doc(hidden)]
 pub mod internal;
 mod job;
@@ -106,6 +109,7 @@ pub use self::definition::Definition;
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::format::choice::TableFormat;
 pub use self::history::{JobInfo, SnapshotInfo, SnapshotKind};
+pub use self::identity::TableId;
 pub use self::job::Job;
 pub use self::maintenance::{DryRun, Removed, Retention};
 pub use self::metrics::Metrics;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    self as protocol, Abort, Clean, Expire, Expiry, FindPin, Mode, Reset, Rollback, Summary,
+    self as protocol, Abort, Clean, Expire, Expired, Expiry, FindPin, Mode, Reset, Rollback,
+    Summary,
 };
 
 use crate::environment::millis;
@@ -49,12 +50,13 @@ impl Retention {
         Self { count, age: None, forgets: false }
     }
 
-    /// Keeps the snapshots that are younger than `age`.
+    /// Keeps every snapshot that was the latest at some moment within `age`: those that are
+    /// younger, and the one before them.
     pub fn younger_than(age: Duration) -> Self {
         Self::last(1).or_younger_than(age)
     }
 
-    /// Also keeps the snapshots that are younger than `age`.
+    /// Also keeps what [`Retention::younger_than`] does.
     #[must_use]
     pub fn or_younger_than(self, age: Duration) -> Self {
         Self { age: Some(age), ..self }
@@ -76,11 +78,13 @@ pub struct Removed {
     pub snapshots: Vec<u64>,
     /// The paths of the data and metadata files, below the table's folder.
     pub files: Vec<String>,
+    /// The snapshot that another tool's consumer has yet to read, if that held an expiry back.
+    pub held_at: Option<u64>,
 }
 
 impl Removed {
     pub(crate) fn of_files(paths: &[Path]) -> Self {
-        Self { snapshots: Vec::new(), files: paths.iter().map(Path::to_string).collect() }
+        Self { files: paths.iter().map(Path::to_string).collect(), ..Self::default() }
     }
 }
 
@@ -252,7 +256,7 @@ impl Table {
         history.retain(|snapshot| snapshot.id > 0);
         let summary = |it: &crate::SnapshotInfo| Summary {
             id: it.id,
-            time_ms: it.time_ms,
+            time_ms: Some(it.time_ms).filter(|time_ms| *time_ms > 0),
             is_data: it.kind.is_data(),
         };
         let floor = protocol::Retention { count, cutoff_ms }
@@ -261,7 +265,8 @@ impl Table {
             .driver()
             .run(|context| Expire::new(Expiry { floor, forgets, mode }, context))
             .await?;
-        Ok(Removed { snapshots: expired.snapshots, ..Removed::of_files(&expired.files) })
+        let Expired { snapshots, held_at, files, .. } = expired;
+        Ok(Removed { snapshots, held_at, ..Removed::of_files(&files) })
     }
 
     #[tracing::instrument(name = "clean", skip(self))]

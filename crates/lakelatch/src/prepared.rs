@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::format::Stored;
+use crate::identity::TableId;
 use crate::split::mark_of_parts;
 
 /// Files that have waited this long are checked before they are committed, since other tools
@@ -68,6 +69,8 @@ impl TryFrom<u32> for Version {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket {
     pub(crate) version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<TableId>,
     pub(crate) name: Option<Arc<str>>,
     #[serde(rename = "lineage")]
     pub(crate) branch_id: BranchId,
@@ -82,6 +85,8 @@ pub struct Ticket {
 #[must_use = "its rows are not in the table until it is committed"]
 pub struct Prepared {
     pub(crate) version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<TableId>,
     pub(crate) run: Run,
     pub(crate) key: TaskKey,
     pub(crate) attempt: Attempt,
@@ -98,6 +103,9 @@ pub struct Prepared {
     /// Where and when this process wrote them.
     #[serde(skip)]
     pub(crate) written: Option<(Arc<str>, i64)>,
+    /// Whether it gets a receipt even if it has no rows.
+    #[serde(skip)]
+    pub(crate) is_always_recorded: bool,
 }
 
 impl Prepared {
@@ -116,6 +124,10 @@ impl Prepared {
         self.files().len()
     }
 
+    pub(crate) fn always_recorded(self) -> Self {
+        Self { is_always_recorded: true, ..self }
+    }
+
     pub(crate) fn files(&self) -> &[manifest::Entry] {
         self.files.as_deref().unwrap_or_default()
     }
@@ -127,6 +139,12 @@ impl Prepared {
                 && now_ms.saturating_sub(*written_ms) < TRUSTED_MS
         });
         let key = self.key();
+        if table.id.differs_from(self.table) {
+            return Err(Error::invalid(format_args!(
+                "task {key:?} was prepared for another table, or for one that has been replaced; \
+                 prepare it again for this one"
+            )));
+        }
         if self.run.job != run.job {
             return Err(Error::invalid(format_args!(
                 "task {key:?} was prepared for another job; commit it with the job that prepared it"
@@ -143,7 +161,7 @@ impl Prepared {
             )));
         }
         let payload = match &self.files {
-            _ if self.rows == 0 => Payload::Empty,
+            _ if self.rows == 0 && !self.is_always_recorded => Payload::Empty,
             None => Payload::Withheld,
             Some(_) if is_trusted => Payload::Written,
             Some(_) => Payload::Unchecked,
@@ -169,7 +187,6 @@ impl Prepared {
                 && (!is_keyed || (0..file.total_buckets).contains(&file.bucket))
                 && file.file.level == 0
                 && file.file.extra_files.is_empty()
-                && file.file.schema_id <= table.schemas.current().id()
                 && path.is_some_and(|path| {
                     owners.contains(&Origin::of(&path, table.branch_id)) && paths.insert(path)
                 })

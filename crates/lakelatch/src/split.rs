@@ -6,6 +6,7 @@ use lakelatch_protocol::{Attempt, Run, TaskKey};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::identity::TableId;
 use crate::job::{Job, check_name};
 use crate::prepared::{Prepared, Version};
 use crate::writer::{Writer, WriterOptions, Writing};
@@ -45,6 +46,8 @@ use crate::writer::{Writer, WriterOptions, Writing};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Split {
     version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    table: Option<TableId>,
     run: Run,
     key: TaskKey,
     attempt: Attempt,
@@ -65,6 +68,7 @@ impl Job {
         check_name("task key", key)?;
         Ok(Split {
             version: Version,
+            table: Some(self.table().id()),
             run: self.run(),
             key: TaskKey::new(key),
             attempt: self.table().driver().environment.attempt()?,
@@ -75,7 +79,7 @@ impl Job {
     /// Starts writing the part `number` of `split`. A retry has the same number.
     pub fn part_writer(&self, split: &Split, number: u64) -> Result<Writer> {
         let Split { run, key, attempt, options, .. } = split;
-        if *run != self.run() {
+        if *run != self.run() || self.table().id().differs_from(split.table) {
             return Err(Error::invalid(format_args!(
                 "task {:?} was split by another run; write its parts with that run",
                 key.as_str()
@@ -102,6 +106,7 @@ impl Split {
         }
         Ok(Prepared {
             version: Version,
+            table: self.table,
             run: self.run,
             key: self.key.clone(),
             attempt: self.attempt,
@@ -111,6 +116,7 @@ impl Split {
             digest: self.options.digest.apply(sum),
             files: files.map(Into::into),
             written: None,
+            is_always_recorded: false,
         })
     }
 

@@ -16,6 +16,7 @@ use crate::definition::Definition;
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
+use crate::identity::TableId;
 use crate::job::{Job, check_name};
 use crate::metrics::Metrics;
 use crate::prepared::Ticket;
@@ -92,6 +93,11 @@ impl Table {
         self.driver.table.files.0.location()
     }
 
+    /// Its identity, which is the same by whatever path, link or URL it was opened.
+    pub fn id(&self) -> TableId {
+        self.driver.table.id
+    }
+
     /// Its columns. A change by another tool is taken up when a job or a scan begins.
     pub fn schema(&self) -> SchemaRef {
         self.driver.table.schemas.current().to_arrow()
@@ -142,6 +148,13 @@ impl Table {
 
     /// Works for a run that another process began on this table.
     pub fn join(&self, ticket: &Ticket) -> Result<Job> {
+        if self.id().differs_from(ticket.table) {
+            return Err(Error::invalid(format_args!(
+                "the job was begun on another table than the one now at {:?}; open that table, or \
+                 begin the job on this one",
+                self.location()
+            )));
+        }
         if ticket.branch_id != self.driver.table.branch_id {
             return Err(Error::invalid("the job was begun on another branch; open that branch"));
         }

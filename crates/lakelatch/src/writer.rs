@@ -74,7 +74,7 @@ impl IntoBatch for Result<RecordBatch, ArrowError> {
 /// # let definition = lakelatch::Definition::parse("id BIGINT, loaded_ms BIGINT")?;
 /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
 /// let job = table.begin("orders").await?;
-/// let options = WriterOptions::new().digest("offsets 0 to 99");
+/// let options = WriterOptions::new().digest("export 2026-03-01, revision 1");
 /// let mut replays = Vec::new();
 /// for loaded_ms in [1000, 2000] {
 ///     let rows = record_batch!(("id", Int64, [1]), ("loaded_ms", Int64, [loaded_ms]));
@@ -129,7 +129,7 @@ impl WriterOptions {
         Self::default()
     }
 
-    /// Tells the task's content by these bytes, such as its range of offsets in a queue. Use it
+    /// Tells the task's content by these bytes, such as the checksum of its source file. Use it
     /// when a retry gives the same records but other values, a time of loading for one.
     #[must_use]
     pub fn digest(self, bytes: impl AsRef<[u8]>) -> Self {
@@ -392,6 +392,7 @@ pub(crate) fn prepared(
     let written = Some((job.table().location().into(), driver.environment.now_ms()));
     Prepared {
         version: Version,
+        table: Some(driver.table.id),
         run,
         key,
         attempt,
@@ -401,5 +402,6 @@ pub(crate) fn prepared(
         digest,
         files,
         written,
+        is_always_recorded: false,
     }
 }

@@ -12,14 +12,14 @@ use crate::input::feed;
 use crate::process::{Local, Process, run};
 
 pub(crate) type ReceiptFields = (String, u64, u64, bool);
-pub(crate) type RemovedFields = (Vec<u64>, Vec<String>);
+pub(crate) type RemovedFields = (Vec<u64>, Vec<String>, Option<u64>);
 
 pub(crate) fn receipt_fields(receipt: Receipt) -> ReceiptFields {
     (receipt.key, receipt.snapshot_id, receipt.rows, receipt.replayed)
 }
 
 pub(crate) fn removed_fields(removed: Removed) -> RemovedFields {
-    (removed.snapshots, removed.files)
+    (removed.snapshots, removed.files, removed.held_at)
 }
 
 pub(crate) fn encode(py: Python<'_>, value: &impl Serialize) -> PyResult<String> {
@@ -125,6 +125,11 @@ pub(crate) struct Job(pub(crate) Local<lakelatch::Job>);
 impl Job {
     fn ticket(&self, py: Python<'_>) -> PyResult<String> {
         encode(py, &self.0.get(py)?.ticket())
+    }
+
+    fn declare(&self, py: Python<'_>, keys: Vec<String>) -> PyResult<()> {
+        let job = self.0.get(py)?;
+        run(py, || async move { job.declare(keys).await })
     }
 
     fn prepare(&self, key: String, data: &Bound<'_, PyAny>, how: Writing) -> PyResult<Prepared> {

@@ -18,7 +18,7 @@ use crate::rows::Rows;
 type Options = BTreeMap<String, String>;
 type SnapshotFields = (u64, &'static str, i64, Option<i64>, Option<i64>, bool, Options);
 type StatusFields = (Option<String>, Option<u64>, Option<u32>, u64, u64);
-type JobFields = (String, u64, &'static str, Vec<ReceiptFields>);
+type JobFields = (String, u64, &'static str, Vec<ReceiptFields>, Vec<String>);
 
 /// The attributes of `lakelatch._handles.Settings`.
 #[derive(FromPyObject)]
@@ -81,7 +81,7 @@ impl Table {
         schema: &Bound<'_, PyAny>,
         keys: (Vec<String>, Vec<String>),
         options: Options,
-        format: &str,
+        format: Option<&str>,
         may_exist: bool,
     ) -> PyResult<Self> {
         let (py, (partition_by, primary_key)) = (schema.py(), keys);
@@ -89,7 +89,10 @@ impl Table {
             Ok(columns) => Definition::parse(&columns),
             Err(_) => Definition::from_arrow(&Schema::from_pyarrow_bound(schema)?),
         };
-        let definition = definition.and_then(|it| Ok(it.format(format.parse()?)));
+        let definition = definition.and_then(|it| match format {
+            Some(format) => Ok(it.format(format.parse()?)),
+            None => Ok(it),
+        });
         let definition = definition.map_err(|error| raise(py, &error))?;
         let definition = definition.partition_by(partition_by).primary_key(primary_key);
         let definition =
@@ -105,6 +108,10 @@ impl Table {
 
     fn location(&self, py: Python<'_>) -> PyResult<String> {
         Ok(self.0.get(py)?.location().into())
+    }
+
+    fn id(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(self.0.get(py)?.id().to_string())
     }
 
     fn format(&self, py: Python<'_>) -> PyResult<&'static str> {
@@ -215,7 +222,7 @@ impl Table {
         let jobs = self.call(py, |table| async move { table.jobs().await })?;
         let fields = jobs.into_iter().map(|job| {
             let receipts = job.receipts.into_iter().map(receipt_fields).collect();
-            (job.name, job.bound, job.state.as_str(), receipts)
+            (job.name, job.bound, job.state.as_str(), receipts, job.missing)
         });
         Ok(fields.collect())
     }

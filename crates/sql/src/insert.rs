@@ -8,13 +8,15 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::{Insert, ObjectName, Statement, TableObject};
 use futures::TryStreamExt;
-use lakelatch::ErrorKind::{Conflict, Coordinator, Storage};
-use lakelatch::{Writer, WriterOptions};
+use lakelatch::ErrorKind::{Conflict, ContentChanged, Coordinator, Storage};
+use lakelatch::internal::always_recorded;
+use lakelatch::{Job, Prepared, Writer, WriterOptions};
 
 use crate::fault::{Fallible, invalid, unsupported};
 use crate::feed::{Batches, batch_of};
 use crate::fit::{Origin, column_of, fit};
-use crate::query::Query;
+use crate::provider::Provider;
+use crate::query::{Query, Running};
 use crate::session::Session;
 
 const TASK_KEY: &str = "insert";
@@ -39,7 +41,9 @@ pub(crate) async fn insert(
 ) -> Fallible<Inserted> {
     let (target, names, query) = take_apart(statement)?;
     let (table, query) = (session.target(target)?.0, Query::new(session, query)?);
-    let running = query.run(None).await?;
+    let inputs = query.inputs(Some(table)).await?;
+    let own = if inputs.has_target() { Some(Provider::pin(table, None).await?) } else { None };
+    let running = query.run(&inputs, own.clone()).await?;
     // Before the job begins, so that a wrong statement does not bind its name.
     columns(&table.schema(), &names, &running.schema)?;
     let job = match job {
@@ -49,18 +53,25 @@ pub(crate) async fn insert(
     let has_receipt = job.name().is_some() && job.receipt(TASK_KEY).await?.is_some();
     let options = match WriterOptions::new() {
         options if job.name().is_none() => options.without_digest(),
-        options if running.is_repeatable && !query.reads(table) => options,
-        // A retry gives other rows, so only the statement tells what the task is.
-        options => options.digest(text),
+        options if running.is_repeatable && !inputs.has_target() => options,
+        options => options.digest(inputs.content(text).await?),
     };
     let options = if has_receipt { options.replay_only() } else { options };
-    let schema = columns(&table.schema(), &names, &running.schema)?;
-    let mut writer = job.writer_with(TASK_KEY, &options)?;
-    if let Err(fault) = write(&mut writer, &schema, running.batches).await {
-        writer.abort().await;
-        return Err(fault);
+    let mut committed = job.commit(&prepare(&job, &options, &names, running).await?).await;
+    // Lakelatch 0.1 kept the text alone, or the rows if it did not recognise the target.
+    let is_changed = |committed: &lakelatch::Result<_>| {
+        committed.as_ref().is_err_and(|error| error.kind() == ContentChanged)
+    };
+    if has_receipt && is_changed(&committed) {
+        let by_text =
+            job.writer_with(TASK_KEY, &WriterOptions::new().digest(text).replay_only())?;
+        committed = job.commit(&always_recorded(by_text.finish().await?)).await;
+        if is_changed(&committed) && inputs.has_target() {
+            let (by_rows, running) = (WriterOptions::new().replay_only(), query.run(&inputs, own));
+            committed = job.commit(&prepare(&job, &by_rows, &names, running.await?).await?).await;
+        }
     }
-    let receipt = job.commit(&writer.finish().await?).await?;
+    let receipt = committed?;
     match job.finish().await {
         // These say nothing against the commit, and a caller who took it as failed might repeat it.
         Err(error) if matches!(error.kind(), Storage | Coordinator | Conflict) => {
@@ -119,6 +130,23 @@ fn columns(table: &Schema, names: &[String], query: &Schema) -> Fallible<SchemaR
     }
     let fields = positions.into_iter().map(|at| table.field(at).clone().with_nullable(true));
     Ok(Arc::new(Schema::new(fields.collect::<Vec<_>>())))
+}
+
+/// Writes the query's rows. A named statement is done even if there are none.
+async fn prepare(
+    job: &Job,
+    options: &WriterOptions,
+    names: &[String],
+    running: Running,
+) -> Fallible<Prepared> {
+    let schema = columns(&job.table().schema(), names, &running.schema)?;
+    let mut writer = job.writer_with(TASK_KEY, options)?;
+    if let Err(fault) = write(&mut writer, &schema, running.batches).await {
+        writer.abort().await;
+        return Err(fault);
+    }
+    let task = writer.finish().await?;
+    Ok(if job.name().is_some() { always_recorded(task) } else { task })
 }
 
 async fn write(writer: &mut Writer, schema: &SchemaRef, mut batches: Batches) -> Fallible<()> {

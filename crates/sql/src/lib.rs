@@ -40,6 +40,7 @@ mod budget;
 mod fault;
 mod feed;
 mod fit;
+mod inputs;
 mod insert;
 #[doc(hidden)]
 pub mod internal;

@@ -1,11 +1,9 @@
 //! Planning and running a query, which can only read.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::DataFusionError;
@@ -18,12 +16,13 @@ use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast::Statement;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lakelatch::Table;
-use lakelatch::internal::Base;
+use lakelatch::internal::is_same_table;
 use tokio::runtime::Handle;
 
 use crate::budget::Budget;
 use crate::fault::{Fallible, panicked};
 use crate::feed::{Batches, extended};
+use crate::inputs::{Input, Inputs, Providers};
 use crate::parse::{on_deep_stack, refusal};
 use crate::planner::{in_any_case, millis, planner};
 use crate::provider::Provider;
@@ -63,8 +62,6 @@ impl Running {
     }
 }
 
-type Providers = Vec<(String, Arc<dyn TableProvider>)>;
-
 impl Query {
     pub(crate) fn new(session: &Session, statement: Statement) -> Fallible<Self> {
         let (names, _) = on_deep_stack(|| {
@@ -82,27 +79,26 @@ impl Query {
         Ok(Self { statement, relations, budget, now_ms })
     }
 
-    /// Whether it reads the table at the place of `table`.
-    pub(crate) fn reads(&self, table: &Table) -> bool {
-        self.relations.iter().any(|(_, relation)| match relation {
-            Relation::Table(own) => own.location() == table.location(),
-            Relation::Rows(_) => false,
-        })
+    /// Pins each table that it reads at its latest snapshot, except the `target` of a write.
+    pub(crate) async fn inputs(&self, target: Option<&Table>) -> Fallible<Inputs> {
+        let mut inputs = Inputs { others: Vec::new(), target_names: Vec::new() };
+        for (name, relation) in &self.relations {
+            let input = match (relation, target) {
+                (Relation::Rows(spool), _) => Input::Rows(spool.feed.clone()),
+                (Relation::Table(table), Some(target)) if is_same_table(target, table).await? => {
+                    inputs.target_names.push(name.clone());
+                    continue;
+                }
+                (Relation::Table(table), _) => Input::Table(Provider::pin(table, None).await?),
+            };
+            inputs.others.push((name.clone(), input));
+        }
+        Ok(inputs)
     }
 
-    /// Runs it on the latest snapshots, or for one table on a base that is `pinned` already.
-    pub(crate) async fn run(&self, pinned: Option<(&Arc<Table>, &Base)>) -> Fallible<Running> {
-        let mut providers = Providers::new();
-        for (name, relation) in &self.relations {
-            let provider: Arc<dyn TableProvider> = match (relation, pinned) {
-                (Relation::Rows(spool), _) => spool.feed.provider()?,
-                (Relation::Table(table), Some((target, base))) if Arc::ptr_eq(table, target) => {
-                    Arc::new(Provider::of(base.clone()))
-                }
-                (Relation::Table(table), _) => Arc::new(Provider::pin(table, None).await?),
-            };
-            providers.push((name.clone(), provider));
-        }
+    /// Runs it on `inputs`, and on this snapshot of the `target` if it reads that.
+    pub(crate) async fn run(&self, inputs: &Inputs, target: Option<Provider>) -> Fallible<Running> {
+        let providers = inputs.providers(target)?;
         // A hash join is faster, but only a join by sorting can spill.
         let mut prefers_hashing = true;
         loop {

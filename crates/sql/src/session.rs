@@ -140,7 +140,8 @@ impl Session {
         if !matches!(inner, Statement::Query(_)) {
             return Err(invalid("only a query gives rows or can be explained; give a SELECT"));
         }
-        let running = Query::new(self, statement)?.run(None).await?;
+        let query = Query::new(self, statement)?;
+        let running = query.run(&query.inputs(None).await?, None).await?;
         let schema = running.distinct_schema();
         let own = schema.clone();
         let rename =
@@ -148,8 +149,10 @@ impl Session {
         Ok(Answer { schema, batches: running.batches.map(move |batch| rename(batch?)).boxed() })
     }
 
-    /// Merges the rows of `source`, which is read once, into `table`: in one snapshot, or in none
-    /// if nothing changes. Under a `job` name, merging the same rows again is a replay.
+    /// Merges the rows of `source`, which is read once, into `table`, in one snapshot.
+    ///
+    /// Under a `job` name, merging the same rows again is a replay. Without one, a merge that
+    /// changes nothing makes no snapshot.
     pub async fn merge(
         &self,
         table: &Table,

@@ -124,6 +124,7 @@ impl Jobs {
                 };
                 lines.push(String::new());
                 lines.extend(aligned(columns, job.receipts.iter().map(cells)));
+                lines.extend(job.missing.iter().map(|key| format!("Missing: {key:?}")));
             }
             (None, None, None) => lines = vec!["No named jobs.".into()],
             (None, None, Some(_)) => {}
@@ -136,7 +137,16 @@ fn job_json(job: &JobInfo) -> Value {
     let receipt =
         |it: &Receipt| json!({"key": it.key, "snapshot_id": it.snapshot_id, "rows": it.rows});
     let receipts: Vec<_> = job.receipts.iter().map(receipt).collect();
-    json!({"name": job.name, "state": job.state.as_str(), "bound": job.bound, "receipts": receipts})
+    let mut json = json!({
+        "name": job.name,
+        "state": job.state.as_str(),
+        "bound": job.bound,
+        "receipts": receipts,
+    });
+    if !job.missing.is_empty() {
+        json["missing"] = json!(job.missing);
+    }
+    json
 }
 
 fn job_cells(job: &JobInfo) -> [String; 5] {

@@ -35,7 +35,7 @@ impl Deletion {
 }
 
 pub(super) fn removal(removed: &Removed, is_dry_run: bool) -> Report {
-    let Removed { snapshots, files, .. } = removed;
+    let Removed { snapshots, files, held_at, .. } = removed;
     let mut json = json!({
         "snapshots_deleted": snapshots.len(),
         "files_deleted": files.len(),
@@ -48,12 +48,19 @@ pub(super) fn removal(removed: &Removed, is_dry_run: bool) -> Report {
             format!("{} and {}", count(snapshots, "snapshot"), count(files, "file"))
         }
     };
+    let hold = held_at.map(|id| {
+        json["held_at"] = json!(id);
+        format!(
+            "Snapshots from {id} on stay, because a consumer has yet to read them. If it is dead, \
+             delete its file in the table's folder \"consumer\", or set consumer.expiration-time."
+        )
+    });
     if !is_dry_run {
-        return Report::new(json, [format!("Removed {amount}.")]);
+        return Report::new(json, [format!("Removed {amount}.")].into_iter().chain(hold));
     }
     (json["snapshots"], json["files"]) = (json!(snapshots), json!(files));
     let listed = snapshots.iter().map(|id| format!("snapshot {id}")).chain(files.iter().cloned());
-    Report::new(json, listed.chain([format!("Would remove {amount}.")]))
+    Report::new(json, listed.chain([format!("Would remove {amount}.")]).chain(hold))
 }
 
 #[derive(Args)]

@@ -155,8 +155,17 @@ impl Footprint {
     /// Whether a unit of `head` may hold a key of the source, given what its statistics say.
     async fn may_match(&self, head: &Base, unit: &Unit, is_candidate: bool) -> Result<bool> {
         let Reads { keys, test, .. } = &self.reads;
-        // Under a newer schema, the keys may have been dropped and added again, or changed type.
-        if unit.stack.layers.iter().any(|layer| layer.written.id() > self.base.0.schema.id()) {
+        // Under another schema, the keys may have been dropped and added again, or changed type.
+        let schema = &self.base.0.schema;
+        let has_same_keys = |layer: &Layer| {
+            let mut fields = keys.columns.iter().filter_map(|at| schema.fields().get(*at));
+            let written = layer.written.fields();
+            layer.written.id() == schema.id()
+                || fields.all(|key| {
+                    written.iter().any(|it| it.id == key.id && it.data_type == key.data_type)
+                })
+        };
+        if !unit.stack.layers.iter().all(has_same_keys) {
             return Ok(true);
         }
         if !is_candidate || lock(&self.cleared).contains(&identities(unit)) {

@@ -94,13 +94,11 @@ impl Draft {
     pub async fn join(table: &Table, ticket: DraftTicket) -> Result<Self> {
         let (job, driver) = (table.join(&ticket.job)?, table.driver());
         let schemas = &driver.table.schemas;
-        if schemas.current().id() < ticket.schema_id {
-            schemas.refresh().await?;
-        }
+        let stored = schemas.get(ticket.schema_id).await?;
         let schema = match schemas.current() {
             // Only the current schema has this handle's options.
             current if current.id() == ticket.schema_id => current,
-            _ => schemas.get(ticket.schema_id).await?,
+            _ => stored,
         };
         let entry = match ticket.snapshot_id {
             Some(id) => {

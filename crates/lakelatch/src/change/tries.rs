@@ -68,7 +68,7 @@ impl Change {
     }
 
     /// The next try, on the latest snapshot. There is none once the change is committed, is found
-    /// to be a replay, or has changed nothing.
+    /// to be a replay, or has changed nothing without a name.
     #[allow(clippy::should_implement_trait)]
     pub async fn next(&mut self) -> Result<Option<Draft>> {
         let table = self.job.table().clone();
@@ -100,7 +100,8 @@ impl Change {
         Ok(Some(draft))
     }
 
-    /// Commits what was written for the present draft, in one snapshot, or in none if it is nothing.
+    /// Commits what was written for the present draft, in one snapshot. A named change that wrote
+    /// nothing commits its receipt alone, so that a retry on a later table does nothing either.
     ///
     /// A conflict is no error while tries are left: [`next`](Self::next) then gives another draft.
     pub async fn commit(&mut self, edits: Vec<Edits>, reads: Reads) -> Result<()> {
@@ -224,7 +225,7 @@ impl Change {
         }
         let rewritten = edited.iter().filter(|_| !schema.has_data_evolution());
         let removed: Vec<_> = rewritten.map(|unit| units[*unit].stack.top().clone()).collect();
-        if files.is_empty() && removed.is_empty() {
+        if files.is_empty() && removed.is_empty() && self.job.name().is_none() {
             return Ok(None);
         }
         reads.matched.extend(edited);

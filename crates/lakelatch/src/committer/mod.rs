@@ -177,14 +177,14 @@ async fn commit(
     } else {
         driver.tidy().await;
     }
-    for (verdict, reply) in verdicts.into_iter().zip(replies) {
+    for (group, (verdict, reply)) in verdicts.into_iter().zip(replies).enumerate() {
         for (_, is_replay) in verdict.iter().flat_map(|done| &done.tasks).flatten() {
             driver.counters.add(|metrics| {
                 *if *is_replay { &mut metrics.replays } else { &mut metrics.commits } += 1
             });
         }
         reply.send(verdict.map_err(|failure| {
-            Box::new(Refusal { error: call.explain(&failure), failure: Some(failure) })
+            Box::new(Refusal { error: call.explain_group(group, &failure), failure: Some(failure) })
         }));
     }
 }

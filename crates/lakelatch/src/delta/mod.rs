@@ -92,6 +92,14 @@ impl DeltaTable {
             ledger: ledger.clone(),
             hint,
         });
-        Ok(Stored { files, branch_id, schemas, partitioner, ledger, format })
+        Ok(Stored {
+            id: schemas.table_id(),
+            files,
+            branch_id,
+            schemas,
+            partitioner,
+            ledger,
+            format,
+        })
     }
 }

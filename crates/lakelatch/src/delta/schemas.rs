@@ -9,11 +9,13 @@ use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::{Entry, SnapshotId};
 
+use super::entry::actions_of;
 use super::log::Log;
 use crate::environment::lock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Cache, unless_missing};
+use crate::files::{Cache, REQUESTS_MAX, gather, unless_missing};
 use crate::format::{Schemas, replaced};
+use crate::identity::TableId;
 
 #[derive(Debug)]
 pub(super) struct LogSchemas {
@@ -42,6 +44,10 @@ impl LogSchemas {
         let seen = Cache::new(64);
         seen.put(schema.id(), schema.clone());
         Ok(Self { log, options, newest: Mutex::new(Newest { version, state, schema }), seen })
+    }
+
+    pub(super) fn table_id(&self) -> TableId {
+        TableId::of(lock(&self.newest).state.metadata.id.as_bytes())
     }
 
     /// Whether a state is of the table that was opened.
@@ -85,6 +91,28 @@ impl LogSchemas {
                 Newest { version, state: Arc::new(state.without_files()), schema: schema.clone() };
         }
         Ok(schema)
+    }
+
+    /// Looks down the log for a schema that this handle has never seen.
+    async fn search(&self, id: u64) -> Result<Option<Arc<Schema>>> {
+        let log = self.log.list().await?;
+        let versions: Vec<_> = log.commits.iter().rev().copied().collect();
+        for chunk in versions.chunks(REQUESTS_MAX) {
+            let entries = gather(chunk.iter().map(|version| self.log.read(*version))).await?;
+            for entry in entries.into_iter().flatten() {
+                // The oldest version has its schema in a checkpoint.
+                if actions_of(&entry)?.metadata.is_none() && log.start() != Some(entry.id()) {
+                    continue;
+                }
+                let state = unless_missing(self.log.state(&entry, false).await)?;
+                let schema = state.and_then(|state| describe(&state, &self.options).ok());
+                if let Some(schema) = schema.filter(|schema| schema.id() == id) {
+                    self.seen.put(id, schema.clone());
+                    return Ok(Some(schema));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// The last entry that follows `version` without a gap, found in growing steps.
@@ -149,9 +177,12 @@ impl Schemas for LogSchemas {
             let seen = self.seen.get(&id).or_else(|| (current.id() == id).then(|| current.clone()));
             seen.or_else(|| schema::ancestor(&current, id).map(Arc::new))
         };
-        match find(self.current()) {
+        if let Some(schema) = find(self.current()) {
+            return Ok(schema);
+        }
+        match find(self.refresh().await?) {
             Some(schema) => Ok(schema),
-            None => find(self.refresh().await?).ok_or_else(columns_changed),
+            None => self.search(id).await?.ok_or_else(columns_changed),
         }
     }
 }

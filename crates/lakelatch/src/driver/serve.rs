@@ -18,7 +18,7 @@ use super::descent::Descent;
 use crate::committer::Work;
 use crate::data::ReadError;
 use crate::environment::lock;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, gather};
 use crate::format::{Contribution, Link, Removal, without};
 
@@ -32,6 +32,8 @@ pub(crate) struct Call<'a> {
     is_reading: bool,
     /// Why the last failed request failed.
     pub(super) cause: Mutex<Option<Error>>,
+    /// Why the format rejected a group, by its index.
+    rejections: Mutex<BTreeMap<usize, Error>>,
     /// The highest entry that a commit has read, until its lists are fetched.
     highest: Mutex<Option<Entry>>,
     /// When the present try began.
@@ -61,6 +63,7 @@ impl<'a> Call<'a> {
             leader,
             is_reading: false,
             cause: Mutex::default(),
+            rejections: Mutex::default(),
             highest: Mutex::default(),
             tried_at,
             descent: Mutex::default(),
@@ -71,6 +74,14 @@ impl<'a> Call<'a> {
     /// The error for a failure of this call.
     pub(crate) fn explain(&self, failure: &Failure) -> Error {
         Error::of_failure(failure, lock(&self.cause).clone())
+    }
+
+    /// The error for a failure of one group of this call.
+    pub(crate) fn explain_group(&self, group: usize, failure: &Failure) -> Error {
+        match lock(&self.rejections).remove(&group) {
+            Some(cause) => Error::of_failure(failure, Some(cause)),
+            None => self.explain(failure),
+        }
     }
 
     /// Runs `procedure` to its end, and shows it to `watch` before each request.
@@ -98,6 +109,7 @@ impl<'a> Call<'a> {
 
     fn answer(&self, request: Request) -> futures::future::BoxFuture<'_, Response> {
         Box::pin(async move {
+            let groups = request.groups();
             let (fault, error) = match self.serve(request).await {
                 Ok(response) => return response,
                 Err(missing @ ReadError::Missing(_)) => (Fault::Vanished, missing.into()),
@@ -105,8 +117,16 @@ impl<'a> Call<'a> {
                 Err(ReadError::Failed(error)) => (Fault::Permanent, error),
             };
             tracing::debug!(%error, ?fault, "a request failed");
-            *lock(&self.cause) = Some(error);
-            Response::Failed(fault)
+            *lock(&self.cause) = Some(error.clone());
+            // A store or a coordinator that fails does so for every group alike.
+            let is_shared = matches!(error.kind(), ErrorKind::Storage | ErrorKind::Coordinator);
+            match groups.first() {
+                Some(group) if fault == Fault::Permanent && !is_shared => {
+                    lock(&self.rejections).extend((groups.len() == 1).then_some((*group, error)));
+                    Response::Rejected
+                }
+                _ => Response::Failed(fault),
+            }
         })
     }
 

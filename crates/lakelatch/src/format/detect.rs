@@ -2,6 +2,10 @@
 
 use std::path::Path;
 
+use futures::future::join_all;
+
+use crate::files::Files;
+
 /// The file that gives a table of some format away.
 struct Marker {
     format: &'static str,
@@ -39,4 +43,13 @@ pub fn format_of_folder(folder: &Path) -> Option<&'static str> {
         files.map(|file| file.file_name()).any(|name| name.to_str().is_some_and(marker.is_match))
     };
     MARKERS.iter().find(is_there).map(|marker| marker.format)
+}
+
+/// Like [`format_of_folder`], on any store.
+pub(crate) async fn format_of(files: &Files) -> Option<&'static str> {
+    let listings = join_all(MARKERS.iter().map(|marker| files.list(marker.folder, ""))).await;
+    let found = MARKERS.iter().zip(listings).find(|(marker, listing)| {
+        listing.iter().flat_map(|listing| &listing.files).any(|file| (marker.is_match)(&file.name))
+    });
+    found.map(|(marker, _)| marker.format)
 }

@@ -27,6 +27,7 @@ pub(crate) use self::contribution::{Contribution, Removal, Scope, without};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, Files, RECORD_SIZE_MAX};
 use crate::history::SnapshotInfo;
+use crate::identity::TableId;
 use crate::ledger_files::LedgerFiles;
 
 /// How the names of all our data files begin.
@@ -41,6 +42,7 @@ pub(crate) type Sizes = BTreeMap<Path, Option<u64>>;
 /// One branch of a table: what all formats share, around the [`Format`] that it dereferences to.
 #[derive(Debug)]
 pub(crate) struct Stored {
+    pub(crate) id: TableId,
     pub(crate) files: Files,
     pub(crate) branch_id: BranchId,
     pub(crate) schemas: Arc<dyn Schemas>,
@@ -75,6 +77,8 @@ pub(crate) enum Link {
 }
 
 /// The versions of a table's columns and options. Each has an id, and never changes.
+///
+/// An id says nothing about which of two schemas is the newer: Delta's are hashes.
 #[async_trait]
 pub(crate) trait Schemas: Debug + Send + Sync {
     /// The newest one seen, with the options of this handle.
@@ -84,7 +88,7 @@ pub(crate) trait Schemas: Debug + Send + Sync {
     /// the one that was opened.
     async fn refresh(&self) -> Result<Arc<Schema>>;
 
-    /// A schema as stored.
+    /// A schema as stored. If it is newer than the current one, the table's newest is taken up.
     async fn get(&self, id: u64) -> Result<Arc<Schema>>;
 
     /// The current schema, if writing under it is supported.

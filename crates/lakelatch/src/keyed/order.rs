@@ -54,7 +54,8 @@ pub(crate) async fn guard(job: &Job, effect: Effect, tasks: &mut [Prepared]) -> 
     let is_append = matches!(effect, Effect::Append | Effect::AppendAlone);
     // A task that is in the table is only replayed, and must not be held against the others.
     if is_append && tasks.len() > 1 {
-        let receipts = job.receipts_of(tasks.iter().map(Prepared::key)).await?;
+        let filled = tasks.iter().filter(|task| task.rows() > 0);
+        let receipts = job.receipts_of(filled.map(Prepared::key)).await?;
         let done: BTreeSet<_> = receipts.into_iter().map(|receipt| receipt.key).collect();
         tasks.iter_mut().filter(|task| done.contains(task.key())).for_each(|it| it.files = None);
     }

@@ -69,6 +69,6 @@ impl Paimon {
             ledger: ledger.clone(),
             layout: schemas.layout().clone(),
         });
-        Ok(Stored { files, branch_id, schemas, partitioner, ledger, format })
+        Ok(Stored { id: schemas.table_id, files, branch_id, schemas, partitioner, ledger, format })
     }
 }

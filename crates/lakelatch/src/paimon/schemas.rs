@@ -12,10 +12,12 @@ use crate::environment::lock;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Cache, Files, RECORD_SIZE_MAX};
 use crate::format::{Schemas, create_first, replaced};
+use crate::identity::TableId;
 
 /// The schemas of one branch. They never change once written.
 #[derive(Debug)]
 pub(super) struct SchemaFiles {
+    pub(super) table_id: TableId,
     files: Files,
     layout: Layout,
     /// The options set on the handle.
@@ -33,14 +35,24 @@ impl SchemaFiles {
         options: &BTreeMap<String, String>,
     ) -> Result<Option<Self>> {
         let ids = files.numbers(&layout.schema_directory(), layout::schema_id).await?;
-        let Some(id) = ids.last() else { return Ok(None) };
-        let schema = read(files, layout, *id).await?.ok_or_else(|| missing(files, layout, *id))?;
+        let Some((first, id)) = ids.first().zip(ids.last()) else { return Ok(None) };
+        let require = async |id: u64| {
+            let bytes = files.read(&layout.schema(id), RECORD_SIZE_MAX).await?;
+            bytes.ok_or_else(|| missing(files, layout, id))
+        };
+        let (oldest, newest) = if first == id {
+            require(*id).await.map(|bytes| (bytes.clone(), bytes))?
+        } else {
+            futures::try_join!(require(*first), require(*id))?
+        };
+        // Paimon gives a table no id, but its first schema never changes and says when it was made.
+        let (table_id, schema) = (TableId::of(&oldest), decode(files, layout, *id, &newest)?);
         schema.check_handle_options(options)?;
         let current = Mutex::new(Arc::new(schema.with_options(options.clone())?));
         let stored = Cache::new(64);
         stored.put(*id, Arc::new(schema));
         let (files, layout, options) = (files.clone(), layout.clone(), options.clone());
-        Ok(Some(Self { files, layout, options, current, stored }))
+        Ok(Some(Self { table_id, files, layout, options, current, stored }))
     }
 
     /// Stores a table's first schema, and returns whether it is this one that the table has.
@@ -95,6 +107,10 @@ impl Schemas for SchemaFiles {
     }
 
     async fn get(&self, id: u64) -> Result<Arc<Schema>> {
+        // Paimon numbers its schemas in order.
+        if id > self.current().id() {
+            self.refresh().await?;
+        }
         if let Some(schema) = self.stored.get(&id) {
             return Ok(schema);
         }
@@ -106,17 +122,21 @@ impl Schemas for SchemaFiles {
 }
 
 async fn read(files: &Files, layout: &Layout, id: u64) -> Result<Option<Schema>> {
+    let bytes = files.read(&layout.schema(id), RECORD_SIZE_MAX).await?;
+    bytes.map(|bytes| decode(files, layout, id, &bytes)).transpose()
+}
+
+fn decode(files: &Files, layout: &Layout, id: u64, bytes: &[u8]) -> Result<Schema> {
     let path = layout.schema(id);
-    let Some(bytes) = files.read(&path, RECORD_SIZE_MAX).await? else { return Ok(None) };
     let schema =
-        Schema::decode(&bytes).map_err(|error| Error::undecodable(files.name(&path), error))?;
+        Schema::decode(bytes).map_err(|error| Error::undecodable(files.name(&path), error))?;
     if schema.id() != id {
         return Err(Error::corrupt(
             files.name(&path),
             format_args!("it holds schema {}", schema.id()),
         ));
     }
-    Ok(Some(schema))
+    Ok(schema)
 }
 
 fn missing(files: &Files, layout: &Layout, id: u64) -> Error {

@@ -76,9 +76,23 @@ async fn a_consumer_or_an_age_holds_expiry_back() {
     assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [0; 0]);
     tokio::time::sleep(hour).await;
     site.store.write("consumer/consumer-a", r#"{"nextSnapshot":2}"#);
-    assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [1]);
+    let removed = table.expire(Retention::younger_than(hour)).await.unwrap();
+    assert_eq!((removed.snapshots, removed.held_at), (vec![1], Some(2)));
     assert_eq!(ids_of(&table.scan().snapshot(2).collect().await.unwrap()), [2]);
 }
+
+async fn a_snapshot_ages_from_when_it_was_replaced(format: TableFormat) {
+    let (site, hour) = (Site::of(format), Duration::from_secs(3600));
+    let table = overwritten(&site).await;
+    tokio::time::sleep(2 * hour).await;
+    table.append(rows(&[4])).await.unwrap();
+    assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [1, 2]);
+    assert_eq!(ids_of(&table.scan().snapshot(3).collect().await.unwrap()), [3]);
+    tokio::time::sleep(2 * hour).await;
+    assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [3]);
+}
+
+on_both_formats!(a_snapshot_ages_from_when_it_was_replaced);
 
 #[tokio::test(start_paused = true)]
 async fn a_rollbacks_guard_stays_until_the_deletes_below_it_have_expired() {

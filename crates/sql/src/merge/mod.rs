@@ -20,8 +20,8 @@ use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use futures::stream::BoxStream;
-use lakelatch::Table;
 use lakelatch::internal::{Base, Change, Draft, Edits, Keys, Reads};
+use lakelatch::{ErrorKind, Table};
 use serde::{Deserialize, Serialize};
 
 pub use self::builder::{Merge, WhenMatched, WhenNotMatched};
@@ -30,6 +30,8 @@ use self::compute::{Computed, compute};
 use self::source::Source;
 use crate::budget::Budget;
 use crate::fault::{Fallible, panicked};
+use crate::inputs::Inputs;
+use crate::provider::Provider;
 use crate::query::Query;
 use crate::session::Session;
 
@@ -92,7 +94,7 @@ struct Rules {
 enum Origin<'a> {
     Kept(Source),
     /// A query of the target itself, which each try runs on its own base.
-    Target(&'a Query, &'a Arc<Table>),
+    Target(&'a Query, &'a Inputs),
 }
 
 struct Task<'a> {
@@ -129,19 +131,38 @@ pub(crate) async fn of_sql(
     job: Option<&str>,
 ) -> Fallible<Merged> {
     let (table, query, rules) = statement::take_apart(session, statement)?;
-    let (budget, mut content) = (session.budget(), text.as_bytes().to_vec());
-    let origin = if query.reads(table) {
-        Origin::Target(&query, table)
+    let (budget, inputs) = (session.budget(), query.inputs(Some(table)).await?);
+    let origin = if inputs.has_target() {
+        Origin::Target(&query, &inputs)
     } else {
-        let source = Source::of_query(budget, query.run(None).await?, job.is_some()).await?;
-        content.extend(&source.digest);
-        Origin::Kept(source)
+        Origin::Kept(
+            Source::of_query(budget, query.run(&inputs, None).await?, job.is_some()).await?,
+        )
     };
-    Task { budget, table, rules: &rules, origin }.run(job, &content).await
+    let with_text = |source: &Source| [text.as_bytes(), &source.digest].concat();
+    let content = match &origin {
+        _ if job.is_none() => Vec::new(),
+        Origin::Kept(source) if !source.digest.is_empty() => with_text(source),
+        _ => inputs.content(text).await?,
+    };
+    let task = Task { budget, table, rules: &rules, origin };
+    let mut merged = task.run(job, &content).await;
+    // Lakelatch 0.1 kept the text alone, or the source's rows if it did not recognise the target.
+    let is_changed = |merged: &Fallible<Merged>| {
+        merged.as_ref().is_err_and(|fault| fault.0.kind() == ErrorKind::ContentChanged)
+    };
+    if is_changed(&merged) {
+        merged = task.run(job, text.as_bytes()).await;
+    }
+    if is_changed(&merged) && inputs.has_target() {
+        let rows = query.run(&inputs, Some(Provider::pin(table, None).await?)).await?;
+        merged = task.run(job, &with_text(&Source::of_query(budget, rows, true).await?)).await;
+    }
+    merged
 }
 
 impl Task<'_> {
-    async fn run(self, job: Option<&str>, content: &[u8]) -> Fallible<Merged> {
+    async fn run(&self, job: Option<&str>, content: &[u8]) -> Fallible<Merged> {
         let mut change = Change::begin(self.table, job, job.map(|_| content)).await?;
         let mut merged = Merged::default();
         while let Some(draft) = change.next().await? {
@@ -162,12 +183,12 @@ impl Task<'_> {
     }
 
     async fn try_on(&self, draft: &Draft) -> Fallible<Computed> {
-        let (query, table) = match &self.origin {
+        let (query, inputs) = match &self.origin {
             Origin::Kept(source) => return self.compute(draft, source).await,
-            Origin::Target(query, table) => (query, table),
+            Origin::Target(query, inputs) => (query, inputs),
         };
         let base = draft.base();
-        let rows = query.run(Some((table, base))).await?;
+        let rows = query.run(inputs, Some(Provider::of(base.clone()))).await?;
         let source = Source::of_query(self.budget, rows, false).await?;
         // Any row may have shaped the source, so any commit of data is a conflict.
         let (columns, units) = (base.schema().fields().len(), base.units().len());
