@@ -149,7 +149,13 @@ impl Actor {
     }
 
     /// Sets up the call that `op` makes, unless it needs a run and there is none.
-    pub(crate) fn prepare(&mut self, op: Op, scenario: &Scenario, promised: Option<View>) -> bool {
+    pub(crate) fn prepare(
+        &mut self,
+        op: Op,
+        scenario: &Scenario,
+        store: &Store,
+        promised: Option<View>,
+    ) -> bool {
         let context = self.context(scenario);
         let run = self.run.map(|(run, _)| run);
         let expiry = |floor, forgets| Expiry { floor, forgets, mode: Mode::Delete };
@@ -176,14 +182,16 @@ impl Actor {
                 let tasks = self.acknowledged.iter().map(|task| KEYS[usize::from(*task)].hash());
                 Call::Finish(Finish::new(run, tasks.collect(), context))
             }
-            (_, Some(run)) => Call::Commit(Commit::new(self.batch(op, run), context, promised)),
+            (_, Some(run)) => {
+                Call::Commit(Commit::new(self.batch(op, run, store), context, promised))
+            }
             (_, None) => return false,
         };
         self.call = Some(Patient::new(call, scenario.limits));
         true
     }
 
-    fn batch(&mut self, op: Op, run: Run) -> Vec<Group> {
+    fn batch(&mut self, op: Op, run: Run, store: &Store) -> Vec<Group> {
         let effect = match op {
             Op::Overwrite => Effect::Overwrite { scope: Digest(0), clears: true },
             Op::Compact => Effect::Compact,
@@ -195,7 +203,10 @@ impl Actor {
         let payload = if self.is_received { Payload::Unchecked } else { Payload::Written };
         let task = |&(task, bit): &(u8, u32)| Task {
             key: KEYS[usize::from(task)].clone(),
-            began: run.began,
+            began: match store.data[&bit].origin {
+                Origin::Task(owner) => owner.run.began,
+                _ => run.began,
+            },
             attempt: Attempt(bit.into()),
             rows: 1,
             digest: None,

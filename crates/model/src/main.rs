@@ -17,6 +17,7 @@ mod trace;
 mod values;
 mod world;
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -43,7 +44,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Remove each defence in turn, and expect a broken promise.
+    /// Remove each defence in turn, and expect a broken promise where the real code keeps all.
     Mutants {
         /// Only these mutants, with their traces.
         names: Vec<String>,
@@ -142,21 +143,30 @@ fn check(names: &[String], quick: bool, json: bool) -> Result<bool, String> {
 }
 
 fn catch_mutants(names: &[String], json: bool) -> Result<bool, String> {
-    let (mut passed, mut failed) = (0, 0);
+    let (mut passed, mut failed, mut baselines) = (0, 0, BTreeMap::new());
     for mutant in pick_mutants(names)? {
         let (name, (scenario_name, expected)) = (format!("{mutant:?}"), mutants::catcher(mutant));
         let mut scenario = pick_scenarios(&[scenario_name.into()])?.remove(0);
+        // If the real code broke the promise too, the mutant would be caught for nothing.
+        let is_clean = *baselines.entry(scenario_name).or_insert_with(|| {
+            Checked { scenario: scenario.clone(), mutant: None }.check().is_clean()
+        });
         // Only the promise that the defence is there for counts.
         scenario.waived.extend(promises::Promise::ALL.into_iter().filter(|it| *it != expected));
         let report = Checked { scenario, mutant: Some(mutant) }.find_shortest();
         let trace = report.violations.first().map(|(_, steps)| steps);
-        *if trace.is_some() { &mut passed } else { &mut failed } += 1;
+        *if is_clean && trace.is_some() { &mut passed } else { &mut failed } += 1;
         if json {
-            let line = json!({"name": name, "caught": trace.is_some(), "fault": mutant.describe(),
+            let line = json!({"name": name, "caught": trace.is_some(), "clean": is_clean,
+                "fault": mutant.describe(),
                 "scenario": scenario_name, "promise": expected.text(), "trace": trace});
             println!("{line}");
         } else {
-            let verdict = if trace.is_some() { "caught" } else { "SURVIVED" };
+            let verdict = match (is_clean, trace) {
+                (false, _) => "UNCLEAN",
+                (true, None) => "SURVIVED",
+                (true, Some(_)) => "caught",
+            };
             println!("{name:<24}{verdict:<9}{expected:?} in {scenario_name}");
             if !names.is_empty() {
                 println!("  {}", mutant.describe());

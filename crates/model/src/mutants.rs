@@ -25,6 +25,8 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::NoFailClosed => ("foreign-expiry", S1),
         Mutant::NoEpochFence => ("rollback", S4),
         Mutant::NoAbortFence => ("abort-and-resume", S3),
+        Mutant::IgnoreWritingRun => ("task-of-an-earlier-run", S3),
+        Mutant::FinalForWritingRun => ("task-of-a-later-run", S5),
         Mutant::SecondOverwrite => ("overwrite-twice", S1),
         Mutant::NoConflictCheck => ("two-compactions", S1),
         Mutant::DuplicateInBatch => ("batch", S1),

@@ -15,6 +15,8 @@ pub(crate) enum Op {
     BeginAtOnce,
     /// Work for the run of another actor, from its cached head.
     Join(usize),
+    /// Take over the tasks that another actor has prepared, perhaps in another run.
+    TakeOver(usize),
     /// Take a view, and cache it.
     Look,
     /// Drop the cached view.

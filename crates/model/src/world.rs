@@ -207,7 +207,7 @@ impl World {
             Op::Follow(leader) => {
                 let promised = self.promise(leader);
                 self.ghost.note(Event::Followed, promised.is_some());
-                actor.prepare(op, scenario, promised);
+                actor.prepare(op, scenario, &self.store, promised);
                 self.start(actor);
                 self.advance(actor, script, scenario);
                 return None;
@@ -250,11 +250,15 @@ impl World {
                     (actor.run, actor.known) =
                         (self.actors[*other].run, self.actors[*other].known.clone());
                 }
+                Op::TakeOver(other) => {
+                    let giver = &mut self.actors[*other];
+                    actor.prepared = giver.update(|giver| std::mem::take(&mut giver.prepared));
+                }
                 Op::StopUnlessRestartable if actor.is_restartable => {
                     self.ghost.note(Event::Restarted, true)
                 }
                 Op::StopUnlessRestartable => actor.line = script.len(),
-                op if actor.prepare(*op, scenario, None) => continue,
+                op if actor.prepare(*op, scenario, &self.store, None) => continue,
                 _ => {}
             }
             actor.line += 1;

@@ -9,6 +9,7 @@
 //!    have succeeded, start over. If the table has a coordinator, that decides whose job goes into
 //!    the slot, so that everyone who writes it writes the same.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use crate::coordinator::Tenure;
@@ -104,16 +105,17 @@ fn new_run(head: u64, context: &Context) -> Run {
     Run { job: JobId { bound: head, token }, began: head }
 }
 
-fn viewed(head: u64, pin: Option<(Arc<str>, Pin)>, context: &Context) -> Result<Phase, Run> {
+/// The run that begins at `head`, or else the step that pins its job first.
+fn viewed(head: u64, pin: Option<(Arc<str>, Pin)>, context: &Context) -> ControlFlow<Run, Phase> {
     let run = new_run(head, context);
     match pin {
-        None => Err(run),
+        None => Break(run),
         Some((_, Pin { job: Some(job), .. })) if mutant!(MovingBound) => {
-            Err(Run { job: JobId { bound: head, ..job }, ..run })
+            Break(Run { job: JobId { bound: head, ..job }, ..run })
         }
-        Some((_, Pin { job: Some(job), .. })) => Err(Run { job, ..run }),
+        Some((_, Pin { job: Some(job), .. })) => Break(Run { job, ..run }),
         Some((name, Pin { job: None, free_slot: slot })) => {
-            Ok(match context.known.as_ref().and_then(View::tenure).cloned() {
+            Continue(match context.known.as_ref().and_then(View::tenure).cloned() {
                 Some(tenure) if !mutant!(PinOnStore) => {
                     Phase::Proposing { name, slot, run, tenure }
                 }
@@ -160,8 +162,8 @@ impl Procedure for Begin {
                     let head = view.id();
                     context.known = Some(view);
                     match viewed(head, pin, &context) {
-                        Ok(phase) => phase,
-                        Err(run) => return context.end(Ok(run), false),
+                        Continue(phase) => phase,
+                        Break(run) => return context.end(Ok(run), false),
                     }
                 }
                 Step::Done(Err(error)) => return context.end(Err(error), false),

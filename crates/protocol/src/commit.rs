@@ -237,6 +237,7 @@ impl Group {
         let tasks = || wanted.iter().map(|index| &self.tasks[*index]);
         // Files are as old as the run that wrote them, whoever commits them.
         let began = tasks().map(|task| task.began).fold(self.run.began, SnapshotId::min);
+        let began = if mutant!(IgnoreWritingRun) { self.run.began } else { began };
         if since > bound && !mutant!(NoFailClosed) {
             Err(Error::EvidenceMissing { bound, since })
         } else if epoch > began && !mutant!(NoEpochFence) {
@@ -259,6 +260,7 @@ impl Group {
     /// Whether none of its tasks is in the table, and no run behind them can put one there.
     fn is_wholly_fenced(&self, view: &View, found: &Found<'_>) -> bool {
         let began = self.tasks.iter().map(|task| task.began).fold(self.run.began, SnapshotId::max);
+        let began = if mutant!(FinalForWritingRun) { self.run.began } else { began };
         view.fences(self.job(), began, found)
             && self.tasks.iter().all(|task| found.receipt(self.job(), task.key.hash()).is_none())
     }

@@ -77,6 +77,10 @@ mutants! {
     NoEpochFence,
     /// Publishes for a run that began before an abort.
     NoAbortFence,
+    /// Publishes the files of a fenced run, because a later run commits them.
+    IgnoreWritingRun,
+    /// Tells a fenced run that a later run's task will never be committed.
+    FinalForWritingRun,
     /// Lets a job overwrite a second time, with other tasks.
     SecondOverwrite,
     /// Publishes a compaction whose inputs are no longer live.

@@ -3,6 +3,7 @@
 //! 1. Find the job that the name stands for, and abort it.
 //! 2. Create the name's next slot, which frees it.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
 use crate::abort::Abort;
@@ -64,46 +65,46 @@ impl Procedure for Reset {
         let Self { name, mut context, mut wants_hint, phase } = self;
         let next = match (phase, response) {
             (Phase::Finding(find), response) => match find.resume(response) {
-                Step::Continue(find) => Ok(Phase::Finding(find)),
+                Step::Continue(find) => Continue(Phase::Finding(find)),
                 Step::Done(Ok(Pin { job: Some(job), free_slot: slot })) => {
                     let abort = Abort::new(job, Mode::Delete, context.clone());
-                    Ok(Phase::Aborting { abort, job, slot })
+                    Continue(Phase::Aborting { abort, job, slot })
                 }
-                Step::Done(Ok(Pin { free_slot: 0, .. })) => Err(Err(Error::NoSuchJob.into())),
-                Step::Done(Ok(_)) => Err(Ok(())),
-                Step::Done(Err(error)) => Err(Err(error.into())),
+                Step::Done(Ok(Pin { free_slot: 0, .. })) => Break(Err(Error::NoSuchJob.into())),
+                Step::Done(Ok(_)) => Break(Ok(())),
+                Step::Done(Err(error)) => Break(Err(error.into())),
             },
             (Phase::Aborting { abort, job, slot }, response) => match abort.resume(response) {
-                Step::Continue(abort) => Ok(Phase::Aborting { abort, job, slot }),
+                Step::Continue(abort) => Continue(Phase::Aborting { abort, job, slot }),
                 Step::Done(outcome) => {
                     wants_hint = outcome.wants_hint;
                     match context.absorb(outcome) {
                         // Below its bound a job cannot be fenced, and that is what resets are for.
                         Ok(_) | Err(Failure { error: Error::HistoryChanged, .. }) => {
-                            Ok(Phase::Freeing { job, slot, faults: 0 })
+                            Continue(Phase::Freeing { job, slot, faults: 0 })
                         }
-                        Err(failure) => Err(Err(failure)),
+                        Err(failure) => Break(Err(failure)),
                     }
                 }
             },
-            (Phase::Freeing { .. }, Response::Put(PutReply::Created)) => Err(Ok(())),
+            (Phase::Freeing { .. }, Response::Put(PutReply::Created)) => Break(Ok(())),
             // The slot may hold this put, another reset's, or nothing yet. Reading tells.
             (
                 Phase::Freeing { job, slot, faults },
                 Response::Put(PutReply::Exists | PutReply::Unknown)
                 | Response::Failed(Fault::Transient),
             ) if faults < context.limits.faults_max => {
-                Ok(Phase::Reading { job, slot, faults: faults + 1 })
+                Continue(Phase::Reading { job, slot, faults: faults + 1 })
             }
-            (Phase::Reading { .. }, Response::Job(Some(_))) => Err(Ok(())),
+            (Phase::Reading { .. }, Response::Job(Some(_))) => Break(Ok(())),
             (Phase::Reading { job, slot, faults }, Response::Job(None)) => {
-                Ok(Phase::Freeing { job, slot, faults })
+                Continue(Phase::Freeing { job, slot, faults })
             }
-            (_, other) => Err(Err(other.fault().into())),
+            (_, other) => Break(Err(other.fault().into())),
         };
         match next {
-            Ok(phase) => Step::Continue(Self { name, context, wants_hint, phase }),
-            Err(value) => context.end(value, wants_hint),
+            Continue(phase) => Step::Continue(Self { name, context, wants_hint, phase }),
+            Break(value) => context.end(value, wants_hint),
         }
     }
 }

@@ -103,6 +103,14 @@ struct Next {
     entry: Entry,
 }
 
+/// What follows from showing an intent a view.
+enum Consulted<T> {
+    /// It needs to know more, or has a snapshot to stage.
+    Next(Phase),
+    Done(T),
+    LookAgain,
+}
+
 type Stepped<I> = Step<Decide<I>, Outcome<<I as Intent>::Output>>;
 
 impl<I: Intent> Decide<I> {
@@ -172,16 +180,16 @@ impl<I: Intent> Call<I> {
     }
 
     /// Shows the intent a view, and turns its plan, if any, into the next phase.
-    fn consult(&mut self, view: View, ground: Ground) -> Result<Phase, Option<I::Output>> {
+    fn consult(&mut self, view: View, ground: Ground) -> Consulted<I::Output> {
         let is_fresh = ground == Ground::Fresh || mutant!(StaleAcknowledgement);
         let sight = Sight { view: &view, is_fresh, nodes: &self.nodes, sent: &self.sent };
         let drafted = match self.intent.decide(&sight) {
-            Ok(Decision::Done(output)) => return Err(Some(output)),
-            Ok(Decision::LookAgain) => return Err(None),
+            Ok(Decision::Done(output)) => return Consulted::Done(output),
+            Ok(Decision::LookAgain) => return Consulted::LookAgain,
             Ok(Decision::Publish(plan)) => self.draft(&view, plan).map_err(Need::from),
             Err(need) => Err(need),
         };
-        Ok(match drafted {
+        Consulted::Next(match drafted {
             Ok(draft) => Phase::Staging { draft: Arc::new(draft), ground },
             Err(Need(request)) => Phase::Asking { view, ground, request },
         })
@@ -212,9 +220,9 @@ impl<I: Intent> Call<I> {
             return self.look();
         }
         match self.consult(view, ground) {
-            Ok(phase) => self.at(phase),
-            Err(_) if ground == Ground::Promised => self.at(Phase::Following { next: None }),
-            Err(_) => self.look(),
+            Consulted::Next(phase) => self.at(phase),
+            _ if ground == Ground::Promised => self.at(Phase::Following { next: None }),
+            _ => self.look(),
         }
     }
 
@@ -229,18 +237,18 @@ impl<I: Intent> Call<I> {
             return Step::Continue(self.at(Phase::Backfilling { view, backfill }));
         }
         match self.consult(view, ground) {
-            Ok(phase) => {
+            Consulted::Next(phase) => {
                 // Until the intent has read all that it needs, the view may still hold its effect.
                 if matches!(phase, Phase::Staging { .. }) || mutant!(SettledUnread) {
                     self.seen = id;
                 }
                 Step::Continue(self.at(phase))
             }
-            Err(Some(value)) => {
+            Consulted::Done(value) => {
                 let wants_hint = !self.sent.is_empty() || self.has_backfilled == Some(true);
                 Step::Done(Outcome { value, view: self.context.known, wants_hint })
             }
-            Err(None) => Step::Continue(self.look()),
+            Consulted::LookAgain => Step::Continue(self.look()),
         }
     }
 
