@@ -82,6 +82,16 @@ impl Layout {
         self.path("consumer")
     }
 
+    /// The directory of the expired snapshots that Paimon keeps for streaming readers.
+    pub fn changelog_directory(&self) -> String {
+        self.path("changelog")
+    }
+
+    /// One such snapshot.
+    pub fn changelog(&self, id: u64) -> String {
+        self.path(format_args!("changelog/changelog-{id}"))
+    }
+
     fn path(&self, rest: impl std::fmt::Display) -> String {
         format!("{}{rest}", self.prefix)
     }
@@ -100,6 +110,11 @@ pub fn schema_id(file_name: &str) -> Option<u64> {
 /// The id in a file name such as `snapshot-3`; `None` for any other file.
 pub fn snapshot_id(file_name: &str) -> Option<u64> {
     parse_id(file_name.strip_prefix("snapshot-")?).filter(|&id| id > 0)
+}
+
+/// The id in a file name such as `changelog-3`; `None` for any other file.
+pub fn changelog_id(file_name: &str) -> Option<u64> {
+    parse_id(file_name.strip_prefix("changelog-")?)
 }
 
 /// The name in a file name such as `tag-daily`.

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::error::{corrupt, from_json, unsupported};
+use crate::error::{corrupt, from_json, quote, unsupported};
 use crate::manifest::check_file_name;
 
 const VERSION: u32 = 3;
@@ -82,7 +82,7 @@ pub struct Snapshot {
     /// When, in milliseconds since 1970; 0 if the writer did not say.
     #[serde(default)]
     pub time_millis: i64,
-    /// Offsets in an external log, from old releases.
+    /// Offsets in an external log, from old releases. The next snapshot must carry them on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_offsets: Option<BTreeMap<String, i64>>,
     /// The rows in all live files. Old snapshots lack it; pypaimon needs it.
@@ -97,7 +97,7 @@ pub struct Snapshot {
     /// The stream's watermark. The next snapshot must carry it on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watermark: Option<i64>,
-    /// The file of table statistics.
+    /// The file of table statistics. The next snapshot carries it on, unless the schema changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statistics: Option<String>,
     /// The committer's own metadata.
@@ -153,10 +153,9 @@ impl Snapshot {
 
     /// Reads a snapshot file, or the snapshot in a tag file.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
-        let snapshot: Self = from_json(bytes, "snapshot file")?;
-        if let Some(version) = snapshot.version.filter(|&version| version > VERSION) {
-            return Err(unsupported!("snapshot files of version {version}"));
-        }
+        let snapshot: Self = from_json(bytes, "snapshot file")
+            .or_else(|damage| check_known(bytes).and(Err(damage)))?;
+        check_version(snapshot.version)?;
         if snapshot.id == 0 || i64::try_from(snapshot.id).is_err() {
             return Err(corrupt!("{} is not a valid snapshot id", snapshot.id));
         }
@@ -173,6 +172,25 @@ impl Snapshot {
     #[expect(clippy::expect_used, reason = "numbers, text and maps keyed by text always serialize")]
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec_pretty(self).expect("a snapshot is plain JSON")
+    }
+}
+
+fn check_version(version: Option<u32>) -> Result<()> {
+    match version.filter(|&version| version > VERSION) {
+        Some(version) => Err(unsupported!("snapshot files of version {version}")),
+        None => Ok(()),
+    }
+}
+
+/// Refuses by name a file that does not decode because a newer Paimon wrote it.
+fn check_known(bytes: &[u8]) -> Result<()> {
+    let Ok(json) = serde_json::from_slice::<serde_json::Value>(bytes) else { return Ok(()) };
+    check_version(json["version"].as_u64().and_then(|version| version.try_into().ok()))?;
+    let kind = &json["commitKind"];
+    let is_name = |text: &&str| text.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    match kind.as_str().filter(is_name).filter(|_| CommitKind::deserialize(kind).is_err()) {
+        Some(name) => Err(unsupported!("commits of the kind {}", quote(name))),
+        None => Ok(()),
     }
 }
 

@@ -98,13 +98,33 @@ pub(crate) fn read_file<T>(
     known: &Format,
     read: impl Fn(&mut Reader<'_>, &Shape) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let body = bytes.strip_prefix(MAGIC).ok_or_else(|| corrupt!("not an Avro file"))?;
+    read_records(bytes, Some(known), read)
+}
+
+/// Like [`read_file`], for a kind of file that we never write.
+pub(crate) fn read_foreign_file<T>(
+    bytes: &[u8],
+    read: impl Fn(&mut Reader<'_>, &Shape) -> Result<T>,
+) -> Result<Vec<T>> {
+    read_records(bytes, None, read)
+}
+
+fn read_records<T>(
+    bytes: &[u8],
+    known: Option<&Format>,
+    read: impl Fn(&mut Reader<'_>, &Shape) -> Result<T>,
+) -> Result<Vec<T>> {
+    let body = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
+        [b'O', b'R', b'C', ..] => unsupported!("manifests in ORC"),
+        [b'P', b'A', b'R', b'1', ..] => unsupported!("manifests in Parquet"),
+        _ => corrupt!("not an Avro file"),
+    })?;
     let mut file = Reader::new(body);
     let (schema, codec) = read_header(&mut file)?;
     let sync = file.take(SYNC.len())?;
     let parsed;
-    let shape = match &known.shape {
-        Some(shape) if schema == known.text.as_bytes() => shape,
+    let shape = match known {
+        Some(Format { text, shape: Some(shape) }) if schema == text.as_bytes() => shape,
         _ => {
             parsed = Shape::parse(schema)?;
             &parsed

@@ -4,13 +4,16 @@
 //! 256 MiB, or whose records would take over 1 GiB of memory. Avro cannot tell a file
 //! that was cut between two blocks from a whole one, so compare its length with the recorded size.
 
+mod bounds;
 mod entry;
 mod formats;
+mod index;
 mod meta;
 mod records;
 
 pub(crate) use self::entry::check_file_name;
 pub use self::entry::{DataFile, Entry, EntryKind, FileSource, Identity, Stats};
+pub use self::index::{GlobalIndex, IndexEntry, decode_index};
 pub use self::meta::ManifestMeta;
 use crate::Result;
 use crate::avro::{FileWriter, read_file};

@@ -48,6 +48,7 @@ const FEATURES: &[(&str, &str, &str, Stops)] = &[
     ("changelog-producer", "none", "writing changelog files", Writing),
     ("rowkind.field", "", "writing row kinds", Writing),
     ("file-index.*.columns", "", "writing file indexes", Writing),
+    ("pk-*.index.columns", "", "writing primary-key indexes", Writing),
     ("file.format.per.level", "", "writing a file format per level", Writing),
     ("data-file.external-paths", "", "writing to external data paths", Writing),
     ("metadata.iceberg.storage", "disabled", "writing Iceberg metadata", Writing),

@@ -5,6 +5,7 @@ mod engine;
 mod features;
 mod keys;
 mod options;
+mod retention;
 mod tracking;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -19,6 +20,7 @@ pub use self::engine::{Engine, Function};
 pub use self::keys::{KIND_COLUMN, Keys};
 pub(crate) use self::options::ManifestCompression;
 pub use self::options::{Compression, StatsMode};
+pub use self::retention::ChangelogRetention;
 use crate::error::{corrupt, from_json, invalid, quote, unsupported};
 use crate::types::{Field, fields_from_arrow, json, number_fields};
 use crate::{Error, Result};

@@ -18,6 +18,14 @@ impl Schema {
         self.is_enabled(DATA_EVOLUTION)
     }
 
+    /// Whether Paimon's filters on a column with a global index pass over the rows that it lacks.
+    pub fn searches_only_indexed_rows(&self) -> bool {
+        let mode = ["scalar-index.search-mode", "global-index.search-mode"]
+            .into_iter()
+            .find_map(|key| self.options.get(key));
+        mode.is_none_or(|mode| mode.trim().eq_ignore_ascii_case("fast"))
+    }
+
     /// The schema of a file that holds only these columns, in this order. Other names are skipped.
     #[must_use]
     pub fn project(&self, names: &[String]) -> Self {
