@@ -16,18 +16,30 @@ use lakelatch_protocol::Origin;
 pub(crate) use self::order::{differences, explain, first_number, guard};
 use crate::data::{Batches, Bucket, SortedFiles, Source, Versions, WriteSettings};
 use crate::driver::Driver;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::Stored;
 use crate::plan::{self, Plan};
 
 /// How many small buckets are opened at once.
 const READ_AHEAD: usize = 4;
 
+/// Marks the compacted files under `sequence.field` in which no deleted or superseded value is
+/// left. Earlier releases kept such values, so their files are compacted once more.
+const ERASED_MARK: &str = "erased-";
+
 /// The files of each bucket, in the order given.
 pub(crate) fn buckets(partitioner: &Partitioner, files: Vec<Entry>) -> Result<Vec<Vec<Entry>>> {
     let (mut buckets, mut counts) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
     for file in files {
         let partition = partitioner.decode(&file.partition)?;
+        if file.bucket < 0 {
+            let message = format!(
+                "data file {:?} is in a postponed bucket, which is not supported; compact the \
+                 table with Paimon first",
+                file.file.name
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         // One key would then have rows in two buckets.
         if *counts.entry(partition.clone()).or_insert(file.total_buckets) != file.total_buckets {
             let name = format!("data file {:?}", file.file.name);
@@ -89,17 +101,20 @@ pub(crate) async fn compact(
     driver: &Arc<Driver>,
     plan: Plan,
     keys: Keys,
-    settings: WriteSettings,
+    mut settings: WriteSettings,
     writer: &mut Option<SortedFiles>,
 ) -> Result<(Vec<Entry>, Vec<Entry>)> {
     let Plan { entry: Some(base), schema, files } = plan else { return Ok(Default::default()) };
     let (table, all) = (&driver.table, (0..schema.fields().len()).collect());
+    let mark = if keys.sequence_columns.is_empty() { "" } else { ERASED_MARK };
+    settings.prefix.push_str(mark);
     let versions = Versions::new(table.files.0.clone(), schema, keys, all)?;
     let (writer, mut inputs) = (writer.insert(versions.files(settings)?), Vec::new());
     for files in buckets(&table.partitioner, files)? {
         let sources = sources(table, files.clone()).await?;
-        let is_compacted =
-            |file: &Source| file.is_own && file.entry.file.source == Some(FileSource::Compact);
+        let is_compacted = |Source { is_own, entry: Entry { file, .. }, .. }: &Source| {
+            *is_own && file.source == Some(FileSource::Compact) && file.name.contains(mark)
+        };
         let Entry { partition, bucket: number, total_buckets: count, .. } = files[0].clone();
         // Another tool may have made a partition that we refuse to write. It must not stop the rest.
         let is_writable = table.partitioner.encode(&table.partitioner.decode(&partition)?).is_ok();

@@ -11,7 +11,7 @@ use lakelatch_paimon::schema::Function;
 
 use super::Batches;
 use super::functions::{self, blank};
-use super::shape::Shape;
+use super::shape::{Shape, deletes};
 use crate::data::failed;
 use crate::error::{Error, Result};
 
@@ -102,15 +102,17 @@ fn overflow(shape: &Shape, batch: &RecordBatch, at: usize, row: usize) -> Error 
 }
 
 /// Keeps each key's last version, and those that a column takes its value from because of their
-/// place. Also returns how many the last key keeps.
+/// place. Their other values can never count again, and are blanked. Also returns how many versions
+/// the last key keeps.
 fn thin(shape: &Shape, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
     let groups = shape.groups(batch)?;
     let is_placeless = |function| matches!(function, Function::Sum | Function::Min | Function::Max);
     let mut is_kept = vec![false; batch.num_rows()];
-    for (column, function) in batch.columns().iter().zip(&shape.functions) {
+    let mut chosen = vec![Vec::new(); batch.num_columns()];
+    for (at, function) in shape.functions.iter().enumerate() {
         if !is_placeless(*function) {
-            let chosen = functions::choose(*function, column, &groups)?;
-            chosen.into_iter().for_each(|row| is_kept[row] = true);
+            chosen[at] = functions::choose(*function, batch.column(at), &groups)?;
+            chosen[at].iter().for_each(|row| is_kept[*row] = true);
         }
     }
     // Each kept row, with its key's number.
@@ -118,8 +120,12 @@ fn thin(shape: &Shape, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
         groups.iter().enumerate().flat_map(|(key, rows)| rows.clone().map(move |row| (row, key)));
     let kept: Vec<_> = rows.filter(|(row, _)| is_kept[*row]).collect();
     let columns = shape.functions.iter().enumerate().map(|(at, function)| {
-        if !is_placeless(*function) {
+        if shape.is_identifying[at] {
             return take_rows(batch.column(at), kept.iter().map(|(row, _)| *row));
+        }
+        if !is_placeless(*function) {
+            let rows = kept.iter().map(|&(row, key)| (chosen[at][key] == row).then_some(row));
+            return take_or_blank(shape, batch, at, rows);
         }
         // A bound can stand in every version, but a sum only in one.
         let places = kept.iter().map(|&(row, key)| {
@@ -131,6 +137,33 @@ fn thin(shape: &Shape, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
     });
     let last_count = kept.iter().rev().take_while(|(_, key)| key + 1 == groups.len()).count();
     Ok((shape.batch(columns.collect::<Result<_>>()?)?, last_count))
+}
+
+/// Leaves of each delete only its key and its sequence fields.
+pub(super) fn blank_deletes(shape: &Shape, batch: RecordBatch) -> Result<RecordBatch> {
+    let deletes = deletes(&batch);
+    if deletes.true_count() == 0 {
+        return Ok(batch);
+    }
+    let columns = (0..batch.num_columns()).map(|at| {
+        if shape.is_identifying[at] {
+            return Ok(batch.column(at).clone());
+        }
+        let rows = (0..batch.num_rows()).map(|row| (!deletes.value(row)).then_some(row));
+        take_or_blank(shape, &batch, at, rows)
+    });
+    shape.batch(columns.collect::<Result<_>>()?)
+}
+
+/// Some rows of the column `at`, with a blank for each `None`.
+fn take_or_blank(
+    shape: &Shape,
+    batch: &RecordBatch,
+    at: usize,
+    rows: impl Iterator<Item = Option<usize>>,
+) -> Result<ArrayRef> {
+    let places: Vec<_> = rows.map(|row| row.map_or((1, 0), |row| (0, row))).collect();
+    interleave(&[batch.column(at), &blank(shape.arrow.field(at))?], &places).map_err(failed)
 }
 
 pub(super) fn take_rows(

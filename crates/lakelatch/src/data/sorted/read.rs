@@ -11,7 +11,7 @@ use lakelatch_paimon::schema::{Engine, Keys, Schema};
 use lakelatch_protocol::storage::{Path, Storage};
 
 use super::files::SortedFiles;
-use super::fold::{Keep, fold};
+use super::fold::{Keep, blank_deletes, fold};
 use super::merge::{Run, merge};
 use super::shape::{ROW_OVERHEAD, Role, Shape, deletes, pick, without_deletes};
 use super::{Batches, ROW_GROUP_SIZE};
@@ -89,7 +89,8 @@ impl Versions {
         let versions = fold(self.shape.clone(), self.merged(files)?, Keep::Stored);
         // Under `sequence.field`, a delete also holds against older rows that are written later.
         if !self.shape.keys.sequence_columns.is_empty() {
-            return Ok(versions);
+            let shape = self.shape.clone();
+            return Ok(versions.map(move |batch| Ok(blank_deletes(&shape, batch?)?)).boxed());
         }
         Ok(versions.map(|batch| Ok(without_deletes(batch?)?)).boxed())
     }

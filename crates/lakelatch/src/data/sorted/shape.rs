@@ -51,6 +51,8 @@ pub(super) struct Shape {
     pub(super) columns: Vec<usize>,
     /// One for each column of a batch.
     pub(super) functions: Vec<Function>,
+    /// For each column of a batch, whether it says whose version a row is, or which one.
+    pub(super) is_identifying: Vec<bool>,
     /// The option `write-buffer-size`.
     pub(super) budget: usize,
     /// The columns that tell one key from another.
@@ -89,11 +91,17 @@ impl Shape {
 
         let whole = if keys.engine == Engine::FirstRow { Function::First } else { Function::Last };
         let functions = columns.iter().map(|at| keys.engine.function(*at));
+        let is_identifying = columns.iter().map(|at| {
+            keys.sequence_columns.contains(at)
+                || schema.primary_keys().contains(&schema.fields()[*at].name)
+        });
+        let is_identifying = [true; VALUES].into_iter().chain(is_identifying).collect();
         let budget = schema.write_buffer_size()?.unwrap_or(BUDGET_DEFAULT).min(BUDGET_MAX);
         Ok(Self {
             functions: [whole; VALUES].into_iter().chain(functions).collect(),
             converter: converter.map_err(failed)?,
             budget: budget as usize,
+            is_identifying,
             keys,
             arrow,
             columns,
