@@ -308,7 +308,15 @@ impl Check {
     async fn beside(&mut self) -> Result<()> {
         let driver = self.driver.clone();
         self.note(None, driver.table.ledger.pins().await)?;
-        let Some(holds) = self.note(None, driver.table.holds().await)? else { return Ok(()) };
+        let holds = match driver.table.holds(driver.environment.now_ms()).await {
+            // An option that expiry needs has a bad value.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                self.report(None, error);
+                None
+            }
+            holds => self.note(None, holds)?,
+        };
+        let Some(holds) = holds else { return Ok(()) };
         let mut found = Sizes::new();
         let added = driver.table.outside(&holds.guards, &mut found).await.map_err(Error::from);
         self.note(None, added)?;

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 use lakelatch_paimon::manifest::{self, FileSource};
-use lakelatch_protocol::{Effect, Replan, TaskKey};
+use lakelatch_protocol::{Effect, Failure, Replan, TaskKey};
 
 use crate::committer::{Refusal, Work};
 use crate::data::{FileWriter, SortedFiles, WriteSettings};
+use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
+use crate::files::unless_missing;
 use crate::format::Removal;
 use crate::job::Job;
 use crate::plan::{self, Plan};
@@ -22,7 +24,8 @@ const KEY: &str = "compact";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Compacted {
-    /// The snapshot that it made, unless there was nothing to merge.
+    /// The snapshot that it made, unless there was nothing to do. One that replaces no files only
+    /// drops the statistics of files that another tool has removed.
     pub snapshot_id: Option<u64>,
     /// How many files it replaced. They are deleted when their snapshots expire.
     pub files_replaced: usize,
@@ -79,6 +82,17 @@ struct Writers {
     sorted: Option<SortedFiles>,
 }
 
+impl Writers {
+    async fn abort(&mut self) {
+        for writer in &mut self.plain {
+            writer.abort().await.ok();
+        }
+        if let Some(writer) = &mut self.sorted {
+            writer.abort().await.ok();
+        }
+    }
+}
+
 async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
     let (key, mut writers) = (TaskKey::new(KEY), Writers::default());
     let attempt = job.table().driver().environment.attempt().map_err(Refusal::from)?;
@@ -87,25 +101,36 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
         Ok(files) => files,
         Err(error) => {
             // No commit knows these files. What is left of them is for `clean`.
-            for writer in &mut writers.plain {
-                writer.abort().await.ok();
-            }
-            if let Some(writer) = &mut writers.sorted {
-                writer.abort().await.ok();
-            }
+            writers.abort().await;
             return Err(Box::new(error.into()));
         }
     };
-    if inputs.is_empty() {
+    let driver = job.table().driver();
+    if inputs.is_empty() && !has_removed_bounds(driver).await.map_err(Refusal::from)? {
         return Ok(Compacted::default());
     }
     let (files_replaced, files_written) = (inputs.len(), outputs.len());
     // Every key may have been deleted, and a task without rows would not be published.
     let task = prepared(job, key, attempt, row_count(&outputs).max(1), None, Some(outputs.into()));
     let work = Work::of(vec![task], Removal::Files(inputs));
-    let committed = job.submit(Effect::Compact, work).await?;
+    let committed = job.submit(Effect::Compact, work).await;
+    // The table refuses this every time, so each run would leave another copy of its rows.
+    if let Err(refusal) = &committed
+        && refusal.error.kind() == ErrorKind::Unsupported
+        && refusal.failure.as_ref().is_some_and(Failure::allows_discard)
+    {
+        writers.abort().await;
+    }
+    let committed = committed?;
     job.table().flush().await;
     Ok(Compacted { snapshot_id: committed.snapshot_id, files_replaced, files_written })
+}
+
+/// Whether the table's metadata still holds values of removed files, which any compaction drops.
+async fn has_removed_bounds(driver: &Driver) -> Result<bool> {
+    let Some(head) = driver.latest().await? else { return Ok(false) };
+    // If the head has expired meanwhile, a needless snapshot is the lesser harm.
+    Ok(unless_missing(driver.table.has_removed_bounds(&head).await)?.unwrap_or(true))
 }
 
 fn row_count(files: &[manifest::Entry]) -> u64 {

@@ -1,14 +1,14 @@
-//! Snapshot files as log entries, and the hints, tags and consumers beside them.
+//! Snapshot files as log entries, and the tags beside them.
 
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use lakelatch_paimon::layout::{self, Layout};
 use lakelatch_paimon::manifest::{self, EntryKind};
-use lakelatch_paimon::snapshot::{CommitKind, Consumer, Snapshot};
+use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Digest, Entry, Guard, Holds, Origin, SnapshotId, Stamp, Uuid};
+use lakelatch_protocol::{Digest, Entry, Guard, Origin, SnapshotId, Stamp, Uuid};
 
 use super::Paimon;
 use crate::error::{Error, Result};
@@ -98,24 +98,5 @@ impl Paimon {
 
     pub(super) fn guard_path(&self, guard: Guard) -> Result<Path> {
         Ok(Path::parse(&self.layout.tag(&guard.name())?)?)
-    }
-
-    pub(super) async fn read_holds(&self) -> Result<Holds> {
-        let tags = self.tags(&self.layout).await?;
-        let guards = tags.iter().filter_map(|name| Guard::from_name(name)).collect();
-        let folder = self.layout.consumer_directory();
-        let mut positions = Vec::new();
-        for file in self.files.list(&folder, "").await?.files {
-            let path = format!("{folder}/{}", file.name);
-            if layout::consumer_name(&file.name).is_some()
-                && let Some(bytes) = self.files.read(&path, RECORD_SIZE_MAX).await?
-            {
-                let consumer = Consumer::decode(&bytes);
-                let consumer =
-                    consumer.map_err(|error| Error::undecodable(self.files.name(&path), error))?;
-                positions.push(consumer.next_snapshot);
-            }
-        }
-        Ok(Holds { consumer: positions.into_iter().min(), guards })
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakelatch_paimon::manifest::{self, Entry, ManifestMeta};
+use lakelatch_paimon::manifest::{self, Entry, IndexEntry, ManifestMeta};
 use lakelatch_paimon::snapshot::Snapshot;
 use lakelatch_paimon::{LiveFiles, layout};
 
@@ -63,6 +63,10 @@ impl Manifests {
         let entries = self.read(&meta.name, Some(meta.size), manifest::decode_manifest).await?;
         self.keep_manifest(&meta.name, &entries);
         Ok(entries)
+    }
+
+    pub(super) async fn indexes(&self, name: &str) -> Fallible<Vec<IndexEntry>> {
+        self.read(name, None, manifest::decode_index).await.map(Arc::unwrap_or_clone)
     }
 
     pub(super) fn keep_list(&self, name: &str, list: List) {

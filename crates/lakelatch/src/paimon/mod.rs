@@ -2,7 +2,10 @@
 //!
 //! Nothing here decides whether to publish, retry or delete.
 
+mod erasure;
 mod format;
+mod holds;
+mod indexes;
 mod inventory;
 mod log;
 mod manifests;

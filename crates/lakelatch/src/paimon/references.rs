@@ -1,6 +1,7 @@
-//! Which files snapshots, tags and branches reference.
+//! Which files snapshots, tags, branches and long-lived changelogs reference.
 //!
-//! Index, changelog and statistics files are left out, so they are never taken for garbage.
+//! Index and statistics files, and those of a changelog producer, are left out, so they are never
+//! taken for garbage.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -108,11 +109,7 @@ impl<'a> References<'a> {
             _ => self.live(&metas).await?,
         };
         for file in files.iter().filter(|file| file.kind == EntryKind::Add) {
-            let path = Path::parse(&file.path(&self.table.partitioner)?)?;
-            for name in &file.file.extra_files {
-                self.files.insert(path.parent().join(name)?, None);
-            }
-            self.files.insert(path, Some(file.file.size));
+            self.add_file(file)?;
         }
         if self.missing.len() == missing_before {
             self.previous =
@@ -124,6 +121,15 @@ impl<'a> References<'a> {
             self.missing.extend(gone.await?);
         }
         self.broken.extend(self.missing.get(missing_before).map(|path| (entry, path.clone())));
+        Ok(())
+    }
+
+    fn add_file(&mut self, file: &manifest::Entry) -> Result<()> {
+        let path = Path::parse(&file.path(&self.table.partitioner)?)?;
+        for name in &file.file.extra_files {
+            self.files.insert(path.parent().join(name)?, None);
+        }
+        self.files.insert(path, Some(file.file.size));
         Ok(())
     }
 
@@ -196,20 +202,47 @@ impl<'a> References<'a> {
         self.add_tags(layout, &[]).await
     }
 
-    /// Adds all tags but the `dropped` guards, and all other branches.
-    pub(super) async fn add_outside(&mut self, dropped: &[Guard]) -> Fallible<()> {
+    /// Adds the expired snapshots that Paimon keeps for a branch's streams, with the files that
+    /// they removed, which a stream reads to retract their rows. Paimon deletes what no stream
+    /// needs of them, so anything may be gone.
+    async fn add_changelog(&mut self, layout: &Layout) -> Result<()> {
         let table = self.table;
-        self.add_tags(&table.layout, dropped).await?;
-        let folders = table.files.list(layout::BRANCH_DIRECTORY, "").await?.folders;
-        let branches = folders.iter().filter_map(|folder| layout::branch_name(folder));
-        let layouts: Vec<_> = branches.chain(["main"]).map(Layout::branch).collect();
-        for layout in layouts {
-            let layout = layout?;
-            if layout != table.layout {
-                self.add_branch(&layout).await?;
+        let ids = table.files.numbers(&layout.changelog_directory(), layout::changelog_id).await?;
+        let paths: Vec<_> = ids.into_iter().map(|id| layout.changelog(id)).collect();
+        for paths in paths.chunks(REQUESTS_MAX) {
+            let loaded = gather(paths.iter().map(|path| load_at(table, path))).await?;
+            for loaded in loaded.into_iter().flatten() {
+                loaded.changes.iter().flatten().try_for_each(|file| self.add_file(file))?;
+                self.add_loaded(loaded).await?;
             }
         }
+        self.missing.clear();
         Ok(())
+    }
+
+    /// The layouts of all branches, with this one.
+    async fn branches(&self) -> Result<Vec<Layout>> {
+        let folders = self.table.files.list(layout::BRANCH_DIRECTORY, "").await?.folders;
+        let names = folders.iter().filter_map(|folder| layout::branch_name(folder));
+        Ok(names.chain(["main"]).map(Layout::branch).collect::<Result<_, _>>()?)
+    }
+
+    /// Adds all tags but the `dropped` guards, and all other branches.
+    pub(super) async fn add_outside(&mut self, dropped: &[Guard]) -> Fallible<()> {
+        self.add_tags_and_branches(dropped).await.map(drop)
+    }
+
+    /// Returns the layouts of all branches.
+    async fn add_tags_and_branches(&mut self, dropped: &[Guard]) -> Fallible<Vec<Layout>> {
+        let table = self.table;
+        self.add_tags(&table.layout, dropped).await?;
+        let branches = self.branches().await?;
+        for layout in &branches {
+            if *layout != table.layout {
+                self.add_branch(layout).await?;
+            }
+        }
+        Ok(branches)
     }
 }
 
@@ -259,7 +292,12 @@ impl Paimon {
                 let paths = guards.iter().map(|guard| self.layout.tag(&guard.name()));
                 references.add_at(&paths.collect::<Result<Vec<_>, _>>()?).await?;
             }
-            Holder::Outside(dropped) => references.add_outside(dropped).await?,
+            Holder::Outside(dropped) => {
+                // Changelogs come last, because Paimon writes one before it deletes its snapshot.
+                for layout in references.add_tags_and_branches(dropped).await? {
+                    references.add_changelog(&layout).await?;
+                }
+            }
         }
         let file = |path| File { origin: Origin::of(&path, self.branch_id), path, modified_ms: 0 };
         Ok(references.files.into_keys().map(file).collect())

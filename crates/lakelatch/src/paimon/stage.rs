@@ -12,6 +12,7 @@ use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Change, Draft, Entry, Guard, Operation, Origin};
 
 use super::Paimon;
+use super::erasure::{Erasure, is_newer};
 use super::log::snapshot_of;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Fallible, gather};
@@ -51,31 +52,50 @@ impl Batch<'_> {
         Ok((name, Some(size)))
     }
 
+    /// The same files as in `base`, without any bounds of the `removed` ones or of earlier such.
+    async fn erased(
+        &mut self,
+        base: Vec<ManifestMeta>,
+        removed: &[manifest::Entry],
+    ) -> Fallible<Vec<ManifestMeta>> {
+        let erasure = self.table.erasure(&base, removed).await?;
+        let mut erased = Vec::new();
+        for meta in self.merged(base, &erasure).await? {
+            match erasure.replacement(&meta) {
+                Some(entries) => erased.extend(self.manifests(&entries)?),
+                None => erased.push(meta),
+            }
+        }
+        Ok(erased)
+    }
+
     /// The same files as in `base`, with the runs of manifests that are due merged.
-    async fn merged(&mut self, mut base: Vec<ManifestMeta>) -> Fallible<Vec<ManifestMeta>> {
+    async fn merged(
+        &mut self,
+        mut base: Vec<ManifestMeta>,
+        erasure: &Erasure,
+    ) -> Fallible<Vec<ManifestMeta>> {
         let (target_size, mut start) = (self.schema.manifest_target_size()?, 0);
         let mut runs = merge::plan(&base, target_size);
         while let Some(run) = runs.pop() {
             let run = start + run.start..start + run.end;
             let reads = base[run.clone()].iter().map(|meta| self.table.manifests.manifest(meta));
             let manifests = gather(reads).await?;
-            let is_newer = |entries: &Arc<Vec<manifest::Entry>>| {
-                entries.iter().any(|entry| entry.file.unknown_field.is_some())
-            };
             // What a newer writer made is left for it to merge, with all that comes before.
-            if let Some(last) = manifests.iter().rposition(is_newer) {
+            if let Some(last) = manifests.iter().rposition(|entries| is_newer(entries)) {
                 start = run.start + last + 1;
                 runs = merge::plan(&base[start..], target_size);
             } else {
                 let entries = merge::entries(manifests.into_iter().flat_map(Arc::unwrap_or_clone))?;
-                base.splice(run, self.manifests(&entries)?);
+                base.splice(run, self.manifests(&erasure.apply(entries))?);
             }
         }
         Ok(base)
     }
 }
 
-fn deletion(entry: manifest::Entry) -> manifest::Entry {
+fn deletion(mut entry: manifest::Entry) -> manifest::Entry {
+    entry.file.erase_bounds();
     manifest::Entry { kind: EntryKind::Delete, ..entry }
 }
 
@@ -115,14 +135,22 @@ impl Paimon {
             _ => {
                 let removed = self.removed(brought.removal, &base).await?;
                 self.check_buckets(&batch.schema, &base, &removed, &brought.added).await?;
-                (
-                    batch.merged(base).await?,
-                    removed.into_iter().map(deletion).chain(brought.added).collect(),
-                )
+                // Erasing reads every manifest, which an append must not have to.
+                let base = if removed.is_empty() && draft.stamp.operation != Operation::Compact {
+                    batch.merged(base, &Erasure::default()).await?
+                } else {
+                    batch.erased(base, &removed).await?
+                };
+                (base, removed.into_iter().map(deletion).chain(brought.added).collect())
             }
         };
 
         let mut snapshot = self.describe(draft, parent, batch.schema.id(), now_ms)?;
+        if let Some(name) = &snapshot.index_manifest
+            && !self.keeps_indexes(name, draft, brought.removal, &changes).await?
+        {
+            snapshot.index_manifest = None;
+        }
         snapshot.properties.extend(brought.metadata.clone().into_iter().chain(highest));
         if batch.schema.has_row_tracking() && !matches!(draft.change, Change::Restore(_)) {
             let next = snapshot.next_row_id.unwrap_or(0);
@@ -203,18 +231,22 @@ impl Paimon {
         base: Vec<ManifestMeta>,
         batch: &mut Batch<'_>,
     ) -> Fallible<(Vec<ManifestMeta>, Vec<manifest::Entry>)> {
-        let wanted = self.manifests.files_of(&snapshot_of(target)?).await?;
+        let restored = snapshot_of(target)?;
+        let wanted = self.manifests.files_of(&restored).await?;
         let live = self.manifests.live(&base).await?;
         let (added, removed) = (without(&wanted, &live), without(&live, &wanted));
-        let base = if added.is_empty() {
-            batch.merged(base).await?
-        } else {
-            // Paimon's expiry deletes a file when it passes the snapshot that removed it, even if
-            // the file is live again, unless a tag below that snapshot holds it.
+        // Paimon's expiry deletes a file when it passes the snapshot that removed it, even if the
+        // file is live again, unless a tag below that snapshot holds it. Any snapshot since the
+        // target may have gone without its indexes or statistics, so the same holds for those.
+        if !added.is_empty() || restored.index_manifest.is_some() || restored.statistics.is_some() {
             let guard = self.guard_path(Guard { slot: draft.id, target: target.id() })?;
             self.files.0.put(&guard, target.body().clone()).await?;
+        }
+        let base = if added.is_empty() {
+            batch.erased(base, &removed).await?
+        } else {
             // Readers let any delete cancel any add of a file, so the old deletes must go.
-            batch.manifests(&live)?
+            batch.manifests(&Erasure::of(&removed).apply(live))?
         };
         Ok((base, removed.into_iter().map(deletion).chain(added).collect()))
     }
@@ -239,14 +271,20 @@ impl Paimon {
         let mut snapshot = Snapshot::new(draft.id, schema, "", "", COMMIT_USER, kind, now_ms);
         snapshot.uuid = Some(spell_uuid(draft.stamp.uuid));
         snapshot.properties.insert(STAMP_PROPERTY.into(), draft.stamp.encode());
+        // Statistics describe the columns of one schema, so Paimon drops them with it.
+        let statistics = |of: &Snapshot| of.statistics.clone().filter(|_| of.schema_id == schema);
         if let Some(parent) = parent {
+            snapshot.statistics = statistics(&parent);
+            snapshot.log_offsets = parent.log_offsets;
             snapshot.time_millis = now_ms.max(parent.time_millis);
             snapshot.watermark = parent.watermark;
             snapshot.index_manifest = parent.index_manifest;
             snapshot.next_row_id = parent.next_row_id;
         }
         if let Change::Restore(target) = &draft.change {
-            snapshot.index_manifest = snapshot_of(target)?.index_manifest;
+            let target = snapshot_of(target)?;
+            snapshot.statistics = statistics(&target);
+            snapshot.index_manifest = target.index_manifest;
         }
         Ok(snapshot)
     }
