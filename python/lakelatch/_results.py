@@ -38,8 +38,7 @@ class Removed:
     Attributes:
         snapshots: The ids of the snapshots.
         files: The paths of the data and metadata files, below the table's folder.
-        held_at: The snapshot that another tool's consumer has yet to read, if that held an expiry
-            back.
+        held_at: The snapshot at which a consumer or a retained changelog held an expiry back.
     """
 
     snapshots: list[int]

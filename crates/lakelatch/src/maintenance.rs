@@ -78,7 +78,7 @@ pub struct Removed {
     pub snapshots: Vec<u64>,
     /// The paths of the data and metadata files, below the table's folder.
     pub files: Vec<String>,
-    /// The snapshot that another tool's consumer has yet to read, if that held an expiry back.
+    /// The snapshot at which a consumer or a retained changelog held an expiry back, if one did.
     pub held_at: Option<u64>,
 }
 
@@ -261,11 +261,20 @@ impl Table {
         };
         let floor = protocol::Retention { count, cutoff_ms }
             .floor(&history.iter().map(summary).collect::<Vec<_>>());
+        let (table, now_ms) = (&self.driver().table, self.driver().environment.now_ms());
+        if mode == Mode::Delete {
+            table.expire_consumers(now_ms).await?;
+        }
         let expired = self
             .driver()
             .run(|context| Expire::new(Expiry { floor, forgets, mode }, context))
             .await?;
         let Expired { snapshots, held_at, files, .. } = expired;
+        if held_at.is_some()
+            && let Ok(Some(hold)) = table.lowest_hold(now_ms).await
+        {
+            tracing::warn!("{hold}");
+        }
         Ok(Removed { snapshots, held_at, ..Removed::of_files(&files) })
     }
 

@@ -50,10 +50,7 @@ pub(super) fn removal(removed: &Removed, is_dry_run: bool) -> Report {
     };
     let hold = held_at.map(|id| {
         json["held_at"] = json!(id);
-        format!(
-            "Snapshots from {id} on stay, because a consumer has yet to read them. If it is dead, \
-             delete its file in the table's folder \"consumer\", or set consumer.expiration-time."
-        )
+        format!("Snapshots from {id} on stay for a consumer or a retained changelog.")
     });
     if !is_dry_run {
         return Report::new(json, [format!("Removed {amount}.")].into_iter().chain(hold));
@@ -156,6 +153,9 @@ impl Compact {
         let done = self.target.with(async |table| Ok(table.compact().await?)).await?;
         let (replaced, written) = (done.files_replaced, done.files_written);
         let line = done.snapshot_id.map_or("Nothing to compact.".into(), |id| {
+            if replaced == 0 {
+                return format!("Dropped the statistics of removed files, in snapshot {id}.");
+            }
             format!("Compacted {} into {written}, in snapshot {id}.", count(replaced, "file"))
         });
         let json = json!({

@@ -174,7 +174,9 @@ impl<'a> Call<'a> {
             Request::Put(entry) => Response::Put(self.put(&entry).await?),
             Request::Inventory(job) => Response::Files(table.inventory(job).await?),
             Request::References(holder) => Response::Files(table.references(&holder).await?),
-            Request::ReadHolds => Response::Holds(table.holds().await?),
+            Request::ReadHolds => {
+                Response::Holds(table.holds(self.driver.environment.now_ms()).await?)
+            }
             Request::ReadGarbage => {
                 let (lists, files) = table.ledger.read_garbage().await?;
                 Response::Garbage { lists, files }

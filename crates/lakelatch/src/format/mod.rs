@@ -6,6 +6,7 @@
 pub(crate) mod choice;
 mod contribution;
 pub(crate) mod detect;
+pub(crate) mod hold;
 pub(crate) mod inventory;
 
 use std::collections::BTreeMap;
@@ -209,8 +210,23 @@ pub(crate) trait Format: Debug + Send + Sync {
         Ok(())
     }
 
-    async fn holds(&self) -> Result<Holds> {
+    async fn holds(&self, _now_ms: i64) -> Result<Holds> {
         Ok(Holds::default())
+    }
+
+    /// What is behind the lowest snapshot of [`holds`](Self::holds).
+    async fn lowest_hold(&self, _now_ms: i64) -> Result<Option<hold::Hold>> {
+        Ok(None)
+    }
+
+    /// Deletes the consumers that have been idle for too long, and so hold nothing.
+    async fn expire_consumers(&self, _now_ms: i64) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether an entry's metadata has bounds of removed files that a compaction would drop.
+    async fn has_removed_bounds(&self, _entry: &Entry) -> Fallible<bool> {
+        Ok(false)
     }
 
     async fn delete_guard(&self, _guard: Guard) -> Result<()> {

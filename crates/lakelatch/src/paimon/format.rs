@@ -17,6 +17,7 @@ use super::references::References;
 use super::sequence::HIGHEST_PROPERTY;
 use crate::error::{ErrorKind, Result};
 use crate::files::Fallible;
+use crate::format::hold::Hold;
 use crate::format::{Contribution, Format, Link, Schemas, Sizes, Stored, Walk};
 use crate::history::{SnapshotInfo, SnapshotKind};
 
@@ -149,8 +150,20 @@ impl Format for Paimon {
         added
     }
 
-    async fn holds(&self) -> Result<Holds> {
-        self.read_holds().await
+    async fn holds(&self, now_ms: i64) -> Result<Holds> {
+        self.read_holds(now_ms).await
+    }
+
+    async fn lowest_hold(&self, now_ms: i64) -> Result<Option<Hold>> {
+        self.find_lowest_hold(now_ms).await
+    }
+
+    async fn expire_consumers(&self, now_ms: i64) -> Result<()> {
+        self.delete_expired_consumers(now_ms).await
+    }
+
+    async fn has_removed_bounds(&self, entry: &Entry) -> Fallible<bool> {
+        self.needs_erasure(entry).await
     }
 
     async fn delete_guard(&self, guard: Guard) -> Result<()> {
