@@ -5,7 +5,7 @@ mod types;
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::schema::{Schema, WRITER_OPTIONS};
 use lakelatch_paimon::types::{DataType, Field, TypeKind, display_fields};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -16,16 +16,6 @@ use crate::{Error, Result, quote};
 
 const INTERVAL: &str = "delta.checkpointInterval";
 const INTERVAL_DEFAULT: u64 = 100;
-/// Lakelatch's own options that mean the same in a Delta table, beside `fields.*.stats-mode`.
-const WRITER_OPTIONS: [&str; 7] = [
-    "file.block-size",
-    "file.compression",
-    "file.compression.zstd-level",
-    "metadata.stats-mode",
-    "parquet.block.size",
-    "target-file-size",
-    "write-buffer-size",
-];
 /// Delta's properties that a new table may have. None needs a feature that we lack.
 const PROPERTIES: [&str; 5] = [
     APPEND_ONLY,
@@ -49,10 +39,11 @@ pub fn create(
     options: BTreeMap<String, String>,
     time_ms: i64,
 ) -> Result<(Protocol, Metadata)> {
-    options.iter().try_for_each(|(key, value)| check_option(key, value))?;
     let mut findings = Findings::default();
     let schema_string = findings.encode_fields(fields)?.to_string();
-    Schema::delta(0, fields.to_vec(), partition_columns.clone(), BTreeMap::new(), None)?;
+    let columns =
+        Schema::delta(0, fields.to_vec(), partition_columns.clone(), BTreeMap::new(), None)?;
+    options.iter().try_for_each(|(key, value)| check_option(&columns, key, value))?;
     if partition_columns.len() == fields.len() {
         return Err(Error::Invalid(
             "a Delta table needs a column that it is not partitioned by".into(),
@@ -78,22 +69,27 @@ pub fn create(
     Ok((protocol, metadata))
 }
 
-fn check_option(key: &str, value: &str) -> Result<()> {
+fn check_option(columns: &Schema, key: &str, value: &str) -> Result<()> {
     let wanted = match key {
         INTERVAL if !value.parse::<i32>().is_ok_and(|count| count > 0) => "a number above zero",
         APPEND_ONLY | "delta.enableExpiredLogCleanup" if value.parse::<bool>().is_err() => {
             "true or false"
         }
         _ if key.ends_with("RetentionDuration")
+            && PROPERTIES.contains(&key)
             && crate::state::parse_interval(value).is_none() =>
         {
             "a duration such as \"interval 7 days\""
         }
-        _ if is_writer_option(key) || PROPERTIES.contains(&key) => return Ok(()),
+        _ if is_writer_option(key) || PROPERTIES.contains(&key) => {
+            return columns.check_column_option(key);
+        }
         _ => {
-            let (key, known) = (quote(key), [&WRITER_OPTIONS[..], &PROPERTIES].concat().join(", "));
+            let known = [&WRITER_OPTIONS[..], &PROPERTIES].concat();
+            let suggestion = columns.suggestion(key, &known);
+            let (key, known) = (quote(key), known.join(", "));
             return Err(Error::Unsupported(format!(
-                "the option {key} on a Delta table, which takes {known}"
+                "the option {key} on a Delta table, which takes {known}{suggestion}"
             )));
         }
     };

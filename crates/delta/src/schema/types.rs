@@ -1,6 +1,8 @@
 //! Column types, to and from the JSON of `schemaString`.
 
-use lakelatch_paimon::types::{DataType, Field, NESTING_MAX, TypeKind};
+use lakelatch_paimon::types::{
+    DECLARED_TYPE_KEY, DataType, DeclaredType, Field, NESTING_MAX, TypeKind,
+};
 use serde_json::{Value, json};
 
 use crate::features::refusal;
@@ -41,9 +43,13 @@ pub(super) struct Findings {
 impl Findings {
     pub(super) fn encode_fields(&mut self, fields: &[Field]) -> Result<Value> {
         let mut encoded = Vec::new();
-        for Field { name, data_type, description, .. } in fields {
+        for Field { name, data_type, description, declared, .. } in fields {
             let kind = self.encode(&data_type.kind, name)?;
-            let metadata = description.as_ref().map_or(json!({}), |text| json!({"comment": text}));
+            let mut metadata =
+                description.as_ref().map_or(json!({}), |text| json!({"comment": text}));
+            if let Some(declared) = declared {
+                metadata[DECLARED_TYPE_KEY] = declared.text().into();
+            }
             encoded.push(json!({"name": name, "type": kind, "nullable": data_type.nullable, "metadata": metadata}));
         }
         Ok(json!({"type": "struct", "fields": encoded}))
@@ -95,6 +101,8 @@ impl Findings {
             }
             let mut field = Field::new(0, name, self.decode(stored, "type", "nullable", depth)?);
             field.description = stored["metadata"]["comment"].as_str().map(Into::into);
+            let declared = stored["metadata"][DECLARED_TYPE_KEY].as_str().filter(|_| depth == 0);
+            field.declared = declared.and_then(|text| DeclaredType::decode(text, &field.data_type));
             fields.push(field);
         }
         Ok(fields)

@@ -5,6 +5,7 @@ mod engine;
 mod features;
 mod keys;
 mod options;
+mod spelling;
 mod tracking;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -18,9 +19,11 @@ use self::dialect::Dialect;
 pub use self::engine::{Engine, Function};
 pub use self::keys::{KIND_COLUMN, Keys};
 pub(crate) use self::options::ManifestCompression;
-pub use self::options::{Compression, StatsMode};
+pub use self::options::{Compression, StatsMode, WRITER_OPTIONS};
 use crate::error::{corrupt, from_json, invalid, quote, unsupported};
-use crate::types::{Field, fields_from_arrow, json, number_fields};
+use crate::types::{
+    DECLARED_TYPE_KEY, DeclaredType, Field, fields_from_arrow, json, number_fields,
+};
 use crate::{Error, Result};
 
 const VERSION: u32 = 3;
@@ -78,7 +81,7 @@ impl Schema {
         mut fields: Vec<Field>,
         partition_keys: Vec<String>,
         primary_keys: Vec<String>,
-        options: BTreeMap<String, String>,
+        mut options: BTreeMap<String, String>,
         time_ms: i64,
     ) -> Result<Self> {
         for field in &fields {
@@ -97,6 +100,8 @@ impl Schema {
                 "give partition columns as such, not as the option \"partition\""
             ));
         }
+        // Options copied from another table must not give its types to these columns.
+        options.retain(|key, _| !key.starts_with(DECLARED_TYPE_KEY));
         let mut next_id = 0;
         number_fields(&mut fields, &mut next_id);
         let mut schema = Self {
@@ -114,9 +119,15 @@ impl Schema {
         if schema.primary_keys.is_empty() {
             keys::check_unkeyed(&schema.options)?;
         } else {
-            schema.complete_keys()?;
+            schema.complete_keys().map_err(|error| match (error, schema.misspelled_option()) {
+                (Error::Unsupported(_), Some((key, name))) => {
+                    unsupported!("the option {}; did you mean {}?", quote(key), quote(&name))
+                }
+                (error, _) => error,
+            })?;
         }
         schema.check_writable()?;
+        schema.check_new_options()?;
         Ok(schema)
     }
 
@@ -143,9 +154,14 @@ impl Schema {
                 options.entry(key.to_owned()).or_insert_with(|| default.to_owned());
             }
         }
+        let mut fields = json::decode_fields(&stored.fields, 0)?;
+        for field in &mut fields {
+            let text = options.remove(&declared_type_option(field));
+            field.declared = text.and_then(|text| DeclaredType::decode(&text, &field.data_type));
+        }
         let schema = Self {
             id: stored.id,
-            fields: json::decode_fields(&stored.fields, 0)?,
+            fields,
             highest_field_id: stored.highest_field_id,
             partition_keys: stored.partition_keys,
             primary_keys: stored.primary_keys,
@@ -161,6 +177,10 @@ impl Schema {
 
     /// The schema file, always of version 3.
     pub fn encode(&self) -> Vec<u8> {
+        let mut options = self.options.clone();
+        options.extend(self.fields.iter().filter_map(|field| {
+            Some((declared_type_option(field), field.declared.as_ref()?.text().to_owned()))
+        }));
         let mut json = json!({
             "version": VERSION,
             "id": self.id,
@@ -168,7 +188,7 @@ impl Schema {
             "highestFieldId": self.highest_field_id,
             "partitionKeys": self.partition_keys,
             "primaryKeys": self.primary_keys,
-            "options": self.options,
+            "options": options,
             "timeMillis": self.time_ms,
         });
         if let Some(comment) = &self.comment {
@@ -217,6 +237,12 @@ impl Schema {
         Arc::new(ArrowSchema::new(self.fields.iter().map(Field::to_arrow).collect::<Vec<_>>()))
     }
 
+    /// The columns as callers see them: in their declared Arrow types, or else the canonical ones.
+    pub fn to_declared_arrow(&self) -> SchemaRef {
+        let fields = self.fields.iter().map(Field::to_declared_arrow);
+        Arc::new(ArrowSchema::new(fields.collect::<Vec<_>>()))
+    }
+
     /// The position of a column that has been given a `role`.
     fn position(&self, role: &str, name: &str) -> Result<usize> {
         self.fields.iter().position(|field| field.name == name).ok_or_else(|| {
@@ -240,6 +266,11 @@ impl Schema {
         }
         Ok(())
     }
+}
+
+/// Other tools keep an option that they do not know, and a field's id when they rename it.
+fn declared_type_option(field: &Field) -> String {
+    format!("{DECLARED_TYPE_KEY}.{}", field.id)
 }
 
 /// pypaimon stores an option as it was given, be it a number or a boolean.

@@ -10,8 +10,9 @@ use crate::{Error, Result};
 
 const MEBIBYTE: u64 = 1 << 20;
 
-/// The options that a handle can set for itself, beside `fields.<column>.stats-mode`.
-const HANDLE_OPTIONS: [&str; 7] = [
+/// The options of a writer in any format, beside `fields.<column>.stats-mode`. A handle can set
+/// them for itself.
+pub const WRITER_OPTIONS: [&str; 7] = [
     "file.block-size",
     "file.compression",
     "file.compression.zstd-level",
@@ -179,17 +180,19 @@ impl Schema {
     pub fn check_handle_options(&self, overrides: &BTreeMap<String, String>) -> Result<()> {
         self.with_options(overrides.clone())?;
         let of_format = if self.is_delta() { DELTA_HANDLE_OPTIONS } else { PAIMON_HANDLE_OPTIONS };
-        let known = [&HANDLE_OPTIONS, of_format].concat();
+        let known = [&WRITER_OPTIONS, of_format].concat();
         for (key, value) in overrides {
             let column = key.strip_prefix("fields.").and_then(|it| it.strip_suffix(".stats-mode"));
             let is_known = known.contains(&key.as_str())
                 || column.is_some_and(|name| self.field(name).is_some())
                 || fixes_layout(key);
             if !is_known && self.options.get(key) != Some(value) {
+                self.check_column_option(key)?;
+                let suggestion = self.suggestion(key, &known);
                 let (key, known) = (quote(key), known.join(", "));
                 return Err(invalid!(
-                    "the option {key} does nothing on a table that exists; check its spelling \
-                     against {known} and fields.<column>.stats-mode"
+                    "the option {key} does nothing on a table that exists, where a handle takes \
+                     {known} and fields.<column>.stats-mode{suggestion}"
                 ));
             }
         }
@@ -214,7 +217,8 @@ impl Schema {
     }
 
     fn size(&self, key: &str) -> Result<Option<u64>> {
-        self.parsed(key, "a size above zero, such as \"128 mb\"", parse_size)
+        let parse = |text: &str| parse_size(text).filter(|bytes| *bytes > 0);
+        self.parsed(key, "a size above zero, such as \"128 mb\"", parse)
     }
 
     /// Hands `parse` the option's value, trimmed and in lower case.
@@ -232,7 +236,7 @@ impl Schema {
 }
 
 /// Takes only the units that Java takes, since Java must be able to open the table.
-fn parse_size(text: &str) -> Option<u64> {
+pub(super) fn parse_size(text: &str) -> Option<u64> {
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let shift = match unit.trim() {
@@ -243,6 +247,5 @@ fn parse_size(text: &str) -> Option<u64> {
         "t" | "tb" | "tebibytes" => 40,
         _ => return None,
     };
-    let bytes = number.parse::<i64>().ok()?.checked_mul(1 << shift)?;
-    (bytes > 0).then_some(bytes.unsigned_abs())
+    number.parse::<i64>().ok()?.checked_mul(1 << shift).map(i64::unsigned_abs)
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, Fields, TimeUnit};
 
-use super::{DataType, Field, TypeKind, check_depth, number_fields};
+use super::{
+    DECLARED_TYPE_KEY, DataType, DeclaredType, Field, TypeKind, check_depth, number_fields,
+};
 use crate::Result;
 use crate::error::{quote, unsupported};
 
 impl DataType {
-    /// The one Arrow type in which values of this type are read and written.
+    /// The one Arrow type in which values of this type are stored.
     pub fn to_arrow(&self) -> Arrow {
         let child = |name: &str, of: &Self| ArrowField::new(name, of.to_arrow(), of.nullable);
         match &self.kind {
@@ -57,9 +59,13 @@ impl DataType {
 }
 
 impl Field {
-    /// The Arrow field, without metadata.
+    /// The Arrow field in its stored type. Its only metadata is the declared type, if it has one.
     pub fn to_arrow(&self) -> ArrowField {
-        ArrowField::new(&self.name, self.data_type.to_arrow(), self.data_type.nullable)
+        let field = ArrowField::new(&self.name, self.data_type.to_arrow(), self.data_type.nullable);
+        match &self.declared {
+            Some(declared) => field.with_metadata([(DECLARED_TYPE_KEY, declared.text())]),
+            None => field,
+        }
     }
 }
 
@@ -67,6 +73,7 @@ impl Field {
 pub fn fields_from_arrow(fields: &Fields) -> Result<Vec<Field>> {
     let column = |field: &Arc<ArrowField>| {
         convert_field(field, 0)
+            .and_then(|it| Ok(Field { declared: DeclaredType::of(field, &it.data_type)?, ..it }))
             .map_err(|error| error.within(format_args!("column {}", quote(field.name()))))
     };
     let mut fields = fields.iter().map(column).collect::<Result<Vec<_>>>()?;

@@ -59,7 +59,7 @@ fn decode_field(json: &Value, depth: usize) -> Result<Field> {
         _ => error,
     })?;
     let (description, default_value) = (text("description"), text("defaultValue"));
-    Ok(Field { id, name, data_type, description, default_value })
+    Ok(Field { id, name, data_type, description, default_value, declared: None })
 }
 
 fn decode_type(json: &Value, depth: usize) -> Result<DataType> {

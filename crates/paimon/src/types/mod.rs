@@ -1,12 +1,14 @@
 //! Column types, and their spellings in SQL, JSON and Arrow.
 
 mod arrow;
+mod declared;
 pub(crate) mod json;
 mod parse;
 
 use std::fmt;
 
 pub use self::arrow::fields_from_arrow;
+pub use self::declared::{DECLARED_TYPE_KEY, DeclaredType, arrow_children};
 pub use self::parse::parse_fields;
 use crate::Result;
 use crate::error::invalid;
@@ -94,12 +96,21 @@ pub struct Field {
     pub description: Option<String>,
     /// The default value, as SQL text.
     pub default_value: Option<String>,
+    /// The Arrow type of a column, if `data_type` alone would lose it.
+    pub declared: Option<DeclaredType>,
 }
 
 impl Field {
-    /// A field with no description or default value.
+    /// A field with no description, default value or declared type.
     pub fn new(id: i32, name: impl Into<String>, data_type: DataType) -> Self {
-        Self { id, name: name.into(), data_type, description: None, default_value: None }
+        Self {
+            id,
+            name: name.into(),
+            data_type,
+            description: None,
+            default_value: None,
+            declared: None,
+        }
     }
 }
 
