@@ -44,6 +44,9 @@ pub struct Definition {
 impl Definition {
     /// A table with the columns of an Arrow schema.
     ///
+    /// A column with an extension type, or a list or binary of a fixed size, is read back in that
+    /// type and takes only values that fit it. Other tools see the type that it is stored in.
+    ///
     /// ```
     /// # use lakelatch::arrow::array::record_batch;
     /// use lakelatch::{Definition, Table};
@@ -117,7 +120,8 @@ impl Definition {
 
     /// Stores an option with the table, such as `target-file-size`.
     ///
-    /// A Paimon table also keeps options that only other tools know. A Delta table refuses them.
+    /// A Paimon table also keeps options that only other tools know, and properties of your own.
+    /// It refuses a name that is a misspelling of an option. A Delta table refuses all unknown ones.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.options.insert(key.into(), value.into());

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+pub use lakelatch_paimon::types::DECLARED_TYPE_KEY;
 use lakelatch_protocol::Limits;
 
 use crate::builder::TableBuilder;
@@ -11,6 +12,7 @@ pub use crate::change::{
     ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
     Statistics, Unit, cast_exactly,
 };
+pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
 use crate::environment::Environment;
 pub use crate::format::detect::format_of_folder;
 

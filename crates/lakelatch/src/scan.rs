@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use arrow::array::RecordBatch;
@@ -13,6 +12,7 @@ use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::{manifest, row_ids};
 use lakelatch_protocol::Entry;
 
+use crate::data::Restorer;
 use crate::error::{Error, Result};
 use crate::table::Table;
 use crate::{keyed, plan};
@@ -142,16 +142,17 @@ impl Scan {
         };
         let projection = project(&plan.schema, self.columns)?;
         let schema = plan.schema.to_arrow().project(&projection).map_err(Error::invalid)?;
+        let restorer = Restorer::new(&schema);
         let snapshot_id = plan.entry.as_ref().map(Entry::id);
         Ok(Rows {
-            schema: Arc::new(schema),
+            schema: restorer.schema(),
             snapshot_id,
             file_count: plan.files.len(),
             shard_count: units.len(),
             is_row_count_exact: !is_keyed || keyed::is_merged(&units),
             stored_row_count: row_ids::row_count(plan.files.clone(), &plan.schema)?,
             stored_size: sum(|entry| entry.file.size),
-            batches: plan::read(driver, plan, projection).await?,
+            batches: restorer.restore_all(plan::read(driver, plan, projection).await?),
         })
     }
 

@@ -9,7 +9,7 @@ use datafusion::common::DFSchema;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use lakelatch::internal::Base;
+use lakelatch::internal::{Base, Restorer};
 use lakelatch::{ErrorKind, Table};
 
 use crate::budget::BATCH_ROWS_MAX;
@@ -45,14 +45,10 @@ pub struct Provider(Pinned);
 
 #[derive(Clone, Debug)]
 enum Pinned {
-    Units(Base),
+    /// With its columns in their declared types.
+    Units(Base, SchemaRef),
     /// A table whose files must be merged to give its rows.
-    Scan {
-        table: Table,
-        snapshot: Option<u64>,
-        schema: SchemaRef,
-        parts: usize,
-    },
+    Scan { table: Table, snapshot: Option<u64>, schema: SchemaRef, parts: usize },
 }
 
 impl Provider {
@@ -77,21 +73,28 @@ impl Provider {
     }
 
     pub(crate) fn of(base: Base) -> Self {
-        Self(Pinned::Units(base))
+        let schema = Restorer::new(&base.schema()).schema();
+        Self(Pinned::Units(base, schema))
     }
 
     fn feed(&self, state: &dyn Session, columns: &[usize], filters: &[Expr]) -> Fallible<Feed> {
         let all = self.schema();
         match &self.0 {
-            Pinned::Units(base) => {
+            Pinned::Units(base, _) => {
+                let stored = base.schema();
+                // Statistics are in the stored types, so they say nothing about a declared one.
+                let is_stored = |filter: &&Expr| {
+                    let mut names = filter.column_refs().into_iter().map(|column| column.name());
+                    names.all(|it| all.field_with_name(it).ok() == stored.field_with_name(it).ok())
+                };
                 let (mut chosen, scope) =
-                    (vec![true; base.units().len()], DFSchema::try_from(all)?);
-                for filter in filters {
+                    (vec![true; base.units().len()], DFSchema::try_from(all.clone())?);
+                for filter in filters.iter().filter(is_stored) {
                     if let Ok(filter) = state.create_physical_expr(filter.clone(), &scope) {
                         prune::by_filter(base, filter, &mut chosen);
                     }
                 }
-                Ok(Feed::of_units(base, &chosen, columns, false)?.0)
+                Ok(restored(Feed::of_units(base, &chosen, columns, false)?.0))
             }
             Pinned::Scan { table, snapshot, parts, .. } => {
                 let schema = Arc::new(all.project(columns)?);
@@ -111,12 +114,19 @@ impl Provider {
     }
 }
 
+/// Stored rows in the types that their columns were declared in.
+fn restored(feed: Feed) -> Feed {
+    let restorer = Restorer::new(&feed.schema);
+    let Some(rows) = restorer.batch_rows() else { return feed };
+    let feed = if rows < BATCH_ROWS_MAX { feed.cut(rows) } else { feed };
+    feed.map(restorer.schema(), Arc::new(move |batch| Ok(restorer.restore(&batch)?)))
+}
+
 #[async_trait]
 impl TableProvider for Provider {
     fn schema(&self) -> SchemaRef {
         match &self.0 {
-            Pinned::Units(base) => base.schema(),
-            Pinned::Scan { schema, .. } => schema.clone(),
+            Pinned::Units(_, schema) | Pinned::Scan { schema, .. } => schema.clone(),
         }
     }
 

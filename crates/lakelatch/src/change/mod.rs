@@ -51,7 +51,6 @@ use std::fmt::Display;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
-use lakelatch_paimon::types::DataType;
 
 pub use self::base::{Base, Unit};
 pub(crate) use self::differences::Footprint;
@@ -61,7 +60,7 @@ pub use self::draft::{Draft, DraftTicket, Edits};
 pub use self::keys::Keys;
 pub use self::statistics::Statistics;
 pub use self::tries::Change;
-use crate::data::{Conformer, failed};
+use crate::data::{cast_field, failed};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The name of the column with each row's address in a [`Base`], of type `UInt64`.
@@ -74,8 +73,7 @@ const KEY: &str = "merge";
 
 /// `values` in the type of a table's `column`, as a write would cast them: only if none changes.
 pub fn cast_exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
-    let data_type = DataType::from_arrow(column.data_type(), column.is_nullable())?;
-    Conformer::cast(values, column.name(), &data_type)
+    cast_field(values, &Field::new("", values.data_type().clone(), true), column)
 }
 
 fn unsupported(message: impl Display) -> Error {

@@ -4,17 +4,20 @@
 //! Any Arrow layout, width or time unit is taken if every value survives. Between a float and a
 //! decimal, a value survives if both print alike: 19.99 does, 0.1 + 0.2 in two decimals does not.
 //! A timestamp with a zone is an instant and one without is not, so neither becomes the other.
+//! A column that was declared in an Arrow type of its own takes only values that fit that type too.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, NullArray, RecordBatch, StructArray, new_null_array};
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType as Arrow, Decimal128Type, Fields, SchemaRef};
+use arrow::datatypes::{DataType as Arrow, Decimal128Type, Field as ArrowField, Fields, SchemaRef};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{DataType, Field, TypeKind};
+use lakelatch_paimon::types::{DataType, DeclaredType, Field, TypeKind, arrow_children};
 
-use super::convert::{Fit, Misfit, NANOS_PER_DAY, exactly, masked, tick_nanos, ticks};
+use super::convert::{Fit, Misfit, NANOS_PER_DAY, exactly, masked, refuse_if, tick_nanos, ticks};
+use super::declared::restore;
+use super::extension::{Extension, interpret};
 use super::failed;
 use super::lists::Lists;
 use crate::error::{Error, Result};
@@ -35,15 +38,34 @@ impl Conformer {
     /// The rows of `batch` in the table's canonical Arrow schema. Values that fit are not copied.
     pub(crate) fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let given = StructArray::from(batch.clone());
-        let columns = fit_fields(&given, self.schema.fields())
+        let columns = fit_fields(&given, self.schema.fields(), Types::default())
             .map_err(|fault| fault.explain(Some(self.row_count)))?;
         self.row_count += batch.num_rows() as u64;
         RecordBatch::try_new(self.arrow.clone(), columns).map_err(failed)
     }
 
     /// One column's values in its canonical Arrow type. They belong to no task, so no row is named.
-    pub(crate) fn cast(values: &ArrayRef, name: &str, data_type: &DataType) -> Result<ArrayRef> {
-        fit(values, data_type, None).map_err(|fault| fault.within(name, data_type).explain(None))
+    pub(super) fn cast(values: &ArrayRef, given: &ArrowField, column: &Field) -> Result<ArrayRef> {
+        fit_column(values, given, column, None)
+            .map_err(|fault| fault.within(&column.name, &column.data_type).explain(None))
+    }
+}
+
+/// The Arrow fields that say more about an array, and about its place in a column, than their
+/// storage does.
+#[derive(Clone, Copy, Default)]
+struct Types<'a> {
+    given: Option<&'a ArrowField>,
+    declared: Option<&'a ArrowField>,
+}
+
+impl<'a> Types<'a> {
+    /// Those of a child, by its position in either.
+    fn child(self, given: usize, declared: usize) -> Self {
+        let child = |field: Option<&'a ArrowField>, at| {
+            arrow_children(field?.data_type()).get(at).map(Arc::as_ref)
+        };
+        Self { given: child(self.given, given), declared: child(self.declared, declared) }
     }
 }
 
@@ -83,18 +105,46 @@ impl Fault {
     }
 }
 
-fn fit_fields(given: &StructArray, fields: &[Field]) -> Result<Vec<ArrayRef>, Fault> {
+/// Fits the columns of a batch, for which no `types` are given, or the fields of a struct.
+fn fit_fields(
+    given: &StructArray,
+    fields: &[Field],
+    types: Types<'_>,
+) -> Result<Vec<ArrayRef>, Fault> {
     let has_rows = given.null_count() < given.len();
-    let fit_one = |(field, position): (&Field, Option<usize>)| {
-        let data_type = &field.data_type;
+    let fit_one = |(index, (field, position)): (usize, (&Field, Option<usize>))| {
+        let (data_type, nulls) = (&field.data_type, given.nulls());
         let fitted = match position {
-            Some(position) => fit(given.column(position), data_type, given.nulls()),
+            Some(at) if types.given.is_none() => {
+                fit_column(given.column(at), &given.fields()[at], field, nulls)
+            }
+            Some(at) => fit(given.column(at), data_type, types.child(at, index), nulls),
             None if has_rows && !data_type.nullable => Err(Misfit::of_type("it is missing").into()),
-            None => fit(&(Arc::new(NullArray::new(given.len())) as _), data_type, given.nulls()),
+            None => fit(
+                &(Arc::new(NullArray::new(given.len())) as _),
+                data_type,
+                Types::default(),
+                nulls,
+            ),
         };
         fitted.map_err(|fault| fault.within(&field.name, data_type))
     };
-    fields.iter().zip(match_names(given.fields(), fields)?).map(fit_one).collect()
+    fields.iter().zip(match_names(given.fields(), fields)?).enumerate().map(fit_one).collect()
+}
+
+fn fit_column(
+    array: &ArrayRef,
+    given: &ArrowField,
+    column: &Field,
+    parent: Option<&NullBuffer>,
+) -> Result<ArrayRef, Fault> {
+    // Rows that were read from a table may still be in their stored type.
+    let carried = DeclaredType::carried_by(given).filter(|_| given.extension_type_name().is_none());
+    let types = Types {
+        given: Some(carried.as_ref().map_or(given, DeclaredType::field)),
+        declared: column.declared.as_ref().map(DeclaredType::field),
+    };
+    fit(array, &column.data_type, types, parent)
 }
 
 /// For each of `fields`, its position among `given`.
@@ -135,6 +185,7 @@ fn match_ignoring_case(name: &str, fields: &[Field]) -> Result<usize, String> {
 fn fit(
     array: &ArrayRef,
     data_type: &DataType,
+    types: Types<'_>,
     parent: Option<&NullBuffer>,
 ) -> Result<ArrayRef, Fault> {
     let array = masked(&unpacked(array)?, parent)?;
@@ -150,34 +201,57 @@ fn fit(
     if null_count == array.len() {
         return Ok(new_null_array(&target, array.len()));
     }
-    match (&data_type.kind, &target) {
+    let (given, declared) =
+        (types.given.and_then(Extension::of), types.declared.and_then(Extension::of));
+    let array = interpret(array, given.as_ref(), declared.as_ref(), &target)?;
+    let fitted = fit_values(&array, &data_type.kind, &target, types)?;
+    declared.map(|extension| extension.check(&fitted)).transpose()?;
+    Ok(fitted)
+}
+
+/// Converts an array that has some values to `target`, the canonical Arrow type of `kind`.
+fn fit_values(
+    array: &ArrayRef,
+    kind: &TypeKind,
+    target: &Arrow,
+    types: Types<'_>,
+) -> Result<ArrayRef, Fault> {
+    let declared = types.declared.map(ArrowField::data_type);
+    match (kind, target) {
         (TypeKind::Row(fields), Arrow::Struct(targets)) => {
             let given =
                 array.as_struct_opt().ok_or_else(|| Misfit::of_arrow_type(array.data_type()))?;
-            let (children, nulls) = (fit_fields(given, fields)?, given.nulls().cloned());
+            let (children, nulls) = (fit_fields(given, fields, types)?, given.nulls().cloned());
             let fitted =
                 StructArray::try_new_with_length(targets.clone(), children, nulls, given.len());
             Ok(Arc::new(fitted.map_err(Misfit::from)?))
         }
         (TypeKind::Array(element), _) => {
-            let lists = Lists::of(&array)?;
-            let elements = fit_inside(&lists, &lists.values, "element", element)?;
-            Ok(lists.rebuild(&target, vec![elements])?)
+            let lists = Lists::of(array)?;
+            if let Some(Arrow::FixedSizeList(_, size)) = declared {
+                lists.check_length(*size as usize)?;
+            }
+            let elements =
+                fit_inside(&lists, &lists.values, "element", element, types.child(0, 0))?;
+            Ok(lists.rebuild(target, vec![elements])?)
         }
         (TypeKind::Map(key, value), _) => {
-            let lists = Lists::of(&array)?;
+            let lists = Lists::of(array)?;
             if lists.values.is_empty() {
                 let empty = [key, value].map(|child| new_null_array(&child.to_arrow(), 0));
-                return Ok(lists.rebuild(&target, empty.into())?);
+                return Ok(lists.rebuild(target, empty.into())?);
             }
             let (keys, values) = lists.pairs()?;
-            let keys = fit_inside(&lists, keys, "key", &DataType::not_null(key.kind.clone()))?;
-            Ok(lists.rebuild(&target, vec![keys, fit_inside(&lists, values, "value", value)?])?)
+            let (key, pair) = (DataType::not_null(key.kind.clone()), types.child(0, 0));
+            let keys = fit_inside(&lists, keys, "key", &key, pair.child(0, 0))?;
+            let values = fit_inside(&lists, values, "value", value, pair.child(1, 1))?;
+            Ok(lists.rebuild(target, vec![keys, values])?)
         }
         (kind, _) => {
-            check_zone(array.data_type(), &target)?;
-            let fitted = exactly(&array, &target)?;
+            check_zone(array.data_type(), target)?;
+            let fitted = exactly(array, target)?;
             check_limits(&fitted, kind)?;
+            declared.map(|declared| restore(&fitted, declared)).transpose()?;
             Ok(fitted)
         }
     }
@@ -188,8 +262,9 @@ fn fit_inside(
     values: &ArrayRef,
     name: &str,
     data_type: &DataType,
+    types: Types<'_>,
 ) -> Result<ArrayRef, Fault> {
-    fit(values, data_type, None).map_err(|mut fault| {
+    fit(values, data_type, types, None).map_err(|mut fault| {
         fault.misfit.index = fault.misfit.index.map(|index| lists.row_of(index));
         fault.within(name, data_type)
     })
@@ -249,11 +324,4 @@ fn check_precision(array: &ArrayRef, precision: u8) -> Fit<()> {
     }
     let values = ticks(array)?.values().clone();
     refuse_if(array, "is more precise than the type", |at| values[at] % step != 0)
-}
-
-fn refuse_if(array: &ArrayRef, complaint: &str, is_bad: impl Fn(usize) -> bool) -> Fit<()> {
-    match (0..array.len()).find(|&index| is_bad(index) && array.is_valid(index)) {
-        Some(index) => Err(Misfit::of_value(array, index, complaint)),
-        None => Ok(()),
-    }
 }

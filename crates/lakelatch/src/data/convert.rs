@@ -179,6 +179,18 @@ pub(super) fn rescale(digits: i128, from: i32, to: i32) -> Option<i128> {
     }
 }
 
+/// Fails on the first value that is not null and `is_bad`.
+pub(super) fn refuse_if(
+    array: &ArrayRef,
+    complaint: &str,
+    is_bad: impl Fn(usize) -> bool,
+) -> Fit<()> {
+    match (0..array.len()).find(|&index| is_bad(index) && array.is_valid(index)) {
+        Some(index) => Err(Misfit::of_value(array, index, complaint)),
+        None => Ok(()),
+    }
+}
+
 const INEXACT: &str = "cannot be stored exactly";
 
 /// Fails on the first value of `before` that became null in `after`.

@@ -16,7 +16,7 @@ use super::lists::Lists;
 
 /// Eight bytes of nanoseconds within the day, then four of the Julian day, both little-endian.
 pub(super) const SIZE: i32 = 12;
-const JULIAN_DAY_OF_1970: i64 = 2_440_588;
+pub(super) const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 /// A Parquet type with fixed arrays in the place of INT96.
 pub(super) fn disguise(node: &TypePtr) -> Result<TypePtr, ParquetError> {

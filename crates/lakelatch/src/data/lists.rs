@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, GenericListViewArray, ListArray, MapArray, OffsetSizeTrait,
-    StructArray, UInt64Array,
+    Array, ArrayRef, AsArray, FixedSizeListArray, GenericListViewArray, LargeListArray, ListArray,
+    MapArray, MutableArrayData, OffsetSizeTrait, StructArray, UInt64Array, make_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 
 use super::convert::{Fit, Misfit};
 
@@ -96,6 +96,21 @@ impl Lists {
         self.offsets.partition_point(|&offset| offset as usize <= index) - 1
     }
 
+    /// Fails on the first list that has another number of elements.
+    pub(super) fn check_length(&self, length: usize) -> Fit<()> {
+        let mut lengths = self.spans().map(|span| span.len()).enumerate();
+        match lengths.find(|(row, found)| *found != length && self.is_valid(*row)) {
+            Some((row, found)) => {
+                Err(Misfit::at(row, format!("the list has {found} elements instead of {length}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn is_valid(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+    }
+
     /// The keys and the values of a map, which some libraries hand over as a list of pairs.
     pub(super) fn pairs(&self) -> Fit<(&ArrayRef, &ArrayRef)> {
         match self.values.as_struct_opt().map(StructArray::columns) {
@@ -114,12 +129,40 @@ impl Lists {
             && let DataType::Struct(pair) = entry.data_type()
         {
             let entries = StructArray::try_new(pair.clone(), children, None)?;
-            Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?))
-        } else if let (DataType::List(element), Some(values)) = (target, children.pop()) {
-            Ok(Arc::new(ListArray::try_new(element.clone(), offsets, values, nulls)?))
-        } else {
-            Err(Misfit::of_arrow_type(target))
+            return Ok(Arc::new(MapArray::try_new(entry.clone(), offsets, entries, nulls, false)?));
         }
+        match (target, children.pop()) {
+            (DataType::List(element), Some(values)) => {
+                Ok(Arc::new(ListArray::try_new(element.clone(), offsets, values, nulls)?))
+            }
+            (DataType::LargeList(element), Some(values)) => {
+                let offsets = OffsetBuffer::from_lengths(offsets.lengths());
+                Ok(Arc::new(LargeListArray::try_new(element.clone(), offsets, values, nulls)?))
+            }
+            (DataType::FixedSizeList(element, size), Some(values)) => {
+                self.of_fixed_size(element, *size, values)
+            }
+            _ => Err(Misfit::of_arrow_type(target)),
+        }
+    }
+
+    fn of_fixed_size(&self, element: &FieldRef, size: i32, mut values: ArrayRef) -> Fit<ArrayRef> {
+        let (length, count) = (size as usize, self.offsets.len() - 1);
+        self.check_length(length)?;
+        // In this layout a null has elements too.
+        if values.len() != length * count {
+            let data = values.to_data();
+            let mut padded = MutableArrayData::try_new(vec![&data], true, length * count)?;
+            for (row, span) in self.spans().enumerate() {
+                match self.is_valid(row) {
+                    true => padded.try_extend(0, span.start, span.end)?,
+                    false => padded.try_extend_nulls(length)?,
+                }
+            }
+            values = make_array(padded.freeze());
+        }
+        let (element, nulls) = (element.clone(), self.nulls.clone());
+        Ok(Arc::new(FixedSizeListArray::try_new_with_length(element, size, values, nulls, count)?))
     }
 }
 

@@ -6,11 +6,14 @@
 //! simulation replays exactly.
 
 mod backlog;
+mod calendar;
 mod conform;
 mod convert;
+mod declared;
 mod digest;
 mod encode;
 mod evolve;
+mod extension;
 mod int96;
 mod layout;
 mod lists;
@@ -32,6 +35,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 
 pub(crate) use self::conform::Conformer;
+pub use self::declared::{Restorer, cast_field, text_batch, text_schema};
 pub(crate) use self::digest::RowDigest;
 #[cfg(feature = "delta")]
 pub(crate) use self::read::count_rows;

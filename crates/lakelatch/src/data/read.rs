@@ -14,15 +14,16 @@ use lakelatch_paimon::row::Datum;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::Field;
 use lakelatch_protocol::storage::{Path, Storage, StorageError};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::SchemaDescriptor;
 
+use super::calendar::Calendar;
 use super::evolve::{self, Unreadable};
 use super::int96;
 use super::source::Fetched;
@@ -159,6 +160,7 @@ struct Reader {
     schema: SchemaRef,
     tail: Fetched,
     footer: ArrowReaderMetadata,
+    calendar: Calendar,
     mask: ProjectionMask,
     next_row_group: usize,
     /// The rows of the current row group, unless no column is read.
@@ -207,7 +209,9 @@ impl Request {
             return Err(self
                 .damaged(format_args!("it has {found} rows, but its manifest says {row_count}")));
         }
+        let notes = footer.metadata().file_metadata().key_value_metadata();
         Ok(Reader {
+            calendar: notes.map(|notes| Calendar::of(notes)).unwrap_or_default(),
             schema: Arc::new(ArrowSchema::new(Vec::from_iter(
                 self.wanted.iter().map(Field::to_arrow),
             ))),
@@ -347,8 +351,21 @@ impl Reader {
         Ok(())
     }
 
+    fn rebase(&self, stored: &StructArray) -> Result<StructArray> {
+        let (request, (fields, mut columns, _)) = (&self.request, stored.clone().into_parts());
+        for (field, column) in fields.iter().zip(&mut columns) {
+            let rebased = request.guard(|| Ok::<_, Error>(self.calendar.rebase(column)))?;
+            *column = rebased.map_err(|misfit| {
+                let (name, cause) = (field.name(), misfit.cause);
+                request.unsupported(format_args!("column {name:?} is not supported: {cause}"))
+            })?;
+        }
+        request.guard(|| StructArray::try_new_with_length(fields, columns, None, stored.len()))
+    }
+
     fn evolve(&self, stored: &StructArray) -> Result<RecordBatch> {
         let request = &self.request;
+        let stored = &self.rebase(stored)?;
         let mut columns = Vec::with_capacity(request.wanted.len());
         for wanted in &request.wanted {
             if let Some(value) = request.given(&wanted.name) {
@@ -378,8 +395,11 @@ fn decode_footer(bytes: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
     let stored = ParquetMetaDataReader::decode_metadata(bytes)?;
     let file = stored.file_metadata();
     let schema = SchemaDescriptor::new(int96::disguise(&file.schema_descr().root_schema_ptr())?);
-    let file =
-        FileMetaData::new(file.version(), file.num_rows(), None, None, Arc::new(schema), None);
+    // Some writers leave the total at zero, and the decoder reads no more at once than it says.
+    let rows = stored.row_groups().iter().map(|it| it.num_rows()).fold(0, i64::saturating_add);
+    let notes = file.key_value_metadata().into_iter().flatten();
+    let notes = notes.filter(|note| note.key != ARROW_SCHEMA_META_KEY).cloned().collect();
+    let file = FileMetaData::new(file.version(), rows, None, Some(notes), Arc::new(schema), None);
     let footer = ParquetMetaData::new(file, stored.into_builder().take_row_groups());
     ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new())
 }

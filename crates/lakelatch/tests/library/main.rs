@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod arrow_types;
 mod change;
 mod commits;
 mod committer;
