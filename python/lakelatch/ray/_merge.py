@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -103,7 +104,10 @@ def _compute(
         return draft, []
 
     whole: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
-    unmatched = keyed = ray.data.from_arrow_refs(source.blocks).map_batches(work.with_key, **whole)
+    kept = ray.data.from_arrow_refs(source.blocks)
+    # Ray's own wrapper can lose the library's error on its way to the driver.
+    kept.context.raise_original_map_exception = True
+    unmatched = keyed = kept.map_batches(work.with_key, **whole)
     reports: list[dict[str, Any]] = []
     if slices := _slices(draft.candidates()):
         size = source.size + _Target(work, slices, False).estimate_inmemory_data_size()
@@ -159,7 +163,12 @@ def merge_into(
     spec = to_spec(on, when_matched, when_not_matched)
     try:
         kept = _Source.keep(source, job is not None)
-        return _merge(table, kept, spec, job, num_partitions, ray_remote_args or {})
+        change = _native.Change(table._handle(), job, spec, kept.digests)
+        if kept.schema is None:
+            # A dataset without blocks has no columns to check the clauses against. It changes
+            # nothing under any clauses, and a named merge must still be recorded as done.
+            spec = to_spec(json.loads(spec)["on"], None, WhenNotMatched.insert("*"))
+        return _merge(table, change, kept, spec, num_partitions, ray_remote_args or {})
     except ray.exceptions.RayTaskError as error:
         # The same exceptions as from a local merge.
         cause = library_error(error)
@@ -170,18 +179,17 @@ def merge_into(
 
 def _merge(
     table: Table,
+    change: _native.Change,
     source: _Source,
     spec: str,
-    job: str | None,
     partitions: int | None,
     remote_args: dict[str, Any],
 ) -> Merged:
-    change = _native.Change(table._handle(), job, spec, source.digests)
     reports: list[dict[str, Any]] = []
-    # A dataset without blocks has no columns to check the clauses against.
-    while (ticket := change.next()) is not None and source.schema is not None:
+    while (ticket := change.next()) is not None:
         try:
-            work = Work(table, ray.put(ticket), spec, source.schema)
+            schema = table.schema if source.schema is None else source.schema
+            work = Work(table, ray.put(ticket), spec, schema)
             draft, reports = _compute(work, source, partitions, remote_args)
         except Exception:
             if change.discard():

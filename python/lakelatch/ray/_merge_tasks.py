@@ -52,11 +52,11 @@ class Work:
         """A block of the source, with the columns of all blocks."""
         try:
             rows = pa.concat_tables(
-                [self.schema.empty_table(), block], promote_options="permissive"
+                [pa.Table.from_batches([], self.schema), block], promote_options="permissive"
             )
         except pa.ArrowException as cause:
             raise InvalidInputError(f"the source's blocks do not agree: {cause}") from None
-        return validated(rows).rename_columns(self._source_names())
+        return pa.table(list(map(_as_storage, validated(rows).columns)), self._source_names())
 
     def summarize(self, block: pa.Table) -> str:
         """The summary of a source block's keys."""
@@ -84,6 +84,29 @@ class Work:
     def insert(self, rows: Any) -> Any:
         """Apply the clauses to source rows that matched nothing."""
         return _report(self.draft().insert(rows.select(self._source_names())), -1, 0)
+
+
+def _as_storage(column: pa.ChunkedArray[Any]) -> pa.ChunkedArray[Any]:
+    """Ray cannot shuffle nested extension types. The draft knows them from the source's schema."""
+    kind = _storage_type(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
+def _storage_type(kind: Any) -> Any:
+    def inner(field: pa.Field[Any]) -> pa.Field[Any]:
+        return field.with_type(_storage_type(field.type))
+
+    if isinstance(kind, pa.BaseExtensionType):
+        return _storage_type(kind.storage_type)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(inner, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(inner(kind.key_field), inner(kind.item_field), kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(inner(kind.value_field), kind.list_size)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(inner(kind.value_field))
+    return pa.list_(inner(kind.value_field)) if pa.types.is_list(kind) else kind
 
 
 def _report(edits: tuple[str, int, int, int], unit: int, matched: int) -> pa.Table:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.block import BlockMetadata
 
-from lakelatch import Scan, Table
+from lakelatch import InvalidInputError, Scan, Table
 from lakelatch.ray._boundary import to_table
 
 # Parquet files typically grow by about this much when they are decoded.
@@ -58,7 +59,7 @@ class Datasource(ray.data.Datasource):
 
 def _read(scan: Scan | None, shard: tuple[int, int], schema: pa.Schema) -> Iterator[pa.Table]:
     if scan is None:
-        yield schema.empty_table()
+        yield pa.Table.from_batches([], schema)
         return
     for batch in iter(scan._rows(shard).read, None):
         yield pa.Table.from_batches([batch])
@@ -78,7 +79,25 @@ def read(
         columns: The columns to read, in this order, or else all.
         snapshot: The snapshot to read, or else the one that is the latest now.
         **read_arguments: For ``ray.data.read_datasource``, such as ``override_num_blocks``.
+            One that it does not name is a ``TypeError``.
     """
-    source = Datasource(to_table(table).scan(columns=columns, snapshot=snapshot))
-    dataset: ray.data.Dataset = ray.data.read_datasource(source, **read_arguments)
+    _check_read_arguments(read_arguments)
+    scan = to_table(table).scan(columns=columns, snapshot=snapshot)
+    if scan.columns == []:
+        raise InvalidInputError("Ray cannot hold rows without columns; name some, or omit columns")
+    dataset: ray.data.Dataset = ray.data.read_datasource(Datasource(scan), **read_arguments)
     return dataset
+
+
+def _check_read_arguments(names: Iterable[str]) -> None:
+    """Ray takes any keyword, and drops those that it does not know."""
+    parameters = inspect.signature(ray.data.read_datasource).parameters.values()
+    known = [it.name for it in parameters if it.kind is it.KEYWORD_ONLY]
+    for name in names:
+        if name in ("branch", "fsync", "options", "storage_options"):
+            raise TypeError(f"read() does not take {name!r}; give it to Table.open")
+        if name not in known:
+            raise TypeError(
+                f"read() got an unexpected keyword argument {name!r}; it takes columns, snapshot, "
+                f"and Ray's {', '.join(known)}"
+            )
