@@ -157,6 +157,12 @@ def test_exist_ok_refuses_another_kind_of_table(asked, named):
         Table.create("t", "id BIGINT, p INT, n BIGINT", exist_ok=True, **asked)
 
 
+def test_exist_ok_points_out_a_misspelled_option():
+    Table.create("t", "n BIGINT")
+    with pytest.raises(lakelatch.InvalidInputError, match="target-file-size"):
+        Table.create("t", "n BIGINT", exist_ok=True, options={"target_file_size": "1mb"})
+
+
 def test_exist_ok_takes_what_is_equal_or_left_out():
     keyed = Table.create("k", "id BIGINT, n INT", primary_key="id")
     options = {"merge-engine": "deduplicate", "target-file-size": "1mb"}

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Metadata, Schema, SchemaRef};
 
 use crate::error::{InputError, Result, quote};
 use crate::kinds::{Kind, prefer_spelling};
@@ -19,6 +19,8 @@ struct Column {
     /// The column's types in Parquet files, without repeats.
     declared: Vec<DataType>,
     in_text: bool,
+    /// Its Arrow extension type, if a Parquet file gives one.
+    extension: Metadata,
     /// A value that can be read two ways, which matters unless the column ends up as text.
     open: Option<InputError>,
     note: Option<String>,
@@ -111,6 +113,7 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> R
                 declared: Vec::from_iter(
                     Some(field.data_type().clone()).filter(|known| !known.is_null()),
                 ),
+                extension: extension_of(field),
                 in_text: false,
                 open: None,
                 note: None,
@@ -130,6 +133,7 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> R
             in_text: kind != Kind::Null,
             kind,
             declared: Vec::new(),
+            extension: Metadata::default(),
             open,
             note,
         }
@@ -137,8 +141,17 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> R
     Ok(columns.collect())
 }
 
+/// The metadata that names a field's extension type.
+fn extension_of(field: &Field) -> Metadata {
+    field.metadata().iter().filter(|(key, _)| key.starts_with("ARROW:extension:")).collect()
+}
+
 impl Column {
     fn join(&mut self, other: Column) {
+        // The first one counts, and writing refuses the files that have another.
+        if self.extension.is_empty() {
+            self.extension = other.extension;
+        }
         prefer_spelling(&mut self.name, &other.name);
         self.kind.join(other.kind);
         self.in_text |= other.in_text;
@@ -166,6 +179,8 @@ impl Column {
             (_, _, Some(error)) if united != DataType::Utf8 => return Err(error),
             _ => united,
         };
-        Ok(Field::new(self.name, data_type, true))
+        let is_storage = self.declared.contains(&data_type) || data_type == DataType::Utf8;
+        let extension = if is_storage { self.extension } else { Metadata::default() };
+        Ok(Field::new(self.name, data_type, true).with_metadata(extension))
     }
 }

@@ -38,7 +38,7 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
         if stored == Some(value) {
             continue;
         }
-        if changes_rows(&schema, key, value) {
+        if changes_rows(&schema, key, value)? {
             let stored = stored.map_or("unset".into(), |stored| format!("{stored:?}"));
             return mismatch(&format!("option {key:?}"), &format_args!("{value:?}"), &stored);
         }
@@ -48,15 +48,18 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
 }
 
 /// Whether a table with this option would keep or merge rows by other rules than `schema`'s.
-fn changes_rows(schema: &Schema, key: &str, value: &str) -> bool {
-    let rules = |options: BTreeMap<String, String>| {
+/// An option that a new table would refuse is refused here too.
+fn changes_rows(schema: &Schema, key: &str, value: &str) -> Result<bool> {
+    let rules = |options: BTreeMap<String, String>| -> Result<_> {
         let (partition_keys, primary_key) = (schema.partition_keys(), schema.primary_keys());
         let fields = schema.fields().into();
-        let new =
-            Schema::keyed(fields, partition_keys.into(), primary_key.into(), options, 0).ok()?;
-        Some((new.keys().ok()?, new.has_row_tracking(), new.has_data_evolution()))
+        let new = Schema::keyed(fields, partition_keys.into(), primary_key.into(), options, 0)?;
+        Ok((new.keys()?, new.has_row_tracking(), new.has_data_evolution()))
     };
-    let mut changed = schema.options().clone();
-    changed.insert(key.into(), value.into());
-    rules(schema.options().clone()) != rules(changed)
+    // Another tool may have stored options that a new table could not have.
+    let base = Some(schema.options().clone()).filter(|stored| rules(stored.clone()).is_ok());
+    let mut options = base.unwrap_or_default();
+    let Ok(before) = rules(options.clone()) else { return Ok(false) };
+    options.insert(key.into(), value.into());
+    Ok(before != rules(options)?)
 }

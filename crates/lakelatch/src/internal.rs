@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+pub use lakelatch_paimon::types::DECLARED_TYPE_KEY;
 use lakelatch_protocol::Limits;
 
 pub use crate::address::local_folder;
@@ -12,6 +13,7 @@ pub use crate::change::{
     ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
     Statistics, Unit, cast_exactly,
 };
+pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
 use crate::environment::Environment;
 pub use crate::format::detect::format_of_folder;
 pub use crate::identity::is_same_table;

@@ -100,7 +100,7 @@ impl Table {
 
     /// Its columns. A change by another tool is taken up when a job or a scan begins.
     pub fn schema(&self) -> SchemaRef {
-        self.driver.table.schemas.current().to_arrow()
+        self.driver.table.schemas.current().to_declared_arrow()
     }
 
     /// Its columns, as [`Definition::parse`] reads them.

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, make_array};
-use arrow::datatypes::{DataType, Field, Float64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float64Type, Metadata, TimeUnit};
+use lakelatch::internal::{DECLARED_TYPE_KEY, cast_field};
 
 use crate::fault::{Fallible, invalid};
 use crate::spool::laid_out;
@@ -19,10 +20,23 @@ pub(crate) enum Origin {
     Computed,
 }
 
-/// `values` in the type of `column`. Nulls are left for the writer to refuse.
-pub(crate) fn fit(values: &ArrayRef, column: &Field, origin: Origin) -> Fallible<ArrayRef> {
+/// The metadata of `field` that is part of its type. DataFusion trips over the rest.
+pub(crate) fn type_metadata(field: &Field) -> Metadata {
+    let is_type = |key: &str| key.starts_with("ARROW:extension:") || key == DECLARED_TYPE_KEY;
+    field.metadata().iter().filter(|(key, _)| is_type(key)).collect()
+}
+
+/// `values`, which came as the field `source`, in the type of `column`. Nulls are left for the
+/// writer to refuse.
+pub(crate) fn fit(
+    values: &ArrayRef,
+    source: &Field,
+    column: &Field,
+    origin: Origin,
+) -> Fallible<ArrayRef> {
+    let is_alike = type_metadata(source) == type_metadata(column);
     let values = match (values.data_type(), column.data_type()) {
-        (given, wanted) if given == wanted => return Ok(values.clone()),
+        (given, wanted) if given == wanted && is_alike => return Ok(values.clone()),
         (given, wanted) if given.is_string() && wanted.is_temporal() => parsed(values, column)?,
         (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone))
             if origin == Origin::Computed =>
@@ -40,7 +54,7 @@ pub(crate) fn fit(values: &ArrayRef, column: &Field, origin: Origin) -> Fallible
         }
         _ => values.clone(),
     };
-    Ok(lakelatch::internal::cast_exactly(&values, &column.clone().with_nullable(true))?)
+    Ok(cast_field(&values, source, &column.clone().with_nullable(true))?)
 }
 
 /// Refuses floats that an integer may have been rounded to. SQL makes a float of an integer that

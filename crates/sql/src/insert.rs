@@ -157,7 +157,7 @@ async fn write(writer: &mut Writer, schema: &SchemaRef, mut batches: Batches) ->
 }
 
 fn fitted(batch: &RecordBatch, schema: &SchemaRef) -> Fallible<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(values, column)| fit(values, column, Origin::Computed));
+    let columns = batch.columns().iter().zip(batch.schema_ref().fields()).zip(schema.fields());
+    let columns = columns.map(|((values, own), column)| fit(values, own, column, Origin::Computed));
     batch_of(schema, columns.collect::<Fallible<_>>()?, batch.num_rows())
 }

@@ -14,6 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use crate::budget::{BATCH_ROWS_MAX, Budget, Width, runtime};
 use crate::fault::{Fallible, Fault, invalid};
 use crate::feed::{Feed, batch_of};
+use crate::fit::type_metadata;
 
 /// What a hash table adds to each row that it is built on.
 const HASH_ENTRY_SIZE: usize = 16;
@@ -89,7 +90,11 @@ impl Spool {
 /// Fails unless `batch` has the columns that `schema` announced.
 pub(crate) fn check_columns(schema: &Schema, batch: RecordBatch) -> Fallible<RecordBatch> {
     let columns = |schema: &Schema| -> Vec<_> {
-        schema.fields().iter().map(|it| (it.name().clone(), it.data_type().clone())).collect()
+        schema
+            .fields()
+            .iter()
+            .map(|it| (it.name().clone(), it.data_type().clone(), type_metadata(it)))
+            .collect()
     };
     let (announced, given) = (columns(schema), columns(batch.schema_ref()));
     if announced != given {
@@ -104,8 +109,10 @@ pub(crate) fn check_columns(schema: &Schema, batch: RecordBatch) -> Fallible<Rec
 impl Spooler {
     pub(crate) fn new(budget: Budget, schema: &Schema) -> Self {
         let fields = schema.fields().iter();
-        let fields =
-            fields.map(|field| Field::new(field.name(), unshared(field.data_type()), true));
+        let fields = fields.map(|field| {
+            Field::new(field.name(), unshared(field.data_type()), true)
+                .with_metadata(type_metadata(field))
+        });
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         Self { budget, schema, held: Vec::new(), spill: None, size: 0, rows: 0, widest: 1 }
     }

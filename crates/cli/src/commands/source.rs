@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::stream::{self, BoxStream, StreamExt};
-use lakelatch::internal::cast_exactly;
+use lakelatch::internal::{cast_field, text_schema};
 use lakelatch::{Error, ErrorKind};
 use tokio::sync::mpsc;
 
@@ -65,7 +65,8 @@ fn parse(
 ) -> lakelatch::Result<()> {
     let (progress, mut notes) = (console::progress("Reading", files), Vec::new());
     for file in files {
-        let mut reader = input::read(file, options, schema.clone(), &progress).map_err(invalid)?;
+        let mut reader =
+            input::read(file, options, text_schema(schema), &progress).map_err(invalid)?;
         for batch in &mut reader {
             let rows = in_schema(&batch.map_err(invalid)?.rows, schema)
                 .map_err(|error| invalid(format_args!("{:?}, {error}", file.path)))?;
@@ -80,11 +81,18 @@ fn parse(
     Ok(())
 }
 
+fn type_of(field: &Field) -> (&DataType, Option<&str>, &str) {
+    let parameters = field.extension_type_metadata().unwrap_or_default();
+    (field.data_type(), field.extension_type_name(), parameters)
+}
+
 /// Batches from Parquet have their file's own columns and types.
 fn in_schema(rows: &RecordBatch, schema: &SchemaRef) -> lakelatch::Result<RecordBatch> {
     let column = |field: &FieldRef| match find_column(rows.schema_ref(), field.name()) {
-        Some(at) if rows.column(at).data_type() == field.data_type() => Ok(rows.column(at).clone()),
-        Some(at) => cast_exactly(rows.column(at), field),
+        Some(at) if type_of(rows.schema_ref().field(at)) == type_of(field) => {
+            Ok(rows.column(at).clone())
+        }
+        Some(at) => cast_field(rows.column(at), rows.schema_ref().field(at), field),
         None => Ok(new_null_array(field.data_type(), rows.num_rows())),
     };
     let columns = schema.fields().iter().map(column).collect::<lakelatch::Result<_>>()?;

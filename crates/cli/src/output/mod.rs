@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use lakelatch::internal::text_batch;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -149,12 +150,15 @@ impl<'a> RowSink<'a> {
 
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {
         match &mut self.writer {
-            Writer::Text { out, format, table } => match format {
-                TextFormat::Table => table.write(out, batch)?,
-                TextFormat::Csv => text::csv_rows(out, batch)?,
-                TextFormat::JsonLines => text::json_lines(out, batch)?,
-                TextFormat::JsonArray => text::json_elements(out, batch, self.rows == 0)?,
-            },
+            Writer::Text { out, format, table } => {
+                let batch = &text_batch(batch).map_err(io::Error::other)?;
+                match format {
+                    TextFormat::Table => table.write(out, batch)?,
+                    TextFormat::Csv => text::csv_rows(out, batch)?,
+                    TextFormat::JsonLines => text::json_lines(out, batch)?,
+                    TextFormat::JsonArray => text::json_elements(out, batch, self.rows == 0)?,
+                }
+            }
             Writer::Parquet(writer) => {
                 writer.write(batch)?;
                 if writer.memory_size() > ROW_GROUP_BYTES {

@@ -21,13 +21,14 @@ use std::sync::Arc;
 use lakelatch_paimon::layout::Layout;
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::BranchId;
+use lakelatch_protocol::{BranchId, Uuid};
 
 use self::manifests::Manifests;
 use self::schemas::SchemaFiles;
+use crate::environment::Environment;
 use crate::error::Result;
 use crate::files::Files;
-use crate::format::{Schemas, Stored};
+use crate::format::{Schemas, Stored, spell_uuid};
 use crate::ledger_files::LedgerFiles;
 
 /// Opens a branch with the `options` of a handle, unless there is no such Paimon table.
@@ -43,8 +44,13 @@ pub(crate) async fn open(
 }
 
 /// Creates a table, and returns whether it is this one that is there now.
-pub(crate) async fn create(files: &Files, schema: &Schema) -> Result<bool> {
-    SchemaFiles::create(files, &Layout::main(), schema).await
+pub(crate) async fn create(
+    files: &Files,
+    schema: &Schema,
+    environment: &Environment,
+) -> Result<bool> {
+    let bytes = schema.encode_first(&spell_uuid(Uuid(environment.random()?)));
+    SchemaFiles::create(files, &Layout::main(), bytes.into()).await
 }
 
 /// One branch of a table.

@@ -58,13 +58,13 @@ impl SchemaFiles {
     /// Stores a table's first schema, and returns whether it is this one that the table has.
     ///
     /// The file is never deleted, so unlike a snapshot it may be put again.
-    pub(super) async fn create(files: &Files, layout: &Layout, schema: &Schema) -> Result<bool> {
+    pub(super) async fn create(files: &Files, layout: &Layout, schema: Bytes) -> Result<bool> {
         // The order matters: a table that is being created has a schema before it has a snapshot.
         if !files.numbers(&layout.snapshot_directory(), layout::snapshot_id).await?.is_empty() {
             let schemas = files.numbers(&layout.schema_directory(), layout::schema_id).await?;
             return if schemas.is_empty() { Err(missing(files, layout, 0)) } else { Ok(false) };
         }
-        create_first(files, &layout.schema(0), Bytes::from(schema.encode())).await
+        create_first(files, &layout.schema(0), schema).await
     }
 
     pub(super) fn layout(&self) -> &Layout {

@@ -63,7 +63,8 @@ pub(super) struct Value {
 
 impl Value {
     fn of(&self, rows: &RecordBatch, column: &Field) -> Fallible<ArrayRef> {
-        fit(&self.expr.evaluate(rows)?.into_array(rows.num_rows())?, column, self.origin)
+        let source = self.expr.return_field(rows.schema_ref())?;
+        fit(&self.expr.evaluate(rows)?.into_array(rows.num_rows())?, &source, column, self.origin)
     }
 }
 
@@ -101,7 +102,7 @@ fn assemble(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> Fallible<R
     let columns = columns.map(|(values, field)| match values.data_type() == field.data_type() {
         true => Ok(values.clone()),
         false if values.data_type().is_numeric() || values.data_type().is_temporal() => {
-            fit(values, field, Origin::Given)
+            fit(values, field, field, Origin::Given)
         }
         false => laid_out(values, field.data_type()),
     });

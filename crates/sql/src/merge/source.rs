@@ -12,6 +12,7 @@ use lakelatch::internal::SourceDigest;
 use crate::budget::Budget;
 use crate::fault::Fallible;
 use crate::feed::{batch_of, extended};
+use crate::fit::type_metadata;
 use crate::query::Running;
 use crate::spool::{Spool, Spooler};
 
@@ -30,7 +31,11 @@ pub(super) fn scope(
     schema: &Schema,
 ) -> Fallible<DFSchema> {
     let fields = schema.fields().iter();
-    let fields = fields.map(|it| Arc::new(Field::new(it.name(), it.data_type().clone(), true)));
+    let fields = fields.map(|it| {
+        Arc::new(
+            Field::new(it.name(), it.data_type().clone(), true).with_metadata(type_metadata(it)),
+        )
+    });
     Ok(DFSchema::new_with_metadata(
         qualifiers.into_iter().zip(fields).collect(),
         Metadata::default(),

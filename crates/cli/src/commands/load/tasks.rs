@@ -111,7 +111,7 @@ impl<'a> Crew<'a> {
     }
 
     fn parse(&self, source: &Source, batches: SyncSender<Batch>) -> Result<(), InputError> {
-        let schema = self.load.input_schema(self.job.table());
+        let schema = lakelatch::internal::text_schema(&self.load.input_schema(self.job.table()));
         let mut reader = input::read(source, &self.load.input, schema, &self.progress)?;
         for batch in &mut reader {
             if batches.send(batch?).is_err() {
