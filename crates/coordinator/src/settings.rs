@@ -15,6 +15,7 @@ const TIMEOUT_MAX: Duration = Duration::from_secs(3600);
 pub struct Settings {
     pub(crate) user: Option<String>,
     pub(crate) password: Option<String>,
+    pub(crate) schema: Option<String>,
     pub(crate) root_certificate: Option<String>,
     pub(crate) timeout: Duration,
 }
@@ -22,17 +23,18 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let timeout = Duration::from_secs(15);
-        Self { user: None, password: None, root_certificate: None, timeout }
+        Self { user: None, password: None, schema: None, root_certificate: None, timeout }
     }
 }
 
 impl Settings {
-    /// Sets `user`, `password`, `sslrootcert` or `timeout`. The last is in seconds, and limits each
-    /// call and the wait for a server to come back.
+    /// Sets `user`, `password`, `schema`, `sslrootcert` or `timeout`. The last is in seconds, and
+    /// limits each call and the wait for a server to come back.
     pub fn with(mut self, key: &str, value: &str) -> Result<Self> {
         match key {
             "user" => self.user = Some(value.into()),
             "password" => self.password = Some(value.into()),
+            "schema" => self.schema = Some(value.into()),
             "sslrootcert" => self.root_certificate = Some(value.into()),
             "timeout" => {
                 let timeout =
@@ -44,7 +46,8 @@ impl Settings {
             }
             _ => {
                 return Err(Error::fatal(format_args!(
-                    "a coordinator has no setting {key:?}; use user, password, sslrootcert or timeout"
+                    "a coordinator has no setting {key:?}; use user, password, schema, sslrootcert or \
+                     timeout"
                 )));
             }
         }

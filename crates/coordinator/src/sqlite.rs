@@ -22,8 +22,9 @@ use crate::sql::{CREATE_SCHEMA, Database, READ_SCHEMA, Statement, Value, check_s
 /// So its waits are kept short, and repeated.
 const LOCK_WAIT: Duration = Duration::from_millis(50);
 /// With a rollback journal, the one file holds all that is committed, and readers write nothing.
-const DURABLY: &str =
-    "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;";
+/// A commit that is dropped is overwritten, since its statistics hold values of the table's rows.
+const DURABLY: &str = "PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL;
+                       PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;";
 
 /// A [`CommitCoordinator`](crate::CommitCoordinator) for the processes of one host.
 ///

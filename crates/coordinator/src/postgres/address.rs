@@ -12,12 +12,16 @@ use crate::settings::Settings;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 const DEFAULT_PORT: u16 = 5432;
+/// PostgreSQL would cut a longer name short.
+const NAME_SIZE_MAX: usize = 63;
 
 pub(super) struct Address {
     /// Rebuilt from the parts that are known to be no secret.
     pub(super) url: String,
     pub(super) config: Config,
     pub(super) trust: Trust,
+    /// The schema of the coordinator's tables, if one is named.
+    pub(super) schema: Option<String>,
 }
 
 #[derive(Default)]
@@ -27,6 +31,7 @@ struct Parts {
     host: Option<String>,
     port: Option<u16>,
     database: Option<String>,
+    schema: Option<String>,
     mode: Option<String>,
     root: Option<String>,
 }
@@ -67,12 +72,13 @@ impl Parts {
                 "host" => parts.host = decode(value)?,
                 "port" => parts.port = Some(value.parse().map_err(|_| invalid("has a bad port"))?),
                 "dbname" => parts.database = decode(value)?,
+                "schema" => parts.schema = decode(value)?,
                 "sslmode" => parts.mode = decode(value)?,
                 "sslrootcert" => parts.root = decode(value)?.map(absolute),
                 _ => {
                     return Err(invalid(
-                        "has a parameter other than user, password, host, port, dbname, sslmode \
-                         and sslrootcert",
+                        "has a parameter other than user, password, host, port, dbname, schema, \
+                         sslmode and sslrootcert",
                     ));
                 }
             }
@@ -85,9 +91,10 @@ impl Parts {
         let user = self.user.as_deref().map(|user| escape(user) + "@").unwrap_or_default();
         let host = if host.contains(':') { format!("[{host}]") } else { escape(host) };
         let mut url = format!("postgres://{user}{host}:{port}/{}", escape(database));
-        let parameters = [("sslmode", &self.mode), ("sslrootcert", &self.root)];
+        let parameters =
+            [("schema", &self.schema), ("sslmode", &self.mode), ("sslrootcert", &self.root)];
         let parameters = parameters.into_iter().filter_map(|(key, it)| Some((key, it.as_ref()?)));
-        for (separator, (key, value)) in ['?', '&'].into_iter().zip(parameters) {
+        for (separator, (key, value)) in ['?', '&', '&'].into_iter().zip(parameters) {
             url += &format!("{separator}{key}={}", utf8_percent_encode(value, ESCAPED_IN_PATH));
         }
         url
@@ -148,6 +155,15 @@ impl Address {
             }
         };
         config.ssl_mode(mode);
-        Ok(Self { url, config, trust })
+        let schema = settings.schema.clone().or(parts.schema);
+        if schema
+            .as_ref()
+            .is_some_and(|it| it.is_empty() || it.len() > NAME_SIZE_MAX || it.contains('\0'))
+        {
+            return Err(Error::fatal(format_args!(
+                "a coordinator's schema is a name of 1 to {NAME_SIZE_MAX} bytes"
+            )));
+        }
+        Ok(Self { url, config, trust, schema })
     }
 }

@@ -66,5 +66,13 @@ pub(super) fn of_statement(url: &str, error: &tokio_postgres::Error) -> Error {
     });
     let Some(reply) = rolled_back else { return unanswered(url, &describe(error)) };
     let kind = if may_pass(reply) { ErrorKind::Retryable } else { ErrorKind::Fatal };
-    Error::new(kind, format_args!("the coordinator {url:?} failed: {}", describe(error)))
+    let advice = match *reply.code() {
+        SqlState::INSUFFICIENT_PRIVILEGE => {
+            "; grant this user USAGE on the schema, and SELECT, INSERT, UPDATE and DELETE on its \
+             tables named lakelatch_*. The first registration needs CREATE on a schema, which \
+             ?schema=NAME in the URL chooses"
+        }
+        _ => "",
+    };
+    Error::new(kind, format_args!("the coordinator {url:?} failed: {}{advice}", describe(error)))
 }

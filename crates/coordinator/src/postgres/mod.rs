@@ -5,8 +5,10 @@
 
 mod address;
 mod failure;
+mod schemas;
 mod tls;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,20 +22,19 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
 use self::address::Address;
+use self::schemas::{Search, qualify};
 use crate::error::{ErrorKind, Result};
 use crate::settings::Settings;
-use crate::sql::{CREATE_SCHEMA, Database, READ_SCHEMA, Statement, Value, check_schema};
+use crate::sql::{Database, Statement, Value};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
-/// Whatever the server's defaults, a commit is durable when it returns, and waits for a rival.
+/// Whatever the server's defaults, a commit waits for a rival, and when it returns it is on the
+/// disk of the server and of its synchronous standbys. Only `remote_apply` waits for more.
 const SET_UP: &str = "
     SELECT set_config('statement_timeout', $1, false),
            set_config('default_transaction_isolation', 'read committed', false),
-           CASE current_setting('synchronous_commit')
-               WHEN 'off' THEN set_config('synchronous_commit', 'on', false) END";
-const HAS_SCHEMA: &str = "SELECT 1 WHERE to_regclass('lakelatch_schema') IS NOT NULL";
-/// `CREATE TABLE IF NOT EXISTS` can fail in a race. The number spells "lakelatc".
-const LOCK_SCHEMA: &str = "SELECT pg_advisory_xact_lock(7809641312191345763);";
+           set_config('synchronous_commit', CASE current_setting('synchronous_commit')
+               WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
 
 /// A [`CommitCoordinator`](crate::CommitCoordinator) for writers on any number of hosts.
 ///
@@ -56,6 +57,8 @@ struct Session {
     client: Client,
     connection: AbortHandle,
     is_broken: AtomicBool,
+    /// The schema that each table was found in, by its id.
+    schemas: Mutex<BTreeMap<String, String>>,
 }
 
 impl Drop for Session {
@@ -68,7 +71,8 @@ impl Drop for Session {
 }
 
 impl PostgresCoordinator {
-    /// The coordinator at `postgres://USER@HOST:PORT/DATABASE?sslmode=MODE&sslrootcert=FILE`.
+    /// The coordinator at `postgres://USER@HOST:PORT/DATABASE`, which may have the parameters
+    /// `schema`, `sslmode` and `sslrootcert`.
     ///
     /// The password comes from the URL, or else `settings`, or else `PGPASSWORD`.
     pub(crate) fn new(url: &str, settings: &Settings) -> Result<Self> {
@@ -113,44 +117,57 @@ impl PostgresCoordinator {
         let tls = self.address.trust.connector()?;
         let (client, connection) = self.address.config.connect(tls).await.map_err(failed)?;
         let connection = tokio::spawn(connection).abort_handle();
-        let mut session = Session { client, connection, is_broken: true.into() };
+        let mut session =
+            Session { client, connection, is_broken: true.into(), schemas: Mutex::default() };
         let limit = self.timeout.as_millis().to_string();
         session.client.query_typed(SET_UP, &[(&limit, Type::TEXT)]).await.map_err(failed)?;
         session.is_broken = false.into();
         Ok(Arc::new(session))
     }
 
-    /// A later release may change the schema at any time. A statement then fails, or does nothing
-    /// and returns no row, and only the schema's version tells why.
+    /// The tables may be upgraded, moved or dropped at any time. A statement then fails, or does
+    /// nothing and returns no row, and only a new search for them tells why.
     async fn send_checked(
         &self,
-        client: &Client,
+        session: &Session,
         statement: Statement,
         values: &[Value],
     ) -> Result<Vec<Row>> {
-        let check = async |may_create| {
-            let version = schema_version(client, may_create).await;
-            let failed = |error| failure::of_statement(self.name(), &error);
-            check_schema(self.name(), version.map_err(failed)?)
+        let client = &session.client;
+        let search = Search { client, url: self.name(), named: self.address.schema.as_deref() };
+        // Every statement but a registration has its table's id first.
+        let id = match values.first() {
+            Some(Value::Text(id)) if !matches!(statement, Statement::First(_)) => id,
+            _ => {
+                return self
+                    .send(client, &search.for_registration().await?, statement, values)
+                    .await;
+            }
         };
-        if matches!(statement, Statement::First(_)) {
-            check(true).await?;
+        let known = session.schemas.lock().await.get(id).cloned();
+        let mut unexplained = None;
+        if let Some(schema) = known {
+            match self.send(client, &schema, statement, values).await {
+                // An update that does nothing is followed by a read.
+                Ok(rows) if !rows.is_empty() || matches!(statement, Statement::Guarded { .. }) => {
+                    return Ok(rows);
+                }
+                Err(error) if error.kind() != ErrorKind::Fatal => return Err(error),
+                rows => unexplained = Some((schema, rows)),
+            }
         }
-        let rows = self.send(client, statement, values).await;
-        let is_unexplained = match &rows {
-            // An update that does nothing is followed by a read.
-            Ok(rows) => rows.is_empty() && !matches!(statement, Statement::Guarded { .. }),
-            Err(error) => error.kind() == ErrorKind::Fatal,
-        };
-        if is_unexplained {
-            check(false).await?;
+        let schema = search.for_table(id).await?;
+        session.schemas.lock().await.insert(id.clone(), schema.clone());
+        match unexplained {
+            Some((tried, rows)) if tried == schema => rows,
+            _ => self.send(client, &schema, statement, values).await,
         }
-        rows
     }
 
     async fn send(
         &self,
         client: &Client,
+        schema: &str,
         statement: Statement,
         values: &[Value],
     ) -> Result<Vec<Row>> {
@@ -169,21 +186,8 @@ impl PostgresCoordinator {
         });
         let values: Vec<_> = values.collect();
         // This returns only when the server is ready again, and so has committed.
-        client.query_typed(&text, &values).await.map_err(failed)
+        client.query_typed(&qualify(&text, schema), &values).await.map_err(failed)
     }
-}
-
-async fn schema_version(
-    client: &Client,
-    may_create: bool,
-) -> Result<Option<i64>, tokio_postgres::Error> {
-    if client.query_typed(HAS_SCHEMA, &[]).await?.is_empty() {
-        if !may_create {
-            return Ok(None);
-        }
-        client.batch_execute(&[LOCK_SCHEMA, CREATE_SCHEMA].concat()).await?;
-    }
-    client.query_typed_one(READ_SCHEMA, &[]).await?.try_get(0)
 }
 
 fn blob(value: &Value) -> Option<&[u8]> {
@@ -212,7 +216,7 @@ impl Database for PostgresCoordinator {
         let session = self.session().await?;
         // The server's own limit comes first, because its answer leaves no doubt.
         let limit = self.timeout + self.timeout / 4;
-        let sent = timeout(limit, self.send_checked(&session.client, statement, &values)).await;
+        let sent = timeout(limit, self.send_checked(&session, statement, &values)).await;
         let rows = sent.unwrap_or_else(|_| Err(failure::unanswered(self.name(), "timed out")));
         if rows.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unknown) {
             session.is_broken.store(true, Ordering::Relaxed);

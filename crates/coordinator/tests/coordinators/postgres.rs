@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use lakelatch_coordinator::ErrorKind::{Fatal, Retryable, Unknown};
-use lakelatch_coordinator::conformance;
+use lakelatch_coordinator::{Registration, conformance};
 use tokio::sync::RwLock;
 use tokio_postgres::{Client, Config, NoTls};
 
@@ -124,6 +124,100 @@ async fn a_newer_schema_and_a_wiped_database_are_refused() {
     for coordinator in [old, new()] {
         assert_fails(commit(&coordinator, &table, 2).await, Fatal, "replaced");
     }
+}
+
+/// Makes a user who may create tables only in a schema of the same name, and gives that name.
+async fn user(admin: &Client, name: &str) -> String {
+    let (name, password) = (format!("{name}_{}", std::process::id()), variable("PASSWORD"));
+    let create =
+        format!("CREATE USER {name} PASSWORD '{password}'; CREATE SCHEMA AUTHORIZATION {name}");
+    admin.batch_execute(&create).await.unwrap();
+    name
+}
+
+fn client_as(url: &str, user: &str) -> Coordinator {
+    open(url, &[("user", user), ("password", &variable("PASSWORD")), ("timeout", "300")])
+}
+
+async fn grant(admin: &Client, schema: &str, user: &str) {
+    let grant = format!(
+        "GRANT USAGE ON SCHEMA {schema} TO {user};
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO {user}"
+    );
+    admin.batch_execute(&grant).await.unwrap();
+}
+
+#[tokio::test]
+async fn every_user_finds_a_table_whatever_the_search_path() {
+    let _shared = SERVER.read().await;
+    let url = database("users").await;
+    let admin = administer(&url).await;
+    let (ann, bob, eve) =
+        (user(&admin, "ann").await, user(&admin, "bob").await, user(&admin, "eve").await);
+    let [anns, bobs, eves] = [&ann, &bob, &eve].map(|name| client_as(&url, name));
+    let table = register(&anns).await.unwrap();
+    commit(&anns, &table, 2).await.unwrap();
+    let assert_closed = async || {
+        let refused = latest(&bobs, &table).await;
+        assert!(!format!("{refused:?}").contains("--force"));
+        assert_fails(refused, Fatal, &format!("{ann:?}, which this user may not read"));
+    };
+    assert_closed().await;
+    // Bob gets tables of his own, which do not hide Ann's.
+    let own = register(&bobs).await.unwrap();
+    assert_closed().await;
+    grant(&admin, &ann, &bob).await;
+    commit(&bobs, &table, 3).await.unwrap();
+    commit(&bobs, &own, 2).await.unwrap();
+    assert_eq!(latest(&anns, &table).await.unwrap(), Some(3));
+
+    // Eve may write to Ann's tables, so she makes none.
+    grant(&admin, &ann, &eve).await;
+    let hers = eves.register_table(&Registration::new("/lake/other", 0, "first")).await;
+    let count = "SELECT count(*) FROM pg_tables WHERE tablename = 'lakelatch_tables'";
+    assert_eq!((hers.is_ok(), admin.query_one(count, &[]).await.unwrap().get(0)), (true, 2_i64));
+
+    admin.batch_execute(&format!("ALTER SCHEMA {ann} RENAME TO moved")).await.unwrap();
+    commit(&bobs, &table, 4).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_named_schema_is_made_and_no_other_is_taken_for_it() {
+    let _shared = SERVER.read().await;
+    let url = database("named").await + "?schema=a%20%22b%22%3B$1";
+    let other = client(&variable("URL"), "300");
+    conformance::run(|| client(&url, "300"), &*other).await;
+    let table = register(&client(&url, "300")).await.unwrap();
+    commit(&client(&url, "300"), &table, 2).await.unwrap();
+    let admin = administer(url.split_once('?').unwrap().0).await;
+    admin.batch_execute(r#"ALTER SCHEMA "a ""b"";$1" RENAME TO moved"#).await.unwrap();
+    let refused = latest(&client(&url, "300"), &table).await;
+    assert!(!format!("{refused:?}").contains("--force"));
+    assert_fails(refused, Fatal, "knows this table in the schema \"moved\"");
+    let told = open(&url, &[("password", &variable("PASSWORD")), ("schema", "moved")]);
+    assert_eq!(latest(&told, &table).await.unwrap(), Some(2));
+}
+
+#[tokio::test]
+async fn no_commit_is_acknowledged_without_the_synchronous_standby() {
+    let _alone = SERVER.write().await;
+    let url = database("standby").await;
+    let (admin, name) = (administer(&url).await, url.rsplit_once('/').unwrap().1);
+    // Nothing tells when a mere reload has reached every process.
+    let restart = async || {
+        control("kill").await;
+        control("start").await;
+    };
+    let table = register(&client(&url, "300")).await.unwrap();
+    let local = format!("ALTER DATABASE {name} SET synchronous_commit = local");
+    admin.batch_execute(&format!("SET synchronous_commit = on; {local}")).await.unwrap();
+    admin.batch_execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'").await.unwrap();
+    restart().await;
+    let unconfirmed = commit(&client(&url, "1"), &table, 2).await;
+    let reset = "ALTER SYSTEM RESET synchronous_standby_names";
+    administer(&url).await.batch_execute(reset).await.unwrap();
+    restart().await;
+    assert_fails(unconfirmed, Unknown, "gave no answer");
 }
 
 #[tokio::test]

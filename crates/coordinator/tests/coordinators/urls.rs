@@ -10,6 +10,7 @@ fn a_stored_url_has_no_password_and_leads_to_itself() {
         ("postgresql://ann:s3cret@db.invalid/lake", "postgres://ann@db.invalid:5432/lake"),
         ("postgres://db.invalid:1/lake?password=s3cret", "postgres://db.invalid:1/lake"),
         ("postgres://a%40b:s3cret%2F@[::1]/a%20b", "postgres://a%40b@[::1]:5432/a%20b"),
+        ("postgres://db.invalid:1/lake?schema=a%26b", "postgres://db.invalid:1/lake?schema=a%26b"),
         ("postgres:///lake?host=/run/pg&user=ann", "postgres://ann@%2Frun%2Fpg:5432/lake"),
         (
             "postgres://db.invalid/lake?sslrootcert=/a%26b.pem&sslmode=verify-full",
