@@ -41,7 +41,8 @@ pub struct Metadata {
     pub description: Option<String>,
     /// The format of the data files.
     pub format: FileFormat,
-    /// The columns, as JSON.
+    /// The columns, as JSON. Some writers leave it out until the table's first rows arrive.
+    #[serde(default, deserialize_with = "or_default")]
     pub schema_string: String,
     /// The names of the partition columns.
     #[serde(default, deserialize_with = "or_default")]
@@ -88,6 +89,7 @@ pub struct Add {
     /// The size in bytes.
     pub size: u64,
     /// When it was written, in milliseconds since 1970.
+    #[serde(default, deserialize_with = "or_default")]
     pub modification_time: i64,
     /// False if its rows were in the table before.
     #[serde(default, deserialize_with = "or_default")]
@@ -101,6 +103,13 @@ pub struct Add {
 }
 
 impl Add {
+    /// The key and the text of a partition column's value, unless that is null.
+    pub fn partition_value(&self, column: &str) -> Option<(&str, &str)> {
+        let mut values = self.partition_values.iter();
+        let (key, text) = values.find(|(key, _)| key.to_lowercase() == column.to_lowercase())?;
+        Some((key, text.as_deref()?))
+    }
+
     /// The action that removes this file.
     pub fn removal(&self, time_ms: i64, data_change: bool) -> Remove {
         Remove {
@@ -135,6 +144,14 @@ pub struct Remove {
     /// As in its [`Add`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
+}
+
+/// A file of the rows that a commit changed, for readers of the change data feed.
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq)]
+pub struct ChangeData {
+    /// A URI, usually relative to the table.
+    #[serde(default, deserialize_with = "or_default")]
+    pub path: String,
 }
 
 /// How far another application has got. Checkpoints must keep it.
@@ -180,7 +197,9 @@ pub(crate) struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     remove: Option<Arc<Remove>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    add: Option<Arc<Add>>,
+    pub(crate) add: Option<Arc<Add>>,
+    #[serde(skip_serializing)]
+    cdc: Option<ChangeData>,
 }
 
 /// The actions of one commit or checkpoint.
@@ -200,21 +219,20 @@ pub struct Actions {
     pub removes: Vec<Arc<Remove>>,
     /// The files that join.
     pub adds: Vec<Arc<Add>>,
+    /// Another tool's change data. It is only read.
+    pub change_data: Vec<ChangeData>,
 }
 
 impl Actions {
     /// Reads a commit.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut actions = Self::default();
-        if actions.read(bytes)? == 0 {
-            return Err(Error::Corrupt("it holds no action".into()));
-        }
+        actions.read(bytes)?;
         Ok(actions)
     }
 
-    /// Adds the actions of some JSON lines, and returns how many lines there were.
-    pub(crate) fn read(&mut self, lines: &[u8]) -> Result<usize> {
-        let mut count = 0;
+    /// Adds the actions of some JSON lines.
+    pub(crate) fn read(&mut self, lines: &[u8]) -> Result<()> {
         for row in serde_json::Deserializer::from_slice(lines).into_iter::<Row>() {
             let row =
                 row.map_err(|cause| Error::Corrupt(format!("not an action: {}", quote(cause))))?;
@@ -227,9 +245,9 @@ impl Actions {
             self.domains.extend(row.domain_metadata);
             self.removes.extend(row.remove);
             self.adds.extend(row.add);
-            count += 1;
+            self.change_data.extend(row.cdc);
         }
-        Ok(count)
+        Ok(())
     }
 
     /// The commit's file. Its information comes first, as in-commit timestamps require.
@@ -277,6 +295,11 @@ impl Actions {
     /// The writer's name for what it did, such as `WRITE` or `RESTORE`.
     pub fn operation(&self) -> Option<&str> {
         self.info.get("operation")?.as_str()
+    }
+
+    /// Whether rows leave the table or change.
+    pub fn removes_rows(&self) -> bool {
+        self.removes.iter().any(|remove| remove.data_change)
     }
 
     /// When the commit was made, in milliseconds since 1970, as far as it tells.

@@ -14,10 +14,13 @@ const COMMIT_TIMES_ON: &str = "delta.enableInCommitTimestamps";
 const COORDINATED: &str = "coordinatedCommits-preview";
 const COORDINATOR_PREFIX: &str = "delta.coordinatedCommits.";
 const COORDINATOR: &str = "delta.coordinatedCommits.commitCoordinator-preview";
+const COLUMN_MAPPING: &str = "columnMapping";
+const SYMLINK_MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
+const OTHER_FORMATS: &str = "delta.universalFormat.enabledFormats";
 const OUR_COORDINATOR: &str = "lakelatch";
 
 /// Column mapping is refused once it is switched on.
-const READER_FEATURES: [&str; 3] = ["columnMapping", LOCAL_TIMESTAMPS, "vacuumProtocolCheck"];
+const READER_FEATURES: [&str; 3] = [COLUMN_MAPPING, LOCAL_TIMESTAMPS, "vacuumProtocolCheck"];
 const WRITER_FEATURES: [&str; 3] = [DOMAINS, COMMIT_TIMES, COORDINATED];
 /// The features that writer versions below 7 imply, each with the first version that does. A table
 /// that uses one is refused, except that `appendOnly` and the change feed only limit its commits.
@@ -27,7 +30,7 @@ const LEGACY_FEATURES: [(i32, &str); 7] = [
     (3, "checkConstraints"),
     (4, "changeDataFeed"),
     (4, "generatedColumns"),
-    (5, "columnMapping"),
+    (5, COLUMN_MAPPING),
     (6, "identityColumns"),
 ];
 
@@ -50,7 +53,10 @@ pub(crate) fn check_readable(protocol: &Protocol, metadata: &Metadata) -> Result
         .property("delta.columnMapping.mode")
         .is_some_and(|it| !it.eq_ignore_ascii_case("none"))
     {
-        return Err(refusal("columnMapping", "reading"));
+        return Err(refusal(COLUMN_MAPPING, "reading"));
+    }
+    if metadata.schema_string.is_empty() {
+        return Err(Error::Unsupported("a version of a Delta table that has no columns".into()));
     }
     if !metadata.format.provider.eq_ignore_ascii_case("parquet") {
         return Err(Error::Unsupported(format!(
@@ -78,6 +84,19 @@ pub(crate) fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result
     if metadata.configuration.keys().any(|key| key.starts_with("delta.constraints.")) {
         return Err(refusal("checkConstraints", "writing to"));
     }
+    // No feature guards these, yet their readers would go on seeing the version before ours.
+    let has_other_formats =
+        metadata.property(OTHER_FORMATS).is_some_and(|it| !it.trim().is_empty());
+    let copies = [
+        (SYMLINK_MANIFESTS, metadata.is_on(SYMLINK_MANIFESTS)),
+        (OTHER_FORMATS, has_other_formats),
+    ];
+    if let Some((key, _)) = copies.into_iter().find(|(_, is_on)| *is_on) {
+        return Err(Error::Unsupported(format!(
+            "writing to a Delta table with the property {key:?}, since each commit must then update \
+             a second list of the table's files; write with Spark, or unset the property"
+        )));
+    }
     match metadata.property(COORDINATOR) {
         None | Some(OUR_COORDINATOR) => Ok(()),
         Some(name) => Err(Error::Unsupported(format!(
@@ -95,10 +114,15 @@ pub fn check_removal(metadata: &Metadata, rewrites: bool) -> Result<()> {
             "the table's property {APPEND_ONLY:?} forbids removing or changing rows; append instead"
         )));
     }
-    if rewrites && metadata.is_on("delta.enableChangeDataFeed") {
+    if rewrites && has_change_feed(metadata) {
         return Err(refusal("changeDataFeed", "changing rows of"));
     }
     Ok(())
+}
+
+/// Whether readers may ask for the rows that each commit changed. Spark also takes an older name.
+pub fn has_change_feed(metadata: &Metadata) -> bool {
+    metadata.is_on("delta.enableChangeDataFeed") || metadata.is_on("delta.enableChangeDataCapture")
 }
 
 /// Whether each commit must hold a time later than the last one's.
@@ -112,17 +136,27 @@ pub fn is_coordinated(metadata: &Metadata) -> bool {
 }
 
 impl Protocol {
-    /// This protocol with one more writer feature, and so at writer version 7.
+    /// Column mapping needs reader version 2. Below that no writer version implies it.
+    fn allows(&self, feature: &str) -> bool {
+        feature != COLUMN_MAPPING || self.min_reader_version >= 2
+    }
+
+    /// Whether other tools accept it. Lakelatch 0.1.0 listed column mapping at reader version 1.
+    pub fn is_valid(&self) -> bool {
+        self.writer_features.iter().flatten().all(|feature| self.allows(feature))
+    }
+
+    /// This protocol, made valid, with one more writer feature and so at writer version 7.
     #[must_use]
     pub fn with(&self, feature: &str) -> Self {
-        if self.writer_features.iter().flatten().any(|listed| listed == feature) {
+        let listed = || self.writer_features.iter().flatten().map(String::as_str);
+        if listed().any(|name| name == feature) && self.is_valid() {
             return self.clone();
         }
         let version = self.min_writer_version;
         let implied = LEGACY_FEATURES.iter().filter(|(since, _)| (*since..7).contains(&version));
-        let listed = self.writer_features.iter().flatten().map(String::as_str);
-        let all: BTreeSet<_> =
-            implied.map(|(_, name)| *name).chain(listed).chain([feature]).collect();
+        let all = implied.map(|(_, name)| *name).chain(listed()).chain([feature]);
+        let all: BTreeSet<_> = all.filter(|name| self.allows(name)).collect();
         let writer_features = Some(all.into_iter().map(Into::into).collect());
         Self { min_writer_version: 7, writer_features, ..self.clone() }
     }

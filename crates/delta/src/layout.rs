@@ -9,6 +9,9 @@ pub const STAGED_FOLDER: &str = "_delta_log/_staged_commits";
 /// The hint of the newest checkpoint.
 pub const CHECKPOINT_HINT: &str = "_delta_log/_last_checkpoint";
 
+/// The folder of the lists of data files that Spark and deltalake make for Presto and Athena.
+pub const SYMLINK_FOLDER: &str = "_symlink_format_manifest";
+
 /// The path of a commit.
 pub fn commit(version: u64) -> String {
     format!("{LOG_FOLDER}/{version:020}.json")
@@ -42,6 +45,8 @@ pub struct Log {
     pub summaries: Vec<(u64, String)>,
     /// Whether a checkpoint has the form of the `v2Checkpoint` feature.
     pub has_v2_checkpoint: bool,
+    /// The path of each file for which Hadoop keeps a checksum on a disk, and that of the checksum.
+    pub hadoop_checksums: BTreeMap<String, String>,
 }
 
 impl Log {
@@ -49,6 +54,10 @@ impl Log {
     pub fn of<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
         let (mut log, mut parts) = (Self::default(), BTreeMap::<_, BTreeMap<_, _>>::new());
         for name in names {
+            if let Some(file) = name.strip_prefix('.').and_then(|it| it.strip_suffix(".crc")) {
+                let [file, checksum] = [file, name].map(|name| format!("{LOG_FOLDER}/{name}"));
+                log.hadoop_checksums.insert(file, checksum);
+            }
             let Some((version, rest)) = split_name(name) else { continue };
             let path = format!("{LOG_FOLDER}/{name}");
             match rest.split('.').collect::<Vec<_>>()[..] {

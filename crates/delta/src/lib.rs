@@ -11,6 +11,7 @@
 //! which Lakelatch uses for every format: see [`schema`] and [`file`](mod@file).
 
 pub mod action;
+pub mod address;
 pub mod checkpoint;
 pub mod features;
 pub mod file;
@@ -18,6 +19,7 @@ pub mod layout;
 pub mod schema;
 mod state;
 mod stats;
+pub mod zone;
 
 pub use lakelatch_paimon::{Error, Result};
 

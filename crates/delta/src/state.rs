@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
+
 use crate::action::{Actions, Add, Domain, Metadata, Protocol, Remove, Transaction};
-use crate::file::decode_uri;
+use crate::address::plain_scheme;
 use crate::{Error, Result};
 
 const WEEK_MS: i64 = 7 * 86_400_000;
@@ -25,9 +27,12 @@ pub struct State {
 /// The part of a state that grows with the table.
 #[derive(Clone, Debug, Default)]
 pub struct FileSet {
-    /// By decoded path, since writers escape different characters.
-    live: BTreeMap<Arc<str>, Arc<Add>>,
-    tombstones: BTreeMap<Arc<str>, Arc<Remove>>,
+    /// By decoded path. To Delta's readers, each spelling of it is a file of its own.
+    live: BTreeMap<Arc<str>, Vec<Arc<Add>>>,
+    /// By path as it is spelled, each with the value of `applied` that it was made at.
+    tombstones: BTreeMap<Arc<str>, (u64, Arc<Remove>)>,
+    /// How many commits and checkpoints have been applied.
+    applied: u64,
     transactions: BTreeMap<String, Transaction>,
 }
 
@@ -64,32 +69,38 @@ impl State {
         files
             .transactions
             .extend(actions.transactions.into_iter().map(|it| (it.app_id.clone(), it)));
-        for remove in actions.removes {
-            let path: Arc<str> = decode_uri(&remove.path).into();
-            files.live.remove(&path);
-            files.tombstones.insert(path, remove);
-        }
+        files.applied += 1;
+        actions.removes.into_iter().for_each(|remove| files.remove(remove));
         for add in actions.adds {
-            let path: Arc<str> = decode_uri(&add.path).into();
-            files.tombstones.remove(&path);
-            files.live.insert(path, add);
+            files.tombstones.remove(add.path.as_str());
+            let spellings = files.live.entry(decode(&add.path)).or_default();
+            spellings.retain(|known| known.path != add.path);
+            spellings.reserve_exact(1);
+            spellings.push(add);
+            spellings.sort_by(|one, other| one.path.cmp(&other.path));
         }
     }
 
     /// What a checkpoint of this state holds at `now_ms`, unless its files were not followed.
-    pub fn to_actions(&self, now_ms: i64) -> Option<Actions> {
+    ///
+    /// Only the last `retained` commits leave tombstones. The files that earlier ones removed are
+    /// in no version any more, and their paths may spell out deleted partition values.
+    pub fn to_actions(&self, now_ms: i64, retained: u64) -> Option<Actions> {
         let files = self.files.as_ref()?;
         // An interval that is not understood keeps them all, which is always allowed.
-        let kept_ms = self.metadata.property("delta.deletedFileRetentionDuration");
-        let kept_ms = kept_ms.map_or(Some(WEEK_MS), parse_interval);
-        let cutoff_ms = kept_ms.map_or(i64::MIN, |kept_ms| now_ms.saturating_sub(kept_ms));
-        let is_kept = |remove: &&Arc<Remove>| remove.deletion_timestamp.unwrap_or(0) >= cutoff_ms;
+        let cutoff_ms =
+            self.metadata.retention_ms().map_or(i64::MIN, |kept_ms| now_ms.saturating_sub(kept_ms));
+        let tombstones = files.tombstones.values().filter(|(made, remove)| {
+            files.applied - made < retained
+                && remove.deletion_timestamp.unwrap_or(0) >= cutoff_ms
+                && !files.live.contains_key(&decode(&remove.path))
+        });
         Some(Actions {
             protocol: Some(self.protocol.clone()),
             metadata: Some(self.metadata.clone()),
             transactions: files.transactions.values().cloned().collect(),
             domains: self.domains.values().cloned().collect(),
-            removes: files.tombstones.values().filter(is_kept).cloned().collect(),
+            removes: tombstones.map(|(_, remove)| remove.clone()).collect(),
             adds: files.live().into_iter().cloned().collect(),
             ..Actions::default()
         })
@@ -102,20 +113,52 @@ impl FileSet {
     /// Processes divide a version by the positions of its files, so the order depends on the files
     /// alone, and not on the checkpoint that they were read from.
     pub fn live(&self) -> Vec<&Arc<Add>> {
-        let mut live: Vec<_> = self.live.iter().collect();
+        let files = self.live.iter().flat_map(|(path, all)| all.iter().map(move |add| (path, add)));
+        let mut live: Vec<_> = files.collect();
         live.sort_by_key(|(path, add)| (add.modification_time, path.len()));
         live.into_iter().map(|(_, add)| add).collect()
     }
 
-    /// The live file at a path below the table.
-    pub fn get(&self, path: &str) -> Option<&Arc<Add>> {
-        self.live.get(path)
-    }
-
     /// The live files that `other` lacks, in order.
     pub fn without(&self, other: &Self) -> Vec<&Arc<Add>> {
-        let is_own = |add: &&Arc<Add>| other.get(&decode_uri(&add.path)).is_none();
+        let is_own = |add: &&Arc<Add>| {
+            other
+                .live
+                .get(&decode(&add.path))
+                .is_none_or(|all| all.iter().all(|it| it.path != add.path))
+        };
         self.live().into_iter().filter(is_own).collect()
+    }
+
+    /// The files that were removed, as far back as the replay knows of them.
+    pub fn tombstones(&self) -> impl Iterator<Item = &Arc<Remove>> {
+        self.tombstones.values().map(|(_, remove)| remove)
+    }
+
+    /// deltalake may escape other characters than the add did. So a spelling that the table has
+    /// never had stands for the file under any other.
+    fn remove(&mut self, remove: Arc<Remove>) {
+        let path = decode(&remove.path);
+        if let Some(spellings) = self.live.get_mut(&path) {
+            let is_known = spellings.iter().any(|add| add.path == remove.path)
+                || self.tombstones.contains_key(remove.path.as_str());
+            spellings.retain(|add| is_known && add.path != remove.path);
+            if spellings.is_empty() {
+                self.live.remove(&path);
+            }
+        }
+        self.tombstones.insert(remove.path.as_str().into(), (self.applied, remove));
+    }
+}
+
+fn decode(uri: &str) -> Arc<str> {
+    percent_decode_str(&plain_scheme(uri)).decode_utf8_lossy().into()
+}
+
+impl Metadata {
+    /// How long a vacuum must leave a removed file alone, if the table's property is understood.
+    pub fn retention_ms(&self) -> Option<i64> {
+        self.property("delta.deletedFileRetentionDuration").map_or(Some(WEEK_MS), parse_interval)
     }
 }
 

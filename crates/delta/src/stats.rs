@@ -100,7 +100,7 @@ impl Stored {
 }
 
 /// A bound as JSON, unless readers could take it for another value.
-fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<String> {
+pub(crate) fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<String> {
     let float = |value: f64| Some(serde_json::Number::from_f64(value)?.to_string());
     let is_spelled = |date: &NaiveDate| (1..=9999).contains(&date.year());
     Some(match (bound, kind) {

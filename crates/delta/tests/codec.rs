@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use lakelatch_delta::action::{Actions, Metadata, Protocol};
-use lakelatch_delta::{Error, State, checkpoint, features, file, layout, schema};
+use lakelatch_delta::{Error, State, address, checkpoint, features, file, layout, schema};
 use lakelatch_paimon::manifest::{DataFile, Entry, Stats};
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::row::{self, Datum};
@@ -149,13 +149,41 @@ fn a_path_cannot_leave_the_tables_data() {
         "s3://b/a",
         "file:/a",
         "../a",
-        "a/%2E%2E/b",
+        "a/%2E%2E/%2E%2E/b",
+        "a/../_delta_log/b",
         "_delta_log/a",
         "%5Flakelatch/a",
         "a%00",
         "a%FF",
     ] {
         assert!(file::path_of(uri).is_err(), "{uri}");
+    }
+}
+
+#[test]
+fn an_address_below_the_table_has_one_path() {
+    for (uri, location, relative) in [
+        ("s3a://b/my%20t/p=1/x", "s3://b/my t", Some("p=1/x")),
+        ("file://localhost/t/./a%3Ab=1/x", "/t/", Some("a%3Ab=1/x")),
+        ("s3://b/t2/x", "s3://b/t", None),
+        ("s3://other/t/x", "s3://b/t", None),
+        ("file://host/t/x", "/t", None),
+        ("/t/../u/x", "/t", None),
+        ("t/x", "/t", None),
+    ] {
+        assert_eq!(address::relative_uri(uri, location).as_deref(), relative, "{uri}");
+    }
+}
+
+#[test]
+fn a_decimal_partition_is_exact_or_damage() {
+    let partitioner = Partitioner::new(&schema_of("a INT, d DECIMAL(5, 2)", &["d"])).unwrap();
+    let parse = |text| partitioner.parse_texts(|_| Some(text));
+    for text in ["-5E-1", "-.5", "-0.0500e1", "-500E-3"] {
+        assert_eq!(parse(text), Ok(parse("-0.50").unwrap()), "{text}");
+    }
+    for text in ["1E-3", "1E3", "1E99", "1E-2147483648", "E1", "1E", "1.-5", "--1"] {
+        assert!(matches!(parse(text), Err(Error::Corrupt(_))), "{text}");
     }
 }
 
@@ -224,7 +252,7 @@ fn state() -> State {
 
 #[test]
 fn a_checkpoint_keeps_what_other_tools_stored() {
-    let actions = state().to_actions(1 << 40).unwrap();
+    let actions = state().to_actions(1 << 40, u64::MAX).unwrap();
     assert_eq!(Vec::from_iter(actions.adds.iter().map(|add| &add.path)), ["a", "z"]);
     assert_eq!(
         (actions.removes.len(), actions.domains.len(), actions.transactions.len()),
@@ -239,7 +267,7 @@ fn a_checkpoint_keeps_what_other_tools_stored() {
 
 #[test]
 fn a_damaged_checkpoint_never_panics() {
-    let bytes = checkpoint::encode(&state().to_actions(0).unwrap()).unwrap();
+    let bytes = checkpoint::encode(&state().to_actions(0, u64::MAX).unwrap()).unwrap();
     let failures = (0..bytes.len()).step_by(41).filter(|at| {
         let mut damaged = bytes.clone();
         damaged[*at] ^= 0x55;

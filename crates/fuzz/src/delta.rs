@@ -57,9 +57,10 @@ pub(crate) fn log(bytes: &[u8]) -> bool {
     actions.time_ms();
     // A float in the commit's information may come back with another last digit.
     let again = Actions::decode(&actions.encode().unwrap()).unwrap();
-    assert_eq!(Actions { info: actions.info.clone(), ..again }, actions);
+    let (info, change_data) = (actions.info.clone(), actions.change_data.clone());
+    assert_eq!(Actions { info, change_data, ..again }, actions);
     let Some(state) = accepted(State::new(actions, true)) else { return true };
-    let kept = state.to_actions(1).unwrap();
+    let kept = state.to_actions(1, u64::MAX).unwrap();
     if let Some(schema) = accepted(schema::describe(&state.protocol, &state.metadata)) {
         accepted(schema.check_writable());
         let partitioner = Partitioner::new(&schema).unwrap();
@@ -68,7 +69,13 @@ pub(crate) fn log(bytes: &[u8]) -> bool {
     if let Some(bytes) = accepted(checkpoint::encode(&kept)) {
         let mut again = Actions::default();
         checkpoint::decode(bytes.into(), true, &mut again).unwrap();
-        assert_eq!(again, kept);
+        // A table may ask for statistics in another form, which does not keep their text.
+        let mut keys = state.metadata.configuration.keys();
+        if keys.any(|key| key.starts_with("delta.checkpoint.")) {
+            assert_eq!(again.count(), kept.count());
+        } else {
+            assert_eq!(again, kept);
+        }
     }
     true
 }

@@ -9,7 +9,7 @@ pub enum Error {
     /// Stored bytes break the format.
     #[error("{0}")]
     Corrupt(String),
-    /// Paimon allows it, but it is not implemented here. The text names the feature.
+    /// The format allows it, but it is not implemented here. The text names the feature.
     #[error("not supported: {0}")]
     Unsupported(String),
     /// The caller's input is wrong.

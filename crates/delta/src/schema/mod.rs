@@ -1,5 +1,6 @@
 //! A table's protocol and metadata as a [`Schema`], and back.
 
+pub mod names;
 mod types;
 
 use std::collections::BTreeMap;
@@ -110,8 +111,10 @@ pub fn describe(protocol: &Protocol, metadata: &Metadata) -> Result<Schema> {
         serde_json::from_str(&metadata.schema_string).map_err(|cause| damaged(quote(cause)))?;
     let mut findings = Findings::default();
     let fields = findings.decode_fields(&stored, 0)?;
+    names::check_stored(&fields)?;
     let options = metadata.configuration.iter().filter_map(|(key, value)| {
-        let is_known = is_writer_option(key) || key.starts_with("delta.");
+        let is_known =
+            is_writer_option(key) || key.starts_with("delta.") || key == crate::zone::OPTION;
         Some((key.clone(), value.clone().filter(|_| is_known)?))
     });
     let unwritable = features::check_writable(protocol, metadata).err().or(findings.unwritable);

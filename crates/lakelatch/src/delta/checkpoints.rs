@@ -3,21 +3,24 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use lakelatch_delta::layout::{self, CHECKPOINT_HINT, LOG_FOLDER, STAGED_FOLDER};
-use lakelatch_delta::{checkpoint, schema};
+use lakelatch_delta::{checkpoint, features, schema};
 use lakelatch_protocol::SnapshotId;
 use lakelatch_protocol::storage::Path;
 
 use super::DeltaTable;
-use super::entry::actions_of;
+use super::entry::{actions_of, carried_stamp};
 use super::log::missing;
 use crate::error::Result;
 use crate::files::{Fallible, unless_missing};
 use crate::format::Schemas;
 
 impl DeltaTable {
-    /// Makes a checkpoint at `id` if there is none since the last multiple of the interval.
+    /// Makes a checkpoint at `id` if there is none since the last multiple of the interval, or
+    /// since a repair of the protocol.
     pub(super) async fn checkpoint_if_due(&self, id: SnapshotId) -> Result<()> {
         let due = id - id % schema::checkpoint_interval(&self.schemas.current());
+        // deltalake rejects an invalid protocol anywhere above the newest checkpoint.
+        let due = due.max(self.log.repaired.load(Relaxed).min(id));
         let is_due = || self.log.checkpointed.load(Relaxed) < due;
         if !is_due() {
             return Ok(());
@@ -25,38 +28,65 @@ impl DeltaTable {
         // Another process may have made it.
         let log = self.log.list().await?;
         if is_due() {
-            unless_missing(self.write_checkpoint(id, log).await)?;
+            unless_missing(self.write_checkpoint(id, log, 0).await)?;
         }
         Ok(())
     }
 
+    /// Makes version `id` fit to be the oldest one.
     pub(super) async fn ensure_checkpoint(&self, id: SnapshotId) -> Fallible<()> {
         let log = self.log.list().await?;
         match log.checkpoints.get(&id) {
             // The commits that could replace it are about to go, so it must be whole.
-            Some(parts) => drop(self.log.read_checkpoint(parts, true).await?),
-            None => self.write_checkpoint(id, log).await?,
+            Some(parts) => {
+                let state = self.log.read_checkpoint(parts, true).await?;
+                // Tombstones tell of deleted rows: their partitions, and often their bounds.
+                if parts.len() == 1 && state.files.iter().any(|it| it.tombstones().next().is_some())
+                {
+                    unless_missing(self.write_checkpoint(id, log, id).await)?;
+                }
+            }
+            None => self.write_checkpoint(id, log, id).await?,
         }
         Ok(self.files.settle(LOG_FOLDER).await?)
     }
 
-    async fn write_checkpoint(&self, id: SnapshotId, log: layout::Log) -> Fallible<()> {
+    /// It has no tombstones from `floor` down, nor from the floor that the version has recorded.
+    async fn write_checkpoint(
+        &self,
+        id: SnapshotId,
+        log: layout::Log,
+        floor: SnapshotId,
+    ) -> Fallible<()> {
         let entry = self.log.read(id).await?.ok_or_else(|| missing(id))?;
         if !self.log.is_real(&entry).await? {
             return Err(missing(id.saturating_sub(1)));
         }
-        let is_newest = log.checkpoint_for(u64::MAX) < Some(id);
+        let is_newest = log.checkpoint_for(u64::MAX) <= Some(id);
+        let checksums = log.hadoop_checksums.clone();
         let state = self.log.replay(&entry, true, Some(log)).await?;
         // A checkpoint would drop what a feature that we lack has stored.
         self.schemas.of(id, &state)?.check_writable()?;
-        let actions = state.to_actions(actions_of(&entry)?.time_ms()).ok_or_else(|| missing(id))?;
+        let floor = floor.max(carried_stamp(&state)?.map_or(0, |stamp| stamp.state.floor));
+        // Version 0 expires with version 1, so a floor of 1 has removed nothing.
+        let retained = if floor > 1 { id.saturating_sub(floor) } else { u64::MAX };
+        // A change feed still reads the files that the oldest version removed.
+        let own = actions_of(&entry)?;
+        let is_fed = own.removes_rows() && features::has_change_feed(&state.metadata);
+        let actions = state.to_actions(own.time_ms(), retained.max(is_fed.into()));
+        let actions = actions.ok_or_else(|| missing(id))?;
         // A checkpoint must not outlive its commit in a power loss.
         self.files.settle(LOG_FOLDER).await?;
-        let (path, bytes) = (Path::parse(&layout::checkpoint(id))?, checkpoint::encode(&actions)?);
-        self.files.0.put(&path, bytes.into()).await?;
+        let mut writes = vec![(layout::checkpoint(id), checkpoint::encode(&actions)?)];
         if is_newest {
-            let hint = checkpoint::encode_hint(id, &actions);
-            self.files.0.put(&Path::parse(CHECKPOINT_HINT)?, hint.into()).await?;
+            writes.push((CHECKPOINT_HINT.into(), checkpoint::encode_hint(id, &actions)));
+        }
+        for (path, bytes) in writes {
+            // Spark would reject the new file by the checksum of the one that it replaces.
+            if let Some(checksum) = checksums.get(&path) {
+                self.files.0.delete(&Path::parse(checksum)?).await?;
+            }
+            self.files.0.put(&Path::parse(&path)?, bytes.into()).await?;
         }
         self.log.checkpointed.fetch_max(id, Relaxed);
         Ok(())

@@ -19,6 +19,7 @@ use crate::history::{SnapshotInfo, SnapshotKind};
 /// The key of [`Notes`] in a commit's information.
 pub(super) const NOTES_KEY: &str = "lakelatch";
 pub(super) const RESTORE: &str = "RESTORE";
+pub(super) const OPTIMIZE: &str = "OPTIMIZE";
 pub(super) const NOTES_VERSION: u32 = 1;
 
 /// What one of our commits says of itself.
@@ -62,11 +63,11 @@ pub(super) fn actions_of(entry: &Entry) -> Result<Actions> {
 
 /// The entry in the file that messages call `name`.
 pub(super) fn decode(name: &str, id: SnapshotId, body: Bytes) -> Result<Entry> {
+    if body.trim_ascii().is_empty() {
+        return Err(Error::corrupt(name, "it holds no action"));
+    }
     let actions = Actions::decode(&body).map_err(|error| Error::undecodable(name, error))?;
-    let Some(stored) = actions.info.get(NOTES_KEY) else {
-        let uuid = Uuid(Digest::of(&body).0.wrapping_add(id.into()));
-        return Ok(Entry::new(id, uuid, None, body));
-    };
+    let Some(stored) = actions.info.get(NOTES_KEY) else { return Ok(foreign(id, body)) };
     if stored["version"].as_u64().is_some_and(|version| version > NOTES_VERSION.into()) {
         let message = format_args!("{name} was written by a newer Lakelatch; upgrade this one");
         return Err(Error::new(ErrorKind::Unsupported, message));
@@ -77,6 +78,16 @@ pub(super) fn decode(name: &str, id: SnapshotId, body: Bytes) -> Result<Entry> {
     let (uuid, domain) =
         uuid.zip(domain).ok_or_else(|| Error::corrupt(name, "it lacks some of its actions"))?;
     Ok(Entry::new(id, uuid, Some(stamp_in(domain, name)?), body))
+}
+
+pub(super) fn foreign(id: SnapshotId, body: Bytes) -> Entry {
+    Entry::new(id, Uuid(Digest::of(&body).0.wrapping_add(id.into())), None, body)
+}
+
+/// Whether Lakelatch made a commit, be it the one that created the table.
+pub(super) fn is_ours(actions: &Actions) -> bool {
+    let engine = actions.info.get("engineInfo").and_then(Value::as_str);
+    engine.is_some_and(|name| name.starts_with("lakelatch/"))
 }
 
 /// The last stamp that a table was given.
@@ -95,13 +106,14 @@ pub(super) fn is_restore(entry: &Entry) -> Result<bool> {
 
 pub(super) fn summary(entry: &Entry) -> Result<SnapshotInfo> {
     let actions = actions_of(entry)?;
-    let removes = actions.removes.iter().any(|remove| remove.data_change);
+    let removes = actions.removes_rows();
     let is_overwrite =
         actions.info.get("operationParameters").is_some_and(|it| it["mode"] == "Overwrite");
     let kind = match actions.operation() {
         Some(RESTORE) => SnapshotKind::Rollback,
         _ if removes || is_overwrite => SnapshotKind::Overwrite,
         _ if actions.adds.iter().any(|add| add.data_change) => SnapshotKind::Append,
+        Some(OPTIMIZE) if entry.stamp().is_some() => SnapshotKind::Compact,
         _ if actions.adds.is_empty() && actions.removes.is_empty() => SnapshotKind::Metadata,
         _ => SnapshotKind::Compact,
     };
@@ -116,8 +128,7 @@ pub(super) fn summary(entry: &Entry) -> Result<SnapshotInfo> {
             (rows, rows.filter(|_| entry.id() == 0), BTreeMap::new())
         }
     };
-    let engine = actions.info.get("engineInfo").and_then(Value::as_str);
-    let is_our_start = entry.id() == 0 && engine.is_some_and(|name| name.starts_with("lakelatch/"));
+    let is_our_start = entry.id() == 0 && is_ours(&actions);
     let (id, time_ms) = (entry.id(), actions.time_ms());
     let is_foreign = entry.stamp().is_none() && !is_our_start;
     Ok(SnapshotInfo { id, kind, time_ms, rows, total_rows, is_foreign, metadata })

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use lakelatch_delta::State;
+use lakelatch_delta::action::Actions;
 use lakelatch_delta::layout::{self, LOG_FOLDER};
 use lakelatch_protocol::storage::{Path, StorageError, StorageErrorKind};
 use lakelatch_protocol::{Entry, SnapshotId, Uuid};
@@ -11,7 +12,7 @@ use lakelatch_protocol::{Entry, SnapshotId, Uuid};
 use super::entry;
 use super::replay::Replayed;
 use crate::data::ReadError;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::files::{Cache, Files, LIST_SIZE_MAX};
 use crate::format::spell_uuid;
 
@@ -29,6 +30,8 @@ pub(super) struct Log {
     pub(super) replayed: Mutex<Replayed>,
     /// The version of the newest checkpoint that is known to exist, or 0.
     pub(super) checkpointed: AtomicU64,
+    /// The version at which this handle last tried to repair the protocol, or 0.
+    pub(super) repaired: AtomicU64,
 }
 
 impl Log {
@@ -38,6 +41,7 @@ impl Log {
             recent: Cache::new(CACHED_ENTRIES_MAX),
             replayed: Mutex::default(),
             checkpointed: 0.into(),
+            repaired: 0.into(),
         }
     }
 
@@ -60,9 +64,20 @@ impl Log {
 
     async fn read_at(&self, path: &str, id: SnapshotId) -> Result<Option<Entry>> {
         let Some(body) = self.files.read(path, LIST_SIZE_MAX).await? else { return Ok(None) };
+        if body.trim_ascii().is_empty() && self.follows_foreign(id).await? {
+            return Ok(Some(entry::foreign(id, body)));
+        }
         let entry = entry::decode(&self.files.name(path), id, body)?;
         self.remember(&entry);
         Ok(Some(entry))
+    }
+
+    /// Delta allows a commit without actions. But right after one of ours, an empty file is more
+    /// likely our next one cut short, whose rows must not go missing in silence.
+    async fn follows_foreign(&self, id: SnapshotId) -> Result<bool> {
+        let Some(below) = id.checked_sub(1) else { return Ok(false) };
+        let body = self.files.read(&layout::commit(below), LIST_SIZE_MAX).await?;
+        Ok(body.is_none_or(|body| Actions::decode(&body).is_ok_and(|it| !entry::is_ours(&it))))
     }
 
     pub(super) fn remember(&self, entry: &Entry) {
@@ -89,6 +104,9 @@ impl Log {
                     Some(_) => continue,
                 }
             };
+            let bare = listing
+                .checkpoint_for(id)
+                .filter(|start| listing.commits.range(..=start).next().is_none());
             let state = match self.read(id).await? {
                 Some(entry) => self.replay(&entry, false, Some(listing)).await,
                 None => Err(missing(id)),
@@ -98,6 +116,9 @@ impl Log {
                 Ok(state) => return Ok(Some((id, state))),
                 // Expiry has passed it, unless it is still the highest.
                 Err(ReadError::Missing(_)) if failed.replace(id) != Some(id) => {}
+                Err(ReadError::Missing(_)) if let Some(start) = bare => {
+                    return Err(self.without_commit(start));
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -107,6 +128,16 @@ impl Log {
     /// Whether there is no commit above version 0, which then is no late put into a freed slot.
     async fn is_new(&self) -> Result<bool> {
         Ok(self.list().await?.highest() == Some(0) && self.list().await?.highest() == Some(0))
+    }
+
+    /// Only its commit tells a checkpoint that starts the log from one that expiry will delete.
+    fn without_commit(&self, start: SnapshotId) -> Error {
+        let name = self.files.name(&layout::commit(start));
+        let message = format_args!(
+            "not supported: a Delta log that starts with a checkpoint and lacks its commit, {name}; \
+             put that file back, or make a checkpoint of a later version with another tool"
+        );
+        Error::new(ErrorKind::Unsupported, message)
     }
 
     pub(super) fn busy(&self) -> Error {

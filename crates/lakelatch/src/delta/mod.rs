@@ -3,7 +3,9 @@
 //! A snapshot's id is its Delta version. Nothing here decides whether to publish, retry or delete.
 
 mod checkpoints;
+mod data_files;
 mod entry;
+mod erasure;
 mod format;
 mod log;
 mod references;

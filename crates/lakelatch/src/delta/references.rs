@@ -3,15 +3,15 @@
 //! A file that a version holds is either live in the head, or removed by a later commit. The
 //! protocol asks about the head and about every version up to it, so a range of versions answers
 //! with what is added to them and removed from them, and needs no replay.
+//!
+//! A version also references its change data, and symlink manifests reference what they list.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use async_trait::async_trait;
-use lakelatch_delta::action::Add;
-use lakelatch_delta::file::path_of;
-use lakelatch_delta::layout;
+use lakelatch_delta::action::Actions;
+use lakelatch_delta::{address, features, layout};
 use lakelatch_protocol::ledger::NodeName;
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Entry, File, Holder, Origin, SnapshotId};
@@ -21,37 +21,92 @@ use super::log::missing;
 use super::{DeltaTable, branch_id};
 use crate::data::ReadError;
 use crate::error::Result;
-use crate::files::{Fallible, REQUESTS_MAX, gather, unless_missing};
+use crate::files::{Fallible, LIST_SIZE_MAX, REQUESTS_MAX, gather, unless_missing};
 use crate::format::{Sizes, Walk};
 
 /// Up to this many ids are read without listing the log first.
 const UNLISTED_MAX: u64 = 64;
 
+/// What the files are gathered for, which decides what an address in doubt counts as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// It is refused.
+    Checking,
+    /// It stands for every file that it could be.
+    Keeping,
+    /// It stands for none.
+    Deleting,
+}
+
 /// The files that some entries reference, gathered an entry at a time.
 pub(super) struct References<'a> {
     table: &'a DeltaTable,
+    purpose: Purpose,
     nodes: BTreeSet<NodeName>,
     /// The id of a walk's last entry, and the log as it began.
     walked: Option<(SnapshotId, layout::Log)>,
 }
 
-fn add_files<'a>(adds: impl IntoIterator<Item = &'a Arc<Add>>, found: &mut Sizes) -> Result<()> {
-    for add in adds {
-        found.insert(Path::parse(&path_of(&add.path)?)?, Some(add.size));
-    }
-    Ok(())
-}
-
 impl<'a> References<'a> {
     pub(super) fn new(table: &'a DeltaTable) -> Self {
-        Self { table, nodes: BTreeSet::new(), walked: None }
+        Self { table, purpose: Purpose::Checking, nodes: BTreeSet::new(), walked: None }
+    }
+
+    fn add_file(&self, uri: &str, size: Option<u64>, found: &mut Sizes) -> Result<()> {
+        match (self.table.path_of(uri), self.purpose) {
+            (Ok(path), _) => drop(found.insert(path, size)),
+            (Err(error), Purpose::Checking) => return Err(error),
+            (Err(_), Purpose::Keeping) => add_possible(uri, found),
+            (Err(_), Purpose::Deleting) => {}
+        }
+        Ok(())
+    }
+
+    fn add_added(&self, actions: &Actions, found: &mut Sizes) -> Result<()> {
+        actions.adds.iter().try_for_each(|add| self.add_file(&add.path, Some(add.size), found))
+    }
+
+    /// Adds what the change data feed reads for a version: its change data, or else the files that
+    /// it removed.
+    async fn add_changes(
+        &self,
+        entry: &Entry,
+        actions: &Actions,
+        found: &mut Sizes,
+    ) -> Fallible<()> {
+        let mut uris: Vec<_> = actions.change_data.iter().map(|file| &file.path).collect();
+        if uris.is_empty()
+            && self.purpose == Purpose::Keeping
+            && actions.removes_rows()
+            && features::has_change_feed(&self.table.log.state(entry, false).await?.metadata)
+        {
+            uris.extend(actions.removes.iter().map(|remove| &remove.path));
+        }
+        Ok(uris.into_iter().try_for_each(|uri| self.add_file(uri, None, found))?)
+    }
+
+    /// Adds the files that were removed up to the oldest version, and that are still there: the
+    /// change feed needed them, or another tool has cleaned up their commits and not vacuumed.
+    async fn add_leftovers(&self, oldest: &Entry, found: &mut Sizes) -> Result<()> {
+        let (log, mut removes) = (&self.table.log, actions_of(oldest)?.removes);
+        if let Some(parts) = log.list().await?.checkpoints.get(&oldest.id()) {
+            let state = unless_missing(log.read_checkpoint(parts, true).await)?;
+            let files = state.iter().flat_map(|state| &state.files);
+            removes.extend(files.flat_map(|files| files.tombstones()).cloned());
+        }
+        let paths: BTreeSet<_> =
+            removes.iter().filter_map(|remove| self.table.path_of(&remove.path).ok()).collect();
+        let sizes = gather(paths.iter().map(|path| self.table.files.size(path))).await?;
+        found.extend(paths.into_iter().zip(sizes).filter(|(_, size)| size.is_some()));
+        Ok(())
     }
 
     async fn add_live(&self, entry: &Entry, found: &mut Sizes) -> Fallible<()> {
         let state = self.table.log.state(entry, true).await?;
         // Another feature may reference files in a way that we would overlook.
         self.table.schemas.of(entry.id(), &state)?;
-        Ok(add_files(state.files.iter().flat_map(|files| files.live()), found)?)
+        let mut live = state.files.iter().flat_map(|files| files.live());
+        Ok(live.try_for_each(|add| self.add_file(&add.path, Some(add.size), found))?)
     }
 
     /// Returns a node that turned out to be gone.
@@ -87,6 +142,9 @@ impl<'a> References<'a> {
         for chunk in all.chunks(REQUESTS_MAX) {
             for entry in gather(chunk.iter().map(|id| log.read(*id))).await?.into_iter().flatten() {
                 let (id, actions) = (entry.id(), actions_of(&entry)?);
+                if !retained && below.is_none() && id > 1 {
+                    self.add_leftovers(&entry, found).await?;
+                }
                 if let Some(below) =
                     below.replace(entry.clone()).filter(|below| retained && below.id() + 1 < id)
                 {
@@ -94,10 +152,14 @@ impl<'a> References<'a> {
                 }
                 // Version 0 comes and goes with version 1.
                 for remove in actions.removes.iter().filter(|_| id > first || id == 1) {
-                    found.insert(Path::parse(&path_of(&remove.path)?)?, None);
+                    self.add_file(&remove.path, None, found)?;
                 }
                 if id < last {
-                    add_files(&actions.adds, found)?;
+                    self.add_added(&actions, found)?;
+                    // The removes of any later version are among the files already.
+                    if id == first || !actions.change_data.is_empty() {
+                        unless_missing(self.add_changes(&entry, &actions, found).await)?;
+                    }
                     // A foreign entry carries the nodes of the one below it.
                     let gone = match entry.stamp().is_some() || id == first {
                         true => self.add_nodes(&entry, false, found).await?,
@@ -141,7 +203,7 @@ impl Walk for References<'_> {
             unless_missing(self.table.log.read_checkpoint(&parts, true).await)?;
         }
         if below.is_some_and(|below| below + 1 == entry.id()) {
-            add_files(&actions_of(&entry)?.adds, found)?;
+            self.add_added(&actions_of(&entry)?, found)?;
         } else {
             self.add_live(&entry, found).await?;
         }
@@ -153,18 +215,48 @@ impl Walk for References<'_> {
 impl DeltaTable {
     pub(super) async fn referenced(&self, holder: &Holder) -> Fallible<Vec<File>> {
         let (mut references, mut found) = (References::new(self), Sizes::new());
+        let is_expired = matches!(holder, Holder::Expired(_));
+        references.purpose = if is_expired { Purpose::Deleting } else { Purpose::Keeping };
         match holder {
             Holder::Entry(entry) => {
                 references.add_live(entry, &mut found).await?;
+                references.add_changes(entry, &actions_of(entry)?, &mut found).await?;
                 if let Some(path) = references.add_nodes(entry, false, &mut found).await? {
                     return Err(ReadError::Missing(path));
                 }
             }
             Holder::Retained(ids) => references.add_ids(ids, true, &mut found).await?,
             Holder::Expired(ids) => references.add_ids(ids, false, &mut found).await?,
-            Holder::Guards(_) | Holder::Outside(_) => {}
+            Holder::Outside(_) => self.add_symlinked(&mut found).await?,
+            Holder::Guards(_) => {}
         }
         let file = |path| File { origin: Origin::of(&path, branch_id()), path, modified_ms: 0 };
         Ok(found.into_keys().map(file).collect())
     }
+
+    /// Adds the files that symlink manifests list. Their readers know nothing of the log.
+    async fn add_symlinked(&self, found: &mut Sizes) -> Result<()> {
+        let mut level = vec![layout::SYMLINK_FOLDER.to_owned()];
+        while !level.is_empty() {
+            let listings = gather(level.iter().map(|folder| self.files.list(folder, ""))).await?;
+            let (mut manifests, mut below) = (Vec::new(), Vec::new());
+            for (folder, listing) in level.iter().zip(listings) {
+                let names = listing.files.iter().map(|file| &file.name);
+                let visible = names.filter(|name| !name.starts_with(['.', '_']));
+                manifests.extend(visible.map(|name| format!("{folder}/{name}")));
+                below.extend(listing.folders.iter().map(|name| format!("{folder}/{name}")));
+            }
+            let texts = gather(manifests.iter().map(|path| self.files.read(path, LIST_SIZE_MAX)));
+            for text in texts.await?.into_iter().flatten() {
+                String::from_utf8_lossy(&text).lines().for_each(|line| add_possible(line, found));
+            }
+            level = below;
+        }
+        Ok(())
+    }
+}
+
+fn add_possible(address: &str, found: &mut Sizes) {
+    let paths = address::possible_paths(address);
+    found.extend(paths.iter().filter_map(|path| Some((Path::parse(path).ok()?, None))));
 }

@@ -1,6 +1,8 @@
 //! Turning a draft into a commit.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use lakelatch_delta::action::{Actions, Add, Domain};
 use lakelatch_delta::{FileSet, State, features, file, layout, schema};
@@ -11,7 +13,9 @@ use lakelatch_protocol::{Change, Draft, Entry, Operation};
 use serde_json::json;
 
 use super::DeltaTable;
-use super::entry::{self, NOTES_KEY, NOTES_VERSION, Notes, RESTORE, actions_of, row_count};
+use super::entry::{
+    self, NOTES_KEY, NOTES_VERSION, Notes, OPTIMIZE, RESTORE, actions_of, row_count,
+};
 use super::log::missing;
 use super::schemas::columns_changed;
 use crate::data::ReadError;
@@ -69,6 +73,9 @@ impl DeltaTable {
         let rows_before = Notes::of(&before).and_then(|notes| notes.total_rows);
         let rows_before = rows_before.or_else(|| row_count(state.files.as_ref()?.live()));
         let mut actions = describe(draft, &state, time_ms)?;
+        if !state.protocol.is_valid() {
+            self.log.repaired.fetch_max(draft.id, Relaxed);
+        }
         actions.removes =
             removed.iter().map(|add| add.removal(time_ms, changes_data).into()).collect();
         actions.adds = added;
@@ -121,16 +128,23 @@ impl DeltaTable {
         match removal {
             Removal::Nothing => {}
             Removal::Files(entries) => {
+                let mut by_path = BTreeMap::<_, Vec<_>>::new();
+                for add in files.live() {
+                    // A file whose path is refused cannot have been read.
+                    if let Ok(path) = self.path_of(&add.path) {
+                        by_path.entry(path).or_default().push(add);
+                    }
+                }
                 for entry in entries {
-                    let live = files.get(&entry.path(&self.partitioner)?);
+                    let path = Path::parse(&entry.path(&self.partitioner)?)?;
+                    let live = by_path.get_mut(&path).and_then(Vec::pop);
                     removed.push(live.ok_or(lakelatch_protocol::Error::Conflict)?.clone());
                 }
             }
             Removal::Partitions(scope) => {
                 for add in files.live() {
-                    if scope.holds(
-                        &self.partitioner.decode(&file::partition_of(add, &self.partitioner)?)?,
-                    ) {
+                    let partition = file::partition_of(&*self.resolve(add)?, &self.partitioner)?;
+                    if scope.holds(&self.partitioner.decode(&partition)?) {
                         removed.push(add.clone());
                     }
                 }
@@ -157,7 +171,7 @@ impl DeltaTable {
         let wanted = state.files.as_ref().ok_or_else(|| missing(target.id()))?;
         let added = wanted.without(files);
         // Another tool's vacuum deletes files whatever versions remain.
-        let paths = added.iter().map(|add| Ok(Path::parse(&file::path_of(&add.path)?)?));
+        let paths = added.iter().map(|add| self.path_of(&add.path));
         let paths = paths.collect::<Result<Vec<_>>>()?;
         let sizes = gather(paths.iter().map(|path| self.files.size(path))).await?;
         if let Some((path, _)) = paths.into_iter().zip(sizes).find(|(_, size)| size.is_none()) {
@@ -195,7 +209,7 @@ fn describe(draft: &Draft, before: &State, time_ms: i64) -> Result<Actions> {
     let (operation, parameters) = match stamp.operation {
         Operation::Append => ("WRITE", json!({"mode": "Append"})),
         Operation::Overwrite => ("WRITE", json!({"mode": "Overwrite"})),
-        Operation::Compact => ("OPTIMIZE", json!({})),
+        Operation::Compact => (OPTIMIZE, json!({})),
         Operation::Merge => ("MERGE", json!({})),
         Operation::Rollback => (RESTORE, json!({"version": stamp.state.restored.to_string()})),
         Operation::Abort => ("ABORT JOB", json!({})),

@@ -64,7 +64,7 @@ fn metadata(site: &Site, field: &str, value: Value) -> Value {
 fn clean_up(site: &Site, version: u64) {
     let mut state = State::new(actions(site, 0), true).unwrap();
     (1..=version).for_each(|version| state.apply(actions(site, version)));
-    let mut actions = state.to_actions(0).unwrap();
+    let mut actions = state.to_actions(0, u64::MAX).unwrap();
     actions.adds.reverse();
     let bytes = checkpoint::encode(&actions).unwrap();
     site.store.write(&layout::checkpoint(version), bytes);

@@ -12,7 +12,11 @@ use crate::types::TypeKind;
 
 /// What a folder calls a null.
 pub(super) const NULL_NAME: &str = "__HIVE_DEFAULT_PARTITION__";
-const LOCAL_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
+pub(super) const LOCAL_FORMAT: &str = "%Y-%m-%d %H:%M:%S%.6f";
+const ZONED_FORMAT: &str = "%Y-%m-%dT%H:%M:%S%.6fZ";
+/// The option that a handle is given when it finds that its Delta table spells instants without a
+/// zone in the names of its folders.
+pub const LOCAL_FOLDERS: &str = "partition.local-time-folders";
 
 impl Partitioner {
     /// Whether data files lie directly in Hive's folders, with no buckets.
@@ -22,13 +26,29 @@ impl Partitioner {
 
     /// A partition's values as Delta's log spells them.
     pub fn texts(&self, partition: &[u8]) -> Result<Vec<Option<String>>> {
-        self.spell(partition, "%Y-%m-%dT%H:%M:%S%.6fZ")
+        self.spell(partition, ZONED_FORMAT)
+    }
+
+    /// The directory for a partition's new files. If it is not [`Self::directory`], their entries
+    /// must hold their paths.
+    ///
+    /// polars reads Delta's partitions from the folders, and fails if instants are spelled in two
+    /// ways. So they are spelled as the table has them, or else as deltalake does.
+    pub fn new_directory(&self, partition: &[u8]) -> Result<String> {
+        if self.is_hive && !self.has_local_folders {
+            return self.hive_directory(partition, ZONED_FORMAT);
+        }
+        self.directory(partition)
     }
 
     /// The partition whose values Delta's log spells so. Empty text is null.
     pub fn parse_texts<'a>(&self, text_of: impl Fn(&str) -> Option<&'a str>) -> Result<Vec<u8>> {
         let values = self.columns().map(|(name, data_type)| {
-            let Some(text) = text_of(name).filter(|text| !text.is_empty()) else { return Ok(None) };
+            // Early releases of deltalake copied a null's folder name into the log.
+            let is_null = |text: &str| {
+                text.is_empty() || (text == NULL_NAME && data_type.kind != TypeKind::String)
+            };
+            let Some(text) = text_of(name).filter(|text| !is_null(text)) else { return Ok(None) };
             let (name, kind, shown) = (quote(name), &data_type.kind, quote(text));
             match text::parse(text, kind) {
                 Some(value) if value.fits(data_type) => Ok(Some(value)),
@@ -60,9 +80,9 @@ impl Partitioner {
         texts.collect()
     }
 
-    pub(super) fn hive_directory(&self, partition: &[u8]) -> Result<String> {
+    pub(super) fn hive_directory(&self, partition: &[u8], zoned_format: &str) -> Result<String> {
         let parts =
-            self.names.iter().zip(self.spell(partition, LOCAL_FORMAT)?).map(|(name, text)| {
+            self.names.iter().zip(self.spell(partition, zoned_format)?).map(|(name, text)| {
                 let value = text.map_or(NULL_NAME.into(), |text| escape(&text, is_plain_in_value));
                 format!("{}={value}", escape(name, is_plain_in_name))
             });

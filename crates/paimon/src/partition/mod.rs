@@ -5,6 +5,8 @@ mod text;
 
 use std::fmt::Write;
 
+pub use self::hive::LOCAL_FOLDERS;
+pub use self::text::parse_local_time;
 use crate::Result;
 use crate::error::{corrupt, invalid, quote, unsupported};
 use crate::row::{self, Datum};
@@ -22,6 +24,7 @@ pub struct Partitioner {
     default_name: String,
     legacy_names: bool,
     is_hive: bool,
+    has_local_folders: bool,
 }
 
 impl Partitioner {
@@ -35,6 +38,7 @@ impl Partitioner {
                 .to_owned(),
             legacy_names: schema.partition_legacy_name()?,
             is_hive,
+            has_local_folders: is_hive && schema.options().contains_key(LOCAL_FOLDERS),
         };
         for (name, data_type) in partitioner.columns() {
             // These names depend on the writer's release and, with a zone, on its machine.
@@ -72,6 +76,8 @@ impl Partitioner {
                 Some(value @ Datum::String(text)) if self.is_hive && value.fits(data_type) => {
                     hive::check_text(text)
                 }
+                // Delta has partition values as text, which has one form.
+                Some(value @ Datum::Decimal(_)) if self.is_hive && value.fits(data_type) => Ok(()),
                 _ => check_value(value.as_ref(), data_type),
             };
             checked
@@ -88,7 +94,7 @@ impl Partitioner {
     /// The partition's directory below the table, such as `a=1/b=x`; empty if unpartitioned.
     pub fn directory(&self, partition: &[u8]) -> Result<String> {
         if self.is_hive {
-            return self.hive_directory(partition);
+            return self.hive_directory(partition, hive::LOCAL_FORMAT);
         }
         let mut path = String::new();
         for ((name, data_type), value) in self.columns().zip(self.decode(partition)?) {

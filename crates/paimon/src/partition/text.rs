@@ -3,7 +3,7 @@
 use std::fmt::{Display, LowerExp};
 
 use arrow::datatypes::{Decimal128Type, DecimalType};
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
 use crate::row::{Datum, NANOS_PER_MILLI};
 use crate::types::TypeKind;
@@ -79,7 +79,7 @@ pub(super) fn parse(text: &str, kind: &TypeKind) -> Option<Datum> {
         TypeKind::BigInt => Datum::BigInt(trimmed.parse().ok()?),
         TypeKind::Float => Datum::Float(trimmed.parse().ok()?),
         TypeKind::Double => Datum::Double(trimmed.parse().ok()?),
-        TypeKind::Decimal { scale, .. } => Datum::Decimal(parse_decimal(trimmed, (*scale).into())?),
+        TypeKind::Decimal { scale, .. } => Datum::Decimal(parse_decimal(trimmed, *scale)?),
         TypeKind::String | TypeKind::Char(_) | TypeKind::VarChar(_) => Datum::String(text.into()),
         TypeKind::Bytes | TypeKind::Binary(_) | TypeKind::VarBinary(_) => Datum::Bytes(text.into()),
         TypeKind::Date => Datum::Date(trimmed.parse::<NaiveDate>().ok()?.to_epoch_days()),
@@ -99,23 +99,44 @@ pub(super) fn parse(text: &str, kind: &TypeKind) -> Option<Datum> {
     })
 }
 
-fn parse_decimal(text: &str, scale: usize) -> Option<i128> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    let has_digits = text.contains(|character: char| character.is_ascii_digit());
-    let fraction = fraction.trim_end_matches('0');
-    if !has_digits || fraction.len() > scale || !fraction.bytes().all(|byte| byte.is_ascii_digit())
-    {
+/// Java spells small values and zeros with an exponent, such as `1E-8` and `0E-18`.
+fn parse_decimal(text: &str, scale: u8) -> Option<i128> {
+    let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let has_digits = number.contains(|character: char| character.is_ascii_digit());
+    if !has_digits || !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
+    let fraction = fraction.trim_end_matches('0');
     let zero = if whole.ends_with(|character: char| character.is_ascii_digit()) { "" } else { "0" };
-    format!("{whole}{zero}{fraction:0<scale$}").parse().ok()
+    let digits: i128 = format!("{whole}{zero}{fraction}").parse().ok()?;
+    let shift = i64::from(exponent.parse::<i32>().ok()?) + i64::from(scale)
+        - i64::try_from(fraction.len()).ok()?;
+    if digits == 0 {
+        return Some(0);
+    }
+    let factor = 10_i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
+    if shift < 0 {
+        (digits % factor == 0).then(|| digits / factor)
+    } else {
+        digits.checked_mul(factor)
+    }
 }
 
 /// Text without an offset is in UTC; only a zoned type takes one with an offset.
 fn parse_timestamp(text: &str, zoned: bool) -> Option<NaiveDateTime> {
-    if zoned && let Ok(moment) = DateTime::parse_from_rfc3339(text) {
-        return Some(moment.naive_utc());
-    }
+    let with_offset = || {
+        let without_seconds = || DateTime::parse_from_str(text, "%Y-%m-%dT%H:%M%#z");
+        let hours_only = |_| DateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f%#z");
+        let moment = text.parse::<DateTime<FixedOffset>>().or_else(hours_only);
+        Some(moment.or_else(|_| without_seconds()).ok()?.naive_utc())
+    };
+    parse_local_time(text).or_else(|| with_offset().filter(|_| zoned))
+}
+
+/// A date with an optional time, unless the text has an offset or is anything else.
+pub fn parse_local_time(text: &str) -> Option<NaiveDateTime> {
+    let text = text.trim();
     let (date, time) = text.split_once(['T', ' ']).unwrap_or((text, "00:00"));
     Some(NaiveDateTime::new(date.parse().ok()?, time.parse().ok()?))
 }
