@@ -166,7 +166,7 @@ def test_a_file_with_a_column_of_its_writer_reads_later_columns_as_null(
     assert_same(pa.table(lakelatch.Table.open(on_disk.uri)), expected)
     # Spark would find this column, so it must not pass for nulls.
     on_disk.write_file(first, on_disk.read_file(first).replace(b"note", b"Note"))
-    with pytest.raises(lakelatch.CorruptError, match='lacks the column "Note"'):
+    with pytest.raises(lakelatch.UnsupportedError, match='"Note" in another letter case'):
         lakelatch.Table.open(on_disk.uri).to_arrow()
 
 

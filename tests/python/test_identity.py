@@ -163,11 +163,12 @@ def test_exist_ok_points_out_a_misspelled_option():
         Table.create("t", "n BIGINT", exist_ok=True, options={"target_file_size": "1mb"})
 
 
-def test_exist_ok_takes_what_is_equal_or_left_out():
+def test_exist_ok_takes_what_is_equal_or_left_out(caplog):
     keyed = Table.create("k", "id BIGINT, n INT", primary_key="id")
     options = {"merge-engine": "deduplicate", "target-file-size": "1mb"}
     again = Table.create("k", "id BIGINT, n INT", primary_key="id", options=options, exist_ok=True)
     assert again.id == keyed.id
+    assert 'option "target-file-size" was not set' in caplog.text
     Table.create("d", "id BIGINT, p INT", format="delta", partition_by="p")
     assert Table.create("d", "id BIGINT", exist_ok=True).format == "delta"
     with pytest.raises(lakelatch.AlreadyExistsError, match="format"):

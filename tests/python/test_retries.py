@@ -177,6 +177,8 @@ def test_expiry_tells_files_of_one_name_apart(tmp_path):
     deltalake.convert_to_deltalake(tmp_path, partition_by=partitions, partition_strategy="hive")
     table = Table.open(tmp_path)
     table.overwrite(pa.table({"n": [7], "p": ["a"]}), partitions={"p": "a"})
-    table.expire(keep=1)
+    assert table.expire(keep=1).snapshots == [0]
+    assert deltalake.DeltaTable(tmp_path, version=1).version() == 1
+    assert (table.check(), table.rollback(1)) == ([], 3)
     left = [file.parent.name for file in Path(tmp_path).rglob("part-0.parquet")]
     assert (left, sorted(table.to_arrow()["n"].to_pylist())) == (["p=b"], [2, 7])

@@ -88,7 +88,7 @@ impl Table {
             let advice = "unless another tool rolled it back, a commit is lost";
             check.report(
                 None,
-                format_args!("LATEST names snapshot {id}, which is missing; {advice}"),
+                format_args!("the latest snapshot was {id}, which is missing; {advice}"),
             );
         }
         check.history(view.as_ref()).await?;
@@ -152,7 +152,9 @@ impl Check {
             let Some(entry) = entry else { continue };
             let schema = driver.table.schema_of(&entry).await.map_err(Error::from);
             self.note(Some(id), schema)?;
-            if driver.table.is_vacuum(&entry)? {
+            if !lost.is_empty()
+                && driver.table.is_vacuum(&entry, driver.environment.now_ms()).await?
+            {
                 lost = self.unless_vacuumed(lost, &entry).await?;
             }
             let mut new = Sizes::new();

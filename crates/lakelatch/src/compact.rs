@@ -25,7 +25,7 @@ const KEY: &str = "compact";
 #[non_exhaustive]
 pub struct Compacted {
     /// The snapshot that it made, unless there was nothing to do. One that replaces no files only
-    /// drops the statistics of files that another tool has removed.
+    /// lets the next expiry remove what the table's metadata still says of deleted rows.
     pub snapshot_id: Option<u64>,
     /// How many files it replaced. They are deleted when their snapshots expire.
     pub files_replaced: usize,
@@ -106,7 +106,7 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
         }
     };
     let driver = job.table().driver();
-    if inputs.is_empty() && !has_removed_bounds(driver).await.map_err(Refusal::from)? {
+    if inputs.is_empty() && !keeps_deleted_values(driver).await.map_err(Refusal::from)? {
         return Ok(Compacted::default());
     }
     let (files_replaced, files_written) = (inputs.len(), outputs.len());
@@ -126,11 +126,12 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
     Ok(Compacted { snapshot_id: committed.snapshot_id, files_replaced, files_written })
 }
 
-/// Whether the table's metadata still holds values of removed files, which any compaction drops.
-async fn has_removed_bounds(driver: &Driver) -> Result<bool> {
+/// Whether the table's metadata still holds values of deleted rows. If so, even a compaction that
+/// merges nothing makes a snapshot, which is free of them.
+async fn keeps_deleted_values(driver: &Driver) -> Result<bool> {
     let Some(head) = driver.latest().await? else { return Ok(false) };
     // If the head has expired meanwhile, a needless snapshot is the lesser harm.
-    Ok(unless_missing(driver.table.has_removed_bounds(&head).await)?.unwrap_or(true))
+    Ok(unless_missing(driver.table.keeps_deleted_values(&head).await)?.unwrap_or(true))
 }
 
 fn row_count(files: &[manifest::Entry]) -> u64 {

@@ -252,8 +252,8 @@ impl Table {
         self.check_writable().await?;
         let cutoff_ms = age.map_or(i64::MAX, |age| self.cutoff_ms(age));
         let mut history = self.recorded_history(usize::MAX).await?;
-        // The table as it was created expires with the first snapshot.
-        history.retain(|snapshot| snapshot.id > 0);
+        // A table's creation counts as a snapshot only if it brought rows.
+        history.retain(|snapshot| snapshot.id > 0 || snapshot.kind.is_data());
         let summary = |it: &crate::SnapshotInfo| Summary {
             id: it.id,
             time_ms: Some(it.time_ms).filter(|time_ms| *time_ms > 0),

@@ -11,12 +11,14 @@ mod process;
 mod rows;
 mod sql;
 mod table;
+mod warnings;
 
 use pyo3::prelude::*;
 
 /// The locks of `process` rely on the GIL.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    warnings::collect();
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(process::generation, module)?)?;
     module.add_function(wrap_pyfunction!(process::prepare_fork, module)?)?;

@@ -18,6 +18,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::RwLock;
 
 use crate::error::{invalid, panicked, raise};
+use crate::warnings;
 
 /// How long a signal can wait for its handler.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -109,7 +110,10 @@ pub(crate) fn receive<T: Send>(py: Python<'_>, messages: &mut Receiver<T>) -> Py
     loop {
         let messages = &mut *messages;
         match py.detach(move || messages.recv_timeout(SIGNAL_INTERVAL)) {
-            Ok(message) => return Ok(message),
+            Ok(message) => {
+                warnings::log(py);
+                return Ok(message);
+            }
             Err(RecvTimeoutError::Timeout) => py.check_signals()?,
             Err(RecvTimeoutError::Disconnected) => return Err(panicked(py)),
         }

@@ -154,7 +154,7 @@ impl Compact {
         let (replaced, written) = (done.files_replaced, done.files_written);
         let line = done.snapshot_id.map_or("Nothing to compact.".into(), |id| {
             if replaced == 0 {
-                return format!("Dropped the statistics of removed files, in snapshot {id}.");
+                return format!("Made snapshot {id}, so that expiry can erase deleted values.");
             }
             format!("Compacted {} into {written}, in snapshot {id}.", count(replaced, "file"))
         });

@@ -48,8 +48,22 @@ pub(super) fn field(
         Some((old, array)) => {
             column(&masked(array, parent.nulls())?, &old.data_type, &wanted.data_type)
         }
+        // Spark would find this field, so it must not pass for nulls.
+        None if old.is_some_and(|old| has_other_case(parent, stored, &old.name)) => {
+            Err(Unreadable::Unsupported(format!(
+                "it has the field {:?} in another letter case; rewrite the file with Spark",
+                wanted.name
+            )))
+        }
         None => Ok(new_null_array(&wanted.data_type.to_arrow(), parent.len())),
     }
+}
+
+/// Whether `parent` has a field that differs from `name` only in case, and is not a known one.
+fn has_other_case(parent: &StructArray, stored: &[Field], name: &str) -> bool {
+    let is_known = |own: &str| stored.iter().any(|field| field.name == own);
+    let mut names = parent.column_names().into_iter();
+    names.any(|own| own.to_lowercase() == name.to_lowercase() && !is_known(own))
 }
 
 fn column(array: &ArrayRef, old: &DataType, new: &DataType) -> Result<ArrayRef, Unreadable> {

@@ -207,7 +207,7 @@ impl Request {
         let (tail, footer, found) = self.footer(size).await?;
         if found != row_count {
             return Err(self
-                .damaged(format_args!("it has {found} rows, but its manifest says {row_count}")));
+                .damaged(format_args!("it has {found} rows, but the table records {row_count}")));
         }
         let notes = footer.metadata().file_metadata().key_value_metadata();
         Ok(Reader {
@@ -249,6 +249,12 @@ impl Request {
             match stored.iter().position(|column| column.name() == name) {
                 Some(root) => roots.push(root),
                 None if is_null() => {}
+                None if self.file_schema.is_delta() => {
+                    return Err(self.unsupported(format_args!(
+                        "it has the column {name:?} in another letter case, which Spark reads and \
+                         deltalake takes for nulls; rewrite the file with Spark"
+                    )));
+                }
                 None => return Err(self.damaged(format_args!("it lacks the column {name:?}"))),
             }
         }

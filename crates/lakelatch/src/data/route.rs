@@ -7,6 +7,7 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{partition, take_arrays};
 use arrow::row::{RowConverter, SortField};
+use lakelatch_paimon::manifest::{DataFile, Entry};
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::row::Datum;
 use lakelatch_paimon::schema::Schema;
@@ -22,6 +23,20 @@ pub(super) struct Partition {
     pub(super) values: Vec<u8>,
     /// The folder of its data files.
     pub(super) folder: Path,
+}
+
+impl Partition {
+    /// The entry of a new file. It holds the path if the values alone lead to another folder.
+    pub(super) fn entry(&self, file: DataFile, schema: &Schema) -> Result<Entry> {
+        let mut entry = Entry::appended(self.values.clone(), file);
+        if schema.is_delta() {
+            let path = self.folder.join(&entry.file.name)?.to_string();
+            if entry.path(&Partitioner::new(schema)?)? != path {
+                entry.file.external_path = Some(path);
+            }
+        }
+        Ok(entry)
+    }
 }
 
 /// Numbers partitions from 0, in the order of their first rows.
@@ -95,7 +110,7 @@ impl Router {
         }
         let values = columns.iter().map(|column| Datum::from_array(column, row));
         let values = self.partitioner.encode(&values.collect::<Result<Vec<_>, _>>()?)?;
-        let folder = match self.partitioner.directory(&values)?.as_str() {
+        let folder = match self.partitioner.new_directory(&values)?.as_str() {
             "" => Path::root(),
             directory => Path::parse(directory)?,
         };

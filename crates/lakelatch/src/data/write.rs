@@ -311,7 +311,7 @@ impl Series {
             settings.created_ms,
         );
         sink.send(&mut file.output, file.encoder.take_ready(), true).await?;
-        self.entries.push(Entry::appended(partition.values.clone(), data_file));
+        self.entries.push(partition.entry(data_file, schema)?);
         self.open = None;
         Ok(())
     }

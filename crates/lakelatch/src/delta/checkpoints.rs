@@ -68,8 +68,7 @@ impl DeltaTable {
         // A checkpoint would drop what a feature that we lack has stored.
         self.schemas.of(id, &state)?.check_writable()?;
         let floor = floor.max(carried_stamp(&state)?.map_or(0, |stamp| stamp.state.floor));
-        // Version 0 expires with version 1, so a floor of 1 has removed nothing.
-        let retained = if floor > 1 { id.saturating_sub(floor) } else { u64::MAX };
+        let retained = if floor > 0 { id.saturating_sub(floor) } else { u64::MAX };
         // A change feed still reads the files that the oldest version removed.
         let own = actions_of(&entry)?;
         let is_fed = own.removes_rows() && features::has_change_feed(&state.metadata);
@@ -97,13 +96,16 @@ impl DeltaTable {
     pub(super) async fn remove_remains(&self, floor: SnapshotId) -> Result<()> {
         let (log, staged) =
             futures::try_join!(self.log.list(), self.files.list(STAGED_FOLDER, ""))?;
-        let Some(kept) = log.checkpoint_for(floor).filter(|kept| *kept > 1) else { return Ok(()) };
+        let Some(kept) = log.checkpoint_for(floor).filter(|kept| *kept > 0) else { return Ok(()) };
         let staged = staged.files.iter().filter_map(|file| {
             Some((layout::split_name(&file.name)?.0, format!("{STAGED_FOLDER}/{}", file.name)))
         });
         // A late put of the table's creation.
         let first = log.commits.contains(&0).then(|| (0, layout::commit(0)));
-        let is_gone = |version: u64| version < kept && !log.commits.contains(&version.max(1));
+        let is_gone = |version: u64| {
+            let stands = log.commits.contains(&version) && log.commits.contains(&version.max(1));
+            version < kept && !stands
+        };
         let remains = log.summaries.iter().cloned().chain(staged).chain(first);
         let paths =
             remains.filter(|(version, _)| is_gone(*version)).map(|(_, path)| Path::parse(&path));

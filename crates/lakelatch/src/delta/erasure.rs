@@ -22,11 +22,10 @@ impl DeltaTable {
                 if !actions.removes_rows() {
                     return Ok(false);
                 }
-                // Other tools record their predicate and the bounds of the removed files. Version 1
-                // keeps version 0, and a change feed keeps the removed files themselves.
+                // Other tools record their predicate and the bounds of the removed files, and
+                // a change feed keeps the removed files themselves.
                 let state = unless_missing(self.log.state(head, false).await)?;
                 return Ok(entry.stamp().is_none()
-                    || entry.id() == 1
                     || empties_a_partition(&actions)
                     || state.is_some_and(|it| features::has_change_feed(&it.metadata)));
             }

@@ -28,6 +28,7 @@ impl DeltaTable {
     }
 
     async fn file(&self, add: &Add, schema: &Arc<Schema>) -> Fallible<manifest::Entry> {
+        let add = &*self.resolve(add)?;
         let rows = match file::row_count(add) {
             Some(rows) => rows,
             None => {
@@ -157,11 +158,15 @@ impl Format for DeltaTable {
     async fn vacuumable(&self, entry: &Entry, head: &Entry) -> Fallible<Vec<Path>> {
         let (old, new) = (self.log.state(entry, true).await?, self.log.state(head, true).await?);
         let removed = old.files.iter().zip(&new.files).flat_map(|(old, new)| old.without(new));
-        removed.map(|add| Ok(Path::parse(&file::path_of(&add.path)?)?)).collect()
+        Ok(removed.filter_map(|add| self.path_of(&add.path).ok()).collect())
     }
 
-    fn is_vacuum(&self, entry: &Entry) -> Result<bool> {
-        Ok(entry::actions_of(entry)?.operation().is_some_and(|name| name.starts_with("VACUUM")))
+    async fn is_vacuum(&self, entry: &Entry, now_ms: i64) -> Result<bool> {
+        self.allows_vacuum(entry, now_ms).await
+    }
+
+    async fn keeps_deleted_values(&self, head: &Entry) -> Fallible<bool> {
+        Ok(self.tells_of_deleted_rows(head).await?)
     }
 
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {

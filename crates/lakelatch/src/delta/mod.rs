@@ -37,8 +37,10 @@ pub(crate) async fn open(
 ) -> Result<Option<Stored>> {
     let log = Arc::new(Log::new(files.clone()));
     let Some((id, state)) = log.latest().await? else { return Ok(None) };
-    schema::describe(&state.protocol, &state.metadata)?.check_handle_options(options)?;
-    let schemas = LogSchemas::new(log.clone(), options.clone(), id, state)?;
+    let stored = schema::describe(&state.protocol, &state.metadata)?;
+    stored.check_handle_options(options)?;
+    let options = log.with_folder_spelling(&stored, options.clone()).await?;
+    let schemas = LogSchemas::new(log.clone(), options, id, state)?;
     DeltaTable::stored(log, Arc::new(schemas), Some(id).filter(|id| *id > 0)).map(Some)
 }
 
@@ -53,6 +55,9 @@ pub(crate) async fn create(
     let (id, now_ms) = (spell_uuid(Uuid(environment.random()?)), environment.now_ms());
     let (protocol, metadata) = schema::create(id.clone(), fields, partition_keys, options, now_ms)?;
     schema::describe(&protocol, &metadata)?.check_handle_options(handle_options)?;
+    if let Some(warning) = schema::names::spark_warning(fields) {
+        tracing::warn!("{warning}");
+    }
     let actions = Actions {
         info: entry::info("CREATE TABLE", now_ms),
         protocol: Some(protocol.into()),

@@ -150,8 +150,10 @@ impl<'a> References<'a> {
                 {
                     self.require_expired(below.id()).await?;
                 }
-                // Version 0 comes and goes with version 1.
-                for remove in actions.removes.iter().filter(|_| id > first || id == 1) {
+                // If version 0 has not gone yet, it goes with version 1.
+                for remove in
+                    actions.removes.iter().filter(|_| id > first || (id == 1 && !retained))
+                {
                     self.add_file(&remove.path, None, found)?;
                 }
                 if id < last {

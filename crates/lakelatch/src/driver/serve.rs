@@ -254,8 +254,14 @@ impl<'a> Call<'a> {
 
     /// Lists the log. What another expiry has deleted must stay gone once we delete above it.
     async fn list_below(&self, floor: SnapshotId) -> Result<Vec<SnapshotId>> {
-        let ids = self.driver.table.ids().await?;
-        self.driver.table.settle().await?;
+        let table = &self.driver.table;
+        // A table's creation may hold rows. Under a higher floor, it goes with snapshot 1.
+        let ids = if floor == 1 && table.first_id() == 0 {
+            table.read(0).await?.iter().map(Entry::id).collect()
+        } else {
+            table.ids().await?
+        };
+        table.settle().await?;
         Ok(ids.into_iter().filter(|id| *id < floor).collect())
     }
 

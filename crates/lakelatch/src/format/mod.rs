@@ -192,10 +192,13 @@ pub(crate) trait Format: Debug + Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Whether an entry records such a vacuum.
-    fn is_vacuum(&self, _entry: &Entry) -> Result<bool> {
+    /// Whether such a vacuum may have run on an entry by `now_ms`.
+    async fn is_vacuum(&self, _entry: &Entry, _now_ms: i64) -> Result<bool> {
         Ok(false)
     }
+
+    /// Whether values of deleted rows stay in the metadata until a compaction follows `head`.
+    async fn keeps_deleted_values(&self, head: &Entry) -> Fallible<bool>;
 
     /// The data files of one job, or else every file that carries a mark.
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>>;
@@ -222,11 +225,6 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// Deletes the consumers that have been idle for too long, and so hold nothing.
     async fn expire_consumers(&self, _now_ms: i64) -> Result<()> {
         Ok(())
-    }
-
-    /// Whether an entry's metadata has bounds of removed files that a compaction would drop.
-    async fn has_removed_bounds(&self, _entry: &Entry) -> Fallible<bool> {
-        Ok(false)
     }
 
     async fn delete_guard(&self, _guard: Guard) -> Result<()> {

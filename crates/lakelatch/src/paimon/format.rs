@@ -162,7 +162,7 @@ impl Format for Paimon {
         self.delete_expired_consumers(now_ms).await
     }
 
-    async fn has_removed_bounds(&self, entry: &Entry) -> Fallible<bool> {
+    async fn keeps_deleted_values(&self, entry: &Entry) -> Fallible<bool> {
         self.needs_erasure(entry).await
     }
 

@@ -22,7 +22,7 @@ pub const WRITER_OPTIONS: [&str; 7] = [
     "write-buffer-size",
 ];
 const PAIMON_HANDLE_OPTIONS: &[&str] = &["manifest.compression", "manifest.target-file-size"];
-const DELTA_HANDLE_OPTIONS: &[&str] = &["delta.checkpointInterval"];
+const DELTA_HANDLE_OPTIONS: &[&str] = &["delta.checkpointInterval", "partition.time-zone"];
 
 /// How data files are compressed: `file.compression`.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]

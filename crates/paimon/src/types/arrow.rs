@@ -115,7 +115,7 @@ fn convert(mut arrow: &Arrow, nullable: bool, depth: usize) -> Result<DataType> 
         ),
         other => scalar(other).ok_or_else(|| {
             let name = quote(&other.to_string());
-            unsupported!("Paimon has no type for Arrow's {name}; cast it to a number or to text")
+            unsupported!("a table has no type for Arrow's {name}; cast it to a number or to text")
         })?,
     };
     Ok(DataType { kind, nullable })
