@@ -38,7 +38,10 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
         if stored == Some(value) {
             continue;
         }
-        if changes_rows(&schema, key, value)? {
+        // An option that a new table would refuse, as a misspelled one, is refused here too.
+        let Definition { fields, partition_keys, primary_key, options, .. } = definition.clone();
+        Schema::keyed(fields, partition_keys, primary_key, options, 0)?;
+        if changes_rows(&schema, key, value) {
             let stored = stored.map_or("unset".into(), |stored| format!("{stored:?}"));
             return mismatch(&format!("option {key:?}"), &format_args!("{value:?}"), &stored);
         }
@@ -48,8 +51,7 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
 }
 
 /// Whether a table with this option would keep or merge rows by other rules than `schema`'s.
-/// An option that a new table would refuse is refused here too.
-fn changes_rows(schema: &Schema, key: &str, value: &str) -> Result<bool> {
+fn changes_rows(schema: &Schema, key: &str, value: &str) -> bool {
     let rules = |options: BTreeMap<String, String>| -> Result<_> {
         let (partition_keys, primary_key) = (schema.partition_keys(), schema.primary_keys());
         let fields = schema.fields().into();
@@ -59,7 +61,7 @@ fn changes_rows(schema: &Schema, key: &str, value: &str) -> Result<bool> {
     // Another tool may have stored options that a new table could not have.
     let base = Some(schema.options().clone()).filter(|stored| rules(stored.clone()).is_ok());
     let mut options = base.unwrap_or_default();
-    let Ok(before) = rules(options.clone()) else { return Ok(false) };
+    let Ok(before) = rules(options.clone()) else { return false };
     options.insert(key.into(), value.into());
-    Ok(before != rules(options)?)
+    !rules(options).is_ok_and(|after| after == before)
 }

@@ -411,5 +411,6 @@ fn decode_footer(bytes: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
 }
 
 fn describe(path: &Path) -> String {
-    format!("data file {:?}", path.as_str())
+    let is_data = path.name().ends_with(".parquet") && !path.name().contains(".checkpoint.");
+    format!("{}file {:?}", if is_data { "data " } else { "" }, path.as_str())
 }

@@ -221,7 +221,7 @@ async fn check_notices_a_lost_head() {
     let table = overwritten(&site).await;
     site.store.remove(&snapshot_path(3));
     let problems = table.check(Depth::Footers).await.unwrap();
-    assert!(problems[0].message.starts_with("LATEST names snapshot 3"), "{problems:?}");
+    assert!(problems[0].message.starts_with("the latest snapshot was 3"), "{problems:?}");
 }
 
 async fn a_group_is_never_committed_only_if_all_of_it_is_fenced(format: TableFormat) {
