@@ -17,9 +17,10 @@ os.environ.update(
     NO_PROXY="*",
     no_proxy="*",
 )
-pytest.register_assert_rewrite("harness", "command")
+pytest.register_assert_rewrite("harness", "command", "workspace")
 
 from delta_place import DeltaPlace  # noqa: E402
+from workspace import Workspace  # noqa: E402
 
 from command import Command  # noqa: E402
 from harness import S3, Place, Postgres, Proxy  # noqa: E402
@@ -85,6 +86,11 @@ def executable() -> Path:
     if not path.is_file():
         pytest.fail(f"{path} is missing: run `cargo build`", pytrace=False)
     return path
+
+
+@pytest.fixture
+def work(executable: Path, tmp_path: Path) -> Workspace:
+    return Workspace(executable, tmp_path)
 
 
 @pytest.fixture
