@@ -1,8 +1,9 @@
 //! Standard error: notes, logs and progress. A failure to write there is ignored.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::level_filters::LevelFilter;
@@ -20,8 +21,14 @@ pub(crate) fn say(label: &str, text: impl Display) {
     io::stderr().write_all(line.as_bytes()).ok();
 }
 
+/// Says each note once, although many files and several passes over them may give it.
 pub(crate) fn notes(notes: impl IntoIterator<Item: Display>) {
-    notes.into_iter().for_each(|note| say("note: ", note));
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    for note in notes {
+        if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(note.to_string()) {
+            say("note: ", note);
+        }
+    }
 }
 
 pub(crate) fn warn(text: impl Display) {

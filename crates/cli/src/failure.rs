@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 
 use lakelatch::{Certainty, ErrorKind};
+use serde_json::{Value, json};
 
 use crate::input::InputError;
 
@@ -66,6 +67,10 @@ impl Failure {
         let is_unknown = error.certainty() == Certainty::Unknown;
         let status = if is_unknown { Status::Unknown } else { Status::Failed };
         Self { status, ..Self::of(error.kind(), message) }
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        json!({"kind": self.kind.as_str(), "message": self.lines.join("\n")})
     }
 
     pub(crate) fn is(&self, kind: ErrorKind) -> bool {

@@ -1,6 +1,7 @@
 //! What a command has to say, and the one place where it is escaped and printed.
 
 use std::io::{self, BufWriter, Read, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
@@ -27,9 +28,16 @@ impl Report {
         Self { rows: Some(Box::new(rows)), ..self }
     }
 
+    /// Names the input that was not read, if there is any.
+    pub(crate) fn with_passed_over(mut self, paths: &[PathBuf]) -> Self {
+        if !paths.is_empty() {
+            self.json["passed_over"] = paths.iter().map(|path| path.to_string_lossy()).collect();
+        }
+        self
+    }
+
     pub(crate) fn with_failure(mut self, failure: Failure) -> Self {
-        let message = failure.lines.join("\n");
-        self.json["error"] = json!({"kind": failure.kind.as_str(), "message": message});
+        self.json["error"] = failure.json();
         Self { failure: Some(failure), ..self }
     }
 

@@ -18,7 +18,7 @@ struct Flags {
     options: InputOptions,
 }
 
-static OPTIONS: LazyLock<[InputOptions; 8]> = LazyLock::new(|| {
+static OPTIONS: LazyLock<[InputOptions; 10]> = LazyLock::new(|| {
     let flags = [
         "",
         "--no-header --keep-spaces",
@@ -28,6 +28,8 @@ static OPTIONS: LazyLock<[InputOptions; 8]> = LazyLock::new(|| {
         "--encoding shift_jis",
         "--input-format json",
         "--input-format csv --encoding utf-16le",
+        "--escapes all --quote=",
+        "--escapes quotes --quote '",
     ];
     flags.map(|flags| {
         Flags::parse_from(["fuzz"].into_iter().chain(flags.split_whitespace())).options
@@ -59,6 +61,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         chosen(4, "title\nd\te\n1\t2\n"),
         chosen(5, b"j\n\x93\x8c\n"),
         chosen(6, texts[4]),
+        chosen(8, "j\te\n\"a\\tb\\\\\t\\N\n\\.\n"),
+        chosen(9, "j,e\n'a\\'b''',1\n"),
     ]);
     seeds
 }
@@ -76,7 +80,7 @@ pub(crate) fn run(bytes: &[u8]) -> bool {
             .unwrap();
         named.path().to_owned()
     });
-    let source = Source { path, key: "file".into(), size, position: 0 };
+    let source = Source { path, size, ..Source::default() };
     let silent: Progress = Arc::new(|_| {});
     let rows = |schema: &SchemaRef| -> Result<Vec<RecordBatch>, InputError> {
         let mut reader = read(&source, options, schema.clone(), &silent)?;

@@ -153,12 +153,12 @@ impl Column {
         match &mut self.values {
             Values::Text(builder) => {
                 let text =
-                    if cell.quoted || parser.options.keep_spaces { cell.text } else { trimmed };
+                    if cell.quoted || parser.options.keeps_spaces() { cell.text } else { trimmed };
                 if cell.quoted || !parser.options.is_null_in_text(text) {
                     builder.append_value(text);
                     return Ok(());
                 }
-                self.nulled_text |= !text.is_empty() && parser.options.nulls.is_empty();
+                self.nulled_text |= !text.is_empty() && parser.options.guesses_nulls();
                 self.push_null()
             }
             Values::Binary(_) if cell.quoted && trimmed.is_empty() => {

@@ -1,25 +1,27 @@
 //! A CSV file as a header and checked rows.
 
+use crate::dumps::Signs;
 use crate::error::{InputError, Result, quote};
 use crate::layout::{self, is_value};
 use crate::names::fold;
-use crate::options::InputOptions;
-use crate::records::{Cell, Record, trim};
+use crate::options::{Escapes, InputOptions};
+use crate::records::{Cell, Dialect, Record, trim};
 use crate::text::Text;
 
 pub(crate) struct CsvFile {
     pub(crate) text: Text,
-    pub(crate) delimiter: u8,
+    pub(crate) dialect: Dialect,
     /// One per cell of the header, empty where it names nothing.
     pub(crate) names: Vec<String>,
-    pub(crate) notes: Vec<String>,
+    notes: Vec<String>,
+    signs: Signs,
     record: Record,
     /// The numbers of cells that a row may have. Any other would hide a shifted value.
     widths: [usize; 3],
 }
 
 /// The name of a column that its file does not name.
-pub(crate) fn positional_name(index: usize) -> String {
+pub fn positional_name(index: usize) -> String {
     format!("column_{}", index + 1)
 }
 
@@ -36,7 +38,20 @@ impl CsvFile {
         }
         let find_title = options.skip_rows.is_none() && !options.no_header;
         let given = options.delimiter.or(declared);
-        let layout = layout::detect(text.rest(), text.ended(), given, find_title);
+        let dialect = |delimiter| Dialect {
+            delimiter,
+            quote: options.quote.map_or(Some(b'"'), |quote| quote.0),
+            escapes: options.escapes.unwrap_or_default(),
+        };
+        let layout = layout::detect(text.rest(), text.ended(), given, dialect, find_title);
+        let (dialect, signs) = (dialect(layout.delimiter), Signs::new(layout.delimiter, options));
+        if dialect.quote == Some(dialect.delimiter)
+            || (dialect.delimiter == b'\\' && dialect.escapes != Escapes::None)
+        {
+            let message =
+                "the separator also quotes or escapes; pass another --delimiter or --quote";
+            return Err(InputError::new(message));
+        }
         let mut notes = Vec::new();
         if layout.title_lines > 0 {
             let title = quote(text.rest().trim_start().lines().next().unwrap_or_default());
@@ -48,7 +63,7 @@ impl CsvFile {
             ));
         }
         let (names, record, widths) = Default::default();
-        let mut file = Self { text, delimiter: layout.delimiter, names, notes, record, widths };
+        let mut file = Self { text, dialect, names, notes, signs, record, widths };
         if !file.next_record()? {
             return Ok(file);
         }
@@ -92,20 +107,26 @@ impl CsvFile {
     /// Moves to the next row. False at the end of the file.
     pub(crate) fn next_row(&mut self) -> Result<bool> {
         if !self.next_record()? {
-            return Ok(false);
+            return self.signs.conclude().map(|()| false);
         }
+        let observed = self.signs.observe(&self.record, self.text.rest());
+        observed.map_err(|error| error.at_line(self.text.line()))?;
         let (width, expected) = (self.record.len(), self.names.len());
         let spills =
             width > expected && self.cells().skip(expected).any(|cell| !trim(cell.text).is_empty());
         if spills || !self.widths.contains(&width) {
             let message = format!(
                 "the row has {width} cells where {expected} are expected, split at {:?}; quote \
-                 cells that hold the separator, or pass --delimiter or --skip-rows",
-                char::from(self.delimiter)
+                 cells that hold the separator, or pass --delimiter, --skip-rows or --escapes",
+                char::from(self.dialect.delimiter)
             );
             return Err(InputError::new(message).at_line(self.text.line()));
         }
         Ok(true)
+    }
+
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.text.note().into_iter().chain(self.notes.clone()).chain(self.signs.notes()).collect()
     }
 
     pub(crate) fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
@@ -134,16 +155,25 @@ impl CsvFile {
                     (self.record.bytes, self.record.lines) = (0, 0);
                     return Ok(false);
                 }
-                match self.record.parse(rest, self.delimiter, ended) {
+                match self.record.parse(rest, self.dialect, ended) {
                     Ok(true) => break,
                     Ok(false) => self.text.fill()?,
                     Err(error) => return Err(error.at_line(self.text.line())),
                 }
             }
             self.text.check_row_size(self.record.bytes)?;
-            if !self.record.is_blank(self.text.rest()) {
+            if self.is_row() {
                 return Ok(true);
             }
+        }
+    }
+
+    /// In a dump, empty cells are empty texts, and PostgreSQL may mark the end of the rows.
+    fn is_row(&self) -> bool {
+        let (rest, is_dump) = (self.text.rest(), self.dialect.escapes == Escapes::All);
+        match self.record.is_blank(rest) {
+            true => is_dump && self.record.len() == self.names.len(),
+            false => !is_dump || rest[..self.record.bytes].trim_end() != "\\.",
         }
     }
 }

@@ -1,35 +1,45 @@
 //! A schema that holds every row of every file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
 use crate::error::{InputError, Result, quote};
 use crate::kinds::{Kind, prefer_spelling};
 use crate::names::fold;
-use crate::open::{Content, open};
+use crate::open::{Content, open_source};
+use crate::options::Format;
+use crate::supply::kind_of;
 use crate::survey::Survey;
 use crate::{COLUMNS_MAX, InputOptions, Progress, Source, parquet};
 
+const EXTENSION_PREFIX: &str = "ARROW:extension:";
+
+#[derive(Default)]
 struct Column {
     name: String,
     kind: Kind,
     /// The column's types in Parquet files, without repeats.
     declared: Vec<DataType>,
+    /// The metadata of its extension types there, without repeats.
+    extensions: Vec<BTreeMap<String, String>>,
     in_text: bool,
     /// A value that can be read two ways, which matters unless the column ends up as text.
     open: Option<InputError>,
     note: Option<String>,
 }
 
+/// The columns of one file, and its format.
+type Found = (Vec<Column>, Format);
+
 /// The schema for a new table.
 #[derive(Debug)]
 pub struct Inferred {
     /// Every field is nullable. There is none if all files are empty and have no header.
     pub schema: SchemaRef,
-    /// On columns that a few stray values turned into text.
+    /// On columns that a few stray values turned into text, and on flags without an effect.
     pub notes: Vec<String>,
     /// Parquet declares its types, so its rows were not looked at.
     pub has_unread_rows: bool,
@@ -45,7 +55,9 @@ pub fn infer_schema(
 ) -> Result<Inferred> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let next = AtomicUsize::new(0);
-    let columns = std::thread::scope(|scope| {
+    let folders = sources.iter().flat_map(|source| &source.folders);
+    let supplied = &folders.filter(|it| it.is_input).map(|it| fold(&it.column)).collect();
+    let (columns, formats) = std::thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(threads);
         for _ in 0..threads.min(sources.len()) {
             let (sender, next) = (sender.clone(), &next);
@@ -53,7 +65,9 @@ pub fn infer_schema(
                 loop {
                     let index = next.fetch_add(1, Ordering::Relaxed);
                     let Some(source) = sources.get(index) else { break };
-                    let columns = columns_of(source, options, progress);
+                    let columns = columns_of(source, options, progress).map(|(columns, format)| {
+                        (with_folders(columns, source, supplied, options), format)
+                    });
                     if sender
                         .send((index, columns.map_err(|error| error.in_file(&source.path))))
                         .is_err()
@@ -67,14 +81,18 @@ pub fn infer_schema(
         unite(receiver)
     })?;
     let has_unread_rows = columns.iter().any(|column| !column.declared.is_empty());
-    let notes = columns.iter().filter_map(|column| column.note.clone()).collect();
+    let mut notes: Vec<_> = columns.iter().filter_map(|column| column.note.clone()).collect();
+    notes.extend(formats.into_iter().flat_map(|format| options.ignored(format)));
     let fields = columns.into_iter().map(|column| column.field(options));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
     Ok(Inferred { schema, notes, has_unread_rows })
 }
 
 /// Takes the files in the order given, whichever finishes first, so that column order is stable.
-fn unite(results: mpsc::Receiver<(usize, Result<Vec<Column>>)>) -> Result<Vec<Column>> {
+fn unite(
+    results: mpsc::Receiver<(usize, Result<Found>)>,
+) -> Result<(Vec<Column>, BTreeSet<Format>)> {
+    let mut formats = BTreeSet::new();
     let mut united: Vec<Column> = Vec::new();
     let mut positions = HashMap::new();
     let (mut waiting, mut turn) = (HashMap::new(), 0);
@@ -82,7 +100,9 @@ fn unite(results: mpsc::Receiver<(usize, Result<Vec<Column>>)>) -> Result<Vec<Co
         waiting.insert(index, result);
         while let Some(result) = waiting.remove(&turn) {
             turn += 1;
-            for column in result? {
+            let (columns, format) = result?;
+            formats.insert(format);
+            for column in columns {
                 let position = *positions.entry(fold(&column.name)).or_insert(united.len());
                 match united.get_mut(position) {
                     Some(known) => known.join(column),
@@ -96,26 +116,39 @@ fn unite(results: mpsc::Receiver<(usize, Result<Vec<Column>>)>) -> Result<Vec<Co
             }
         }
     }
-    Ok(united)
+    Ok((united, formats))
 }
 
-fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> Result<Vec<Column>> {
-    let survey = match open(&source.path, options, progress.clone())? {
+/// Adds the columns among `supplied` that a file has only in the names of its folders.
+fn with_folders(
+    mut columns: Vec<Column>,
+    source: &Source,
+    supplied: &HashSet<String>,
+    options: &InputOptions,
+) -> Vec<Column> {
+    // An empty file names no columns, and must not make a table of its folders alone.
+    let folders = if columns.is_empty() { &[][..] } else { &source.folders };
+    for folder in folders {
+        let name = fold(&folder.column);
+        if supplied.contains(&name) && !columns.iter().any(|column| fold(&column.name) == name) {
+            let (name, kind) = (folder.column.clone(), kind_of(folder, options));
+            columns.push(Column { name, in_text: kind != Kind::Null, kind, ..Column::default() });
+        }
+    }
+    columns
+}
+
+fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> Result<Found> {
+    let content = open_source(source, options, progress.clone())?;
+    let format = content.format();
+    let survey = match content {
         Content::Csv(text) => Survey::csv(text, options, &|_| false)?,
         Content::Json(text) => Survey::json(text, options, &|_| false)?,
         Content::Parquet { file, counted } => {
             progress(if counted { 0 } else { source.size });
-            let column = |field: &Arc<Field>| Column {
-                name: field.name().clone(),
-                kind: Kind::of(field.data_type()),
-                declared: Vec::from_iter(
-                    Some(field.data_type().clone()).filter(|known| !known.is_null()),
-                ),
-                in_text: false,
-                open: None,
-                note: None,
-            };
-            return Ok(parquet::metadata(&file)?.schema().fields().iter().map(column).collect());
+            let metadata = parquet::metadata(&file, &Fields::empty())?;
+            let columns = metadata.schema().fields().iter().map(|it| Column::declared(it));
+            return Ok((columns.collect(), format));
         }
     };
     let columns = survey.columns.iter().map(|(name, profile)| {
@@ -129,15 +162,30 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> R
             name: name.clone(),
             in_text: kind != Kind::Null,
             kind,
-            declared: Vec::new(),
             open,
             note,
+            ..Column::default()
         }
     });
-    Ok(columns.collect())
+    Ok((columns.collect(), format))
 }
 
 impl Column {
+    fn declared(field: &Field) -> Self {
+        let metadata = field.metadata().iter().filter(|(key, _)| key.starts_with(EXTENSION_PREFIX));
+        // Writers differ in whether they store empty metadata.
+        let metadata = metadata.filter(|(_, value)| !value.is_empty());
+        let extension: BTreeMap<_, _> =
+            metadata.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Self {
+            name: field.name().clone(),
+            kind: Kind::of(field.data_type()),
+            declared: Vec::from_iter(Some(field.data_type().clone()).filter(|it| !it.is_null())),
+            extensions: Vec::from_iter(Some(extension).filter(|it| !it.is_empty())),
+            ..Self::default()
+        }
+    }
+
     fn join(&mut self, other: Column) {
         prefer_spelling(&mut self.name, &other.name);
         self.kind.join(other.kind);
@@ -147,6 +195,11 @@ impl Column {
         for data_type in other.declared {
             if !self.declared.contains(&data_type) {
                 self.declared.push(data_type);
+            }
+        }
+        for extension in other.extensions {
+            if !self.extensions.contains(&extension) {
+                self.extensions.push(extension);
             }
         }
     }
@@ -166,6 +219,13 @@ impl Column {
             (_, _, Some(error)) if united != DataType::Utf8 => return Err(error),
             _ => united,
         };
-        Ok(Field::new(self.name, data_type, true))
+        let field = Field::new(&self.name, data_type, true);
+        let Some(extension) = self.extensions.first() else { return Ok(field) };
+        if self.extensions.len() > 1 || (self.declared.len() > 1 && not_text.is_some()) {
+            let message = "the Parquet files give it different extension types or shapes; load \
+                           them into separate tables, or give --schema";
+            return Err(InputError::new(message).in_column(&self.name));
+        }
+        Ok(field.with_metadata(HashMap::from_iter(extension.clone())))
     }
 }

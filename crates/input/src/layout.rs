@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use crate::options::{DateOrder, DecimalMark};
-use crate::records::Record;
+use crate::records::{Dialect, Record};
 use crate::{dates, numbers};
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
@@ -25,18 +25,27 @@ struct Sampled {
     after_blank: bool,
 }
 
-/// Picks the separator under which most records are as wide as the header.
-pub(crate) fn detect(text: &str, ended: bool, given: Option<u8>, find_title: bool) -> Layout {
+/// Picks the separator under which most records are as wide as the header. `dialect` gives the
+/// rest of the dialect for a separator.
+pub(crate) fn detect(
+    text: &str,
+    ended: bool,
+    given: Option<u8>,
+    dialect: impl Fn(u8) -> Dialect,
+    find_title: bool,
+) -> Layout {
     let candidates = given.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let scored = candidates.iter().map(|&delimiter| {
-        let records = sample(text, ended, delimiter);
+        let (records, is_faulty) = sample(text, ended, dialect(delimiter));
         let header = if find_title { find_header(&records) } else { 0 };
         let table = &records[header..];
         let usual_width = usual_width(table.get(1..).unwrap_or_default());
         let width = table.first().map_or(0, |header| header.cells.len());
         let fitting = table.iter().filter(|row| row.cells.len().abs_diff(width) <= 1).count();
         let exact = table.iter().filter(|row| row.cells.len() == width).count();
-        let score = if width > 1 { (fitting, exact, width) } else { (0, 0, 0) };
+        // A first record that a separator finds misquoted is a fault, and not one long cell.
+        let is_suspect = is_faulty && records.is_empty();
+        let score = if width > 1 { (fitting, exact, width) } else { (0, 0, is_suspect.into()) };
         let title_lines = if header > 0 { table[0].lines_above } else { 0 };
         (score, Layout { delimiter, title_lines, usual_width })
     });
@@ -55,15 +64,17 @@ pub(crate) fn is_value(text: &str) -> bool {
             .any(|order| dates::parse(text, *order, None).is_some())
 }
 
-fn sample(mut text: &str, ended: bool, delimiter: u8) -> Vec<Sampled> {
+/// The first records, and whether a fault ended them.
+fn sample(mut text: &str, ended: bool, dialect: Dialect) -> (Vec<Sampled>, bool) {
     let mut records = Vec::new();
     let mut record = Record::default();
     let (mut lines_above, mut after_blank) = (0, false);
     // A fault ends the sample. If this separator wins anyway, reading reports the fault.
-    while records.len() < SAMPLE_RECORDS
-        && !text.is_empty()
-        && matches!(record.parse(text, delimiter, ended), Ok(true))
-    {
+    while records.len() < SAMPLE_RECORDS && !text.is_empty() {
+        match record.parse(text, dialect, ended) {
+            Ok(true) => {}
+            stop => return (records, stop.is_err()),
+        }
         let cells: Vec<_> = record.cells(text).map(|cell| cell.text.trim().to_owned()).collect();
         let filled = cells.iter().filter(|cell| !cell.is_empty()).count();
         if filled > 0 {
@@ -73,7 +84,7 @@ fn sample(mut text: &str, ended: bool, delimiter: u8) -> Vec<Sampled> {
         lines_above += record.lines;
         text = &text[record.bytes..];
     }
-    records
+    (records, false)
 }
 
 fn usual_width(records: &[Sampled]) -> usize {

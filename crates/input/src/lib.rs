@@ -8,7 +8,9 @@
 mod columns;
 mod csv;
 mod dates;
+mod dumps;
 mod error;
+mod folders;
 mod infer;
 mod json;
 mod kinds;
@@ -18,10 +20,12 @@ mod numbers;
 mod open;
 mod options;
 mod parquet;
+mod parquet_types;
 mod profile;
 mod records;
 mod rows;
 mod sources;
+mod supply;
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -35,15 +39,19 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
+pub use self::csv::positional_name;
 pub use self::error::InputError;
 use self::error::Result;
+pub use self::folders::Folder;
 pub use self::infer::{Inferred, infer_schema};
 pub use self::names::{FILLED, fold};
 use self::open::Content;
 pub use self::options::InputOptions;
 use self::parquet::ParquetRows;
 use self::rows::TextRows;
-pub use self::sources::{Source, Sources, sources};
+pub use self::rows::by_position;
+pub use self::sources::{Source, SourceKind, Sources, key_of, sources};
+use self::supply::Supply;
 
 const ROW_BYTES_MAX: usize = 64 << 20;
 const COLUMNS_MAX: usize = 10_000;
@@ -98,6 +106,9 @@ impl Origin {
 pub struct Reader {
     path: PathBuf,
     rows: Rows,
+    supply: Supply,
+    /// Notes on the flags that mean nothing to this file.
+    ignored: Vec<String>,
     ended: bool,
 }
 
@@ -108,8 +119,8 @@ enum Rows {
 
 /// Opens `source` to be read into a table of schema `target`.
 ///
-/// Batches from text have exactly that schema. Those from Parquet keep the file's own, whose names
-/// have been checked against it.
+/// Batches from text have the columns and types of that schema. Those from Parquet keep the file's
+/// own, whose names have been checked against it. Both get the values of the file's folders.
 pub fn read(
     source: &Source,
     options: &InputOptions,
@@ -117,28 +128,53 @@ pub fn read(
     progress: &Progress,
 ) -> Result<Reader> {
     let path = &source.path;
+    let supply = Supply::new(&source.folders, options, target.fields());
+    let (target, supplied) = (supply.relax(&target), supply.positions());
     let open = || {
-        Ok(match open::open(path, options, progress.clone())? {
-            Content::Csv(text) => Rows::Text(TextRows::csv(text, path, options, target)?.into()),
-            Content::Json(text) => Rows::Text(TextRows::json(text, path, options, target)?.into()),
+        let content = open::open_source(source, options, progress.clone())?;
+        let ignored = options.ignored(content.format());
+        let rows = match content {
+            Content::Csv(text) => {
+                Rows::Text(TextRows::csv(text, path, options, target, supplied)?.into())
+            }
+            Content::Json(text) => {
+                Rows::Text(TextRows::json(text, path, options, target, supplied)?.into())
+            }
             Content::Parquet { file, counted } => {
                 let bytes = if counted { 0 } else { source.size };
-                Rows::Parquet(ParquetRows::open(file, &target, bytes, progress.clone())?.into())
+                let rows = ParquetRows::open(file, &target, &supplied, bytes, progress.clone())?;
+                Rows::Parquet(rows.into())
             }
-        })
+        };
+        Ok(Reader { path: path.clone(), rows, supply, ignored, ended: false })
     };
-    let rows = open().map_err(|error: InputError| error.in_file(path))?;
-    Ok(Reader { path: path.clone(), rows, ended: false })
+    open().map_err(|error: InputError| error.in_file(path))
 }
 
 impl Reader {
-    /// What was assumed about the file, each naming it. Complete once the last batch is read.
+    /// What was assumed about the file, and what was left out. A note that does not name the file
+    /// may come from others too. Complete once the last batch is read.
     pub fn notes(&self) -> Vec<String> {
         let notes = match &self.rows {
             Rows::Text(rows) => rows.notes(),
             Rows::Parquet(rows) => Vec::from_iter(rows.note.clone()),
         };
-        notes.into_iter().map(|note| format!("{:?}: {note}", self.path)).collect()
+        let own = notes.into_iter().chain(self.supply.file_notes());
+        let own = own.map(|note| format!("{:?}: {note}", self.path));
+        own.chain(self.supply.shared_notes()).chain(self.ignored.clone()).collect()
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>> {
+        let batch = match &mut self.rows {
+            Rows::Text(rows) => rows.next_batch(),
+            Rows::Parquet(rows) => rows.next_batch(),
+        };
+        let Some(Batch { rows, origin }) = batch? else { return Ok(None) };
+        let place = |position| match &self.rows {
+            Rows::Text(rows) => rows.place(position),
+            Rows::Parquet(rows) => rows.place(position),
+        };
+        Ok(Some(Batch { rows: self.supply.fill(rows, place)?, origin }))
     }
 }
 
@@ -152,11 +188,10 @@ impl Iterator for Reader {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let batch = match &mut self.rows {
-            _ if self.ended => return None,
-            Rows::Text(rows) => rows.next_batch(),
-            Rows::Parquet(rows) => rows.next_batch(),
-        };
+        if self.ended {
+            return None;
+        }
+        let batch = self.next_batch();
         self.ended = !matches!(batch, Ok(Some(_)));
         batch.map_err(|error| error.in_file(&self.path)).transpose()
     }

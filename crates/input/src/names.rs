@@ -52,13 +52,18 @@ impl Names {
         Ok(position)
     }
 
-    /// A note on the fields that a file lacks, or an error if one of them cannot be null.
-    pub(crate) fn check_absent(&self, present: &[bool]) -> Result<Option<String>> {
+    /// A note on the fields that a file lacks, or an error if one of them cannot be null. Its
+    /// folders give those at the positions `supplied`.
+    pub(crate) fn check_absent(
+        &self,
+        present: &[bool],
+        supplied: &[usize],
+    ) -> Result<Option<String>> {
         let absent: Vec<_> = self
             .fields
             .iter()
-            .zip(present)
-            .filter(|(_, here)| !**here)
+            .zip(0..)
+            .filter(|(_, position)| !present[*position] && !supplied.contains(position))
             .map(|(field, _)| field)
             .collect();
         if let Some(field) = absent.iter().find(|field| !field.is_nullable()) {

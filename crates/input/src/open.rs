@@ -6,10 +6,10 @@ use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
 
-use crate::Progress;
 use crate::error::{InputError, Result};
 use crate::options::{Format, InputOptions};
 use crate::text::Text;
+use crate::{Progress, Source, SourceKind};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 const SPREADSHEET: &str = "a spreadsheet or zip archive; save the sheet as CSV, or unpack it";
@@ -39,6 +39,31 @@ pub(crate) enum Content {
     },
 }
 
+impl Content {
+    pub(crate) fn format(&self) -> Format {
+        match self {
+            Self::Csv(_) => Format::Csv,
+            Self::Json(_) => Format::Json,
+            Self::Parquet { .. } => Format::Parquet,
+        }
+    }
+}
+
+/// Opens a file, or the copy of a table's rows, which is Parquet whatever the flags say.
+pub(crate) fn open_source(
+    source: &Source,
+    options: &InputOptions,
+    progress: Progress,
+) -> Result<Content> {
+    match &source.kind {
+        SourceKind::File => open(&source.path, options, progress),
+        SourceKind::Table => Err(InputError::new("the table's rows have not been copied")),
+        SourceKind::Copy { path, .. } => {
+            Ok(Content::Parquet { file: File::open(&**path)?, counted: false })
+        }
+    }
+}
+
 pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> Result<Content> {
     let (head, file) = peek(Box::new(File::open(path)?))?;
     let compressed = head.starts_with(GZIP);
@@ -66,6 +91,25 @@ pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> R
         None => looks_like_json(text.rest()) || has_json_extension(path),
     };
     Ok(if is_json { Content::Json(text) } else { Content::Csv(text) })
+}
+
+/// Whether `packed` is the gzip form of `plain`, as `gzip --keep` leaves it. A file that cannot be
+/// read is not, and its fault is reported when its rows are read.
+pub(crate) fn unpacks_to(packed: &Path, plain: &Path) -> bool {
+    let compare = || -> io::Result<bool> {
+        let mut files: [Bytes; 2] =
+            [Box::new(MultiGzDecoder::new(File::open(packed)?)), Box::new(File::open(plain)?)];
+        loop {
+            let mut blocks = [Vec::new(), Vec::new()];
+            for (file, block) in files.iter_mut().zip(&mut blocks) {
+                file.by_ref().take(1 << 16).read_to_end(block)?;
+            }
+            if blocks[0] != blocks[1] || blocks[0].is_empty() {
+                return Ok(blocks[0] == blocks[1]);
+            }
+        }
+    };
+    compare().unwrap_or(false)
 }
 
 fn is_parquet(head: &[u8], options: &InputOptions) -> bool {

@@ -14,6 +14,12 @@ pub struct InputOptions {
     /// Character between CSV cells, or `tab` [default: detected among , ; | and tab]
     #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
     pub(crate) delimiter: Option<u8>,
+    /// Character that encloses CSV cells, or '' if quotes are plain text [default: "]
+    #[arg(long, value_name = "CHAR", value_parser = parse_quote)]
+    pub(crate) quote: Option<Quote>,
+    /// What a backslash escapes in CSV [default: none]
+    #[arg(long, value_name = "WHAT")]
+    pub(crate) escapes: Option<Escapes>,
     /// Text encoding, such as utf-8, windows-1250 or shift_jis [default: detected]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     pub(crate) encoding: Option<&'static Encoding>,
@@ -41,9 +47,27 @@ pub struct InputOptions {
     /// Offset of timestamps that name no zone: UTC, or such as +01:00
     #[arg(long, value_name = "OFFSET", value_parser = parse_offset, allow_hyphen_values = true)]
     pub(crate) utc_offset: Option<i32>,
+    /// Take no columns from folders named COLUMN=VALUE
+    #[arg(long)]
+    pub no_folder_columns: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+/// The character that encloses cells, if any does.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quote(pub(crate) Option<u8>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Escapes {
+    /// A backslash is plain text
+    #[default]
+    None,
+    /// \" and \\ within quoted cells, as Spark writes
+    Quotes,
+    /// Also \t, \n, \N for null and so on, in any cell, as PostgreSQL and MySQL dump
+    All,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub(crate) enum Format {
     #[value(alias = "tsv")]
     Csv,
@@ -76,22 +100,82 @@ impl InputOptions {
 
     /// Whether an unquoted cell means null even in a text column.
     pub fn is_null_in_text(&self, text: &str) -> bool {
-        if self.nulls.is_empty() {
-            matches!(text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "\\N")
-        } else {
-            text.is_empty() || self.nulls.iter().any(|null| null == text)
+        if self.guesses_nulls() {
+            return matches!(text, "" | "NA" | "N/A" | "n/a" | "#N/A" | "NULL" | "null" | "\\N");
         }
+        let mark = if self.is_dump() { "\\N" } else { "" };
+        text == mark || self.nulls.iter().any(|null| null == text)
+    }
+
+    /// A dump spells out every character of a text, and has a mark of its own for null.
+    fn is_dump(&self) -> bool {
+        self.escapes == Some(Escapes::All)
+    }
+
+    pub(crate) fn guesses_nulls(&self) -> bool {
+        self.nulls.is_empty() && !self.is_dump()
+    }
+
+    pub(crate) fn keeps_spaces(&self) -> bool {
+        self.keep_spaces || self.is_dump()
+    }
+
+    /// A note for each flag that was given and means nothing to files of this format.
+    pub(crate) fn ignored(&self, format: Format) -> Vec<String> {
+        let (name, flags) = match format {
+            Format::Csv => return Vec::new(),
+            Format::Json => ("JSON", self.csv_flags()),
+            Format::Parquet => ("Parquet", [self.csv_flags(), self.text_flags()].concat()),
+        };
+        flags.iter().map(|flag| format!("{flag} has no effect on what {name} files hold")).collect()
+    }
+
+    /// A note for each flag that was given to a command which reads no file.
+    pub fn unused(&self) -> Vec<String> {
+        let others = given([
+            ("--input-format", self.input_format.is_some()),
+            ("--no-folder-columns", self.no_folder_columns),
+        ]);
+        let flags = [self.csv_flags(), self.text_flags(), others].concat();
+        flags.iter().map(|flag| format!("{flag} has no effect, since no file is read")).collect()
+    }
+
+    fn csv_flags(&self) -> Vec<&'static str> {
+        given([
+            ("--delimiter", self.delimiter.is_some()),
+            ("--quote", self.quote.is_some()),
+            ("--escapes", self.escapes.is_some()),
+            ("--skip-rows", self.skip_rows.is_some()),
+            ("--no-header", self.no_header),
+            ("--keep-spaces", self.keep_spaces),
+        ])
+    }
+
+    fn text_flags(&self) -> Vec<&'static str> {
+        given([
+            ("--encoding", self.encoding.is_some()),
+            ("--decimal", self.decimal.is_some()),
+            ("--null", !self.nulls.is_empty()),
+            ("--date-order", self.date_order.is_some()),
+            ("--date-format", self.date_format.is_some()),
+            ("--utc-offset", self.utc_offset.is_some()),
+        ])
     }
 
     /// Whether a cell means null in a column that cannot hold text, where less can be mistaken.
     pub(crate) fn is_null_in_values(&self, text: &str) -> bool {
         const SPELLINGS: [&str; 9] =
             ["na", "n/a", "n.a.", "<na>", "nat", "null", "none", "nil", "-"];
-        self.is_null_in_text(text)
-            || (self.nulls.is_empty()
+        text.is_empty()
+            || self.is_null_in_text(text)
+            || (self.guesses_nulls()
                 && !text.starts_with(|first: char| first.is_ascii_digit())
                 && SPELLINGS.iter().any(|null| null.eq_ignore_ascii_case(text)))
     }
+}
+
+fn given<const COUNT: usize>(flags: [(&'static str, bool); COUNT]) -> Vec<&'static str> {
+    flags.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag)).collect()
 }
 
 fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
@@ -99,6 +183,14 @@ fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
         b"tab" | b"\\t" => Ok(b'\t'),
         [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
         _ => Err("give `tab`, or one ASCII character other than a quote or a line end"),
+    }
+}
+
+fn parse_quote(text: &str) -> Result<Quote, &'static str> {
+    match text.as_bytes() {
+        [] => Ok(Quote(None)),
+        [byte] if byte.is_ascii_graphic() && *byte != b'\\' => Ok(Quote(Some(*byte))),
+        _ => Err("give '' for none, or one visible ASCII character other than a backslash"),
     }
 }
 

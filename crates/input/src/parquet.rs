@@ -2,21 +2,28 @@
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
 };
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 
 use crate::error::{InputError, Result};
 use crate::names::Names;
+use crate::parquet_types::{has_julian_days, holds_early_days, holds_instants, int96_fit, retype};
+use crate::supply::Place;
 use crate::{BATCH_BYTES, Batch, COLUMNS_MAX, Origin, Progress, batch_rows};
 
 pub(crate) struct ParquetRows {
     reader: ParquetRecordBatchReader,
     pub(crate) note: Option<String>,
+    /// The table column that each of the file's goes to.
+    positions: Vec<usize>,
+    has_julian_days: bool,
     progress: Progress,
     bytes_left: u64,
     rows_left: u64,
@@ -32,29 +39,80 @@ fn guard<T, E: std::fmt::Display>(decode: impl FnOnce() -> Result<T, E>) -> Resu
     catch_unwind(AssertUnwindSafe(decode)).map_err(|_| damaged("invalid data"))?.map_err(damaged)
 }
 
-pub(crate) fn metadata(file: &File) -> Result<ArrowReaderMetadata> {
-    let metadata = guard(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
-    if metadata.parquet_schema().num_columns() > COLUMNS_MAX {
+/// The file's footer, with the types in which to read it into a table with `target`'s columns.
+pub(crate) fn metadata(file: &File, target: &Fields) -> Result<ArrowReaderMetadata> {
+    let stated = guard(|| ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
+    if stated.parquet_schema().num_columns() > COLUMNS_MAX {
         return Err(InputError::new(format!("the file has more than {COLUMNS_MAX} columns")));
     }
-    Ok(metadata)
+    let (footer, names) = (recounted(stated.metadata())?, Names::new(target));
+    let zoned = |name: &str| names.find(name).is_ok_and(|at| holds_instants(&target[at]));
+    let fields =
+        retype(stated.schema().fields(), &footer, zoned, |leaf| int96_unit(file, &footer, leaf))?;
+    let mut options = ArrowReaderOptions::new();
+    if fields != *stated.schema().fields() {
+        options = options.with_schema(Arc::new(Schema::new(fields)));
+    }
+    guard(|| ArrowReaderMetadata::try_new(footer, options))
+}
+
+/// Some writers state a wrong total, such as 0, and the parquet crate would then read no row.
+fn recounted(footer: &Arc<ParquetMetaData>) -> Result<Arc<ParquetMetaData>> {
+    let mut counts = footer.row_groups().iter().map(RowGroupMetaData::num_rows);
+    let total = counts
+        .try_fold(0_i64, |sum, count| sum.checked_add(count).filter(|_| count >= 0))
+        .ok_or_else(|| damaged("a row group's size is invalid"))?;
+    let stated = footer.file_metadata();
+    if total == stated.num_rows() {
+        return Ok(footer.clone());
+    }
+    if footer.row_groups().is_empty() {
+        return Err(damaged("it states rows, but has no row groups"));
+    }
+    let mended = FileMetaData::new(
+        stated.version(),
+        total,
+        stated.created_by().map(str::to_owned),
+        stated.key_value_metadata().cloned(),
+        stated.schema_descr_ptr(),
+        stated.column_orders().cloned(),
+    );
+    Ok(Arc::new(ParquetMetaData::new(mended, footer.row_groups().to_vec())))
+}
+
+/// Microseconds come first, so that a new table also takes the far dates of a later file.
+fn int96_unit(file: &File, footer: &ParquetMetaData, leaf: usize) -> Result<TimeUnit> {
+    let fit = guard(|| int96_fit(file, footer, leaf))?;
+    match (fit.microseconds, fit.nanoseconds) {
+        (true, _) => Ok(TimeUnit::Microsecond),
+        (false, true) => Ok(TimeUnit::Nanosecond),
+        (false, false) => {
+            let message = "no type holds these INT96 timestamps, since nanoseconds reach only \
+                           from 1678 to 2261; write the file again in microseconds";
+            let name = footer.file_metadata().schema_descr().column(leaf).path().string();
+            Err(InputError::new(message).in_column(&name))
+        }
+    }
 }
 
 impl ParquetRows {
-    /// `bytes` is how much progress to report over the whole file.
+    /// `bytes` is how much progress to report over the whole file. Its folders give the columns
+    /// at the positions `supplied`.
     pub(crate) fn open(
         file: File,
         target: &SchemaRef,
+        supplied: &[usize],
         bytes: u64,
         progress: Progress,
     ) -> Result<Self> {
-        let metadata = metadata(&file)?;
+        let metadata = metadata(&file, target.fields())?;
         let names = Names::new(target.fields());
         let mut present = vec![false; target.fields().len()];
-        for field in metadata.schema().fields() {
-            names.claim(field.name(), &mut present)?;
-        }
-        let note = names.check_absent(&present)?;
+        let claims =
+            metadata.schema().fields().iter().map(|it| names.claim(it.name(), &mut present));
+        let positions = claims.collect::<Result<_>>()?;
+        let note = names.check_absent(&present, supplied)?;
+        let has_julian_days = has_julian_days(metadata.metadata());
         let widest = metadata.metadata().row_groups().iter().map(row_bytes).max().unwrap_or(1);
         let rows =
             (BATCH_BYTES / widest).clamp(1, batch_rows(metadata.parquet_schema().num_columns()));
@@ -62,7 +120,21 @@ impl ParquetRows {
             metadata.metadata().file_metadata().num_rows().try_into().map_err(damaged)?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata);
         let reader = guard(|| builder.with_batch_size(rows).build())?;
-        Ok(Self { reader, note, progress, bytes_left: bytes, rows_left, rows_read: 0 })
+        let (bytes_left, rows_read) = (bytes, 0);
+        Ok(Self {
+            reader,
+            note,
+            positions,
+            has_julian_days,
+            progress,
+            bytes_left,
+            rows_left,
+            rows_read,
+        })
+    }
+
+    pub(crate) fn place(&self, position: usize) -> Place {
+        self.positions.iter().position(|it| *it == position).map_or(Place::Nowhere, Place::Whole)
     }
 
     pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
@@ -70,6 +142,9 @@ impl ParquetRows {
             (self.progress)(std::mem::take(&mut self.bytes_left));
             return if self.rows_left == 0 { Ok(None) } else { Err(damaged("rows are missing")) };
         };
+        if self.has_julian_days {
+            refuse_early_days(&rows)?;
+        }
         let count = rows.num_rows() as u64;
         let bytes = self.bytes_left.saturating_mul(count) / self.rows_left.max(count).max(1);
         (self.progress)(bytes);
@@ -79,6 +154,17 @@ impl ParquetRows {
         self.rows_read += count;
         Ok(Some(Batch { rows, origin }))
     }
+}
+
+fn refuse_early_days(rows: &RecordBatch) -> Result<()> {
+    for (field, column) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        if holds_early_days(&column.to_data())? {
+            let message = "Spark wrote its days before 15 October 1582 in the Julian calendar, so \
+                           they would shift; write the file again with the rebase mode CORRECTED";
+            return Err(InputError::new(message).in_column(field.name()));
+        }
+    }
+    Ok(())
 }
 
 /// The mean decoded size of a row. Dictionary encoding makes the stored size a poor guide.

@@ -6,13 +6,23 @@
 use std::ops::Range;
 
 use crate::COLUMNS_MAX;
-use crate::error::{InputError, Result};
+use crate::error::{InputError, Result, quote};
+use crate::options::Escapes;
 use crate::text::count_lines;
+
+/// How a file separates, encloses and escapes its cells.
+#[derive(Clone, Copy)]
+pub(crate) struct Dialect {
+    pub(crate) delimiter: u8,
+    pub(crate) quote: Option<u8>,
+    pub(crate) escapes: Escapes,
+}
 
 /// One cell, without its quotes.
 #[derive(Clone, Copy)]
 pub(crate) struct Cell<'a> {
     pub(crate) text: &'a str,
+    /// It was quoted or had an escape, so its text is meant as it stands.
     pub(crate) quoted: bool,
 }
 
@@ -47,7 +57,9 @@ impl Record {
 
     /// How many lines into the record a cell starts.
     pub(crate) fn lines_before(&self, text: &str, index: usize) -> u64 {
-        self.cells(text).take(index).map(|cell| count_lines(cell.text.as_bytes())).sum()
+        let before = self.cells(text).take(index).map(|cell| count_lines(cell.text.as_bytes()));
+        // A line end that was written as \n is none in the file.
+        before.sum::<u64>().min(self.lines.saturating_sub(1))
     }
 
     /// Whether there is nothing but separators and spaces, or the end mark of old DOS programs.
@@ -56,11 +68,11 @@ impl Record {
     }
 
     /// Parses the record at the start of `text`. False means that more text is needed.
-    pub(crate) fn parse(&mut self, text: &str, delimiter: u8, ended: bool) -> Result<bool> {
+    pub(crate) fn parse(&mut self, text: &str, dialect: Dialect, ended: bool) -> Result<bool> {
         self.spans.clear();
         self.unescaped.clear();
         self.lines = 1;
-        let bytes = text.as_bytes();
+        let (bytes, delimiter) = (text.as_bytes(), dialect.delimiter);
         let is_end = |byte: u8| byte == delimiter || byte == b'\n' || byte == b'\r';
         let skip_padding = |mut position: usize| {
             while matches!(bytes.get(position), Some(&byte @ (b' ' | b'\t')) if byte != delimiter) {
@@ -76,10 +88,16 @@ impl Record {
                 )));
             }
             let first = skip_padding(position);
-            if bytes.get(first) == Some(&b'"') {
-                match self.quoted(text, first + 1) {
+            if let Some(quote) = dialect.quote.filter(|quote| bytes.get(first) == Some(quote)) {
+                match self.quoted(text, first + 1, quote, dialect.escapes)? {
                     Some(end) => position = skip_padding(end),
-                    None if ended => return Err(InputError::new("a quote is never closed")),
+                    None if ended => return Err(misquoted("a quote is never closed")),
+                    None => return Ok(false),
+                }
+            } else if dialect.escapes == Escapes::All {
+                match self.dumped(text, position, delimiter)? {
+                    Some(end) => position = end,
+                    None if ended => return Err(InputError::new("the file ends in a backslash")),
                     None => return Ok(false),
                 }
             } else {
@@ -98,10 +116,9 @@ impl Record {
                 [b'\r', b'\n', ..] => position + 2,
                 [b'\r' | b'\n', ..] => position + 1,
                 _ => {
-                    return Err(InputError::new(format!(
-                        "text follows the closing quote of cell {}; a quote is left open, or one \
-                         inside the cell is not doubled (\"\")",
-                        self.spans.len()
+                    let cell = self.spans.len();
+                    return Err(misquoted(&format!(
+                        "text follows the closing quote of cell {cell}"
                     )));
                 }
             };
@@ -110,28 +127,108 @@ impl Record {
     }
 
     /// Takes the quoted cell whose content starts at `start`, and returns the position after it.
-    fn quoted(&mut self, text: &str, start: usize) -> Option<usize> {
-        let bytes = text.as_bytes();
-        let unescaped_start = self.unescaped.len();
+    fn quoted(
+        &mut self,
+        text: &str,
+        start: usize,
+        quote: u8,
+        escapes: Escapes,
+    ) -> Result<Option<usize>> {
+        let (bytes, unescaped_start) = (text.as_bytes(), self.unescaped.len());
+        let escape = if escapes == Escapes::None { quote } else { b'\\' };
         let mut piece = start;
         let end = loop {
-            let quote = piece + memchr::memchr(b'"', &bytes[piece..])?;
-            if bytes.get(quote + 1) != Some(&b'"') {
-                break quote;
+            let Some(length) = memchr::memchr2(quote, escape, &bytes[piece..]) else {
+                return Ok(None);
+            };
+            let mark = piece + length;
+            if bytes[mark] == quote && bytes.get(mark + 1) != Some(&quote) {
+                break mark;
             }
-            self.unescaped.push_str(&text[piece..=quote]);
-            piece = quote + 2;
+            let Some(next) = text[mark + 1..].chars().next() else { return Ok(None) };
+            self.unescaped.push_str(&text[piece..mark]);
+            match next {
+                _ if next == char::from(quote) || next == '\\' => self.unescaped.push(next),
+                _ if escapes == Escapes::All => self.unescaped.push(unescape(next)?),
+                _ => self.unescaped.extend(['\\', next]),
+            }
+            piece = mark + 1 + next.len_utf8();
         };
-        let escaped = piece != start;
-        let mut range = start..end;
-        if escaped {
+        self.push(text, start..end, piece, unescaped_start, true);
+        Ok(Some(end + 1))
+    }
+
+    /// Takes the unquoted cell of a dump that starts at `start`, and returns where it ends.
+    fn dumped(&mut self, text: &str, start: usize, delimiter: u8) -> Result<Option<usize>> {
+        let (bytes, unescaped_start) = (text.as_bytes(), self.unescaped.len());
+        // MySQL leaves a carriage return within a text as it is.
+        let is_end = |at: usize| match bytes[at..] {
+            [] | [b'\n', ..] | [b'\r'] | [b'\r', b'\n', ..] => true,
+            [byte, ..] => byte == delimiter,
+        };
+        let is_null = bytes[start..].starts_with(b"\\N") && is_end(start + 2);
+        let (mut piece, mut end) = (start, if is_null { start + 2 } else { start });
+        while !is_end(end) {
+            if bytes[end] != b'\\' {
+                end += 1;
+                continue;
+            }
+            let Some(next) = text[end + 1..].chars().next() else { return Ok(None) };
             self.unescaped.push_str(&text[piece..end]);
+            self.unescaped.push(unescape(next)?);
+            end += 1 + next.len_utf8();
+            piece = end;
+        }
+        self.push(text, start..end, piece, unescaped_start, piece != start);
+        Ok(Some(end))
+    }
+
+    /// Ends a cell. What lies before `piece` is in [`Self::unescaped`], from `unescaped_start` on.
+    fn push(
+        &mut self,
+        text: &str,
+        mut range: Range<usize>,
+        piece: usize,
+        unescaped_start: usize,
+        quoted: bool,
+    ) {
+        self.lines += count_lines(&text.as_bytes()[range.clone()]);
+        let escaped = piece != range.start;
+        if escaped {
+            self.unescaped.push_str(&text[piece..range.end]);
             range = unescaped_start..self.unescaped.len();
         }
-        self.lines += count_lines(&bytes[start..end]);
-        self.spans.push(Span { range, quoted: true, escaped });
-        Some(end + 1)
+        self.spans.push(Span { range, quoted, escaped });
     }
+}
+
+/// What a backslash makes of the character after it, in the dumps of PostgreSQL and MySQL.
+fn unescape(character: char) -> Result<char> {
+    Ok(match character {
+        '0' => '\0',
+        'b' => '\u{8}',
+        'f' => '\u{c}',
+        'n' => '\n',
+        'r' => '\r',
+        't' => '\t',
+        'v' => '\u{b}',
+        'Z' => '\u{1a}',
+        _ if character.is_alphanumeric() => {
+            return Err(InputError::new(format!(
+                "a backslash before {} is no escape that a dump has; double it, or pass --escapes \
+                 quotes or --escapes none",
+                quote(&character.to_string())
+            )));
+        }
+        other => other,
+    })
+}
+
+fn misquoted(fault: &str) -> InputError {
+    InputError::new(format!(
+        "{fault}; double each quote within a cell, or pass --escapes quotes if the file writes \
+         them as \\\", or --quote '' if it encloses no cells"
+    ))
 }
 
 /// `str::trim`, with a short cut for the many cells that have no padding.

@@ -11,6 +11,7 @@ use crate::error::{InputError, Result, quote};
 use crate::json::JsonFile;
 use crate::names::list;
 use crate::records::trim;
+use crate::supply::Place;
 use crate::text::Text;
 use crate::values::Parser;
 use crate::{BATCH_BYTES, Batch, InputOptions, Origin, batch_rows};
@@ -28,6 +29,8 @@ pub(crate) struct TextRows {
     parser: Parser,
     /// The table columns that the file has had so far.
     present: Vec<bool>,
+    /// The positions of those that its folders give.
+    supplied: Vec<usize>,
     any_rows: bool,
     /// The line of the latest row, if it reads like a spreadsheet's sum.
     total_line: Option<u64>,
@@ -39,8 +42,9 @@ impl TextRows {
         path: &Path,
         options: &InputOptions,
         schema: SchemaRef,
+        supplied: Vec<usize>,
     ) -> Result<Self> {
-        Self::new(File::Json(JsonFile::new(text)), path, options, schema)
+        Self::new(File::Json(JsonFile::new(text)), path, options, schema, supplied)
     }
 
     pub(crate) fn csv(
@@ -48,14 +52,16 @@ impl TextRows {
         path: &Path,
         options: &InputOptions,
         schema: SchemaRef,
+        supplied: Vec<usize>,
     ) -> Result<Self> {
-        let mut rows =
-            Self::new(File::Csv(CsvFile::open(text, options)?, Vec::new()), path, options, schema)?;
+        let file = File::Csv(CsvFile::open(text, options)?, Vec::new());
+        let mut rows = Self::new(file, path, options, schema, supplied)?;
         if let File::Csv(file, targets) = &mut rows.file {
+            let mut unnamed = by_position(file.names.len(), rows.present.len(), &rows.supplied);
             for (index, name) in file.names.iter().enumerate() {
                 let known_as = if name.is_empty() { positional_name(index) } else { name.clone() };
                 let target = if options.no_header {
-                    rows.present.get_mut(index).map(|here| *here = true).map(|()| index)
+                    unnamed.next().inspect(|target| rows.present[*target] = true)
                 } else if name.is_empty() && rows.group.names.find(&known_as).is_err() {
                     None
                 } else {
@@ -68,18 +74,40 @@ impl TextRows {
                 targets.push(target);
             }
             if !targets.is_empty() {
-                rows.group.names.check_absent(&rows.present)?;
+                rows.group.names.check_absent(&rows.present, &rows.supplied)?;
             }
         }
         Ok(rows)
     }
 
-    fn new(file: File, path: &Path, options: &InputOptions, schema: SchemaRef) -> Result<Self> {
+    fn new(
+        file: File,
+        path: &Path,
+        options: &InputOptions,
+        schema: SchemaRef,
+        supplied: Vec<usize>,
+    ) -> Result<Self> {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let present = vec![false; names.len()];
         let group = Group::new(schema.fields(), 0)?;
-        let parser = Parser::new(path.to_owned(), options, names);
-        Ok(Self { file, schema, group, parser, present, any_rows: false, total_line: None })
+        let parser = Parser::new(Some(path.to_owned()), options, names);
+        Ok(Self {
+            file,
+            schema,
+            group,
+            parser,
+            present,
+            supplied,
+            any_rows: false,
+            total_line: None,
+        })
+    }
+
+    pub(crate) fn place(&self, position: usize) -> Place {
+        match self.file {
+            File::Csv(..) if self.present[position] => Place::Whole(position),
+            _ => Place::Gaps(position),
+        }
     }
 
     pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
@@ -133,11 +161,13 @@ impl TextRows {
 
     pub(crate) fn notes(&self) -> Vec<String> {
         let mut notes: Vec<_> = match &self.file {
-            File::Csv(file, _) => file.text.note().into_iter().chain(file.notes.clone()).collect(),
+            File::Csv(file, _) => file.notes(),
             File::Json(file) => file.text.note().into_iter().collect(),
         };
         if self.any_rows {
-            notes.extend(self.group.names.check_absent(&self.present).ok().flatten());
+            notes.extend(
+                self.group.names.check_absent(&self.present, &self.supplied).ok().flatten(),
+            );
         }
         let columns = self.group.columns.iter().zip(self.schema.fields());
         let nulled =
@@ -153,6 +183,16 @@ impl TextRows {
         );
         notes
     }
+}
+
+/// The table columns that the cells of a file without a header go to. A file that is narrower than
+/// the table lacks those at the positions `supplied`, which its folders give.
+pub fn by_position(
+    cells: usize,
+    columns: usize,
+    supplied: &[usize],
+) -> impl Iterator<Item = usize> {
+    (0..columns).filter(move |position| cells >= columns || !supplied.contains(position))
 }
 
 fn push_cells(

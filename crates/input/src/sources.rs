@@ -1,53 +1,103 @@
 //! From arguments to files and their task keys.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tempfile::TempPath;
 
 use crate::error::{InputError, Result, quote};
+use crate::folders::{Folder, folders_of, with_folders_above};
+use crate::open::unpacks_to;
 
-const DATA_EXTENSIONS: [&str; 11] =
-    ["csv", "tsv", "tab", "psv", "txt", "dat", "json", "jsonl", "ndjson", "parquet", "pq"];
+const TEXT_EXTENSIONS: [&str; 9] =
+    ["csv", "tsv", "tab", "psv", "txt", "dat", "json", "jsonl", "ndjson"];
+const PARQUET_EXTENSIONS: [&str; 2] = ["parquet", "pq"];
+/// The table formats whose live rows can be read.
+const READABLE_FORMATS: [&str; 2] = ["Paimon", "Delta"];
 
-/// One input file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One input file, or a table.
+#[derive(Clone, Debug, Default)]
 pub struct Source {
     /// The path as it was given or found.
     pub path: PathBuf,
-    /// The task key: the same wherever the file or its folder is moved.
+    /// The absolute path, without links.
+    pub real_path: PathBuf,
+    /// The task key, unless its job knows the file by another.
     pub key: String,
+    /// The key without the `column=value` folders above the argument, as release 0.1.0 made it.
+    pub short_key: String,
     /// Bytes on disk, which is what progress counts.
     pub size: u64,
     /// How many files were found before it: in the order of the arguments, and by name in a folder.
     pub position: usize,
+    /// The `column=value` folders above it.
+    pub folders: Vec<Folder>,
+    /// Where its rows are.
+    pub kind: SourceKind,
+}
+
+/// Where the rows of a source are.
+#[derive(Clone, Debug, Default)]
+pub enum SourceKind {
+    /// In the file at its path.
+    #[default]
+    File,
+    /// In the table at its path. The caller must copy them before they can be read.
+    Table,
+    /// In a copy of that table's live rows.
+    Copy {
+        /// A Parquet file.
+        path: Arc<TempPath>,
+        /// How many rows it has.
+        rows: u64,
+    },
 }
 
 /// The files that some arguments name.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sources {
-    /// Sorted by key.
+    /// Sorted by key. There may be none.
     pub files: Vec<Source>,
-    /// On what was passed over.
-    pub notes: Vec<String>,
+    /// The files and folders that were found and are not read.
+    pub passed_over: Vec<PathBuf>,
 }
 
-/// Lists the files that `arguments` name, walking folders.
-pub fn sources(arguments: &[PathBuf], root: Option<&Path>) -> Result<Sources> {
+/// Gives the name of the format whose table a folder is. It gets a path without links.
+type FormatOf<'a> = &'a dyn Fn(&Path) -> Option<&'static str>;
+
+/// Lists the files and tables that `arguments` name, walking folders.
+pub fn sources(
+    arguments: &[PathBuf],
+    root: Option<&Path>,
+    format_of: FormatOf<'_>,
+) -> Result<Sources> {
     let root = root.map(canonical).transpose()?;
-    let mut walk = Walk::default();
+    let (found, passed_over, ancestors, formats) = Default::default();
+    let has_root = root.is_some();
+    let mut walk = Walk { found, passed_over, ancestors, formats, format_of, has_root };
     for path in arguments {
         walk.argument(path, root.as_deref()).map_err(|error| error.in_file(path))?;
     }
+    let Walk { mut found, mut passed_over, .. } = walk;
     // A file with several names takes the least key, so that argument order cannot matter.
-    walk.found.sort_by(|left, right| left.key.cmp(&right.key));
+    found.sort_by(|left, right| left.key.cmp(&right.key));
+    // Links to one file from two partitions stand for different rows.
     let mut seen = HashSet::new();
+    found.retain(|source| {
+        let values = source.folders.iter().map(|it| (it.column.clone(), it.value.clone()));
+        seen.insert((source.real_path.clone(), values.collect::<BTreeSet<_>>()))
+    });
+    let real_paths: HashSet<_> = found.iter().map(|source| source.real_path.clone()).collect();
     let mut by_key = BTreeMap::new();
-    for source in walk.found {
-        if !seen.insert(canonical(&source.path)?) {
-            continue;
-        }
-        if let Some(other) = by_key.insert(source.key.clone(), source.clone()) {
+    for source in found {
+        let (packed, plain) = (&source.real_path, source.real_path.with_extension(""));
+        let is_packed = packed.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz"));
+        if is_packed && real_paths.contains(&plain) && unpacks_to(packed, &plain) {
+            passed_over.push(source.path);
+        } else if let Some(other) = by_key.insert(source.key.clone(), source.clone()) {
             return Err(InputError::new(format!(
                 "{:?} and {:?} would both have the task key {}; pass --root with a folder above \
                  both, so that their paths below it tell them apart",
@@ -57,28 +107,25 @@ pub fn sources(arguments: &[PathBuf], root: Option<&Path>) -> Result<Sources> {
             )));
         }
     }
-    let mut notes = Vec::new();
-    if !walk.passed_over.is_empty() {
-        let count = walk.passed_over.len();
-        let examples = &walk.passed_over[..count.min(5)];
-        notes.push(format!("passed over {count} hidden or non-data entries, such as {examples:?}"));
-    }
-    if by_key.is_empty() {
-        notes.insert(0, "found no CSV, JSON Lines or Parquet files".to_owned());
-        return Err(InputError::new(notes.join("; ")));
-    }
-    Ok(Sources { files: by_key.into_values().collect(), notes })
+    // A file that one argument's walk passes over may be named by another.
+    let named: HashSet<_> = arguments.iter().collect();
+    let is_read = |path: &PathBuf| by_key.values().any(|source| source.path.starts_with(path));
+    passed_over.retain(|path| !(named.contains(path) && is_read(path)));
+    Ok(Sources { files: by_key.into_values().collect(), passed_over })
 }
 
-#[derive(Default)]
-struct Walk {
+struct Walk<'a> {
     found: Vec<Source>,
     passed_over: Vec<PathBuf>,
     /// The folders being walked, to notice a link that leads back into one.
     ancestors: Vec<PathBuf>,
+    /// What `format_of` has said so far.
+    formats: HashMap<PathBuf, Option<&'static str>>,
+    format_of: FormatOf<'a>,
+    has_root: bool,
 }
 
-impl Walk {
+impl Walk<'_> {
     fn argument(&mut self, path: &Path, root: Option<&Path>) -> Result<()> {
         let stream = "a pipe or device cannot be loaded, since input is read more than once and \
                       its name is the task key; save it to a file first";
@@ -97,12 +144,36 @@ impl Walk {
         if metadata.is_dir() {
             return self.folder(path, &relative);
         }
-        self.add(path.into(), &relative, metadata.len());
-        Ok(())
+        self.file(path.into(), &relative, metadata.len())
     }
 
-    fn add(&mut self, path: PathBuf, relative: &Path, size: u64) {
-        self.found.push(Source { path, key: key(relative), size, position: self.found.len() });
+    fn format(&mut self, real: &Path) -> Option<&'static str> {
+        *self.formats.entry(real.into()).or_insert_with(|| (self.format_of)(real))
+    }
+
+    fn file(&mut self, path: PathBuf, relative: &Path, size: u64) -> Result<()> {
+        let real = canonical(&path)?;
+        for table in real.ancestors().skip(1) {
+            let Some(format) = self.format(table) else { continue };
+            if real.strip_prefix(table).is_ok_and(may_be_a_tables_own) {
+                check_readable(format).map_err(|error| error.in_file(table))?;
+                return Err(InputError::new(format!(
+                    "is a file of the {format} table {table:?}, whose files also hold deleted and \
+                     replaced rows; give the table's folder instead"
+                ))
+                .in_file(&path));
+            }
+        }
+        self.add(Source { path, real_path: real, size, ..Source::default() }, relative)
+    }
+
+    fn add(&mut self, source: Source, relative: &Path) -> Result<()> {
+        let input = with_folders_above(&source.path, relative);
+        let folders = folders_of(&input, [&std::path::absolute(&source.path)?, &source.real_path]);
+        let key = key_of(if self.has_root { relative } else { &input });
+        let (short_key, position) = (key_of(relative), self.found.len());
+        self.found.push(Source { key, short_key, position, folders, ..source });
+        Ok(())
     }
 
     fn folder(&mut self, folder: &Path, relative: &Path) -> Result<()> {
@@ -110,6 +181,13 @@ impl Walk {
         if self.ancestors.iter().any(|ancestor| ancestor.starts_with(&real)) {
             self.passed_over.push(folder.into());
             return Ok(());
+        }
+        if let Some(format) = self.format(&real) {
+            check_readable(format).map_err(|error| error.in_file(folder))?;
+            let name = PathBuf::from(real.file_name().unwrap_or(real.as_os_str()));
+            let (path, kind) = (folder.into(), SourceKind::Table);
+            let table = Source { path, real_path: real, kind, ..Source::default() };
+            return self.add(table, if relative.as_os_str().is_empty() { &name } else { relative });
         }
         self.ancestors.push(real);
         let mut names = fs::read_dir(folder)
@@ -119,15 +197,19 @@ impl Walk {
         names.sort();
         for name in names {
             let (path, relative) = (folder.join(&name), relative.join(&name));
+            let is_column = Folder::parse(&name, true).is_some() && path.is_dir();
             let name = name.to_string_lossy().to_lowercase();
-            if name.starts_with(['.', '_']) || name.starts_with("~$") {
+            if name.starts_with('.')
+                || name.starts_with("~$")
+                || (name.starts_with('_') && !is_column)
+            {
                 self.passed_over.push(path);
                 continue;
             }
             match fs::metadata(&path) {
                 Ok(metadata) if metadata.is_dir() => self.folder(&path, &relative)?,
                 Ok(metadata) if metadata.is_file() && is_data(&name) => {
-                    self.add(path, &relative, metadata.len());
+                    self.file(path, &relative, metadata.len())?;
                 }
                 Err(error) if is_data(&name) => return Err(InputError::from(error).in_file(&path)),
                 _ => self.passed_over.push(path),
@@ -138,11 +220,36 @@ impl Walk {
     }
 }
 
+fn check_readable(format: &str) -> Result<()> {
+    if READABLE_FORMATS.contains(&format) {
+        return Ok(());
+    }
+    Err(InputError::new(format!(
+        "is a table in the {format} format, which Lakelatch cannot read, and its files also hold \
+         deleted rows; export its rows to Parquet with a tool for {format}"
+    )))
+}
+
+/// Whether a file at this path within a table may belong to the table. Text that someone has put
+/// beside a table's data does not.
+fn may_be_a_tables_own(inner: &Path) -> bool {
+    let is_tables_folder = |folder: &std::ffi::OsStr| {
+        let name = folder.to_string_lossy();
+        name.starts_with(['.', '_']) || name.starts_with("bucket-") || name == "metadata"
+    };
+    let name = inner.to_string_lossy().to_lowercase();
+    let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
+    !extension.is_some_and(|it| TEXT_EXTENSIONS.contains(&it))
+        || inner.parent().into_iter().flatten().any(is_tables_folder)
+}
+
 fn is_data(name: &str) -> bool {
     let name = name.strip_suffix(".gz").unwrap_or(name);
     match name.rsplit_once('.') {
         Some(("readme" | "license", _)) => false,
-        Some((_, extension)) => DATA_EXTENSIONS.contains(&extension),
+        Some((_, extension)) => {
+            TEXT_EXTENSIONS.contains(&extension) || PARQUET_EXTENSIONS.contains(&extension)
+        }
         // Hadoop, Spark and Hive write data without an extension.
         None => name.starts_with("part-") || name.starts_with(|first: char| first.is_ascii_digit()),
     }
@@ -170,12 +277,14 @@ fn below(path: &Path, root: &Path) -> Result<PathBuf> {
         .ok_or_else(|| InputError::new(format!("is not below the --root folder {root:?}")))
 }
 
+/// A path as a task key.
+///
 /// Bytes that are not UTF-8 are spelled `//XX`. No real path has an empty part, so the key of
 /// such a name is not the key of any other.
-fn key(relative: &Path) -> String {
+pub fn key_of(relative: &Path) -> String {
     let mut key = String::new();
     for part in relative {
-        if !key.is_empty() {
+        if !key.is_empty() && key != "/" {
             key.push('/');
         }
         for chunk in part.as_encoded_bytes().utf8_chunks() {

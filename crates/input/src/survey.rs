@@ -48,7 +48,7 @@ impl Survey {
         columns.retain(|(_, profile)| {
             names.next().is_some_and(|name| !name.is_empty()) || profile.filled || options.no_header
         });
-        Ok(Self::new(columns, complete, Some(file.delimiter)))
+        Ok(Self::new(columns, complete, Some(file.dialect.delimiter)))
     }
 
     pub(crate) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {

@@ -28,7 +28,7 @@ struct Loaded {
 
 fn load_path(path: &Path, flags: &[&str], target: Option<SchemaRef>) -> Result<Loaded> {
     let options = Flags::parse_from(["test"].iter().chain(flags)).options;
-    let files = sources(&[path.to_owned()], None)?.files;
+    let files = sources(&[path.to_owned()], None, &|_| None)?.files;
     let silent: Progress = Arc::new(|_| {});
     let (schema, mut notes) = match target {
         Some(schema) => (schema, String::new()),
@@ -256,7 +256,7 @@ fn folders_give_stable_keys_and_united_columns() {
     #[cfg(unix)]
     std::os::unix::fs::symlink(root, root.join("x/loop")).unwrap();
     let keys = |arguments: &[PathBuf], root| {
-        sources(arguments, root)
+        sources(arguments, root, &|_| None)
             .map(|found| Vec::from_iter(found.files.into_iter().map(|file| file.key)))
     };
     let files = [root.join("y/a.csv"), root.join("x/a.csv"), root.join("y/../x/a.csv")];
@@ -266,4 +266,32 @@ fn folders_give_stable_keys_and_united_columns() {
     assert!(keys(&files, None).unwrap_err().to_string().contains("--root"));
     let loaded = load_path(root, &[], None).unwrap();
     assert_eq!(print(&loaded), "id,b,c\n1.0,x,\n2.5,,true\n");
+}
+
+#[test]
+fn extension_types_reach_the_schema_and_the_batches() {
+    use ::parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
+    use ::parquet::schema::{parser::parse_message_type, types::SchemaDescriptor};
+    use arrow::array::{BinaryArray, FixedSizeBinaryArray, StringArray};
+
+    let ids = FixedSizeBinaryArray::try_from_iter([[7; 16]].into_iter()).unwrap();
+    let columns: [(_, ArrayRef); 3] = [
+        ("id", Arc::new(ids)),
+        ("doc", Arc::new(StringArray::from(vec!["{}"]))),
+        ("kind", Arc::new(BinaryArray::from(vec![&b"red"[..]]))),
+    ];
+    let rows = RecordBatch::try_from_iter(columns).unwrap();
+    let stored = "message m { required fixed_len_byte_array(16) id (UUID); \
+                  required binary doc (JSON); required binary kind (ENUM); }";
+    let stored = SchemaDescriptor::new(parse_message_type(stored).unwrap().into());
+    let options =
+        ArrowWriterOptions::new().with_parquet_schema(stored).with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), rows.schema(), options).unwrap();
+    writer.write(&rows).unwrap();
+    let loaded = load(writer.into_inner().unwrap(), &[], None).unwrap();
+    for schema in [&loaded.schema, loaded.batches[0].schema_ref()] {
+        let names = schema.fields().iter().map(|field| field.extension_type_name());
+        assert_eq!(Vec::from_iter(names), [Some("arrow.uuid"), Some("arrow.json"), None]);
+        assert_eq!(schema.field(2).data_type(), &DataType::Utf8);
+    }
 }

@@ -16,7 +16,7 @@ pub(crate) struct Text {
     bytes: Bytes,
     /// Absent while all has been ASCII, which leaves the encoding open.
     decoder: Option<Decoder>,
-    guessed: Option<&'static Encoding>,
+    note: Option<String>,
     chunk: Vec<u8>,
     window: String,
     start: usize,
@@ -26,7 +26,8 @@ pub(crate) struct Text {
 
 impl Text {
     pub(crate) fn new(bytes: Bytes, head: &[u8], given: Option<&'static Encoding>) -> Result<Self> {
-        let stated = Encoding::for_bom(head).map(|(encoding, _)| encoding).or(given);
+        let marked = Encoding::for_bom(head).map(|(encoding, _)| encoding);
+        let stated = marked.or(given);
         let guessed = if stated.is_none() { guess_utf16(head) } else { None };
         let encoding = stated.or(guessed);
         let controls = head.iter().filter(|byte| matches!(byte, 0..=8 | 14..=26)).count();
@@ -36,8 +37,12 @@ impl Text {
             ));
         }
         let decoder = encoding.map(Encoding::new_decoder_with_bom_removal);
+        let overruled = marked.filter(|marked| given.is_some_and(|given| given != *marked));
+        let note = guessed.map(guess_note).or(overruled.map(|marked| {
+            format!("has the byte order mark of {}, so --encoding has no effect", marked.name())
+        }));
         let (chunk, window) = Default::default();
-        Ok(Self { bytes, decoder, guessed, chunk, window, start: 0, line: 1, ended: false })
+        Ok(Self { bytes, decoder, note, chunk, window, start: 0, line: 1, ended: false })
     }
 
     /// The text that is decoded and not yet consumed.
@@ -61,8 +66,7 @@ impl Text {
     }
 
     pub(crate) fn note(&self) -> Option<String> {
-        let name = self.guessed?.name();
-        Some(format!("not UTF-8, so read as {name}; pass --encoding if that is wrong"))
+        self.note.clone()
     }
 
     /// Refuses a row of `bytes` bytes, or the start of one, if it is beyond the limit.
@@ -91,7 +95,7 @@ impl Text {
             self.read(CHUNK_BYTES)?;
             let end = self.chunk.len().min(first + CHUNK_BYTES);
             let encoding = guess(&self.chunk[first.saturating_sub(16)..end], self.ended);
-            self.guessed = Some(encoding).filter(|encoding| *encoding != UTF_8);
+            self.note = (encoding != UTF_8).then(|| guess_note(encoding));
             self.decoder = Some(encoding.new_decoder_without_bom_handling());
         }
         self.decode()
@@ -119,6 +123,10 @@ impl Text {
         );
         Err(InputError::new(message).at_line(self.line + count_lines(self.window.as_bytes())))
     }
+}
+
+fn guess_note(encoding: &'static Encoding) -> String {
+    format!("not UTF-8, so read as {}; pass --encoding if that is wrong", encoding.name())
 }
 
 /// Counts line ends: LF, CRLF and CR.

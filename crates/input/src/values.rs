@@ -21,13 +21,14 @@ pub(crate) struct Parser {
     /// The values in the arrays and maps of the row so far.
     pub(crate) row_values: usize,
     conventions: Vec<Convention>,
-    path: PathBuf,
+    /// The file in which to look ahead, unless the value stands alone.
+    path: Option<PathBuf>,
     survey: Option<Survey>,
     scratch: String,
 }
 
 impl Parser {
-    pub(crate) fn new(path: PathBuf, options: &InputOptions, names: Vec<String>) -> Self {
+    pub(crate) fn new(path: Option<PathBuf>, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
         Self { options, column: 0, names, row_values: 0, conventions, path, survey: None, scratch }
@@ -98,18 +99,19 @@ impl Parser {
 
     /// Looks ahead through the file, only as far as it takes to learn what `known` asks for.
     fn settle(&mut self, text: &str, known: fn(Convention) -> bool) -> Result<Convention> {
+        let Some(path) = &self.path else { return Ok(Convention::default()) };
         let name = &self.names[self.column];
         let enough = |columns: &[(String, Profile)]| known(evidence(columns, name));
         let survey = match self.survey.take() {
             Some(survey) if survey.complete || enough(&survey.columns) => survey,
-            _ => match open(&self.path, &self.options, Arc::new(|_| {}))? {
+            _ => match open(path, &self.options, Arc::new(|_| {}))? {
                 Content::Csv(text) => Survey::csv(text, &self.options, &enough),
                 Content::Json(text) => Survey::json(text, &self.options, &enough),
                 Content::Parquet { .. } => {
                     Err(InputError::new("the file changed while it was read"))
                 }
             }
-            .map_err(|error| error.in_file(&self.path))?,
+            .map_err(|error| error.in_file(path))?,
         };
         let settled = survey.settle(evidence(&survey.columns, name), text);
         self.survey = Some(survey);
@@ -126,6 +128,11 @@ pub(crate) fn boolean(text: &str) -> Option<bool> {
 
 pub(crate) fn hexadecimal(text: &str) -> Option<Vec<u8>> {
     let digits = text.strip_prefix("\\x").or(text.strip_prefix("0x")).unwrap_or(text);
+    // A UUID is its sixteen bytes, in groups.
+    let digits = match digits.split('-').map(str::len).eq([8, 4, 4, 4, 12]) {
+        true => &digits.replace('-', ""),
+        false => digits,
+    };
     let digit = |byte: &u8| char::from(*byte).to_digit(16);
     digits
         .as_bytes()

@@ -11,6 +11,7 @@ pub use crate::change::{
     ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
     Statistics, Unit, cast_exactly,
 };
+pub use crate::claims::{Claim, Claims};
 use crate::environment::Environment;
 pub use crate::format::detect::format_of_folder;
 

@@ -52,6 +52,7 @@ mod address;
 mod builder;
 mod change;
 mod check;
+mod claims;
 mod commit;
 mod committer;
 mod compact;

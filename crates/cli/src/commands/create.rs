@@ -6,18 +6,19 @@ use clap::Args;
 use lakelatch::ErrorKind;
 use serde_json::json;
 
+use super::files;
 use super::new_table::{NewTable, created};
 use crate::arguments::Target;
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{self, InputOptions};
+use crate::input::{InputOptions, Sources};
 use crate::report::Report;
 
 #[derive(Args)]
 pub(crate) struct Create {
     #[command(flatten)]
     target: Target,
-    /// Take the columns from this file or folder, in place of --schema
+    /// Take the columns from this file, folder or table, in place of --schema
     #[arg(
         long,
         value_name = "FILE",
@@ -33,13 +34,14 @@ pub(crate) struct Create {
 
 impl Create {
     pub(super) async fn run(self) -> Result<Report> {
-        let mut files = Vec::new();
-        if let Some(like) = self.like {
-            let sources = input::sources(&[like], None)?;
-            console::notes(sources.notes);
-            files = sources.files;
-        }
-        let draft = self.new_table.draft(&files, &self.input).await?.ok_or_else(|| {
+        let Sources { files, passed_over } = match self.like {
+            Some(like) => files::find(&[like], None, &[], &self.input).await?,
+            None => {
+                console::notes(self.input.unused());
+                Sources::default()
+            }
+        };
+        let draft = self.new_table.draft(&files, &self.input, false).await?.ok_or_else(|| {
             let message = "the input is empty, so it has no columns; give --schema instead";
             Failure::of(ErrorKind::InvalidInput, message)
         })?;
@@ -51,6 +53,6 @@ impl Create {
             "partition_by": table.partition_by(),
             "primary_key": table.primary_key(),
         });
-        Ok(Report::new(json, [created(&table)]))
+        Ok(Report::new(json, [created(&table)]).with_passed_over(&passed_over))
     }
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use lakelatch_sql::{WhenMatched, WhenNotMatched};
 
 use super::engine::{self, Engine};
-use super::source;
+use super::{files, source};
 use crate::arguments::Target;
 use crate::failure::Result;
 use crate::input::InputOptions;
@@ -17,7 +17,7 @@ use crate::report::Report;
 pub(crate) struct Merge {
     #[command(flatten)]
     target: Target,
-    /// A CSV, JSON Lines or Parquet file, or a folder of them
+    /// A CSV, JSON Lines or Parquet file, a folder of them, or a table
     source: PathBuf,
     /// Rows match if they are equal in these columns
     #[arg(long, value_name = "COL,...", value_delimiter = ',', required = true)]
@@ -46,11 +46,13 @@ impl Merge {
         self.target
             .with(async |table| {
                 let written = [table.location().into()];
-                let (schema, rows) =
-                    source::read(&self.source, &self.input, &table.schema(), &written)?;
+                let source = std::slice::from_ref(&self.source);
+                let found = files::find(source, None, &written, &self.input).await?;
+                let (schema, rows) = source::read(found.files, &self.input, &table.schema())?;
                 let merge =
                     session.merge(table, schema, rows, &clauses, self.engine.job.as_deref());
-                Ok(engine::report(&interruptibly(true, async { Ok(merge.await?) }).await?))
+                let merged = interruptibly(true, async { Ok(merge.await?) }).await?;
+                Ok(engine::report(&merged).with_passed_over(&found.passed_over))
             })
             .await
     }

@@ -1,8 +1,9 @@
 //! The arguments that describe a new table.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
@@ -56,10 +57,13 @@ impl NewTable {
     }
 
     /// The table for `sources`, unless neither they nor `--schema` name a column.
+    ///
+    /// With `needs_partitions`, the files' folders stand in for an absent `--partition-by`.
     pub(super) async fn draft(
         &self,
         sources: &[Source],
         options: &InputOptions,
+        needs_partitions: bool,
     ) -> Result<Option<Draft>> {
         let format = self.format.unwrap_or_default();
         let (definition, schema, has_unread_rows) = if let Some(columns) = &self.schema {
@@ -76,10 +80,13 @@ impl NewTable {
                 return Ok(None);
             }
             console::notes(&inferred.notes);
-            (Definition::from_arrow(&inferred.schema)?, inferred.schema, inferred.has_unread_rows)
+            let keys = self.partition_keys(&inferred.schema, sources, needs_partitions);
+            let schema = Arc::new(with_coarser_keys(&inferred.schema, &keys));
+            let has_unread_rows = inferred.has_unread_rows || schema != inferred.schema;
+            (Definition::from_arrow(&schema)?, schema, has_unread_rows)
         };
-        let mut definition =
-            definition.format(format).partition_by(all_spelled_as_in(&schema, &self.partition_by));
+        let keys = self.partition_keys(&schema, sources, needs_partitions);
+        let mut definition = definition.format(format).partition_by(keys);
         definition = definition.primary_key(all_spelled_as_in(&schema, &self.primary_key));
         // A key may be null in a row that was only read for its types.
         let has_unread_rows = has_unread_rows || !self.primary_key.is_empty();
@@ -87,6 +94,13 @@ impl NewTable {
             definition = definition.option(key, value);
         }
         Ok(Some(Draft { definition, has_unread_rows }))
+    }
+
+    fn partition_keys(&self, schema: &Schema, sources: &[Source], is_needed: bool) -> Vec<String> {
+        match self.partition_by.is_empty() && is_needed {
+            true => folder_columns(schema, sources),
+            false => all_spelled_as_in(schema, &self.partition_by),
+        }
     }
 
     /// Fails if the arguments describe another table than the one that exists.
@@ -120,6 +134,31 @@ impl NewTable {
         }
         self.coordination.check_matches(table).await
     }
+}
+
+/// The columns of `schema` that the folders of `sources` name, outermost first.
+pub(super) fn folder_columns(schema: &Schema, sources: &[Source]) -> Vec<String> {
+    let mut names = Vec::new();
+    let folders = sources.iter().flat_map(|source| &source.folders);
+    for at in folders.filter_map(|folder| find_column(schema, &folder.column)) {
+        if !names.contains(schema.field(at).name()) {
+            names.push(schema.field(at).name().clone());
+        }
+    }
+    names
+}
+
+/// pandas keeps even whole days in nanoseconds, which are too fine for a partition's name. A value
+/// that needs them is refused when it is written.
+fn with_coarser_keys(schema: &Schema, keys: &[String]) -> Schema {
+    let fields = schema.fields().iter().map(|field| match field.data_type() {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) if keys.contains(field.name()) => {
+            let coarser = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+            Field::clone(field).with_data_type(coarser)
+        }
+        _ => Field::clone(field),
+    });
+    Schema::new(fields.collect::<Vec<_>>())
 }
 
 fn mismatch(flag: &str, given: impl Display, stored: impl Display) -> Failure {

@@ -1,6 +1,5 @@
 //! Files as the source of a merge or a statement.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
@@ -10,7 +9,7 @@ use lakelatch::internal::cast_exactly;
 use lakelatch::{Error, ErrorKind};
 use tokio::sync::mpsc;
 
-use super::{files, find_column};
+use super::find_column;
 use crate::console;
 use crate::failure::Result;
 use crate::input::{self, InputOptions, Source};
@@ -19,24 +18,15 @@ const BATCHES_AHEAD: usize = 2;
 
 type Rows = BoxStream<'static, lakelatch::Result<RecordBatch>>;
 
-/// The rows of a file or a folder of them, without those of the tables in `written`. Columns that
-/// `table` has are read in its types.
+/// The rows of `files`. Columns that `table` has are read in its types.
 pub(super) fn read(
-    path: &Path,
+    files: Vec<Source>,
     options: &InputOptions,
     table: &Schema,
-    written: &[PathBuf],
 ) -> Result<(SchemaRef, Rows)> {
-    let (files, options) = (files::find(&[path.to_owned()], None, written)?, options.clone());
-    let found = input::infer_schema(&files, &options, &console::progress("Checking", &files))?;
-    let fields = found.schema.fields().iter().enumerate().map(|(index, field)| {
-        let known = match options.has_header() {
-            true => find_column(table, field.name()).map(|at| table.field(at)),
-            false => table.fields().get(index).map(AsRef::as_ref),
-        };
-        known.unwrap_or(field).clone().with_nullable(true)
-    });
-    let schema = match fields.collect::<Vec<Field>>() {
+    let (seen, options) = (as_seen_by(table, &files), options.clone());
+    let found = input::infer_schema(&seen, &options, &console::progress("Checking", &files))?;
+    let schema = match in_types_of(table, &found.schema, &seen, &options) {
         none if none.is_empty() => Arc::new(table.clone()),
         fields => Arc::new(Schema::new(fields)),
     };
@@ -51,6 +41,42 @@ pub(super) fn read(
         parsed.unwrap_or_else(died).err().map(Err)
     });
     Ok((schema, stream::poll_fn(move |task| receiver.poll_recv(task)).map(Ok).chain(end).boxed()))
+}
+
+/// The files with only those folders that give the source a column: the ones that `table` has.
+fn as_seen_by(table: &Schema, files: &[Source]) -> Vec<Source> {
+    let mut files = files.to_vec();
+    for file in files.iter_mut().filter(|_| !table.fields().is_empty()) {
+        file.folders.retain(|folder| find_column(table, &folder.column).is_some());
+        file.folders.iter_mut().for_each(|folder| folder.is_input = true);
+    }
+    files
+}
+
+/// The columns `found` in `files`, each as `table` has it, if it does.
+fn in_types_of(
+    table: &Schema,
+    found: &Schema,
+    files: &[Source],
+    options: &InputOptions,
+) -> Vec<Field> {
+    let is_unnamed = |(index, field): &(usize, &FieldRef)| {
+        !options.has_header() && *field.name() == input::positional_name(*index)
+    };
+    let unnamed = found.fields().iter().enumerate().take_while(is_unnamed).count();
+    let folders = files.iter().flat_map(|file| &file.folders);
+    let supplied: Vec<_> = folders.filter_map(|it| find_column(table, &it.column)).collect();
+    let mut positions = input::by_position(unnamed, table.fields().len(), &supplied);
+    let mut fields: Vec<Field> = Vec::new();
+    for (index, field) in found.fields().iter().enumerate() {
+        let at = if index < unnamed { positions.next() } else { find_column(table, field.name()) };
+        let field = at.map_or(&**field, |at| table.field(at));
+        // A file without a header may also hold the column of its folder.
+        if unnamed == 0 || !fields.iter().any(|known| known.name() == field.name()) {
+            fields.push(field.clone().with_nullable(true));
+        }
+    }
+    fields
 }
 
 fn invalid(message: impl std::fmt::Display) -> Error {

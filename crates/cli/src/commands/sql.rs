@@ -1,7 +1,7 @@
 //! `sql`.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use arrow::datatypes::Schema;
 use clap::{Args, ValueHint};
@@ -11,8 +11,9 @@ use serde_json::json;
 
 use super::engine::{self, Engine};
 use super::export::Export;
-use super::source;
+use super::{files, source};
 use crate::arguments::{Access, pair};
+use crate::console;
 use crate::failure::{Failure, Kind, Result};
 use crate::input::InputOptions;
 use crate::interrupt::interruptibly;
@@ -71,12 +72,17 @@ impl Sql {
         written: &[PathBuf],
         is_json: bool,
     ) -> Result<Report> {
+        let mut passed_over = Vec::new();
         for (name, path) in &self.file {
-            let (schema, rows) =
-                source::read(Path::new(path), &self.input, &Schema::empty(), written)?;
+            let found = files::find(&[path.into()], None, written, &self.input).await?;
+            let (schema, rows) = source::read(found.files, &self.input, &Schema::empty())?;
             session.add_rows(name, schema, rows).await?;
+            passed_over.extend(found.passed_over);
         }
-        match session.sql(&self.query, self.engine.job.as_deref()).await? {
+        if self.file.is_empty() {
+            console::notes(self.input.unused());
+        }
+        let report = match session.sql(&self.query, self.engine.job.as_deref()).await? {
             Outcome::Rows(rows) => {
                 let (schema, rows) = (rows.schema(), rows.boxed());
                 let export = Export { schema, rows, limit: None, json: json!({}) };
@@ -85,7 +91,8 @@ impl Sql {
             Outcome::Inserted(inserted) => Ok(report(&inserted)),
             Outcome::Merged(merged) => Ok(engine::report(&merged)),
             other => Err(Failure::new(Kind::Internal, format_args!("cannot report {other:?}"))),
-        }
+        };
+        Ok(report?.with_passed_over(&passed_over))
     }
 }
 

@@ -135,16 +135,16 @@ impl<'a> RowSink<'a> {
             .into_parts();
         let mut sink = match format {
             Some(format) => Self::text(file.try_clone()?, format, schema)?,
-            None => {
-                let properties =
-                    WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-                let writer =
-                    ArrowWriter::try_new(file.try_clone()?, schema.clone(), Some(properties))?;
-                Self { writer: Writer::Parquet(Box::new(writer)), pending: None, rows: 0 }
-            }
+            None => Self::parquet(file.try_clone()?, schema)?,
         };
         sink.pending = Some(Pending { file, temporary, path: path.to_owned() });
         Ok(sink)
+    }
+
+    pub(crate) fn parquet(file: File, schema: &SchemaRef) -> io::Result<Self> {
+        let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+        let writer = ArrowWriter::try_new(file, schema.clone(), Some(properties))?;
+        Ok(Self { writer: Writer::Parquet(Box::new(writer)), pending: None, rows: 0 })
     }
 
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> io::Result<()> {

@@ -9,7 +9,7 @@ use super::*;
 use crate::input::{self, InputOptions, Progress};
 
 fn load(path: &Path, schema: &SchemaRef) -> RecordBatch {
-    let file = &input::sources(&[path.to_owned()], None).unwrap().files[0];
+    let file = &input::sources(&[path.to_owned()], None, &|_| None).unwrap().files[0];
     let silent: Progress = Arc::new(|_| {});
     let mut reader = input::read(file, &InputOptions::default(), schema.clone(), &silent).unwrap();
     reader.next().unwrap().unwrap().rows

@@ -1,8 +1,10 @@
 //! `load`: its arguments, and finding or creating the table.
 
+mod keys;
 mod run;
 mod summary;
 mod tasks;
+mod unclaimed;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -29,7 +31,7 @@ use crate::report::Report;
 pub(crate) struct Load {
     #[command(flatten)]
     target: Target,
-    /// Files, or folders of them. Each file is one task
+    /// Files, folders of them, or tables. Each file or table is one task
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Name the job, so that running it again loads no file twice
@@ -102,7 +104,13 @@ impl Load {
             let message = format!("{file:?} is a file; give the table's folder first, then files");
             return Err(Failure::of(ErrorKind::InvalidInput, message));
         }
-        let mut sources = files::find(&self.files, self.root.as_deref(), folder.as_slice())?;
+        let found =
+            files::find(&self.files, self.root.as_deref(), folder.as_slice(), &self.input).await?;
+        let report = self.load_files(found.files).await.unwrap_or_else(Report::from);
+        Ok(report.with_passed_over(&found.passed_over))
+    }
+
+    async fn load_files(&self, mut sources: Vec<Source>) -> Result<Report> {
         let (table, is_new) = match self.builder().open().await {
             Err(error) if error.kind() == ErrorKind::NotFound && self.may_create() => {
                 let Some(table) = self.create(&sources).await? else {
@@ -116,10 +124,6 @@ impl Load {
         if !table.primary_key().is_empty() {
             sources.sort_by_key(|source| source.position);
         }
-        let mut summary = Summary::new(self.job.as_deref(), &sources);
-        if is_new {
-            summary.note_created(&table);
-        }
         // Also after creating, since another process may have been first.
         self.new_table.check_matches(&table).await?;
         if self.deletes() && table.primary_key().is_empty() {
@@ -131,7 +135,7 @@ impl Load {
             let columns = Definition::parse(&table.columns())?.format(table.format());
             self.rehearse(&columns.partition_by(table.partition_by()), &[]).await?;
         }
-        let outcome = self.load(&table, &sources, summary).await;
+        let outcome = self.load(&table, sources, is_new).await;
         table.flush().await;
         outcome
     }
@@ -166,7 +170,11 @@ impl Load {
 
     /// Creates the table, if the arguments and files are good and name a column.
     async fn create(&self, files: &[Source]) -> Result<Option<Table>> {
-        let Some(draft) = self.new_table.draft(files, &self.input).await? else { return Ok(None) };
+        let Some(draft) =
+            self.new_table.draft(files, &self.input, self.overwrite_written_partitions).await?
+        else {
+            return Ok(None);
+        };
         self.rehearse(&draft.definition, if draft.has_unread_rows { files } else { &[] }).await?;
         Ok(Some(self.builder().open_or_create(&draft.definition).await?))
     }

@@ -1,12 +1,16 @@
 //! One run of a load's job: preparing, committing, and ending it.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use lakelatch::{CommitOptions, Committed, ErrorKind, Job, Prepared, Table, WriterOptions};
+use lakelatch::{
+    CommitOptions, Committed, ErrorKind, Job, Prepared, Receipt, Table, WriterOptions,
+};
 
 use super::summary::Summary;
 use super::tasks::{Crew, in_file};
-use super::{Load, Mode};
+use super::{Load, Mode, keys};
+use crate::commands::new_table::folder_columns;
 use crate::console;
 use crate::failure::{Failure, Result, Status};
 use crate::input::Source;
@@ -32,18 +36,63 @@ impl Load {
     pub(super) async fn load(
         &self,
         table: &Table,
-        files: &[Source],
-        mut summary: Summary<'_>,
+        mut files: Vec<Source>,
+        is_new: bool,
     ) -> Result<Report> {
         let job = self.begin(table).await?;
-        let keys = files.iter().map(|source| &source.key);
-        let receipts = if job.name().is_some() { job.receipts_of(keys).await? } else { Vec::new() };
-        let known: HashSet<_> = receipts.into_iter().map(|receipt| receipt.key).collect();
+        if self.overwrite_written_partitions && table.partition_by().is_empty() {
+            check_no_partition_folders(&job, &files).await?;
+        }
+        let mut known = HashMap::new();
+        if job.name().is_some() {
+            let has_same_rows = |source: &Source| self.has_same_rows(&job, source);
+            known = keys::assign(&job, &mut files, self.root.is_some(), &has_same_rows).await?;
+            // From here on, the files have the keys that the job knows them by.
+        }
+        let mut summary = Summary::new(self.job.as_deref(), &files);
+        if is_new {
+            summary.note_created(table);
+        }
+        self.run_tasks(&job, &files, &known, summary).await
+    }
+
+    /// Compares a file with the receipt under its key, and writes nothing.
+    fn has_same_rows(&self, job: &Job, source: &Source) -> Result<bool> {
+        let (interrupt, writer) = (Interrupt::default(), self.writer_options(true));
+        let crew = Crew::new(self, job, &interrupt, Arc::new(|_| {}));
+        let compare = |source: &Source| {
+            let Some(task) = crew.prepare(source, &writer)? else { return Ok(false) };
+            match crew.wait(job.commit(&task)) {
+                Err(error) if error.kind() == ErrorKind::ContentChanged => Ok(false),
+                replayed => Ok(replayed?.is_some()),
+            }
+        };
+        crew.each(std::slice::from_ref(source), compare).pop().flatten().unwrap_or(Ok(false))
+    }
+
+    fn writer_options(&self, has_receipt: bool) -> WriterOptions {
+        let writer = match WriterOptions::new() {
+            writer if has_receipt => writer.replay_only(),
+            writer if self.stage_locally => writer.stage_locally(),
+            writer => writer,
+        };
+        if self.delete { writer.delete() } else { writer }
+    }
+
+    /// Loads `files`, of which those with a receipt among `known` are only compared.
+    async fn run_tasks(
+        &self,
+        job: &Job,
+        files: &[Source],
+        known: &HashMap<String, Receipt>,
+        mut summary: Summary<'_>,
+    ) -> Result<Report> {
+        let table = job.table();
         let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
 
-        let crew = Crew::new(self, &job, &interrupt, console::progress("Loading", files));
+        let crew = Crew::new(self, job, &interrupt, console::progress("Loading", files));
         let stages = crew.each(files, |source| {
-            self.advance(&crew, &job, source, known.contains(&source.key), &options)
+            self.advance(&crew, job, source, known.contains_key(&source.key), &options)
         });
         console::notes(crew.into_notes());
 
@@ -53,6 +102,7 @@ impl Load {
                 Some(Stage::Prepared(task)) => remains.uncommitted.push(task),
                 Some(Stage::Committed(committed)) => summary.record(index, committed),
                 Some(Stage::Failed(failure, task)) => {
+                    summary.record_failure(index, &failure);
                     remains.failures.push(failure);
                     remains.uncommitted.extend(task);
                 }
@@ -72,13 +122,18 @@ impl Load {
                         summary.note_removed(table).await;
                     }
                 }
-                Err(error) => remains.failures.push(blame(files, error)),
+                Err(error) => {
+                    let culprit = files.iter().position(|it| Some(&*it.key) == error.task());
+                    let failure = blame(files, error);
+                    summary.record_failed_commit(culprit, &failure);
+                    remains.failures.push(failure);
+                }
             }
         }
-        match remains.settle(&job).await {
-            Ok(()) => Ok(summary.report()),
-            Err(failure) => Err(summary.explain(failure)),
-        }
+        Ok(match remains.settle(job).await {
+            Ok(()) => summary.report(),
+            Err(failure) => summary.report_failure(failure, known),
+        })
     }
 
     /// Takes a file as far as it can go alone. One that was given up gives `None`.
@@ -90,12 +145,7 @@ impl Load {
         has_receipt: bool,
         options: &CommitOptions,
     ) -> Option<Stage> {
-        let writer = match WriterOptions::new() {
-            writer if has_receipt => writer.replay_only(),
-            writer if self.stage_locally => writer.stage_locally(),
-            writer => writer,
-        };
-        let writer = if self.delete { writer.delete() } else { writer };
+        let writer = self.writer_options(has_receipt);
         let (failure, task) = match crew.prepare(source, &writer).transpose()? {
             Ok(task) if self.commit == Mode::TwoPhase => return Some(Stage::Prepared(task)),
             Ok(task) => match crew.wait(job.commit_with(std::slice::from_ref(&task), options)) {
@@ -112,6 +162,21 @@ impl Load {
         }
         Some(Stage::Failed(failure, task))
     }
+}
+
+/// An unpartitioned table counts as one partition, so one day's folder would replace every day.
+async fn check_no_partition_folders(job: &Job, files: &[Source]) -> Result<()> {
+    let columns = folder_columns(&job.table().schema(), files);
+    // A job that has receipts can only replay its overwrite.
+    if columns.is_empty() || (job.name().is_some() && !job.receipts().await?.is_empty()) {
+        return Ok(());
+    }
+    let message = format!(
+        "the input has folders for {columns:?}, but the table is not partitioned, so all its rows \
+         would be replaced; pass --overwrite if that is meant, or else load into a table that was \
+         created with --partition-by"
+    );
+    Err(Failure::of(ErrorKind::InvalidInput, message))
 }
 
 /// Names the file that a commit failed for, if it was one file's fault.

@@ -1,5 +1,7 @@
 //! What became of each file of a load.
 
+use std::collections::HashMap;
+
 use lakelatch::{Committed, Receipt, Table};
 use serde_json::{Value, json};
 
@@ -11,11 +13,38 @@ use crate::report::{Report, count};
 /// How far down a load looks for its own snapshot.
 const RECENT: usize = 16;
 
+/// What this run did with one file.
+#[derive(Clone)]
+enum Task {
+    /// It was not reached, or was given up for another's fault.
+    Skipped,
+    Empty,
+    Done(Receipt),
+    Failed(Failure),
+}
+
+impl Task {
+    fn receipt(&self) -> Option<&Receipt> {
+        if let Self::Done(receipt) = self { Some(receipt) } else { None }
+    }
+
+    fn state(&self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::Empty => "empty",
+            Self::Done(receipt) if receipt.replayed => "replayed",
+            Self::Done(_) => "committed",
+            Self::Failed(failure) if failure.status == Status::Unknown => "unknown",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
 pub(super) struct Summary<'a> {
     job: Option<&'a str>,
     files: &'a [Source],
-    /// One for each file. It has none while it is not committed, or if it has no rows.
-    receipts: Vec<Option<Receipt>>,
+    /// One for each file.
+    tasks: Vec<Task>,
     snapshots: Vec<u64>,
     created: Option<String>,
     /// The rows that an overwrite removed.
@@ -27,7 +56,7 @@ impl<'a> Summary<'a> {
         Self {
             job,
             files,
-            receipts: vec![None; files.len()],
+            tasks: vec![Task::Skipped; files.len()],
             snapshots: Vec::new(),
             created: None,
             removed: None,
@@ -49,12 +78,25 @@ impl<'a> Summary<'a> {
     /// Takes the outcome of the files from index `first` on.
     pub(super) fn record(&mut self, first: usize, committed: Committed) {
         self.snapshots.extend(committed.snapshot_id);
-        for (slot, receipt) in self.receipts.iter_mut().skip(first).zip(committed.receipts) {
-            *slot = receipt;
+        for (task, receipt) in self.tasks.iter_mut().skip(first).zip(committed.receipts) {
+            *task = receipt.map_or(Task::Empty, Task::Done);
         }
     }
 
-    pub(super) fn without_table(self) -> Report {
+    pub(super) fn record_failure(&mut self, index: usize, failure: &Failure) {
+        self.tasks[index] = Task::Failed(failure.clone());
+    }
+
+    /// Takes the failure of a commit of all files, for which one of them may be to blame.
+    pub(super) fn record_failed_commit(&mut self, culprit: Option<usize>, failure: &Failure) {
+        match culprit.filter(|_| failure.status != Status::Unknown) {
+            Some(index) => self.record_failure(index, failure),
+            None => self.tasks.fill(Task::Failed(failure.clone())),
+        }
+    }
+
+    pub(super) fn without_table(mut self) -> Report {
+        self.tasks.fill(Task::Empty);
         let line = "The input is empty and names no columns, so no table was created.";
         Report::new(self.json(), [line.to_owned()])
     }
@@ -74,8 +116,23 @@ impl<'a> Summary<'a> {
         Report::new(self.json(), lines)
     }
 
+    /// `known` are the receipts that the job had before this run.
+    pub(super) fn report_failure(
+        self,
+        failure: Failure,
+        known: &HashMap<String, Receipt>,
+    ) -> Report {
+        let mut json = self.json();
+        for (index, source) in self.files.iter().enumerate() {
+            if let (Task::Skipped, Some(earlier)) = (&self.tasks[index], known.get(&source.key)) {
+                json["tasks"][index]["snapshot_id"] = json!(earlier.snapshot_id);
+            }
+        }
+        Report::new(json, []).with_failure(self.explain(failure))
+    }
+
     /// Adds to a failure what this run did commit.
-    pub(super) fn explain(self, failure: Failure) -> Failure {
+    fn explain(&self, failure: Failure) -> Failure {
         let (is_unknown, is_partial) = (failure.status == Status::Unknown, self.tally(false).0 > 0);
         if is_unknown && !is_partial {
             return failure;
@@ -85,8 +142,8 @@ impl<'a> Summary<'a> {
             _ if !is_partial => failure,
             Some(_) => failure.and("Running the job again loads only what is missing."),
             None => {
-                let paths: Vec<_> = (self.files.iter().zip(&self.receipts))
-                    .filter_map(|(source, receipt)| receipt.as_ref().map(|_| &source.path))
+                let paths: Vec<_> = (self.files.iter().zip(&self.tasks))
+                    .filter_map(|(source, task)| task.receipt().map(|_| &source.path))
                     .collect();
                 failure.and(format!("Without --job, a new run would load these again: {paths:?}"))
             }
@@ -112,24 +169,28 @@ impl<'a> Summary<'a> {
 
     /// The files and rows that were replayed, or else newly committed.
     fn tally(&self, replayed: bool) -> (usize, u64) {
-        let receipts = self.receipts.iter().flatten().filter(|it| it.replayed == replayed);
+        let receipts =
+            self.tasks.iter().filter_map(Task::receipt).filter(|it| it.replayed == replayed);
         receipts.fold((0, 0), |(files, rows), it| (files + 1, it.rows.saturating_add(rows)))
     }
 
     fn empty(&self) -> usize {
-        self.receipts.iter().filter(|receipt| receipt.is_none()).count()
+        self.tasks.iter().filter(|task| matches!(task, Task::Empty)).count()
     }
 
     fn json(&self) -> Value {
-        let task = |(source, receipt): (&Source, &Option<Receipt>)| {
-            let state = |it: &Receipt| if it.replayed { "replayed" } else { "committed" };
-            json!({
+        let task = |(source, task): (&Source, &Task)| {
+            let mut json = json!({
                 "file": source.path.to_string_lossy(),
                 "key": source.key,
-                "state": receipt.as_ref().map_or("empty", state),
-                "rows": receipt.as_ref().map_or(0, |it| it.rows),
-                "snapshot_id": receipt.as_ref().map(|it| it.snapshot_id),
-            })
+                "state": task.state(),
+                "rows": task.receipt().map_or(0, |it| it.rows),
+                "snapshot_id": task.receipt().map(|it| it.snapshot_id),
+            });
+            if let Task::Failed(failure) = task {
+                json["error"] = failure.json();
+            }
+            json
         };
         let (committed, rows) = self.tally(false);
         json!({
@@ -140,7 +201,7 @@ impl<'a> Summary<'a> {
             "rows": rows,
             "rows_removed": self.removed,
             "snapshot_id": self.snapshots.iter().max(),
-            "tasks": self.files.iter().zip(&self.receipts).map(task).collect::<Vec<_>>(),
+            "tasks": self.files.iter().zip(&self.tasks).map(task).collect::<Vec<_>>(),
         })
     }
 }

@@ -1,0 +1,230 @@
+//! Gives each file the key by which its job knows it, however the arguments spell its path.
+//!
+//! 1. A file that matches one of the job's [claims](Claims) takes its key.
+//! 2. Else it may match a [receipt without a claim](super::unclaimed).
+//! 3. Else it is new. It claims the key that its arguments give it, or a longer one if that is taken.
+//!
+//! A match never loses rows in silence, since a file under a committed key is compared with the
+//! receipt.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Component, Path, PathBuf};
+
+use arrow::datatypes::Schema;
+use lakelatch::internal::{Claim, Claims};
+use lakelatch::{Job, Receipt};
+
+use super::unclaimed::{HasSameRows, Unclaimed};
+use crate::commands::find_column;
+use crate::console;
+use crate::failure::Result;
+use crate::input::{Source, fold, key_of};
+
+/// A way to find a file among the claims.
+#[derive(Clone, Copy)]
+enum Rule {
+    BothPaths,
+    RealPath,
+    /// The same arguments, on another machine or mount point.
+    Path,
+    /// A file that was renamed, or is reached through another mount point.
+    Inode,
+    /// The user's `--root` says which files are the same.
+    Key,
+    /// A file that was moved to another disk, or fetched again into another folder.
+    NameIfGone,
+}
+
+/// From the surest to the least sure. Each is tried as spelled, and then without `.gz`.
+const RULES: [Rule; 6] =
+    [Rule::BothPaths, Rule::RealPath, Rule::Path, Rule::Inode, Rule::Key, Rule::NameIfGone];
+
+impl Rule {
+    fn marks(self, claim: &Claim, ignores_gzip: bool) -> Option<[&str; 2]> {
+        let marks = match self {
+            Self::BothPaths => [claim.real_path.as_str(), claim.path.as_str()],
+            Self::RealPath => [claim.real_path.as_str(), ""],
+            Self::Path => [claim.path.as_str(), ""],
+            Self::Inode => [claim.inode.as_deref()?, ""],
+            Self::Key => [claim.key.as_str(), ""],
+            Self::NameIfGone => [claim.name.as_str(), ""],
+        };
+        Some(if ignores_gzip { marks.map(without_gzip) } else { marks })
+    }
+}
+
+pub(super) fn without_gzip(name: &str) -> &str {
+    name.strip_suffix(".gz").unwrap_or(name)
+}
+
+/// Sets the keys of `files`, and returns the job's receipts by key.
+pub(super) async fn assign(
+    job: &Job,
+    files: &mut Vec<Source>,
+    has_root: bool,
+    has_same_rows: HasSameRows<'_>,
+) -> Result<HashMap<String, Receipt>> {
+    // In this order, so that each receipt's claim is seen, if it has one.
+    let receipts = job.receipts().await?.into_iter().map(|it| (it.key.clone(), it)).collect();
+    let mut claims = Claims::read(job).await?;
+    Unclaimed::new(&receipts, claims.all(), has_same_rows).expand_tables(files)?;
+    let (schema, found) = (job.table().schema(), Vec::from_iter(files.iter().map(describe)));
+    loop {
+        let mut choice = Choice::new(&found, claims.all(), &schema, has_root);
+        choice.match_claims(&receipts);
+        let unclaimed = Unclaimed::new(&receipts, claims.all(), has_same_rows);
+        for (index, key) in unclaimed.find(files, &mut choice.keys)? {
+            choice.claim(index, key);
+        }
+        choice.claim_the_rest(files, &receipts);
+        let Choice { keys, new_claims, notes, .. } = choice;
+        if new_claims.is_empty() || claims.add(&new_claims).await? {
+            console::notes(notes.into_iter().flatten());
+            files.iter_mut().zip(keys).for_each(|(file, key)| file.key = key.unwrap_or_default());
+            return Ok(receipts);
+        }
+    }
+}
+
+/// The claim that a file would make.
+fn describe(source: &Source) -> Claim {
+    let spelled = source.path.components().filter(|part| *part != Component::CurDir);
+    let folders = source.folders.iter().map(|it| (fold(&it.column), it.value.clone()));
+    Claim {
+        key: source.key.clone(),
+        name: source.key.clone(),
+        path: key_of(&spelled.collect::<PathBuf>()),
+        real_path: key_of(&source.real_path),
+        inode: inode(&source.real_path),
+        folders: folders.collect(),
+    }
+}
+
+#[cfg(unix)]
+fn inode(path: &Path) -> Option<String> {
+    use std::os::unix::fs::MetadataExt;
+    let it = std::fs::metadata(path).ok()?;
+    Some(format!("{}-{}-{}.{}", it.ino(), it.size(), it.mtime(), it.mtime_nsec()))
+}
+
+#[cfg(not(unix))]
+fn inode(_: &Path) -> Option<String> {
+    None
+}
+
+/// One try at choosing keys, which stands if no other run has claimed any meanwhile.
+struct Choice<'a> {
+    found: &'a [Claim],
+    claims: &'a [Claim],
+    by_key: HashMap<&'a str, Vec<&'a Claim>>,
+    schema: &'a Schema,
+    has_root: bool,
+    /// One for each of `found`.
+    keys: Vec<Option<String>>,
+    new_claims: Vec<Claim>,
+    /// On the first file that was judged to be an earlier one, and the first judged not to be.
+    notes: [Option<String>; 2],
+}
+
+impl<'a> Choice<'a> {
+    fn new(found: &'a [Claim], claims: &'a [Claim], schema: &'a Schema, has_root: bool) -> Self {
+        let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
+        claims.iter().for_each(|claim| by_key.entry(claim.key.as_str()).or_default().push(claim));
+        let (keys, new_claims, notes) = (vec![None; found.len()], Vec::new(), [None, None]);
+        Self { found, claims, by_key, schema, has_root, keys, new_claims, notes }
+    }
+
+    fn claim(&mut self, index: usize, key: String) {
+        self.new_claims.push(Claim { key: key.clone(), ..self.found[index].clone() });
+        self.keys[index] = Some(key);
+    }
+
+    fn match_claims(&mut self, receipts: &HashMap<String, Receipt>) {
+        let mut used = HashSet::new();
+        for (rule, ignores_gzip) in RULES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let mut by_marks: HashMap<_, Vec<_>> = HashMap::new();
+            for claim in self.claims.iter().filter(|claim| !used.contains(&claim.key)) {
+                by_marks.entry(rule.marks(claim, ignores_gzip)).or_default().push(claim);
+            }
+            for (index, file) in self.found.iter().enumerate() {
+                let marks = rule.marks(file, ignores_gzip).filter(|_| self.keys[index].is_none());
+                let mut candidates = marks.and_then(|_| by_marks.get(&marks)).into_iter().flatten();
+                let fits = |it: &&&Claim| !used.contains(&it.key) && self.is_same(rule, it, file);
+                let Some(&earlier) = candidates.find(fits) else { continue };
+                used.insert(&earlier.key);
+                self.keys[index] = Some(earlier.key.clone());
+                if without_gzip(&earlier.real_path) == without_gzip(&file.real_path) {
+                    continue;
+                }
+                if !receipts.contains_key(&earlier.key) {
+                    // Its rows may now come from here, so later runs must know this place too.
+                    self.claim(index, earlier.key.clone());
+                } else if !matches!(rule, Rule::Inode | Rule::Key) {
+                    self.notes[0].get_or_insert(format!(
+                        "took {:?} for the file that this job loaded from {:?}; load it under \
+                         another job if it is not",
+                        file.real_path, earlier.real_path
+                    ));
+                }
+            }
+        }
+    }
+
+    fn is_same(&self, rule: Rule, earlier: &Claim, file: &Claim) -> bool {
+        let is_other_partition = file.folders.iter().any(|(column, value)| {
+            earlier.folders.get(column).is_some_and(|other| other != value)
+                && find_column(self.schema, column).is_some()
+        });
+        !is_other_partition
+            && match rule {
+                Rule::BothPaths | Rule::RealPath | Rule::Path => true,
+                // Tools that save space make hard links of equal files in two folders.
+                Rule::Inode => earlier.name == file.name || self.is_gone(earlier, file),
+                Rule::Key => self.has_root,
+                Rule::NameIfGone => self.is_gone(earlier, file),
+            }
+    }
+
+    /// Whether no file but `file` stands at any place that the key of `earlier` was claimed for.
+    fn is_gone(&self, earlier: &Claim, file: &Claim) -> bool {
+        let claims = self.by_key.get(earlier.key.as_str()).into_iter().flatten();
+        let places = claims.flat_map(|claim| [&claim.real_path, &claim.path]);
+        let forms =
+            places.map(|it| without_gzip(it)).flat_map(|it| [it.into(), format!("{it}.gz")]);
+        forms.flat_map(std::fs::canonicalize::<String>).all(|real| key_of(&real) == file.real_path)
+    }
+
+    fn claim_the_rest(&mut self, files: &[Source], receipts: &HashMap<String, Receipt>) {
+        let mut taken: HashSet<_> =
+            self.keys.iter().flatten().chain(receipts.keys()).cloned().collect();
+        taken.extend(self.claims.iter().map(|claim| claim.key.clone()));
+        // Files whose own key is free go first, so that no longer key can take it from them.
+        for (index, file) in files.iter().enumerate() {
+            if self.keys[index].is_none() && taken.insert(file.key.clone()) {
+                self.claim(index, file.key.clone());
+            }
+        }
+        for (index, file) in files.iter().enumerate() {
+            if self.keys[index].is_some() {
+                continue;
+            }
+            let longer = endings(&file.real_path).filter(|key| key.len() > file.key.len());
+            let mut keys = longer.chain((2_u64..).map(|number| format!("{}#{number}", file.key)));
+            let key = keys.find(|key| taken.insert(key.clone())).unwrap_or_default();
+            if let Some([other, ..]) = self.by_key.get(file.key.as_str()).map(Vec::as_slice) {
+                self.notes[1].get_or_insert(format!(
+                    "took {:?} for another file than this job's {:?}, and gave it the key {key:?}; \
+                     where copies in two places are the same input, pass --root",
+                    file.path, other.real_path
+                ));
+            }
+            self.claim(index, key);
+        }
+    }
+}
+
+/// The keys that a path could have: its file's name, then that with one folder more each.
+pub(super) fn endings(path: &Path) -> impl Iterator<Item = String> {
+    let folders = path.ancestors().skip(1);
+    folders.filter_map(move |folder| path.strip_prefix(folder).ok()).map(key_of)
+}
