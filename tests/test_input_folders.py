@@ -82,12 +82,13 @@ def test_one_days_overwrite_keeps_the_others(work: Workspace, format: str, spell
     assert work.columns() == DAYS
 
 
-def test_one_day_does_not_replace_an_unpartitioned_table(work: Workspace) -> None:
+@pytest.mark.parametrize("schema", ["n BIGINT, day BIGINT", "n BIGINT"])
+def test_one_day_does_not_replace_an_unpartitioned_table(work: Workspace, schema: str) -> None:
     save_days(work)
-    work.load("export")
+    work.load("export", "--schema", schema)
     message = work.fail("load", "t", "export/day=1", "--overwrite-written-partitions")
     assert "not partitioned" in message
-    assert work.columns() == DAYS
+    assert work.columns()["n"] == DAYS["n"]
 
 
 def test_the_place_where_input_is_kept_adds_no_column(work: Workspace) -> None:
@@ -104,6 +105,16 @@ def test_a_table_without_the_column_takes_the_file(work: Workspace, command: tup
     work.run(command[0], "t", "export", *command[1:])
     assert work.notes.count('no column "day"') == 1
     assert work.columns() == {"n": [10, 20]}
+
+
+def test_an_insert_gets_only_the_folder_columns_that_it_can_use(work: Workspace) -> None:
+    save_days(work)
+    work.run("create", "t", "--schema", "n BIGINT")
+    flags = ("--table", "t=t", "--file", "f=export")
+    work.run("sql", "INSERT INTO t SELECT * FROM f", *flags)
+    assert 'no column "day"' in work.notes
+    work.run("sql", "INSERT INTO t SELECT f.Day FROM f", *flags)
+    assert work.columns() == {"n": [1, 2, 10, 20]}
 
 
 def test_a_files_own_values_stand_and_a_difference_is_noted(work: Workspace) -> None:

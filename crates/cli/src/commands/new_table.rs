@@ -137,7 +137,7 @@ impl NewTable {
 }
 
 /// The columns of `schema` that the folders of `sources` name, outermost first.
-pub(super) fn folder_columns(schema: &Schema, sources: &[Source]) -> Vec<String> {
+fn folder_columns(schema: &Schema, sources: &[Source]) -> Vec<String> {
     let mut names = Vec::new();
     let folders = sources.iter().flat_map(|source| &source.folders);
     for at in folders.filter_map(|folder| find_column(schema, &folder.column)) {

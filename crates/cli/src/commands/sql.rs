@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use arrow::datatypes::Schema;
 use clap::{Args, ValueHint};
 use futures::StreamExt;
+use lakelatch::Table;
 use lakelatch_sql::{Inserted, Outcome, Session};
 use serde_json::json;
 
 use super::engine::{self, Engine};
 use super::export::Export;
-use super::{files, source};
+use super::{files, find_column, source};
 use crate::arguments::{Access, pair};
 use crate::console;
 use crate::failure::{Failure, Kind, Result};
-use crate::input::InputOptions;
+use crate::input::{Folder, InputOptions, fold};
 use crate::interrupt::interruptibly;
 use crate::report::{Report, count};
 
@@ -57,9 +58,8 @@ impl Sql {
             session.add_table(name, table.clone());
             tables.push(table);
         }
-        let written: Vec<_> =
-            tables.iter().filter(|_| writes).map(|it| it.location().into()).collect();
-        let report = interruptibly(writes, self.execute(session, &written, is_json)).await;
+        let written = if writes { &tables[..] } else { &[] };
+        let report = interruptibly(writes, self.execute(session, written, is_json)).await;
         for table in tables {
             table.flush().await;
         }
@@ -69,12 +69,16 @@ impl Sql {
     async fn execute(
         &self,
         mut session: Session,
-        written: &[PathBuf],
+        written: &[Table],
         is_json: bool,
     ) -> Result<Report> {
+        let locations: Vec<_> = written.iter().map(|table| table.location().into()).collect();
         let mut passed_over = Vec::new();
         for (name, path) in &self.file {
-            let found = files::find(&[path.into()], None, written, &self.input).await?;
+            let mut found = files::find(&[path.into()], None, &locations, &self.input).await?;
+            for file in found.files.iter_mut().filter(|_| !written.is_empty()) {
+                file.folders.retain(|folder| self.has_use_for(folder, written));
+            }
             let (schema, rows) = source::read(found.files, &self.input, &Schema::empty())?;
             session.add_rows(name, schema, rows).await?;
             passed_over.extend(found.passed_over);
@@ -93,6 +97,24 @@ impl Sql {
             other => Err(Failure::new(Kind::Internal, format_args!("cannot report {other:?}"))),
         };
         Ok(report?.with_passed_over(&passed_over))
+    }
+
+    /// Whether a write may want a folder's column. If not, `SELECT *` must still fit its table.
+    fn has_use_for(&self, folder: &Folder, tables: &[Table]) -> bool {
+        let (query, name) = (self.query.to_lowercase(), fold(&folder.column));
+        let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+        let is_named = query.match_indices(&name).any(|(at, _)| {
+            !query[..at].ends_with(is_in_word) && !query[at + name.len()..].starts_with(is_in_word)
+        });
+        let is_wanted =
+            is_named || tables.iter().any(|table| find_column(&table.schema(), &name).is_some());
+        if !is_wanted && folder.is_input {
+            console::notes([format!(
+                "the tables have no column {:?}, so the folders' values for it are left out",
+                folder.column
+            )]);
+        }
+        is_wanted
     }
 }
 
