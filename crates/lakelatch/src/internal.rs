@@ -14,6 +14,7 @@ pub use crate::change::{
     Statistics, Unit, cast_exactly,
 };
 pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
+pub use crate::claims::{Claim, Claims};
 use crate::environment::Environment;
 pub use crate::format::detect::format_of_folder;
 pub use crate::identity::is_same_table;
