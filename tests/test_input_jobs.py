@@ -65,9 +65,24 @@ def test_equal_files_from_two_folders_are_both_loaded(work: Workspace, spelling:
         work.save(f"in/{folder}/x.csv", ROW)
     for expected in [(1, 0), (0, 1)]:
         for folder in "ab":
-            assert work.load(spelling.format(folder), *JOB) == expected
+            assert work.load(spelling.format(folder), "--root", "in", *JOB) == expected
     assert work.load("in", *JOB) == (1, 2)
     assert work.columns() == {"n": [1, 1, 1]}
+
+
+def test_a_file_whose_name_another_took_is_loaded_with_its_folder(work: Workspace) -> None:
+    for path in ("in/x.csv", "in/a/x.csv", "in/b/x.csv"):
+        work.save(path, ROW)
+    assert work.load("in/a/x.csv", *JOB) == (1, 0)
+    assert work.load("in", *JOB) == (2, 1)
+
+
+def test_a_retry_from_a_fresh_copy_is_a_replay(work: Workspace) -> None:
+    for copy, expected in [("one", (1, 0)), ("two", (0, 1))]:
+        work.save(f"{copy}/x.csv", ROW)
+        assert work.load(copy, *JOB) == expected
+    assert "pass --root" in work.notes
+    assert work.load("one", "two", "--root", ".", *JOB) == (1, 1)
 
 
 def test_each_partition_folder_is_loaded(work: Workspace) -> None:
@@ -86,9 +101,9 @@ def test_the_same_arguments_replay_from_another_mount_point(work: Workspace) -> 
         work.save(f"{mount}/{folder}/x.csv", ROW)
     for mount, expected in [("one", (1, 0)), ("two", (0, 1))]:
         for folder in "ab":
-            assert work.load(f"{folder}/x.csv", *JOB, within=mount) == expected
+            assert work.load(f"{folder}/x.csv", "--root", ".", *JOB, within=mount) == expected
     shutil.rmtree(work.path("one"))
-    assert work.load("c/x.csv", *JOB, within="two") == (1, 0)
+    assert work.load("c/x.csv", "--root", ".", *JOB, within="two") == (1, 0)
 
 
 def test_a_root_makes_copies_the_same_input(work: Workspace) -> None:
@@ -100,9 +115,9 @@ def test_a_root_makes_copies_the_same_input(work: Workspace) -> None:
 @pytest.mark.parametrize("format", ["paimon", "delta"])
 def test_racing_runs_agree_on_every_file(work: Workspace, format: str) -> None:
     save_with_links(work)
-    work.save("other/a.csv", ROW)
+    work.save("other/b.csv", ROW)
     work.run("create", "t", "--like", "in", "--format", format)
-    spellings = [*SPELLINGS, ("other",), ("other/a.csv",)]
+    spellings = [*SPELLINGS, ("other",), ("other/b.csv",)]
     racers = [work.start("load", "t", *spelling, *JOB) for spelling in spellings]
     assert sum(work.finish(racer)["committed"] for racer in racers) == 2
     assert work.columns() == {"n": [1, 1]}
@@ -154,3 +169,19 @@ def test_a_failed_load_reports_each_file(work: Workspace) -> None:
         assert [task["state"] for task in tasks] == states
         assert tasks[0]["snapshot_id"] == 1
         assert "three" in tasks[2]["error"]["message"]
+    job = work.run("jobs", "t", "j")["jobs"][0]
+    assert (job["state"], job["missing"]) == ("incomplete", ["c.csv"])
+    work.save("in/c.csv", "n\n3\n")
+    assert work.load("in", *JOB) == (1, 2)
+    assert work.run("jobs", "t", "j")["jobs"][0]["state"] == "committed"
+
+
+def test_a_load_replays_while_its_own_receipts_remain(work: Workspace) -> None:
+    work.run("create", "t", "--schema", "n BIGINT")
+    assert work.load(work.save("in/empty.csv", "n\n"), *JOB) == (0, 0)
+    work.load(work.save("other.csv", ROW))
+    work.load(work.save("in/a.csv", ROW), *JOB)
+    work.run("expire", "t", "--keep", "1", "--forget-receipts")
+    assert work.load("in", *JOB) == (0, 1)
+    work.save("in/b.csv", ROW)
+    assert work.run("load", "t", "in", *JOB, status=3)["error"]["kind"] == "evidence_missing"

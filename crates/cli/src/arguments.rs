@@ -146,11 +146,7 @@ impl Target {
 
     /// What its address leads to on local disk, if anything is there.
     pub(crate) fn local_path(&self) -> Option<PathBuf> {
-        let url = self.table.to_str().and_then(|text| text.split_once(':'));
-        let url =
-            url.filter(|(scheme, it)| scheme.eq_ignore_ascii_case("file") && it.starts_with('/'));
-        let path = url.map(|(_, rest)| rest.strip_prefix("//").unwrap_or(rest));
-        std::fs::canonicalize(path.map_or(&*self.table, OsStr::new)).ok()
+        std::fs::canonicalize(lakelatch::internal::local_folder(&self.table)?).ok()
     }
 
     pub(crate) fn is_branch(&self) -> bool {

@@ -9,6 +9,7 @@ mod columns;
 mod csv;
 mod dates;
 mod dumps;
+mod encoding;
 mod error;
 mod folders;
 mod infer;

@@ -11,6 +11,8 @@ use crate::options::{Format, InputOptions};
 use crate::text::Text;
 use crate::{Progress, Source, SourceKind};
 
+/// How much of a file's start tells its format.
+const HEAD_BYTES: usize = 4096;
 const GZIP: &[u8] = b"\x1f\x8b";
 const SPREADSHEET: &str = "a spreadsheet or zip archive; save the sheet as CSV, or unpack it";
 const REFUSED: [(&[u8], &str); 11] = [
@@ -86,6 +88,11 @@ pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> R
     }
     let mut text = Text::new(bytes, &head, options.encoding)?;
     text.fill()?;
+    if options.encoding.is_none() && looks_binary(text.rest()) {
+        return Err(InputError::new(
+            "the file is binary, not CSV, JSON Lines or Parquet; if it is text, pass --encoding",
+        ));
+    }
     let is_json = match options.input_format {
         Some(format) => format == Format::Json,
         None => looks_like_json(text.rest()) || has_json_extension(path),
@@ -120,6 +127,12 @@ fn is_parquet(head: &[u8], options: &InputOptions) -> bool {
     }
 }
 
+fn looks_binary(text: &str) -> bool {
+    let head = &text.as_bytes()[..text.len().min(HEAD_BYTES)];
+    let controls = head.iter().filter(|byte| matches!(byte, 0..=8 | 14..=26)).count();
+    controls > 2 && controls * 20 > head.len()
+}
+
 fn looks_like_json(text: &str) -> bool {
     let mut marks = text.chars().filter(|character| !character.is_whitespace());
     matches!(
@@ -137,7 +150,7 @@ fn has_json_extension(path: &Path) -> bool {
 /// The first bytes, and a reader that still starts with them.
 fn peek(mut bytes: Bytes) -> Result<(Vec<u8>, Bytes)> {
     let mut head = Vec::new();
-    bytes.by_ref().take(4096).read_to_end(&mut head)?;
+    bytes.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 

@@ -1,12 +1,11 @@
 //! A window of decoded text that slides over a file and counts lines.
 
-use std::collections::HashSet;
 use std::io::Read;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 use crate::ROW_BYTES_MAX;
+use crate::encoding::{detect, encoding_of};
 use crate::error::{InputError, Result};
 use crate::open::Bytes;
 
@@ -28,14 +27,10 @@ impl Text {
     pub(crate) fn new(bytes: Bytes, head: &[u8], given: Option<&'static Encoding>) -> Result<Self> {
         let marked = Encoding::for_bom(head).map(|(encoding, _)| encoding);
         let stated = marked.or(given);
-        let guessed = if stated.is_none() { guess_utf16(head) } else { None };
+        // Zero bytes are valid UTF-8, so UTF-16 without a mark would pass for it.
+        let guessed = (stated.is_none() && head.contains(&0)).then(|| detect(head)).transpose()?;
+        let guessed = guessed.filter(|encoding| !encoding.is_ascii_compatible());
         let encoding = stated.or(guessed);
-        let controls = head.iter().filter(|byte| matches!(byte, 0..=8 | 14..=26)).count();
-        if encoding.is_none() && controls > 2 && controls * 20 > head.len() {
-            return Err(InputError::new(
-                "the file is binary, not CSV, JSON Lines or Parquet; if it is text, pass --encoding",
-            ));
-        }
         let decoder = encoding.map(Encoding::new_decoder_with_bom_removal);
         let overruled = marked.filter(|marked| given.is_some_and(|given| given != *marked));
         let note = guessed.map(guess_note).or(overruled.map(|marked| {
@@ -94,7 +89,8 @@ impl Text {
             let first = Encoding::ascii_valid_up_to(&self.chunk);
             self.read(CHUNK_BYTES)?;
             let end = self.chunk.len().min(first + CHUNK_BYTES);
-            let encoding = guess(&self.chunk[first.saturating_sub(16)..end], self.ended);
+            let sample = &self.chunk[first.saturating_sub(16)..end];
+            let encoding = encoding_of(sample, self.ended && end == self.chunk.len())?;
             self.note = (encoding != UTF_8).then(|| guess_note(encoding));
             self.decoder = Some(encoding.new_decoder_without_bom_handling());
         }
@@ -134,31 +130,4 @@ pub(crate) fn count_lines(bytes: &[u8]) -> u64 {
     memchr::memchr2_iter(b'\n', b'\r', bytes)
         .filter(|&index| bytes[index] == b'\n' || bytes.get(index + 1) != Some(&b'\n'))
         .count() as u64
-}
-
-/// Separators, digits and line ends put a zero in every other byte of UTF-16, in any language.
-fn guess_utf16(head: &[u8]) -> Option<&'static Encoding> {
-    let zeros = |side: usize| head.iter().skip(side).step_by(2).filter(|byte| **byte == 0).count();
-    let clear = |many: usize, few: usize| many >= 2 && many * 16 > head.len() && many > few * 8;
-    let (even, odd) = (zeros(0), zeros(1));
-    clear(odd, even).then_some(UTF_16LE).or(clear(even, odd).then_some(UTF_16BE))
-}
-
-fn guess(sample: &[u8], last: bool) -> &'static Encoding {
-    let (mut valid, mut invalid) = (0, 0);
-    for chunk in sample.utf8_chunks() {
-        valid += chunk.valid().chars().filter(|character| !character.is_ascii()).count();
-        invalid += usize::from(!chunk.invalid().is_empty());
-    }
-    // Damaged UTF-8 is reported by line, rather than turned into other letters throughout.
-    if valid >= invalid {
-        return UTF_8;
-    }
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(sample, last);
-    let detected = detector.guess(None, Utf8Detection::Deny);
-    // The detector always answers, but a few distinct letters fit almost any code page.
-    let distinct: HashSet<_> = sample.iter().filter(|byte| !byte.is_ascii()).collect();
-    let whole_words = sample.windows(4).any(|run| run.iter().all(|byte| !byte.is_ascii()));
-    if distinct.len() >= if whole_words { 4 } else { 8 } { detected } else { WINDOWS_1252 }
 }

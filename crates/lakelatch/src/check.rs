@@ -310,6 +310,10 @@ impl Check {
     async fn beside(&mut self) -> Result<()> {
         let driver = self.driver.clone();
         self.note(None, driver.table.ledger.pins().await)?;
+        self.note(None, crate::declared::all(&driver.table).await)?;
+        for fault in crate::claims::Claims::check(&driver.table.files).await? {
+            self.report(None, fault);
+        }
         let holds = match driver.table.holds(driver.environment.now_ms()).await {
             // An option that expiry needs has a bad value.
             Err(error) if error.kind() == ErrorKind::InvalidInput => {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 pub use lakelatch_paimon::types::DECLARED_TYPE_KEY;
-use lakelatch_protocol::Limits;
+use lakelatch_protocol::{Limits, Query};
 
 pub use crate::address::local_folder;
 use crate::builder::TableBuilder;
@@ -13,12 +13,18 @@ pub use crate::change::{
     ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
     Statistics, Unit, cast_exactly,
 };
-pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
 pub use crate::claims::{Claim, Claims};
+pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
 use crate::environment::Environment;
 pub use crate::format::detect::format_of_folder;
 pub use crate::identity::is_same_table;
-use crate::prepared::Prepared;
+use crate::{Job, Prepared, Receipt, Result};
+
+/// The receipts of `job` that the table still holds. Unlike [`Job::receipts`] it does not fail if
+/// others may have been lost, so a task without one may be committed all the same.
+pub async fn remaining_receipts(job: &Job) -> Result<Vec<Receipt>> {
+    job.inspect(Query::Jobs(vec![job.run().job])).await
+}
 
 /// The same task, which gets a receipt even if it has no rows. A retry is then a replay.
 pub fn always_recorded(task: Prepared) -> Prepared {

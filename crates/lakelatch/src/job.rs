@@ -271,7 +271,7 @@ impl Job {
         self.inspect(Query::Receipts(self.run().job)).await
     }
 
-    async fn inspect(&self, query: Query) -> Result<Vec<Receipt>> {
+    pub(crate) async fn inspect(&self, query: Query) -> Result<Vec<Receipt>> {
         let reports = self.table.driver().run(|context| Inspect::new(query, context)).await?;
         Ok(reports
             .values()

@@ -11,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use arrow::datatypes::Schema;
-use lakelatch::internal::{Claim, Claims};
+use lakelatch::internal::{Claim, Claims, remaining_receipts};
 use lakelatch::{Job, Receipt};
 
 use super::unclaimed::{HasSameRows, Unclaimed};
@@ -29,7 +29,7 @@ enum Rule {
     Path,
     /// A file that was renamed, or is reached through another mount point.
     Inode,
-    /// The user's `--root` says which files are the same.
+    /// A copy in another folder, as when a retry fetches its input again.
     Key,
     /// A file that was moved to another disk, or fetched again into another folder.
     NameIfGone,
@@ -65,7 +65,9 @@ pub(super) async fn assign(
     has_same_rows: HasSameRows<'_>,
 ) -> Result<HashMap<String, Receipt>> {
     // In this order, so that each receipt's claim is seen, if it has one.
-    let receipts = job.receipts().await?.into_iter().map(|it| (it.key.clone(), it)).collect();
+    // If some were lost, the commit of any file without one fails.
+    let receipts = remaining_receipts(job).await?;
+    let receipts = receipts.into_iter().map(|it| (it.key.clone(), it)).collect();
     let mut claims = Claims::read(job).await?;
     Unclaimed::new(&receipts, claims.all(), has_same_rows).expand_tables(files)?;
     let (schema, found) = (job.table().schema(), Vec::from_iter(files.iter().map(describe)));
@@ -159,10 +161,10 @@ impl<'a> Choice<'a> {
                 if !receipts.contains_key(&earlier.key) {
                     // Its rows may now come from here, so later runs must know this place too.
                     self.claim(index, earlier.key.clone());
-                } else if !matches!(rule, Rule::Inode | Rule::Key) {
+                } else if !matches!((rule, self.has_root), (Rule::Inode, _) | (Rule::Key, true)) {
                     self.notes[0].get_or_insert(format!(
-                        "took {:?} for the file that this job loaded from {:?}; load it under \
-                         another job if it is not",
+                        "took {:?} for the file that this job loaded from {:?}; if it is \
+                         another, pass --root with a folder that holds both",
                         file.real_path, earlier.real_path
                     ));
                 }
@@ -180,7 +182,7 @@ impl<'a> Choice<'a> {
                 Rule::BothPaths | Rule::RealPath | Rule::Path => true,
                 // Tools that save space make hard links of equal files in two folders.
                 Rule::Inode => earlier.name == file.name || self.is_gone(earlier, file),
-                Rule::Key => self.has_root,
+                Rule::Key => true,
                 Rule::NameIfGone => self.is_gone(earlier, file),
             }
     }
@@ -213,8 +215,7 @@ impl<'a> Choice<'a> {
             let key = keys.find(|key| taken.insert(key.clone())).unwrap_or_default();
             if let Some([other, ..]) = self.by_key.get(file.key.as_str()).map(Vec::as_slice) {
                 self.notes[1].get_or_insert(format!(
-                    "took {:?} for another file than this job's {:?}, and gave it the key {key:?}; \
-                     where copies in two places are the same input, pass --root",
+                    "took {:?} for another file than this job's {:?}, and gave it the key {key:?}",
                     file.path, other.real_path
                 ));
             }

@@ -47,7 +47,8 @@ impl Load {
         if job.name().is_some() {
             let has_same_rows = |source: &Source| self.has_same_rows(&job, source);
             known = keys::assign(&job, &mut files, self.root.is_some(), &has_same_rows).await?;
-            // From here on, the files have the keys that the job knows them by.
+            let keys = files.iter().map(|file| &file.key);
+            job.declare(keys.filter(|key| !known.contains_key(*key))).await?;
         }
         let mut summary = Summary::new(self.job.as_deref(), &files);
         if is_new {
