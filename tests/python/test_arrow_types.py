@@ -44,8 +44,9 @@ def column(values):
     return with_ids(values if isinstance(values, pa.Table) else pa.table({"v": values}))
 
 
-def run(*arguments):
-    return subprocess.run(["lakelatch", *arguments], capture_output=True, text=True)
+@pytest.fixture
+def run(executable):
+    return lambda *words: subprocess.run([executable, *words], capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -250,7 +251,7 @@ def test_a_declared_type_follows_a_rename_and_ends_with_a_change_of_type(tmp_pat
 
 @formats
 @pytest.mark.parametrize("extension", ["parquet", "csv", "jsonl"])
-def test_the_command_loads_what_it_exports(kind, extension):
+def test_the_command_loads_what_it_exports(run, kind, extension):
     # pyarrow cannot write a null of a fixed size to Parquet.
     names = ("uuid", "tensor", "image", "bool8", "json", "period", "hash", "struct")
     rows = pa.table({name: SAMPLES[name]["v"].take([0, 2]) for name in names})

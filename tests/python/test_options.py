@@ -71,6 +71,6 @@ def test_real_options_and_own_properties_are_kept(tmp_path):
     assert Table.create(tmp_path, COLUMNS, options=options).options == options
 
 
-def test_the_command_points_it_out(tmp_path):
-    command = ["lakelatch", "create", tmp_path, "--schema", COLUMNS, "--option", "write_only=true"]
+def test_the_command_points_it_out(executable, tmp_path):
+    command = [executable, "create", tmp_path, "--schema", COLUMNS, "--option", "write_only=true"]
     assert '"write-only"' in subprocess.run(command, capture_output=True, text=True).stderr

@@ -39,8 +39,9 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
             continue;
         }
         // An option that a new table would refuse, as a misspelled one, is refused here too.
-        let Definition { fields, partition_keys, primary_key, options, .. } = definition.clone();
-        Schema::keyed(fields, partition_keys, primary_key, options, 0)?;
+        let (partition_keys, primary_key) = (schema.partition_keys(), schema.primary_keys());
+        let (fields, options) = (schema.fields().into(), definition.options.clone());
+        Schema::keyed(fields, partition_keys.into(), primary_key.into(), options, 0)?;
         if changes_rows(&schema, key, value) {
             let stored = stored.map_or("unset".into(), |stored| format!("{stored:?}"));
             return mismatch(&format!("option {key:?}"), &format_args!("{value:?}"), &stored);

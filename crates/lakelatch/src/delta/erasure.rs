@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use lakelatch_delta::action::Actions;
-use lakelatch_delta::features;
+use lakelatch_delta::{State, features};
 use lakelatch_protocol::Entry;
 
 use super::DeltaTable;
@@ -24,10 +24,12 @@ impl DeltaTable {
                 }
                 // Other tools record their predicate and the bounds of the removed files, and
                 // a change feed keeps the removed files themselves.
-                let state = unless_missing(self.log.state(head, false).await)?;
+                let state = unless_missing(self.log.state(head, true).await)?;
                 return Ok(entry.stamp().is_none()
-                    || empties_a_partition(&actions)
-                    || state.is_some_and(|it| features::has_change_feed(&it.metadata)));
+                    || state.is_some_and(|state| {
+                        features::has_change_feed(&state.metadata)
+                            || empties_a_partition(&actions, &state)
+                    }));
             }
             let Some(below) = self.log.read(entry.id() - 1).await? else { break };
             entry = below;
@@ -48,9 +50,10 @@ impl DeltaTable {
     }
 }
 
-/// Whether a commit removes files from a partition to which it adds none.
-fn empties_a_partition(actions: &Actions) -> bool {
-    let filled: BTreeSet<_> = actions.adds.iter().map(|add| &add.partition_values).collect();
+/// Whether a commit removes files from a partition that has none `after` it.
+fn empties_a_partition(actions: &Actions, after: &State) -> bool {
+    let live = after.files.iter().flat_map(|files| files.live());
+    let filled: BTreeSet<_> = live.map(|add| &add.partition_values).collect();
     let mut partitions = actions.removes.iter().flat_map(|remove| &remove.partition_values);
     partitions.any(|values| !values.is_empty() && !filled.contains(values))
 }

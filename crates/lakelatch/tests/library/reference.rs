@@ -217,7 +217,13 @@ impl Model {
         for file in &self.latest().files {
             merged.entry(partition_of(file[0])).or_default().extend(file);
         }
-        (merged.len() < self.latest().files.len()).then(|| {
+        // Delta's log names the partitions that its last change of data emptied, until another one.
+        let is_data = |it: &Version| !matches!(it.kind, Some(Kind::Abort | Kind::Expire));
+        let before = self.versions.iter().rposition(is_data).and_then(|at| at.checked_sub(1));
+        let mut earlier = before.iter().flat_map(|at| &self.versions[*at].files);
+        let erases =
+            self.first == 0 && earlier.any(|file| !merged.contains_key(&partition_of(file[0])));
+        (erases || merged.len() < self.latest().files.len()).then(|| {
             self.publish(Kind::Compact).files = merged.into_values().collect();
             self.head()
         })
