@@ -49,6 +49,7 @@ def sql(
     Returns:
         A ``pyarrow.Table`` for a query, or else :class:`Inserted` or :class:`Merged`.
     """
+    _native.require_sql()
     session = _native.Session(to_limit(memory_limit))
     for name, data in tables.items():
         if isinstance(data, Table):

@@ -267,6 +267,7 @@ class Table:
                 a merge that changes nothing makes no snapshot.
             memory_limit: Bytes for joins, sorts and the source; the rest spills. 1 GiB by default.
         """
+        _native.require_sql()
         spec = to_spec(on, when_matched, when_not_matched)
         session = _native.Session(to_limit(memory_limit))
         schema, rows = to_source(source, lambda: self.schema)

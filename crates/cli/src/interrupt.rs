@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use lakelatch::ErrorKind;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -11,7 +10,8 @@ use signal_hook::flag;
 use crate::failure::{Failure, Result};
 
 /// How long a signal can wait to be noticed.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+#[cfg(feature = "sql")]
+const SIGNAL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(50);
 
 /// Whether the user has asked to stop.
 #[derive(Default)]
@@ -37,6 +37,7 @@ impl Interrupt {
 }
 
 /// Drops `work` at Ctrl-C, which removes what it has spilled.
+#[cfg(feature = "sql")]
 pub(crate) async fn interruptibly<T>(
     writes: bool,
     work: impl Future<Output = Result<T>>,

@@ -23,7 +23,10 @@ fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
     let (outcome, is_json) = match Arguments::read(&words) {
         Ok(arguments) => {
-            let (is_json, writes) = (arguments.json, arguments.command.writes_rows());
+            // A command that this build lacks takes all that follows it unread, --json too.
+            let is_json =
+                arguments.json || (cfg!(not(feature = "sql")) && arguments::ask_for_json(&words));
+            let writes = arguments.command.writes_rows();
             (without_panics(writes, || run(arguments)), is_json)
         }
         Err(outcome) => (*outcome, arguments::ask_for_json(&words)),

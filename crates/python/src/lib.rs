@@ -3,17 +3,31 @@
 //! Results cross as tuples. The package in `python/` gives them names, and adds defaults, pickling
 //! and documentation. `python/lakelatch/_native.pyi` describes this module.
 
+#[cfg(feature = "sql")]
 mod change;
 mod error;
 mod input;
 mod job;
 mod process;
 mod rows;
+#[cfg(feature = "sql")]
 mod sql;
 mod table;
 mod warnings;
 
+use lakelatch::{Error, ErrorKind};
 use pyo3::prelude::*;
+
+/// Raises unless this build has the classes for merges and SQL.
+#[pyfunction]
+fn require_sql(py: Python<'_>) -> PyResult<()> {
+    if cfg!(feature = "sql") {
+        return Ok(());
+    }
+    let message = "merges and SQL need the feature \"sql\", which this build lacks; install \
+                   Lakelatch again without --no-default-features";
+    Err(error::raise(py, &Error::new(ErrorKind::Unsupported, message)))
+}
 
 /// The locks of `process` rely on the GIL.
 #[pymodule(gil_used = true)]
@@ -25,12 +39,16 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(process::resume_parent, module)?)?;
     module.add_function(wrap_pyfunction!(process::forget_runtime, module)?)?;
     module.add_function(wrap_pyfunction!(process::flush_all, module)?)?;
-    module.add_function(wrap_pyfunction!(change::source_digest, module)?)?;
-    module.add_class::<change::Change>()?;
-    module.add_class::<change::Draft>()?;
+    module.add_function(wrap_pyfunction!(require_sql, module)?)?;
+    #[cfg(feature = "sql")]
+    {
+        module.add_function(wrap_pyfunction!(change::source_digest, module)?)?;
+        module.add_class::<change::Change>()?;
+        module.add_class::<change::Draft>()?;
+        module.add_class::<sql::Session>()?;
+    }
     module.add_class::<job::Job>()?;
     module.add_class::<job::Prepared>()?;
     module.add_class::<rows::Rows>()?;
-    module.add_class::<sql::Session>()?;
     module.add_class::<table::Table>()
 }

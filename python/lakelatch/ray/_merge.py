@@ -151,6 +151,7 @@ def merge_into(
         num_partitions: The partitions of each join. By default, one for about 64 MiB of input.
         ray_remote_args: For the tasks that write files, such as ``num_cpus`` or ``memory``.
     """
+    _native.require_sql()
     table, source = to_table(table), to_dataset("source", source)
     if num_partitions is not None:
         to_count("num_partitions", num_partitions, least=1)

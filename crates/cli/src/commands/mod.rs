@@ -3,21 +3,31 @@
 mod completions;
 mod coordinator;
 mod create;
+#[cfg(feature = "sql")]
 mod engine;
 mod export;
 mod files;
 mod inspect;
 mod load;
 mod maintain;
+#[cfg(feature = "sql")]
 mod merge;
 mod new_table;
 mod scan;
+#[cfg(feature = "sql")]
 mod source;
+#[cfg(feature = "sql")]
 mod sql;
+#[cfg(not(feature = "sql"))]
+mod without_sql;
 
 use arrow::datatypes::Schema;
 use clap::Subcommand;
 
+#[cfg(not(feature = "sql"))]
+use self::without_sql::{Merge, Sql};
+#[cfg(feature = "sql")]
+use self::{merge::Merge, sql::Sql};
 use crate::failure::Result;
 use crate::input::fold;
 use crate::report::Report;
@@ -35,10 +45,10 @@ pub(crate) enum Command {
     Scan(scan::Scan),
     /// Update a table's rows from a file, and insert the file's other rows
     #[command(after_help = example("merge TABLE changes.csv --on trip_id --job fix"))]
-    Merge(Box<merge::Merge>),
+    Merge(Box<Merge>),
     /// Run SELECT, INSERT or MERGE INTO
     #[command(after_help = example("sql --table trips=TABLE 'SELECT count(*) FROM trips'"))]
-    Sql(Box<sql::Sql>),
+    Sql(Box<Sql>),
     /// List snapshots, newest first
     #[command(after_help = example("history TABLE --limit 10"))]
     History(inspect::History),
