@@ -259,3 +259,14 @@ impl From<protocol::Error> for Error {
         Self::of_failure(&error.into(), None)
     }
 }
+
+impl From<lakelatch_coordinator::Error> for Error {
+    fn from(error: lakelatch_coordinator::Error) -> Self {
+        use lakelatch_coordinator::ErrorKind::{Forked, Retryable, Unknown};
+        match error.kind() {
+            Retryable | Unknown => Self::new(ErrorKind::Coordinator, error).transient(),
+            Forked => Self::new(ErrorKind::Corrupt, error),
+            _ => Self::new(ErrorKind::Coordinator, error),
+        }
+    }
+}

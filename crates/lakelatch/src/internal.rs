@@ -7,17 +7,17 @@ use std::sync::Arc;
 pub use lakelatch_paimon::types::DECLARED_TYPE_KEY;
 use lakelatch_protocol::{Limits, Query};
 
-pub use crate::address::local_folder;
-use crate::builder::TableBuilder;
-pub use crate::change::{
+pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
+pub use crate::format::detect::format_of_folder;
+pub use crate::merge::{
     ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
     Statistics, Unit, cast_exactly,
 };
-pub use crate::claims::{Claim, Claims};
-pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
-use crate::environment::Environment;
-pub use crate::format::detect::format_of_folder;
-pub use crate::identity::is_same_table;
+use crate::runtime::environment::Environment;
+use crate::table::TableBuilder;
+pub use crate::table::address::local_folder;
+pub use crate::table::identity::is_same_table;
+pub use crate::write::claims::{Claim, Claims};
 use crate::{Job, Prepared, Receipt, Result};
 
 /// The receipts of `job` that the table still holds. Unlike [`Job::receipts`] it does not fail if

@@ -48,48 +48,24 @@
 //! All that this reference shows is stable. A newer [`arrow`] comes only with a release that Cargo
 //! does not pick by itself.
 
-mod address;
-mod builder;
-mod change;
-mod check;
-mod claims;
 mod commit;
-mod committer;
-mod compact;
-mod compatibility;
-mod coordination;
 mod data;
-mod declared;
-mod definition;
 #[cfg(feature = "delta")]
 mod delta;
 mod driver;
-mod environment;
 mod error;
-mod files;
 mod format;
-mod history;
-mod identity;
 #[doc(hidden)]
 pub mod internal;
-mod job;
-mod keyed;
-mod ledger_files;
 mod maintenance;
 #[cfg(doctest)]
 mod manual;
-mod metrics;
-mod overwrite;
+mod merge;
 mod paimon;
-mod plan;
-mod prepared;
-mod row_ids;
-mod scan;
-mod split;
-mod stack;
+mod read;
+mod runtime;
 mod table;
-mod vacuum;
-mod writer;
+mod write;
 
 pub use arrow;
 #[doc(inline)]
@@ -100,23 +76,18 @@ pub use lakelatch_protocol::{Certainty, JobState, storage};
 #[doc(inline)]
 pub use lakelatch_storage_s3 as s3;
 
-pub use self::builder::TableBuilder;
-pub use self::check::{Depth, Problem};
+pub use self::commit::overwrite::{Overwrite, Partition};
+pub use self::commit::prepared::{Prepared, Ticket};
 pub use self::commit::{CommitOptions, Committed, Receipt};
-pub use self::compact::Compacted;
-pub use self::coordination::{Coordinator, CoordinatorStatus};
 pub use self::data::KIND_COLUMN;
-pub use self::definition::Definition;
+pub use self::driver::coordinators::Coordinator;
 pub use self::error::{Error, ErrorKind, Result};
-pub use self::format::choice::TableFormat;
-pub use self::history::{JobInfo, SnapshotInfo, SnapshotKind};
-pub use self::identity::TableId;
-pub use self::job::Job;
-pub use self::maintenance::{DryRun, Removed, Retention};
-pub use self::metrics::Metrics;
-pub use self::overwrite::{Overwrite, Partition};
-pub use self::prepared::{Prepared, Ticket};
-pub use self::scan::{Rows, Scan};
-pub use self::split::Split;
-pub use self::table::Table;
-pub use self::writer::{IntoBatch, Writer, WriterOptions};
+pub use self::format::{SnapshotInfo, SnapshotKind, TableId};
+pub use self::maintenance::{Compacted, Depth, DryRun, JobInfo, Problem, Retention};
+pub use self::runtime::metrics::Metrics;
+pub use self::table::{
+    CoordinatorStatus, Definition, Removed, Rows, Scan, Table, TableBuilder, TableFormat,
+};
+pub use self::write::job::Job;
+pub use self::write::split::Split;
+pub use self::write::writer::{IntoBatch, Writer, WriterOptions};

@@ -39,7 +39,7 @@ pub use self::declared::{Restorer, cast_field, text_batch, text_schema};
 pub(crate) use self::digest::RowDigest;
 #[cfg(feature = "delta")]
 pub(crate) use self::read::count_rows;
-pub(crate) use self::read::{ReadError, read_file, read_rows};
+pub(crate) use self::read::{read_file, read_rows};
 pub use self::sorted::KIND_COLUMN;
 pub(crate) use self::sorted::{
     Batches, Bucket, Digested, SortedFiles, SortingWriter, Source, Versions,

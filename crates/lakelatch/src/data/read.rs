@@ -13,7 +13,7 @@ use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::row::Datum;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::Field;
-use lakelatch_protocol::storage::{Path, Storage, StorageError};
+use lakelatch_protocol::storage::{Path, Storage};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
     ParquetRecordBatchReaderBuilder,
@@ -28,6 +28,7 @@ use super::evolve::{self, Unreadable};
 use super::int96;
 use super::source::Fetched;
 use crate::error::{Error, ErrorKind};
+use crate::runtime::files::{ReadError, describe};
 
 const BATCH_LIMITS: BatchLimits = BatchLimits { rows: 8192, size: 8 << 20 };
 /// The length of the footer, and the magic number.
@@ -41,30 +42,7 @@ pub(super) struct BatchLimits {
     pub(super) size: u64,
 }
 
-/// Why a file could not be read.
-#[derive(Clone, Debug)]
-pub(crate) enum ReadError {
-    /// The file is absent: damage, unless its snapshot has expired since.
-    Missing(Path),
-    Failed(Error),
-}
-
 pub(super) type Result<T, E = ReadError> = std::result::Result<T, E>;
-
-impl ReadError {
-    pub(super) fn of_storage(path: &Path, error: StorageError) -> Self {
-        if error.is_not_found() { Self::Missing(path.clone()) } else { Self::Failed(error.into()) }
-    }
-}
-
-impl From<ReadError> for Error {
-    fn from(error: ReadError) -> Self {
-        match error {
-            ReadError::Missing(path) => Self::corrupt(describe(&path), "the file is missing"),
-            ReadError::Failed(error) => error,
-        }
-    }
-}
 
 /// The rows of `file`, which was written with `file_schema`, as the columns of `table_schema` at
 /// the positions in `projection`. With no columns, the batches only count rows.
@@ -408,9 +386,4 @@ fn decode_footer(bytes: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
     let file = FileMetaData::new(file.version(), rows, None, Some(notes), Arc::new(schema), None);
     let footer = ParquetMetaData::new(file, stored.into_builder().take_row_groups());
     ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new())
-}
-
-fn describe(path: &Path) -> String {
-    let is_data = path.name().ends_with(".parquet") && !path.name().contains(".checkpoint.");
-    format!("{}file {:?}", if is_data { "data " } else { "" }, path.as_str())
 }

@@ -6,7 +6,7 @@
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
-use crate::environment::lock;
+use crate::runtime::environment::lock;
 
 /// Starting a thread costs about as much as encoding a tenth of this many bytes.
 const SIZE_PER_THREAD: usize = 192 << 10;

@@ -9,7 +9,8 @@ use lakelatch_protocol::storage::{Path, Storage};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
-use super::read::{ReadError, Result};
+use super::read::Result;
+use crate::runtime::files::ReadError;
 
 /// How many ranges of one file are requested at once.
 const REQUESTS_MAX: usize = 8;

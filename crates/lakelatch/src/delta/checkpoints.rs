@@ -11,8 +11,8 @@ use super::DeltaTable;
 use super::entry::{actions_of, carried_stamp};
 use super::log::missing;
 use crate::error::Result;
-use crate::files::{Fallible, unless_missing};
 use crate::format::Schemas;
+use crate::runtime::files::{Fallible, unless_missing};
 
 impl DeltaTable {
     /// Makes a checkpoint at `id` if there is none since the last multiple of the interval, or

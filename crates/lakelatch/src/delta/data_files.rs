@@ -12,8 +12,8 @@ use lakelatch_protocol::storage::Path;
 use super::DeltaTable;
 use super::log::{LISTINGS_MAX, Log};
 use crate::error::Result;
-use crate::files::unless_missing;
 use crate::format::Schemas;
+use crate::runtime::files::unless_missing;
 
 impl DeltaTable {
     /// The one path of a file, whichever URI the log has for it.

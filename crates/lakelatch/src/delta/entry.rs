@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::history::{SnapshotInfo, SnapshotKind};
+use crate::format::{SnapshotInfo, SnapshotKind};
 
 /// The key of [`Notes`] in a commit's information.
 pub(super) const NOTES_KEY: &str = "lakelatch";

@@ -9,7 +9,7 @@ use lakelatch_protocol::Entry;
 use super::DeltaTable;
 use super::entry::{actions_of, summary};
 use crate::error::Result;
-use crate::files::unless_missing;
+use crate::runtime::files::unless_missing;
 
 impl DeltaTable {
     /// Whether the last version of data up to `head` tells of rows that it deleted. Expiry always

@@ -17,10 +17,10 @@ use super::references::References;
 use super::{DeltaTable, branch_id, entry};
 use crate::data::count_rows;
 use crate::error::Result;
-use crate::files::{Fallible, REQUESTS_MAX, gather};
+use crate::format::SnapshotInfo;
 use crate::format::inventory::{marked, partition_folders};
 use crate::format::{Contribution, Format, Link, Stored, Walk};
-use crate::history::SnapshotInfo;
+use crate::runtime::files::{Fallible, REQUESTS_MAX, gather};
 
 impl DeltaTable {
     pub(super) async fn stamp_as_of(&self, entry: &Entry) -> Fallible<Option<Stamp>> {

@@ -11,10 +11,10 @@ use lakelatch_protocol::{Entry, SnapshotId, Uuid};
 
 use super::entry;
 use super::replay::Replayed;
-use crate::data::ReadError;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Cache, Files, LIST_SIZE_MAX};
 use crate::format::spell_uuid;
+use crate::runtime::files::ReadError;
+use crate::runtime::files::{Cache, Files, LIST_SIZE_MAX};
 
 /// Enough for the commits between two checkpoints.
 const CACHED_ENTRIES_MAX: usize = 128;

@@ -24,11 +24,11 @@ use lakelatch_protocol::{BranchId, SnapshotId, Uuid};
 
 use self::log::Log;
 use self::schemas::LogSchemas;
-use crate::environment::Environment;
 use crate::error::Result;
-use crate::files::Files;
+use crate::format::ledger_files::LedgerFiles;
 use crate::format::{Schemas, Stored, create_first, spell_uuid};
-use crate::ledger_files::LedgerFiles;
+use crate::runtime::environment::Environment;
+use crate::runtime::files::Files;
 
 /// Opens a table with the `options` of a handle, unless there is no Delta table.
 pub(crate) async fn open(

@@ -19,10 +19,10 @@ use lakelatch_protocol::{Entry, File, Holder, Origin, SnapshotId};
 use super::entry::actions_of;
 use super::log::missing;
 use super::{DeltaTable, branch_id};
-use crate::data::ReadError;
 use crate::error::Result;
-use crate::files::{Fallible, LIST_SIZE_MAX, REQUESTS_MAX, gather, unless_missing};
 use crate::format::{Sizes, Walk};
+use crate::runtime::files::ReadError;
+use crate::runtime::files::{Fallible, LIST_SIZE_MAX, REQUESTS_MAX, gather, unless_missing};
 
 /// Up to this many ids are read without listing the log first.
 const UNLISTED_MAX: u64 = 64;

@@ -17,10 +17,10 @@ use lakelatch_protocol::{Entry, Operation, SnapshotId};
 
 use super::entry::{Notes, actions_of, carried_stamp};
 use super::log::{LISTINGS_MAX, Log, missing};
-use crate::data::ReadError;
-use crate::environment::lock;
 use crate::error::{Error, Result};
-use crate::files::{Fallible, LIST_SIZE_MAX, REQUESTS_MAX, gather, unless_missing};
+use crate::runtime::environment::lock;
+use crate::runtime::files::ReadError;
+use crate::runtime::files::{Fallible, LIST_SIZE_MAX, REQUESTS_MAX, gather, unless_missing};
 
 /// How far a state in memory is carried forward. Beyond that, a checkpoint is likely to be nearer.
 const WARM_GAP_MAX: u64 = 256;

@@ -11,11 +11,11 @@ use lakelatch_protocol::{Entry, SnapshotId};
 
 use super::entry::actions_of;
 use super::log::Log;
-use crate::environment::lock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Cache, REQUESTS_MAX, gather, unless_missing};
+use crate::format::TableId;
 use crate::format::{Schemas, replaced};
-use crate::identity::TableId;
+use crate::runtime::environment::lock;
+use crate::runtime::files::{Cache, REQUESTS_MAX, gather, unless_missing};
 
 #[derive(Debug)]
 pub(super) struct LogSchemas {

@@ -18,10 +18,10 @@ use super::entry::{
 };
 use super::log::missing;
 use super::schemas::columns_changed;
-use crate::data::ReadError;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Fallible, gather};
 use crate::format::{Contribution, Removal, Schemas, spell_uuid};
+use crate::runtime::files::ReadError;
+use crate::runtime::files::{Fallible, gather};
 
 /// The files that a commit adds, and those that it removes.
 type Changes = (Vec<Arc<Add>>, Vec<Arc<Add>>);

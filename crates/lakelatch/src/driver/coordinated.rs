@@ -15,12 +15,12 @@ use lakelatch_protocol::{
 };
 
 use super::{Call, Driver};
-use crate::coordination::metadata;
-use crate::environment::lock;
+use crate::driver::coordinators::metadata;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::Fallible;
+use crate::format::SnapshotInfo;
 use crate::format::Stored;
-use crate::history::SnapshotInfo;
+use crate::runtime::environment::lock;
+use crate::runtime::files::Fallible;
 
 /// What one call has learned on its way to a coordinator.
 #[derive(Debug, Default)]

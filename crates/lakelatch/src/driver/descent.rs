@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 
 use lakelatch_protocol::{Entry, SnapshotId};
 
-use crate::files::{REQUESTS_MAX, gather};
 use crate::format::Stored;
+use crate::runtime::files::{REQUESTS_MAX, gather};
 
 /// The steps that a scan takes one request at a time. Most take no more.
 const SINGLE_STEPS: usize = 3;

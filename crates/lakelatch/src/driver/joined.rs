@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use lakelatch_protocol::{Entry, FindHead, SnapshotId, View};
 
 use super::{Call, Driver};
-use crate::environment::lock;
 use crate::error::Result;
 use crate::format::Stored;
+use crate::runtime::environment::lock;
 
 /// The log at one moment: the store's entries, and above them those that await backfill.
 #[derive(Debug)]

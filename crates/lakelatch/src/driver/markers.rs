@@ -8,9 +8,9 @@ use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Digest, Tenure};
 
 use super::Driver;
-use crate::data::ReadError;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::Fallible;
+use crate::runtime::files::Fallible;
+use crate::runtime::files::ReadError;
 
 /// What a marker holds. Only its presence counts.
 const CONTENT: &str = "{\"version\":1}\n";

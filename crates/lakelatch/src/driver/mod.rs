@@ -1,7 +1,9 @@
 //! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
 
 mod coordinated;
+pub(crate) mod coordinators;
 mod descent;
+mod group;
 mod joined;
 mod markers;
 mod pace;
@@ -15,14 +17,15 @@ use lakelatch_protocol::{
 };
 use tokio::sync::OnceCell;
 
+pub(crate) use self::group::{ConflictCheck, GroupFiles};
 use self::pace::Pace;
 pub(crate) use self::serve::Call;
-use crate::coordination::Clients;
-use crate::environment::{Environment, lock};
+use crate::driver::coordinators::Clients;
 use crate::error::Result;
-use crate::files::Cache;
 use crate::format::Stored;
-use crate::metrics::Counters;
+use crate::runtime::environment::{Environment, lock};
+use crate::runtime::files::Cache;
+use crate::runtime::metrics::Counters;
 
 #[derive(Debug)]
 pub(crate) struct Driver {

@@ -11,8 +11,8 @@ use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{BranchId, stored};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::environment::{Environment, lock};
-use crate::files::Files;
+use crate::runtime::environment::{Environment, lock};
+use crate::runtime::files::Files;
 
 /// After this many losses in a row, a writer asks for a turn.
 const LOSSES_TO_ASK: u32 = 8;

@@ -12,21 +12,20 @@ use lakelatch_protocol::{
 };
 use tokio::time::Instant;
 
-use super::Driver;
 use super::coordinated::Exchange;
 use super::descent::Descent;
-use crate::committer::Work;
-use crate::data::ReadError;
-use crate::environment::lock;
+use super::{Driver, GroupFiles};
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Fallible, gather};
-use crate::format::{Contribution, Link, Removal, without};
+use crate::format::{Contribution, Link, Removal};
+use crate::runtime::environment::lock;
+use crate::runtime::files::ReadError;
+use crate::runtime::files::{Fallible, gather};
 
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
     pub(super) driver: &'a Driver,
     /// What the groups of a commit hold.
-    work: &'a [Work],
+    groups: &'a [GroupFiles],
     /// Gives the last view of the commit that this one follows.
     leader: Mutex<Option<oneshot::Receiver<Option<View>>>>,
     is_reading: bool,
@@ -53,13 +52,13 @@ impl<'a> Call<'a> {
 
     pub(crate) fn committing(
         driver: &'a Driver,
-        work: &'a [Work],
+        groups: &'a [GroupFiles],
         leader: Option<oneshot::Receiver<Option<View>>>,
     ) -> Self {
         let (leader, tried_at) = (Mutex::new(leader), Mutex::new(Instant::now()));
         Self {
             driver,
-            work,
+            groups,
             leader,
             is_reading: false,
             cause: Mutex::default(),
@@ -160,7 +159,7 @@ impl<'a> Call<'a> {
             }
             Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
             Request::Differences { head, group } => {
-                Response::Differences(self.differences(&head, &self.work[group]).await?)
+                Response::Differences(self.differences(&head, &self.groups[group]).await?)
             }
             Request::Register { .. }
             | Request::Ratify { .. }
@@ -230,7 +229,7 @@ impl<'a> Call<'a> {
             }
             ahead => ahead,
         };
-        if entry.is_some() && !self.work.is_empty() {
+        if entry.is_some() && !self.groups.is_empty() {
             *lock(&self.highest) = entry.clone();
         }
         if let Some(uuid) = entry.as_ref().map(Entry::uuid).filter(|_| !self.is_reading)
@@ -265,22 +264,16 @@ impl<'a> Call<'a> {
         Ok(ids.into_iter().filter(|id| *id < floor).collect())
     }
 
-    async fn differences(&self, head: &Entry, work: &Work) -> Fallible<Vec<Difference>> {
-        if let Some(footprint) = &work.footprint {
-            return footprint.differences(head).await;
-        }
-        let Removal::Files(inputs) = &work.removal else {
-            return crate::keyed::differences(&self.driver.table, head, &work.tasks).await;
-        };
-        let live = self.driver.table.files_of(head).await?;
-        let gone = vec![Difference::Removed { is_matched: true }; without(inputs, &live).len()];
-        Ok([gone, crate::row_ids::patches(inputs, &live)].concat())
+    async fn differences(&self, head: &Entry, group: &GroupFiles) -> Fallible<Vec<Difference>> {
+        let unchecked = || Error::new(ErrorKind::Conflict, "the commit has no base to compare");
+        let check = group.conflicts.as_ref().ok_or_else(unchecked)?;
+        check.differences(&self.driver.table, group, head).await
     }
 
     async fn find_missing(&self, tasks: Vec<TaskAt>) -> Result<Vec<TaskAt>> {
-        let files = tasks.into_iter().flat_map(|at| {
-            self.work[at.group].tasks[at.task].files().iter().map(move |file| (at, file))
-        });
+        let files = tasks
+            .into_iter()
+            .flat_map(|at| self.groups[at.group].tasks[at.task].iter().map(move |file| (at, file)));
         let files: Vec<_> = files.collect();
         let usable = gather(files.iter().map(|(_, file)| self.is_usable(file))).await?;
         Ok(files
@@ -311,8 +304,8 @@ impl<'a> Call<'a> {
         let (nothing, no_metadata) = (Removal::Nothing, BTreeMap::new());
         let brought = match &draft.change {
             Change::Tasks { lead, tasks } => {
-                let files = tasks.iter().flat_map(|at| self.work[at.group].tasks[at.task].files());
-                let Work { removal, metadata, .. } = &self.work[*lead];
+                let files = tasks.iter().flat_map(|at| self.groups[at.group].tasks[at.task].iter());
+                let GroupFiles { removal, metadata, .. } = &self.groups[*lead];
                 Contribution { added: files.cloned().collect(), removal, metadata }
             }
             _ => Contribution { added: Vec::new(), removal: &nothing, metadata: &no_metadata },

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use futures::future::join_all;
 
-use crate::files::Files;
+use crate::runtime::files::Files;
 
 /// The file that gives a table of some format away.
 struct Marker {

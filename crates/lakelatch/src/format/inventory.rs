@@ -6,7 +6,7 @@ use lakelatch_protocol::{BranchId, File, JobId, Origin, Owner};
 
 use super::DATA_PREFIX;
 use crate::error::Result;
-use crate::files::{Files, gather};
+use crate::runtime::files::{Files, gather};
 
 /// The data files of one job, or else every file that carries a mark. A format says which folders
 /// hold its `data`, and which its `metadata`.

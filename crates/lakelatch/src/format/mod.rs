@@ -3,11 +3,14 @@
 //! A [`Format`] says what the protocol's requests mean in its files, and decides nothing. All
 //! formats describe columns, partitions and data files with the types of `lakelatch_paimon`.
 
-pub(crate) mod choice;
 mod contribution;
+pub(crate) mod declared;
 pub(crate) mod detect;
 pub(crate) mod hold;
 pub(crate) mod inventory;
+pub(crate) mod ledger_files;
+mod snapshot_info;
+mod table_id;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -25,11 +28,11 @@ use lakelatch_protocol::{
 };
 
 pub(crate) use self::contribution::{Contribution, Removal, Scope, without};
+pub use self::snapshot_info::{SnapshotInfo, SnapshotKind};
+pub use self::table_id::TableId;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Fallible, Files, RECORD_SIZE_MAX};
-use crate::history::SnapshotInfo;
-use crate::identity::TableId;
-use crate::ledger_files::LedgerFiles;
+use crate::format::ledger_files::LedgerFiles;
+use crate::runtime::files::{Fallible, Files, RECORD_SIZE_MAX};
 
 /// How the names of all our data files begin.
 pub(crate) const DATA_PREFIX: &str = "data-";

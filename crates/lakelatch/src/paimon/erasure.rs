@@ -10,7 +10,7 @@ use lakelatch_paimon::manifest::{Entry, EntryKind, Identity, ManifestMeta};
 
 use super::Paimon;
 use super::log::snapshot_of;
-use crate::files::{Fallible, gather};
+use crate::runtime::files::{Fallible, gather};
 
 /// The bounds that a base list must lose. The default is none.
 #[derive(Debug, Default)]

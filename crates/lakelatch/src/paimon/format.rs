@@ -16,10 +16,10 @@ use super::log::snapshot_of;
 use super::references::References;
 use super::sequence::HIGHEST_PROPERTY;
 use crate::error::{ErrorKind, Result};
-use crate::files::Fallible;
 use crate::format::hold::Hold;
 use crate::format::{Contribution, Format, Link, Schemas, Sizes, Stored, Walk};
-use crate::history::{SnapshotInfo, SnapshotKind};
+use crate::format::{SnapshotInfo, SnapshotKind};
+use crate::runtime::files::Fallible;
 
 const HINT_SIZE_MAX: u64 = 64;
 

@@ -10,11 +10,11 @@ use lakelatch_protocol::{Guard, Holds, SnapshotId};
 
 use super::Paimon;
 use super::log::snapshot_of;
-use crate::environment::millis;
 use crate::error::{Error, Result};
-use crate::files::{RECORD_SIZE_MAX, REQUESTS_MAX, gather};
 use crate::format::hold::{Cause, Hold};
 use crate::format::{Format, Schemas};
+use crate::runtime::environment::millis;
+use crate::runtime::files::{RECORD_SIZE_MAX, REQUESTS_MAX, gather};
 
 struct ConsumerFile {
     name: String,

@@ -7,8 +7,8 @@ use lakelatch_protocol::{Change, Draft, Operation};
 
 use super::Paimon;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::Fallible;
 use crate::format::{Removal, Schemas};
+use crate::runtime::files::Fallible;
 
 impl Paimon {
     /// Whether the parent's index manifest `name` still holds after `changes`, whose new rows have

@@ -5,9 +5,9 @@ use lakelatch_protocol::{File, JobId};
 
 use super::Paimon;
 use crate::error::Result;
-use crate::files::gather;
 use crate::format::Schemas;
 use crate::format::inventory::{marked, partition_folders};
+use crate::runtime::files::gather;
 
 /// An append table has one bucket in each partition.
 const BUCKET: &str = "bucket-0";

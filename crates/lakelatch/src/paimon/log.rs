@@ -12,8 +12,8 @@ use lakelatch_protocol::{Digest, Entry, Guard, Origin, SnapshotId, Stamp, Uuid};
 
 use super::Paimon;
 use crate::error::{Error, Result};
-use crate::files::{Fallible, RECORD_SIZE_MAX};
 use crate::format::Link;
+use crate::runtime::files::{Fallible, RECORD_SIZE_MAX};
 
 /// How Paimon's Java names the user of a rollback that it makes as a commit.
 const RESTORE_USER: &str = "rollback-to-as-latest";

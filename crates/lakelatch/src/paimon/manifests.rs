@@ -8,7 +8,7 @@ use lakelatch_paimon::snapshot::Snapshot;
 use lakelatch_paimon::{LiveFiles, layout};
 
 use crate::error::Error;
-use crate::files::{Cache, Fallible, Files, LIST_SIZE_MAX, gather};
+use crate::runtime::files::{Cache, Fallible, Files, LIST_SIZE_MAX, gather};
 
 /// Larger manifests are merged seldom enough to be read again when they are.
 const CACHED_ENTRIES_MAX: usize = 512;

@@ -25,11 +25,11 @@ use lakelatch_protocol::{BranchId, Uuid};
 
 use self::manifests::Manifests;
 use self::schemas::SchemaFiles;
-use crate::environment::Environment;
 use crate::error::Result;
-use crate::files::Files;
+use crate::format::ledger_files::LedgerFiles;
 use crate::format::{Schemas, Stored, spell_uuid};
-use crate::ledger_files::LedgerFiles;
+use crate::runtime::environment::Environment;
+use crate::runtime::files::Files;
 
 /// Opens a branch with the `options` of a handle, unless there is no such Paimon table.
 pub(crate) async fn open(

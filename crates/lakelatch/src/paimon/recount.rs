@@ -7,9 +7,9 @@ use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
 use super::Paimon;
 use super::log::snapshot_of;
 use crate::error::Result;
-use crate::files::{Fallible, gather, unless_missing};
+use crate::format::SnapshotInfo;
 use crate::format::{Format, Schemas};
-use crate::history::SnapshotInfo;
+use crate::runtime::files::{Fallible, gather, unless_missing};
 
 impl Paimon {
     /// Corrects the counts of consecutive snapshots, newest first. Those of one that has expired

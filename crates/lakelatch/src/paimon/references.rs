@@ -18,10 +18,10 @@ use lakelatch_protocol::{Entry, File, Guard, Holder, Origin, SnapshotId, Uuid};
 use super::Paimon;
 use super::log::snapshot_of;
 use super::manifests::List;
-use crate::data::ReadError;
 use crate::error::{Error, Result};
-use crate::files::{Fallible, REQUESTS_MAX, gather, unless_missing};
 use crate::format::{Format, Sizes, Walk};
+use crate::runtime::files::ReadError;
+use crate::runtime::files::{Fallible, REQUESTS_MAX, gather, unless_missing};
 
 /// Up to this many ids are read without listing the log first.
 const UNLISTED_MAX: u64 = 64;

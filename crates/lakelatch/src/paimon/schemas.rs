@@ -8,11 +8,11 @@ use bytes::Bytes;
 use lakelatch_paimon::layout::{self, Layout};
 use lakelatch_paimon::schema::Schema;
 
-use crate::environment::lock;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Cache, Files, RECORD_SIZE_MAX};
+use crate::format::TableId;
 use crate::format::{Schemas, create_first, replaced};
-use crate::identity::TableId;
+use crate::runtime::environment::lock;
+use crate::runtime::files::{Cache, Files, RECORD_SIZE_MAX};
 
 /// The schemas of one branch. They never change once written.
 #[derive(Debug)]

@@ -12,7 +12,7 @@ use lakelatch_protocol::{Change, Draft, Entry};
 use super::Paimon;
 use super::log::snapshot_of;
 use crate::error::Error;
-use crate::files::Fallible;
+use crate::runtime::files::Fallible;
 
 /// The snapshot property that holds the highest number.
 pub(super) const HIGHEST_PROPERTY: &str = "lakelatch.sequence";

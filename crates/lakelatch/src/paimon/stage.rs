@@ -15,8 +15,8 @@ use super::Paimon;
 use super::erasure::{Erasure, is_newer};
 use super::log::snapshot_of;
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::{Fallible, gather};
 use crate::format::{Contribution, Removal, Schemas, spell_uuid, without};
+use crate::runtime::files::{Fallible, gather};
 
 const COMMIT_USER: &str = "lakelatch";
 

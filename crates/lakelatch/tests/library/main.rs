@@ -12,6 +12,7 @@ mod delta;
 mod foreign;
 mod frozen;
 mod keyed;
+mod layers;
 mod lifecycle;
 mod maintenance;
 mod manual;

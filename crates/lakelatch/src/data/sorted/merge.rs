@@ -12,7 +12,7 @@ use super::Batches;
 use super::shape::{Ranked, Shape, Window};
 use super::spill::Spill;
 use crate::error::Error;
-use crate::files::{Fallible, gather};
+use crate::runtime::files::{Fallible, gather};
 
 /// Versions in order. Nothing is read until they are asked for.
 pub(super) struct Run {

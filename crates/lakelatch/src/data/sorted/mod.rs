@@ -25,7 +25,7 @@ pub use lakelatch_paimon::schema::KIND_COLUMN;
 pub(crate) use self::files::{Bucket, SortedFiles};
 pub(crate) use self::read::{Source, Versions};
 pub(crate) use self::write::{Digested, SortingWriter};
-use crate::files::Fallible;
+use crate::runtime::files::Fallible;
 
 pub(crate) type Batches = BoxStream<'static, Fallible<RecordBatch>>;
 

@@ -19,7 +19,7 @@ use crate::data::read::{BatchLimits, read_within};
 use crate::data::stats::leaf_count;
 use crate::data::{WriteSettings, failed};
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::Fallible;
+use crate::runtime::files::Fallible;
 
 /// The size of a row group from Paimon's own writers, unless the table says otherwise.
 const FOREIGN_ROW_GROUP_SIZE: u64 = 128 << 20;

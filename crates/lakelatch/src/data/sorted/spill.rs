@@ -13,7 +13,7 @@ use super::merge::Run;
 use super::shape::Shape;
 use crate::data::scratch::Scratch;
 use crate::data::{failed, slices};
-use crate::files::Fallible;
+use crate::runtime::files::Fallible;
 
 /// One temporary file. It goes when this and all of its runs have gone.
 #[derive(Debug)]

@@ -31,8 +31,8 @@ use super::shape::{
 };
 use super::spill::Spill;
 use crate::data::{RowDigest, WriteSettings, Written, failed, slices};
-use crate::environment::lock;
 use crate::error::Result;
+use crate::runtime::environment::lock;
 
 /// Receipts keep digests for good, so **this never changes**. It is odd, and so loses no bits.
 const DELETE_FACTOR: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;

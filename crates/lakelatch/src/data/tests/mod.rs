@@ -19,7 +19,8 @@ use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::types::{Field, parse_fields};
 use lakelatch_protocol::storage::{Path, Storage};
 
-use super::{Conformer, FileWriter, ReadError, WriteSettings, read_file};
+use super::{Conformer, FileWriter, WriteSettings, read_file};
+use crate::runtime::files::ReadError;
 
 fn table(fields: Vec<Field>, keys: &[&str], options: &[(&str, &str)]) -> Arc<Schema> {
     let keys = keys.iter().map(|key| key.to_string()).collect();

@@ -1,0 +1,8 @@
+//! Prepared tasks, what their commit may be asked to do, and the queue that batches commits.
+
+pub(crate) mod committer;
+mod options;
+pub(crate) mod overwrite;
+pub(crate) mod prepared;
+
+pub use self::options::{CommitOptions, Committed, Receipt};

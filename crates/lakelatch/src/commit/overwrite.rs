@@ -1,0 +1,147 @@
+//! Which rows an overwrite replaces.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use lakelatch_paimon::partition::Partitioner;
+use lakelatch_paimon::row::{self, Datum};
+use lakelatch_protocol::{Digest, Effect};
+
+use crate::commit::prepared::Prepared;
+use crate::error::{Error, Result};
+use crate::format::{Removal, Scope};
+
+/// What an overwrite replaces, for [`CommitOptions::overwrite`](crate::CommitOptions::overwrite).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overwrite {
+    /// All rows, even if the tasks have none.
+    Table,
+    /// The partitions that the tasks have rows for.
+    WrittenPartitions,
+    /// These partitions, even if the tasks have no rows for them. A row outside them is an error.
+    Partitions(Vec<Partition>),
+}
+
+/// Values for some partition columns. It stands for every partition that has them all.
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::{CommitOptions, Overwrite, Partition};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT, city STRING")?.partition_by(["city"]);
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let rows = record_batch!(("id", Int64, [1, 2]), ("city", Utf8, ["Oslo", "Lima"]))?;
+/// table.append([&rows]).await?;
+///
+/// // Without tasks, the partition is only emptied.
+/// let oslo = Overwrite::Partitions(vec![Partition::new().value("city", "Oslo")]);
+/// let job = table.begin("drop-oslo").await?;
+/// job.commit_with(&[], &CommitOptions::new().overwrite(oslo)).await?;
+/// assert_eq!(table.scan().collect().await?, [rows.slice(1, 1)]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Partition(Vec<(String, Option<String>)>);
+
+impl Partition {
+    /// No values yet. An overwrite needs at least one.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Fixes `column` to a value, which is read as that column's type: `3`, `true`, `1.50`, `Oslo`,
+    /// `2026-03-01`, `12:30` or `2026-03-01 12:30:00`.
+    pub fn value(mut self, column: impl Into<String>, value: impl Display) -> Self {
+        self.0.push((column.into(), Some(value.to_string())));
+        self
+    }
+
+    /// Fixes `column` to null.
+    pub fn null(mut self, column: impl Into<String>) -> Self {
+        self.0.push((column.into(), None));
+        self
+    }
+
+    /// Its values, by their positions among the partition columns.
+    fn resolve(&self, partitioner: &Partitioner) -> Result<BTreeMap<usize, Option<Datum>>> {
+        let (names, mut values) = (partitioner.names(), BTreeMap::new());
+        for (name, text) in &self.0 {
+            let at = names.iter().position(|known| known == name).ok_or_else(|| {
+                Error::invalid(format_args!(
+                    "{name:?} is not among the partition columns {names:?}"
+                ))
+            })?;
+            let value = text.as_ref().map_or(Ok(None), |text| partitioner.parse_value(at, text))?;
+            if values.insert(at, value).is_some() {
+                return Err(Error::invalid(format_args!(
+                    "a partition gives {name:?} two values; name each partition on its own"
+                )));
+            }
+        }
+        Ok(values)
+    }
+}
+
+impl Overwrite {
+    /// What overwriting with `tasks` does, for the protocol and for the format.
+    pub(crate) fn effect(
+        &self,
+        tasks: &[Prepared],
+        partitioner: &Partitioner,
+    ) -> Result<(Effect, Removal)> {
+        let (mut scope, name) = self.named_scope(partitioner)?;
+        let is_dynamic = *self == Self::WrittenPartitions;
+        for (task, file) in
+            tasks.iter().flat_map(|task| task.files().iter().map(move |file| (task, file)))
+        {
+            let partition = partitioner.decode(&file.partition)?;
+            if is_dynamic {
+                scope.add(partition.into_iter().enumerate().collect());
+            } else if !scope.holds(&partition) {
+                return Err(Error::invalid(format_args!(
+                    "task {:?} has rows in partition {}, which is not being overwritten; name that \
+                     partition too, or leave the rows out",
+                    task.key(),
+                    partitioner.display(&file.partition)?
+                )));
+            }
+        }
+        Ok((Effect::Overwrite { scope: name, clears: !is_dynamic }, Removal::Partitions(scope)))
+    }
+
+    /// The partitions that it names, and a digest of them that is stored with the job.
+    fn named_scope(&self, partitioner: &Partitioner) -> Result<(Scope, Digest)> {
+        let mut scope = Scope::default();
+        let partitions = match self {
+            Self::WrittenPartitions => return Ok((scope, Digest::of(b"written"))),
+            Self::Table => {
+                scope.add(BTreeMap::new());
+                return Ok((scope, Digest::of(b"table")));
+            }
+            Self::Partitions(partitions) => partitions,
+        };
+        if partitions.is_empty() || partitions.iter().any(|partition| partition.0.is_empty()) {
+            return Err(Error::invalid(
+                "name at least one partition to overwrite, each with a value for some column",
+            ));
+        }
+        for partition in partitions {
+            scope.add(partition.resolve(partitioner)?);
+        }
+        let mut bytes = Vec::new();
+        for (columns, patterns) in &scope.patterns {
+            let types: Vec<_> = columns.iter().map(|at| partitioner.types()[*at].clone()).collect();
+            for values in patterns {
+                bytes.extend(columns.iter().flat_map(|at| (*at as u32).to_be_bytes()));
+                bytes.extend(row::encode(values, &types));
+            }
+        }
+        Ok((scope, Digest::of(&bytes)))
+    }
+}

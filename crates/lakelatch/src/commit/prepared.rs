@@ -1,0 +1,204 @@
+//! What travels between processes: a job's ticket one way, and prepared tasks back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use lakelatch_paimon::manifest;
+use lakelatch_protocol::{Attempt, BranchId, Digest, Origin, Owner, Payload, Run, Task, TaskKey};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::format::Stored;
+use crate::format::TableId;
+
+/// Files that have waited this long are checked before they are committed, since other tools
+/// remove uncommitted files by age.
+pub(crate) const TRUSTED_MS: i64 = 10 * 60 * 1000;
+
+/// The version of the serialized forms. Reading any other fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
+pub(crate) struct Version;
+
+impl From<Version> for u32 {
+    fn from(_: Version) -> Self {
+        1
+    }
+}
+
+impl TryFrom<u32> for Version {
+    type Error = String;
+
+    fn try_from(version: u32) -> Result<Self, String> {
+        let refusal = || format!("format version {version} is not known here; upgrade Lakelatch");
+        (version == u32::from(Self)).then_some(Self).ok_or_else(refusal)
+    }
+}
+
+/// One run of a job, in a form that can be sent to another process.
+///
+/// [`Table::join`](crate::Table::join) turns it back into a [`Job`](crate::Job).
+///
+/// It serializes in a self-describing format such as JSON, and so does a [`Prepared`].
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// use lakelatch::{Prepared, Table, Ticket};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let job = table.begin("march").await?;
+/// let message = serde_json::to_string(&job.ticket())?;
+///
+/// // In a worker:
+/// let ticket: Ticket = serde_json::from_str(&message)?;
+/// let joined = Table::open(folder.path()).await?.join(&ticket)?;
+/// let task = joined.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+/// let reply = serde_json::to_string(&task)?;
+///
+/// // Back where the job began:
+/// let task: Prepared = serde_json::from_str(&reply)?;
+/// assert_eq!(job.commit(&task).await?.map(|receipt| receipt.rows), Some(1));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket {
+    pub(crate) version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<TableId>,
+    pub(crate) name: Option<Arc<str>>,
+    #[serde(rename = "lineage")]
+    pub(crate) branch_id: BranchId,
+    pub(crate) run: Run,
+}
+
+/// The files of one attempt at a task: written, and not yet part of the table.
+///
+/// It can be serialized and committed by another process. Committing it more than once, or beside
+/// other attempts at the same task, adds its rows once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[must_use = "its rows are not in the table until it is committed"]
+pub struct Prepared {
+    pub(crate) version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<TableId>,
+    pub(crate) run: Run,
+    pub(crate) key: TaskKey,
+    pub(crate) attempt: Attempt,
+    /// Its number, if it is only a part of a [`Split`](crate::Split).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) part: Option<u64>,
+    pub(crate) rows: u64,
+    /// How many of them are in no file, because they were merged with other rows of their key.
+    #[serde(default)]
+    pub(crate) folded: u64,
+    pub(crate) digest: Option<Digest>,
+    /// Absent if they were not kept, because the task had a receipt.
+    pub(crate) files: Option<Arc<[manifest::Entry]>>,
+    /// Where and when this process wrote them.
+    #[serde(skip)]
+    pub(crate) written: Option<(Arc<str>, i64)>,
+    /// Whether it gets a receipt even if it has no rows.
+    #[serde(skip)]
+    pub(crate) is_always_recorded: bool,
+}
+
+impl Prepared {
+    /// The task's key.
+    pub fn key(&self) -> &str {
+        self.key.as_str()
+    }
+
+    /// How many rows it holds.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    /// How many files were written for it.
+    pub fn file_count(&self) -> usize {
+        self.files().len()
+    }
+
+    pub(crate) fn always_recorded(self) -> Self {
+        Self { is_always_recorded: true, ..self }
+    }
+
+    pub(crate) fn files(&self) -> &[manifest::Entry] {
+        self.files.as_deref().unwrap_or_default()
+    }
+
+    /// The task as the protocol sees it, if it is whole and belongs to the job of `run`.
+    pub(crate) fn to_task(&self, run: Run, table: &Stored, now_ms: i64) -> Result<Task> {
+        let is_trusted = self.written.as_ref().is_some_and(|(location, written_ms)| {
+            **location == *table.files.0.location()
+                && now_ms.saturating_sub(*written_ms) < TRUSTED_MS
+        });
+        let key = self.key();
+        if table.id.differs_from(self.table) {
+            return Err(Error::invalid(format_args!(
+                "task {key:?} was prepared for another table, or for one that has been replaced; \
+                 prepare it again for this one"
+            )));
+        }
+        if self.run.job != run.job {
+            return Err(Error::invalid(format_args!(
+                "task {key:?} was prepared for another job; commit it with the job that prepared it"
+            )));
+        }
+        if let Some(part) = self.part {
+            return Err(Error::invalid(format_args!(
+                "this is only part {part} of task {key:?}; combine all parts, and commit that"
+            )));
+        }
+        if !is_trusted && !self.is_whole(table) {
+            return Err(Error::invalid(format_args!(
+                "task {key:?} was changed on its way, or prepared for another table; prepare it again"
+            )));
+        }
+        let payload = match &self.files {
+            _ if self.rows == 0 && !self.is_always_recorded => Payload::Empty,
+            None => Payload::Withheld,
+            Some(_) if is_trusted => Payload::Written,
+            Some(_) => Payload::Unchecked,
+        };
+        let Self { key, attempt, rows, digest, .. } = self.clone();
+        Ok(Task { key, began: self.run.began, attempt, rows, digest, payload })
+    }
+
+    /// Whether its files are this attempt's own, each once, and hold its rows.
+    fn is_whole(&self, table: &Stored) -> bool {
+        let Some(files) = &self.files else { return true };
+        let owners = [self.attempt, mark_of_parts(self.attempt)]
+            .map(|attempt| Origin::Task(Owner { run: self.run, task: self.key.hash(), attempt }));
+        let (mut paths, is_keyed) =
+            (BTreeSet::new(), !table.schemas.current().primary_keys().is_empty());
+        let mut is_own = |file: &manifest::Entry| {
+            let path = table.path(file).ok();
+            let mut new = manifest::Entry::appended(file.partition.clone(), file.file.clone());
+            if is_keyed {
+                (new.bucket, new.total_buckets) = (file.bucket, file.total_buckets);
+            }
+            *file == new
+                && (!is_keyed || (0..file.total_buckets).contains(&file.bucket))
+                && file.file.level == 0
+                && file.file.extra_files.is_empty()
+                && path.is_some_and(|path| {
+                    owners.contains(&Origin::of(&path, table.branch_id)) && paths.insert(path)
+                })
+        };
+        let rows = files.iter().try_fold(self.folded, |sum, file| sum.checked_add(file.file.rows));
+        rows == Some(self.rows) && i64::try_from(self.rows).is_ok() && files.iter().all(&mut is_own)
+    }
+}
+
+/// The attempt in the file names of the parts of `attempt`.
+///
+/// A job's sweep spares every file that names its receipt's attempt, and so it would spare those
+/// of a retried part. Under another name, a file stays exactly if a snapshot references it.
+pub(crate) fn mark_of_parts(attempt: Attempt) -> Attempt {
+    Attempt(!attempt.0)
+}

@@ -1,0 +1,35 @@
+//! What the driver knows of a group of tasks that is being committed.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use lakelatch_paimon::manifest;
+use lakelatch_protocol::{Difference, Entry};
+
+use crate::format::{Removal, Stored};
+use crate::runtime::files::Fallible;
+
+/// What a group's snapshot is made of.
+#[derive(Debug)]
+pub(crate) struct GroupFiles {
+    /// The data files of each task, in the order of the group's tasks.
+    pub(crate) tasks: Vec<Arc<[manifest::Entry]>>,
+    pub(crate) removal: Removal,
+    pub(crate) metadata: BTreeMap<String, String>,
+    /// Needed if the group was computed from an earlier snapshot, its base.
+    pub(crate) conflicts: Option<Arc<dyn ConflictCheck>>,
+}
+
+/// Reports how the table has changed since a group's base. The protocol decides what follows.
+#[async_trait]
+pub(crate) trait ConflictCheck: Debug + Send + Sync {
+    /// How `head` differs from the base. The list may end at the first difference that conflicts.
+    async fn differences(
+        &self,
+        table: &Stored,
+        group: &GroupFiles,
+        head: &Entry,
+    ) -> Fallible<Vec<Difference>>;
+}

@@ -1,0 +1,360 @@
+//! Verifying a table: its history, its ledger and its files. Nothing is changed.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use lakelatch_paimon::{manifest, row_ids};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{Entry, Inspect, Inspection, Origin, Query, View};
+
+use crate::commit::prepared::mark_of_parts;
+use crate::data::read_file;
+use crate::driver::Driver;
+use crate::error::{CHECK_ADVICE, Error, ErrorKind, Result};
+use crate::format::{Link, Sizes, Stored};
+use crate::read::keyed;
+use crate::runtime::files::{REQUESTS_MAX, gather};
+use crate::table::Table;
+
+/// One piece of damage, from [`Table::check`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Problem {
+    /// The snapshot that it was found in, if it belongs to one.
+    pub snapshot_id: Option<u64>,
+    /// What is wrong, with the file's name.
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.snapshot_id {
+            Some(id) => write!(formatter, "snapshot {id}: {}", self.message),
+            None => formatter.write_str(&self.message),
+        }
+    }
+}
+
+/// How much of the latest snapshot's data files [`Table::check`] reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Depth {
+    /// Their footers.
+    #[default]
+    Footers,
+    /// Every value.
+    Rows,
+}
+
+impl Table {
+    /// Verifies that the retained snapshots form one history, that every file which they, tags or
+    /// branches reference is there, and that each live file of ours has its receipt.
+    ///
+    /// Damage is returned as problems. An error means that the store could not be read.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::Depth;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// table.append([record_batch!(("id", Int64, [1]))]).await?;
+    /// assert_eq!(table.check(Depth::Rows).await?, []);
+    ///
+    /// std::fs::remove_dir_all(folder.path().join("bucket-0"))?;
+    /// assert_eq!(table.check(Depth::Footers).await?[0].snapshot_id, Some(1));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn check(&self, depth: Depth) -> Result<Vec<Problem>> {
+        let own = self.driver();
+        let driver = Driver::new(
+            own.table.uncached()?,
+            own.coordinators.clone(),
+            own.environment.clone(),
+            own.counters.clone(),
+            own.limits,
+        );
+        let mut check = Check { driver: Arc::new(driver), problems: Vec::new() };
+        let hinted = check.driver.table.read_hint().await?;
+        let view = check.driver.view().await;
+        let view = check.note(None, view)?;
+        if let Some(id) = hinted.filter(|id| view.as_ref().is_some_and(|view| view.id() < *id)) {
+            let advice = "unless another tool rolled it back, a commit is lost";
+            check.report(
+                None,
+                format_args!("the latest snapshot was {id}, which is missing; {advice}"),
+            );
+        }
+        check.history(view.as_ref()).await?;
+        if let Some(view) = &view {
+            let checked = check.driver.check_unforked(view).await;
+            check.note(None, checked)?;
+        }
+        if let Some(head) = view.as_ref().and_then(View::head) {
+            let checked = check.head(head, depth).await;
+            check.note(Some(head.id()), checked)?;
+        }
+        check.beside().await?;
+        check.unexpired().await
+    }
+}
+
+struct Check {
+    driver: Arc<Driver>,
+    problems: Vec<Problem>,
+}
+
+impl Check {
+    fn report(&mut self, snapshot_id: Option<u64>, message: impl fmt::Display) {
+        let message = message.to_string().replace(CHECK_ADVICE, "");
+        if !self.problems.iter().any(|known| known.message == message) {
+            self.problems.push(Problem { snapshot_id, message });
+        }
+    }
+
+    fn report_missing(&mut self, snapshot_id: Option<u64>, path: &Path) {
+        let name = self.driver.table.files.name(path.as_str());
+        self.report(snapshot_id, format_args!("{name} is missing"));
+    }
+
+    /// Turns damage into a problem, and passes other errors on.
+    fn note<T>(&mut self, snapshot_id: Option<u64>, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                self.report(snapshot_id, error);
+                Ok(None)
+            }
+            result => result.map(Some),
+        }
+    }
+
+    /// Checks the chain of snapshots, and the files that each is the first to reference.
+    async fn history(&mut self, view: Option<&View>) -> Result<()> {
+        let driver = self.driver.clone();
+        let retained = view.map_or(0..=u64::MAX, |view| view.state().floor..=view.id());
+        let log = driver.log_of(view.unwrap_or(&View::default()));
+        let ids: Vec<_> = log.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
+        let (mut walk, mut seen) = (driver.table.walk(), BTreeSet::new());
+        let mut below: Option<(u64, Option<Entry>)> = None;
+        // Held back, each with the snapshot that needs it, since a vacuum may yet explain it.
+        let mut lost: Vec<(Entry, Path)> = Vec::new();
+        for id in ids {
+            let entry = self.note(Some(id), log.read(id).await)?.flatten();
+            if let Some((below, parent)) = below.replace((id, entry.clone())) {
+                self.link(below, parent, id, entry.as_ref()).await?;
+            }
+            let Some(entry) = entry else { continue };
+            let schema = driver.table.schema_of(&entry).await.map_err(Error::from);
+            self.note(Some(id), schema)?;
+            if !lost.is_empty()
+                && driver.table.is_vacuum(&entry, driver.environment.now_ms()).await?
+            {
+                lost = self.unless_vacuumed(lost, &entry).await?;
+            }
+            let mut new = Sizes::new();
+            let added = walk.step(entry.clone(), &mut new).await;
+            self.note(Some(id), added)?;
+            new.retain(|path, _| seen.insert(path.clone()));
+            let missing = self.sizes(Some(id), new).await?;
+            lost.extend(missing.into_iter().map(|path| (entry.clone(), path)));
+        }
+        lost.iter().for_each(|(entry, path)| self.report_missing(Some(entry.id()), path));
+        Ok(())
+    }
+
+    /// The `lost` files that a `vacuum` had no right to delete.
+    async fn unless_vacuumed(
+        &self,
+        lost: Vec<(Entry, Path)>,
+        vacuum: &Entry,
+    ) -> Result<Vec<(Entry, Path)>> {
+        let mut left = Vec::new();
+        for files in lost.chunk_by(|one, other| one.0.id() == other.0.id()) {
+            let allowed = self.driver.table.vacuumable(&files[0].0, vacuum).await;
+            let allowed = skip_damage(allowed.map_err(Error::from))?.unwrap_or_default();
+            let allowed = BTreeSet::from_iter(allowed);
+            left.extend(files.iter().filter(|(_, path)| !allowed.contains(path)).cloned());
+        }
+        Ok(left)
+    }
+
+    async fn link(
+        &mut self,
+        below: u64,
+        parent: Option<Entry>,
+        id: u64,
+        child: Option<&Entry>,
+    ) -> Result<()> {
+        if below + 1 < id {
+            self.report(
+                Some(below),
+                format_args!("the snapshots between {below} and {id} are missing"),
+            );
+        } else if let Some((child, parent)) = child.zip(parent) {
+            let is_parent = match child.stamp() {
+                Some(stamp) => stamp.parent == Some(parent.uuid()),
+                // Missing or damaged manifests are reported with their snapshot.
+                None => !matches!(self.driver.table.link(child, &parent).await, Ok(Link::Differs)),
+            };
+            if !is_parent {
+                let cause = "another writer replaced it, and a commit may be lost";
+                self.report(
+                    Some(below),
+                    format_args!("snapshot {id} was not built on it: {cause}"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the sizes of files, and returns those that are missing.
+    async fn sizes(&mut self, id: Option<u64>, files: Sizes) -> Result<Vec<Path>> {
+        let (storage, mut missing) = (self.driver.table.files.clone(), Vec::new());
+        let sizes = gather(files.keys().map(|path| storage.size(path))).await?;
+        for ((path, recorded), found) in files.into_iter().zip(sizes) {
+            match (found, recorded) {
+                (None, _) => missing.push(path),
+                (Some(found), Some(size)) if found != size => {
+                    let name = storage.name(path.as_str());
+                    self.report(id, format_args!("{name} has {found} bytes instead of {size}"));
+                }
+                _ => {}
+            }
+        }
+        Ok(missing)
+    }
+
+    /// Checks the head's row count, the content of its files, and their receipts.
+    async fn head(&mut self, head: &Entry, depth: Depth) -> Result<()> {
+        let (driver, id) = (self.driver.clone(), Some(head.id()));
+        // What cannot be read here was reported with the history.
+        let Some(files) = skip_damage(driver.table.files_of(head).await.map_err(Error::from))?
+        else {
+            return Ok(());
+        };
+        let rows =
+            files.iter().fold(0_i64, |sum, file| sum.saturating_add_unsigned(file.file.rows));
+        if let Some(recorded) =
+            driver.table.summary(head)?.total_rows.filter(|recorded| *recorded != rows)
+        {
+            self.report(id, format_args!("it records {recorded} rows, and its files hold {rows}"));
+        }
+        let ranges = row_ids::ranges(files.clone(), &driver.table.schemas.current());
+        self.note(id, ranges.map_err(Error::from))?;
+        let is_reported = |file: &&manifest::Entry| {
+            self.problems.iter().any(|it| it.message.contains(&file.file.name))
+        };
+        let unreported: Vec<_> = files.iter().filter(|file| !is_reported(file)).collect();
+        for files in unreported.chunks(if depth == Depth::Rows { 1 } else { REQUESTS_MAX }) {
+            let reads: Vec<_> = files.iter().map(|file| read(&driver.table, file, depth)).collect();
+            for read in futures::future::join_all(reads).await {
+                self.note(id, read)?;
+            }
+        }
+        self.buckets(id, &files, depth).await?;
+        let ledger = driver.run(|context| Inspect::new(Query::All(Vec::new()), context)).await?;
+        // The ledger is read later than the files, so it only speaks for them if nothing undid it.
+        let state = driver.view().await?.state().clone();
+        if state.epoch <= head.id() {
+            self.receipts(head.id(), &files, &ledger, state.ledger.since());
+        }
+        Ok(())
+    }
+
+    /// Checks that the files of a keyed table can be merged.
+    async fn buckets(
+        &mut self,
+        id: Option<u64>,
+        files: &[manifest::Entry],
+        depth: Depth,
+    ) -> Result<()> {
+        let driver = self.driver.clone();
+        let Some(keys) = driver.table.schemas.current().keys()? else { return Ok(()) };
+        let buckets = self.note(id, keyed::buckets(&driver.table.partitioner, files.to_vec()))?;
+        let is_readable = depth == Depth::Rows && self.problems.is_empty();
+        for files in buckets.into_iter().flatten().filter(|_| is_readable) {
+            self.note(id, keyed::check_order(&driver.table, keys.clone(), files).await)?;
+        }
+        Ok(())
+    }
+
+    fn receipts(&mut self, id: u64, files: &[manifest::Entry], ledger: &Inspection, since: u64) {
+        let receipts = ledger.iter().flat_map(|(job, report)| {
+            report.receipts.iter().flat_map(|receipt| {
+                let marks = [receipt.attempt, mark_of_parts(receipt.attempt)];
+                marks.map(|mark| (*job, receipt.key.hash(), mark))
+            })
+        });
+        let receipts: BTreeSet<_> = receipts.collect();
+        for name in files.iter().map(|file| &file.file.name) {
+            if let Ok(Origin::Task(owner)) =
+                Path::parse(name).map(|path| Origin::of(&path, self.driver.table.branch_id))
+                && owner.run.job.bound >= since
+                && !receipts.contains(&(owner.run.job, owner.task, owner.attempt))
+            {
+                self.report(
+                    Some(id),
+                    format_args!("{name:?} has no receipt, so its task may be there twice"),
+                );
+            }
+        }
+    }
+
+    /// Checks the pins, the tags and the other branches.
+    async fn beside(&mut self) -> Result<()> {
+        let driver = self.driver.clone();
+        self.note(None, driver.table.ledger.pins().await)?;
+        self.note(None, crate::format::declared::all(&driver.table).await)?;
+        for fault in crate::write::claims::Claims::check(&driver.table.files).await? {
+            self.report(None, fault);
+        }
+        let holds = match driver.table.holds(driver.environment.now_ms()).await {
+            // An option that expiry needs has a bad value.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                self.report(None, error);
+                None
+            }
+            holds => self.note(None, holds)?,
+        };
+        let Some(holds) = holds else { return Ok(()) };
+        let mut found = Sizes::new();
+        let added = driver.table.outside(&holds.guards, &mut found).await.map_err(Error::from);
+        self.note(None, added)?;
+        self.sizes(None, found).await?.iter().for_each(|path| self.report_missing(None, path));
+        Ok(())
+    }
+
+    /// The problems, without those of snapshots that were being expired meanwhile.
+    async fn unexpired(mut self) -> Result<Vec<Problem>> {
+        if !self.problems.is_empty() {
+            let floor = skip_damage(self.driver.view().await)?.map_or(0, |view| view.state().floor);
+            let floor = floor.max(self.driver.table.lowest_id().await?);
+            self.problems.retain(|problem| problem.snapshot_id.is_none_or(|id| id >= floor));
+        }
+        Ok(self.problems)
+    }
+}
+
+fn skip_damage<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::Corrupt => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+async fn read(table: &Stored, file: &manifest::Entry, depth: Depth) -> Result<()> {
+    let mut schema = table.schemas.get(file.file.schema_id).await?;
+    if let Some(names) = &file.file.write_columns {
+        schema = Arc::new(schema.project(names));
+    }
+    let columns: Vec<_> = (0..schema.fields().len()).filter(|_| depth == Depth::Rows).collect();
+    let rows =
+        read_file(table.files.0.clone(), table.path(file)?, file, schema.clone(), schema, &columns);
+    Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
+}

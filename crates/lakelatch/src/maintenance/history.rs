@@ -1,0 +1,130 @@
+//! A table's snapshots and jobs, for people and for retention.
+
+use lakelatch_protocol::{Entry, Inspect, JobState, Query};
+
+use crate::commit::Receipt;
+use crate::error::Result;
+use crate::format::SnapshotInfo;
+use crate::format::declared;
+use crate::runtime::files::{REQUESTS_MAX, gather};
+use crate::table::Table;
+
+/// One named job, from [`Table::jobs`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// Its name.
+    pub name: String,
+    /// The latest snapshot when it first began.
+    pub bound: u64,
+    /// Where it stands.
+    pub state: JobState,
+    /// Its tasks that are in the table, by snapshot and key.
+    pub receipts: Vec<Receipt>,
+    /// The keys of the tasks that it has [declared](crate::Job::declare) and not committed.
+    pub missing: Vec<String>,
+}
+
+impl Table {
+    /// The retained snapshots, newest first.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::SnapshotKind;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// # for id in 1..=3 {
+    /// #     table.append([record_batch!(("id", Int64, [id]))]).await?;
+    /// # }
+    /// let latest = &table.history().await?[0];
+    /// assert_eq!((latest.id, latest.kind, latest.total_rows), (3, SnapshotKind::Append, Some(3)));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn history(&self) -> Result<Vec<SnapshotInfo>> {
+        self.recent_history(usize::MAX).await
+    }
+
+    /// At most `count` retained snapshots, newest first.
+    pub async fn recent_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
+        let mut history = self.recorded_history(count).await?;
+        self.driver().table.recount(&mut history).await?;
+        Ok(history)
+    }
+
+    /// Like [`Table::recent_history`], with the row counts that the snapshots record.
+    pub(crate) async fn recorded_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
+        let table = &self.driver().table;
+        let (mut history, mut floor, mut parent) = (Vec::new(), table.first_id(), None);
+        let log = self.driver().log().await?;
+        let mut entries = vec![log.head.clone()];
+        loop {
+            for entry in entries {
+                // Below a gap or a mismatch lie only late puts into expired slots.
+                let is_real = |entry: &Entry| {
+                    entry.id() >= floor && parent.is_none_or(|uuid| entry.uuid() == uuid)
+                };
+                let Some(entry) = entry.filter(is_real).filter(|_| history.len() < count) else {
+                    return Ok(history);
+                };
+                floor = floor.max(entry.stamp().map_or(0, |stamp| stamp.state.floor));
+                parent = entry.stamp().and_then(|stamp| stamp.parent);
+                history.push(SnapshotInfo::of(table, &entry)?);
+            }
+            let below = history.last().map_or(0, |lowest| lowest.id);
+            let ids = (floor..below).rev().take(REQUESTS_MAX.min(count - history.len()));
+            entries = gather(ids.map(|id| log.read(id))).await?;
+            if entries.is_empty() {
+                return Ok(history);
+            }
+        }
+    }
+
+    /// The named jobs, oldest first.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::JobState;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// table.begin("march").await?.write("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    ///
+    /// let job = &table.jobs().await?[0];
+    /// assert_eq!((job.name.as_str(), job.state), ("march", JobState::Committed));
+    /// assert_eq!(job.receipts[0].key, "part-0");
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
+        let table = &self.driver().table;
+        let (pins, mut declared) = futures::try_join!(table.ledger.pins(), declared::all(table))?;
+        let query = Query::Jobs(pins.values().copied().collect());
+        let reports = self.driver().run(|context| Inspect::new(query, context)).await?;
+        let jobs = pins.into_iter().filter_map(|(name, job)| {
+            let report = reports.get(&job)?;
+            let receipts =
+                report.receipts.iter().map(|receipt| Receipt::new(receipt, true)).collect();
+            let mut missing = declared.remove(&job).unwrap_or_default();
+            for receipt in &report.receipts {
+                missing.remove(receipt.key.as_str());
+            }
+            let state = match report.state {
+                JobState::Committed if !missing.is_empty() => JobState::Incomplete,
+                state => state,
+            };
+            let missing = missing.into_iter().collect();
+            Some(JobInfo { name, bound: job.bound, state, receipts, missing })
+        });
+        let mut jobs: Vec<_> = jobs.collect();
+        jobs.sort_by_key(|job| job.bound);
+        Ok(jobs)
+    }
+}

@@ -1,0 +1,13 @@
+//! Looking after a table. All of it is safe while writers run.
+
+mod calls;
+mod check;
+mod compact;
+mod compact_keyed;
+mod history;
+mod row_ids;
+
+pub use self::calls::{DryRun, Retention};
+pub use self::check::{Depth, Problem};
+pub use self::compact::Compacted;
+pub use self::history::JobInfo;

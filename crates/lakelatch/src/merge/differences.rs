@@ -1,0 +1,213 @@
+//! What a try depended on, and the facts by which the protocol judges later commits against it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use lakelatch_paimon::manifest::{self, Identity};
+use lakelatch_protocol::{Difference, Effect, Entry};
+
+use super::keys::Hashes;
+use super::{Base, Keys, Unit};
+use crate::driver::{ConflictCheck, GroupFiles};
+use crate::error::{ErrorKind, Result};
+use crate::format::Stored;
+use crate::read::file_group::Layer;
+use crate::read::plan::Plan;
+use crate::runtime::environment::lock;
+use crate::runtime::files::Fallible;
+
+/// An exact test of whether another commit's rows match the source, for when [`Keys`] cannot tell.
+///
+/// It runs within a commit, so it must not commit to the same table.
+#[async_trait]
+pub trait KeyTest: Send + Sync {
+    /// Whether any of these keys may match a row of the source. When in doubt, answer `true`.
+    async fn may_match(&self, keys: BoxStream<'static, Result<RecordBatch>>) -> Result<bool>;
+}
+
+/// What a try read. A commit since its base that changes any of it is a conflict.
+#[derive(Clone)]
+#[must_use]
+pub struct Reads {
+    keys: Keys,
+    pub(super) columns: BTreeSet<usize>,
+    pub(super) matched: BTreeSet<usize>,
+    test: Option<Arc<dyn KeyTest>>,
+}
+
+impl Reads {
+    /// The source's `keys`, the table's other `columns` that were read, and the units in which a
+    /// row was `matched`, even if it was left unchanged. What is edited need not be named.
+    pub fn new(
+        keys: Keys,
+        columns: impl IntoIterator<Item = usize>,
+        matched: impl IntoIterator<Item = usize>,
+    ) -> Self {
+        let columns = columns.into_iter().chain(keys.columns.iter().copied()).collect();
+        Self { keys, columns, matched: matched.into_iter().collect(), test: None }
+    }
+
+    /// Without a test, a new file is a conflict whenever the keys cannot rule it out.
+    pub fn test(self, test: Arc<dyn KeyTest>) -> Self {
+        Self { test: Some(test), ..self }
+    }
+}
+
+impl fmt::Debug for Reads {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut debug = formatter.debug_struct("Reads");
+        debug
+            .field("columns", &self.columns)
+            .field("matched", &self.matched)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A try's reads, with the base that they were made in.
+#[derive(Debug)]
+pub(crate) struct Footprint {
+    base: Base,
+    reads: Reads,
+    hashes: Option<Hashes>,
+    /// The units of earlier heads whose keys were read, and did not match.
+    cleared: Mutex<BTreeSet<Vec<Identity>>>,
+}
+
+fn identities(unit: &Unit) -> Vec<Identity> {
+    unit.stack.layers.iter().map(|layer| layer.entry.identity()).collect()
+}
+
+#[async_trait]
+impl ConflictCheck for Footprint {
+    async fn differences(
+        &self,
+        _: &Stored,
+        _: &GroupFiles,
+        head: &Entry,
+    ) -> Fallible<Vec<Difference>> {
+        self.compare(head).await
+    }
+}
+
+impl Footprint {
+    pub(super) fn new(base: Base, mut reads: Reads) -> Self {
+        Self { base, hashes: reads.keys.take_hashes(), reads, cleared: Mutex::default() }
+    }
+
+    /// How `head` differs from the base, up to the first difference that is a conflict.
+    async fn compare(&self, head: &Entry) -> Fallible<Vec<Difference>> {
+        let pinned = &self.base.0;
+        if pinned.entry.as_ref() == Some(head) {
+            return Ok(Vec::new());
+        }
+        let files = pinned.driver.table.files_of(head).await?;
+        let live: BTreeSet<_> = files.iter().map(manifest::Entry::identity).collect();
+        let (mut differences, mut intact) = (Vec::new(), BTreeMap::new());
+        for (index, files) in self.base.units().iter().map(identities).enumerate() {
+            if files.iter().all(|file| live.contains(file)) {
+                intact.extend(files.into_iter().map(|file| (file, index)));
+            } else {
+                let is_matched = self.reads.matched.contains(&index);
+                differences.push(Difference::Removed { is_matched });
+            }
+        }
+
+        // What is left of a unit that lost a file counts as new, since older keys may show again.
+        let is_new = |file: &manifest::Entry| !intact.contains_key(&file.identity());
+        let touched: BTreeSet<_> =
+            files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.first_row_id).collect();
+        let files = files.into_iter().filter(|file| {
+            is_new(file) || file.file.first_row_id.is_some_and(|id| touched.contains(&id))
+        });
+        let plan = Plan {
+            entry: Some(head.clone()),
+            schema: pinned.schema.clone(),
+            files: files.collect(),
+        };
+        let changed = Base::new(pinned.driver.clone(), plan).await?;
+        let candidates = self.reads.keys.candidates(&changed)?;
+        let mut is_lost = differences.iter().any(|it| Effect::Merge.conflicts_with(*it));
+        for (index, unit) in changed.units().iter().enumerate() {
+            if is_lost {
+                break;
+            }
+            let new: Vec<_> = unit.stack.layers.iter().filter(|it| is_new(&it.entry)).collect();
+            let may_match =
+                self.may_match(&changed, unit, candidates.binary_search(&index).is_ok());
+            let difference = match identities(unit).iter().find_map(|file| intact.get(file)) {
+                None => Difference::Added { may_match: may_match.await? },
+                Some(old) => {
+                    let keys = &self.reads.keys.columns;
+                    let sets_keys = keys.is_empty() || self.holds_any(&new, keys);
+                    Difference::Patched {
+                        is_matched: self.reads.matched.contains(old),
+                        shares_columns: self.holds_any(&new, &self.reads.columns),
+                        may_match: sets_keys && may_match.await?,
+                    }
+                }
+            };
+            is_lost = Effect::Merge.conflicts_with(difference);
+            differences.push(difference);
+        }
+        Ok(differences)
+    }
+
+    fn holds_any<'a>(
+        &self,
+        layers: &[&Layer],
+        columns: impl IntoIterator<Item = &'a usize>,
+    ) -> bool {
+        let mut fields = columns.into_iter().filter_map(|at| self.base.0.schema.fields().get(*at));
+        fields.any(|field| layers.iter().any(|layer| layer.holds(field)))
+    }
+
+    /// Whether a unit of `head` may hold a key of the source, given what its statistics say.
+    async fn may_match(&self, head: &Base, unit: &Unit, is_candidate: bool) -> Result<bool> {
+        let Reads { keys, test, .. } = &self.reads;
+        // Under another schema, the keys may have been dropped and added again, or changed type.
+        let schema = &self.base.0.schema;
+        let has_same_keys = |layer: &Layer| {
+            let mut fields = keys.columns.iter().filter_map(|at| schema.fields().get(*at));
+            let written = layer.written.fields();
+            layer.written.id() == schema.id()
+                || fields.all(|key| {
+                    written.iter().any(|it| it.id == key.id && it.data_type == key.data_type)
+                })
+        };
+        if !unit.stack.layers.iter().all(has_same_keys) {
+            return Ok(true);
+        }
+        if !is_candidate || lock(&self.cleared).contains(&identities(unit)) {
+            return Ok(false);
+        }
+        let mut rows = head.read(unit.addresses(), &keys.columns, false);
+        let found = match (&self.hashes, test) {
+            (Some(hashes), _) => {
+                let search = async {
+                    while let Some(batch) = rows.try_next().await? {
+                        if hashes.may_match(&batch)? {
+                            return Ok(true);
+                        }
+                    }
+                    Ok(false)
+                };
+                search.await
+            }
+            (None, Some(test)) => test.may_match(rows).await,
+            (None, None) => Ok(true),
+        };
+        match found {
+            Ok(false) => {
+                lock(&self.cleared).insert(identities(unit));
+                Ok(false)
+            }
+            Err(error) if error.kind() == ErrorKind::SnapshotExpired => Ok(true),
+            found => found,
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! One try at a change: the files that it writes, in this process or in others.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use futures::{Stream, TryStreamExt};
+use lakelatch_paimon::manifest;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_protocol::{self as protocol, Attempt, Origin, Owner, TaskKey};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{ADDRESS, Base, DELETE, KEY, unsupported};
+use crate::commit::prepared::mark_of_parts;
+use crate::commit::prepared::{Ticket, Version};
+use crate::data::{Conformer, FileWriter, WriteSettings};
+use crate::error::{Error, Result};
+use crate::read::plan::Plan;
+use crate::table::Table;
+use crate::write::job::Job;
+use crate::write::writer::file_prefix;
+
+/// One try at a [`Change`](super::Change): a base to read, and the means to write what follows.
+///
+/// Clones are cheap. It serializes as a [`DraftTicket`].
+#[derive(Clone, Debug)]
+pub struct Draft {
+    pub(super) job: Job,
+    pub(super) attempt: Attempt,
+    pub(super) base: Base,
+}
+
+/// A [`Draft`] on its way to another process. It holds the base's list of files, so that
+/// [`Draft::join`] reads no manifest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DraftTicket {
+    job: Ticket,
+    attempt: Attempt,
+    snapshot_id: Option<u64>,
+    schema_id: u64,
+    files: Vec<manifest::Entry>,
+}
+
+/// The files that one call of [`Draft::edit`] or [`Draft::insert`] wrote. It can be serialized.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[must_use = "the table does not change until they are committed"]
+pub struct Edits {
+    version: Version,
+    pub(super) attempt: Attempt,
+    /// The units that were edited, and the columns that were set in them.
+    pub(super) units: Vec<usize>,
+    pub(super) columns: Vec<String>,
+    pub(super) files: Vec<manifest::Entry>,
+    pub(super) updated: u64,
+    pub(super) deleted: u64,
+    pub(super) inserted: u64,
+    /// When this process began to write them.
+    #[serde(skip)]
+    pub(super) begun_ms: Option<i64>,
+}
+
+impl Edits {
+    pub(super) fn new(draft: &Draft) -> Self {
+        Self {
+            version: Version,
+            attempt: draft.attempt,
+            units: Vec::new(),
+            columns: Vec::new(),
+            files: Vec::new(),
+            updated: 0,
+            deleted: 0,
+            inserted: 0,
+            begun_ms: Some(draft.base.0.driver.environment.now_ms()),
+        }
+    }
+
+    /// How many rows were updated.
+    pub fn updated(&self) -> u64 {
+        self.updated
+    }
+
+    /// How many rows were deleted.
+    pub fn deleted(&self) -> u64 {
+        self.deleted
+    }
+
+    /// How many rows were inserted.
+    pub fn inserted(&self) -> u64 {
+        self.inserted
+    }
+}
+
+impl Draft {
+    /// Works on a draft that another process began on `table`.
+    pub async fn join(table: &Table, ticket: DraftTicket) -> Result<Self> {
+        let (job, driver) = (table.join(&ticket.job)?, table.driver());
+        let schemas = &driver.table.schemas;
+        let stored = schemas.get(ticket.schema_id).await?;
+        let schema = match schemas.current() {
+            // Only the current schema has this handle's options.
+            current if current.id() == ticket.schema_id => current,
+            _ => stored,
+        };
+        let entry = match ticket.snapshot_id {
+            Some(id) => {
+                Some(driver.entry(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?)
+            }
+            None => None,
+        };
+        let base = Base::new(driver.clone(), Plan { entry, schema, files: ticket.files }).await?;
+        Ok(Self { job, attempt: ticket.attempt, base })
+    }
+
+    /// The snapshot that everything is computed from.
+    pub fn base(&self) -> &Base {
+        &self.base
+    }
+
+    /// Refuses what this kind of table cannot do, so that it can be known before any work.
+    pub fn check(&self, updated: &[String], deletes: bool) -> Result<()> {
+        let schema = &self.base.0.schema;
+        if schema.has_data_evolution() && deletes {
+            return Err(unsupported(
+                "a table with data evolution cannot delete rows; set a column that marks them, \
+                 overwrite their partitions, or use a table without data-evolution.enabled",
+            ));
+        }
+        let rewrites = deletes || !updated.is_empty();
+        if schema.has_row_tracking() && !schema.has_data_evolution() && rewrites {
+            return Err(unsupported(
+                "updating or deleting rows is not supported with row tracking alone; use a table \
+                 that also has data-evolution.enabled, or one with neither option",
+            ));
+        }
+        match [ADDRESS, DELETE].into_iter().find(|name| schema.field(name).is_some()) {
+            Some(name) if rewrites => Err(unsupported(format_args!(
+                "rows cannot be updated or deleted in a table with a column {name:?}, since merges \
+                 use that name themselves; copy the rows to a table that names it otherwise"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes new rows, which are fitted to the table like those of any write. Nothing is committed.
+    pub async fn insert<E: From<Error>>(
+        &self,
+        rows: impl Stream<Item = Result<RecordBatch, E>> + Send,
+    ) -> Result<Edits, E> {
+        let (schema, mut edits) = (&self.base.0.schema, Edits::new(self));
+        let (mut conformer, mut writer) =
+            (Conformer::new(schema.clone()), self.writer(schema.clone())?);
+        let mut rows = std::pin::pin!(rows);
+        let written = async {
+            while let Some(batch) = rows.try_next().await? {
+                writer.write(&conformer.conform(&batch)?).await?;
+                edits.inserted += batch.num_rows() as u64;
+            }
+            Ok::<_, E>(())
+        };
+        let written = written.await;
+        edits.files = finish(writer, written).await?;
+        Ok(edits)
+    }
+
+    /// A writer whose files are swept unless a snapshot references them, as a split's parts are.
+    pub(super) fn writer(&self, schema: Arc<Schema>) -> Result<FileWriter> {
+        let driver = &self.base.0.driver;
+        let prefix = file_prefix(&self.job, &TaskKey::new(KEY), mark_of_parts(self.attempt));
+        let settings = WriteSettings {
+            prefix: format!("{prefix}{:016x}-", driver.environment.random()? as u64),
+            created_ms: driver.environment.now_ms(),
+            stage_locally: false,
+        };
+        FileWriter::new(driver.table.files.0.clone(), schema, settings)
+    }
+
+    /// What the names of its files say.
+    pub(super) fn origin(&self) -> Origin {
+        let (run, task) = (self.job.run(), TaskKey::new(KEY).hash());
+        Origin::Task(Owner { run, task, attempt: mark_of_parts(self.attempt) })
+    }
+
+    /// Removes whatever any process has written for it. No snapshot may have named those files.
+    pub(super) async fn remove_files(&self) {
+        let table = &self.base.0.driver.table;
+        let removed = async {
+            let files = table.inventory(Some(self.job.run().job)).await?;
+            let own = files.into_iter().filter(|file| file.origin == self.origin());
+            let paths: Vec<_> = own.map(|file| file.path).collect();
+            Ok::<_, Error>(table.files.0.delete_all(&paths).await?)
+        };
+        if let Err(error) = removed.await {
+            tracing::warn!(%error, "files of a merge that lost stay until the table is cleaned");
+        }
+    }
+}
+
+/// Completes a writer's files if `written` went well, and else removes them.
+pub(super) async fn finish<E: From<Error>>(
+    mut writer: FileWriter,
+    written: Result<(), E>,
+) -> Result<Vec<manifest::Entry>, E> {
+    let finished = match written {
+        Ok(()) => writer.finish().await.map_err(E::from),
+        Err(error) => Err(error),
+    };
+    if finished.is_err() {
+        writer.abort().await.ok();
+    }
+    Ok(finished?.entries)
+}
+
+impl Serialize for Draft {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let layers = self.base.units().iter().flat_map(|unit| &unit.stack.layers);
+        let ticket = DraftTicket {
+            job: self.job.ticket(),
+            attempt: self.attempt,
+            snapshot_id: self.base.snapshot_id(),
+            schema_id: self.base.0.schema.id(),
+            files: layers.map(|layer| layer.entry.clone()).collect(),
+        };
+        ticket.serialize(serializer)
+    }
+}

@@ -1,0 +1,81 @@
+//! Updating, deleting and inserting rows in one snapshot: what a merge needs of a table.
+//!
+//! An engine finds the rows, and this module does the rest. Each try reads a pinned [`Base`], hands
+//! its [`Draft`] the changes by row address, and commits the [`Edits`] with what it [`Reads`]. If a
+//! commit since the base would have changed the outcome, the change is computed again.
+//!
+//! ```
+//! # use std::sync::Arc;
+//! use futures::TryStreamExt;
+//! use lakelatch::arrow::array::{ArrayRef, AsArray, RecordBatch};
+//! use lakelatch::arrow::datatypes::Int64Type;
+//! use lakelatch::internal::{ADDRESS, Change, Keys, Reads};
+//! # use lakelatch::{Definition, Table};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let table = Table::create(folder.path(), &Definition::parse("n BIGINT")?).await?;
+//! # let n: ArrayRef = Arc::new(lakelatch::arrow::array::Int64Array::from(vec![1, 2]));
+//! # table.append([RecordBatch::try_from_iter([("n", n)])?]).await?;
+//! // Doubles every `n`, once however often this runs.
+//! let mut change = Change::begin(&table, Some("double"), None).await?;
+//! while let Some(draft) = change.next().await? {
+//!     let rows = draft.base().read(0..u64::MAX, &[0], true).map_ok(|old| {
+//!         let doubled = old["n"].as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| 2 * n);
+//!         let doubled: ArrayRef = Arc::new(doubled);
+//!         RecordBatch::try_from_iter([(ADDRESS, old[ADDRESS].clone()), ("n", doubled)]).unwrap()
+//!     });
+//!     match draft.edit(rows).await {
+//!         Ok(edits) => change.commit(vec![edits], Reads::new(Keys::new([]), [0], [])).await?,
+//!         Err(_) if change.discard().await => {}
+//!         Err(error) => return Err(error.into()),
+//!     }
+//! }
+//! assert_eq!(change.snapshot_id(), Some(2));
+//! # Ok(())
+//! # }
+//! ```
+
+mod base;
+mod differences;
+mod digest;
+mod draft;
+mod edit;
+mod keys;
+mod patch;
+mod statistics;
+mod tries;
+
+use std::fmt::Display;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::Field;
+
+pub use self::base::{Base, Unit};
+use self::differences::Footprint;
+pub use self::differences::{KeyTest, Reads};
+pub use self::digest::SourceDigest;
+pub use self::draft::{Draft, DraftTicket, Edits};
+pub use self::keys::Keys;
+pub use self::statistics::Statistics;
+pub use self::tries::Change;
+use crate::data::{cast_field, failed};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The name of the column with each row's address in a [`Base`], of type `UInt64`.
+pub const ADDRESS: &str = "_lakelatch_address";
+/// The name of the Boolean column that says which rows of an edit are deleted.
+pub const DELETE: &str = "_lakelatch_delete";
+
+/// A change is the one task of its job.
+const KEY: &str = "merge";
+
+/// `values` in the type of a table's `column`, as a write would cast them: only if none changes.
+pub fn cast_exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
+    cast_field(values, &Field::new("", values.data_type().clone(), true), column)
+}
+
+fn unsupported(message: impl Display) -> Error {
+    Error::new(ErrorKind::Unsupported, message)
+}

@@ -1,0 +1,260 @@
+//! The tries at one change, up to its commit.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use lakelatch_paimon::manifest;
+use lakelatch_protocol::{
+    Attempt, Digest, Effect, Failure, Group, Origin, Payload, Recompute, Task, TaskKey,
+};
+use tokio::time::Instant;
+
+use super::{Base, Draft, Edits, Footprint, KEY, Reads, base};
+use crate::commit::committer::{Refusal, Work};
+use crate::commit::prepared::TRUSTED_MS;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::Removal;
+use crate::read::plan;
+use crate::table::Table;
+use crate::write::job::Job;
+use crate::write::writer::prepared;
+
+/// A change to a table's rows that is committed once, as if nothing ran beside it.
+///
+/// Call [`next`](Self::next) until it gives no more drafts, and end each draft with
+/// [`commit`](Self::commit) or [`discard`](Self::discard).
+#[derive(Debug)]
+pub struct Change {
+    job: Job,
+    digest: Option<Digest>,
+    tries: u16,
+    state: State,
+    /// When the last try began.
+    tried_at: Instant,
+    /// Whether there may be files that only a sweep of the job can prove to be garbage.
+    has_strays: bool,
+}
+
+#[derive(Debug)]
+enum State {
+    Due(Recompute),
+    Computing(Draft),
+    Done { snapshot_id: Option<u64>, is_replay: bool },
+    Failed(Error),
+}
+
+async fn begin_job(table: &Table, name: Option<&str>) -> Result<Job> {
+    match name {
+        Some(name) => table.begin(name).await,
+        None => table.begin_anonymous().await,
+    }
+}
+
+impl Change {
+    /// Begins a change, as the job `job` if it is named.
+    ///
+    /// `content` tells it from other changes under that name: the same is a replay, and any other
+    /// an error. Without it, whatever the job has committed counts as this change.
+    pub async fn begin(table: &Table, job: Option<&str>, content: Option<&[u8]>) -> Result<Self> {
+        base::check_kind(&table.driver().table.schemas.current())?;
+        Ok(Self {
+            job: begin_job(table, job).await?,
+            digest: content.map(Digest::of),
+            tries: 0,
+            state: State::Due(Recompute::SameRun),
+            tried_at: Instant::now(),
+            has_strays: false,
+        })
+    }
+
+    /// The next try, on the latest snapshot. There is none once the change is committed, is found
+    /// to be a replay, or has changed nothing without a name.
+    #[allow(clippy::should_implement_trait)]
+    pub async fn next(&mut self) -> Result<Option<Draft>> {
+        let table = self.job.table().clone();
+        match &self.state {
+            State::Done { .. } => return Ok(None),
+            State::Failed(error) => return Err(error.clone()),
+            State::Computing(_) => {
+                return Err(Error::invalid("commit or discard one draft before the next"));
+            }
+            State::Due(Recompute::SameRun) => {}
+            State::Due(Recompute::NewRun) => self.job = begin_job(&table, self.job.name()).await?,
+        }
+        let driver = table.driver();
+        if self.tries > 0 {
+            driver.spread_out(self.tried_at.elapsed(), self.tries.into()).await;
+        }
+        self.tried_at = Instant::now();
+        let attempt = driver.environment.attempt()?;
+        let draft = Draft { job: self.job.clone(), attempt, base: Base::pin(&table, None).await? };
+        draft.base.0.schema.check_writable()?;
+        // After the base: without a receipt now, the base does not hold this change either.
+        if self.job.name().is_some() && self.job.receipt(KEY).await?.is_some() {
+            let work = Work::of(Vec::new(), Removal::Nothing);
+            let replayed = self.submit(self.task(attempt, 0, Payload::Withheld), work).await;
+            return replayed.map(|()| None).map_err(|refusal| refusal.error);
+        }
+        self.tries += 1;
+        self.state = State::Computing(draft.clone());
+        Ok(Some(draft))
+    }
+
+    /// Commits what was written for the present draft, in one snapshot. A named change that wrote
+    /// nothing commits its receipt alone, so that a retry on a later table does nothing either.
+    ///
+    /// A conflict is no error while tries are left: [`next`](Self::next) then gives another draft.
+    pub async fn commit(&mut self, edits: Vec<Edits>, reads: Reads) -> Result<()> {
+        let State::Computing(draft) = &self.state else {
+            return Err(Error::invalid("there is no draft to commit; call `next` first"));
+        };
+        let draft = draft.clone();
+        let (work, rows, payload) = match self.gather(&draft, edits, reads) {
+            Ok(Some(gathered)) => gathered,
+            Ok(None) => {
+                self.state = State::Done { snapshot_id: None, is_replay: false };
+                if self.has_strays {
+                    self.sweep().await;
+                }
+                return Ok(());
+            }
+            Err(error) => {
+                draft.remove_files().await;
+                return self.fail(error);
+            }
+        };
+        // If this future is dropped, the files may be in the table, so `discard` must not find them.
+        let dropped = Error::new(ErrorKind::Interrupted, "the commit was cancelled").in_doubt();
+        self.state = State::Failed(dropped);
+        // Another process may have written the same part twice.
+        self.has_strays |= payload == Payload::Unchecked;
+        let Err(refusal) = self.submit(self.task(draft.attempt, rows, payload), work).await else {
+            if self.has_strays || self.is_replay() {
+                self.sweep().await;
+            }
+            return Ok(());
+        };
+        let Refusal { error, failure } = *refusal;
+        if failure.as_ref().is_some_and(Failure::allows_discard) {
+            draft.remove_files().await;
+        } else {
+            self.has_strays = true;
+        }
+        match failure.and_then(|failure| failure.recompute(self.tries, draft.base.0.driver.limits))
+        {
+            Some(how) => self.state = State::Due(how),
+            None => return self.fail(error),
+        }
+        Ok(())
+    }
+
+    /// Ends a draft that could not be computed, and removes its files.
+    ///
+    /// Returns whether to go on with [`next`](Self::next), because the base has expired meanwhile,
+    /// which may be what the draft failed of.
+    pub async fn discard(&mut self) -> bool {
+        let State::Computing(draft) = &self.state else { return false };
+        draft.remove_files().await;
+        let pinned = &draft.base.0;
+        let is_expired = match &pinned.entry {
+            Some(entry) => plan::is_expired(&pinned.driver, entry).await.unwrap_or(false),
+            None => false,
+        };
+        let how = Recompute::after_failed_read(is_expired, self.tries, pinned.driver.limits);
+        let discarded = || State::Failed(Error::invalid("the change was discarded; begin another"));
+        self.state = how.map_or_else(discarded, State::Due);
+        how.is_some()
+    }
+
+    /// The snapshot that this call made, if it made one.
+    pub fn snapshot_id(&self) -> Option<u64> {
+        match self.state {
+            State::Done { snapshot_id, .. } => snapshot_id,
+            _ => None,
+        }
+    }
+
+    /// Whether another run of the job had committed it.
+    pub fn is_replay(&self) -> bool {
+        matches!(self.state, State::Done { is_replay: true, .. })
+    }
+
+    fn task(&self, attempt: Attempt, rows: u64, payload: Payload) -> Task {
+        let (key, began) = (TaskKey::new(KEY), self.job.run().began);
+        Task { key, began, attempt, rows, digest: self.digest, payload }
+    }
+
+    /// The commit of `edits`, the number of rows that it changes, and where its files come from.
+    fn gather(
+        &self,
+        draft: &Draft,
+        edits: Vec<Edits>,
+        mut reads: Reads,
+    ) -> Result<Option<(Work, u64, Payload)>> {
+        let (driver, schema, units) =
+            (&draft.base.0.driver, &draft.base.0.schema, draft.base.units());
+        let now_ms = driver.environment.now_ms();
+        let is_trusted = |it: &Edits| it.begun_ms.is_some_and(|ms| now_ms - ms < TRUSTED_MS);
+        let payload =
+            if edits.iter().all(is_trusted) { Payload::Written } else { Payload::Unchecked };
+        let (mut edited, mut paths) = (BTreeSet::new(), BTreeSet::new());
+        let (mut files, mut rows) = (Vec::<manifest::Entry>::new(), 0_u64);
+        for edits in edits {
+            let mut is_own = |file: &manifest::Entry| {
+                driver.table.path(file).is_ok_and(|path| {
+                    Origin::of(&path, driver.table.branch_id) == draft.origin()
+                        && paths.insert(path)
+                })
+            };
+            if edits.attempt != draft.attempt
+                || !edits.units.iter().all(|unit| *unit < units.len() && edited.insert(*unit))
+                || !edits.files.iter().all(&mut is_own)
+            {
+                return Err(Error::invalid(
+                    "some edits belong to another draft, or edit a unit that others edit too; \
+                     commit each draft's own, with all changes to a unit in one call",
+                ));
+            }
+            let position =
+                |name: &String| schema.fields().iter().position(|field| field.name == *name);
+            reads.columns.extend(edits.columns.iter().filter_map(position));
+            rows = [edits.updated, edits.deleted, edits.inserted]
+                .into_iter()
+                .fold(rows, u64::saturating_add);
+            files.extend(edits.files);
+        }
+        let rewritten = edited.iter().filter(|_| !schema.has_data_evolution());
+        let removed: Vec<_> = rewritten.map(|unit| units[*unit].stack.top().clone()).collect();
+        if files.is_empty() && removed.is_empty() && self.job.name().is_none() {
+            return Ok(None);
+        }
+        reads.matched.extend(edited);
+        let task =
+            prepared(&self.job, TaskKey::new(KEY), draft.attempt, rows, None, Some(files.into()));
+        let work = Work {
+            conflicts: Some(Arc::new(Footprint::new(draft.base.clone(), reads))),
+            ..Work::of(vec![task], Removal::Files(removed))
+        };
+        Ok(Some((work, rows, payload)))
+    }
+
+    async fn submit(&mut self, task: Task, work: Work) -> Result<(), Box<Refusal>> {
+        let (table, run) = (self.job.table(), self.job.run());
+        let group = Group { run, tasks: vec![task], effect: Effect::Merge };
+        let snapshot_id = table.committer().commit(group, work).await?.published;
+        self.state = State::Done { snapshot_id, is_replay: snapshot_id.is_none() };
+        table.flush().await;
+        Ok(())
+    }
+
+    async fn sweep(&self) {
+        if let Err(error) = self.job.finish().await {
+            tracing::warn!(%error, "files of a merge that lost stay until the table is cleaned");
+        }
+    }
+
+    fn fail(&mut self, error: Error) -> Result<()> {
+        self.state = State::Failed(error.clone());
+        Err(error)
+    }
+}

@@ -1,0 +1,168 @@
+//! From a table's address to its store.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lakelatch_protocol::storage::Storage;
+use lakelatch_storage_fs::FsStorage;
+use percent_encoding::percent_decode_str;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::detect::format_of_folder;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Address<'a> {
+    Folder(PathBuf),
+    /// What follows `s3://`.
+    S3(&'a str),
+}
+
+impl<'a> Address<'a> {
+    fn parse(address: &'a OsStr) -> Result<Self> {
+        let is_scheme =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let url = address.to_str().and_then(|text| text.split_once(':'));
+        let url = url.filter(|(scheme, rest)| is_scheme(scheme) && rest.starts_with('/'));
+        let Some((scheme, rest)) = url else { return Self::folder(address.into()) };
+        match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
+            // Hadoop writes one slash.
+            ("file", path) => Self::folder(folder_of_url(path.unwrap_or(rest))?),
+            ("s3" | "s3a", Some(rest)) => Ok(Self::S3(rest)),
+            // Path libraries make one slash of two, and the rows would go to a local folder.
+            ("s3" | "s3a", None) => Err(Error::invalid(format_args!(
+                "the table's address has one slash after \"{scheme}:\"; write s3://bucket/path"
+            ))),
+            (_, None) => Self::folder(address.into()),
+            (_, Some(_)) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format_args!(
+                    "{scheme}:// addresses are not supported; give a folder or an s3:// address"
+                ),
+            )),
+        }
+    }
+
+    fn folder(path: PathBuf) -> Result<Self> {
+        if path.as_os_str().is_empty() {
+            return Err(Error::invalid("the table's address is empty; give its folder"));
+        }
+        Ok(Self::Folder(path))
+    }
+}
+
+/// The folder that a `file:` URL names, given what follows `file://`.
+///
+/// Lakelatch 0.1 took that text for a path, so its tables may lie under the undecoded name. Passing
+/// one over would start an empty table beside it, into which finished jobs would load again.
+fn folder_of_url(text: &str) -> Result<PathBuf> {
+    let decoded = decode_url(text);
+    let is_table = |folder: &Path| format_of_folder(folder).is_some();
+    let is_literal = decoded.as_ref().is_ok_and(|folder| folder == Path::new(text));
+    if !is_literal && is_table(text.as_ref()) && !decoded.as_deref().is_ok_and(is_table) {
+        tracing::warn!("the URL names no table, so the one at {text:?} is used; give that path");
+        return Ok(text.into());
+    }
+    decoded
+}
+
+/// Hadoop's tools escape nothing, so `?` and `#` are taken as part of the path.
+fn decode_url(text: &str) -> Result<PathBuf> {
+    let (host, path) = text.split_at(text.find('/').unwrap_or(text.len()));
+    if !host.is_empty() && !host.eq_ignore_ascii_case("localhost") {
+        return Err(Error::invalid(format_args!(
+            "the table's URL names the host {host:?}; write file:///path with three slashes, or \
+             give the folder's path"
+        )));
+    }
+    let path = percent_decode_str(path).decode_utf8().map_err(|_| {
+        Error::invalid("the table's URL has an escape that is not UTF-8; give the folder's path")
+    })?;
+    Ok(path.into_owned().into())
+}
+
+/// The local folder that a table's address names, unless it names another store or is not valid.
+pub fn local_folder(address: &OsStr) -> Option<PathBuf> {
+    match Address::parse(address) {
+        Ok(Address::Folder(path)) => Some(path),
+        _ => None,
+    }
+}
+
+/// The store at `address`. No request is made.
+pub(crate) fn connect(
+    address: &OsStr,
+    storage_options: &BTreeMap<String, String>,
+    fsync: bool,
+) -> Result<Arc<dyn Storage>> {
+    match Address::parse(address)? {
+        Address::Folder(path) => Ok(Arc::new(FsStorage::new(path).with_fsync(fsync))),
+        Address::S3(rest) => connect_s3(rest, storage_options),
+    }
+}
+
+/// The stores at the folders that hold `address`, innermost first.
+pub(crate) fn connect_above(
+    address: &OsStr,
+    storage_options: &BTreeMap<String, String>,
+) -> Result<Vec<Arc<dyn Storage>>> {
+    match Address::parse(address)? {
+        Address::Folder(path) => {
+            // Links are followed from the innermost folder that exists.
+            let path = std::path::absolute(&path).unwrap_or(path);
+            let real = path.ancestors().find_map(|it| Some((it == path, it.canonicalize().ok()?)));
+            let (is_itself, real) = real.unwrap_or_default();
+            let above = real.ancestors().skip(is_itself.into());
+            Ok(above.map(|folder| Arc::new(FsStorage::new(folder)) as _).collect())
+        }
+        Address::S3(rest) => {
+            let ends = rest.trim_end_matches('/').rmatch_indices('/');
+            ends.map(|(end, _)| connect_s3(&rest[..end], storage_options)).collect()
+        }
+    }
+}
+
+#[cfg(feature = "s3")]
+fn connect_s3(rest: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
+    let own = options
+        .iter()
+        .filter(|(key, _)| !key.starts_with(crate::driver::coordinators::OPTION_PREFIX));
+    Ok(Arc::new(lakelatch_storage_s3::ObjectStorage::from_url(&format!("s3://{rest}"), own)?))
+}
+
+#[cfg(not(feature = "s3"))]
+fn connect_s3(_: &str, _: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
+    let message = "s3:// addresses are not supported by this build; turn on the feature \"s3\"";
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Address, ErrorKind};
+
+    #[test]
+    fn no_url_is_taken_for_a_relative_folder() {
+        let folder = |path: &'static str| Ok(Address::Folder(path.into()));
+        for (text, expected) in [
+            ("lake/t", folder("lake/t")),
+            ("lake/s3://t", folder("lake/s3://t")),
+            ("s3:t", folder("s3:t")),
+            ("C:/lake", folder("C:/lake")),
+            ("file:///lake/t", folder("/lake/t")),
+            ("file:/lake/t", folder("/lake/t")),
+            ("file:///My%20Data/caf%C3%A9", folder("/My Data/café")),
+            ("file://localhost/100%25/a b#1", folder("/100%/a b#1")),
+            ("/My%20Data", folder("/My%20Data")),
+            ("file://lake/t", Err(ErrorKind::InvalidInput)),
+            ("file:///%FF", Err(ErrorKind::InvalidInput)),
+            ("S3A://lake/t", Ok(Address::S3("lake/t"))),
+            ("s3:/lake/t", Err(ErrorKind::InvalidInput)),
+            ("gs://lake/t", Err(ErrorKind::Unsupported)),
+            ("file://", Err(ErrorKind::InvalidInput)),
+            ("", Err(ErrorKind::InvalidInput)),
+        ] {
+            assert_eq!(Address::parse(text.as_ref()).map_err(|it| it.kind()), expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! What a new table is like, and storing it.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::Schema as ArrowSchema;
+use lakelatch_coordinator::Metadata;
+use lakelatch_paimon::schema::Schema;
+use lakelatch_paimon::types::{self, Field};
+
+use crate::driver::coordinators::metadata_of;
+use crate::error::{Error, ErrorKind, Result};
+use crate::paimon;
+use crate::runtime::environment::Environment;
+use crate::runtime::files::Files;
+use crate::table::formats::TableFormat;
+
+/// What a new table is like.
+///
+/// ```
+/// use lakelatch::{Definition, Table};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// let definition = Definition::parse("id BIGINT NOT NULL, city STRING, fare DECIMAL(8, 2)")?
+///     .partition_by(["city"])
+///     .option("target-file-size", "64mb");
+/// let table = Table::create(folder.path(), &definition).await?;
+/// assert_eq!(table.partition_by(), ["city"]);
+/// assert!(!table.schema().field_with_name("id")?.is_nullable());
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Definition {
+    pub(crate) fields: Vec<Field>,
+    pub(crate) partition_keys: Vec<String>,
+    pub(crate) primary_key: Vec<String>,
+    pub(crate) options: BTreeMap<String, String>,
+    /// The format, if one was named. A new table is Paimon's otherwise.
+    pub(crate) format: Option<TableFormat>,
+}
+
+impl Definition {
+    /// A table with the columns of an Arrow schema.
+    ///
+    /// A column with an extension type, or a list or binary of a fixed size, is read back in that
+    /// type and takes only values that fit it. Other tools see the type that it is stored in.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::{Definition, Table};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// let rows = record_batch!(("id", Int64, [1, 2]), ("name", Utf8, ["a", "b"]))?;
+    /// let table = Table::create(folder.path(), &Definition::from_arrow(&rows.schema())?).await?;
+    /// assert_eq!(table.columns(), "id BIGINT, name STRING");
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn from_arrow(schema: &ArrowSchema) -> Result<Self> {
+        Ok(Self::of(types::fields_from_arrow(schema.fields())?))
+    }
+
+    /// A table with columns as in SQL: `id BIGINT NOT NULL, tags ARRAY<STRING>`.
+    pub fn parse(columns: &str) -> Result<Self> {
+        Ok(Self::of(types::parse_fields(columns)?))
+    }
+
+    fn of(fields: Vec<Field>) -> Self {
+        Self {
+            fields,
+            partition_keys: Vec::new(),
+            primary_key: Vec::new(),
+            options: BTreeMap::new(),
+            format: None,
+        }
+    }
+
+    /// Stores it in this format, instead of Paimon's.
+    #[must_use]
+    pub fn format(self, format: TableFormat) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Partitions it by these columns, outermost first.
+    #[must_use]
+    pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { partition_keys: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Keeps one row for each value of these columns, which must include the partition's.
+    ///
+    /// Every write then upserts, and by default the later commit wins. The option `bucket` spreads
+    /// the keys, and `sequence.field` and `merge-engine` choose other rules, as they do in Paimon.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::{Definition, Table};
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// let definition = Definition::parse("id BIGINT, name STRING")?.primary_key(["id"]);
+    /// let table = Table::create(folder.path(), &definition).await?;
+    /// table.append([record_batch!(("id", Int64, [1]), ("name", Utf8, ["old"]))]).await?;
+    /// table.append([record_batch!(("id", Int64, [1]), ("name", Utf8, ["new"]))]).await?;
+    ///
+    /// let names = table.scan().columns(["name"]).collect().await?;
+    /// assert_eq!(names, [record_batch!(("name", Utf8, ["new"]))?]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn primary_key(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { primary_key: columns.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Stores an option with the table, such as `target-file-size`.
+    ///
+    /// A Paimon table also keeps options that only other tools know, and properties of your own.
+    /// It refuses a name that is a misspelling of an option. A Delta table refuses all unknown ones.
+    #[must_use]
+    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.options.insert(key.into(), value.into());
+        self
+    }
+
+    /// What a coordinator is told of it.
+    pub(crate) fn metadata(&self) -> Metadata {
+        metadata_of(&self.fields, &self.partition_keys, &self.primary_key, &self.options)
+    }
+
+    /// Stores the table, if it can be opened with `overrides`, and returns whether it is this one
+    /// that is there now.
+    pub(crate) async fn store(
+        &self,
+        files: &Files,
+        overrides: &BTreeMap<String, String>,
+        environment: &Environment,
+    ) -> Result<bool> {
+        let Self { fields, partition_keys, primary_key, options, format } = self.clone();
+        match format.unwrap_or(TableFormat::Paimon) {
+            TableFormat::Paimon => {
+                let schema = Schema::keyed(
+                    fields,
+                    partition_keys,
+                    primary_key,
+                    options,
+                    environment.now_ms(),
+                )?;
+                schema.check_handle_options(overrides)?;
+                paimon::create(files, &schema, environment).await
+            }
+            TableFormat::Delta if !primary_key.is_empty() => Err(Error::new(
+                ErrorKind::Unsupported,
+                "a Delta table cannot have a primary key; use the Paimon format, or merge by key",
+            )),
+            #[cfg(feature = "delta")]
+            TableFormat::Delta => {
+                let table = (&fields[..], partition_keys, options);
+                crate::delta::create(files, table, overrides, environment).await
+            }
+            #[cfg(not(feature = "delta"))]
+            TableFormat::Delta => Err(crate::table::formats::without_delta()),
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! One run of a job: its tasks are written, committed, and finished or aborted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+
+use lakelatch_protocol::{
+    Abort, Digest, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
+};
+
+use super::sequence;
+use crate::commit::committer::{Refusal, Work};
+use crate::commit::prepared::{Prepared, Ticket, Version};
+use crate::commit::{CommitOptions, Committed, Receipt};
+use crate::error::ErrorKind::{Conflict, Corrupt};
+use crate::error::{Error, Result};
+use crate::format::declared;
+use crate::runtime::environment::lock;
+use crate::table::{Removed, Table};
+use crate::write::writer::{IntoBatch, Writer, WriterOptions, prepared};
+
+/// The longest job name or task key, in bytes.
+const NAME_SIZE_MAX: usize = 4096;
+
+/// One run of a job. Each of the job's tasks reaches the table once, however often it is tried.
+///
+/// Clones are cheap and share the run. Another process joins it with its [`Ticket`].
+///
+/// ```
+/// # use lakelatch::arrow::array::record_batch;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// let rows = record_batch!(("id", Int64, [1, 2, 3]))?;
+/// let job = table.begin("march").await?;
+/// job.write("part-0", [&rows]).await?;
+///
+/// // The program died, and runs again from its start.
+/// let job = table.begin("march").await?;
+/// let receipt = job.write("part-0", [&rows]).await?.expect("there are rows");
+/// job.finish().await?;
+///
+/// assert!(receipt.replayed);
+/// assert_eq!(table.scan().collect().await?, [rows]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Job {
+    table: Table,
+    ticket: Ticket,
+    /// The tasks that this process has acknowledged.
+    acknowledged: Arc<Mutex<BTreeSet<TaskHash>>>,
+    /// Once this process has declared tasks: those that it has since found to have no rows.
+    empty: Arc<Mutex<Option<declared::Keys>>>,
+}
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    match name.len() {
+        0 => Err(Error::invalid(format_args!("the {what} is empty; give one"))),
+        1..=NAME_SIZE_MAX => Ok(()),
+        size => Err(Error::invalid(format_args!(
+            "the {what} has {size} bytes, and the limit is {NAME_SIZE_MAX}; shorten it"
+        ))),
+    }
+}
+
+impl Job {
+    pub(crate) fn new(table: Table, name: Option<Arc<str>>, run: Run) -> Self {
+        let branch_id = table.driver().table.branch_id;
+        let ticket = Ticket { version: Version, table: Some(table.id()), name, branch_id, run };
+        Self { table, ticket, acknowledged: Arc::default(), empty: Arc::default() }
+    }
+
+    /// Its name, unless it is anonymous.
+    pub fn name(&self) -> Option<&str> {
+        self.ticket.name.as_deref()
+    }
+
+    /// The table that it writes to.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// What another process needs to work for this run.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket.clone()
+    }
+
+    pub(crate) fn run(&self) -> Run {
+        self.ticket.run
+    }
+
+    /// Says which tasks this run is about to commit, so that [`Table::jobs`] lists those that are
+    /// still missing, also after a crash. [`Job::finish`] strikes off the ones that are done.
+    ///
+    /// No commit depends on it. Nothing is stored for an anonymous job, which no report shows.
+    pub async fn declare(&self, keys: impl IntoIterator<Item: Into<String>>) -> Result<()> {
+        let keys: Vec<String> = keys.into_iter().map(Into::into).collect();
+        keys.iter().try_for_each(|key| check_name("task key", key))?;
+        if self.name().is_none() {
+            return Ok(());
+        }
+        lock(&self.empty).get_or_insert_default();
+        declared::update(&self.table.driver().table, self.run().job, |all| all.extend(keys)).await
+    }
+
+    /// Starts an attempt at the task `key`.
+    pub fn writer(&self, key: &str) -> Result<Writer> {
+        self.writer_with(key, &WriterOptions::new())
+    }
+
+    /// Starts an attempt at the task `key`, with options.
+    pub fn writer_with(&self, key: &str, options: &WriterOptions) -> Result<Writer> {
+        check_name("task key", key)?;
+        Writer::new(self.clone(), TaskKey::new(key), options)
+    }
+
+    /// Writes the files of a task, and commits nothing.
+    pub async fn prepare(
+        &self,
+        key: &str,
+        batches: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Prepared> {
+        self.writer(key)?.write_all(batches).await
+    }
+
+    /// Prepares a task and commits it.
+    pub async fn write(
+        &self,
+        key: &str,
+        batches: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Option<Receipt>> {
+        self.commit(&self.prepare(key, batches).await?).await
+    }
+
+    /// Commits one task: its rows are visible when this returns. A task with no rows has no receipt.
+    ///
+    /// Commits that are under way at once share a snapshot. If this future is dropped, the task
+    /// may still be committed.
+    pub async fn commit(&self, task: &Prepared) -> Result<Option<Receipt>> {
+        Ok(self.commit_all(std::slice::from_ref(task)).await?.receipts.pop().flatten())
+    }
+
+    /// Commits tasks in one snapshot, or not at all. Those already in the table are replayed.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// let job = table.begin("march").await?;
+    /// let first = job.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    /// let second = job.prepare("part-1", [record_batch!(("id", Int64, [2]))]).await?;
+    /// assert!(table.scan().collect().await?.is_empty());
+    ///
+    /// let committed = job.commit_all(&[first, second]).await?;
+    /// assert_eq!((committed.snapshot_id, committed.receipts.len()), (Some(1), 2));
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn commit_all(&self, tasks: &[Prepared]) -> Result<Committed> {
+        self.commit_with(tasks, &CommitOptions::new()).await
+    }
+
+    /// Like [`Job::commit_all`], as an overwrite or with metadata.
+    pub async fn commit_with(
+        &self,
+        tasks: &[Prepared],
+        options: &CommitOptions,
+    ) -> Result<Committed> {
+        let (effect, removal) = options.effect(tasks, &self.table.driver().table.partitioner)?;
+        let mut work =
+            Work { metadata: options.checked_metadata()?, ..Work::of(tasks.to_vec(), removal) };
+        let is_metadata_only =
+            effect == Effect::AppendAlone && tasks.iter().all(|task| task.rows == 0);
+        if is_metadata_only {
+            work.tasks = self.carriers(tasks, &work.metadata)?;
+        }
+        let mut committed = self.submit(effect, work).await.map_err(|refusal| refusal.error)?;
+        if is_metadata_only {
+            committed.receipts = vec![None; tasks.len()];
+        }
+        if let Some(empty) = &mut *lock(&self.empty) {
+            empty.extend(tasks.iter().filter(|task| task.rows == 0).map(|task| task.key().into()));
+        }
+        Ok(committed)
+    }
+
+    /// Tasks for a commit that has metadata and no rows. Their receipts make it happen once.
+    fn carriers(
+        &self,
+        tasks: &[Prepared],
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Vec<Prepared>> {
+        let mut carriers = tasks.to_vec();
+        if carriers.is_empty() {
+            let digest = Digest::of(serde_json::json!(metadata).to_string().as_bytes());
+            let key = TaskKey::new(&format!("metadata-{digest}"));
+            let attempt = self.table.driver().environment.attempt()?;
+            carriers.push(prepared(self, key, attempt, 0, None, Some(Arc::default())));
+        }
+        Ok(carriers.into_iter().map(Prepared::always_recorded).collect())
+    }
+
+    pub(crate) async fn submit(
+        &self,
+        effect: Effect,
+        mut work: Work,
+    ) -> Result<Committed, Box<Refusal>> {
+        let (run, driver) = (self.run(), self.table.driver());
+        self.take_up_schemas(&work.tasks).await.map_err(Refusal::from)?;
+        let effect = sequence::guard(self, effect, &mut work.tasks).await.map_err(Refusal::from)?;
+        if effect == Effect::AppendChecked {
+            work.conflicts = Some(Arc::new(sequence::SequenceCheck));
+        }
+        let now_ms = driver.environment.now_ms();
+        let tasks = work.tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
+        let tasks = tasks.collect::<Result<_>>().map_err(Refusal::from)?;
+        let done = self.table.committer().commit(Group { run, tasks, effect }, work).await;
+        let done = done.map_err(|refusal| sequence::explain(effect, refusal))?;
+        lock(&self.acknowledged)
+            .extend(done.tasks.iter().flatten().map(|(receipt, _)| receipt.key.hash()));
+        Ok(Committed::new(&done))
+    }
+
+    /// Another handle may have written under a schema that this one has not seen yet.
+    async fn take_up_schemas(&self, tasks: &[Prepared]) -> Result<()> {
+        let (schemas, own) = (&self.table.driver().table.schemas, self.table.id());
+        let mut known = BTreeSet::from([schemas.current().id()]);
+        for task in tasks.iter().filter(|task| !own.differs_from(task.table)) {
+            let ids: BTreeSet<_> = task.files().iter().map(|file| file.file.schema_id).collect();
+            for id in &ids - &known {
+                match schemas.get(id).await {
+                    Ok(_) => drop(known.insert(id)),
+                    Err(error) if !matches!(error.kind(), Conflict | Corrupt) => return Err(error),
+                    // A replay needs no schema.
+                    Err(_) if self.receipt(task.key()).await?.is_some() => {}
+                    Err(_) => {
+                        return Err(Error::invalid(format_args!(
+                            "task {:?} was written under columns that the table has no record of; \
+                             prepare it again",
+                            task.key()
+                        )));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The receipt of a task, if it is in the table now.
+    ///
+    /// If the job's receipts may have been lost, this and the other lookups fail as a commit would.
+    pub async fn receipt(&self, key: &str) -> Result<Option<Receipt>> {
+        Ok(self.receipts_of([key]).await?.pop())
+    }
+
+    /// The receipts of those of these tasks that are in the table now.
+    pub async fn receipts_of(
+        &self,
+        keys: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Result<Vec<Receipt>> {
+        let tasks = keys.into_iter().map(|key| TaskKey::new(key.as_ref()).hash()).collect();
+        self.inspect(Query::Tasks(self.run().job, tasks)).await
+    }
+
+    /// The receipts of all of the job's tasks that are in the table now, from any run.
+    pub async fn receipts(&self) -> Result<Vec<Receipt>> {
+        self.inspect(Query::Receipts(self.run().job)).await
+    }
+
+    pub(crate) async fn inspect(&self, query: Query) -> Result<Vec<Receipt>> {
+        let reports = self.table.driver().run(|context| Inspect::new(query, context)).await?;
+        Ok(reports
+            .values()
+            .flat_map(|report| &report.receipts)
+            .map(|it| Receipt::new(it, true))
+            .collect())
+    }
+
+    /// Checks that every task which this process acknowledged is still in the table, and removes
+    /// the files of attempts that lost. It publishes nothing, and the job may go on afterwards.
+    #[tracing::instrument(skip_all)]
+    pub async fn finish(&self) -> Result<Removed> {
+        let tasks = lock(&self.acknowledged).iter().copied().collect();
+        let finished =
+            self.table.driver().run(|context| Finish::new(self.run(), tasks, context)).await?;
+        if let Err(error) = self.strike_off_done().await {
+            tracing::warn!(%error, "tasks without rows may still be listed as missing");
+        }
+        Ok(Removed::of_files(&finished.swept.unwrap_or_else(|error| {
+            tracing::warn!(%error, "files of losing attempts stay until the table is cleaned");
+            Vec::new()
+        })))
+    }
+
+    /// Takes the tasks that this process has seen done off the job's declared ones.
+    async fn strike_off_done(&self) -> Result<()> {
+        let Some(empty) = lock(&self.empty).clone() else { return Ok(()) };
+        let acknowledged = lock(&self.acknowledged).clone();
+        let is_done =
+            |key: &String| empty.contains(key) || acknowledged.contains(&TaskKey::new(key).hash());
+        let table = &self.table.driver().table;
+        declared::update(table, self.run().job, |keys| keys.retain(|key| !is_done(key))).await
+    }
+
+    /// Fences all of the job's runs so far, in a new snapshot, and removes their uncommitted files.
+    /// Committed tasks stay, and a new run of a named job resumes it.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// use lakelatch::ErrorKind;
+    ///
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// let job = table.begin("march").await?;
+    /// let task = job.prepare("part-0", [record_batch!(("id", Int64, [1]))]).await?;
+    /// assert_eq!(job.abort().await?.files.len(), 1);
+    /// assert_eq!(job.commit(&task).await.unwrap_err().kind(), ErrorKind::Aborted);
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[tracing::instrument(skip_all)]
+    pub async fn abort(&self) -> Result<Removed> {
+        let abort = |context| Abort::new(self.run().job, Mode::Delete, context);
+        Ok(Removed::of_files(&self.table.driver().run(abort).await?))
+    }
+}

@@ -1,0 +1,131 @@
+//! Writing rows: jobs, the attempts at their tasks, and the calls of a table that begin them.
+
+pub(crate) mod claims;
+pub(crate) mod job;
+mod sequence;
+pub(crate) mod split;
+pub(crate) mod writer;
+
+use std::sync::Arc;
+
+use lakelatch_protocol::{Begin, Effect, Failure};
+
+use self::job::{Job, check_name};
+use self::writer::{IntoBatch, WriterOptions};
+use crate::commit::Receipt;
+use crate::commit::committer::Work;
+use crate::commit::prepared::Ticket;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::Removal;
+use crate::table::Table;
+
+/// An append up to this size is held in memory, so that it can begin without a request.
+const SMALL_APPEND_SIZE: usize = 8 << 20;
+const APPEND_KEY: &str = "append";
+const DELETE_KEY: &str = "delete";
+
+impl Table {
+    /// Begins a run of the job `name`. Tasks that earlier runs committed are replayed.
+    pub async fn begin(&self, name: &str) -> Result<Job> {
+        check_name("job name", name)?;
+        self.begin_run(Some(name.into())).await
+    }
+
+    /// Begins a job that has no name. Its tasks may be retried, but no later run can find it.
+    pub async fn begin_anonymous(&self) -> Result<Job> {
+        self.begin_run(None).await
+    }
+
+    #[tracing::instrument(name = "begin", skip(self))]
+    async fn begin_run(&self, name: Option<Arc<str>>) -> Result<Job> {
+        self.check_writable().await?;
+        let run = self.driver().run(|context| Begin::new(name.clone(), context)).await?;
+        Ok(Job::new(self.clone(), name, run))
+    }
+
+    /// Works for a run that another process began on this table.
+    pub fn join(&self, ticket: &Ticket) -> Result<Job> {
+        if self.id().differs_from(ticket.table) {
+            return Err(Error::invalid(format_args!(
+                "the job was begun on another table than the one now at {:?}; open that table, or \
+                 begin the job on this one",
+                self.location()
+            )));
+        }
+        if ticket.branch_id != self.driver().table.branch_id {
+            return Err(Error::invalid("the job was begun on another branch; open that branch"));
+        }
+        Ok(Job::new(self.clone(), ticket.name.clone(), ticket.run))
+    }
+
+    /// Adds rows, once, as an anonymous job of one task. No rows give no receipt.
+    ///
+    /// In a table with a primary key they are upserts.
+    /// Calling it again adds them again. Use a named job for a write that may be repeated.
+    pub async fn append(
+        &self,
+        batches: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Option<Receipt>> {
+        let (mut batches, mut held, mut size) = (batches.into_iter().fuse(), Vec::new(), 0);
+        while size <= SMALL_APPEND_SIZE
+            && let Some(batch) = batches.next()
+        {
+            let batch = batch.into_batch()?;
+            size += batch.get_array_memory_size();
+            held.push(batch);
+        }
+        // Nothing else knows this task, so there is no other content to tell it from.
+        let options = WriterOptions::new().without_digest();
+        if let Some(run) =
+            Begin::at_once(&self.driver().context()?).filter(|_| size <= SMALL_APPEND_SIZE)
+        {
+            let job = Job::new(self.clone(), None, run);
+            let task = match job.writer_with(APPEND_KEY, &options)?.write_all(held.clone()).await {
+                // The rows may fit a newer schema, which a proper beginning takes up.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => None,
+                task => Some(task?),
+            };
+            if let Some(task) = task {
+                let work = Work::of(vec![task], Removal::Nothing);
+                match job.submit(Effect::Append, work).await {
+                    Ok(mut committed) => return Ok(committed.receipts.pop().flatten()),
+                    Err(refusal)
+                        if refusal.failure.as_ref().is_some_and(Failure::allows_restart) => {}
+                    Err(refusal) => return Err(refusal.error),
+                }
+            }
+        }
+        let job = self.begin_anonymous().await?;
+        let mut writer = job.writer_with(APPEND_KEY, &options)?;
+        for batch in held {
+            writer.write(&batch).await?;
+        }
+        job.commit(&writer.write_all(batches).await?).await
+    }
+
+    /// Deletes keys from a table with a primary key, as an anonymous job of one task. The rows need
+    /// only the key's columns, and those of `sequence.field`.
+    ///
+    /// ```
+    /// # use lakelatch::arrow::array::record_batch;
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let folder = tempfile::tempdir()?;
+    /// # let definition = lakelatch::Definition::parse("id BIGINT, name STRING")?.primary_key(["id"]);
+    /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+    /// table.append([record_batch!(("id", Int64, [1, 2]), ("name", Utf8, ["a", "b"]))]).await?;
+    /// table.delete([record_batch!(("id", Int64, [1]))]).await?;
+    ///
+    /// let names = table.scan().columns(["name"]).collect().await?;
+    /// assert_eq!(names, [record_batch!(("name", Utf8, ["b"]))?]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub async fn delete(
+        &self,
+        keys: impl IntoIterator<Item: IntoBatch>,
+    ) -> Result<Option<Receipt>> {
+        let (job, options) = (self.begin_anonymous().await?, WriterOptions::new().without_digest());
+        job.commit(&job.writer_with(DELETE_KEY, &options.delete())?.write_all(keys).await?).await
+    }
+}
