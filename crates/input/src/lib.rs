@@ -76,12 +76,12 @@ pub struct Batch {
     /// The rows.
     pub rows: RecordBatch,
     /// Their places, for a message.
-    pub origin: Origin,
+    pub origin: RowPositions,
 }
 
 /// Where the rows of a batch stand in their file.
 #[derive(Debug)]
-pub enum Origin {
+pub enum RowPositions {
     /// In text, the line on which each row starts.
     Lines(Vec<u64>),
     /// In Parquet, rows that follow each other.
@@ -91,7 +91,7 @@ pub enum Origin {
     },
 }
 
-impl Origin {
+impl RowPositions {
     /// The place of the batch's row `index`, for a message: `line 12`, or `row 12` in Parquet.
     pub fn locate(&self, index: usize) -> String {
         match self {

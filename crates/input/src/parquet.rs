@@ -16,7 +16,7 @@ use crate::error::{InputError, Result};
 use crate::names::Names;
 use crate::parquet_types::{has_julian_days, holds_early_days, holds_instants, int96_fit, retype};
 use crate::supply::Place;
-use crate::{BATCH_BYTES, Batch, COLUMNS_MAX, Origin, Progress, batch_rows};
+use crate::{BATCH_BYTES, Batch, COLUMNS_MAX, Progress, RowPositions, batch_rows};
 
 pub(crate) struct ParquetRows {
     reader: ParquetRecordBatchReader,
@@ -150,7 +150,7 @@ impl ParquetRows {
         (self.progress)(bytes);
         self.bytes_left -= bytes;
         self.rows_left = self.rows_left.saturating_sub(count);
-        let origin = Origin::Rows { first: self.rows_read + 1 };
+        let origin = RowPositions::Rows { first: self.rows_read + 1 };
         self.rows_read += count;
         Ok(Some(Batch { rows, origin }))
     }

@@ -14,7 +14,7 @@ use crate::records::trim;
 use crate::supply::Place;
 use crate::text::Text;
 use crate::values::Parser;
-use crate::{BATCH_BYTES, Batch, InputOptions, Origin, batch_rows};
+use crate::{BATCH_BYTES, Batch, InputOptions, RowPositions, batch_rows};
 
 enum File {
     /// With the table column that each cell goes to.
@@ -123,7 +123,7 @@ impl TextRows {
         }
         self.any_rows = true;
         let rows = RecordBatch::try_new(self.schema.clone(), self.group.finish()?)?;
-        Ok(Some(Batch { rows, origin: Origin::Lines(lines) }))
+        Ok(Some(Batch { rows, origin: RowPositions::Lines(lines) }))
     }
 
     /// Appends the next row, and returns its line and size.

@@ -10,8 +10,8 @@ use lakelatch_protocol::{Limits, Query};
 pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
 pub use crate::format::detect::format_of_folder;
 pub use crate::merge::{
-    ADDRESS, Base, Change, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, Reads, SourceDigest,
-    Statistics, Unit, cast_exactly,
+    ADDRESS, Base, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, MergeTransaction, Reads,
+    SourceDigest, Statistics, Unit, cast_exactly,
 };
 use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;

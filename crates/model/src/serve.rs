@@ -1,7 +1,7 @@
 //! Answers the procedures' requests from the simulated table, as the real driver does from storage.
 
 use lakelatch_protocol::{
-    Change, Draft, Entry, Fault, Guard, Holder, Operation, Origin, PutReply, Request, Response,
+    Change, Draft, Entry, Fault, GcRoot, Guard, Operation, Origin, PutReply, Request, Response,
 };
 
 use crate::actor::Actor;
@@ -17,7 +17,7 @@ pub(crate) fn is_local(request: &Request, store: &Store) -> bool {
         Request::Carried { .. } | Request::Checkpoint(_) => store.changes.is_none(),
         Request::Continues { .. } => !store.has_metadata,
         Request::Stage(draft) if matches!(draft.change, Change::Restore(_)) => false,
-        Request::Stage(_) | Request::Differences { .. } | Request::References(Holder::Entry(_)) => {
+        Request::Stage(_) | Request::Differences { .. } | Request::References(GcRoot::Entry(_)) => {
             !store.is_perishable()
         }
         _ => false,
@@ -111,7 +111,7 @@ pub(crate) fn serve(
         Request::References(holder) => {
             store.references(holder).map_or_else(Response::Failed, Response::Files)
         }
-        Request::ReadHolds => Response::Holds(store.holds()),
+        Request::ReadHolds => Response::RetentionLimits(store.holds()),
         Request::ReadGarbage => {
             ghost.note(Event::ExpiryResumed, !store.garbage.is_empty());
             let files = store.garbage.values().flat_map(|files| files.iter().cloned()).collect();

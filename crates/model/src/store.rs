@@ -10,7 +10,7 @@ use bytes::Bytes;
 use lakelatch_protocol::ledger::{Node, NodeName};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    Entry, Fault, File, Guard, Holder, Holds, JobId, Origin, SnapshotId, Uuid,
+    Entry, Fault, File, GcRoot, Guard, JobId, Origin, RetentionLimits, SnapshotId, Uuid,
 };
 
 use crate::changes::Changes;
@@ -228,18 +228,18 @@ impl Store {
         is_whole && self.is_readable(entry)
     }
 
-    pub(crate) fn references(&self, holder: &Holder) -> Result<Vec<File>, Fault> {
+    pub(crate) fn references(&self, holder: &GcRoot) -> Result<Vec<File>, Fault> {
         let guards = |keep: &dyn Fn(&Guard) -> bool| {
             self.guards.iter().filter(|(guard, _)| keep(guard)).map(|(_, entry)| entry).collect()
         };
         let entries =
             |ids: &RangeInclusive<_>| self.log.range(ids.clone()).map(|it| it.1).collect();
         let (strict, lenient): (Vec<_>, Vec<_>) = match holder {
-            Holder::Entry(entry) => (vec![entry], Vec::new()),
-            Holder::Retained(ids) => (entries(ids), Vec::new()),
-            Holder::Expired(ids) => (Vec::new(), entries(ids)),
-            Holder::Guards(named) => (Vec::new(), guards(&|guard| named.contains(guard))),
-            Holder::Outside(dropped) => {
+            GcRoot::Entry(entry) => (vec![entry], Vec::new()),
+            GcRoot::Retained(ids) => (entries(ids), Vec::new()),
+            GcRoot::Expired(ids) => (Vec::new(), entries(ids)),
+            GcRoot::Guards(named) => (Vec::new(), guards(&|guard| named.contains(guard))),
+            GcRoot::Outside(dropped) => {
                 (self.tags.iter().collect(), guards(&|guard| !dropped.contains(guard)))
             }
         };
@@ -261,8 +261,8 @@ impl Store {
         data.chain(manifests.chain(nodes).filter(|_| job.is_none())).collect()
     }
 
-    pub(crate) fn holds(&self) -> Holds {
-        Holds { consumer: self.consumer, guards: self.guards.keys().copied().collect() }
+    pub(crate) fn holds(&self) -> RetentionLimits {
+        RetentionLimits { consumer: self.consumer, guards: self.guards.keys().copied().collect() }
     }
 
     pub(crate) fn delete(&mut self, path: &Path) {

@@ -1,6 +1,6 @@
 //! Puts the steps of a path into words.
 
-use lakelatch_protocol::{Change, Entry, Holder, Request, Response};
+use lakelatch_protocol::{Change, Entry, GcRoot, Request, Response};
 
 use crate::scenario::Scenario;
 use crate::store::{Content, Store, bits};
@@ -74,7 +74,7 @@ fn ask(request: &Request) -> String {
             format!("Continues({}, {})", entry(child), entry(parent))
         }
         Request::Differences { head, .. } => format!("Differences({})", entry(head)),
-        Request::References(Holder::Entry(it)) => format!("References({})", entry(it)),
+        Request::References(GcRoot::Entry(it)) => format!("References({})", entry(it)),
         Request::ReadNodes(_) => "ReadNodes".into(),
         Request::SaveGarbage(_) => "SaveGarbage".into(),
         Request::Inventory(_) => "Inventory".into(),

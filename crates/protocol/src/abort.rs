@@ -12,7 +12,7 @@ use crate::ids::{JobId, SnapshotId};
 use crate::ledger::{Edit, Key, Record};
 use crate::log::Operation;
 use crate::procedure::{Context, Outcome, Procedure, Step};
-use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
 use crate::request::{Change, Request, Response};
 use crate::sweep::{Mode, Sweep, Swept};
 
@@ -23,16 +23,16 @@ pub(crate) struct Fence(pub(crate) Vec<(JobId, SnapshotId)>);
 impl Intent for Fence {
     type Output = Result<(), Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
-        let (view, state) = (sight.view, sight.view.state());
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
+        let (view, state) = (input.view, input.view.state());
         let snapshot = view.id() + 1;
         let found =
-            state.ledger.find(self.0.iter().map(|(job, _)| Key::abort(*job)), sight.nodes)?;
+            state.ledger.find(self.0.iter().map(|(job, _)| Key::abort(*job)), input.nodes)?;
         let mut records = Vec::new();
         for (job, below) in &mut self.0 {
             *below = snapshot.min(*below);
             if view.id() < job.bound {
-                return Ok(Decision::Done(Err(sight.failure(Error::HistoryChanged))));
+                return Ok(Decision::Done(Err(input.failure(Error::HistoryChanged))));
             }
             if !view.fences(*job, below.saturating_sub(1), &found) {
                 records.push((Key::abort(*job), Record::Abort { snapshot, below: *below }));

@@ -21,7 +21,7 @@ use crate::ids::{Attempt, Digest, JobId, Run, SnapshotId, TaskKey, Uuid};
 use crate::ledger::{Edit, Found, Key, Receipt, Record};
 use crate::log::{Operation, View};
 use crate::procedure::Context;
-use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
 use crate::request::{Change, Fault, Request, Response, TaskAt};
 
 /// One attempt at a task, ready to commit.
@@ -268,7 +268,7 @@ impl Group {
     /// `claimed` holds the receipts that other tasks of this call have reported as their own.
     fn acknowledge(
         &self,
-        sight: &Sight<'_>,
+        input: &DecisionInput<'_>,
         found: &Found<'_>,
         claimed: &mut BTreeSet<Key>,
     ) -> Acknowledgement {
@@ -277,7 +277,7 @@ impl Group {
         let tasks = self.tasks.iter().map(|task| {
             let receipt = found.receipt(job, task.key.hash())?;
             let is_own = receipt.attempt == task.attempt
-                && sight.sent.contains(&receipt.snapshot)
+                && input.sent.contains(&receipt.snapshot)
                 && claimed.insert(Key::task(job, task.key.hash()));
             published = published.max(is_own.then_some(receipt.snapshot));
             Some((receipt.clone(), !is_own))
@@ -285,7 +285,7 @@ impl Group {
         let tasks: Vec<_> = tasks.collect();
         if matches!(self.effect, Effect::Overwrite { .. }) && tasks.iter().all(Option::is_none) {
             let snapshot = found.overwrite(job).map(|(snapshot, _)| snapshot);
-            published = snapshot.filter(|snapshot| sight.sent.contains(snapshot));
+            published = snapshot.filter(|snapshot| input.sent.contains(snapshot));
         }
         Acknowledgement { tasks, published }
     }
@@ -314,30 +314,30 @@ type Wanted = Vec<(usize, Vec<usize>)>;
 
 impl Batch {
     /// Gives a verdict to each group that the view settles, and returns the others.
-    fn settle(&mut self, sight: &Sight<'_>) -> Result<Wanted, Need> {
+    fn settle(&mut self, input: &DecisionInput<'_>) -> Result<Wanted, Need> {
         let open = self.members.iter().filter(|member| member.verdict.is_none());
         let keys = open.flat_map(|member| member.group.keys());
-        let found = sight.view.state().ledger.find(keys, sight.nodes)?;
+        let found = input.view.state().ledger.find(keys, input.nodes)?;
         let (mut wanted, mut claimed) = (Vec::new(), BTreeSet::new());
         for (index, member) in self.members.iter_mut().enumerate() {
             if member.verdict.is_some() {
                 continue;
             }
-            let verdict = match member.judge(sight.view, &found) {
+            let verdict = match member.judge(input.view, &found) {
                 Finding::Wanted(tasks) => {
                     wanted.push((index, tasks));
                     continue;
                 }
-                Finding::Done => Ok(member.group.acknowledge(sight, &found, &mut claimed)),
+                Finding::Done => Ok(member.group.acknowledge(input, &found, &mut claimed)),
                 Finding::Refused(error) => {
                     let is_final = matches!(error, Error::Fenced { .. } | Error::Aborted)
-                        && member.group.is_wholly_fenced(sight.view, &found);
-                    Err(Failure { is_final, ..sight.failure(error) })
+                        && member.group.is_wholly_fenced(input.view, &found);
+                    Err(Failure { is_final, ..input.failure(error) })
                 }
             };
-            member.verdict = sight.is_fresh.then_some(verdict);
+            member.verdict = input.is_fresh.then_some(verdict);
         }
-        if sight.is_fresh && !claimed.is_empty() {
+        if input.is_fresh && !claimed.is_empty() {
             self.groups_max = self.groups_max.saturating_mul(2);
         }
         Ok(wanted)
@@ -415,7 +415,7 @@ impl Batch {
 impl Intent for Batch {
     type Output = Vec<Verdict>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Vec<Verdict>>, Need> {
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Vec<Verdict>>, Need> {
         let mut just_missed = false;
         for member in &mut self.members {
             if let Files::JustMissed(task) = member.files {
@@ -425,11 +425,11 @@ impl Intent for Batch {
         if just_missed {
             return Ok(Decision::LookAgain);
         }
-        let wanted = self.settle(sight)?;
+        let wanted = self.settle(input)?;
         self.check_files(&wanted)?;
         let chosen = self.choose(wanted);
         Ok(match chosen.first() {
-            Some((first, _)) => Decision::Publish(self.plan(sight.view, *first, &chosen)?),
+            Some((first, _)) => Decision::Publish(self.plan(input.view, *first, &chosen)?),
             None => self
                 .members
                 .iter()

@@ -19,8 +19,8 @@ use crate::ids::SnapshotId;
 use crate::ledger::Edit;
 use crate::log::{Operation, State, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
-use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
-use crate::request::{Change, Fault, Holder, Holds, Request, Response};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
+use crate::request::{Change, Fault, GcRoot, Request, Response, RetentionLimits};
 use crate::storage::Path;
 use crate::sweep::{Mode, Swept, paths};
 
@@ -52,14 +52,14 @@ impl Intent for Expiry {
     /// The floor, and the snapshot that this call made.
     type Output = Result<(SnapshotId, Option<SnapshotId>), Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
-        let state = sight.view.state();
-        self.floor = self.floor.min(sight.view.id());
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
+        let state = input.view.state();
+        self.floor = self.floor.min(input.view.id());
         let floor = self.floor.max(state.floor);
         let since = if self.forgets { floor.saturating_sub(1) } else { 0 };
         let is_done = state.floor == floor && state.ledger.since() >= since;
         if is_done || self.mode == Mode::DryRun || mutant!(ExpireWithoutCommit) {
-            return Ok(Decision::Done(Ok((floor, sight.published()))));
+            return Ok(Decision::Done(Ok((floor, input.published()))));
         }
         Ok(Decision::Publish(Plan {
             operation: Operation::Expire,
@@ -93,7 +93,7 @@ struct Work {
     expiry: Expiry,
     context: Context,
     /// Once the floor is published, its guards are those to drop.
-    holds: Holds,
+    holds: RetentionLimits,
     lists: Vec<Path>,
     expired: Expired,
 }
@@ -135,7 +135,7 @@ impl Work {
         self.context.end(Ok(self.expired), wants_hint)
     }
 
-    fn held(mut self, holds: Holds) -> Stepped {
+    fn held(mut self, holds: RetentionLimits) -> Stepped {
         self.holds = holds;
         self.limit(self.expiry.floor);
         let publish = Decide::fresh(self.expiry, self.context.clone());
@@ -159,17 +159,17 @@ impl Work {
     fn listed(mut self, mut ids: Vec<SnapshotId>) -> Stepped {
         let spans = ids.chunks(self.span()).filter_map(|ids| Some(*ids.first()?..=*ids.last()?));
         let mut requests: VecDeque<_> =
-            spans.map(Holder::Expired).map(Request::References).collect();
+            spans.map(GcRoot::Expired).map(Request::References).collect();
         // A dry run does not backfill, and counts what the real one would find on the store.
         let known = self.context.known.as_ref().filter(|_| self.expiry.mode == Mode::DryRun);
         for entry in known.map_or(&[][..], View::pending) {
             if entry.id() < self.expiry.floor && !ids.contains(&entry.id()) {
                 ids.push(entry.id());
-                requests.push_back(Request::References(Holder::Entry(entry.clone())));
+                requests.push_back(Request::References(GcRoot::Entry(entry.clone())));
             }
         }
         if !self.holds.guards.is_empty() {
-            requests.push_back(Request::References(Holder::Guards(self.holds.guards.clone())));
+            requests.push_back(Request::References(GcRoot::Guards(self.holds.guards.clone())));
         }
         // Last, because another expiry saves its list before it deletes what we failed to read.
         requests.push_back(Request::ReadGarbage);
@@ -253,7 +253,7 @@ impl Procedure for Expire {
     fn resume(self, response: Response) -> Stepped {
         let Self { mut work, phase } = self;
         match (phase, response) {
-            (Phase::ReadingHolds, Response::Holds(holds)) => work.held(holds),
+            (Phase::ReadingHolds, Response::RetentionLimits(holds)) => work.held(holds),
             (Phase::Publishing(publish), response) => match publish.resume(response) {
                 Step::Continue(publish) => work.at(Phase::Publishing(Box::new(publish))),
                 Step::Done(outcome) => match work.context.absorb(outcome) {

@@ -8,7 +8,7 @@ use crate::garbage::Suspects;
 use crate::ids::{JobId, Run, TaskHash};
 use crate::ledger::Key;
 use crate::procedure::{Context, Outcome, Procedure, Step};
-use crate::publish::{Decide, Decision, Intent, Need, Sight};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need};
 use crate::request::{Request, Response};
 use crate::sweep::{Mode, Sweep, Swept};
 
@@ -28,10 +28,10 @@ struct Verify {
 impl Intent for Verify {
     type Output = Result<(), Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
-        let (job, state) = (self.run.job, sight.view.state());
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
+        let (job, state) = (self.run.job, input.view.state());
         let keys = self.acknowledged.iter().map(|task| Key::task(job, *task));
-        let found = state.ledger.find(keys, sight.nodes)?;
+        let found = state.ledger.find(keys, input.nodes)?;
         let (bound, since, epoch) = (job.bound, state.ledger.since(), state.epoch);
         let verdict = if self.acknowledged.iter().all(|task| found.receipt(job, *task).is_some()) {
             Ok(())

@@ -16,8 +16,8 @@ use crate::ids::{JobId, SnapshotId};
 use crate::ledger::{Found, Key};
 use crate::log::View;
 use crate::procedure::{Context, Outcome, Procedure, Step};
-use crate::publish::{Decide, Decision, Intent, Need, Sight};
-use crate::request::{Fault, Holder, Request, Response};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need};
+use crate::request::{Fault, GcRoot, Request, Response};
 use crate::view::TakeView;
 
 /// Files that may be garbage, and what is known about them beforehand.
@@ -95,17 +95,17 @@ pub(crate) struct Judged {
 impl Intent for Suspects {
     type Output = Result<Judged, Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
         let keys = self.files.iter().filter_map(|file| match file.origin {
             Origin::Task(Owner { run, task, .. }) => {
                 Some([Key::task(run.job, task), Key::abort(run.job), Key::overwrite(run.job)])
             }
             _ => None,
         });
-        let found = sight.view.state().ledger.find(keys.flatten(), sight.nodes)?;
+        let found = input.view.state().ledger.find(keys.flatten(), input.nodes)?;
         let mut judged = Judged::default();
         for file in self.files.iter() {
-            match self.is_settled(file, sight.view, &found) {
+            match self.is_settled(file, input.view, &found) {
                 Some(true) => judged.settled.push(file.clone()),
                 Some(false) => judged.open.push(file.clone()),
                 None => {}
@@ -138,7 +138,7 @@ struct Search {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
     Judging(Box<Decide<Suspects>>),
-    Striking(Holder),
+    Striking(GcRoot),
     Rechecking(TakeView),
 }
 
@@ -174,30 +174,30 @@ impl Search {
     }
 
     /// What to look in after `done`: the head, the snapshots below it, then all the rest.
-    fn holder_after(&self, done: Option<&Holder>) -> Option<Holder> {
+    fn holder_after(&self, done: Option<&GcRoot>) -> Option<GcRoot> {
         let view = self.view();
         let from = match (done, view.head()) {
-            (None, Some(head)) if !mutant!(HeadById) => return Some(Holder::Entry(head.clone())),
-            (Some(Holder::Entry(pending)), _) if pending.id() < view.id() => pending.id() + 1,
-            (None | Some(Holder::Entry(_)), _) => self.lowest_holder(&view),
-            (Some(Holder::Retained(ids) | Holder::Expired(ids)), _) => ids.end() + 1,
+            (None, Some(head)) if !mutant!(HeadById) => return Some(GcRoot::Entry(head.clone())),
+            (Some(GcRoot::Entry(pending)), _) if pending.id() < view.id() => pending.id() + 1,
+            (None | Some(GcRoot::Entry(_)), _) => self.lowest_holder(&view),
+            (Some(GcRoot::Retained(ids) | GcRoot::Expired(ids)), _) => ids.end() + 1,
             (Some(_), _) => return None,
         };
         let last = view.id().saturating_sub(if mutant!(HeadById) { 0 } else { 1 });
         if from <= last {
             if let Some(pending) = view.pending_at(from).filter(|_| !mutant!(IgnorePending)) {
-                return Some(Holder::Entry(pending.clone()));
+                return Some(GcRoot::Entry(pending.clone()));
             }
             let last = last.min(view.backfilled().max(from));
             let span = SnapshotId::from(self.context.limits.span_max).max(1);
             let (to, floor) = (last.min(from.saturating_add(span - 1)), view.state().floor);
             return Some(if from < floor {
-                Holder::Expired(from..=to.min(floor - 1))
+                GcRoot::Expired(from..=to.min(floor - 1))
             } else {
-                Holder::Retained(from..=to)
+                GcRoot::Retained(from..=to)
             });
         }
-        (!mutant!(IgnoreTags)).then(|| Holder::Outside(self.suspects.dropped.clone()))
+        (!mutant!(IgnoreTags)).then(|| GcRoot::Outside(self.suspects.dropped.clone()))
     }
 
     /// The lowest retained snapshot that could reference any of the garbage.
@@ -211,7 +211,7 @@ impl Search {
         first.min().unwrap_or(1).max(floor).max(1)
     }
 
-    fn strike_next(self, done: Option<&Holder>) -> Stepped {
+    fn strike_next(self, done: Option<&GcRoot>) -> Stepped {
         if self.garbage.is_empty() {
             return self.context.end(Ok(Vec::new()), false);
         }

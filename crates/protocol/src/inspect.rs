@@ -10,7 +10,7 @@ use crate::ids::{JobId, SnapshotId, TaskHash, Token};
 use crate::ledger::{Found, Key, Missing, Receipt, Record};
 use crate::log::View;
 use crate::procedure::Context;
-use crate::publish::{Decide, Decision, Intent, Need, Sight};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need};
 
 /// Which records to read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -80,11 +80,11 @@ impl Inspect {
 }
 
 impl Query {
-    fn find<'a>(&self, sight: &Sight<'a>) -> Result<Found<'a>, Missing> {
-        let ledger = &sight.view.state().ledger;
+    fn find<'a>(&self, input: &DecisionInput<'a>) -> Result<Found<'a>, Missing> {
+        let ledger = &input.view.state().ledger;
         let spans = match self {
             Self::Tasks(job, tasks) => {
-                return ledger.find(tasks.iter().map(|task| Key::task(*job, *task)), sight.nodes);
+                return ledger.find(tasks.iter().map(|task| Key::task(*job, *task)), input.nodes);
             }
             Self::Receipts(job) => vec![*job..=*job],
             Self::Jobs(jobs) => jobs.iter().map(|job| *job..=*job).collect(),
@@ -94,7 +94,7 @@ impl Query {
         };
         let (mut found, mut missing) = (Found::default(), Missing::default());
         for span in spans {
-            match ledger.range(&Key::span(span), sight.nodes) {
+            match ledger.range(&Key::span(span), input.nodes) {
                 Ok(more) => found.0.extend(more.0),
                 Err(more) => missing.0.extend(more.0),
             }
@@ -144,21 +144,21 @@ fn report(job: JobId, records: &[&Record], view: &View) -> JobReport {
 impl Intent for Query {
     type Output = Result<Inspection, Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
         let named = match self {
             Self::Tasks(job, _) | Self::Receipts(job) => vec![*job],
             Self::Jobs(jobs) | Self::All(jobs) => jobs.clone(),
         };
         let mut jobs: BTreeMap<_, Vec<_>> =
             named.into_iter().map(|job| (job, Vec::new())).collect();
-        let found = self.find(sight)?;
-        if let Err(error) = self.check_evidence(sight.view, &found) {
+        let found = self.find(input)?;
+        if let Err(error) = self.check_evidence(input.view, &found) {
             return Ok(Decision::Done(Err(error.into())));
         }
         for (key, record) in found.0 {
             jobs.entry(key.job).or_default().push(record);
         }
-        let reports = jobs.iter().map(|(job, records)| (*job, report(*job, records, sight.view)));
+        let reports = jobs.iter().map(|(job, records)| (*job, report(*job, records, input.view)));
         Ok(Decision::Done(Ok(reports.collect())))
     }
 

@@ -75,7 +75,7 @@ pub use log::{Entry, Operation, Stamp, State, View};
 pub use mutant::Mutant;
 pub use procedure::{Context, Limits, Outcome, Patient, Procedure, Step};
 pub use request::{
-    Change, Draft, Fault, Holder, Holds, Pause, PutReply, Request, Response, TaskAt,
+    Change, Draft, Fault, GcRoot, Pause, PutReply, Request, Response, RetentionLimits, TaskAt,
 };
 pub use reset::Reset;
 pub use retention::{Retention, Summary};

@@ -137,8 +137,8 @@ pub enum Request {
     /// List the files of one job, or all files that carry a mark. Answer: [`Response::Files`].
     Inventory(Option<JobId>),
     /// Every file that something references. Answer: [`Response::Files`].
-    References(Holder),
-    /// Read what limits expiry. Answer: [`Response::Holds`].
+    References(GcRoot),
+    /// Read what limits expiry. Answer: [`Response::RetentionLimits`].
     ReadHolds,
     /// Read the garbage that unfinished expiries saved. Answer: [`Response::Garbage`].
     ReadGarbage,
@@ -235,7 +235,7 @@ pub enum Change {
 
 /// Something that references files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Holder {
+pub enum GcRoot {
     /// This very entry. If any of its metadata is gone, the answer is [`Fault::Vanished`].
     Entry(Entry),
     /// The entries now at these ids. If one lacks metadata and still stands, the answer is
@@ -251,7 +251,7 @@ pub enum Holder {
 
 /// What limits expiry.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Holds {
+pub struct RetentionLimits {
     /// The lowest snapshot that a consumer has yet to read.
     pub consumer: Option<SnapshotId>,
     /// The guards of this branch.
@@ -301,7 +301,7 @@ pub enum Response {
     /// Files.
     Files(Vec<File>),
     /// What limits expiry.
-    Holds(Holds),
+    RetentionLimits(RetentionLimits),
     /// Saved garbage.
     Garbage {
         /// The lists.

@@ -11,7 +11,7 @@ use crate::ids::SnapshotId;
 use crate::ledger::Edit;
 use crate::log::{Operation, State};
 use crate::procedure::{Context, Outcome, Procedure, Step};
-use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
 use crate::request::{Change, Fault, Request, Response};
 use crate::scan::{Scan, Scanned};
 
@@ -37,9 +37,9 @@ struct Restore {
 
 impl Restore {
     /// How the call ends if one of its puts may have been stored, unless it provably was not.
-    fn after_put(&self, sight: &Sight<'_>) -> Option<Result<SnapshotId, Failure>> {
-        let (first, state) = (*sight.sent.first()?, sight.view.state());
-        let is_sent = sight.sent.contains(&state.epoch) || mutant!(CountedEpoch);
+    fn after_put(&self, input: &DecisionInput<'_>) -> Option<Result<SnapshotId, Failure>> {
+        let (first, state) = (*input.sent.first()?, input.view.state());
+        let is_sent = input.sent.contains(&state.epoch) || mutant!(CountedEpoch);
         if is_sent && state.restored == self.id {
             return Some(Ok(state.epoch));
         }
@@ -48,8 +48,8 @@ impl Restore {
         is_hidden.then_some(Err(Failure::new(Error::Conflict, Puts::Open)))
     }
 
-    fn plan(&self, sight: &Sight<'_>) -> Result<Plan, Error> {
-        let (id, head, state) = (self.id, sight.view.id(), sight.view.state());
+    fn plan(&self, input: &DecisionInput<'_>) -> Result<Plan, Error> {
+        let (id, head, state) = (self.id, input.view.id(), input.view.state());
         if id > head || (id == 0 && self.target.is_none()) {
             return Err(Error::NoSuchSnapshot { id });
         }
@@ -77,19 +77,19 @@ impl Restore {
 impl Intent for Restore {
     type Output = Result<SnapshotId, Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
-        if let Some(end) = self.after_put(sight) {
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
+        if let Some(end) = self.after_put(input) {
             return Ok(Decision::Done(end));
         }
-        if let Some(pending) = sight.view.pending_at(self.id) {
+        if let Some(pending) = input.view.pending_at(self.id) {
             self.target = Scanned::of(pending);
         }
-        let is_retained = (sight.view.state().floor.max(1)..=sight.view.id()).contains(&self.id);
+        let is_retained = (input.view.state().floor.max(1)..=input.view.id()).contains(&self.id);
         if self.target.is_none() && is_retained && !self.is_reread {
             return Err(Need(Request::Read(self.id)));
         }
-        let refuse = |error| Decision::Done(Err(sight.failure(error)));
-        Ok(self.plan(sight).map_or_else(refuse, Decision::Publish))
+        let refuse = |error| Decision::Done(Err(input.failure(error)));
+        Ok(self.plan(input).map_or_else(refuse, Decision::Publish))
     }
 
     fn hear(&mut self, response: Response) -> Result<(), Fault> {

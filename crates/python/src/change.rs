@@ -56,7 +56,7 @@ pub(crate) fn source_digest(data: &Bound<'_, PyAny>) -> PyResult<String> {
 
 /// The tries at one merge, on the driver.
 #[pyclass(frozen, module = "lakelatch._native")]
-pub(crate) struct Change(Local<Arc<Mutex<internal::Change>>>);
+pub(crate) struct Change(Local<Arc<Mutex<internal::MergeTransaction>>>);
 
 #[pymethods]
 impl Change {
@@ -73,8 +73,12 @@ impl Change {
         }
         let content = merge_content(&decode_merge(py, merge)?, &digest.to_bytes());
         let change = table.get().call(py, |table| async move {
-            internal::Change::begin(&table, job.as_deref(), job.as_ref().map(|_| &content[..]))
-                .await
+            internal::MergeTransaction::begin(
+                &table,
+                job.as_deref(),
+                job.as_ref().map(|_| &content[..]),
+            )
+            .await
         })?;
         Local::new(py, Arc::new(Mutex::new(change))).map(Self)
     }

@@ -27,7 +27,7 @@ pub(crate) type Batches = BoxStream<'static, Fallible<RecordBatch>>;
 pub(crate) type Mapping = Arc<dyn Fn(RecordBatch) -> Fallible<RecordBatch> + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Feed {
+pub(crate) struct ReplayableRows {
     pub(crate) schema: SchemaRef,
     parts: usize,
     open: Arc<dyn Fn(usize) -> Batches + Send + Sync>,
@@ -66,7 +66,7 @@ pub(crate) fn execute(
     Ok(execute_stream(plan, context)?.err_into().boxed())
 }
 
-impl Feed {
+impl ReplayableRows {
     pub(crate) fn new(
         schema: SchemaRef,
         parts: usize,
@@ -164,14 +164,14 @@ fn share_out(ranges: Vec<Range<u64>>, rows: u64, count: usize) -> Vec<Vec<Range<
     shares
 }
 
-impl fmt::Debug for Feed {
+impl fmt::Debug for ReplayableRows {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Feed").field("parts", &self.parts).finish_non_exhaustive()
+        formatter.debug_struct("ReplayableRows").field("parts", &self.parts).finish_non_exhaustive()
     }
 }
 
 #[derive(Debug)]
-struct Part(Feed, usize);
+struct Part(ReplayableRows, usize);
 
 impl PartitionStream for Part {
     fn schema(&self) -> &SchemaRef {

@@ -14,7 +14,7 @@ use crate::spool::laid_out;
 
 /// Where values come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub(crate) enum Provenance {
     /// A column of the caller's, which may well be in local time.
     Given,
     Computed,
@@ -32,14 +32,14 @@ pub(crate) fn fit(
     values: &ArrayRef,
     source: &Field,
     column: &Field,
-    origin: Origin,
+    origin: Provenance,
 ) -> Fallible<ArrayRef> {
     let is_alike = type_metadata(source) == type_metadata(column);
     let values = match (values.data_type(), column.data_type()) {
         (given, wanted) if given == wanted && is_alike => return Ok(values.clone()),
         (given, wanted) if given.is_string() && wanted.is_temporal() => parsed(values, column)?,
         (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone))
-            if origin == Origin::Computed =>
+            if origin == Provenance::Computed =>
         {
             let data_type = DataType::Timestamp(*unit, zone.clone());
             make_array(values.to_data().into_builder().data_type(data_type).build()?)

@@ -12,13 +12,13 @@ use futures::TryStreamExt;
 use lakelatch::internal::SourceDigest;
 
 use crate::fault::Fallible;
-use crate::feed::{Batches, Feed};
+use crate::feed::{Batches, ReplayableRows};
 use crate::provider::Provider;
 
 pub(crate) type Providers = Vec<(String, Arc<dyn TableProvider>)>;
 
 pub(crate) enum Input {
-    Rows(Feed),
+    Rows(ReplayableRows),
     Table(Provider),
 }
 

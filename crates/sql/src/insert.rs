@@ -14,7 +14,7 @@ use lakelatch::{Job, Prepared, Writer, WriterOptions};
 
 use crate::fault::{Fallible, invalid, unsupported};
 use crate::feed::{Batches, batch_of};
-use crate::fit::{Origin, column_of, fit};
+use crate::fit::{Provenance, column_of, fit};
 use crate::provider::Provider;
 use crate::query::{Query, Running};
 use crate::session::Session;
@@ -158,6 +158,7 @@ async fn write(writer: &mut Writer, schema: &SchemaRef, mut batches: Batches) ->
 
 fn fitted(batch: &RecordBatch, schema: &SchemaRef) -> Fallible<RecordBatch> {
     let columns = batch.columns().iter().zip(batch.schema_ref().fields()).zip(schema.fields());
-    let columns = columns.map(|((values, own), column)| fit(values, own, column, Origin::Computed));
+    let columns =
+        columns.map(|((values, own), column)| fit(values, own, column, Provenance::Computed));
     batch_of(schema, columns.collect::<Fallible<_>>()?, batch.num_rows())
 }

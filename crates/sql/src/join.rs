@@ -18,7 +18,7 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::budget::Budget;
 use crate::fault::Fallible;
-use crate::feed::{Batches, Feed, execute};
+use crate::feed::{Batches, ReplayableRows, execute};
 use crate::spool::Spool;
 
 /// An inner, left semi or left anti join on equal keys, of which a null one matches nothing.
@@ -29,7 +29,7 @@ pub(crate) struct Join {
     pub(crate) right_keys: Vec<usize>,
 }
 
-fn column(feed: &Feed, index: usize) -> Arc<dyn PhysicalExpr> {
+fn column(feed: &ReplayableRows, index: usize) -> Arc<dyn PhysicalExpr> {
     let field = feed.schema.field(index);
     let column = Arc::new(Column::new(field.name(), index));
     // DataFusion's joins take -0.0 for 0.0, but its sort does not. Adding zero makes them one.
@@ -59,7 +59,7 @@ impl Join {
     pub(crate) async fn with_feed(
         &self,
         left: &Spool,
-        right: &Feed,
+        right: &ReplayableRows,
         right_rows: u64,
     ) -> Fallible<Batches> {
         if left.is_in_memory && left.rows <= right_rows {
@@ -78,12 +78,12 @@ impl Join {
         }
     }
 
-    fn on(&self, left: &Feed, right: &Feed) -> JoinOn {
+    fn on(&self, left: &ReplayableRows, right: &ReplayableRows) -> JoinOn {
         let keys = self.left_keys.iter().zip(&self.right_keys);
         keys.map(|(own, other)| (column(left, *own), column(right, *other))).collect()
     }
 
-    fn hash_left(&self, left: &Spool, right: &Feed) -> Fallible<Batches> {
+    fn hash_left(&self, left: &Spool, right: &ReplayableRows) -> Fallible<Batches> {
         tracing::debug!(kind = %self.kind, rows = left.rows, "hashing the source");
         let on = self.on(&left.feed, right);
         let join = HashJoinExecBuilder::new(left.feed.plan()?, right.plan()?, on, self.kind);

@@ -14,7 +14,7 @@ use lakelatch::{ErrorKind, Table};
 
 use crate::budget::BATCH_ROWS_MAX;
 use crate::fault::Fallible;
-use crate::feed::{Feed, part_count};
+use crate::feed::{ReplayableRows, part_count};
 use crate::prune;
 
 /// One snapshot of a table, as a DataFusion [`TableProvider`].
@@ -77,7 +77,12 @@ impl Provider {
         Self(Pinned::Units(base, schema))
     }
 
-    fn feed(&self, state: &dyn Session, columns: &[usize], filters: &[Expr]) -> Fallible<Feed> {
+    fn feed(
+        &self,
+        state: &dyn Session,
+        columns: &[usize],
+        filters: &[Expr],
+    ) -> Fallible<ReplayableRows> {
         let all = self.schema();
         match &self.0 {
             Pinned::Units(base, _) => {
@@ -94,7 +99,7 @@ impl Provider {
                         prune::by_filter(base, filter, &mut chosen);
                     }
                 }
-                Ok(restored(Feed::of_units(base, &chosen, columns, false)?.0))
+                Ok(restored(ReplayableRows::of_units(base, &chosen, columns, false)?.0))
             }
             Pinned::Scan { table, snapshot, parts, .. } => {
                 let schema = Arc::new(all.project(columns)?);
@@ -102,12 +107,13 @@ impl Provider {
                 let read = if columns.is_empty() { &[0] } else { columns };
                 let scan = table.scan().columns(read.iter().map(|at| all.field(*at).name()));
                 let (scan, parts) = (snapshot.map(|id| scan.snapshot(id)), *parts);
-                let feed = Feed::new(schema.clone(), parts, move |part| match scan.clone() {
-                    Some(scan) => {
-                        scan.shard(part, parts).rows().try_flatten_stream().err_into().boxed()
-                    }
-                    None => futures::stream::empty().boxed(),
-                });
+                let feed =
+                    ReplayableRows::new(schema.clone(), parts, move |part| match scan.clone() {
+                        Some(scan) => {
+                            scan.shard(part, parts).rows().try_flatten_stream().err_into().boxed()
+                        }
+                        None => futures::stream::empty().boxed(),
+                    });
                 Ok(feed.relabelled(schema))
             }
         }
@@ -115,7 +121,7 @@ impl Provider {
 }
 
 /// Stored rows in the types that their columns were declared in.
-fn restored(feed: Feed) -> Feed {
+fn restored(feed: ReplayableRows) -> ReplayableRows {
     let restorer = Restorer::new(&feed.schema);
     let Some(rows) = restorer.batch_rows() else { return feed };
     let feed = if rows < BATCH_ROWS_MAX { feed.cut(rows) } else { feed };

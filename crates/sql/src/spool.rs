@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::budget::{BATCH_ROWS_MAX, Budget, Width, runtime};
 use crate::fault::{Fallible, Fault, invalid};
-use crate::feed::{Feed, batch_of};
+use crate::feed::{ReplayableRows, batch_of};
 use crate::fit::type_metadata;
 
 /// What a hash table adds to each row that it is built on.
@@ -22,7 +22,7 @@ const HASH_ENTRY_SIZE: usize = 16;
 /// Rows in their order of arrival, in batches that suit the budget.
 #[derive(Clone, Debug)]
 pub(crate) struct Spool {
-    pub(crate) feed: Feed,
+    pub(crate) feed: ReplayableRows,
     pub(crate) rows: u64,
     pub(crate) width: Width,
     pub(crate) is_in_memory: bool,
@@ -31,7 +31,7 @@ pub(crate) struct Spool {
 }
 
 /// Takes batches for a spill file, and `None` at the end, for which it gives the file's rows.
-type Spill = Box<dyn FnMut(Option<&RecordBatch>) -> Fallible<Option<Feed>> + Send>;
+type Spill = Box<dyn FnMut(Option<&RecordBatch>) -> Fallible<Option<ReplayableRows>> + Send>;
 
 pub(crate) struct Spooler {
     budget: Budget,
@@ -159,7 +159,7 @@ impl Spooler {
         let spilled = spill.map(|mut spill| spill(None)).transpose()?.flatten();
         let is_in_memory = spilled.is_none();
         let feed = spilled.unwrap_or_else(|| {
-            Feed::new(schema, 1, move |_| stream::iter(held.clone()).map(Ok).boxed())
+            ReplayableRows::new(schema, 1, move |_| stream::iter(held.clone()).map(Ok).boxed())
         });
         Ok(Spool { feed, rows, width, is_in_memory, order: None })
     }
@@ -179,7 +179,7 @@ fn spill_file(schema: SchemaRef) -> Fallible<Spill> {
         }
         let manager = manager.clone();
         Ok(file.finish()?.map(|file| {
-            Feed::new(schema.clone(), 1, move |_| {
+            ReplayableRows::new(schema.clone(), 1, move |_| {
                 let opened = manager.read_spill_as_stream_unbuffered(file.clone(), None);
                 stream::iter([opened]).try_flatten().map_err(Fault::from).boxed()
             })

@@ -44,7 +44,7 @@ fn formats() -> impl TypedValueParser<Value = TableFormat> {
 }
 
 /// What a new table would be like.
-pub(super) struct Draft {
+pub(super) struct PlannedTable {
     pub(super) definition: Definition,
     /// Whether the files may still hold a row that does not fit.
     pub(super) has_unread_rows: bool,
@@ -64,7 +64,7 @@ impl NewTable {
         sources: &[Source],
         options: &InputOptions,
         needs_partitions: bool,
-    ) -> Result<Option<Draft>> {
+    ) -> Result<Option<PlannedTable>> {
         let format = self.format.unwrap_or_default();
         let (definition, schema, has_unread_rows) = if let Some(columns) = &self.schema {
             let definition = Definition::parse(columns)?.format(format);
@@ -93,7 +93,7 @@ impl NewTable {
         for (key, value) in &self.option {
             definition = definition.option(key, value);
         }
-        Ok(Some(Draft { definition, has_unread_rows }))
+        Ok(Some(PlannedTable { definition, has_unread_rows }))
     }
 
     fn partition_keys(&self, schema: &Schema, sources: &[Source], is_needed: bool) -> Vec<String> {

@@ -8,8 +8,8 @@ use lakelatch_protocol::{Attempt, BranchId, Digest, Origin, Owner, Payload, Run,
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::format::Stored;
 use crate::format::TableId;
+use crate::format::TableStore;
 
 /// Files that have waited this long are checked before they are committed, since other tools
 /// remove uncommitted files by age.
@@ -132,7 +132,7 @@ impl Prepared {
     }
 
     /// The task as the protocol sees it, if it is whole and belongs to the job of `run`.
-    pub(crate) fn to_task(&self, run: Run, table: &Stored, now_ms: i64) -> Result<Task> {
+    pub(crate) fn to_task(&self, run: Run, table: &TableStore, now_ms: i64) -> Result<Task> {
         let is_trusted = self.written.as_ref().is_some_and(|(location, written_ms)| {
             **location == *table.files.0.location()
                 && now_ms.saturating_sub(*written_ms) < TRUSTED_MS
@@ -170,7 +170,7 @@ impl Prepared {
     }
 
     /// Whether its files are this attempt's own, each once, and hold its rows.
-    fn is_whole(&self, table: &Stored) -> bool {
+    fn is_whole(&self, table: &TableStore) -> bool {
         let Some(files) = &self.files else { return true };
         let owners = [self.attempt, mark_of_parts(self.attempt)]
             .map(|attempt| Origin::Task(Owner { run: self.run, task: self.key.hash(), attempt }));
@@ -195,10 +195,10 @@ impl Prepared {
     }
 }
 
-/// The attempt in the file names of the parts of `attempt`.
+/// The id that the files of a task's parts carry in their names: the attempt's, inverted.
 ///
-/// A job's sweep spares every file that names its receipt's attempt, and so it would spare those
-/// of a retried part. Under another name, a file stays exactly if a snapshot references it.
+/// Clean-up skips the files that carry the winning attempt's id, so it would miss those of a part
+/// that was written twice. A file with any other id stays only if a snapshot references it.
 pub(crate) fn mark_of_parts(attempt: Attempt) -> Attempt {
     Attempt(!attempt.0)
 }

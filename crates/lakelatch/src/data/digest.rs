@@ -38,7 +38,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::convert::{Fit, tick_nanos, ticks};
 use super::lists::Lists;
-use super::share::share;
+use super::parallel_map::parallel_map;
 use super::{batch_size, failed, slices};
 use crate::error::Result;
 
@@ -69,7 +69,7 @@ impl RowDigest {
     /// Adds the rows of a conformed batch.
     pub(crate) fn update(&mut self, batch: &RecordBatch) -> Result<()> {
         let slices = slices(batch, SLICE_SIZE).map(|slice| (batch_size(&slice), slice));
-        let sums = share(slices.collect(), |slice| {
+        let sums = parallel_map(slices.collect(), |slice| {
             let words = row_words(slice.columns(), self.schema.fields(), slice.num_rows());
             words.map(|words| sum_of_rows(&words)).map_err(|misfit| failed(misfit.cause))
         })?;

@@ -12,7 +12,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::layout::{Layout, PAGE_SIZE};
-use super::share::share;
+use super::parallel_map::parallel_map;
 use super::{data_size, int96};
 
 /// A Parquet file in the making.
@@ -53,7 +53,7 @@ impl Encoder {
             let size = data_size(column) / leaves.len().max(1);
             writes.extend(leaves.into_iter().zip(&mut writers).map(|write| (size, write)));
         }
-        share(writes, |(leaf, writer)| writer.write(&leaf))?;
+        parallel_map(writes, |(leaf, writer)| writer.write(&leaf))?;
         self.row_group_rows += batch.num_rows();
         Ok(())
     }
@@ -94,7 +94,7 @@ impl Encoder {
         // Closing a leaf encodes its last page.
         let leaves = take(&mut self.leaves).into_iter();
         let leaves = leaves.map(|leaf| (leaf.get_estimated_total_bytes().min(PAGE_SIZE), leaf));
-        let chunks = share(leaves.collect(), ArrowColumnWriter::close)?;
+        let chunks = parallel_map(leaves.collect(), ArrowColumnWriter::close)?;
         let size: i64 = chunks.iter().map(|chunk| chunk.close().metadata.compressed_size()).sum();
         // With room for a footer, so that a large buffer is not doubled for its last bytes.
         self.file.inner_mut().reserve(size as usize + (16 << 10));

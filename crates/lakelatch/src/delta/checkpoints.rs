@@ -48,7 +48,7 @@ impl DeltaTable {
             }
             None => self.write_checkpoint(id, log, id).await?,
         }
-        Ok(self.files.settle(LOG_FOLDER).await?)
+        Ok(self.files.fsync(LOG_FOLDER).await?)
     }
 
     /// It has no tombstones from `floor` down, nor from the floor that the version has recorded.
@@ -75,7 +75,7 @@ impl DeltaTable {
         let actions = state.to_actions(own.time_ms(), retained.max(is_fed.into()));
         let actions = actions.ok_or_else(|| missing(id))?;
         // A checkpoint must not outlive its commit in a power loss.
-        self.files.settle(LOG_FOLDER).await?;
+        self.files.fsync(LOG_FOLDER).await?;
         let mut writes = vec![(layout::checkpoint(id), checkpoint::encode(&actions)?)];
         if is_newest {
             writes.push((CHECKPOINT_HINT.into(), checkpoint::encode_hint(id, &actions)));

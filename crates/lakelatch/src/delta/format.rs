@@ -10,7 +10,7 @@ use lakelatch_delta::layout::{self, LOG_FOLDER};
 use lakelatch_paimon::manifest;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::{Path, Put};
-use lakelatch_protocol::{Draft, Entry, File, Holder, JobId, SnapshotId, Stamp};
+use lakelatch_protocol::{Draft, Entry, File, GcRoot, JobId, SnapshotId, Stamp};
 
 use super::log::Log;
 use super::references::References;
@@ -19,7 +19,7 @@ use crate::data::count_rows;
 use crate::error::Result;
 use crate::format::SnapshotInfo;
 use crate::format::inventory::{marked, partition_folders};
-use crate::format::{Contribution, Format, Link, Stored, Walk};
+use crate::format::{Contribution, Format, Link, TableStore, Walk};
 use crate::runtime::files::{Fallible, REQUESTS_MAX, gather};
 
 impl DeltaTable {
@@ -42,7 +42,7 @@ impl DeltaTable {
 
 #[async_trait]
 impl Format for DeltaTable {
-    fn uncached(&self) -> Result<Stored> {
+    fn uncached(&self) -> Result<TableStore> {
         Self::stored(Arc::new(Log::new(self.files.clone())), self.schemas.clone(), None)
     }
 
@@ -80,12 +80,12 @@ impl Format for DeltaTable {
         Ok(())
     }
 
-    async fn settle(&self) -> Result<()> {
-        self.files.settle(LOG_FOLDER).await
+    async fn fsync_log(&self) -> Result<()> {
+        self.files.fsync(LOG_FOLDER).await
     }
 
-    async fn settle_schemas(&self) -> Result<()> {
-        self.settle().await
+    async fn fsync_schemas(&self) -> Result<()> {
+        self.fsync_log().await
     }
 
     async fn read_hint(&self) -> Result<Option<SnapshotId>> {
@@ -174,7 +174,7 @@ impl Format for DeltaTable {
         marked(&self.files, branch_id(), job, folders, &[]).await
     }
 
-    async fn references(&self, holder: &Holder) -> Fallible<Vec<File>> {
+    async fn references(&self, holder: &GcRoot) -> Fallible<Vec<File>> {
         self.referenced(holder).await
     }
 

@@ -26,7 +26,7 @@ use self::log::Log;
 use self::schemas::LogSchemas;
 use crate::error::Result;
 use crate::format::ledger_files::LedgerFiles;
-use crate::format::{Schemas, Stored, create_first, spell_uuid};
+use crate::format::{Schemas, TableStore, create_first, spell_uuid};
 use crate::runtime::environment::Environment;
 use crate::runtime::files::Files;
 
@@ -34,7 +34,7 @@ use crate::runtime::files::Files;
 pub(crate) async fn open(
     files: &Files,
     options: &BTreeMap<String, String>,
-) -> Result<Option<Stored>> {
+) -> Result<Option<TableStore>> {
     let log = Arc::new(Log::new(files.clone()));
     let Some((id, state)) = log.latest().await? else { return Ok(None) };
     let stored = schema::describe(&state.protocol, &state.metadata)?;
@@ -87,7 +87,11 @@ fn branch_id() -> BranchId {
 }
 
 impl DeltaTable {
-    fn stored(log: Arc<Log>, schemas: Arc<LogSchemas>, hint: Option<SnapshotId>) -> Result<Stored> {
+    fn stored(
+        log: Arc<Log>,
+        schemas: Arc<LogSchemas>,
+        hint: Option<SnapshotId>,
+    ) -> Result<TableStore> {
         let (files, branch_id) = (log.files.clone(), branch_id());
         let partitioner = Partitioner::new(&schemas.current())?;
         let ledger = Arc::new(LedgerFiles::new(files.clone(), branch_id));
@@ -99,7 +103,7 @@ impl DeltaTable {
             ledger: ledger.clone(),
             hint,
         });
-        Ok(Stored {
+        Ok(TableStore {
             id: schemas.table_id(),
             files,
             branch_id,

@@ -14,7 +14,7 @@ use lakelatch_delta::action::Actions;
 use lakelatch_delta::{address, features, layout};
 use lakelatch_protocol::ledger::NodeName;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Entry, File, Holder, Origin, SnapshotId};
+use lakelatch_protocol::{Entry, File, GcRoot, Origin, SnapshotId};
 
 use super::entry::actions_of;
 use super::log::missing;
@@ -215,22 +215,22 @@ impl Walk for References<'_> {
 }
 
 impl DeltaTable {
-    pub(super) async fn referenced(&self, holder: &Holder) -> Fallible<Vec<File>> {
+    pub(super) async fn referenced(&self, holder: &GcRoot) -> Fallible<Vec<File>> {
         let (mut references, mut found) = (References::new(self), Sizes::new());
-        let is_expired = matches!(holder, Holder::Expired(_));
+        let is_expired = matches!(holder, GcRoot::Expired(_));
         references.purpose = if is_expired { Purpose::Deleting } else { Purpose::Keeping };
         match holder {
-            Holder::Entry(entry) => {
+            GcRoot::Entry(entry) => {
                 references.add_live(entry, &mut found).await?;
                 references.add_changes(entry, &actions_of(entry)?, &mut found).await?;
                 if let Some(path) = references.add_nodes(entry, false, &mut found).await? {
                     return Err(ReadError::Missing(path));
                 }
             }
-            Holder::Retained(ids) => references.add_ids(ids, true, &mut found).await?,
-            Holder::Expired(ids) => references.add_ids(ids, false, &mut found).await?,
-            Holder::Outside(_) => self.add_symlinked(&mut found).await?,
-            Holder::Guards(_) => {}
+            GcRoot::Retained(ids) => references.add_ids(ids, true, &mut found).await?,
+            GcRoot::Expired(ids) => references.add_ids(ids, false, &mut found).await?,
+            GcRoot::Outside(_) => self.add_symlinked(&mut found).await?,
+            GcRoot::Guards(_) => {}
         }
         let file = |path| File { origin: Origin::of(&path, branch_id()), path, modified_ms: 0 };
         Ok(found.into_keys().map(file).collect())

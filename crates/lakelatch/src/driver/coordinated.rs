@@ -18,7 +18,7 @@ use super::{Call, Driver};
 use crate::driver::coordinators::metadata;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::SnapshotInfo;
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::runtime::environment::lock;
 use crate::runtime::files::Fallible;
 
@@ -87,7 +87,7 @@ impl Call<'_> {
             self.driver.verify().await.inspect_err(|_| *lock(&self.driver.known) = None)?;
             return stage.await;
         }
-        self.driver.settle_schemas().await?;
+        self.driver.fsync_schemas().await?;
         // The coordinator cannot know if the table has been deleted or replaced.
         let is_same = self.driver.table.schemas.refresh();
         let is_heard = async {
@@ -189,13 +189,13 @@ fn passed_on(error: Error) -> coordinator::Error {
 
 /// For a coordinator that backfills by itself.
 #[derive(Debug)]
-struct StoredLog(Arc<Stored>);
+struct StoredLog(Arc<TableStore>);
 
 #[async_trait]
 impl Log for StoredLog {
     async fn read(&self, version: SnapshotId) -> coordinator::Result<Option<Bytes>> {
         let entry = self.0.read(version).await.map_err(passed_on)?;
-        self.0.settle().await.map_err(passed_on)?;
+        self.0.fsync_log().await.map_err(passed_on)?;
         Ok(entry.map(|entry| entry.body().clone()))
     }
 

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use lakelatch_paimon::manifest;
 use lakelatch_protocol::{Difference, Entry};
 
-use crate::format::{Removal, Stored};
+use crate::format::{Removal, TableStore};
 use crate::runtime::files::Fallible;
 
 /// What a group's snapshot is made of.
@@ -28,7 +28,7 @@ pub(crate) trait ConflictCheck: Debug + Send + Sync {
     /// How `head` differs from the base. The list may end at the first difference that conflicts.
     async fn differences(
         &self,
-        table: &Stored,
+        table: &TableStore,
         group: &GroupFiles,
         head: &Entry,
     ) -> Fallible<Vec<Difference>>;

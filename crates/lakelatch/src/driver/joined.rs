@@ -6,13 +6,13 @@ use lakelatch_protocol::{Entry, FindHead, SnapshotId, View};
 
 use super::{Call, Driver};
 use crate::error::Result;
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::runtime::environment::lock;
 
 /// The log at one moment: the store's entries, and above them those that await backfill.
 #[derive(Debug)]
 pub(crate) struct Joined<'a> {
-    table: &'a Stored,
+    table: &'a TableStore,
     pub(crate) head: Option<Entry>,
     pending: Vec<Entry>,
 }

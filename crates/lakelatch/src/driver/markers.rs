@@ -1,8 +1,8 @@
-//! The two files on the store that tell of a branch's coordinators. Neither is ever deleted.
+//! Two marker files about a branch's coordinators. Neither is ever deleted.
 //!
-//! One says that the branch may have a coordinator. The other says that a forced release has ended
-//! a tenure. The protocol needs that coordinator to be lost for everyone, but it knows nothing of
-//! the release, and may be running or come back, and an old handle or a stale hint would lead to it.
+//! The first says that the branch may have a coordinator. The second is written before a forced
+//! release. After such a release the old coordinator may still answer, and an old handle or a stale
+//! hint would lead to it. This marker tells every process to ignore it.
 
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Digest, Tenure};

@@ -2,9 +2,9 @@
 
 mod coordinated;
 pub(crate) mod coordinators;
-mod descent;
 mod group;
 mod joined;
+mod log_prefetch;
 mod markers;
 mod pace;
 mod serve;
@@ -22,14 +22,14 @@ use self::pace::Pace;
 pub(crate) use self::serve::Call;
 use crate::driver::coordinators::Clients;
 use crate::error::Result;
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::runtime::environment::{Environment, lock};
 use crate::runtime::files::Cache;
 use crate::runtime::metrics::Counters;
 
 #[derive(Debug)]
 pub(crate) struct Driver {
-    pub(crate) table: Arc<Stored>,
+    pub(crate) table: Arc<TableStore>,
     pub(crate) coordinators: Arc<Clients>,
     pub(crate) environment: Environment,
     pub(crate) counters: Counters,
@@ -41,7 +41,7 @@ pub(crate) struct Driver {
     /// Set once the store has been found fit to publish on.
     verified: OnceCell<()>,
     /// Set once its schemas are known to be durable.
-    settled: OnceCell<()>,
+    synced: OnceCell<()>,
     /// What coordinators call the table.
     location: OnceLock<String>,
     /// The id that the hint should name, until it does.
@@ -53,7 +53,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(crate) fn new(
-        table: Stored,
+        table: TableStore,
         coordinators: Arc<Clients>,
         environment: Environment,
         counters: Counters,
@@ -64,7 +64,7 @@ impl Driver {
             known: Mutex::default(),
             durable: Cache::new(16),
             verified: OnceCell::new(),
-            settled: OnceCell::new(),
+            synced: OnceCell::new(),
             location: OnceLock::new(),
             unhinted: Mutex::default(),
             hinting: tokio::sync::Mutex::default(),
@@ -144,11 +144,11 @@ impl Driver {
     /// Checks, once, that conditional puts work and that the table itself is durable.
     async fn verify(&self) -> Result<()> {
         self.verified.get_or_try_init(|| self.table.files.0.verify()).await?;
-        self.settle_schemas().await
+        self.fsync_schemas().await
     }
 
-    async fn settle_schemas(&self) -> Result<()> {
-        self.settled.get_or_try_init(|| self.table.settle_schemas()).await.map(drop)
+    async fn fsync_schemas(&self) -> Result<()> {
+        self.synced.get_or_try_init(|| self.table.fsync_schemas()).await.map(drop)
     }
 
     /// Waits if another process has asked for a turn.

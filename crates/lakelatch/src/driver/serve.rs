@@ -13,7 +13,7 @@ use lakelatch_protocol::{
 use tokio::time::Instant;
 
 use super::coordinated::Exchange;
-use super::descent::Descent;
+use super::log_prefetch::LogPrefetch;
 use super::{Driver, GroupFiles};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Contribution, Link, Removal};
@@ -37,7 +37,7 @@ pub(crate) struct Call<'a> {
     highest: Mutex<Option<Entry>>,
     /// When the present try began.
     tried_at: Mutex<Instant>,
-    descent: Mutex<Descent>,
+    log_prefetch: Mutex<LogPrefetch>,
     pub(super) exchange: Exchange,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Call<'a> {
             rejections: Mutex::default(),
             highest: Mutex::default(),
             tried_at,
-            descent: Mutex::default(),
+            log_prefetch: Mutex::default(),
             exchange: Exchange::default(),
         }
     }
@@ -174,7 +174,7 @@ impl<'a> Call<'a> {
             Request::Inventory(job) => Response::Files(table.inventory(job).await?),
             Request::References(holder) => Response::Files(table.references(&holder).await?),
             Request::ReadHolds => {
-                Response::Holds(table.holds(self.driver.environment.now_ms()).await?)
+                Response::RetentionLimits(table.holds(self.driver.environment.now_ms()).await?)
             }
             Request::ReadGarbage => {
                 let (lists, files) = table.ledger.read_garbage().await?;
@@ -222,7 +222,7 @@ impl<'a> Call<'a> {
     async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
         // A view ends by reading below its head, and the commit will need that head's lists next.
         let head = lock(&self.highest).take_if(|highest| id < highest.id());
-        let ahead = lock(&self.descent).take(id);
+        let ahead = lock(&self.log_prefetch).take(id);
         let entry = match ahead {
             None => {
                 futures::join!(self.driver.table.read(id), self.driver.table.prefetch(head)).0?
@@ -235,18 +235,19 @@ impl<'a> Call<'a> {
         if let Some(uuid) = entry.as_ref().map(Entry::uuid).filter(|_| !self.is_reading)
             && self.driver.durable.get(&uuid).is_none()
         {
-            self.driver.table.settle().await?;
+            self.driver.table.fsync_log().await?;
             self.driver.durable.put(uuid, ());
         }
         Ok(entry)
     }
 
     async fn continues(&self, child: &Entry, parent: &Entry) -> Fallible<bool> {
-        let (table, descent) = (&self.driver.table, std::mem::take(&mut *lock(&self.descent)));
+        let (table, log_prefetch) =
+            (&self.driver.table, std::mem::take(&mut *lock(&self.log_prefetch)));
         let continues = table.link(child, parent).await? == Link::Continues;
         if continues {
-            let descent = descent.step(table, parent).await;
-            *lock(&self.descent) = descent;
+            let log_prefetch = log_prefetch.step(table, parent).await;
+            *lock(&self.log_prefetch) = log_prefetch;
         }
         Ok(continues)
     }
@@ -260,7 +261,7 @@ impl<'a> Call<'a> {
         } else {
             table.ids().await?
         };
-        table.settle().await?;
+        table.fsync_log().await?;
         Ok(ids.into_iter().filter(|id| *id < floor).collect())
     }
 

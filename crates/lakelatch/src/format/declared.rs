@@ -10,16 +10,16 @@ use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{JobId, stored};
 
 use crate::error::{Error, Result};
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::runtime::files::{LIST_SIZE_MAX, gather};
 
 pub(crate) type Keys = BTreeSet<String>;
 
-fn path(table: &Stored, job: JobId) -> String {
+fn path(table: &TableStore, job: JobId) -> String {
     format!("{}/{job}", stored::declared_folder(table.branch_id))
 }
 
-async fn read(table: &Stored, job: JobId) -> Result<Keys> {
+async fn read(table: &TableStore, job: JobId) -> Result<Keys> {
     let path = path(table, job);
     let Some(bytes) = table.files.read(&path, LIST_SIZE_MAX).await? else { return Ok(Keys::new()) };
     stored::decode_declared(&bytes).map_err(|cause| {
@@ -30,7 +30,7 @@ async fn read(table: &Stored, job: JobId) -> Result<Keys> {
 
 /// Changes a job's list. An empty one is not kept.
 pub(crate) async fn update(
-    table: &Stored,
+    table: &TableStore,
     job: JobId,
     change: impl FnOnce(&mut Keys),
 ) -> Result<()> {
@@ -47,7 +47,7 @@ pub(crate) async fn update(
 }
 
 /// The list of every job that has one.
-pub(crate) async fn all(table: &Stored) -> Result<BTreeMap<JobId, Keys>> {
+pub(crate) async fn all(table: &TableStore) -> Result<BTreeMap<JobId, Keys>> {
     let listing = table.files.list(&stored::declared_folder(table.branch_id), "").await?;
     let jobs: Vec<JobId> = listing.files.iter().filter_map(|file| file.name.parse().ok()).collect();
     let lists = gather(jobs.iter().map(|job| read(table, *job))).await?;

@@ -93,7 +93,7 @@ impl LedgerFiles {
     pub(crate) async fn read_pin(&self, name: &str, slot: u32) -> Result<Option<JobId>> {
         let pin = self.read_pin_file(&stored::pin_name(name, slot)).await?;
         if pin.is_some() {
-            self.files.settle(&stored::pin_folder(self.branch_id)).await?;
+            self.files.fsync(&stored::pin_folder(self.branch_id)).await?;
         }
         Ok(pin.map(|pin| pin.job))
     }

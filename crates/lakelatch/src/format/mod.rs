@@ -24,7 +24,7 @@ use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::{
-    BranchId, Draft, Entry, File, Guard, Holder, Holds, JobId, SnapshotId, Stamp, Uuid,
+    BranchId, Draft, Entry, File, GcRoot, Guard, JobId, RetentionLimits, SnapshotId, Stamp, Uuid,
 };
 
 pub(crate) use self::contribution::{Contribution, Removal, Scope, without};
@@ -45,7 +45,7 @@ pub(crate) type Sizes = BTreeMap<Path, Option<u64>>;
 
 /// One branch of a table: what all formats share, around the [`Format`] that it dereferences to.
 #[derive(Debug)]
-pub(crate) struct Stored {
+pub(crate) struct TableStore {
     pub(crate) id: TableId,
     pub(crate) files: Files,
     pub(crate) branch_id: BranchId,
@@ -55,7 +55,7 @@ pub(crate) struct Stored {
     pub(crate) format: Box<dyn Format>,
 }
 
-impl Deref for Stored {
+impl Deref for TableStore {
     type Target = dyn Format;
 
     fn deref(&self) -> &Self::Target {
@@ -63,7 +63,7 @@ impl Deref for Stored {
     }
 }
 
-impl Stored {
+impl TableStore {
     /// Where a data file is.
     pub(crate) fn path(&self, file: &manifest::Entry) -> Result<Path> {
         Ok(Path::parse(&file.path(&self.partitioner)?)?)
@@ -107,7 +107,7 @@ pub(crate) trait Schemas: Debug + Send + Sync {
 #[async_trait]
 pub(crate) trait Format: Debug + Send + Sync {
     /// The same table with empty caches, so that everything is read from the store.
-    fn uncached(&self) -> Result<Stored>;
+    fn uncached(&self) -> Result<TableStore>;
 
     /// The id of a table's first snapshot. An entry 0 is the table as it was created, which the
     /// protocol does not see.
@@ -133,11 +133,11 @@ pub(crate) trait Format: Debug + Send + Sync {
 
     async fn delete(&self, id: SnapshotId) -> Result<()>;
 
-    /// Makes durable what can be seen of the log.
-    async fn settle(&self) -> Result<()>;
+    /// Fsyncs the log's folder, so that the snapshots which were seen there survive power loss.
+    async fn fsync_log(&self) -> Result<()>;
 
-    /// Makes durable the schemas that commits will rest on.
-    async fn settle_schemas(&self) -> Result<()>;
+    /// Fsyncs the folder of the schemas that commits will refer to.
+    async fn fsync_schemas(&self) -> Result<()>;
 
     async fn read_hint(&self) -> Result<Option<SnapshotId>>;
 
@@ -150,8 +150,9 @@ pub(crate) trait Format: Debug + Send + Sync {
 
     async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link>;
 
-    /// The stamp that the table holds as of foreign `top`, if the format carries it along and
-    /// `lowest` is no restore.
+    /// Recovers our stamp from a checkpoint, after another tool has deleted the commit that held
+    /// it. `top` and `lowest` are the ends of a run of that tool's commits. If `lowest` restores an
+    /// older snapshot, the stamp's receipts may be false, and there is none.
     async fn carried(&self, _top: &Entry, _lowest: &Entry) -> Fallible<Option<Stamp>> {
         Ok(None)
     }
@@ -206,7 +207,7 @@ pub(crate) trait Format: Debug + Send + Sync {
     /// The data files of one job, or else every file that carries a mark.
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>>;
 
-    async fn references(&self, holder: &Holder) -> Fallible<Vec<File>>;
+    async fn references(&self, holder: &GcRoot) -> Fallible<Vec<File>>;
 
     /// Begins to check the references of entries.
     fn walk(&self) -> Box<dyn Walk + '_>;
@@ -216,8 +217,8 @@ pub(crate) trait Format: Debug + Send + Sync {
         Ok(())
     }
 
-    async fn holds(&self, _now_ms: i64) -> Result<Holds> {
-        Ok(Holds::default())
+    async fn holds(&self, _now_ms: i64) -> Result<RetentionLimits> {
+        Ok(RetentionLimits::default())
     }
 
     /// What is behind the lowest snapshot of [`holds`](Self::holds).

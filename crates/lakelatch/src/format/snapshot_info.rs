@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use lakelatch_protocol::{Entry, Operation};
 
-use super::Stored;
+use super::TableStore;
 use crate::error::Result;
 
 /// What a snapshot did.
@@ -87,7 +87,7 @@ pub struct SnapshotInfo {
 }
 
 impl SnapshotInfo {
-    pub(crate) fn of(table: &Stored, entry: &Entry) -> Result<Self> {
+    pub(crate) fn of(table: &TableStore, entry: &Entry) -> Result<Self> {
         let summary = table.summary(entry)?;
         let kind = match entry.stamp().map(|stamp| stamp.operation) {
             Some(Operation::Rollback) => SnapshotKind::Rollback,

@@ -13,7 +13,7 @@ use crate::commit::prepared::mark_of_parts;
 use crate::data::read_file;
 use crate::driver::Driver;
 use crate::error::{CHECK_ADVICE, Error, ErrorKind, Result};
-use crate::format::{Link, Sizes, Stored};
+use crate::format::{Link, Sizes, TableStore};
 use crate::read::keyed;
 use crate::runtime::files::{REQUESTS_MAX, gather};
 use crate::table::Table;
@@ -348,7 +348,7 @@ fn skip_damage<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-async fn read(table: &Stored, file: &manifest::Entry, depth: Depth) -> Result<()> {
+async fn read(table: &TableStore, file: &manifest::Entry, depth: Depth) -> Result<()> {
     let mut schema = table.schemas.get(file.file.schema_id).await?;
     if let Some(names) = &file.file.write_columns {
         schema = Arc::new(schema.project(names));

@@ -13,7 +13,7 @@ use crate::commit::committer::{Refusal, Work};
 use crate::data::{FileWriter, SortedFiles, WriteSettings};
 use crate::driver::{ConflictCheck, Driver, GroupFiles};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Removal, Stored, without};
+use crate::format::{Removal, TableStore, without};
 use crate::read::plan::{self, Plan};
 use crate::runtime::files::{Fallible, unless_missing};
 use crate::table::Table;
@@ -85,7 +85,7 @@ struct InputCheck;
 impl ConflictCheck for InputCheck {
     async fn differences(
         &self,
-        table: &Stored,
+        table: &TableStore,
         group: &GroupFiles,
         head: &Entry,
     ) -> Fallible<Vec<Difference>> {

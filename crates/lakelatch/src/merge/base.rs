@@ -13,7 +13,7 @@ use lakelatch_protocol::Entry;
 use super::{ADDRESS, failed};
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
-use crate::read::file_group::Stack;
+use crate::read::file_group::FileGroup;
 use crate::read::plan::{self, Plan};
 use crate::table::Table;
 
@@ -36,7 +36,7 @@ pub(super) struct Pinned {
 #[derive(Clone, Debug)]
 pub struct Unit {
     start: u64,
-    pub(super) stack: Stack,
+    pub(super) file_group: FileGroup,
 }
 
 impl Unit {
@@ -47,12 +47,12 @@ impl Unit {
 
     /// How many rows it has.
     pub fn rows(&self) -> u64 {
-        self.stack.rows()
+        self.file_group.rows()
     }
 
     /// How many bytes its files take in the store.
     pub fn stored_size(&self) -> u64 {
-        self.stack.size()
+        self.file_group.size()
     }
 }
 
@@ -66,11 +66,14 @@ impl Base {
         let Plan { entry, schema, files } = plan;
         check_kind(&schema)?;
         let (mut units, mut start) = (Vec::new(), 0_u64);
-        for stack in Stack::all(&driver, &schema, files).await? {
-            let end = start.checked_add(stack.rows()).ok_or_else(|| {
-                Error::corrupt(format_args!("{:?}", stack.top().file.name), "it has too many rows")
+        for file_group in FileGroup::all(&driver, &schema, files).await? {
+            let end = start.checked_add(file_group.rows()).ok_or_else(|| {
+                Error::corrupt(
+                    format_args!("{:?}", file_group.top().file.name),
+                    "it has too many rows",
+                )
             })?;
-            units.push(Unit { start: std::mem::replace(&mut start, end), stack });
+            units.push(Unit { start: std::mem::replace(&mut start, end), file_group });
         }
         Ok(Self(Arc::new(Pinned { driver, entry, schema, units })))
     }
@@ -117,7 +120,7 @@ impl Base {
         let opened = (first..last).filter(move |_| start < end).map(move |index| {
             let (Pinned { driver, schema, .. }, unit) = (&*base.0, &base.units()[index]);
             let positions = start.saturating_sub(unit.start)..unit.rows().min(end - unit.start);
-            let rows = unit.stack.read(&driver.table.files.0, schema, &columns, positions);
+            let rows = unit.file_group.read(&driver.table.files.0, schema, &columns, positions);
             (rows, unit.stored_size())
         });
         let rows = plan::chain(&self.0.driver, entry.clone(), opened);

@@ -15,7 +15,7 @@ use super::keys::Hashes;
 use super::{Base, Keys, Unit};
 use crate::driver::{ConflictCheck, GroupFiles};
 use crate::error::{ErrorKind, Result};
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::read::file_group::Layer;
 use crate::read::plan::Plan;
 use crate::runtime::environment::lock;
@@ -79,14 +79,14 @@ pub(crate) struct Footprint {
 }
 
 fn identities(unit: &Unit) -> Vec<Identity> {
-    unit.stack.layers.iter().map(|layer| layer.entry.identity()).collect()
+    unit.file_group.layers.iter().map(|layer| layer.entry.identity()).collect()
 }
 
 #[async_trait]
 impl ConflictCheck for Footprint {
     async fn differences(
         &self,
-        _: &Stored,
+        _: &TableStore,
         _: &GroupFiles,
         head: &Entry,
     ) -> Fallible<Vec<Difference>> {
@@ -136,7 +136,8 @@ impl Footprint {
             if is_lost {
                 break;
             }
-            let new: Vec<_> = unit.stack.layers.iter().filter(|it| is_new(&it.entry)).collect();
+            let new: Vec<_> =
+                unit.file_group.layers.iter().filter(|it| is_new(&it.entry)).collect();
             let may_match =
                 self.may_match(&changed, unit, candidates.binary_search(&index).is_ok());
             let difference = match identities(unit).iter().find_map(|file| intact.get(file)) {
@@ -179,7 +180,7 @@ impl Footprint {
                     written.iter().any(|it| it.id == key.id && it.data_type == key.data_type)
                 })
         };
-        if !unit.stack.layers.iter().all(has_same_keys) {
+        if !unit.file_group.layers.iter().all(has_same_keys) {
             return Ok(true);
         }
         if !is_candidate || lock(&self.cleared).contains(&identities(unit)) {

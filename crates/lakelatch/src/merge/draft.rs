@@ -19,7 +19,8 @@ use crate::table::Table;
 use crate::write::job::Job;
 use crate::write::writer::file_prefix;
 
-/// One try at a [`Change`](super::Change): a base to read, and the means to write what follows.
+/// One try of a [`MergeTransaction`](super::MergeTransaction): a base to read, and the means to
+/// write what follows.
 ///
 /// Clones are cheap. It serializes as a [`DraftTicket`].
 #[derive(Clone, Debug)]
@@ -211,7 +212,7 @@ pub(super) async fn finish<E: From<Error>>(
 
 impl Serialize for Draft {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let layers = self.base.units().iter().flat_map(|unit| &unit.stack.layers);
+        let layers = self.base.units().iter().flat_map(|unit| &unit.file_group.layers);
         let ticket = DraftTicket {
             job: self.job.ticket(),
             attempt: self.attempt,

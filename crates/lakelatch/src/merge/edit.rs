@@ -194,10 +194,10 @@ impl<'a> Editor<'a> {
     /// A column file lies in the partition of the rows that it overlays.
     fn check_partition(&self, patch: &Patch) -> Result<()> {
         let base = self.draft.base();
-        let (schema, stack) = (&base.0.schema, &base.units()[self.unit].stack);
+        let (schema, file_group) = (&base.0.schema, &base.units()[self.unit].file_group);
         for field in schema.partition_fields().into_iter().filter(|_| schema.has_data_evolution()) {
             let Some(new) = patch.values.column_by_name(&field.name) else { continue };
-            let old = stack.partition_value(schema, field).flatten();
+            let old = file_group.partition_value(schema, field).flatten();
             if Datum::to_array(old, &field.data_type, new.len())?.as_ref() != new.as_ref() {
                 return Err(unsupported(format_args!(
                     "a table with data evolution cannot move rows to another partition, and this \
@@ -242,7 +242,7 @@ impl Piece {
         let names = self.columns.iter().map(|column| schema.fields()[*column].name.clone());
         let names: Vec<_> = names.collect();
         let mut writer = if schema.has_data_evolution() {
-            let (top, path) = (unit.stack.top(), &unit.stack.layers[0].path);
+            let (top, path) = (unit.file_group.top(), &unit.file_group.layers[0].path);
             if top.file.first_row_id.is_none() {
                 return Err(unsupported(format_args!(
                     "data file {:?} has no row ids, so its columns cannot be updated; overwrite \
@@ -258,7 +258,7 @@ impl Piece {
         let mut files = super::draft::finish(writer, copied).await?;
         for file in files.iter_mut().map(|it| &mut it.file).filter(|_| schema.has_data_evolution())
         {
-            file.first_row_id = unit.stack.top().file.first_row_id;
+            file.first_row_id = unit.file_group.top().file.first_row_id;
             file.write_columns = Some(names.clone());
             // Readers differ on what "all columns" means for a file that holds only some.
             file.value_stats_columns.get_or_insert_with(|| names.clone());

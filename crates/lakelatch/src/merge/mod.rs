@@ -9,7 +9,7 @@
 //! use futures::TryStreamExt;
 //! use lakelatch::arrow::array::{ArrayRef, AsArray, RecordBatch};
 //! use lakelatch::arrow::datatypes::Int64Type;
-//! use lakelatch::internal::{ADDRESS, Change, Keys, Reads};
+//! use lakelatch::internal::{ADDRESS, MergeTransaction, Keys, Reads};
 //! # use lakelatch::{Definition, Table};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
@@ -19,7 +19,7 @@
 //! # let n: ArrayRef = Arc::new(lakelatch::arrow::array::Int64Array::from(vec![1, 2]));
 //! # table.append([RecordBatch::try_from_iter([("n", n)])?]).await?;
 //! // Doubles every `n`, once however often this runs.
-//! let mut change = Change::begin(&table, Some("double"), None).await?;
+//! let mut change = MergeTransaction::begin(&table, Some("double"), None).await?;
 //! while let Some(draft) = change.next().await? {
 //!     let rows = draft.base().read(0..u64::MAX, &[0], true).map_ok(|old| {
 //!         let doubled = old["n"].as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| 2 * n);
@@ -45,7 +45,7 @@ mod edit;
 mod keys;
 mod patch;
 mod statistics;
-mod tries;
+mod transaction;
 
 use std::fmt::Display;
 
@@ -59,7 +59,7 @@ pub use self::digest::SourceDigest;
 pub use self::draft::{Draft, DraftTicket, Edits};
 pub use self::keys::Keys;
 pub use self::statistics::Statistics;
-pub use self::tries::Change;
+pub use self::transaction::MergeTransaction;
 use crate::data::{cast_field, failed};
 use crate::error::{Error, ErrorKind, Result};
 

@@ -8,7 +8,7 @@ use lakelatch_paimon::types::{Field, TypeKind};
 
 use super::{Base, failed};
 use crate::error::{Error, Result};
-use crate::read::file_group::{Layer, Stack};
+use crate::read::file_group::{FileGroup, Layer};
 
 /// One column's statistics, with a value for each unit of a [`Base`]. Null means unknown.
 #[derive(Clone, Debug)]
@@ -36,7 +36,7 @@ impl Base {
         let field = schema.fields().get(column);
         let field = field.ok_or_else(|| Error::invalid(format_args!("no column {column}")))?;
         let known: Vec<_> =
-            self.units().iter().map(|unit| of_stack(&unit.stack, schema, field)).collect();
+            self.units().iter().map(|unit| of_stack(&unit.file_group, schema, field)).collect();
         let bounds = |of: fn(&Known) -> Option<&Datum>| {
             let mut values = vec![new_empty_array(&field.data_type.to_arrow())];
             for known in &known {
@@ -53,14 +53,14 @@ impl Base {
     }
 }
 
-fn of_stack(stack: &Stack, schema: &Schema, field: &Field) -> Known {
+fn of_stack(file_group: &FileGroup, schema: &Schema, field: &Field) -> Known {
     let constant = |value: Option<&Datum>| Known {
         min: value.cloned(),
         max: value.cloned(),
-        null_count: Some(if value.is_some() { 0 } else { stack.rows() }),
+        null_count: Some(if value.is_some() { 0 } else { file_group.rows() }),
     };
-    let layer = stack.layers.iter().find(|layer| layer.holds(field));
-    match (stack.partition_value(schema, field), layer) {
+    let layer = file_group.layers.iter().find(|layer| layer.holds(field));
+    match (file_group.partition_value(schema, field), layer) {
         (Some(value), _) => constant(value),
         (None, None) => constant(None),
         (None, Some(layer)) => of_layer(layer, field).unwrap_or_default(),

@@ -9,7 +9,7 @@ use lakelatch_paimon::snapshot::CommitKind;
 use lakelatch_paimon::{layout, manifest};
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Draft, Entry, File, Guard, Holder, Holds, JobId, SnapshotId};
+use lakelatch_protocol::{Draft, Entry, File, GcRoot, Guard, JobId, RetentionLimits, SnapshotId};
 
 use super::Paimon;
 use super::log::snapshot_of;
@@ -17,7 +17,7 @@ use super::references::References;
 use super::sequence::HIGHEST_PROPERTY;
 use crate::error::{ErrorKind, Result};
 use crate::format::hold::Hold;
-use crate::format::{Contribution, Format, Link, Schemas, Sizes, Stored, Walk};
+use crate::format::{Contribution, Format, Link, Schemas, Sizes, TableStore, Walk};
 use crate::format::{SnapshotInfo, SnapshotKind};
 use crate::runtime::files::Fallible;
 
@@ -25,7 +25,7 @@ const HINT_SIZE_MAX: u64 = 64;
 
 #[async_trait]
 impl Format for Paimon {
-    fn uncached(&self) -> Result<Stored> {
+    fn uncached(&self) -> Result<TableStore> {
         Self::stored(self.files.clone(), self.branch_id, self.schemas.clone())
     }
 
@@ -56,12 +56,12 @@ impl Format for Paimon {
         Ok(self.files.0.delete(&Path::parse(&self.layout.snapshot(id))?).await?)
     }
 
-    async fn settle(&self) -> Result<()> {
-        self.files.settle(&self.layout.snapshot_directory()).await
+    async fn fsync_log(&self) -> Result<()> {
+        self.files.fsync(&self.layout.snapshot_directory()).await
     }
 
-    async fn settle_schemas(&self) -> Result<()> {
-        self.files.settle(&self.layout.schema_directory()).await
+    async fn fsync_schemas(&self) -> Result<()> {
+        self.files.fsync(&self.layout.schema_directory()).await
     }
 
     async fn read_hint(&self) -> Result<Option<SnapshotId>> {
@@ -135,7 +135,7 @@ impl Format for Paimon {
         self.marked_files(job).await
     }
 
-    async fn references(&self, holder: &Holder) -> Fallible<Vec<File>> {
+    async fn references(&self, holder: &GcRoot) -> Fallible<Vec<File>> {
         self.referenced(holder).await
     }
 
@@ -150,7 +150,7 @@ impl Format for Paimon {
         added
     }
 
-    async fn holds(&self, now_ms: i64) -> Result<Holds> {
+    async fn holds(&self, now_ms: i64) -> Result<RetentionLimits> {
         self.read_holds(now_ms).await
     }
 

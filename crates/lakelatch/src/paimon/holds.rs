@@ -6,7 +6,7 @@
 use lakelatch_paimon::layout;
 use lakelatch_paimon::snapshot::Consumer;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Guard, Holds, SnapshotId};
+use lakelatch_protocol::{Guard, RetentionLimits, SnapshotId};
 
 use super::Paimon;
 use super::log::snapshot_of;
@@ -23,10 +23,13 @@ struct ConsumerFile {
 }
 
 impl Paimon {
-    pub(super) async fn read_holds(&self, now_ms: i64) -> Result<Holds> {
+    pub(super) async fn read_holds(&self, now_ms: i64) -> Result<RetentionLimits> {
         let tags = self.tags(&self.layout).await?;
         let guards = tags.iter().filter_map(|name| Guard::from_name(name)).collect();
-        Ok(Holds { consumer: self.find_lowest_hold(now_ms).await?.map(|hold| hold.id), guards })
+        Ok(RetentionLimits {
+            consumer: self.find_lowest_hold(now_ms).await?.map(|hold| hold.id),
+            guards,
+        })
     }
 
     pub(super) async fn find_lowest_hold(&self, now_ms: i64) -> Result<Option<Hold>> {

@@ -27,7 +27,7 @@ use self::manifests::Manifests;
 use self::schemas::SchemaFiles;
 use crate::error::Result;
 use crate::format::ledger_files::LedgerFiles;
-use crate::format::{Schemas, Stored, spell_uuid};
+use crate::format::{Schemas, TableStore, spell_uuid};
 use crate::runtime::environment::Environment;
 use crate::runtime::files::Files;
 
@@ -36,7 +36,7 @@ pub(crate) async fn open(
     files: &Files,
     branch: Option<&str>,
     options: &BTreeMap<String, String>,
-) -> Result<Option<Stored>> {
+) -> Result<Option<TableStore>> {
     let layout = branch.map_or(Ok(Layout::main()), Layout::branch)?;
     let Some(schemas) = SchemaFiles::open(files, &layout, options).await? else { return Ok(None) };
     schemas.current().check_readable()?;
@@ -66,7 +66,7 @@ struct Paimon {
 }
 
 impl Paimon {
-    fn stored(files: Files, branch_id: BranchId, schemas: Arc<SchemaFiles>) -> Result<Stored> {
+    fn stored(files: Files, branch_id: BranchId, schemas: Arc<SchemaFiles>) -> Result<TableStore> {
         let partitioner = Partitioner::new(&schemas.current())?;
         let ledger = Arc::new(LedgerFiles::new(files.clone(), branch_id));
         let format = Box::new(Self {
@@ -78,6 +78,14 @@ impl Paimon {
             ledger: ledger.clone(),
             layout: schemas.layout().clone(),
         });
-        Ok(Stored { id: schemas.table_id, files, branch_id, schemas, partitioner, ledger, format })
+        Ok(TableStore {
+            id: schemas.table_id,
+            files,
+            branch_id,
+            schemas,
+            partitioner,
+            ledger,
+            format,
+        })
     }
 }

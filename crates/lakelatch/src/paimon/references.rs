@@ -13,7 +13,7 @@ use lakelatch_paimon::manifest::{self, EntryKind, ManifestMeta};
 use lakelatch_paimon::{LiveFiles, snapshot::Snapshot};
 use lakelatch_protocol::ledger::NodeName;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Entry, File, Guard, Holder, Origin, SnapshotId, Uuid};
+use lakelatch_protocol::{Entry, File, GcRoot, Guard, Origin, SnapshotId, Uuid};
 
 use super::Paimon;
 use super::log::snapshot_of;
@@ -276,23 +276,23 @@ async fn load_at(table: &Paimon, path: &str) -> Result<Option<Loaded>> {
 }
 
 impl Paimon {
-    pub(super) async fn referenced(&self, holder: &Holder) -> Fallible<Vec<File>> {
+    pub(super) async fn referenced(&self, holder: &GcRoot) -> Fallible<Vec<File>> {
         let mut references = References::new(self);
         match holder {
-            Holder::Entry(entry) => {
+            GcRoot::Entry(entry) => {
                 references.add(entry.clone()).await?;
                 references.require_whole()?;
             }
-            Holder::Retained(ids) => {
+            GcRoot::Retained(ids) => {
                 references.add_ids(ids).await?;
                 references.require_gone().await?;
             }
-            Holder::Expired(ids) => references.add_ids(ids).await?,
-            Holder::Guards(guards) => {
+            GcRoot::Expired(ids) => references.add_ids(ids).await?,
+            GcRoot::Guards(guards) => {
                 let paths = guards.iter().map(|guard| self.layout.tag(&guard.name()));
                 references.add_at(&paths.collect::<Result<Vec<_>, _>>()?).await?;
             }
-            Holder::Outside(dropped) => {
+            GcRoot::Outside(dropped) => {
                 // Changelogs come last, because Paimon writes one before it deletes its snapshot.
                 for layout in references.add_tags_and_branches(dropped).await? {
                     references.add_changelog(&layout).await?;

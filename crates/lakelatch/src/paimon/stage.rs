@@ -21,7 +21,7 @@ use crate::runtime::files::{Fallible, gather};
 const COMMIT_USER: &str = "lakelatch";
 
 /// The files of one try, gathered so that they can be written at once.
-struct Batch<'a> {
+struct StagedFiles<'a> {
     table: &'a Paimon,
     schema: Arc<Schema>,
     /// The part of their names that is this try's own.
@@ -29,7 +29,7 @@ struct Batch<'a> {
     files: Vec<(String, Bytes)>,
 }
 
-impl Batch<'_> {
+impl StagedFiles<'_> {
     fn manifests(&mut self, entries: &[manifest::Entry]) -> Result<Vec<ManifestMeta>> {
         let mut metas = Vec::new();
         for entries in manifest::split(entries, &self.schema)? {
@@ -123,36 +123,36 @@ impl Paimon {
             self.schemas.refresh().await?;
         }
         let mark = format!("{}{}", Origin::slot_mark(self.branch_id, draft.id), draft.stamp.uuid);
-        let mut batch =
-            Batch { table: self, schema: self.schemas.writable()?, mark, files: Vec::new() };
+        let mut staged =
+            StagedFiles { table: self, schema: self.schemas.writable()?, mark, files: Vec::new() };
         let rows_before = match parent.as_ref().and_then(|parent| parent.total_record_count) {
             Some(rows) => rows,
             None => net_rows(&self.manifests.live(&base).await?),
         };
-        let highest = self.number(draft, &batch.schema, &mut brought.added).await?;
+        let highest = self.number(draft, &staged.schema, &mut brought.added).await?;
         let (base, mut changes) = match &draft.change {
-            Change::Restore(target) => self.restore(draft, target, base, &mut batch).await?,
+            Change::Restore(target) => self.restore(draft, target, base, &mut staged).await?,
             _ => {
                 let removed = self.removed(brought.removal, &base).await?;
-                self.check_buckets(&batch.schema, &base, &removed, &brought.added).await?;
+                self.check_buckets(&staged.schema, &base, &removed, &brought.added).await?;
                 // Erasing reads every manifest, which an append must not have to.
                 let base = if removed.is_empty() && draft.stamp.operation != Operation::Compact {
-                    batch.merged(base, &Erasure::default()).await?
+                    staged.merged(base, &Erasure::default()).await?
                 } else {
-                    batch.erased(base, &removed).await?
+                    staged.erased(base, &removed).await?
                 };
                 (base, removed.into_iter().map(deletion).chain(brought.added).collect())
             }
         };
 
-        let mut snapshot = self.describe(draft, parent, batch.schema.id(), now_ms)?;
+        let mut snapshot = self.describe(draft, parent, staged.schema.id(), now_ms)?;
         if let Some(name) = &snapshot.index_manifest
             && !self.keeps_indexes(name, draft, brought.removal, &changes).await?
         {
             snapshot.index_manifest = None;
         }
         snapshot.properties.extend(brought.metadata.clone().into_iter().chain(highest));
-        if batch.schema.has_row_tracking() && !matches!(draft.change, Change::Restore(_)) {
+        if staged.schema.has_row_tracking() && !matches!(draft.change, Change::Restore(_)) {
             let next = snapshot.next_row_id.unwrap_or(0);
             snapshot.next_row_id = Some(row_ids::assign(&mut changes, next, draft.id)?);
         }
@@ -163,11 +163,11 @@ impl Paimon {
         }
         snapshot.delta_record_count = Some(net_rows(&changes));
         snapshot.total_record_count = Some(rows_before.saturating_add(net_rows(&changes)));
-        let changes = batch.manifests(&changes)?;
-        (snapshot.base_manifest_list, snapshot.base_manifest_list_size) = batch.list(base)?;
-        (snapshot.delta_manifest_list, snapshot.delta_manifest_list_size) = batch.list(changes)?;
+        let changes = staged.manifests(&changes)?;
+        (snapshot.base_manifest_list, snapshot.base_manifest_list_size) = staged.list(base)?;
+        (snapshot.delta_manifest_list, snapshot.delta_manifest_list_size) = staged.list(changes)?;
 
-        let files = batch.files.into_iter().chain(self.ledger.encode_nodes(&draft.nodes));
+        let files = staged.files.into_iter().chain(self.ledger.encode_nodes(&draft.nodes));
         gather(files.map(|(path, bytes)| self.files.write_new(path, bytes))).await?;
         let stamp = draft.stamp.clone();
         Ok(Entry::new(draft.id, stamp.uuid, Some(stamp), snapshot.encode().into()))
@@ -229,7 +229,7 @@ impl Paimon {
         draft: &Draft,
         target: &Entry,
         base: Vec<ManifestMeta>,
-        batch: &mut Batch<'_>,
+        staged: &mut StagedFiles<'_>,
     ) -> Fallible<(Vec<ManifestMeta>, Vec<manifest::Entry>)> {
         let restored = snapshot_of(target)?;
         let wanted = self.manifests.files_of(&restored).await?;
@@ -243,10 +243,10 @@ impl Paimon {
             self.files.0.put(&guard, target.body().clone()).await?;
         }
         let base = if added.is_empty() {
-            batch.erased(base, &removed).await?
+            staged.erased(base, &removed).await?
         } else {
             // Readers let any delete cancel any add of a file, so the old deletes must go.
-            batch.manifests(&Erasure::of(&removed).apply(live))?
+            staged.manifests(&Erasure::of(&removed).apply(live))?
         };
         Ok((base, removed.into_iter().map(deletion).chain(added).collect()))
     }

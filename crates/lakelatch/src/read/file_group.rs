@@ -21,7 +21,7 @@ use crate::runtime::files::Fallible;
 
 pub(crate) type FileRows = BoxStream<'static, Fallible<RecordBatch>>;
 
-/// One file of a [`Stack`].
+/// One file of a [`FileGroup`].
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
     pub(crate) entry: manifest::Entry,
@@ -38,21 +38,21 @@ impl Layer {
 
 /// Files with the same rows. A column is read from the first that holds it.
 #[derive(Clone, Debug)]
-pub(crate) struct Stack {
+pub(crate) struct FileGroup {
     /// Newest first, and never empty.
     pub(crate) layers: Vec<Layer>,
     /// The values of the partition columns.
     partition: Vec<Option<Datum>>,
 }
 
-impl Stack {
-    /// The stacks that the `files` of a table with `schema` form.
+impl FileGroup {
+    /// The groups that the `files` of a table with `schema` form.
     pub(crate) async fn all(
         driver: &Driver,
         schema: &Schema,
         files: Vec<manifest::Entry>,
     ) -> Result<Vec<Self>> {
-        let (table, mut schemas, mut stacks) = (&driver.table, BTreeMap::new(), Vec::new());
+        let (table, mut schemas, mut file_groups) = (&driver.table, BTreeMap::new(), Vec::new());
         for range in row_ids::ranges(files, schema)? {
             let partition = table.partitioner.decode(&range[0].partition)?;
             let mut layers = Vec::with_capacity(range.len());
@@ -70,9 +70,9 @@ impl Stack {
                 let path = table.path(&entry)?;
                 layers.push(Layer { entry, path, written });
             }
-            stacks.push(Self { layers, partition });
+            file_groups.push(Self { layers, partition });
         }
-        Ok(stacks)
+        Ok(file_groups)
     }
 
     /// The newest file, which tells the partition, the row ids and the row count of all.
@@ -116,11 +116,11 @@ impl Stack {
                 Some(layer) => {
                     let columns = wanted.entry(layer).or_default();
                     columns.push(*column);
-                    Origin::Stored { layer, column: columns.len() - 1 }
+                    ColumnSource::Stored { layer, column: columns.len() - 1 }
                 }
                 None => {
                     let value = self.partition_value(schema, field).flatten().cloned();
-                    Origin::Constant(value, field.data_type.clone())
+                    ColumnSource::Constant(value, field.data_type.clone())
                 }
             });
         }
@@ -142,7 +142,7 @@ impl Stack {
     }
 }
 
-enum Origin {
+enum ColumnSource {
     Stored {
         layer: usize,
         column: usize,
@@ -177,7 +177,7 @@ struct Overlay {
     name: Path,
     schema: SchemaRef,
     inputs: BTreeMap<usize, Input>,
-    origins: Vec<Origin>,
+    origins: Vec<ColumnSource>,
 }
 
 impl Overlay {
@@ -190,8 +190,10 @@ impl Overlay {
         let taken: BTreeMap<_, _> =
             self.inputs.iter_mut().map(|(layer, input)| (*layer, input.take(count))).collect();
         let columns = self.origins.iter().map(|origin| match origin {
-            Origin::Stored { layer, column } => Ok(taken[layer][*column].clone()),
-            Origin::Constant(value, data_type) => Datum::to_array(value.as_ref(), data_type, count),
+            ColumnSource::Stored { layer, column } => Ok(taken[layer][*column].clone()),
+            ColumnSource::Constant(value, data_type) => {
+                Datum::to_array(value.as_ref(), data_type, count)
+            }
         });
         let (schema, columns) = (self.schema.clone(), columns.collect::<Result<_, _>>()?);
         let options = RecordBatchOptions::new().with_row_count(Some(count));

@@ -10,7 +10,7 @@ use lakelatch_protocol::Origin;
 
 use crate::data::{Batches, Source, Versions};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::read::plan::{self, Plan};
 
 /// How many small buckets are opened at once.
@@ -44,7 +44,7 @@ pub(crate) fn is_merged(buckets: &[Vec<Entry>]) -> bool {
     buckets.iter().all(|files| Versions::is_merged(files))
 }
 
-pub(crate) async fn sources(table: &Stored, files: Vec<Entry>) -> Result<Vec<Source>> {
+pub(crate) async fn sources(table: &TableStore, files: Vec<Entry>) -> Result<Vec<Source>> {
     let mut sources = Vec::with_capacity(files.len());
     for entry in files {
         let (path, schema) = (table.path(&entry)?, table.schemas.get(entry.file.schema_id).await?);
@@ -56,7 +56,7 @@ pub(crate) async fn sources(table: &Stored, files: Vec<Entry>) -> Result<Vec<Sou
 
 /// The rows of a plan's buckets, one bucket after the other.
 pub(crate) async fn read(
-    table: &Stored,
+    table: &TableStore,
     plan: Plan,
     keys: Keys,
     projection: Vec<usize>,
@@ -75,7 +75,7 @@ pub(crate) async fn read(
 }
 
 /// Reads the keys of one bucket, and fails unless each of its files is sorted.
-pub(crate) async fn check_order(table: &Stored, keys: Keys, files: Vec<Entry>) -> Result<()> {
+pub(crate) async fn check_order(table: &TableStore, keys: Keys, files: Vec<Entry>) -> Result<()> {
     let versions = Versions::new(table.files.0.clone(), table.schemas.current(), keys, Vec::new())?;
     let merged = versions.merged(sources(table, files).await?)?;
     Ok(merged.try_for_each(|_| std::future::ready(Ok(()))).await?)

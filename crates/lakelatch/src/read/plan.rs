@@ -13,7 +13,7 @@ use super::{keyed, vacuum};
 use crate::driver::Driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Link;
-use crate::read::file_group::{FileRows, Stack};
+use crate::read::file_group::{FileGroup, FileRows};
 use crate::runtime::files::ReadError;
 use crate::runtime::files::unless_missing;
 
@@ -123,10 +123,10 @@ pub(crate) async fn read(
         return Ok(explained(driver, entry, rows));
     }
     let Plan { schema, files, .. } = plan;
-    let (stacks, storage) =
-        (Stack::all(driver, &schema, files).await?, driver.table.files.0.clone());
-    let files = stacks.into_iter().map(move |stack| {
-        (stack.read(&storage, &schema, &projection, 0..stack.rows()), stack.size())
+    let (file_groups, storage) =
+        (FileGroup::all(driver, &schema, files).await?, driver.table.files.0.clone());
+    let files = file_groups.into_iter().map(move |file_group| {
+        (file_group.read(&storage, &schema, &projection, 0..file_group.rows()), file_group.size())
     });
     Ok(chain(driver, entry, files))
 }

@@ -124,7 +124,7 @@ impl Files {
         Ok(self.0.put_new(&Path::parse(&path)?, bytes).await?)
     }
 
-    pub(crate) async fn settle(&self, folder: &str) -> Result<()> {
+    pub(crate) async fn fsync(&self, folder: &str) -> Result<()> {
         Ok(self.0.settle(&Path::parse(folder)?).await?)
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::paimon;
 use crate::runtime::files::Files;
 use crate::table::Table;
@@ -71,7 +71,7 @@ pub(crate) async fn open(
     files: &Files,
     branch: Option<&str>,
     options: &BTreeMap<String, String>,
-) -> Result<Option<Stored>> {
+) -> Result<Option<TableStore>> {
     if let Some(table) = paimon::open(files, branch, options).await? {
         return Ok(Some(table));
     }

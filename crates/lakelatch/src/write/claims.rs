@@ -95,7 +95,7 @@ impl Claims {
             }
         }
         if self.slots > known {
-            self.files.settle(FOLDER).await?;
+            self.files.fsync(FOLDER).await?;
         }
         Ok(())
     }

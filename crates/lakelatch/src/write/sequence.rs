@@ -17,7 +17,7 @@ use crate::commit::committer::Refusal;
 use crate::commit::prepared::Prepared;
 use crate::driver::{ConflictCheck, Driver, GroupFiles};
 use crate::error::{Certainty, Error, ErrorKind, Result};
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::runtime::files::Fallible;
 use crate::runtime::files::ReadError;
 use crate::write::job::Job;
@@ -40,7 +40,7 @@ pub(crate) async fn first_number(driver: &Driver) -> Result<i64> {
 
 type Place = (Vec<Option<Datum>>, i32);
 
-fn place(table: &Stored, file: &Entry) -> Result<Place> {
+fn place(table: &TableStore, file: &Entry) -> Result<Place> {
     Ok((table.partitioner.decode(&file.partition)?, file.bucket))
 }
 
@@ -109,7 +109,7 @@ pub(crate) struct SequenceCheck;
 impl ConflictCheck for SequenceCheck {
     async fn differences(
         &self,
-        table: &Stored,
+        table: &TableStore,
         group: &GroupFiles,
         head: &protocol::Entry,
     ) -> Fallible<Vec<Difference>> {

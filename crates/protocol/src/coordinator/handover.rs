@@ -12,18 +12,22 @@ use crate::ids::{SnapshotId, Uuid};
 use crate::ledger::Edit;
 use crate::log::{Entry, Operation, State};
 use crate::procedure::Context;
-use crate::publish::{Decide, Decision, Intent, Need, Plan, Sight};
+use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
 use crate::request::{Change, Fault, Request, Response};
 
 /// The snapshot that a call made, if it made one.
 type Published = Result<Option<SnapshotId>, Failure>;
 
-fn done(sight: &Sight<'_>) -> Decision<Published> {
-    Decision::Done(Ok(sight.published()))
+fn done(input: &DecisionInput<'_>) -> Decision<Published> {
+    Decision::Done(Ok(input.published()))
 }
 
-fn publish(operation: Operation, tenure: Option<Tenure>, sight: &Sight<'_>) -> Decision<Published> {
-    let state = State { tenure: tenure.map(Arc::new), ..sight.view.state().clone() };
+fn publish(
+    operation: Operation,
+    tenure: Option<Tenure>,
+    input: &DecisionInput<'_>,
+) -> Decision<Published> {
+    let state = State { tenure: tenure.map(Arc::new), ..input.view.state().clone() };
     Decision::Publish(Plan { operation, change: Change::None, state, edit: Edit::Keep })
 }
 
@@ -53,16 +57,16 @@ pub struct Registration {
 impl Intent for Registration {
     type Output = Published;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Published>, Need> {
-        let (head, batch) = (sight.view.head(), self.batch);
-        let refuse = |error| Decision::Done(Err(sight.failure(error)));
-        if let Some(tenure) = sight.view.tenure() {
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Published>, Need> {
+        let (head, batch) = (input.view.head(), self.batch);
+        let refuse = |error| Decision::Done(Err(input.failure(error)));
+        if let Some(tenure) = input.view.tenure() {
             return Ok(if *tenure.url != *self.url {
                 refuse(Error::OtherCoordinator { url: tenure.url.clone() })
             } else if tenure.batch == batch {
-                done(sight)
+                done(input)
             } else {
-                publish(Operation::Register, Some(Tenure { batch, ..Tenure::clone(tenure) }), sight)
+                publish(Operation::Register, Some(Tenure { batch, ..Tenure::clone(tenure) }), input)
             });
         }
         let uuid = head.map(Entry::uuid);
@@ -72,12 +76,12 @@ impl Intent for Registration {
                 Err(Need(Request::Register { url: self.url.clone(), head: head.cloned() }))
             }
             Some(Some(table)) => {
-                let (url, since) = (self.url.to_string(), sight.view.id() + 1);
-                Ok(publish(Operation::Register, Some(Tenure { url, table, since, batch }), sight))
+                let (url, since) = (self.url.to_string(), input.view.id() + 1);
+                Ok(publish(Operation::Register, Some(Tenure { url, table, since, batch }), input))
             }
             // Had a rival caused the refusal, the views since would have shown its registration.
             Some(None) if self.refusals_left == 0 => {
-                Ok(refuse(Error::RegistrationSpent { head: sight.view.id() }))
+                Ok(refuse(Error::RegistrationSpent { head: input.view.id() }))
             }
             Some(None) => {
                 (self.issued, self.refusals_left) = (None, self.refusals_left - 1);
@@ -127,12 +131,12 @@ pub struct Releasing {
 impl Intent for Releasing {
     type Output = Published;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Published>, Need> {
-        Ok(match sight.view.tenure() {
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Published>, Need> {
+        Ok(match input.view.tenure() {
             Some(tenure) if *self.since.get_or_insert(tenure.since) == tenure.since => {
-                publish(Operation::Release, None, sight)
+                publish(Operation::Release, None, input)
             }
-            _ => done(sight),
+            _ => done(input),
         })
     }
 
@@ -162,8 +166,8 @@ pub struct Backfilling;
 impl Intent for Backfilling {
     type Output = Result<SnapshotId, Failure>;
 
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need> {
-        Ok(Decision::Done(Ok(sight.view.id())))
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
+        Ok(Decision::Done(Ok(input.view.id())))
     }
 
     fn duty(&self) -> Duty {

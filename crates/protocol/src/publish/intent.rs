@@ -16,7 +16,7 @@ pub trait Intent: Clone + Eq + Hash + Debug {
     type Output;
 
     /// Decides on a view. It is called again after each [`Need`] is met.
-    fn decide(&mut self, sight: &Sight<'_>) -> Result<Decision<Self::Output>, Need>;
+    fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need>;
 
     /// Takes the answer to a request of its own.
     fn hear(&mut self, response: Response) -> Result<(), Fault> {
@@ -40,7 +40,7 @@ pub trait Intent: Clone + Eq + Hash + Debug {
 
 /// What an intent decides on.
 #[derive(Debug)]
-pub struct Sight<'a> {
+pub struct DecisionInput<'a> {
     pub(crate) view: &'a View,
     /// Whether the view was the head during this call.
     pub(crate) is_fresh: bool,
@@ -49,7 +49,7 @@ pub struct Sight<'a> {
     pub(crate) sent: &'a BTreeSet<SnapshotId>,
 }
 
-impl Sight<'_> {
+impl DecisionInput<'_> {
     pub(crate) fn failure(&self, error: Error) -> Failure {
         Failure::new(error, puts(self.sent, self.view.id()))
     }

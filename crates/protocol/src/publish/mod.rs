@@ -21,7 +21,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::intent::puts;
-pub(crate) use self::intent::{Decision, Intent, Need, Plan, Sight};
+pub(crate) use self::intent::{Decision, DecisionInput, Intent, Need, Plan};
 use crate::coordinator::{Backfill, Tenure};
 use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
@@ -59,7 +59,7 @@ struct Call<I> {
 
 /// Why a view may be built on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Ground {
+enum Freshness {
     /// It was taken during this call.
     Fresh,
     /// It was real once.
@@ -73,12 +73,12 @@ enum Phase {
     Viewing(TakeView),
     Asking {
         view: View,
-        ground: Ground,
+        freshness: Freshness,
         request: Request,
     },
     Staging {
         draft: Arc<Draft>,
-        ground: Ground,
+        freshness: Freshness,
     },
     /// `next` is staged on the leader's promise, unless that gave nothing to publish.
     Following {
@@ -128,11 +128,11 @@ impl<I: Intent> Decide<I> {
     pub(crate) fn eager(intent: I, context: Context, promised: Option<View>) -> Self {
         let call = Call::new(intent, context);
         let start = match promised {
-            Some(view) => Some((view, Ground::Promised)),
-            None => call.context.known.clone().map(|view| (view, Ground::Known)),
+            Some(view) => Some((view, Freshness::Promised)),
+            None => call.context.known.clone().map(|view| (view, Freshness::Known)),
         };
         match start.filter(|(view, _)| view.head.is_some()) {
-            Some((view, ground)) => call.speculate(view, ground),
+            Some((view, freshness)) => call.speculate(view, freshness),
             None => call.look(),
         }
     }
@@ -180,18 +180,18 @@ impl<I: Intent> Call<I> {
     }
 
     /// Shows the intent a view, and turns its plan, if any, into the next phase.
-    fn consult(&mut self, view: View, ground: Ground) -> Consulted<I::Output> {
-        let is_fresh = ground == Ground::Fresh || mutant!(StaleAcknowledgement);
-        let sight = Sight { view: &view, is_fresh, nodes: &self.nodes, sent: &self.sent };
-        let drafted = match self.intent.decide(&sight) {
+    fn consult(&mut self, view: View, freshness: Freshness) -> Consulted<I::Output> {
+        let is_fresh = freshness == Freshness::Fresh || mutant!(StaleAcknowledgement);
+        let input = DecisionInput { view: &view, is_fresh, nodes: &self.nodes, sent: &self.sent };
+        let drafted = match self.intent.decide(&input) {
             Ok(Decision::Done(output)) => return Consulted::Done(output),
             Ok(Decision::LookAgain) => return Consulted::LookAgain,
             Ok(Decision::Publish(plan)) => self.draft(&view, plan).map_err(Need::from),
             Err(need) => Err(need),
         };
         Consulted::Next(match drafted {
-            Ok(draft) => Phase::Staging { draft: Arc::new(draft), ground },
-            Err(Need(request)) => Phase::Asking { view, ground, request },
+            Ok(draft) => Phase::Staging { draft: Arc::new(draft), freshness },
+            Err(Need(request)) => Phase::Asking { view, freshness, request },
         })
     }
 
@@ -214,21 +214,21 @@ impl<I: Intent> Call<I> {
     }
 
     /// Goes on from a view that is not fresh, and so can end nothing.
-    fn speculate(mut self, view: View, ground: Ground) -> Decide<I> {
+    fn speculate(mut self, view: View, freshness: Freshness) -> Decide<I> {
         // The store may not have a release yet, or may have it back after it has expired.
         if view.head().is_some_and(Entry::is_release) {
             return self.look();
         }
-        match self.consult(view, ground) {
+        match self.consult(view, freshness) {
             Consulted::Next(phase) => self.at(phase),
-            _ if ground == Ground::Promised => self.at(Phase::Following { next: None }),
+            _ if freshness == Freshness::Promised => self.at(Phase::Following { next: None }),
             _ => self.look(),
         }
     }
 
-    fn decide(mut self, view: View, ground: Ground) -> Stepped<I> {
-        if ground != Ground::Fresh {
-            return Step::Continue(self.speculate(view, ground));
+    fn decide(mut self, view: View, freshness: Freshness) -> Stepped<I> {
+        if freshness != Freshness::Fresh {
+            return Step::Continue(self.speculate(view, freshness));
         }
         let id = view.id();
         self.context.known = Some(view.clone());
@@ -236,7 +236,7 @@ impl<I: Intent> Call<I> {
             let backfill = Backfill::of(backlog, self.context.limits);
             return Step::Continue(self.at(Phase::Backfilling { view, backfill }));
         }
-        match self.consult(view, ground) {
+        match self.consult(view, freshness) {
             Consulted::Next(phase) => {
                 // Until the intent has read all that it needs, the view may still hold its effect.
                 if matches!(phase, Phase::Staging { .. }) || mutant!(SettledUnread) {
@@ -296,7 +296,7 @@ impl<I: Intent> Call<I> {
         }
     }
 
-    fn answered(mut self, view: View, ground: Ground, response: Response) -> Stepped<I> {
+    fn answered(mut self, view: View, freshness: Freshness, response: Response) -> Stepped<I> {
         let heard = match response {
             Response::Nodes(nodes) => {
                 let before = self.nodes.len();
@@ -306,12 +306,17 @@ impl<I: Intent> Call<I> {
             response => self.intent.hear(response),
         };
         match heard {
-            Ok(()) => self.decide(view, ground),
+            Ok(()) => self.decide(view, freshness),
             Err(fault) => self.faulted(fault, view.head()),
         }
     }
 
-    fn staged(mut self, draft: &Arc<Draft>, ground: Ground, response: Response) -> Stepped<I> {
+    fn staged(
+        mut self,
+        draft: &Arc<Draft>,
+        freshness: Freshness,
+        response: Response,
+    ) -> Stepped<I> {
         let parent = draft.parent.clone();
         let staged = match response {
             Response::Both(both) => match (both.1, &parent) {
@@ -332,7 +337,7 @@ impl<I: Intent> Call<I> {
         // With the new nodes at hand, deciding on the confirmed entry reads nothing.
         self.nodes.extend(draft.nodes.clone());
         let next = Next { parent, entry };
-        let phase = if ground == Ground::Promised && !mutant!(FollowUnconfirmed) {
+        let phase = if freshness == Freshness::Promised && !mutant!(FollowUnconfirmed) {
             Phase::Following { next: Some(next) }
         } else {
             self.sending(next)
@@ -350,7 +355,7 @@ impl<I: Intent> Call<I> {
                 let phase = self.sending(next);
                 self.at(phase)
             }
-            None if leader.head.is_some() => self.speculate(leader, Ground::Known),
+            None if leader.head.is_some() => self.speculate(leader, Freshness::Known),
             None => self.look(),
         }
     }
@@ -369,7 +374,7 @@ impl<I: Intent> Procedure for Decide<I> {
         match &self.phase {
             Phase::Viewing(view) => view.request(),
             Phase::Asking { request, .. } => request.clone(),
-            Phase::Staging { draft, ground: Ground::Known } if is_reread(draft) => {
+            Phase::Staging { draft, freshness: Freshness::Known } if is_reread(draft) => {
                 let reread = Request::Read(draft.id - 1);
                 Request::Both(Box::new((Request::Stage(draft.clone()), reread)))
             }
@@ -390,12 +395,16 @@ impl<I: Intent> Procedure for Decide<I> {
         match (phase, response) {
             (Phase::Viewing(view), response) => match view.resume(response) {
                 Step::Continue(view) => Step::Continue(call.at(Phase::Viewing(view))),
-                Step::Done(Ok(view)) => call.decide(view, Ground::Fresh),
+                Step::Done(Ok(view)) => call.decide(view, Freshness::Fresh),
                 Step::Done(Err(error)) => call.fail(error),
             },
             (Phase::Asking { request, .. }, Response::Rejected) => call.rejected(&request),
-            (Phase::Asking { view, ground, .. }, response) => call.answered(view, ground, response),
-            (Phase::Staging { draft, ground }, response) => call.staged(&draft, ground, response),
+            (Phase::Asking { view, freshness, .. }, response) => {
+                call.answered(view, freshness, response)
+            }
+            (Phase::Staging { draft, freshness }, response) => {
+                call.staged(&draft, freshness, response)
+            }
             (Phase::Following { next }, Response::View(leader)) => {
                 Step::Continue(call.followed(next, leader))
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Decision, Ground, Intent, Next, Phase, Sight, Stepped};
+use super::{Call, Decision, DecisionInput, Freshness, Intent, Next, Phase, Stepped};
 use crate::coordinator::{Backlog, Duty, Tenure};
 use crate::error::Error;
 use crate::log::{Entry, View};
@@ -40,7 +40,7 @@ impl<I: Intent> Call<I> {
                 // The known view is that of the entry's parent.
                 let before = self.context.known.as_ref().map_or(&[][..], View::pending);
                 let backlog = Backlog::of(tenure, [before, &[entry]].concat());
-                self.decide(View { backlog, ..view }, Ground::Fresh)
+                self.decide(View { backlog, ..view }, Freshness::Fresh)
             }
             (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
             (PutReply::Exists, _) => self.lost_race(),
@@ -73,7 +73,7 @@ impl<I: Intent> Call<I> {
 
     pub(super) fn confirmed(self, next: &Next) -> Stepped<I> {
         match View::of(&next.entry) {
-            Some(view) => self.decide(view, Ground::Fresh),
+            Some(view) => self.decide(view, Freshness::Fresh),
             None => self.fail(Error::Storage(Fault::Permanent)),
         }
     }
@@ -89,8 +89,9 @@ impl<I: Intent> Call<I> {
         let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due)
             && self.has_backfilled != Some(false);
         let is_ending = || {
-            let sight = Sight { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
-            matches!(self.intent.clone().decide(&sight), Ok(Decision::Done(_)))
+            let input =
+                DecisionInput { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
+            matches!(self.intent.clone().decide(&input), Ok(Decision::Done(_)))
         };
         self.intent.duty() != Duty::None && (self.needs_backfill(view) || (is_due && is_ending()))
     }
@@ -98,10 +99,10 @@ impl<I: Intent> Call<I> {
     pub(super) fn backfilled(mut self, view: View, result: Result<(), Error>) -> Stepped<I> {
         self.has_backfilled = Some(result.is_ok());
         match result {
-            Ok(()) => self.decide(View { backlog: None, ..view }, Ground::Fresh),
+            Ok(()) => self.decide(View { backlog: None, ..view }, Freshness::Fresh),
             // What is ratified is committed, whenever the store gets it.
             Err(Error::Storage(_)) if !self.needs_backfill(&view) => {
-                self.decide(view, Ground::Fresh)
+                self.decide(view, Freshness::Fresh)
             }
             Err(error) => self.fail(error),
         }

@@ -21,7 +21,7 @@ use super::source::scope;
 use super::{Action, Clause, On, Rules};
 use crate::arithmetic::Exact;
 use crate::fault::{Fallible, invalid, unsupported};
-use crate::fit::{Origin, column_of, position};
+use crate::fit::{Provenance, column_of, position};
 use crate::parse::on_deep_stack;
 use crate::planner::{in_any_case, planner};
 
@@ -296,7 +296,8 @@ impl Binder<'_> {
     }
 
     fn value(&self, expr: Expr, scope: &DFSchema) -> Fallible<Value> {
-        let origin = if expr.try_as_col().is_some() { Origin::Given } else { Origin::Computed };
+        let origin =
+            if expr.try_as_col().is_some() { Provenance::Given } else { Provenance::Computed };
         Ok(Value { expr: self.compile(expr, scope)?, origin })
     }
 

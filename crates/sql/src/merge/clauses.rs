@@ -18,7 +18,7 @@ use super::builder::{Merge, source_qualifiers};
 use super::{bind, source};
 use crate::fault::{Fallible, invalid};
 use crate::feed::{address_field, batch_of, extended};
-use crate::fit::{Origin, fit};
+use crate::fit::{Provenance, fit};
 use crate::spool::laid_out;
 
 /// A [`Merge`] compiled for one table and source, for an engine that does its own joins and
@@ -58,7 +58,7 @@ pub(super) enum Effect {
 #[derive(Debug)]
 pub(super) struct Value {
     pub(super) expr: Arc<dyn PhysicalExpr>,
-    pub(super) origin: Origin,
+    pub(super) origin: Provenance,
 }
 
 impl Value {
@@ -102,7 +102,7 @@ fn assemble(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> Fallible<R
     let columns = columns.map(|(values, field)| match values.data_type() == field.data_type() {
         true => Ok(values.clone()),
         false if values.data_type().is_numeric() || values.data_type().is_temporal() => {
-            fit(values, field, field, Origin::Given)
+            fit(values, field, field, Provenance::Given)
         }
         false => laid_out(values, field.data_type()),
     });

@@ -22,7 +22,7 @@ use lakelatch::internal::{Base, Draft, Edits, KeyTest, Keys, Reads};
 use super::clauses::Clauses;
 use crate::budget::Budget;
 use crate::fault::Fallible;
-use crate::feed::{Batches, Feed, batch_of, extended};
+use crate::feed::{Batches, ReplayableRows, batch_of, extended};
 use crate::join::{Join, sort};
 use crate::prune::{self, KeySieve};
 use crate::spool::{Spool, Spooler};
@@ -52,7 +52,7 @@ pub(super) async fn compute(
     let base = draft.base();
     let (keys, chosen) = choose_units(base, clauses, source).await?;
     let keyed = Arc::new(Keyed::new(budget, clauses, source));
-    let (target, rows) = Feed::of_units(base, &chosen, clauses.target_columns(), true)?;
+    let (target, rows) = ReplayableRows::of_units(base, &chosen, clauses.target_columns(), true)?;
     let joined = match rows {
         0 => futures::stream::empty().boxed(),
         _ => keyed.join(JoinType::Inner).with_feed(&keyed.spool, &target, rows).await?,

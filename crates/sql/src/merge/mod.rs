@@ -20,7 +20,7 @@ use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use futures::stream::BoxStream;
-use lakelatch::internal::{Base, Change, Draft, Edits, Keys, Reads};
+use lakelatch::internal::{Base, Draft, Edits, Keys, MergeTransaction, Reads};
 use lakelatch::{ErrorKind, Table};
 use serde::{Deserialize, Serialize};
 
@@ -91,7 +91,7 @@ struct Rules {
     now_ms: i64,
 }
 
-enum Origin<'a> {
+enum SourceKind<'a> {
     Kept(Source),
     /// A query of the target itself, which each try runs on its own base.
     Target(&'a Query, &'a Inputs),
@@ -101,7 +101,7 @@ struct Task<'a> {
     budget: Budget,
     table: &'a Table,
     rules: &'a Rules,
-    origin: Origin<'a>,
+    origin: SourceKind<'a>,
 }
 
 pub(crate) async fn of_rows(
@@ -121,7 +121,7 @@ pub(crate) async fn of_rows(
     }
     let source = Source::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
-    Task { budget, table, rules: &rules, origin: Origin::Kept(source) }.run(job, &content).await
+    Task { budget, table, rules: &rules, origin: SourceKind::Kept(source) }.run(job, &content).await
 }
 
 pub(crate) async fn of_sql(
@@ -133,16 +133,16 @@ pub(crate) async fn of_sql(
     let (table, query, rules) = statement::take_apart(session, statement)?;
     let (budget, inputs) = (session.budget(), query.inputs(Some(table)).await?);
     let origin = if inputs.has_target() {
-        Origin::Target(&query, &inputs)
+        SourceKind::Target(&query, &inputs)
     } else {
-        Origin::Kept(
+        SourceKind::Kept(
             Source::of_query(budget, query.run(&inputs, None).await?, job.is_some()).await?,
         )
     };
     let with_text = |source: &Source| [text.as_bytes(), &source.digest].concat();
     let content = match &origin {
         _ if job.is_none() => Vec::new(),
-        Origin::Kept(source) if !source.digest.is_empty() => with_text(source),
+        SourceKind::Kept(source) if !source.digest.is_empty() => with_text(source),
         _ => inputs.content(text).await?,
     };
     let task = Task { budget, table, rules: &rules, origin };
@@ -163,7 +163,7 @@ pub(crate) async fn of_sql(
 
 impl Task<'_> {
     async fn run(&self, job: Option<&str>, content: &[u8]) -> Fallible<Merged> {
-        let mut change = Change::begin(self.table, job, job.map(|_| content)).await?;
+        let mut change = MergeTransaction::begin(self.table, job, job.map(|_| content)).await?;
         let mut merged = Merged::default();
         while let Some(draft) = change.next().await? {
             let computed = AssertUnwindSafe(self.try_on(&draft)).catch_unwind().await;
@@ -184,8 +184,8 @@ impl Task<'_> {
 
     async fn try_on(&self, draft: &Draft) -> Fallible<Computed> {
         let (query, inputs) = match &self.origin {
-            Origin::Kept(source) => return self.compute(draft, source).await,
-            Origin::Target(query, inputs) => (query, inputs),
+            SourceKind::Kept(source) => return self.compute(draft, source).await,
+            SourceKind::Target(query, inputs) => (query, inputs),
         };
         let base = draft.base();
         let rows = query.run(inputs, Some(Provider::of(base.clone()))).await?;

@@ -17,7 +17,7 @@ use lakelatch::{
 };
 
 use self::summary::Summary;
-use self::tasks::Crew;
+use self::tasks::WorkerPool;
 use super::files;
 use super::new_table::{NewTable, Scratch, spelled_as_in};
 use crate::arguments::{Target, pair};
@@ -185,10 +185,10 @@ impl Load {
         let job = self.begin(&scratch.table).await?;
         job.commit_with(&[], &self.commit_options(&scratch.table)).await?;
         let interrupt = Interrupt::default();
-        let crew = Crew::new(self, &job, &interrupt, console::progress("Checking", files));
+        let workers = WorkerPool::new(self, &job, &interrupt, console::progress("Checking", files));
         let options = WriterOptions::new().replay_only().without_digest();
-        let results = crew.each(files, |source| {
-            crew.prepare(source, &options).inspect_err(|_| crew.stop()).err()
+        let results = workers.each(files, |source| {
+            workers.prepare(source, &options).inspect_err(|_| workers.stop()).err()
         });
         let failure = Failure::join(results.into_iter().flatten().flatten().collect());
         failure.map_or(Ok(()), |failure| Err(failure.and("The table was not created.")))

@@ -8,7 +8,7 @@ use lakelatch::{
 };
 
 use super::summary::Summary;
-use super::tasks::{Crew, in_file};
+use super::tasks::{WorkerPool, in_file};
 use super::{Load, Mode, keys};
 use crate::commands::find_column;
 use crate::console;
@@ -60,15 +60,15 @@ impl Load {
     /// Compares a file with the receipt under its key, and writes nothing.
     fn has_same_rows(&self, job: &Job, source: &Source) -> Result<bool> {
         let (interrupt, writer) = (Interrupt::default(), self.writer_options(true));
-        let crew = Crew::new(self, job, &interrupt, Arc::new(|_| {}));
+        let workers = WorkerPool::new(self, job, &interrupt, Arc::new(|_| {}));
         let compare = |source: &Source| {
-            let Some(task) = crew.prepare(source, &writer)? else { return Ok(false) };
-            match crew.wait(job.commit(&task)) {
+            let Some(task) = workers.prepare(source, &writer)? else { return Ok(false) };
+            match workers.wait(job.commit(&task)) {
                 Err(error) if error.kind() == ErrorKind::ContentChanged => Ok(false),
                 replayed => Ok(replayed?.is_some()),
             }
         };
-        crew.each(std::slice::from_ref(source), compare).pop().flatten().unwrap_or(Ok(false))
+        workers.each(std::slice::from_ref(source), compare).pop().flatten().unwrap_or(Ok(false))
     }
 
     fn writer_options(&self, has_receipt: bool) -> WriterOptions {
@@ -91,11 +91,11 @@ impl Load {
         let table = job.table();
         let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
 
-        let crew = Crew::new(self, job, &interrupt, console::progress("Loading", files));
-        let stages = crew.each(files, |source| {
-            self.advance(&crew, job, source, known.contains_key(&source.key), &options)
+        let workers = WorkerPool::new(self, job, &interrupt, console::progress("Loading", files));
+        let stages = workers.each(files, |source| {
+            self.advance(&workers, job, source, known.contains_key(&source.key), &options)
         });
-        console::notes(crew.into_notes());
+        console::notes(workers.into_notes());
 
         let (mut remains, mut is_cut_short) = (Remains::default(), false);
         for (index, stage) in stages.into_iter().enumerate() {
@@ -140,16 +140,16 @@ impl Load {
     /// Takes a file as far as it can go alone. One that was given up gives `None`.
     fn advance(
         &self,
-        crew: &Crew<'_>,
+        workers: &WorkerPool<'_>,
         job: &Job,
         source: &Source,
         has_receipt: bool,
         options: &CommitOptions,
     ) -> Option<Stage> {
         let writer = self.writer_options(has_receipt);
-        let (failure, task) = match crew.prepare(source, &writer).transpose()? {
+        let (failure, task) = match workers.prepare(source, &writer).transpose()? {
             Ok(task) if self.commit == Mode::TwoPhase => return Some(Stage::Prepared(task)),
-            Ok(task) => match crew.wait(job.commit_with(std::slice::from_ref(&task), options)) {
+            Ok(task) => match workers.wait(job.commit_with(std::slice::from_ref(&task), options)) {
                 Ok(committed) => return Some(Stage::Committed(committed)),
                 Err(error) => (blame(std::slice::from_ref(source), error), Some(task)),
             },
@@ -159,7 +159,7 @@ impl Load {
         let is_bad_file =
             failure.is(ErrorKind::InvalidInput) || failure.is(ErrorKind::ContentChanged);
         if self.commit == Mode::TwoPhase || !is_bad_file {
-            crew.stop();
+            workers.stop();
         }
         Some(Stage::Failed(failure, task))
     }

@@ -20,7 +20,7 @@ use crate::interrupt::Interrupt;
 const BATCHES_AHEAD: usize = 1;
 
 /// The threads that work for one run, and what they share.
-pub(super) struct Crew<'a> {
+pub(super) struct WorkerPool<'a> {
     load: &'a Load,
     job: &'a Job,
     interrupt: &'a Interrupt,
@@ -30,7 +30,7 @@ pub(super) struct Crew<'a> {
     notes: Mutex<Vec<String>>,
 }
 
-impl<'a> Crew<'a> {
+impl<'a> WorkerPool<'a> {
     pub(super) fn new(
         load: &'a Load,
         job: &'a Job,
@@ -75,7 +75,7 @@ impl<'a> Crew<'a> {
         self.is_stopped.load(Ordering::Relaxed) || self.interrupt.check().is_err()
     }
 
-    /// Awaits a library call, from within [`Crew::each`].
+    /// Awaits a library call, from within [`WorkerPool::each`].
     pub(super) fn wait<T>(&self, call: impl Future<Output = T>) -> T {
         self.runtime.block_on(call)
     }
@@ -87,7 +87,7 @@ impl<'a> Crew<'a> {
         notes
     }
 
-    /// Writes one file, unless the crew is stopped meanwhile. Only a prepared task leaves files.
+    /// Writes one file, unless the pool is stopped meanwhile. Only a prepared task leaves files.
     pub(super) fn prepare(
         &self,
         source: &Source,

@@ -11,7 +11,7 @@ use crate::support::kind;
 
 /// Runs `meanwhile` between the first try's work and its commit. Returns whether it was recomputed.
 async fn is_recomputed(table: &Table, source: &[(i64, Action)], meanwhile: impl Future) -> bool {
-    let mut change = Change::begin(table, None, None).await.unwrap();
+    let mut change = MergeTransaction::begin(table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     let (edits, reads) = compute(&draft, source).await.unwrap();
     meanwhile.await;
@@ -50,7 +50,7 @@ async fn a_column_file_that_gives_a_row_a_matching_key_is_a_conflict() {
     for (key, conflicts) in [(9, true), (8, false)] {
         let (_site, table) = table_of(definition(Kind::Evolving), &[&[1]]).await;
         let rekey = async {
-            let mut change = Change::begin(&table, None, None).await.unwrap();
+            let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
             let draft = change.next().await.unwrap().unwrap();
             let edits = edit(&draft, vec![batch([addresses([0]), ("id", longs([key]))])]).await;
             change.commit(vec![edits.unwrap()], Reads::new(Keys::new([]), [], [])).await.unwrap();
@@ -89,7 +89,7 @@ async fn maintenance_beside_a_change() {
 #[tokio::test]
 async fn a_base_that_expires_while_it_is_read_is_given_up_for_a_new_one() {
     let (_site, table) = table_of(definition(Kind::Plain), &[&[1], &[2]]).await;
-    let mut change = Change::begin(&table, None, None).await.unwrap();
+    let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     table.compact().await.unwrap();
     table.expire(Retention::last(1)).await.unwrap();
@@ -102,10 +102,10 @@ async fn a_base_that_expires_while_it_is_read_is_given_up_for_a_new_one() {
 #[tokio::test]
 async fn of_two_runs_of_a_job_one_commits() {
     let (site, table) = table_of(definition(Kind::Plain), &[&[1]]).await;
-    let mut slow = Change::begin(&table, Some("count"), None).await.unwrap();
+    let mut slow = MergeTransaction::begin(&table, Some("count"), None).await.unwrap();
     let draft = slow.next().await.unwrap().unwrap();
     let (edits, reads) = compute(&draft, &[(1, Count)]).await.unwrap();
-    let mut fast = Change::begin(&table, Some("count"), None).await.unwrap();
+    let mut fast = MergeTransaction::begin(&table, Some("count"), None).await.unwrap();
     complete(&mut fast, &[(1, Count)]).await.unwrap();
     slow.commit(edits, reads).await.unwrap();
     assert!(slow.is_replay() && !fast.is_replay());
@@ -117,7 +117,7 @@ async fn tries_are_bounded() {
     let mut site = Site::new();
     site.limits.recomputes_max = 3;
     let table = site.builder().0.create(&definition(Kind::Plain)).await.unwrap();
-    let mut change = Change::begin(&table, None, None).await.unwrap();
+    let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     for is_last in [false, false, true] {
         let draft = change.next().await.unwrap().unwrap();
         let (edits, reads) = compute(&draft, &[(1, Count)]).await.unwrap();
@@ -144,7 +144,7 @@ impl KeyTest for HoldsNine {
 async fn keys_of_another_kind_need_the_callers_test() {
     for (appended, has_test, conflicts) in [(5, false, true), (5, true, false), (9, true, true)] {
         let (_site, table) = table_of(definition(Kind::Plain), &[]).await;
-        let mut change = Change::begin(&table, None, None).await.unwrap();
+        let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let draft = change.next().await.unwrap().unwrap();
         let (edits, _) = compute(&draft, &[(9, Count)]).await.unwrap();
         let mut keys = Keys::new([0]);

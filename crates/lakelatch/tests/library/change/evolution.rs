@@ -83,7 +83,7 @@ async fn a_compaction_gives_way_to_a_column_update() {
 async fn what_column_files_cannot_say_is_refused() {
     let (_site, table) = table_of(definition(Kind::Evolving).partition_by(["p"]), &[&[1]]).await;
     assert_eq!(kind(merge(&table, &[(1, Delete)]).await), ErrorKind::Unsupported);
-    let mut change = Change::begin(&table, None, None).await.unwrap();
+    let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     let set = |p| vec![batch([addresses([0]), ("p", longs([p])), ("n", longs([7]))])];
     assert_eq!(kind(edit(&draft, set(2)).await), ErrorKind::Unsupported);

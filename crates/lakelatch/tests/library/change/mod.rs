@@ -12,7 +12,7 @@ use lakelatch::arrow::array::{
     ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray, UInt64Array,
 };
 use lakelatch::arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
-use lakelatch::internal::{ADDRESS, Change, DELETE, Draft, Edits, Keys, Reads};
+use lakelatch::internal::{ADDRESS, DELETE, Draft, Edits, Keys, MergeTransaction, Reads};
 use lakelatch::{Definition, Depth, Error, Result, Table, TableFormat};
 
 use crate::support::{Site, partition_of, stored_as, uncompressed};
@@ -139,7 +139,7 @@ async fn compute(draft: &Draft, source: &[(i64, Action)]) -> Result<(Vec<Edits>,
 }
 
 /// Computes and commits until the change is done, and returns the number of tries.
-async fn complete(change: &mut Change, source: &[(i64, Action)]) -> Result<usize> {
+async fn complete(change: &mut MergeTransaction, source: &[(i64, Action)]) -> Result<usize> {
     let mut tries = 0;
     while let Some(draft) = change.next().await? {
         tries += 1;
@@ -153,7 +153,7 @@ async fn complete(change: &mut Change, source: &[(i64, Action)]) -> Result<usize
 }
 
 async fn merge(table: &Table, source: &[(i64, Action)]) -> Result<Option<u64>> {
-    let mut change = Change::begin(table, None, None).await?;
+    let mut change = MergeTransaction::begin(table, None, None).await?;
     complete(&mut change, source).await?;
     Ok(change.snapshot_id())
 }

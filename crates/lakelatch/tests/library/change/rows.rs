@@ -64,11 +64,12 @@ async fn a_named_change_is_replayed_before_any_work() {
     for table_kind in KINDS {
         let (_site, table) = table_of(definition(table_kind), &[&[1]]).await;
         for (tries, snapshot) in [(1, Some(2)), (0, None)] {
-            let mut change = Change::begin(&table, Some("count"), Some(b"one")).await.unwrap();
+            let mut change =
+                MergeTransaction::begin(&table, Some("count"), Some(b"one")).await.unwrap();
             assert_eq!(complete(&mut change, &[(1, Action::Count)]).await.unwrap(), tries);
             assert_eq!((change.snapshot_id(), change.is_replay()), (snapshot, tries == 0));
         }
-        let mut other = Change::begin(&table, Some("count"), Some(b"two")).await.unwrap();
+        let mut other = MergeTransaction::begin(&table, Some("count"), Some(b"two")).await.unwrap();
         assert_eq!(kind(other.next().await), ErrorKind::ContentChanged);
         assert_eq!(counts(&table).await, [(1, 1)]);
     }
@@ -78,7 +79,7 @@ async fn a_named_change_is_replayed_before_any_work() {
 async fn other_processes_write_the_edits_and_retried_ones_are_swept() {
     for kind in KINDS {
         let (site, table) = table_of(definition(kind), &[&[1, 2]]).await;
-        let mut change = Change::begin(&table, None, None).await.unwrap();
+        let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let ticket = serde_json::to_string(&change.next().await.unwrap().unwrap()).unwrap();
         let worker = site.builder().0.open().await.unwrap();
         let draft = Draft::join(&worker, serde_json::from_str(&ticket).unwrap()).await.unwrap();
@@ -104,13 +105,13 @@ async fn bad_edits_commit_nothing_and_leave_nothing() {
         (set(2, "n", Arc::new(Float64Array::from(vec![0.5]))), "\"n\""),
         (batch([("n", longs([8]))]), ADDRESS),
     ] {
-        let mut change = Change::begin(&table, None, None).await.unwrap();
+        let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let draft = change.next().await.unwrap().unwrap();
         let error = edit(&draft, vec![good.clone(), bad]).await.unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
         assert!(!change.discard().await);
     }
-    let mut change = Change::begin(&table, None, None).await.unwrap();
+    let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     let first = edit(&draft, vec![good]).await.unwrap();
     let second = edit(&draft, vec![set(1, "n", longs([8]))]).await.unwrap();
@@ -122,7 +123,7 @@ async fn bad_edits_commit_nothing_and_leave_nothing() {
 #[tokio::test]
 async fn an_update_moves_a_row_to_its_new_partition() {
     let (_site, table) = table_of(definition(Kind::Plain).partition_by(["p"]), &[&[3, 6]]).await;
-    let mut change = Change::begin(&table, None, None).await.unwrap();
+    let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     let edits = edit(&draft, vec![batch([addresses([1]), ("p", longs([5]))])]).await.unwrap();
     change.commit(vec![edits], Reads::new(Keys::new([0]), [], [])).await.unwrap();
@@ -142,7 +143,7 @@ async fn a_large_file_is_rewritten_in_pieces() {
         .await
         .unwrap();
     for changed in [vec![599_999, 600_000, 1_199_999], vec![0]] {
-        let mut change = Change::begin(&table, None, None).await.unwrap();
+        let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let draft = change.next().await.unwrap().unwrap();
         let last = draft.base().read(1_199_990..u64::MAX, &[], true).try_collect::<Vec<_>>().await;
         assert_eq!(last.unwrap(), [batch([addresses(1_199_990..1_200_000)])]);

@@ -15,7 +15,7 @@ static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Calls `work` on each item, the largest first. The results are in the order of the items.
-pub(super) fn share<T: Send, R: Send, E: Send>(
+pub(super) fn parallel_map<T: Send, R: Send, E: Send>(
     sized: Vec<(usize, T)>,
     work: impl Fn(T) -> Result<R, E> + Sync,
 ) -> Result<Vec<R>, E> {
@@ -51,9 +51,9 @@ mod tests {
     fn results_keep_their_order_and_the_first_error_is_given() {
         for unit in [0, SIZE_PER_THREAD] {
             let items = || (0..9).map(|item| (item % 4 * unit, item)).collect();
-            assert_eq!(share(items(), Ok::<_, ()>), Ok(Vec::from_iter(0..9)));
+            assert_eq!(parallel_map(items(), Ok::<_, ()>), Ok(Vec::from_iter(0..9)));
             let fail = |item| if item >= 4 { Err(item) } else { Ok(()) };
-            assert_eq!(share(items(), fail), Err(4));
+            assert_eq!(parallel_map(items(), fail), Err(4));
         }
     }
 }

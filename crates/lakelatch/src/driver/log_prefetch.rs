@@ -7,14 +7,14 @@ use std::collections::VecDeque;
 
 use lakelatch_protocol::{Entry, SnapshotId};
 
-use crate::format::Stored;
+use crate::format::TableStore;
 use crate::runtime::files::{REQUESTS_MAX, gather};
 
 /// The steps that a scan takes one request at a time. Most take no more.
 const SINGLE_STEPS: usize = 3;
 
 #[derive(Debug, Default)]
-pub(super) struct Descent {
+pub(super) struct LogPrefetch {
     /// The id that the scan reads next, if it goes on.
     next: SnapshotId,
     steps: usize,
@@ -22,9 +22,9 @@ pub(super) struct Descent {
     ahead: VecDeque<Entry>,
 }
 
-impl Descent {
+impl LogPrefetch {
     /// Notes that the scan has stepped down to `parent`, and may go on below it.
-    pub(super) async fn step(mut self, table: &Stored, parent: &Entry) -> Self {
+    pub(super) async fn step(mut self, table: &TableStore, parent: &Entry) -> Self {
         if parent.stamp().is_some() || parent.id() <= 1 {
             return Self::default();
         }
@@ -42,7 +42,7 @@ impl Descent {
         self
     }
 
-    /// The entry `id`, if this read is the scan's next step. Any other ends the descent.
+    /// The entry `id`, if this read is the scan's next step. Any other ends the prefetch.
     pub(super) fn take(&mut self, id: SnapshotId) -> Option<Entry> {
         if id != self.next {
             *self = Self::default();

@@ -1,4 +1,4 @@
-//! The tries at one change, up to its commit.
+//! The retry loop of MERGE: compute, commit, and compute again after a conflict.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::write::writer::prepared;
 /// Call [`next`](Self::next) until it gives no more drafts, and end each draft with
 /// [`commit`](Self::commit) or [`discard`](Self::discard).
 #[derive(Debug)]
-pub struct Change {
+pub struct MergeTransaction {
     job: Job,
     digest: Option<Digest>,
     tries: u16,
@@ -50,7 +50,7 @@ async fn begin_job(table: &Table, name: Option<&str>) -> Result<Job> {
     }
 }
 
-impl Change {
+impl MergeTransaction {
     /// Begins a change, as the job `job` if it is named.
     ///
     /// `content` tells it from other changes under that name: the same is a replay, and any other
@@ -224,7 +224,7 @@ impl Change {
             files.extend(edits.files);
         }
         let rewritten = edited.iter().filter(|_| !schema.has_data_evolution());
-        let removed: Vec<_> = rewritten.map(|unit| units[*unit].stack.top().clone()).collect();
+        let removed: Vec<_> = rewritten.map(|unit| units[*unit].file_group.top().clone()).collect();
         if files.is_empty() && removed.is_empty() && self.job.name().is_none() {
             return Ok(None);
         }
