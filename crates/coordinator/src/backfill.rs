@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use lakelatch_protocol::{
-    self as protocol, Backfill, Digest, Entry, Fault, Limits, Patient, Procedure, PutReply,
-    Request, Response, Step, Tenure, Uuid,
+    self as protocol, Backfill, CoordinatorSession, Digest, Fault, Limits, LogEntry, Patient,
+    Procedure, PutReply, Request, Response, Step, Uuid,
 };
 
 use crate::contract::CommitCoordinator;
@@ -29,9 +29,10 @@ pub(crate) async fn run<C: CommitCoordinator + ?Sized>(
 ) -> Result<()> {
     let driver = Driver { coordinator, table, last_known: last_known.filter(|it| *it <= version) };
     let url = coordinator.url().into();
-    let tenure = Arc::new(Tenure { url, table: table.config.clone(), since: 0, batch: 1 });
+    let session =
+        Arc::new(CoordinatorSession { url, table: table.config.clone(), since: 0, batch: 1 });
     let limits = Limits::default();
-    let mut procedure = Patient::new(Backfill::new(tenure, version, limits), limits);
+    let mut procedure = Patient::new(Backfill::new(session, version, limits), limits);
     let mut cause = None;
     loop {
         let response = driver.serve(procedure.request()).await.unwrap_or_else(|error| {
@@ -57,8 +58,8 @@ fn explain(error: protocol::Error, cause: Option<Error>) -> Error {
 }
 
 /// Backfill only compares entries, so their bytes can stand for their identity.
-fn entry(version: Version, content: Bytes) -> Entry {
-    Entry::new(version, Uuid(Digest::of(&content).0), None, content)
+fn entry(version: Version, content: Bytes) -> LogEntry {
+    LogEntry::new(version, Uuid(Digest::of(&content).0), None, content)
 }
 
 impl<C: CommitCoordinator + ?Sized> Driver<'_, C> {

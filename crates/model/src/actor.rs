@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use lakelatch_protocol::{
-    Abort, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context, Digest,
-    Effect, Error, Expire, Expiry, Finish, Group, Inspect, Limits, Mode, Origin, Owner, Patient,
-    Payload, Query, Recompute, Register, Release, Reset, Response, Rollback, Run, SnapshotId,
-    TakeView, Task, TaskKey, Verdict, View,
+    Abort, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context,
+    Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, Limits, Mode, Origin,
+    Owner, Patient, Payload, Query, Recompute, Register, Release, Reset, Response, Rollback, Run,
+    SnapshotId, TakeView, Task, TaskKey, Verdict, View,
 };
 
 use crate::call::{Call, Ended};
@@ -51,6 +51,9 @@ pub(crate) struct Actor {
     pub(crate) is_overwriting: bool,
     pub(crate) acknowledged: Vec<u8>,
     pub(crate) is_restartable: bool,
+    /// Whether its script discards files, and the attempt whose files it may discard.
+    pub(crate) discards: bool,
+    pub(crate) discardable: Option<Owner>,
     pub(crate) call: Option<Patient<Call>>,
     /// Whether the call has made its first request.
     pub(crate) is_started: bool,
@@ -172,6 +175,13 @@ impl Actor {
             (Op::Release, _) => Call::Release(Release::new(context)),
             (Op::ForceRelease, _) => Call::Release(Release::forced(context)),
             (Op::Backfill, _) => Call::Backfill(BackfillAll::new(context)),
+            (Op::Announce, _) => {
+                Call::Announce(Announce::new(context.known.as_ref().map_or(0, View::backfilled)))
+            }
+            (Op::Discard, _) => match self.discardable.take() {
+                Some(owner) => Call::Discard(Discard::new(owner, context.limits)),
+                None => return false,
+            },
             (Op::Abort, Some(run)) => Call::Abort(Abort::new(run.job, Mode::Delete, context)),
             (Op::LookUp(task), Some(run)) => {
                 self.sought = 1 << task;
@@ -183,6 +193,8 @@ impl Actor {
                 Call::Finish(Finish::new(run, tasks.collect(), context))
             }
             (_, Some(run)) => {
+                let mut script = scenario.scripts.get(self.index).into_iter().flatten();
+                self.discards = script.any(|op| matches!(op, Op::Discard));
                 Call::Commit(Commit::new(self.batch(op, run, store), context, promised))
             }
             (_, None) => return false,
@@ -267,6 +279,9 @@ impl Actor {
                     note_error(&failure.error, ghost);
                 }
                 self.is_restartable = failure.allows_restart();
+                if let Origin::Task(owner) = store.data[&files[0]].origin {
+                    self.discardable = (self.discards && failure.allows_discard()).then_some(owner);
+                }
                 self.recompute =
                     failure.recompute(self.merges, Limits::default()).filter(|_| self.merges > 0);
                 match failure.certainty() {

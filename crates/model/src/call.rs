@@ -1,9 +1,9 @@
 //! The shipped procedures, as one type that an actor can hold.
 
 use lakelatch_protocol::{
-    Abort, BackfillAll, Begin, Clean, Commit, Error, Expire, Failure, Finish, Inspect, Outcome,
-    Procedure, Register, Release, Request, Reset, Response, Rollback, Run, Step, TakeView, Verdict,
-    View,
+    Abort, Announce, BackfillAll, Begin, Clean, Commit, Discard, Error, Expire, Failure, Finish,
+    Inspect, Outcome, Procedure, Register, Release, Request, Reset, Response, Rollback, Run, Step,
+    TakeView, Verdict, View,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +21,8 @@ pub(crate) enum Call {
     Register(Register),
     Release(Release),
     Backfill(BackfillAll),
+    Announce(Announce),
+    Discard(Discard),
 }
 
 /// How a call ended.
@@ -61,6 +63,8 @@ impl Procedure for Call {
             Self::Register(call) => call.request(),
             Self::Release(call) => call.request(),
             Self::Backfill(call) => call.request(),
+            Self::Announce(call) => call.request(),
+            Self::Discard(call) => call.request(),
         }
     }
 
@@ -92,6 +96,13 @@ impl Procedure for Call {
             Self::Register(call) => call.resume(response).map(Self::Register, ended),
             Self::Release(call) => call.resume(response).map(Self::Release, ended),
             Self::Backfill(call) => call.resume(response).map(Self::Backfill, ended),
+            // Their callers go on whatever becomes of them.
+            Self::Announce(call) => {
+                call.resume(response).map(Self::Announce, |_| (Ended::Succeeded, None))
+            }
+            Self::Discard(call) => {
+                call.resume(response).map(Self::Discard, |_| (Ended::Succeeded, None))
+            }
         }
     }
 }

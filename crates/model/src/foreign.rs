@@ -1,6 +1,6 @@
 //! What other tools do to the table. They take turns with us, so a commit of theirs is one step.
 
-use lakelatch_protocol::{Entry, Origin, Request, Stamp, Uuid};
+use lakelatch_protocol::{LogEntry, Origin, Request, Stamp, Uuid};
 
 use crate::actor::Actor;
 use crate::promises::Ghost;
@@ -17,7 +17,7 @@ pub(crate) fn step(
     ghost: &mut Ghost,
 ) -> bool {
     let next = Content::after(store.top());
-    let copy = |entry: &Entry| entry.stamp().cloned();
+    let copy = |entry: &LogEntry| entry.stamp().cloned();
     match op {
         Foreign::Commit => {
             let (rows, kept, values, rollbacks) = Default::default();
@@ -37,8 +37,11 @@ pub(crate) fn step(
         Foreign::Consume(id) => store.update(|store| store.consumer = Some(id)),
         Foreign::Expire(floor) => {
             if actor.doomed.is_empty() {
-                let floor = floor.min(store.head().map_or(0, Entry::id));
+                let floor = floor.min(store.head().map_or(0, LogEntry::id));
                 if store.update(|store| store.checkpoint(floor)) {
+                    store.update(|store| {
+                        store.changes.iter_mut().for_each(|it| it.cleaned_below = floor)
+                    });
                     actor.doomed = store.log.range(..floor).rev().map(|it| *it.0).collect();
                 }
             }
@@ -72,7 +75,7 @@ fn commit(
     ghost: &mut Ghost,
 ) {
     let (top, uuid) = (store.top().cloned(), Uuid(actor.next_nonce()));
-    let id = top.as_ref().map_or(0, Entry::id) + 1;
+    let id = top.as_ref().map_or(0, LogEntry::id) + 1;
     if store.changes.is_some() {
         store.update(|store| {
             let Some(changes) = &mut store.changes else { return };
@@ -80,8 +83,9 @@ fn commit(
             changes.carried.extend(carried.map(|stamp| (uuid, stamp)));
         });
     }
-    let entry = Entry::new(id, uuid, stamp.filter(|_| store.changes.is_none()), content.encode());
-    if store.head().and_then(Entry::stamp).is_some_and(|head| head.state.tenure.is_some()) {
+    let entry =
+        LogEntry::new(id, uuid, stamp.filter(|_| store.changes.is_none()), content.encode());
+    if store.head().and_then(LogEntry::stamp).is_some_and(|head| head.state.session.is_some()) {
         // It bypasses the coordinator, so it is no part of the table.
         store.update(|store| store.log.insert(id, entry));
     } else {

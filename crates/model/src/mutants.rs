@@ -60,6 +60,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::BackfillUncompared => ("fork", S8),
         Mutant::ExpirePastBackfill => ("expiry-and-backlog", S8),
         Mutant::IgnorePending => ("clean-and-backlog", S3),
+        Mutant::DiscardInDoubt | Mutant::DiscardWholeJob => ("merge-discarded", S3),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }
 }

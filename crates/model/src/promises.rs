@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakelatch_protocol::{Entry, Operation, Origin, Run, SnapshotId, TaskHash, View};
+use lakelatch_protocol::{LogEntry, Operation, Origin, Run, SnapshotId, TaskHash, View};
 
 use crate::store::{Content, Store, bits};
 use crate::values;
@@ -162,7 +162,7 @@ impl Ghost {
     }
 
     /// An entry is about to be stored.
-    pub(crate) fn landing(&mut self, store: &Store, entry: &Entry) {
+    pub(crate) fn landing(&mut self, store: &Store, entry: &LogEntry) {
         let content = Content::of(entry);
         let mut rows = 0;
         for of_file in store.rows(content.files) {
@@ -176,7 +176,7 @@ impl Ghost {
         self.note(Event::IdReused, self.freed & 1 << entry.id() != 0);
         let own = entry.stamp().filter(|stamp| stamp.uuid == entry.uuid());
         if let Some(stamp) = own {
-            let is_off_head = !is_zombie && stamp.parent != store.head().map(Entry::uuid);
+            let is_off_head = !is_zombie && stamp.parent != store.head().map(LogEntry::uuid);
             let breach = if self.freed == 0 { Promise::S2 } else { Promise::S6 };
             self.require(breach, !is_off_head || self.is_overlapped);
             self.is_undermined |= is_off_head || self.is_rolling_back;
@@ -190,7 +190,7 @@ impl Ghost {
     }
 
     fn publishing(&mut self, store: &Store, content: Content) {
-        let added = content.files & !content.base;
+        let added = content.added();
         self.note(Event::Batched, added.count_ones() > 1);
         self.require(Promise::S5, added & self.refused_files == 0);
         for file in bits(added).map(|bit| store.data[&bit]) {
@@ -248,8 +248,8 @@ impl Ghost {
         let floor = store.head_content().floor;
         let pending = store.coordinator.pending().filter(|entry| entry.id() >= floor);
         // Another tool's clean-up raises no floor, and what it has yet to delete cannot be read.
-        let kept = store.changes.as_ref().and_then(|it| it.checkpoints.keys().next_back());
-        let real = real.filter(|entry| kept.is_none_or(|kept| entry.id() >= *kept));
+        let cleaned_below = store.changes.as_ref().map_or(0, |changes| changes.cleaned_below);
+        let real = real.filter(|entry| entry.id() >= cleaned_below);
         let is_whole = real.chain(pending).chain(&store.tags).all(|entry| {
             let files = Content::of(entry).files;
             files & !store.present == 0
@@ -263,7 +263,7 @@ impl Ghost {
         let is_consumable = store.consumer.is_none_or(|next| store.log.contains_key(&next));
         self.require(Promise::S3, is_whole && is_consumable);
         if store.coordinator.is_used() {
-            let top = store.top().map_or(0, Entry::id);
+            let top = store.top().map_or(0, LogEntry::id);
             let is_findable = top >= floor || store.head().is_none();
             self.require(Promise::S8, is_findable && is_stored(store, top));
         }

@@ -48,6 +48,10 @@ pub(crate) enum Op {
     Recompute,
     /// End the script unless the last commit may be written again as a new job.
     StopUnlessRestartable,
+    /// Delete the files of the last commit, if it failed in a way that allows it.
+    Discard,
+    /// Announce the cached head.
+    Announce,
     /// Ask whether a task is in the table.
     LookUp(u8),
     Finish,

@@ -1,7 +1,7 @@
 //! Answers the procedures' requests from the simulated table, as the real driver does from storage.
 
 use lakelatch_protocol::{
-    Change, Draft, Entry, Fault, GcRoot, Guard, Operation, Origin, PutReply, Request, Response,
+    Change, Draft, Fault, GcRoot, Guard, LogEntry, Operation, Origin, PutReply, Request, Response,
 };
 
 use crate::actor::Actor;
@@ -14,8 +14,11 @@ use crate::values::{self, Values};
 pub(crate) fn is_local(request: &Request, store: &Store) -> bool {
     match request {
         Request::Pause(_) | Request::HintLatest(_) | Request::HintEarliest(_) => true,
-        Request::Carried { .. } | Request::Checkpoint(_) => store.changes.is_none(),
-        Request::Continues { .. } => !store.has_metadata,
+        Request::Carried { .. }
+        | Request::Checkpoint(_)
+        | Request::OfferCheckpoint(_)
+        | Request::TrimLog(_) => store.changes.is_none(),
+        Request::Continues { .. } => !store.is_perishable(),
         Request::Stage(draft) if matches!(draft.change, Change::Restore(_)) => false,
         Request::Stage(_) | Request::Differences { .. } | Request::References(GcRoot::Entry(_)) => {
             !store.is_perishable()
@@ -60,18 +63,17 @@ pub(crate) fn serve(
     store: &mut Shared<Store>,
     ghost: &mut Ghost,
 ) -> Response {
-    let readable = |entries: &[&Entry], answer| {
+    let readable = |entries: &[&LogEntry], answer| {
         let is_whole = entries.iter().all(|entry| store.is_readable(entry));
         if is_whole { Response::Bool(answer) } else { Response::Failed(Fault::Vanished) }
     };
     let response = match request {
-        Request::ReadHint | Request::ListHighest => Response::Id(store.top().map(Entry::id)),
+        Request::ReadHint | Request::ListHighest => Response::Id(store.top().map(LogEntry::id)),
         Request::ListBelow(id) => Response::Ids(store.log.range(..id).map(|it| *it.0).collect()),
         Request::Read(id) => Response::Entry(store.log.get(id).cloned()),
-        // A log of changes cannot show what an entry was built on, but it carries the stamp.
-        Request::Continues { child, parent } if store.changes.is_some() => {
-            Response::Bool(parent.stamp().is_none() && !Content::of(child).restores)
-        }
+        Request::Continues { child, parent } if let Some(changes) = &store.changes => changes
+            .continues(child, parent, &store.log)
+            .map_or_else(Response::Failed, Response::Bool),
         Request::Continues { child, parent } => {
             let content = Content::of(child);
             readable(&[parent], content.base == Content::of(parent).files && !content.restores)
@@ -89,10 +91,22 @@ pub(crate) fn serve(
             let is_made = store.update(|store| store.checkpoint(*id));
             if is_made { Response::Done } else { Response::Failed(Fault::Vanished) }
         }
+        Request::OfferCheckpoint(id) if store.changes.is_some() => {
+            store.update(|store| store.checkpoint(*id));
+            ghost.check_files(store);
+            Response::Done
+        }
+        Request::TrimLog(floor) if store.changes.is_some() => {
+            store.update(|Store { changes, log, .. }| {
+                changes.as_mut().map(|it| it.trim(*floor, log))
+            });
+            ghost.check_files(store);
+            Response::Done
+        }
         Request::GetCommits(_) if !store.coordinator.is_used() => {
             Response::Failed(Fault::Permanent)
         }
-        Request::GetCommits(tenure) => Response::Commits(store.coordinator.commits(tenure)),
+        Request::GetCommits(session) => Response::Commits(store.coordinator.commits(session)),
         Request::ReadNodes(names) => {
             ghost.note(Event::NodeRead, true);
             let nodes = names.iter().map(|name| Some((*name, store.nodes.get(name)?.clone())));
@@ -108,8 +122,8 @@ pub(crate) fn serve(
         }
         Request::Stage(draft) => stage(draft, actor, store, ghost),
         Request::Inventory(job) => Response::Files(store.inventory(*job)),
-        Request::References(holder) => {
-            store.references(holder).map_or_else(Response::Failed, Response::Files)
+        Request::References(root) => {
+            store.references(root).map_or_else(Response::Failed, Response::Files)
         }
         Request::ReadHolds => Response::RetentionLimits(store.holds()),
         Request::ReadGarbage => {
@@ -193,24 +207,24 @@ fn coordinate(request: &Request, store: &mut Shared<Store>, ghost: &mut Ghost) -
             response
         }
         _ if !store.coordinator.is_used() => Response::Failed(Fault::Permanent),
-        Request::Ratify { tenure, entry } => {
-            store.coordinator.refusal(tenure, entry.id()).unwrap_or_else(|| {
+        Request::Ratify { session, entry } => {
+            store.coordinator.refusal(session, entry.id()).unwrap_or_else(|| {
                 ghost.landing(store, entry);
-                store.update(|store| store.coordinator.ratify(tenure, entry));
+                store.update(|store| store.coordinator.ratify(session, entry));
                 Response::Put(PutReply::Created)
             })
         }
-        Request::MarkBackfilled { tenure, id } => {
-            for entry in store.update(|store| store.coordinator.mark(tenure, *id)) {
+        Request::MarkBackfilled { session, id } => {
+            for entry in store.update(|store| store.coordinator.mark(session, *id)) {
                 let is_expired = entry.id() < store.head_content().floor;
                 ghost
                     .require(Promise::S8, is_expired || store.log.get(&entry.id()) == Some(&entry));
             }
             Response::Done
         }
-        Request::ProposePin { tenure, name, slot, job } => {
+        Request::ProposePin { session, name, slot, job } => {
             let slot = (name.clone(), *slot);
-            Response::Job(Some(store.update(|store| store.coordinator.pin(tenure, slot, *job))))
+            Response::Job(Some(store.update(|store| store.coordinator.pin(session, slot, *job))))
         }
         _ => Response::Failed(Fault::Permanent),
     }
@@ -231,7 +245,7 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
         Change::Restore(target) => {
             sources.push(target);
             content = Content { rollbacks: content.rollbacks + 1, ..content.restoring(target) };
-            let adds_again = content.files & !content.base != 0 && store.changes.is_none();
+            let adds_again = content.added() != 0 && store.changes.is_none();
             guard =
                 adds_again.then(|| (Guard { slot: draft.id, target: target.id() }, target.clone()));
         }
@@ -262,7 +276,7 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
         });
     }
     let stamp = draft.stamp.clone();
-    Response::Staged(Entry::new(draft.id, stamp.uuid, Some(stamp), content.encode()))
+    Response::Staged(LogEntry::new(draft.id, stamp.uuid, Some(stamp), content.encode()))
 }
 
 fn add(content: &mut Content, bit: u32, draft: &Draft, store: &Store, ghost: &mut Ghost) {
@@ -275,6 +289,7 @@ fn add(content: &mut Content, bit: u32, draft: &Draft, store: &Store, ghost: &mu
     }
     content.files |= 1 << bit;
     let is_later_run = matches!(file.origin, Origin::Task(it) if it.run.began > it.run.job.bound);
-    let follows_abort = draft.parent.as_ref().and_then(Entry::stamp).map(|stamp| stamp.operation);
+    let follows_abort =
+        draft.parent.as_ref().and_then(LogEntry::stamp).map(|stamp| stamp.operation);
     ghost.note(Event::Resumed, is_later_run && follows_abort == Some(Operation::Abort));
 }

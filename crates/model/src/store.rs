@@ -10,7 +10,7 @@ use bytes::Bytes;
 use lakelatch_protocol::ledger::{Node, NodeName};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    Entry, Fault, File, GcRoot, Guard, JobId, Origin, RetentionLimits, SnapshotId, Uuid,
+    Fault, File, GcRoot, Guard, JobId, LogEntry, Origin, RetentionLimits, SnapshotId, Uuid,
 };
 
 use crate::changes::Changes;
@@ -39,7 +39,7 @@ pub(crate) struct Content {
 }
 
 impl Content {
-    pub(crate) fn of(entry: &Entry) -> Self {
+    pub(crate) fn of(entry: &LogEntry) -> Self {
         let mut words = entry.body().as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let [base, files, applied, overwriter, rollbacks, floor, restores, serial, numbers] =
             std::array::from_fn(|_| words.next().unwrap_or(0));
@@ -65,6 +65,14 @@ impl Content {
         words[..used].iter().flat_map(|word| word.to_le_bytes()).collect()
     }
 
+    pub(crate) fn added(self) -> u64 {
+        self.files & !self.base
+    }
+
+    pub(crate) fn removed(self) -> u64 {
+        self.base & !self.files
+    }
+
     pub(crate) fn number(&mut self, bit: u32, id: SnapshotId) {
         assert!(self.numbers >> 50 == 0 && id < 16, "the script commits too many edits");
         self.numbers = self.numbers << 10 | u64::from(bit) << 4 | id;
@@ -78,13 +86,13 @@ impl Content {
     }
 
     /// The content of an entry on top of `parent` that changes nothing.
-    pub(crate) fn after(parent: Option<&Entry>) -> Self {
+    pub(crate) fn after(parent: Option<&LogEntry>) -> Self {
         let parent = parent.map(Self::of).unwrap_or_default();
         Self { base: parent.files, restores: false, ..parent }
     }
 
     /// The same, but with the files of `target`.
-    pub(crate) fn restoring(self, target: &Entry) -> Self {
+    pub(crate) fn restoring(self, target: &LogEntry) -> Self {
         let Self { files, applied, overwriter, serial, numbers, .. } = Self::of(target);
         Self { files, applied, overwriter, serial, numbers, restores: true, ..self }
     }
@@ -103,7 +111,7 @@ pub(crate) struct DataFile {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Store {
-    pub(crate) log: BTreeMap<SnapshotId, Entry>,
+    pub(crate) log: BTreeMap<SnapshotId, LogEntry>,
     /// Every data file ever written, by its bit.
     pub(crate) data: BTreeMap<u32, DataFile>,
     /// Those that exist.
@@ -115,8 +123,8 @@ pub(crate) struct Store {
     pub(crate) manifests: BTreeMap<Uuid, SnapshotId>,
     pub(crate) nodes: BTreeMap<NodeName, Arc<Node>>,
     pub(crate) pins: BTreeMap<(Arc<str>, u32), JobId>,
-    pub(crate) tags: Vec<Entry>,
-    pub(crate) guards: BTreeMap<Guard, Entry>,
+    pub(crate) tags: Vec<LogEntry>,
+    pub(crate) guards: BTreeMap<Guard, LogEntry>,
     pub(crate) consumer: Option<SnapshotId>,
     pub(crate) garbage: BTreeMap<Path, Arc<[File]>>,
     /// Present if entries hold only changes.
@@ -134,6 +142,11 @@ pub(crate) fn path(text: &str) -> Path {
     Path::parse(text).unwrap_or_default()
 }
 
+/// Which data file a path names, if it names one.
+pub(crate) fn bit_of(path: &Path) -> Option<u32> {
+    path.as_str().split('/').find_map(|segment| segment.strip_prefix("data-"))?.parse().ok()
+}
+
 fn file(text: &str, origin: Origin) -> File {
     File { path: path(text), origin, modified_ms: 0 }
 }
@@ -148,11 +161,11 @@ fn node_file(name: NodeName) -> File {
 
 impl Store {
     /// The highest entry on the store.
-    pub(crate) fn top(&self) -> Option<&Entry> {
+    pub(crate) fn top(&self) -> Option<&LogEntry> {
         self.log.values().next_back()
     }
 
-    pub(crate) fn head(&self) -> Option<&Entry> {
+    pub(crate) fn head(&self) -> Option<&LogEntry> {
         self.coordinator.head(self.top())
     }
 
@@ -163,10 +176,7 @@ impl Store {
 
     /// Makes entry `id` readable by itself, and returns whether it could be read.
     pub(crate) fn checkpoint(&mut self, id: SnapshotId) -> bool {
-        let Some(changes) = &mut self.changes else { return true };
-        let files = self.log.get(&id).and_then(|entry| changes.replay(entry, &self.log));
-        changes.checkpoints.extend(files.map(|files| (id, files)));
-        files.is_some()
+        self.changes.as_mut().is_none_or(|changes| changes.checkpoint(id, &self.log))
     }
 
     pub(crate) fn head_content(&self) -> Content {
@@ -192,7 +202,7 @@ impl Store {
     }
 
     /// Whether an entry's manifest can still be read. Those of other tools always can.
-    pub(crate) fn is_readable(&self, entry: &Entry) -> bool {
+    pub(crate) fn is_readable(&self, entry: &LogEntry) -> bool {
         if let Some(changes) = &self.changes {
             return changes.replay(entry, &self.log).is_some();
         }
@@ -201,7 +211,7 @@ impl Store {
     }
 
     /// The nodes that an entry's ledger references, and whether all of them exist.
-    pub(crate) fn nodes_of(&self, entry: &Entry) -> (BTreeSet<NodeName>, bool) {
+    pub(crate) fn nodes_of(&self, entry: &LogEntry) -> (BTreeSet<NodeName>, bool) {
         let (mut names, mut is_whole) = (BTreeSet::new(), true);
         let mut open: Vec<&Node> =
             entry.stamp().map(|it| it.state.ledger.root()).into_iter().collect();
@@ -216,7 +226,7 @@ impl Store {
     }
 
     /// Adds what can be read of an entry's references, and returns whether that is all of them.
-    fn gather(&self, entry: &Entry, files: &mut Vec<File>) -> bool {
+    fn gather(&self, entry: &LogEntry, files: &mut Vec<File>) -> bool {
         let (nodes, is_whole) = self.nodes_of(entry);
         files.extend(nodes.into_iter().map(node_file));
         if self.has_metadata && entry.stamp().is_some() {
@@ -228,13 +238,23 @@ impl Store {
         is_whole && self.is_readable(entry)
     }
 
-    pub(crate) fn references(&self, holder: &GcRoot) -> Result<Vec<File>, Fault> {
+    pub(crate) fn references(&self, root: &GcRoot) -> Result<Vec<File>, Fault> {
+        if let (Some(changes), GcRoot::Retained(ids) | GcRoot::Expired(ids)) = (&self.changes, root)
+        {
+            let is_retained = matches!(root, GcRoot::Retained(_));
+            let mut files = changes.references(ids, is_retained, &self.log)?;
+            // What the oldest entry removed belongs to no other, and may have been left behind.
+            let oldest =
+                self.log.range(ids.start()..=&(ids.end() + 1)).next().filter(|_| !is_retained);
+            files |= oldest.map_or(0, |(_, entry)| Content::of(entry).removed() & self.present);
+            return Ok(self.data_files(files, "p").collect());
+        }
         let guards = |keep: &dyn Fn(&Guard) -> bool| {
             self.guards.iter().filter(|(guard, _)| keep(guard)).map(|(_, entry)| entry).collect()
         };
         let entries =
             |ids: &RangeInclusive<_>| self.log.range(ids.clone()).map(|it| it.1).collect();
-        let (strict, lenient): (Vec<_>, Vec<_>) = match holder {
+        let (strict, lenient): (Vec<_>, Vec<_>) = match root {
             GcRoot::Entry(entry) => (vec![entry], Vec::new()),
             GcRoot::Retained(ids) => (entries(ids), Vec::new()),
             GcRoot::Expired(ids) => (Vec::new(), entries(ids)),
@@ -266,8 +286,7 @@ impl Store {
     }
 
     pub(crate) fn delete(&mut self, path: &Path) {
-        let number = path.as_str().split('/').find_map(|segment| segment.strip_prefix("data-"));
-        if let Some(bit) = number.and_then(|bit| bit.parse::<u32>().ok()) {
+        if let Some(bit) = bit_of(path) {
             self.present &= !(1 << bit);
             return;
         }

@@ -1,6 +1,6 @@
 //! Puts the steps of a path into words.
 
-use lakelatch_protocol::{Change, Entry, GcRoot, Request, Response};
+use lakelatch_protocol::{Change, GcRoot, LogEntry, Request, Response};
 
 use crate::scenario::Scenario;
 use crate::store::{Content, Store, bits};
@@ -44,7 +44,7 @@ fn name(actor: usize) -> char {
 }
 
 /// An entry's id, who made it, and in which call and try.
-fn entry(entry: &Entry) -> String {
+fn entry(entry: &LogEntry) -> String {
     let uuid = entry.uuid().0;
     let (actor, call, attempt) = ((uuid >> 72) as usize - 1, (uuid >> 64) as u8, uuid as u8);
     let kind = entry.stamp().map_or("Foreign".into(), |stamp| format!("{:?}", stamp.operation));

@@ -1,7 +1,7 @@
 //! The state that the checker explores, and its steps: one storage request each.
 
 use lakelatch_protocol::{
-    Entry, Fault, Procedure, Recompute, Request, Response, SnapshotId, Step, View,
+    Fault, LogEntry, Procedure, Recompute, Request, Response, SnapshotId, Step, View,
 };
 
 use crate::actor::Actor;
@@ -45,26 +45,26 @@ pub(crate) enum Answer {
 }
 
 impl World {
-    /// The state after the prelude.
-    pub(crate) fn new(scenario: &Scenario) -> Self {
-        let mut world = Self {
+    /// An empty table, and actors that have done nothing yet.
+    pub(crate) fn empty(scenario: &Scenario) -> Self {
+        Self {
             store: Shared::new(Store {
                 has_metadata: scenario.has_metadata,
-                changes: scenario.is_of_changes.then(Changes::new),
+                changes: scenario.is_of_changes.then(Changes::default),
                 ..Store::default()
             }),
             actors: (0..=SETUP).map(|index| Shared::new(Actor::new(index))).collect(),
             late: Vec::new(),
             budget: scenario.budget,
             ghost: Ghost::default(),
-        };
+        }
+    }
+
+    /// The state after the prelude.
+    pub(crate) fn new(scenario: &Scenario) -> Self {
+        let mut world = Self::empty(scenario);
         for (index, op) in &scenario.prelude {
-            let mut actor = Actor { line: 0, ..Actor::clone(&world.actors[*index]) };
-            world.advance(&mut actor, &[*op], scenario);
-            while actor.line == 0 {
-                world.step(&mut actor, Answer::Truly, &[*op], scenario);
-            }
-            world.actors[*index] = Shared::new(Actor { line: 0, led: None, ..actor });
+            world.run(*index, *op, scenario);
         }
         world.store.update(|store| store.ignores_conditions = scenario.ignores_conditions);
         world.actors.truncate(scenario.scripts.len());
@@ -75,6 +75,16 @@ impl World {
         }
         world.ghost.events = 0;
         world
+    }
+
+    /// Has one actor carry out `op`, alone and without faults.
+    pub(crate) fn run(&mut self, index: usize, op: Op, scenario: &Scenario) {
+        let mut actor = Actor { line: 0, ..Actor::clone(&self.actors[index]) };
+        self.advance(&mut actor, &[op], scenario);
+        while actor.line == 0 {
+            self.step(&mut actor, Answer::Truly, &[op], scenario);
+        }
+        self.actors[index] = Shared::new(Actor { line: 0, led: None, ..actor });
     }
 
     pub(crate) fn actions(&self, scenario: &Scenario, actions: &mut Vec<Action>) {
@@ -271,7 +281,7 @@ impl World {
         }
         let is_looking = matches!(actor.call.as_ref().map(|it| it.inner()), Some(Call::Look(_)));
         if !actor.is_started && is_looking && self.store.coordinator.is_used() {
-            actor.oldest = self.store.head().map(Entry::id);
+            actor.oldest = self.store.head().map(LogEntry::id);
         }
         if !actor.is_started {
             actor.sought &= self.store.head_content().applied;

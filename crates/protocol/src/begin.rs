@@ -12,7 +12,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
-use crate::coordinator::Tenure;
+use crate::coordinator::CoordinatorSession;
 use crate::error::Error;
 use crate::ids::{JobId, Run, Token};
 use crate::log::View;
@@ -76,7 +76,7 @@ enum Phase {
     Finding(FindPin),
     Viewing { view: TakeView, pin: Option<(Arc<str>, Pin)> },
     Pinning { name: Arc<str>, slot: u32, run: Run },
-    Proposing { name: Arc<str>, slot: u32, run: Run, tenure: Arc<Tenure> },
+    Proposing { name: Arc<str>, slot: u32, run: Run, session: Arc<CoordinatorSession> },
     Copying { name: Arc<str>, slot: u32, run: Run, winner: JobId },
     Pausing(Arc<str>),
 }
@@ -115,9 +115,9 @@ fn viewed(head: u64, pin: Option<(Arc<str>, Pin)>, context: &Context) -> Control
         }
         Some((_, Pin { job: Some(job), .. })) => Break(Run { job, ..run }),
         Some((name, Pin { job: None, free_slot: slot })) => {
-            Continue(match context.known.as_ref().and_then(View::tenure).cloned() {
-                Some(tenure) if !mutant!(PinOnStore) => {
-                    Phase::Proposing { name, slot, run, tenure }
+            Continue(match context.known.as_ref().and_then(View::session).cloned() {
+                Some(session) if !mutant!(PinOnStore) => {
+                    Phase::Proposing { name, slot, run, session }
                 }
                 _ => Phase::Pinning { name, slot, run },
             })
@@ -135,9 +135,9 @@ impl Procedure for Begin {
             Phase::Pinning { name, slot, run } => {
                 Request::PutPin { name: name.clone(), slot: *slot, job: run.job }
             }
-            Phase::Proposing { name, slot, run, tenure } => {
-                let (tenure, name) = (tenure.clone(), name.clone());
-                Request::ProposePin { tenure, name, slot: *slot, job: run.job }
+            Phase::Proposing { name, slot, run, session } => {
+                let (session, name) = (session.clone(), name.clone());
+                Request::ProposePin { session, name, slot: *slot, job: run.job }
             }
             Phase::Copying { name, slot, winner, .. } => {
                 Request::CopyPin { name: name.clone(), slot: *slot, job: *winner }

@@ -46,12 +46,25 @@ pub struct Task {
 pub enum Payload {
     /// It has no rows, and commits nothing.
     Empty,
-    /// This process wrote them.
+    /// This process has just written them.
     Written,
-    /// Another process says that it wrote them.
+    /// Another process says that it wrote them, or they have waited long.
     Unchecked,
     /// They were not kept, because the task had a receipt. It can only be replayed.
     Withheld,
+}
+
+impl Payload {
+    /// Other tools remove uncommitted files by age, so files that have waited this long are checked.
+    const TRUSTED_MS: i64 = 10 * 60 * 1000;
+
+    /// That of a task whose files this process wrote at `written_ms`, or else another process did.
+    pub fn of_files(written_ms: Option<i64>, now_ms: i64) -> Self {
+        match written_ms {
+            Some(time_ms) if now_ms.saturating_sub(time_ms) < Self::TRUSTED_MS => Self::Written,
+            _ => Self::Unchecked,
+        }
+    }
 }
 
 /// What a group does besides adding files.

@@ -216,7 +216,7 @@ impl Failure {
     /// Whether the writer may remove the files of an attempt that it gave to this call alone: no
     /// snapshot that names them was ever stored.
     pub fn allows_discard(&self) -> bool {
-        self.puts == Puts::None
+        self.puts == Puts::None || mutant!(DiscardInDoubt)
     }
 
     /// Whether a task that nobody else knows of may be written again under a new job: its run was

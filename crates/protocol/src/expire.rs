@@ -4,7 +4,7 @@
 //! 2. Gather the files of the snapshots below the floor, of guards that are no longer needed, and
 //!    of lists that earlier expiries saved. Prove which of them are garbage, and save that list.
 //! 3. Make a checkpoint at the floor. Then delete the snapshots below it upward, each after the one
-//!    before is known to be gone.
+//!    before is known to be gone, and trim what the log kept about them.
 //! 4. Delete the guards, the garbage, and last the lists.
 //!
 //! Steps 2 to 4 depend on nothing but the floor, so any later expiry completes them.
@@ -220,7 +220,8 @@ impl Work {
                 requests.push_back(Request::Checkpoint(self.expiry.floor));
             }
             requests.extend(entries);
-            requests.push_back(Request::HintEarliest(self.expiry.floor.max(1)));
+            let earliest = self.expiry.floor.max(1);
+            requests.extend([Request::HintEarliest(earliest), Request::TrimLog(earliest)]);
         }
         let guards: Vec<Guard> = std::mem::take(&mut self.holds.guards);
         requests.extend(guards.into_iter().map(Request::DeleteGuard));

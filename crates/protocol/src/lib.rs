@@ -32,11 +32,13 @@
 mod mutant;
 
 mod abort;
+mod announce;
 mod begin;
 mod clean;
 mod commit;
 mod conflict;
 mod coordinator;
+mod discard;
 mod error;
 mod expire;
 mod files;
@@ -59,18 +61,22 @@ mod sweep;
 mod view;
 
 pub use abort::Abort;
+pub use announce::Announce;
 pub use begin::{Begin, FindPin, Pin};
 pub use clean::Clean;
 pub use commit::{Acknowledgement, Commit, Effect, Group, Payload, Task, Verdict};
 pub use conflict::{Difference, Recompute, Replan};
-pub use coordinator::{Backfill, BackfillAll, Commits, Register, Release, TableConfig, Tenure};
+pub use coordinator::{
+    Backfill, BackfillAll, Commits, CoordinatorSession, Register, Release, TableConfig,
+};
+pub use discard::Discard;
 pub use error::{Certainty, Error, Failure};
 pub use expire::{Expire, Expired, Expiry};
 pub use files::{File, Guard, Origin, Owner};
 pub use finish::{Finish, Finished};
 pub use ids::{Attempt, BranchId, Digest, JobId, Run, SnapshotId, TaskHash, TaskKey, Token, Uuid};
 pub use inspect::{Inspect, Inspection, JobReport, JobState, Query};
-pub use log::{Entry, Operation, Stamp, State, View};
+pub use log::{LogEntry, Operation, Stamp, State, View};
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
 pub use procedure::{Context, Limits, Outcome, Patient, Procedure, Step};

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::coordinator::{Backlog, Tenure};
+use crate::coordinator::{Backlog, CoordinatorSession};
 use crate::ids::{JobId, SnapshotId, Uuid};
 use crate::ledger::{Found, Ledger};
 
 /// One snapshot of a table, in any format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Entry(Arc<Fields>);
+pub struct LogEntry(Arc<Fields>);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Fields {
@@ -21,7 +21,7 @@ struct Fields {
     body: Bytes,
 }
 
-impl Entry {
+impl LogEntry {
     /// An entry as stored. A stamp made for another uuid is a copy, and the entry is foreign.
     pub fn new(id: SnapshotId, uuid: Uuid, stamp: Option<Stamp>, body: Bytes) -> Self {
         let stamp = stamp.filter(|stamp| stamp.uuid == uuid || mutant!(TrustCopiedStamp));
@@ -48,12 +48,12 @@ impl Entry {
         &self.0.body
     }
 
-    /// The tenure in which it was ratified, unless it was put on the store or ends that tenure.
-    pub(crate) fn ratifier(&self) -> Option<&Arc<Tenure>> {
-        self.stamp()?.state.tenure.as_ref().filter(|tenure| tenure.since < self.id())
+    /// The session in which it was ratified, unless it was put on the store or ends that session.
+    pub(crate) fn ratifier(&self) -> Option<&Arc<CoordinatorSession>> {
+        self.stamp()?.state.session.as_ref().filter(|session| session.since < self.id())
     }
 
-    /// Whether it ends a tenure.
+    /// Whether it ends a session.
     pub fn is_release(&self) -> bool {
         self.stamp().is_some_and(|stamp| stamp.operation == Operation::Release)
     }
@@ -119,13 +119,13 @@ pub struct State {
     /// The receipts and fences of this lineage.
     pub ledger: Ledger,
     /// The coordinator that ratifies the next snapshot, if the table has one.
-    pub tenure: Option<Arc<Tenure>>,
+    pub session: Option<Arc<CoordinatorSession>>,
 }
 
 /// A snapshot that was the head at some moment, and the state as of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct View {
-    pub(crate) head: Option<Entry>,
+    pub(crate) head: Option<LogEntry>,
     pub(crate) state: Arc<State>,
     /// Whether the state comes from a stamp. If not, another process may still know more.
     pub(crate) is_stamped: bool,
@@ -135,19 +135,19 @@ pub struct View {
 
 impl View {
     /// The view of one of our own entries.
-    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+    pub(crate) fn of(entry: &LogEntry) -> Option<Self> {
         let state = entry.stamp()?.state.clone();
         Some(Self { head: Some(entry.clone()), state, is_stamped: true, backlog: None })
     }
 
     /// The head, unless the table has no snapshot.
-    pub fn head(&self) -> Option<&Entry> {
+    pub fn head(&self) -> Option<&LogEntry> {
         self.head.as_ref()
     }
 
     /// The head's id, or 0.
     pub fn id(&self) -> SnapshotId {
-        self.head.as_ref().map_or(0, Entry::id)
+        self.head.as_ref().map_or(0, LogEntry::id)
     }
 
     /// The state as of the head.
@@ -156,17 +156,17 @@ impl View {
     }
 
     /// The table's coordinator, if it has one.
-    pub fn tenure(&self) -> Option<&Arc<Tenure>> {
-        self.state.tenure.as_ref()
+    pub fn session(&self) -> Option<&Arc<CoordinatorSession>> {
+        self.state.session.as_ref()
     }
 
     /// The entries that are ratified and not known to be backfilled, ascending up to the head.
-    pub fn pending(&self) -> &[Entry] {
+    pub fn pending(&self) -> &[LogEntry] {
         self.backlog.as_ref().map_or(&[], |backlog| &backlog.entries)
     }
 
     /// One of the pending entries.
-    pub fn pending_at(&self, id: SnapshotId) -> Option<&Entry> {
+    pub fn pending_at(&self, id: SnapshotId) -> Option<&LogEntry> {
         self.pending().iter().find(|entry| entry.id() == id)
     }
 

@@ -157,6 +157,10 @@ mutants! {
     IgnorePending,
     /// Pins a job on the store although the table has a coordinator.
     PinOnStore,
+    /// Deletes an attempt's files although a put that names them may still land.
+    DiscardInDoubt,
+    /// Deletes all files of a job in place of those of one attempt.
+    DiscardWholeJob,
 }
 
 #[cfg(feature = "mutants")]

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use crate::conflict::Difference;
-use crate::coordinator::{Commits, TableConfig, Tenure};
+use crate::coordinator::{Commits, CoordinatorSession, TableConfig};
 use crate::files::{File, Guard};
 use crate::ids::{JobId, SnapshotId};
 use crate::ledger::{Node, NodeName, Nodes};
-use crate::log::{Entry, Stamp, View};
+use crate::log::{LogEntry, Stamp, View};
 use crate::storage::Path;
 
 /// One step of a procedure. Any request may also be answered with [`Response::Failed`].
@@ -34,17 +34,17 @@ pub enum Request {
     /// snapshot. Answer: [`Response::Bool`].
     Continues {
         /// The foreign entry.
-        child: Entry,
+        child: LogEntry,
         /// The entry found one id below it.
-        parent: Entry,
+        parent: LogEntry,
     },
     /// The stamp that the table itself carries as of foreign `top`, in a format whose checkpoints
     /// keep it. There is none if `lowest` restores an older snapshot. Answer: [`Response::Stamp`].
     Carried {
         /// The entry that a scan began at.
-        top: Entry,
+        top: LogEntry,
         /// The entry that it could not step down from.
-        lowest: Entry,
+        lowest: LogEntry,
     },
     /// Read spilled parts of a ledger. Answer: [`Response::Nodes`].
     ReadNodes(Vec<NodeName>),
@@ -72,7 +72,7 @@ pub enum Request {
     /// [`Response::Rejected`].
     Differences {
         /// The entry to look in.
-        head: Entry,
+        head: LogEntry,
         /// The group's index in the batch.
         group: usize,
     },
@@ -80,7 +80,7 @@ pub enum Request {
     /// [`Response::Rejected`].
     Stage(Arc<Draft>),
     /// Create an entry if its id is free, sending the request once. Answer: [`Response::Put`].
-    Put(Entry),
+    Put(LogEntry),
 
     /// Have a coordinator issue a configuration for the table as of `head`. Asking again about the
     /// same head gives the same one. Answer: [`Response::Registered`].
@@ -88,26 +88,26 @@ pub enum Request {
         /// Where the coordinator is.
         url: Arc<str>,
         /// The entry below the registration, unless the table is empty.
-        head: Option<Entry>,
+        head: Option<LogEntry>,
     },
     /// Have the coordinator bind an entry to its id, if the id below is its latest and has not
     /// released the table. Answer: [`Response::Put`].
     Ratify {
         /// The coordinator.
-        tenure: Arc<Tenure>,
+        session: Arc<CoordinatorSession>,
         /// The entry.
-        entry: Entry,
+        entry: LogEntry,
     },
     /// Ask the coordinator for all that it holds. Answer: [`Response::Commits`].
-    GetCommits(Arc<Tenure>),
+    GetCommits(Arc<CoordinatorSession>),
     /// Put a ratified entry on the store. The store need not honour the condition that its slot is
     /// free. Answer: [`Response::Put`].
-    Copy(Entry),
+    Copy(LogEntry),
     /// Tell the coordinator that the store has had every entry up to `id`. Answer:
     /// [`Response::Done`].
     MarkBackfilled {
         /// The coordinator.
-        tenure: Arc<Tenure>,
+        session: Arc<CoordinatorSession>,
         /// The entry.
         id: SnapshotId,
     },
@@ -115,7 +115,7 @@ pub enum Request {
     /// Answer: [`Response::Job`], the one that has it.
     ProposePin {
         /// The coordinator.
-        tenure: Arc<Tenure>,
+        session: Arc<CoordinatorSession>,
         /// The job's name.
         name: Arc<str>,
         /// The slot.
@@ -144,13 +144,19 @@ pub enum Request {
     ReadGarbage,
     /// Save a list of garbage, durably. Answer: [`Response::Saved`].
     SaveGarbage(Arc<[File]>),
-    /// Write the hint of the latest id. Answer: [`Response::Done`].
+    /// Write the hint of the latest id, and nothing else. Answer: [`Response::Done`].
     HintLatest(SnapshotId),
-    /// Write the hint of the earliest id. Answer: [`Response::Done`].
+    /// Write the hint of the earliest id, and nothing else. Answer: [`Response::Done`].
     HintEarliest(SnapshotId),
     /// Make an entry readable without those below it, durably. If it cannot be read now, the answer
     /// is [`Fault::Vanished`]. Answer: [`Response::Done`].
     Checkpoint(SnapshotId),
+    /// Make a checkpoint of a real entry, if the format wants one by now and the entry can still be
+    /// read. Answer: [`Response::Done`].
+    OfferCheckpoint(SnapshotId),
+    /// Delete what the log still keeps about entries that lie below this id and are gone, such as
+    /// their checkpoints. Answer: [`Response::Done`].
+    TrimLog(SnapshotId),
     /// Delete an entry, durably. Answer: [`Response::Done`].
     DeleteEntry(SnapshotId),
     /// Delete a guard, durably. Answer: [`Response::Done`].
@@ -206,7 +212,7 @@ pub struct TaskAt {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Draft {
     /// The entry to build on, unless the table is empty.
-    pub parent: Option<Entry>,
+    pub parent: Option<LogEntry>,
     /// The new entry's id.
     pub id: SnapshotId,
     /// Its stamp, which holds its uuid.
@@ -230,14 +236,18 @@ pub enum Change {
         tasks: Vec<TaskAt>,
     },
     /// Makes them those of an earlier entry.
-    Restore(Entry),
+    Restore(LogEntry),
 }
 
 /// Something that references files.
+///
+/// A range answers with at least those files of its entries that the next entry lacks. A log of
+/// changes can tell no more without a replay. So to learn what a range references, ask about
+/// everything above it too, up to the head.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum GcRoot {
     /// This very entry. If any of its metadata is gone, the answer is [`Fault::Vanished`].
-    Entry(Entry),
+    Entry(LogEntry),
     /// The entries now at these ids. If one lacks metadata and still stands, the answer is
     /// [`Fault::Vanished`].
     Retained(RangeInclusive<SnapshotId>),
@@ -277,7 +287,7 @@ pub enum Response {
     /// Ids, ascending.
     Ids(Vec<SnapshotId>),
     /// An entry, unless it is absent.
-    Entry(Option<Entry>),
+    Entry(Option<LogEntry>),
     /// A stamp, if there is one.
     Stamp(Option<Stamp>),
     /// How a head differs from a base.
@@ -287,7 +297,7 @@ pub enum Response {
     /// What a coordinator holds.
     Commits(Commits),
     /// The entry that a draft became.
-    Staged(Entry),
+    Staged(LogEntry),
     /// What became of a conditional put.
     Put(PutReply),
     /// A view, if the leader has one.

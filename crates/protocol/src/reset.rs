@@ -50,7 +50,7 @@ impl Procedure for Reset {
             &Phase::Freeing { job, slot, .. } => {
                 let name = self.name.clone();
                 // Whoever frees a name writes the same, so a coordinator has nothing to decide.
-                match self.context.known.as_ref().and_then(View::tenure) {
+                match self.context.known.as_ref().and_then(View::session) {
                     Some(_) => Request::CopyPin { name, slot, job },
                     None => Request::PutPin { name, slot, job },
                 }

@@ -10,15 +10,15 @@ use std::sync::Arc;
 
 use crate::ids::SnapshotId;
 use crate::ledger::Ledger;
-use crate::log::{Entry, Stamp, State, View};
+use crate::log::{LogEntry, Stamp, State, View};
 use crate::procedure::{Procedure, Step};
 use crate::request::{Fault, Request, Response};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Scan {
-    top: Entry,
+    top: LogEntry,
     known: Option<View>,
-    child: Entry,
+    child: LogEntry,
     phase: Phase,
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Scan {
 enum Phase {
     Reading,
     /// It holds the entry below `child`.
-    Comparing(Entry),
+    Comparing(LogEntry),
     AskingCarried,
 }
 
@@ -41,7 +41,7 @@ pub(crate) struct Scanned {
 
 impl Scanned {
     /// The scan of one of our own entries, which takes no step.
-    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+    pub(crate) fn of(entry: &LogEntry) -> Option<Self> {
         Some(Self { view: View::of(entry)?, bottom: entry.id(), broke: false })
     }
 }
@@ -49,7 +49,7 @@ impl Scanned {
 type Output = Result<Scanned, Fault>;
 
 impl Scan {
-    pub(crate) fn start(top: Entry, known: Option<View>) -> Step<Self, Output> {
+    pub(crate) fn start(top: LogEntry, known: Option<View>) -> Step<Self, Output> {
         Self { child: top.clone(), top, known, phase: Phase::Reading }.visit()
     }
 

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::coordinator::Tenure;
+use crate::coordinator::CoordinatorSession;
 use crate::files::Origin;
 use crate::ids::{Attempt, BranchId, Digest, JobId, SnapshotId, TaskKey, Uuid, serde_as_text};
 use crate::ledger::{Child, HEIGHT_MAX, Item, Key, Ledger, Node, NodeName, Receipt, Record};
@@ -135,7 +135,7 @@ struct StoredStamp {
     since: SnapshotId,
     ledger: StoredNode,
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "coordinator")]
-    tenure: Option<Arc<Tenure>>,
+    session: Option<Arc<CoordinatorSession>>,
 }
 
 type StoredReceipt = (JobId, TaskKey, SnapshotId, Attempt, u64, Option<Digest>);
@@ -247,8 +247,8 @@ impl Stamp {
     /// The value of [`STAMP_PROPERTY`].
     pub fn encode(&self) -> String {
         let Self { uuid, parent, operation, ref state } = *self;
-        let State { floor, epoch, restored, ref ledger, ref tenure } = **state;
-        let tenure = tenure.clone();
+        let State { floor, epoch, restored, ref ledger, ref session } = **state;
+        let session = session.clone();
         let (since, ledger) = (ledger.since, StoredNode::from(&ledger.root));
         seal(&StoredStamp {
             uuid,
@@ -259,13 +259,13 @@ impl Stamp {
             restored,
             since,
             ledger,
-            tenure,
+            session,
         })
     }
 
     /// Reads the value of [`STAMP_PROPERTY`].
     pub fn decode(text: &str) -> Result<Self, DecodeError> {
-        let StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger, tenure } =
+        let StoredStamp { uuid, parent, operation, floor, epoch, restored, since, ledger, session } =
             open(text.as_bytes())?;
         let ledger = Ledger { since, root: ledger.try_into()? };
         if ledger.root.children.len() > 1 {
@@ -275,7 +275,7 @@ impl Stamp {
             uuid,
             parent,
             operation,
-            state: Arc::new(State { floor, epoch, restored, ledger, tenure }),
+            state: Arc::new(State { floor, epoch, restored, ledger, session }),
         })
     }
 }
@@ -394,8 +394,10 @@ mod tests {
     #[test]
     fn the_coordinator_in_a_stamp_is_pinned() {
         let table = [("id".into(), "7".into())].into();
-        let tenure = Some(Tenure { url: "sqlite:/c.db".into(), table, since: 3, batch: 5 }.into());
-        let state = Arc::new(State { tenure, ..State::default() });
+        let session = Some(
+            CoordinatorSession { url: "sqlite:/c.db".into(), table, since: 3, batch: 5 }.into(),
+        );
+        let state = Arc::new(State { session, ..State::default() });
         let stamp = Stamp { operation: Operation::Register, state, ..stamp() };
         let stored =
             r#""coordinator":{"url":"sqlite:/c.db","table":{"id":"7"},"since":3,"batch":5}"#;

@@ -4,7 +4,7 @@ use crate::error::Failure;
 use crate::files::File;
 use crate::garbage::{Prove, Suspects};
 use crate::ids::JobId;
-use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::procedure::{Context, Limits, Outcome, Procedure, Step};
 use crate::request::{Request, Response};
 use crate::storage::Path;
 
@@ -76,7 +76,7 @@ impl Procedure for Sweep {
                 }
                 Step::Done(outcome) => match context.absorb(outcome) {
                     Ok(garbage) => {
-                        Delete::start([paths(&garbage), scratch].concat(), mode, &context)
+                        Delete::start([paths(&garbage), scratch].concat(), mode, context.limits)
                     }
                     Err(failure) => Step::Done(Err(failure)),
                 },
@@ -99,20 +99,20 @@ pub(crate) fn paths(files: &[File]) -> Vec<Path> {
 
 /// Deletes proven garbage.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Delete {
+pub(crate) struct Delete {
     paths: Vec<Path>,
     done: usize,
     span: usize,
 }
 
 impl Delete {
-    fn start(
+    pub(crate) fn start(
         paths: Vec<Path>,
         mode: Mode,
-        context: &Context,
+        limits: Limits,
     ) -> Step<Self, Result<Swept, Failure>> {
         let done = if mode == Mode::DryRun { paths.len() } else { 0 };
-        Self { paths, done, span: (context.limits.span_max as usize).max(1) }.go_on()
+        Self { paths, done, span: (limits.span_max as usize).max(1) }.go_on()
     }
 
     fn go_on(self) -> Step<Self, Result<Swept, Failure>> {

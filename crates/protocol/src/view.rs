@@ -13,14 +13,14 @@
 //! 3. Otherwise, scan from the listed candidate, and list twice more. One of those two does not
 //!    miss the head, so if both end at the candidate, it is the head. If not, start over.
 //!
-//! **With a coordinator**, which any entry of its tenure names, ask that for the head. If it has
+//! **With a coordinator**, which any entry of its session names, ask that for the head. If it has
 //! released the table, go cold, or if the release is not yet backfilled, list twice to show that
 //! nothing follows it.
 
 use crate::coordinator::Join;
 use crate::error::Error;
 use crate::ids::SnapshotId;
-use crate::log::{Entry, View};
+use crate::log::{LogEntry, View};
 use crate::procedure::{Limits, Procedure, Step};
 use crate::request::{Pause, Request, Response};
 use crate::scan::{Scan, Scanned};
@@ -45,7 +45,7 @@ struct Search {
 /// How a search treats the table's coordinator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Coordinator {
-    /// The known view or the hint may name one whose tenure is over.
+    /// The known view or the hint may name one whose session is over.
     Unasked,
     /// One has led nowhere, so the hint is not used again.
     Asked,
@@ -59,11 +59,11 @@ enum Phase {
     /// `anchor` is K on the warm path.
     Scanning {
         scan: Scan,
-        anchor: Option<Entry>,
+        anchor: Option<LogEntry>,
     },
     Rereading {
         view: View,
-        anchor: Entry,
+        anchor: LogEntry,
     },
     Pausing,
     ReadingHint,
@@ -73,7 +73,7 @@ enum Phase {
         is_listed: bool,
     },
     ReadingParent {
-        candidate: Entry,
+        candidate: LogEntry,
         is_listed: bool,
     },
     Relisting {
@@ -86,9 +86,9 @@ enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Probe {
     known: View,
-    anchor: Entry,
+    anchor: LogEntry,
     /// The highest entry found.
-    present: Entry,
+    present: LogEntry,
     /// The lowest id found absent.
     absent: Option<SnapshotId>,
 }
@@ -130,8 +130,8 @@ impl TakeView {
 
 /// The way from a real view to the head, if the view has a coordinator.
 fn join(view: &View) -> Option<Join> {
-    let tenure = view.tenure().filter(|_| !mutant!(ViewStoreAlone))?.clone();
-    Some(Join::Asking { tenure, from: view.head()?.clone() })
+    let session = view.session().filter(|_| !mutant!(ViewStoreAlone))?.clone();
+    Some(Join::Asking { session, from: view.head()?.clone() })
 }
 
 impl Search {
@@ -159,7 +159,7 @@ impl Search {
     fn joined(self, joined: Result<Option<View>, Error>) -> Step<TakeView, Output> {
         let again = Self { coordinator: Coordinator::Asked, ..self };
         match joined {
-            Ok(Some(view)) if view.tenure().is_some() || mutant!(StopAtRelease) => {
+            Ok(Some(view)) if view.session().is_some() || mutant!(StopAtRelease) => {
                 Step::Done(Ok(view))
             }
             Ok(Some(view)) if view.backlog.is_some() => {
@@ -175,7 +175,7 @@ impl Search {
     }
 
     /// The view of a ratified entry. It is real wherever it was found.
-    fn ratified(self, entry: &Entry) -> Option<View> {
+    fn ratified(self, entry: &LogEntry) -> Option<View> {
         entry.ratifier().filter(|_| self.coordinator != Coordinator::Ignored)?;
         View::of(entry)
     }
@@ -193,7 +193,7 @@ impl Search {
         }
     }
 
-    fn probed(self, mut probe: Probe, read: Option<Entry>) -> Step<TakeView, Output> {
+    fn probed(self, mut probe: Probe, read: Option<LogEntry>) -> Step<TakeView, Output> {
         match read {
             Some(entry) => probe.present = entry,
             None => probe.absent = Some(probe.next()),
@@ -207,9 +207,9 @@ impl Search {
 
     fn scan(
         self,
-        top: Entry,
+        top: LogEntry,
         known: Option<View>,
-        anchor: Option<Entry>,
+        anchor: Option<LogEntry>,
     ) -> Step<TakeView, Output> {
         if let Some(view) = self.ratified(&top) {
             self.found(view)
@@ -223,7 +223,7 @@ impl Search {
     fn scanned(
         self,
         step: Step<Scan, <Scan as Procedure>::Output>,
-        anchor: Option<Entry>,
+        anchor: Option<LogEntry>,
     ) -> Step<TakeView, Output> {
         match step {
             Step::Continue(scan) => self.at(Phase::Scanning { scan, anchor }),
@@ -235,7 +235,7 @@ impl Search {
         }
     }
 
-    fn verify(self, view: View, anchor: Option<Entry>) -> Step<TakeView, Output> {
+    fn verify(self, view: View, anchor: Option<LogEntry>) -> Step<TakeView, Output> {
         match anchor {
             Some(_) if mutant!(NoRereadAfterProbe) => self.found(view),
             Some(anchor) => self.at(Phase::Rereading { view, anchor }),
@@ -253,7 +253,7 @@ impl Search {
         }
     }
 
-    fn candidate_read(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
+    fn candidate_read(self, candidate: LogEntry, is_listed: bool) -> Step<TakeView, Output> {
         if let Some(view) = self.ratified(&candidate) {
             self.found(view)
         } else if mutant!(TrustHint) && !is_listed {
@@ -265,14 +265,14 @@ impl Search {
         }
     }
 
-    fn proven(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
+    fn proven(self, candidate: LogEntry, is_listed: bool) -> Step<TakeView, Output> {
         match View::of(&candidate).and_then(Probe::from) {
             Some(probe) => self.at(Phase::Probing(probe)),
             None => self.unproven(candidate, is_listed),
         }
     }
 
-    fn unproven(self, candidate: Entry, is_listed: bool) -> Step<TakeView, Output> {
+    fn unproven(self, candidate: LogEntry, is_listed: bool) -> Step<TakeView, Output> {
         if is_listed { self.scan(candidate, None, None) } else { self.at(Phase::Listing) }
     }
 }
@@ -354,7 +354,7 @@ impl FindHead {
 }
 
 impl Procedure for FindHead {
-    type Output = Result<Option<Entry>, Error>;
+    type Output = Result<Option<LogEntry>, Error>;
 
     fn request(&self) -> Request {
         self.0.request()

@@ -11,10 +11,6 @@ use crate::error::{Error, Result};
 use crate::format::TableId;
 use crate::format::TableStore;
 
-/// Files that have waited this long are checked before they are committed, since other tools
-/// remove uncommitted files by age.
-pub(crate) const TRUSTED_MS: i64 = 10 * 60 * 1000;
-
 /// The version of the serialized forms. Reading any other fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
@@ -133,10 +129,8 @@ impl Prepared {
 
     /// The task as the protocol sees it, if it is whole and belongs to the job of `run`.
     pub(crate) fn to_task(&self, run: Run, table: &TableStore, now_ms: i64) -> Result<Task> {
-        let is_trusted = self.written.as_ref().is_some_and(|(location, written_ms)| {
-            **location == *table.files.0.location()
-                && now_ms.saturating_sub(*written_ms) < TRUSTED_MS
-        });
+        let written = self.written.as_ref().filter(|it| *it.0 == *table.files.0.location());
+        let of_files = Payload::of_files(written.map(|(_, time_ms)| *time_ms), now_ms);
         let key = self.key();
         if table.id.differs_from(self.table) {
             return Err(Error::invalid(format_args!(
@@ -154,7 +148,7 @@ impl Prepared {
                 "this is only part {part} of task {key:?}; combine all parts, and commit that"
             )));
         }
-        if !is_trusted && !self.is_whole(table) {
+        if of_files == Payload::Unchecked && !self.is_whole(table) {
             return Err(Error::invalid(format_args!(
                 "task {key:?} was changed on its way, or prepared for another table; prepare it again"
             )));
@@ -162,8 +156,7 @@ impl Prepared {
         let payload = match &self.files {
             _ if self.rows == 0 && !self.is_always_recorded => Payload::Empty,
             None => Payload::Withheld,
-            Some(_) if is_trusted => Payload::Written,
-            Some(_) => Payload::Unchecked,
+            Some(_) => of_files,
         };
         let Self { key, attempt, rows, digest, .. } = self.clone();
         Ok(Task { key, began: self.run.began, attempt, rows, digest, payload })

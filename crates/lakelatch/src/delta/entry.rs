@@ -9,7 +9,7 @@ use bytes::Bytes;
 use lakelatch_delta::State;
 use lakelatch_delta::action::{Actions, Domain};
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Digest, Entry, SnapshotId, Stamp, Uuid};
+use lakelatch_protocol::{Digest, LogEntry, SnapshotId, Stamp, Uuid};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -57,12 +57,12 @@ pub(super) fn info(operation: &str, time_ms: i64) -> Map<String, Value> {
     pairs.into_iter().map(|(key, value): (&str, Value)| (key.to_owned(), value)).collect()
 }
 
-pub(super) fn actions_of(entry: &Entry) -> Result<Actions> {
+pub(super) fn actions_of(entry: &LogEntry) -> Result<Actions> {
     Ok(Actions::decode(entry.body())?)
 }
 
 /// The entry in the file that messages call `name`.
-pub(super) fn decode(name: &str, id: SnapshotId, body: Bytes) -> Result<Entry> {
+pub(super) fn decode(name: &str, id: SnapshotId, body: Bytes) -> Result<LogEntry> {
     if body.trim_ascii().is_empty() {
         return Err(Error::corrupt(name, "it holds no action"));
     }
@@ -77,11 +77,11 @@ pub(super) fn decode(name: &str, id: SnapshotId, body: Bytes) -> Result<Entry> {
     let domain = actions.domains.iter().find(|domain| domain.domain == STAMP_PROPERTY);
     let (uuid, domain) =
         uuid.zip(domain).ok_or_else(|| Error::corrupt(name, "it lacks some of its actions"))?;
-    Ok(Entry::new(id, uuid, Some(stamp_in(domain, name)?), body))
+    Ok(LogEntry::new(id, uuid, Some(stamp_in(domain, name)?), body))
 }
 
-pub(super) fn foreign(id: SnapshotId, body: Bytes) -> Entry {
-    Entry::new(id, Uuid(Digest::of(&body).0.wrapping_add(id.into())), None, body)
+pub(super) fn foreign(id: SnapshotId, body: Bytes) -> LogEntry {
+    LogEntry::new(id, Uuid(Digest::of(&body).0.wrapping_add(id.into())), None, body)
 }
 
 /// Whether Lakelatch made a commit, be it the one that created the table.
@@ -100,11 +100,11 @@ fn stamp_in(domain: &Domain, name: &str) -> Result<Stamp> {
         .map_err(|error| Error::unreadable(format_args!("the stamp in {name}"), error))
 }
 
-pub(super) fn is_restore(entry: &Entry) -> Result<bool> {
+pub(super) fn is_restore(entry: &LogEntry) -> Result<bool> {
     Ok(actions_of(entry)?.operation().is_some_and(|name| name.eq_ignore_ascii_case(RESTORE)))
 }
 
-pub(super) fn summary(entry: &Entry) -> Result<SnapshotInfo> {
+pub(super) fn summary(entry: &LogEntry) -> Result<SnapshotInfo> {
     let actions = actions_of(entry)?;
     let removes = actions.removes_rows();
     let is_overwrite =

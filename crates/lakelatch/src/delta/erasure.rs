@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lakelatch_delta::action::Actions;
 use lakelatch_delta::{State, features};
-use lakelatch_protocol::Entry;
+use lakelatch_protocol::LogEntry;
 
 use super::DeltaTable;
 use super::entry::{actions_of, summary};
@@ -14,7 +14,7 @@ use crate::runtime::files::unless_missing;
 impl DeltaTable {
     /// Whether the last version of data up to `head` tells of rows that it deleted. Expiry always
     /// keeps that version, so only a later one lets them go.
-    pub(super) async fn tells_of_deleted_rows(&self, head: &Entry) -> Result<bool> {
+    pub(super) async fn tells_of_deleted_rows(&self, head: &LogEntry) -> Result<bool> {
         let mut entry = head.clone();
         while entry.id() > 0 {
             if summary(&entry)?.kind.is_data() {
@@ -39,7 +39,7 @@ impl DeltaTable {
 
     /// Whether a vacuum may have deleted the files that were removed up to `entry`: it records one,
     /// or their retention has passed by `now_ms`. Spark need not record its vacuums.
-    pub(super) async fn allows_vacuum(&self, entry: &Entry, now_ms: i64) -> Result<bool> {
+    pub(super) async fn allows_vacuum(&self, entry: &LogEntry, now_ms: i64) -> Result<bool> {
         let actions = actions_of(entry)?;
         if actions.removes.is_empty() {
             return Ok(actions.operation().is_some_and(|name| name.starts_with("VACUUM")));

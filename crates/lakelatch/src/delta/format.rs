@@ -10,7 +10,7 @@ use lakelatch_delta::layout::{self, LOG_FOLDER};
 use lakelatch_paimon::manifest;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::{Path, Put};
-use lakelatch_protocol::{Draft, Entry, File, GcRoot, JobId, SnapshotId, Stamp};
+use lakelatch_protocol::{Draft, File, GcRoot, JobId, LogEntry, SnapshotId, Stamp};
 
 use super::log::Log;
 use super::references::References;
@@ -23,7 +23,7 @@ use crate::format::{Contribution, Format, Link, TableStore, Walk};
 use crate::runtime::files::{Fallible, REQUESTS_MAX, gather};
 
 impl DeltaTable {
-    pub(super) async fn stamp_as_of(&self, entry: &Entry) -> Fallible<Option<Stamp>> {
+    pub(super) async fn stamp_as_of(&self, entry: &LogEntry) -> Fallible<Option<Stamp>> {
         Ok(entry::carried_stamp(&*self.log.state(entry, false).await?)?)
     }
 
@@ -50,13 +50,13 @@ impl Format for DeltaTable {
         0
     }
 
-    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<Entry> {
+    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<LogEntry> {
         let entry = entry::decode(&self.files.name(&layout::commit(id)), id, body)?;
         self.log.remember(&entry);
         Ok(entry)
     }
 
-    async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+    async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
         self.log.read(id).await
     }
 
@@ -68,7 +68,7 @@ impl Format for DeltaTable {
         Ok(self.log.list().await?.start().unwrap_or(0))
     }
 
-    async fn put(&self, entry: &Entry) -> Result<Put> {
+    async fn put(&self, entry: &LogEntry) -> Result<Put> {
         let path = Path::parse(&layout::commit(entry.id()))?;
         Ok(self.files.0.put_if_absent(&path, entry.body().clone()).await)
     }
@@ -92,17 +92,24 @@ impl Format for DeltaTable {
         Ok(self.hint)
     }
 
-    /// What saves a Delta reader time is a recent checkpoint.
-    async fn hint_latest(&self, id: SnapshotId) -> Result<()> {
+    /// Delta has no hints. Its readers find both ends of the log by its checkpoints.
+    async fn hint_latest(&self, _: SnapshotId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn hint_earliest(&self, _: SnapshotId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn offer_checkpoint(&self, id: SnapshotId) -> Result<()> {
         self.checkpoint_if_due(id).await
     }
 
-    /// A Delta reader takes the oldest checkpoint for the start of history.
-    async fn hint_earliest(&self, id: SnapshotId) -> Result<()> {
-        self.remove_remains(id).await
+    async fn trim(&self, floor: SnapshotId) -> Result<()> {
+        self.remove_remains(floor).await
     }
 
-    async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link> {
+    async fn link(&self, child: &LogEntry, parent: &LogEntry) -> Fallible<Link> {
         // A scan ends at a stamp or at version 1, and either may be a late put into a freed slot.
         let uuid = |stamp: Option<&Stamp>| stamp.map(|stamp| stamp.uuid);
         let is_parent = (parent.stamp().is_none() && parent.id() > 1)
@@ -115,7 +122,7 @@ impl Format for DeltaTable {
     }
 
     /// A restore takes rows away and leaves the stamp, whose receipts would then be false.
-    async fn carried(&self, top: &Entry, lowest: &Entry) -> Fallible<Option<Stamp>> {
+    async fn carried(&self, top: &LogEntry, lowest: &LogEntry) -> Fallible<Option<Stamp>> {
         if entry::is_restore(lowest)? { Ok(None) } else { self.stamp_as_of(top).await }
     }
 
@@ -128,11 +135,11 @@ impl Format for DeltaTable {
         draft: &Draft,
         brought: Contribution<'_>,
         now_ms: i64,
-    ) -> Fallible<Entry> {
+    ) -> Fallible<LogEntry> {
         self.stage_commit(draft, brought, now_ms).await
     }
 
-    async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>> {
+    async fn files_of(&self, entry: &LogEntry) -> Fallible<Vec<manifest::Entry>> {
         let state = self.log.state(entry, true).await?;
         let (schema, mut found) = (self.schemas.of_files(entry.id(), &state)?, Vec::new());
         let live = state.files.as_ref().map(|files| files.live()).unwrap_or_default();
@@ -142,30 +149,34 @@ impl Format for DeltaTable {
         Ok(found)
     }
 
-    async fn schema_of(&self, entry: &Entry) -> Fallible<Arc<Schema>> {
+    async fn schema_of(&self, entry: &LogEntry) -> Fallible<Arc<Schema>> {
         Ok(self.schemas.of(entry.id(), &*self.log.state(entry, false).await?)?)
     }
 
     /// Columns have no ids, so files can only be read in the schema of a version that holds them.
-    async fn reading_schema(&self, entry: &Entry, _wanted: Arc<Schema>) -> Fallible<Arc<Schema>> {
+    async fn reading_schema(
+        &self,
+        entry: &LogEntry,
+        _wanted: Arc<Schema>,
+    ) -> Fallible<Arc<Schema>> {
         self.schema_of(entry).await
     }
 
-    fn summary(&self, entry: &Entry) -> Result<SnapshotInfo> {
+    fn summary(&self, entry: &LogEntry) -> Result<SnapshotInfo> {
         entry::summary(entry)
     }
 
-    async fn vacuumable(&self, entry: &Entry, head: &Entry) -> Fallible<Vec<Path>> {
+    async fn vacuumable(&self, entry: &LogEntry, head: &LogEntry) -> Fallible<Vec<Path>> {
         let (old, new) = (self.log.state(entry, true).await?, self.log.state(head, true).await?);
         let removed = old.files.iter().zip(&new.files).flat_map(|(old, new)| old.without(new));
         Ok(removed.filter_map(|add| self.path_of(&add.path).ok()).collect())
     }
 
-    async fn is_vacuum(&self, entry: &Entry, now_ms: i64) -> Result<bool> {
+    async fn is_vacuum(&self, entry: &LogEntry, now_ms: i64) -> Result<bool> {
         self.allows_vacuum(entry, now_ms).await
     }
 
-    async fn keeps_deleted_values(&self, head: &Entry) -> Fallible<bool> {
+    async fn keeps_deleted_values(&self, head: &LogEntry) -> Fallible<bool> {
         Ok(self.tells_of_deleted_rows(head).await?)
     }
 

@@ -7,7 +7,7 @@ use lakelatch_delta::State;
 use lakelatch_delta::action::Actions;
 use lakelatch_delta::layout::{self, LOG_FOLDER};
 use lakelatch_protocol::storage::{Path, StorageError, StorageErrorKind};
-use lakelatch_protocol::{Entry, SnapshotId, Uuid};
+use lakelatch_protocol::{LogEntry, SnapshotId, Uuid};
 
 use super::entry;
 use super::replay::Replayed;
@@ -26,7 +26,7 @@ pub(super) const LISTINGS_MAX: usize = 8;
 pub(super) struct Log {
     pub(super) files: Files,
     /// Our recent entries. A child names its parent's uuid, so a replay need not read them again.
-    recent: Cache<Uuid, Entry>,
+    recent: Cache<Uuid, LogEntry>,
     pub(super) replayed: Mutex<Replayed>,
     /// The version of the newest checkpoint that is known to exist, or 0.
     pub(super) checkpointed: AtomicU64,
@@ -52,17 +52,17 @@ impl Log {
         Ok(log)
     }
 
-    pub(super) async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+    pub(super) async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
         self.read_at(&layout::commit(id), id).await
     }
 
     /// Reads a commit that a coordinator may hold, and the log may not hold yet.
-    pub(super) async fn read_staged(&self, id: SnapshotId, uuid: Uuid) -> Result<Option<Entry>> {
+    pub(super) async fn read_staged(&self, id: SnapshotId, uuid: Uuid) -> Result<Option<LogEntry>> {
         let staged = self.read_at(&layout::staged_commit(id, &spell_uuid(uuid)), id).await?;
         Ok(staged.filter(|entry| entry.uuid() == uuid))
     }
 
-    async fn read_at(&self, path: &str, id: SnapshotId) -> Result<Option<Entry>> {
+    async fn read_at(&self, path: &str, id: SnapshotId) -> Result<Option<LogEntry>> {
         let Some(body) = self.files.read(path, LIST_SIZE_MAX).await? else { return Ok(None) };
         if body.trim_ascii().is_empty() && self.follows_foreign(id).await? {
             return Ok(Some(entry::foreign(id, body)));
@@ -80,14 +80,14 @@ impl Log {
         Ok(body.is_none_or(|body| Actions::decode(&body).is_ok_and(|it| !entry::is_ours(&it))))
     }
 
-    pub(super) fn remember(&self, entry: &Entry) {
+    pub(super) fn remember(&self, entry: &LogEntry) {
         if entry.body().len() <= CACHED_ENTRY_SIZE_MAX {
             self.recent.put(entry.uuid(), entry.clone());
         }
     }
 
     /// The entry that `child` names as its parent, if it is remembered.
-    pub(super) fn parent_of(&self, child: &Entry) -> Option<Entry> {
+    pub(super) fn parent_of(&self, child: &LogEntry) -> Option<LogEntry> {
         let parent = self.recent.get(&child.stamp()?.parent?)?;
         (parent.id() + 1 == child.id()).then_some(parent)
     }

@@ -14,7 +14,7 @@ use lakelatch_delta::action::Actions;
 use lakelatch_delta::{address, features, layout};
 use lakelatch_protocol::ledger::NodeName;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Entry, File, GcRoot, Origin, SnapshotId};
+use lakelatch_protocol::{File, GcRoot, LogEntry, Origin, SnapshotId};
 
 use super::entry::actions_of;
 use super::log::missing;
@@ -70,7 +70,7 @@ impl<'a> References<'a> {
     /// it removed.
     async fn add_changes(
         &self,
-        entry: &Entry,
+        entry: &LogEntry,
         actions: &Actions,
         found: &mut Sizes,
     ) -> Fallible<()> {
@@ -87,7 +87,7 @@ impl<'a> References<'a> {
 
     /// Adds the files that were removed up to the oldest version, and that are still there: the
     /// change feed needed them, or another tool has cleaned up their commits and not vacuumed.
-    async fn add_leftovers(&self, oldest: &Entry, found: &mut Sizes) -> Result<()> {
+    async fn add_leftovers(&self, oldest: &LogEntry, found: &mut Sizes) -> Result<()> {
         let (log, mut removes) = (&self.table.log, actions_of(oldest)?.removes);
         if let Some(parts) = log.list().await?.checkpoints.get(&oldest.id()) {
             let state = unless_missing(log.read_checkpoint(parts, true).await)?;
@@ -101,7 +101,7 @@ impl<'a> References<'a> {
         Ok(())
     }
 
-    async fn add_live(&self, entry: &Entry, found: &mut Sizes) -> Fallible<()> {
+    async fn add_live(&self, entry: &LogEntry, found: &mut Sizes) -> Fallible<()> {
         let state = self.table.log.state(entry, true).await?;
         // Another feature may reference files in a way that we would overlook.
         self.table.schemas.of(entry.id(), &state)?;
@@ -112,7 +112,7 @@ impl<'a> References<'a> {
     /// Returns a node that turned out to be gone.
     async fn add_nodes(
         &mut self,
-        entry: &Entry,
+        entry: &LogEntry,
         reads_leaves: bool,
         found: &mut Sizes,
     ) -> Fallible<Option<Path>> {
@@ -138,7 +138,7 @@ impl<'a> References<'a> {
         } else {
             log.list().await?.commits.range(first..=last).copied().collect()
         };
-        let mut below: Option<Entry> = None;
+        let mut below: Option<LogEntry> = None;
         for chunk in all.chunks(REQUESTS_MAX) {
             for entry in gather(chunk.iter().map(|id| log.read(*id))).await?.into_iter().flatten() {
                 let (id, actions) = (entry.id(), actions_of(&entry)?);
@@ -194,7 +194,7 @@ impl<'a> References<'a> {
 
 #[async_trait]
 impl Walk for References<'_> {
-    async fn step(&mut self, entry: Entry, found: &mut Sizes) -> Result<()> {
+    async fn step(&mut self, entry: LogEntry, found: &mut Sizes) -> Result<()> {
         let (below, log) = match self.walked.take() {
             Some((below, log)) => (Some(below), log),
             None => (None, self.table.log.list().await?),

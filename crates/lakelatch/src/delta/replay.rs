@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use lakelatch_delta::action::Actions;
 use lakelatch_delta::{State, checkpoint, features, layout};
-use lakelatch_protocol::{Entry, Operation, SnapshotId};
+use lakelatch_protocol::{LogEntry, Operation, SnapshotId};
 
 use super::entry::{Notes, actions_of, carried_stamp};
 use super::log::{LISTINGS_MAX, Log, missing};
@@ -30,21 +30,21 @@ const HEADS_MAX: usize = 8;
 #[derive(Debug, Default)]
 pub(super) struct Replayed {
     /// Without files, which is all that an append needs.
-    heads: VecDeque<(Entry, Arc<State>)>,
+    heads: VecDeque<(LogEntry, Arc<State>)>,
     /// With files. It grows with the table, so there is one.
-    whole: Option<(Entry, Arc<State>)>,
+    whole: Option<(LogEntry, Arc<State>)>,
 }
 
 impl Replayed {
-    fn nearest(&self, entry: &Entry, with_files: bool) -> Option<(Entry, Arc<State>)> {
+    fn nearest(&self, entry: &LogEntry, with_files: bool) -> Option<(LogEntry, Arc<State>)> {
         let all = self.whole.iter().chain(self.heads.iter().filter(|_| !with_files));
         let is_below =
-            |base: &Entry| base.id() < entry.id() && entry.id() - base.id() <= WARM_GAP_MAX;
+            |base: &LogEntry| base.id() < entry.id() && entry.id() - base.id() <= WARM_GAP_MAX;
         let usable = all.filter(|(base, _)| base.uuid() == entry.uuid() || is_below(base));
         usable.max_by_key(|(base, _)| base.id()).cloned()
     }
 
-    fn keep(&mut self, entry: &Entry, state: State) -> Arc<State> {
+    fn keep(&mut self, entry: &LogEntry, state: State) -> Arc<State> {
         self.heads.truncate(HEADS_MAX - 1);
         self.heads.push_front((entry.clone(), Arc::new(state.without_files())));
         let state = Arc::new(state);
@@ -57,13 +57,13 @@ impl Replayed {
 
 impl Log {
     /// The state as of `entry`. It follows the files at least if asked `with_files`.
-    pub(super) async fn state(&self, entry: &Entry, with_files: bool) -> Fallible<Arc<State>> {
+    pub(super) async fn state(&self, entry: &LogEntry, with_files: bool) -> Fallible<Arc<State>> {
         self.replay(entry, with_files, None).await
     }
 
     pub(super) async fn replay(
         &self,
-        entry: &Entry,
+        entry: &LogEntry,
         with_files: bool,
         listing: Option<layout::Log>,
     ) -> Fallible<Arc<State>> {
@@ -84,8 +84,8 @@ impl Log {
 
     async fn warm(
         &self,
-        entry: &Entry,
-        base: &Entry,
+        entry: &LogEntry,
+        base: &LogEntry,
         state: &State,
         with_files: bool,
     ) -> Fallible<State> {
@@ -99,7 +99,7 @@ impl Log {
 
     async fn cold(
         &self,
-        entry: &Entry,
+        entry: &LogEntry,
         with_files: bool,
         mut listing: Option<layout::Log>,
     ) -> Fallible<State> {
@@ -129,11 +129,11 @@ impl Log {
     /// The entry `start`, and its state from its checkpoint or from version 0.
     async fn base(
         &self,
-        entry: &Entry,
+        entry: &LogEntry,
         start: SnapshotId,
         log: &layout::Log,
         with_files: bool,
-    ) -> Fallible<(Entry, State)> {
+    ) -> Fallible<(LogEntry, State)> {
         let base = if start == entry.id() { Some(entry.clone()) } else { self.read(start).await? };
         let base = base.ok_or_else(|| missing(start))?;
         let Some(parts) = log.checkpoints.get(&start) else {
@@ -169,7 +169,7 @@ impl Log {
     }
 
     /// The entries from `top` down to the one above `base`.
-    async fn chain(&self, top: &Entry, base: &Entry) -> Fallible<Vec<Entry>> {
+    async fn chain(&self, top: &LogEntry, base: &LogEntry) -> Fallible<Vec<LogEntry>> {
         let (mut chain, mut ahead) = (Vec::new(), VecDeque::new());
         let mut child = top.clone();
         while child.id() > base.id() {
@@ -202,10 +202,10 @@ impl Log {
     }
 
     /// The parent of one of our entries, if a coordinator ratified it.
-    async fn ratified_parent(&self, child: &Entry) -> Result<Option<Entry>> {
+    async fn ratified_parent(&self, child: &LogEntry) -> Result<Option<LogEntry>> {
         let stamp = child
             .stamp()
-            .filter(|it| it.state.tenure.is_some() || it.operation == Operation::Release);
+            .filter(|it| it.state.session.is_some() || it.operation == Operation::Release);
         match stamp.and_then(|stamp| stamp.parent) {
             Some(uuid) => self.read_staged(child.id() - 1, uuid).await,
             None => Ok(None),
@@ -213,18 +213,18 @@ impl Log {
     }
 
     /// Whether an entry that was read from the log is shown to be no late put.
-    pub(super) async fn is_real(&self, entry: &Entry) -> Result<bool> {
+    pub(super) async fn is_real(&self, entry: &LogEntry) -> Result<bool> {
         let Some(below) = entry.id().checked_sub(1) else { return Ok(true) };
         Ok(self.read(below).await?.is_some_and(|parent| may_precede(&parent, entry)))
     }
 }
 
-fn may_precede(parent: &Entry, child: &Entry) -> bool {
+fn may_precede(parent: &LogEntry, child: &LogEntry) -> bool {
     let base = || Notes::of(&actions_of(child).ok()?)?.base?.parse().ok();
     child.stamp().is_none_or(|stamp| stamp.parent.or_else(base) == Some(parent.uuid()))
 }
 
-fn advance(mut state: State, chain: Vec<Entry>) -> Result<State> {
+fn advance(mut state: State, chain: Vec<LogEntry>) -> Result<State> {
     for entry in chain.into_iter().rev() {
         state.apply(actions_of(&entry)?);
     }

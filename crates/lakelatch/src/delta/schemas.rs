@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use lakelatch_delta::{State, schema};
 use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::{Entry, SnapshotId};
+use lakelatch_protocol::{LogEntry, SnapshotId};
 
 use super::entry::actions_of;
 use super::log::Log;
@@ -116,7 +116,7 @@ impl LogSchemas {
     }
 
     /// The last entry that follows `version` without a gap, found in growing steps.
-    async fn probe(&self, version: SnapshotId) -> Result<Option<Entry>> {
+    async fn probe(&self, version: SnapshotId) -> Result<Option<LogEntry>> {
         let (at, next) = futures::try_join!(self.log.read(version), self.log.read(version + 1))?;
         let Some(mut top) = next else { return Ok(at) };
         let mut step = 1_u64;

@@ -9,7 +9,7 @@ use lakelatch_delta::{FileSet, State, features, file, layout, schema};
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Change, Draft, Entry, Operation};
+use lakelatch_protocol::{Change, Draft, LogEntry, Operation};
 use serde_json::json;
 
 use super::DeltaTable;
@@ -32,7 +32,7 @@ impl DeltaTable {
         draft: &Draft,
         brought: Contribution<'_>,
         now_ms: i64,
-    ) -> Fallible<Entry> {
+    ) -> Fallible<LogEntry> {
         let parent = match &draft.parent {
             Some(parent) => parent.clone(),
             // Commits and an expiry may have followed the view.
@@ -91,7 +91,7 @@ impl DeltaTable {
         actions.info.insert(NOTES_KEY.into(), json!(notes));
 
         let (uuid, stamp) = (draft.stamp.uuid, draft.stamp.clone());
-        let entry = Entry::new(draft.id, uuid, Some(stamp), actions.encode()?.into());
+        let entry = LogEntry::new(draft.id, uuid, Some(stamp), actions.encode()?.into());
         let mut new_files = self.ledger.encode_nodes(&draft.nodes);
         if features::is_coordinated(&state.metadata) {
             new_files
@@ -156,7 +156,7 @@ impl DeltaTable {
     /// What leads from `files` to those of `target`. The table keeps its present columns.
     async fn restoration(
         &self,
-        target: &Entry,
+        target: &LogEntry,
         files: &FileSet,
         schema: &Schema,
     ) -> Fallible<Changes> {
@@ -189,15 +189,15 @@ impl DeltaTable {
 fn describe(draft: &Draft, before: &State, time_ms: i64) -> Result<Actions> {
     let (stamp, mut protocol) = (&draft.stamp, before.protocol.with(features::DOMAINS));
     let mut metadata = None;
-    match (stamp.operation, &stamp.state.tenure) {
-        (Operation::Register, Some(tenure)) => {
+    match (stamp.operation, &stamp.state.session) {
+        (Operation::Register, Some(session)) => {
             let table = (&mut protocol, metadata.insert((*before.metadata).clone()));
-            features::register(table, &tenure.url, &tenure.table, (draft.id, time_ms));
+            features::register(table, &session.url, &session.table, (draft.id, time_ms));
         }
         (Operation::Release, _) => {
             features::release((&mut protocol, metadata.insert((*before.metadata).clone())));
         }
-        (_, tenure) if tenure.is_some() != features::is_coordinated(&before.metadata) => {
+        (_, session) if session.is_some() != features::is_coordinated(&before.metadata) => {
             return Err(Error::new(
                 ErrorKind::Corrupt,
                 "the table's properties and its receipts disagree on whether it has a coordinator: \

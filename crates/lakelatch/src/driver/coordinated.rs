@@ -10,8 +10,8 @@ use lakelatch_coordinator::{
 };
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
-    Commits, Digest, Draft, Entry, Fault, JobId, Operation, PutReply, Request, Response,
-    SnapshotId, TableConfig, Tenure,
+    Commits, CoordinatorSession, Digest, Draft, Fault, JobId, LogEntry, Operation, PutReply,
+    Request, Response, SnapshotId, TableConfig,
 };
 
 use super::{Call, Driver};
@@ -28,17 +28,17 @@ pub(super) struct Exchange {
     /// What the entry that was last staged does.
     actions: Mutex<UpdatedActions>,
     /// What the coordinator held when it was last asked.
-    pub(super) pending: Mutex<Vec<Entry>>,
+    pub(super) pending: Mutex<Vec<LogEntry>>,
 }
 
 impl Driver {
     fn coordinator(
         &self,
-        tenure: &Tenure,
+        session: &CoordinatorSession,
     ) -> Result<(Arc<dyn CommitCoordinator>, TableDescriptor)> {
         let log = Arc::new(StoredLog(self.table.clone()));
-        let table = TableDescriptor::new(self.location(), tenure.table.clone(), log);
-        Ok((self.coordinators.get(&tenure.url)?, table))
+        let table = TableDescriptor::new(self.location(), session.table.clone(), log);
+        Ok((self.coordinators.get(&session.url)?, table))
     }
 
     fn location(&self) -> &str {
@@ -53,20 +53,22 @@ impl Call<'_> {
             Request::Register { url, head } => {
                 Response::Registered(self.register(&url, head).await?)
             }
-            Request::Ratify { tenure, entry } => Response::Put(self.ratify(&tenure, &entry).await?),
-            Request::GetCommits(tenure) => Response::Commits(self.get_commits(&tenure).await?),
+            Request::Ratify { session, entry } => {
+                Response::Put(self.ratify(&session, &entry).await?)
+            }
+            Request::GetCommits(session) => Response::Commits(self.get_commits(&session).await?),
             Request::Copy(entry) => {
                 let reply = self.reply(table.put(&entry).await?)?;
                 tracing::debug!(id = entry.id(), ?reply, "backfilled a snapshot");
                 Response::Put(reply)
             }
-            Request::MarkBackfilled { tenure, id } => {
-                let (coordinator, table) = self.driver.coordinator(&tenure)?;
+            Request::MarkBackfilled { session, id } => {
+                let (coordinator, table) = self.driver.coordinator(&session)?;
                 coordinator.mark_backfilled(&table, id).await.map_err(Error::from)?;
                 Response::Done
             }
-            Request::ProposePin { tenure, name, slot, job } => {
-                Response::Job(Some(self.propose(&tenure, &name, slot, job).await?))
+            Request::ProposePin { session, name, slot, job } => {
+                Response::Job(Some(self.propose(&session, &name, slot, job).await?))
             }
             Request::CopyPin { name, slot, job } => {
                 Response::Put(self.reply(table.ledger.put_pin(&name, slot, job).await?)?)
@@ -80,9 +82,9 @@ impl Call<'_> {
     pub(super) async fn admit(
         &self,
         draft: &Draft,
-        stage: impl Future<Output = Fallible<Entry>>,
-    ) -> Fallible<Entry> {
-        if draft.stamp.state.tenure.is_none() && draft.stamp.operation != Operation::Release {
+        stage: impl Future<Output = Fallible<LogEntry>>,
+    ) -> Fallible<LogEntry> {
+        if draft.stamp.state.session.is_none() && draft.stamp.operation != Operation::Release {
             // The table may have been registered since, which only a new view shows.
             self.driver.verify().await.inspect_err(|_| *lock(&self.driver.known) = None)?;
             return stage.await;
@@ -91,8 +93,8 @@ impl Call<'_> {
         // The coordinator cannot know if the table has been deleted or replaced.
         let is_same = self.driver.table.schemas.refresh();
         let is_heard = async {
-            match &draft.stamp.state.tenure {
-                Some(tenure) => self.driver.check_parent(tenure).await,
+            match &draft.stamp.state.session {
+                Some(session) => self.driver.check_parent(session).await,
                 None => Ok(()),
             }
         };
@@ -103,7 +105,7 @@ impl Call<'_> {
         Ok(entry)
     }
 
-    async fn register(&self, url: &str, head: Option<Entry>) -> Result<Option<TableConfig>> {
+    async fn register(&self, url: &str, head: Option<LogEntry>) -> Result<Option<TableConfig>> {
         let (driver, table) = (self.driver, &self.driver.table);
         let schema = table.schemas.get(table.schemas.current().id()).await?;
         let head = match head {
@@ -125,8 +127,8 @@ impl Call<'_> {
         Ok(Some(issued))
     }
 
-    async fn ratify(&self, tenure: &Tenure, entry: &Entry) -> Result<PutReply> {
-        let (coordinator, table) = self.driver.coordinator(tenure)?;
+    async fn ratify(&self, session: &CoordinatorSession, entry: &LogEntry) -> Result<PutReply> {
+        let (coordinator, table) = self.driver.coordinator(session)?;
         let actions = lock(&self.exchange.actions).clone();
         let reply =
             match coordinator.commit(&table, entry.id(), entry.body().clone(), &actions).await {
@@ -148,7 +150,11 @@ impl Call<'_> {
         Ok(reply)
     }
 
-    async fn actions(&self, parent: Option<&Entry>, entry: &Entry) -> Fallible<UpdatedActions> {
+    async fn actions(
+        &self,
+        parent: Option<&LogEntry>,
+        entry: &LogEntry,
+    ) -> Fallible<UpdatedActions> {
         let table = &self.driver.table;
         let new = metadata(&*table.schema_of(entry).await?);
         let old = metadata(&*table.schema_of(parent.unwrap_or(entry)).await?);
@@ -162,21 +168,27 @@ impl Call<'_> {
         Ok(actions)
     }
 
-    async fn get_commits(&self, tenure: &Tenure) -> Result<Commits> {
-        let (coordinator, table) = self.driver.coordinator(tenure)?;
+    async fn get_commits(&self, session: &CoordinatorSession) -> Result<Commits> {
+        let (coordinator, table) = self.driver.coordinator(session)?;
         let held = async { Ok(coordinator.get_commits(&table, None, None).await?) };
-        let ((), held) = futures::try_join!(self.driver.check_heard(tenure), held)?;
+        let ((), held) = futures::try_join!(self.driver.check_heard(session), held)?;
         let decode = |it: coordinator::Commit| self.driver.table.decode(it.version, it.content);
         let pending: Vec<_> = held.commits.into_iter().map(decode).collect::<Result<_>>()?;
         lock(&self.exchange.pending).clone_from(&pending);
         Ok(Commits { pending, latest: held.latest })
     }
 
-    async fn propose(&self, tenure: &Tenure, name: &str, slot: u32, job: JobId) -> Result<JobId> {
-        let (coordinator, table) = self.driver.coordinator(tenure)?;
+    async fn propose(
+        &self,
+        session: &CoordinatorSession,
+        name: &str,
+        slot: u32,
+        job: JobId,
+    ) -> Result<JobId> {
+        let (coordinator, table) = self.driver.coordinator(session)?;
         let winner = coordinator.decide_pin(&table, name, slot, &job.to_string()).await?;
         winner.parse().map_err(|_| {
-            let message = format!("the coordinator {:?} holds no job but {winner:?}", tenure.url);
+            let message = format!("the coordinator {:?} holds no job but {winner:?}", session.url);
             Error::new(ErrorKind::Coordinator, message)
         })
     }

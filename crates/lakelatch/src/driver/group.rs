@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lakelatch_paimon::manifest;
-use lakelatch_protocol::{Difference, Entry};
+use lakelatch_protocol::{Difference, LogEntry};
 
 use crate::format::{Removal, TableStore};
 use crate::runtime::files::Fallible;
@@ -30,6 +30,6 @@ pub(crate) trait ConflictCheck: Debug + Send + Sync {
         &self,
         table: &TableStore,
         group: &GroupFiles,
-        head: &Entry,
+        head: &LogEntry,
     ) -> Fallible<Vec<Difference>>;
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use lakelatch_protocol::{Entry, FindHead, SnapshotId, View};
+use lakelatch_protocol::{FindHead, LogEntry, SnapshotId, View};
 
 use super::{Call, Driver};
 use crate::error::Result;
@@ -13,21 +13,27 @@ use crate::runtime::environment::lock;
 #[derive(Debug)]
 pub(crate) struct Joined<'a> {
     table: &'a TableStore,
-    pub(crate) head: Option<Entry>,
-    pending: Vec<Entry>,
+    pub(crate) head: Option<LogEntry>,
+    pending: Vec<LogEntry>,
 }
 
 impl Joined<'_> {
     /// The coordinator drops only what the store has, so there is no gap between the two.
-    pub(crate) async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
-        match self.pending.binary_search_by_key(&id, Entry::id) {
+    pub(crate) async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
+        match self.pending.binary_search_by_key(&id, LogEntry::id) {
             Ok(index) => Ok(Some(self.pending[index].clone())),
             Err(_) => self.table.read(id).await,
         }
     }
 
     pub(crate) async fn ids(&self) -> Result<BTreeSet<SnapshotId>> {
-        Ok(self.table.ids().await?.into_iter().chain(self.pending.iter().map(Entry::id)).collect())
+        Ok(self
+            .table
+            .ids()
+            .await?
+            .into_iter()
+            .chain(self.pending.iter().map(LogEntry::id))
+            .collect())
     }
 }
 
@@ -57,14 +63,14 @@ impl Driver {
         }
         let mut pending = std::mem::take(&mut *lock(&call.exchange.pending));
         // The search has gone on past a release, and what lies below that may have expired.
-        if pending.last().map(Entry::uuid) != head.as_ref().map(Entry::uuid) {
+        if pending.last().map(LogEntry::uuid) != head.as_ref().map(LogEntry::uuid) {
             pending.clear();
         }
         Ok(Joined { table: &self.table, head, pending })
     }
 
     /// One entry, from the store, or else from the coordinator.
-    pub(crate) async fn entry(&self, id: SnapshotId) -> Result<Option<Entry>> {
+    pub(crate) async fn entry(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
         match self.table.read(id).await? {
             Some(entry) if entry.stamp().is_some() => Ok(Some(entry)),
             _ => self.log().await?.read(id).await,
@@ -77,7 +83,7 @@ impl Driver {
 
     /// Fails if the store has another entry than the coordinator, or one that it did not ratify.
     pub(crate) async fn check_unforked(&self, view: &View) -> Result<()> {
-        if view.tenure().is_none() && view.pending().is_empty() {
+        if view.session().is_none() && view.pending().is_empty() {
             return Ok(());
         }
         for id in view.backfilled() + 1..=view.id() + 1 {
@@ -85,7 +91,7 @@ impl Driver {
             let is_ratified = match view.pending_at(id) {
                 Some(pending) => pending.body() == stored.body(),
                 // It is newer than the view.
-                None => stored.stamp().is_some() || view.tenure().is_none(),
+                None => stored.stamp().is_some() || view.session().is_none(),
             };
             if !is_ratified {
                 return Err(lakelatch_protocol::Error::Forked { id }.into());

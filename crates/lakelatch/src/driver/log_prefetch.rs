@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use lakelatch_protocol::{Entry, SnapshotId};
+use lakelatch_protocol::{LogEntry, SnapshotId};
 
 use crate::format::TableStore;
 use crate::runtime::files::{REQUESTS_MAX, gather};
@@ -19,12 +19,12 @@ pub(super) struct LogPrefetch {
     next: SnapshotId,
     steps: usize,
     /// The foreign entries from `next` down.
-    ahead: VecDeque<Entry>,
+    ahead: VecDeque<LogEntry>,
 }
 
 impl LogPrefetch {
     /// Notes that the scan has stepped down to `parent`, and may go on below it.
-    pub(super) async fn step(mut self, table: &TableStore, parent: &Entry) -> Self {
+    pub(super) async fn step(mut self, table: &TableStore, parent: &LogEntry) -> Self {
         if parent.stamp().is_some() || parent.id() <= 1 {
             return Self::default();
         }
@@ -43,7 +43,7 @@ impl LogPrefetch {
     }
 
     /// The entry `id`, if this read is the scan's next step. Any other ends the prefetch.
-    pub(super) fn take(&mut self, id: SnapshotId) -> Option<Entry> {
+    pub(super) fn take(&mut self, id: SnapshotId) -> Option<LogEntry> {
         if id != self.next {
             *self = Self::default();
         }

@@ -5,7 +5,7 @@
 //! hint would lead to it. This marker tells every process to ignore it.
 
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Digest, Tenure};
+use lakelatch_protocol::{CoordinatorSession, Digest};
 
 use super::Driver;
 use crate::error::{Error, ErrorKind, Result};
@@ -30,8 +30,8 @@ impl Driver {
         for id in self.table.ids().await?.into_iter().rev() {
             let entry = self.table.read(id).await?;
             let Some(stamp) = entry.as_ref().and_then(|entry| entry.stamp()) else { continue };
-            if let Some(tenure) = &stamp.state.tenure {
-                self.table.files.0.put(&self.abandoned(tenure)?, CONTENT.into()).await?;
+            if let Some(session) = &stamp.state.session {
+                self.table.files.0.put(&self.abandoned(session)?, CONTENT.into()).await?;
             }
             break;
         }
@@ -39,21 +39,21 @@ impl Driver {
     }
 
     /// Fails if the coordinator's answers no longer count.
-    pub(super) async fn check_heard(&self, tenure: &Tenure) -> Result<()> {
-        if self.table.files.size(&self.abandoned(tenure)?).await?.is_none() {
+    pub(super) async fn check_heard(&self, session: &CoordinatorSession) -> Result<()> {
+        if self.table.files.size(&self.abandoned(session)?).await?.is_none() {
             return Ok(());
         }
         let message = format!(
             "a forced release has given up the coordinator {:?}, but has not finished; run \
              `lakelatch coordinator release --force` again",
-            tenure.url
+            session.url
         );
         Err(Error::new(ErrorKind::Coordinator, message))
     }
 
-    /// Reports a snapshot of an abandoned tenure as gone, so that a commit takes a new view.
-    pub(super) async fn check_parent(&self, tenure: &Tenure) -> Fallible<()> {
-        let abandoned = self.abandoned(tenure)?;
+    /// Reports a snapshot of an abandoned session as gone, so that a commit takes a new view.
+    pub(super) async fn check_parent(&self, session: &CoordinatorSession) -> Fallible<()> {
+        let abandoned = self.abandoned(session)?;
         match self.table.files.size(&abandoned).await? {
             Some(_) => Err(ReadError::Missing(abandoned)),
             None => Ok(()),
@@ -64,12 +64,12 @@ impl Driver {
         Ok(Path::parse(&format!("_lakelatch/coordinated-{}", self.table.branch_id))?)
     }
 
-    /// A branch inherits the tenure of its origin, and gives it up by itself.
-    fn abandoned(&self, tenure: &Tenure) -> Result<Path> {
-        let parts = tenure.table.iter().flat_map(|(key, value)| [key, value]);
+    /// A branch inherits the session of its origin, and gives it up by itself.
+    fn abandoned(&self, session: &CoordinatorSession) -> Result<Path> {
+        let parts = session.table.iter().flat_map(|(key, value)| [key, value]);
         let text: String = parts.map(|part| format!("{} {part}", part.len())).collect();
         let (branch, since, hash) =
-            (self.table.branch_id, tenure.since, Digest::of(text.as_bytes()));
+            (self.table.branch_id, session.since, Digest::of(text.as_bytes()));
         Ok(Path::parse(&format!("_lakelatch/abandoned-{branch}-{since}-{hash}"))?)
     }
 }

@@ -12,8 +12,9 @@ mod serve;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use lakelatch_protocol as protocol;
+use lakelatch_protocol::{Announce, Discard, Owner};
 use lakelatch_protocol::{
-    Context, Entry, Failure, Limits, Outcome, Procedure, SnapshotId, TakeView, Uuid, View,
+    Context, Failure, Limits, LogEntry, Outcome, Procedure, SnapshotId, TakeView, Uuid, View,
 };
 use tokio::sync::OnceCell;
 
@@ -109,15 +110,23 @@ impl Driver {
         outcome.value
     }
 
-    /// Writes the hint, if it is due. It only saves other readers time, so a failure is no error.
+    /// Announces the latest snapshot, if that is due. It only saves readers time, so a failure is
+    /// no error, and is not retried.
     pub(crate) async fn flush(&self) {
         let _turn = self.hinting.lock().await;
-        let due = lock(&self.unhinted).take();
-        if let Some(id) = due
-            && let Err(error) = self.table.hint_latest(id).await
-        {
+        let Some(id) = lock(&self.unhinted).take() else { return };
+        let call = Call::new(self).without_retries();
+        if let Err(error) = call.drive(Announce::new(id), |_| {}).await {
+            let error = call.explain(&error.into());
             tracing::warn!(%error, "the hint of the latest snapshot was not written");
         }
+    }
+
+    /// Deletes the files of an attempt that no snapshot has ever named.
+    pub(crate) async fn discard(&self, owner: Owner) -> Result<()> {
+        let call = Call::new(self);
+        let swept = call.drive(Discard::new(owner, self.limits), |_| {}).await;
+        swept.map(drop).map_err(|failure| call.explain(&failure))
     }
 
     /// A fresh view, for a reader.
@@ -127,7 +136,7 @@ impl Driver {
     }
 
     /// The head, or else the table as it was created if its format has an entry for that.
-    pub(crate) async fn latest(&self) -> Result<Option<Entry>> {
+    pub(crate) async fn latest(&self) -> Result<Option<LogEntry>> {
         Ok(self.log().await?.head)
     }
 

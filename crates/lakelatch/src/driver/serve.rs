@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use futures::channel::oneshot;
 use lakelatch_paimon::manifest;
+use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
-    Change, Difference, Draft, Entry, Failure, Fault, Patient, Pause, Procedure, PutReply, Request,
-    Response, SnapshotId, Step, TaskAt, View,
+    Change, Difference, Draft, Failure, Fault, LogEntry, Patient, Pause, Procedure, PutReply,
+    Request, Response, SnapshotId, Step, TaskAt, View,
 };
 use tokio::time::Instant;
 
@@ -29,12 +30,13 @@ pub(crate) struct Call<'a> {
     /// Gives the last view of the commit that this one follows.
     leader: Mutex<Option<oneshot::Receiver<Option<View>>>>,
     is_reading: bool,
+    limits: Limits,
     /// Why the last failed request failed.
     pub(super) cause: Mutex<Option<Error>>,
     /// Why the format rejected a group, by its index.
     rejections: Mutex<BTreeMap<usize, Error>>,
     /// The highest entry that a commit has read, until its lists are fetched.
-    highest: Mutex<Option<Entry>>,
+    highest: Mutex<Option<LogEntry>>,
     /// When the present try began.
     tried_at: Mutex<Instant>,
     log_prefetch: Mutex<LogPrefetch>,
@@ -50,6 +52,11 @@ impl<'a> Call<'a> {
         Self { is_reading: true, ..Self::new(driver) }
     }
 
+    /// The same call, which ends at its first fault.
+    pub(super) fn without_retries(self) -> Self {
+        Self { limits: Limits { faults_max: 0, ..self.limits }, ..self }
+    }
+
     pub(crate) fn committing(
         driver: &'a Driver,
         groups: &'a [GroupFiles],
@@ -61,6 +68,7 @@ impl<'a> Call<'a> {
             groups,
             leader,
             is_reading: false,
+            limits: driver.limits,
             cause: Mutex::default(),
             rejections: Mutex::default(),
             highest: Mutex::default(),
@@ -89,7 +97,7 @@ impl<'a> Call<'a> {
         procedure: P,
         mut watch: impl FnMut(&P),
     ) -> P::Output {
-        let mut procedure = Patient::new(procedure, self.driver.limits);
+        let mut procedure = Patient::new(procedure, self.limits);
         loop {
             watch(procedure.inner());
             let response = match procedure.request() {
@@ -185,6 +193,8 @@ impl<'a> Call<'a> {
             ),
             Request::HintLatest(id) => done(table.hint_latest(id).await?),
             Request::HintEarliest(id) => done(table.hint_earliest(id).await?),
+            Request::OfferCheckpoint(id) => done(table.offer_checkpoint(id).await?),
+            Request::TrimLog(floor) => done(table.trim(floor).await?),
             Request::DeleteEntry(id) => done(table.delete(id).await?),
             Request::DeleteGuard(guard) => done(table.delete_guard(guard).await?),
             Request::DeleteFiles(paths) => done(table.files.0.delete_all(&paths).await?),
@@ -219,7 +229,7 @@ impl<'a> Call<'a> {
     }
 
     /// Reads an entry. Its writer may not have synced it yet, and we are about to rely on it.
-    async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+    async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
         // A view ends by reading below its head, and the commit will need that head's lists next.
         let head = lock(&self.highest).take_if(|highest| id < highest.id());
         let ahead = lock(&self.log_prefetch).take(id);
@@ -232,7 +242,7 @@ impl<'a> Call<'a> {
         if entry.is_some() && !self.groups.is_empty() {
             *lock(&self.highest) = entry.clone();
         }
-        if let Some(uuid) = entry.as_ref().map(Entry::uuid).filter(|_| !self.is_reading)
+        if let Some(uuid) = entry.as_ref().map(LogEntry::uuid).filter(|_| !self.is_reading)
             && self.driver.durable.get(&uuid).is_none()
         {
             self.driver.table.fsync_log().await?;
@@ -241,7 +251,7 @@ impl<'a> Call<'a> {
         Ok(entry)
     }
 
-    async fn continues(&self, child: &Entry, parent: &Entry) -> Fallible<bool> {
+    async fn continues(&self, child: &LogEntry, parent: &LogEntry) -> Fallible<bool> {
         let (table, log_prefetch) =
             (&self.driver.table, std::mem::take(&mut *lock(&self.log_prefetch)));
         let continues = table.link(child, parent).await? == Link::Continues;
@@ -257,7 +267,7 @@ impl<'a> Call<'a> {
         let table = &self.driver.table;
         // A table's creation may hold rows. Under a higher floor, it goes with snapshot 1.
         let ids = if floor == 1 && table.first_id() == 0 {
-            table.read(0).await?.iter().map(Entry::id).collect()
+            table.read(0).await?.iter().map(LogEntry::id).collect()
         } else {
             table.ids().await?
         };
@@ -265,7 +275,7 @@ impl<'a> Call<'a> {
         Ok(ids.into_iter().filter(|id| *id < floor).collect())
     }
 
-    async fn differences(&self, head: &Entry, group: &GroupFiles) -> Fallible<Vec<Difference>> {
+    async fn differences(&self, head: &LogEntry, group: &GroupFiles) -> Fallible<Vec<Difference>> {
         let unchecked = || Error::new(ErrorKind::Conflict, "the commit has no base to compare");
         let check = group.conflicts.as_ref().ok_or_else(unchecked)?;
         check.differences(&self.driver.table, group, head).await
@@ -301,7 +311,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    async fn stage(&self, draft: &Arc<Draft>) -> Fallible<Entry> {
+    async fn stage(&self, draft: &Arc<Draft>) -> Fallible<LogEntry> {
         let (nothing, no_metadata) = (Removal::Nothing, BTreeMap::new());
         let brought = match &draft.change {
             Change::Tasks { lead, tasks } => {
@@ -315,7 +325,7 @@ impl<'a> Call<'a> {
         self.admit(draft, stage).await
     }
 
-    async fn put(&self, entry: &Entry) -> Result<PutReply> {
+    async fn put(&self, entry: &LogEntry) -> Result<PutReply> {
         let reply = self.reply(self.driver.table.put(entry).await?)?;
         tracing::debug!(id = entry.id(), ?reply, "put a snapshot");
         match reply {

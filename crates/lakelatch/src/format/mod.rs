@@ -24,7 +24,7 @@ use lakelatch_paimon::partition::Partitioner;
 use lakelatch_paimon::schema::Schema;
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::{
-    BranchId, Draft, Entry, File, GcRoot, Guard, JobId, RetentionLimits, SnapshotId, Stamp, Uuid,
+    BranchId, Draft, File, GcRoot, Guard, JobId, LogEntry, RetentionLimits, SnapshotId, Stamp, Uuid,
 };
 
 pub(crate) use self::contribution::{Contribution, Removal, Scope, without};
@@ -116,9 +116,9 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 
     /// The entry that has this body.
-    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<Entry>;
+    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<LogEntry>;
 
-    async fn read(&self, id: SnapshotId) -> Result<Option<Entry>>;
+    async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>>;
 
     /// The ids in the log, ascending from 1.
     async fn ids(&self) -> Result<Vec<SnapshotId>>;
@@ -129,7 +129,7 @@ pub(crate) trait Format: Debug + Send + Sync {
     }
 
     /// Creates an entry if its id is free, sending the request once.
-    async fn put(&self, entry: &Entry) -> Result<Put>;
+    async fn put(&self, entry: &LogEntry) -> Result<Put>;
 
     async fn delete(&self, id: SnapshotId) -> Result<()>;
 
@@ -146,14 +146,14 @@ pub(crate) trait Format: Debug + Send + Sync {
     async fn hint_earliest(&self, id: SnapshotId) -> Result<()>;
 
     /// Caches what a commit on `head` needs. A failure shows when it is needed.
-    async fn prefetch(&self, _head: Option<Entry>) {}
+    async fn prefetch(&self, _head: Option<LogEntry>) {}
 
-    async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link>;
+    async fn link(&self, child: &LogEntry, parent: &LogEntry) -> Fallible<Link>;
 
     /// Recovers our stamp from a checkpoint, after another tool has deleted the commit that held
     /// it. `top` and `lowest` are the ends of a run of that tool's commits. If `lowest` restores an
     /// older snapshot, the stamp's receipts may be false, and there is none.
-    async fn carried(&self, _top: &Entry, _lowest: &Entry) -> Fallible<Option<Stamp>> {
+    async fn carried(&self, _top: &LogEntry, _lowest: &LogEntry) -> Fallible<Option<Stamp>> {
         Ok(None)
     }
 
@@ -162,28 +162,40 @@ pub(crate) trait Format: Debug + Send + Sync {
         Ok(())
     }
 
+    async fn offer_checkpoint(&self, id: SnapshotId) -> Result<()>;
+
+    async fn trim(&self, floor: SnapshotId) -> Result<()>;
+
     /// Writes everything that the draft's entry references, and returns that entry.
-    async fn stage(&self, draft: &Draft, brought: Contribution<'_>, now_ms: i64)
-    -> Fallible<Entry>;
+    async fn stage(
+        &self,
+        draft: &Draft,
+        brought: Contribution<'_>,
+        now_ms: i64,
+    ) -> Fallible<LogEntry>;
 
     /// The live files of an entry, in commit order.
-    async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>>;
+    async fn files_of(&self, entry: &LogEntry) -> Fallible<Vec<manifest::Entry>>;
 
     /// In a table with a primary key, a sequence number that no row of the entry is above.
-    async fn highest_number(&self, _entry: &Entry) -> Fallible<i64> {
+    async fn highest_number(&self, _entry: &LogEntry) -> Fallible<i64> {
         Ok(0)
     }
 
     /// The schema as of an entry.
-    async fn schema_of(&self, entry: &Entry) -> Fallible<Arc<Schema>>;
+    async fn schema_of(&self, entry: &LogEntry) -> Fallible<Arc<Schema>>;
 
     /// The schema to read an entry in, given the one that is `wanted`, which may be newer.
-    async fn reading_schema(&self, _entry: &Entry, wanted: Arc<Schema>) -> Fallible<Arc<Schema>> {
+    async fn reading_schema(
+        &self,
+        _entry: &LogEntry,
+        wanted: Arc<Schema>,
+    ) -> Fallible<Arc<Schema>> {
         Ok(wanted)
     }
 
     /// What the entry says of itself. Its stamp may know better what kind it is.
-    fn summary(&self, entry: &Entry) -> Result<SnapshotInfo>;
+    fn summary(&self, entry: &LogEntry) -> Result<SnapshotInfo>;
 
     /// Corrects the row counts of consecutive summaries, newest first, where files share rows.
     async fn recount(&self, _history: &mut [SnapshotInfo]) -> Result<()> {
@@ -192,17 +204,17 @@ pub(crate) trait Format: Debug + Send + Sync {
 
     /// The data files of `entry` that another tool's vacuum may delete once `head` is the latest,
     /// although `entry` stays in the log.
-    async fn vacuumable(&self, _entry: &Entry, _head: &Entry) -> Fallible<Vec<Path>> {
+    async fn vacuumable(&self, _entry: &LogEntry, _head: &LogEntry) -> Fallible<Vec<Path>> {
         Ok(Vec::new())
     }
 
     /// Whether such a vacuum may have run on an entry by `now_ms`.
-    async fn is_vacuum(&self, _entry: &Entry, _now_ms: i64) -> Result<bool> {
+    async fn is_vacuum(&self, _entry: &LogEntry, _now_ms: i64) -> Result<bool> {
         Ok(false)
     }
 
     /// Whether values of deleted rows stay in the metadata until a compaction follows `head`.
-    async fn keeps_deleted_values(&self, head: &Entry) -> Fallible<bool>;
+    async fn keeps_deleted_values(&self, head: &LogEntry) -> Fallible<bool>;
 
     /// The data files of one job, or else every file that carries a mark.
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>>;
@@ -240,7 +252,7 @@ pub(crate) trait Format: Debug + Send + Sync {
 #[async_trait]
 pub(crate) trait Walk: Send {
     /// Adds to `found` at least the files that `entry` is the first to reference.
-    async fn step(&mut self, entry: Entry, found: &mut Sizes) -> Result<()>;
+    async fn step(&mut self, entry: LogEntry, found: &mut Sizes) -> Result<()>;
 }
 
 /// A uuid in its usual groups.

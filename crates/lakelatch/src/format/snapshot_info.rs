@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch_protocol::{Entry, Operation};
+use lakelatch_protocol::{LogEntry, Operation};
 
 use super::TableStore;
 use crate::error::Result;
@@ -87,7 +87,7 @@ pub struct SnapshotInfo {
 }
 
 impl SnapshotInfo {
-    pub(crate) fn of(table: &TableStore, entry: &Entry) -> Result<Self> {
+    pub(crate) fn of(table: &TableStore, entry: &LogEntry) -> Result<Self> {
         let summary = table.summary(entry)?;
         let kind = match entry.stamp().map(|stamp| stamp.operation) {
             Some(Operation::Rollback) => SnapshotKind::Rollback,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use lakelatch_paimon::{manifest, row_ids};
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Entry, Inspect, Inspection, Origin, Query, View};
+use lakelatch_protocol::{Inspect, Inspection, LogEntry, Origin, Query, View};
 
 use crate::commit::prepared::mark_of_parts;
 use crate::data::read_file;
@@ -141,9 +141,9 @@ impl Check {
         let log = driver.log_of(view.unwrap_or(&View::default()));
         let ids: Vec<_> = log.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
         let (mut walk, mut seen) = (driver.table.walk(), BTreeSet::new());
-        let mut below: Option<(u64, Option<Entry>)> = None;
+        let mut below: Option<(u64, Option<LogEntry>)> = None;
         // Held back, each with the snapshot that needs it, since a vacuum may yet explain it.
-        let mut lost: Vec<(Entry, Path)> = Vec::new();
+        let mut lost: Vec<(LogEntry, Path)> = Vec::new();
         for id in ids {
             let entry = self.note(Some(id), log.read(id).await)?.flatten();
             if let Some((below, parent)) = below.replace((id, entry.clone())) {
@@ -171,9 +171,9 @@ impl Check {
     /// The `lost` files that a `vacuum` had no right to delete.
     async fn unless_vacuumed(
         &self,
-        lost: Vec<(Entry, Path)>,
-        vacuum: &Entry,
-    ) -> Result<Vec<(Entry, Path)>> {
+        lost: Vec<(LogEntry, Path)>,
+        vacuum: &LogEntry,
+    ) -> Result<Vec<(LogEntry, Path)>> {
         let mut left = Vec::new();
         for files in lost.chunk_by(|one, other| one.0.id() == other.0.id()) {
             let allowed = self.driver.table.vacuumable(&files[0].0, vacuum).await;
@@ -187,9 +187,9 @@ impl Check {
     async fn link(
         &mut self,
         below: u64,
-        parent: Option<Entry>,
+        parent: Option<LogEntry>,
         id: u64,
-        child: Option<&Entry>,
+        child: Option<&LogEntry>,
     ) -> Result<()> {
         if below + 1 < id {
             self.report(
@@ -231,7 +231,7 @@ impl Check {
     }
 
     /// Checks the head's row count, the content of its files, and their receipts.
-    async fn head(&mut self, head: &Entry, depth: Depth) -> Result<()> {
+    async fn head(&mut self, head: &LogEntry, depth: Depth) -> Result<()> {
         let (driver, id) = (self.driver.clone(), Some(head.id()));
         // What cannot be read here was reported with the history.
         let Some(files) = skip_damage(driver.table.files_of(head).await.map_err(Error::from))?

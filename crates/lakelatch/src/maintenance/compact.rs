@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use lakelatch_paimon::manifest::{self, FileSource};
-use lakelatch_protocol::{Difference, Effect, Entry, Failure, Replan, TaskKey};
+use lakelatch_protocol::{Difference, Effect, Failure, LogEntry, Replan, TaskKey};
 
 use super::{compact_keyed, row_ids};
 use crate::commit::committer::{Refusal, Work};
@@ -87,7 +87,7 @@ impl ConflictCheck for InputCheck {
         &self,
         table: &TableStore,
         group: &GroupFiles,
-        head: &Entry,
+        head: &LogEntry,
     ) -> Fallible<Vec<Difference>> {
         let Removal::Files(inputs) = &group.removal else { return Ok(Vec::new()) };
         let live = table.files_of(head).await?;

@@ -1,6 +1,6 @@
 //! A table's snapshots and jobs, for people and for retention.
 
-use lakelatch_protocol::{Entry, Inspect, JobState, Query};
+use lakelatch_protocol::{Inspect, JobState, LogEntry, Query};
 
 use crate::commit::Receipt;
 use crate::error::Result;
@@ -65,7 +65,7 @@ impl Table {
         loop {
             for entry in entries {
                 // Below a gap or a mismatch lie only late puts into expired slots.
-                let is_real = |entry: &Entry| {
+                let is_real = |entry: &LogEntry| {
                     entry.id() >= floor && parent.is_none_or(|uuid| entry.uuid() == uuid)
                 };
                 let Some(entry) = entry.filter(is_real).filter(|_| history.len() < count) else {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::Entry;
+use lakelatch_protocol::LogEntry;
 
 use super::{ADDRESS, failed};
 use crate::driver::Driver;
@@ -27,7 +27,7 @@ pub struct Base(pub(super) Arc<Pinned>);
 #[derive(Debug)]
 pub(super) struct Pinned {
     pub(super) driver: Arc<Driver>,
-    pub(super) entry: Option<Entry>,
+    pub(super) entry: Option<LogEntry>,
     pub(super) schema: Arc<Schema>,
     pub(super) units: Vec<Unit>,
 }
@@ -85,7 +85,7 @@ impl Base {
 
     /// The snapshot, unless the table has none.
     pub fn snapshot_id(&self) -> Option<u64> {
-        self.0.entry.as_ref().map(Entry::id)
+        self.0.entry.as_ref().map(LogEntry::id)
     }
 
     /// Its units, in the order of their addresses.

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use lakelatch_paimon::manifest::{self, Identity};
-use lakelatch_protocol::{Difference, Effect, Entry};
+use lakelatch_protocol::{Difference, Effect, LogEntry};
 
 use super::keys::Hashes;
 use super::{Base, Keys, Unit};
@@ -88,7 +88,7 @@ impl ConflictCheck for Footprint {
         &self,
         _: &TableStore,
         _: &GroupFiles,
-        head: &Entry,
+        head: &LogEntry,
     ) -> Fallible<Vec<Difference>> {
         self.compare(head).await
     }
@@ -100,7 +100,7 @@ impl Footprint {
     }
 
     /// How `head` differs from the base, up to the first difference that is a conflict.
-    async fn compare(&self, head: &Entry) -> Fallible<Vec<Difference>> {
+    async fn compare(&self, head: &LogEntry) -> Fallible<Vec<Difference>> {
         let pinned = &self.base.0;
         if pinned.entry.as_ref() == Some(head) {
             return Ok(Vec::new());

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use futures::{Stream, TryStreamExt};
 use lakelatch_paimon::manifest;
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::{self as protocol, Attempt, Origin, Owner, TaskKey};
+use lakelatch_protocol::{self as protocol, Attempt, Owner, TaskKey};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{ADDRESS, Base, DELETE, KEY, unsupported};
@@ -175,21 +175,14 @@ impl Draft {
     }
 
     /// What the names of its files say.
-    pub(super) fn origin(&self) -> Origin {
+    pub(super) fn owner(&self) -> Owner {
         let (run, task) = (self.job.run(), TaskKey::new(KEY).hash());
-        Origin::Task(Owner { run, task, attempt: mark_of_parts(self.attempt) })
+        Owner { run, task, attempt: mark_of_parts(self.attempt) }
     }
 
     /// Removes whatever any process has written for it. No snapshot may have named those files.
     pub(super) async fn remove_files(&self) {
-        let table = &self.base.0.driver.table;
-        let removed = async {
-            let files = table.inventory(Some(self.job.run().job)).await?;
-            let own = files.into_iter().filter(|file| file.origin == self.origin());
-            let paths: Vec<_> = own.map(|file| file.path).collect();
-            Ok::<_, Error>(table.files.0.delete_all(&paths).await?)
-        };
-        if let Err(error) = removed.await {
+        if let Err(error) = self.base.0.driver.discard(self.owner()).await {
             tracing::warn!(%error, "files of a merge that lost stay until the table is cleaned");
         }
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{Base, Draft, Edits, Footprint, KEY, Reads, base};
 use crate::commit::committer::{Refusal, Work};
-use crate::commit::prepared::TRUSTED_MS;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Removal;
 use crate::read::plan;
@@ -194,15 +194,15 @@ impl MergeTransaction {
         let (driver, schema, units) =
             (&draft.base.0.driver, &draft.base.0.schema, draft.base.units());
         let now_ms = driver.environment.now_ms();
-        let is_trusted = |it: &Edits| it.begun_ms.is_some_and(|ms| now_ms - ms < TRUSTED_MS);
-        let payload =
-            if edits.iter().all(is_trusted) { Payload::Written } else { Payload::Unchecked };
+        // An edit from another process has no time, which is lower than any.
+        let begun_ms = edits.iter().map(|edits| edits.begun_ms).min().unwrap_or(Some(now_ms));
+        let payload = Payload::of_files(begun_ms, now_ms);
         let (mut edited, mut paths) = (BTreeSet::new(), BTreeSet::new());
         let (mut files, mut rows) = (Vec::<manifest::Entry>::new(), 0_u64);
         for edits in edits {
             let mut is_own = |file: &manifest::Entry| {
                 driver.table.path(file).is_ok_and(|path| {
-                    Origin::of(&path, driver.table.branch_id) == draft.origin()
+                    Origin::of(&path, driver.table.branch_id) == Origin::Task(draft.owner())
                         && paths.insert(path)
                 })
             };

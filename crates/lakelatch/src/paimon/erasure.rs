@@ -83,7 +83,10 @@ impl Paimon {
         Ok(erasure)
     }
 
-    pub(super) async fn needs_erasure(&self, entry: &lakelatch_protocol::Entry) -> Fallible<bool> {
+    pub(super) async fn needs_erasure(
+        &self,
+        entry: &lakelatch_protocol::LogEntry,
+    ) -> Fallible<bool> {
         let manifests = self.manifests.all(&snapshot_of(entry)?).await?;
         Ok(!self.erasure(&manifests, &[]).await?.manifests.is_empty())
     }

@@ -9,7 +9,9 @@ use lakelatch_paimon::snapshot::CommitKind;
 use lakelatch_paimon::{layout, manifest};
 use lakelatch_protocol::storage::{Path, Put};
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Draft, Entry, File, GcRoot, Guard, JobId, RetentionLimits, SnapshotId};
+use lakelatch_protocol::{
+    Draft, File, GcRoot, Guard, JobId, LogEntry, RetentionLimits, SnapshotId,
+};
 
 use super::Paimon;
 use super::log::snapshot_of;
@@ -29,15 +31,15 @@ impl Format for Paimon {
         Self::stored(self.files.clone(), self.branch_id, self.schemas.clone())
     }
 
-    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<Entry> {
+    fn decode(&self, id: SnapshotId, body: Bytes) -> Result<LogEntry> {
         self.decode_file(&self.layout.snapshot(id), Some(id), body)
     }
 
-    async fn read(&self, id: SnapshotId) -> Result<Option<Entry>> {
+    async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
         self.read_file(&self.layout.snapshot(id), Some(id)).await
     }
 
-    async fn prefetch(&self, head: Option<Entry>) {
+    async fn prefetch(&self, head: Option<LogEntry>) {
         if let Some(Ok(snapshot)) = head.as_ref().map(snapshot_of) {
             self.manifests.lists(&snapshot).await.ok();
         }
@@ -47,7 +49,7 @@ impl Format for Paimon {
         self.files.numbers(&self.layout.snapshot_directory(), layout::snapshot_id).await
     }
 
-    async fn put(&self, entry: &Entry) -> Result<Put> {
+    async fn put(&self, entry: &LogEntry) -> Result<Put> {
         let path = Path::parse(&self.layout.snapshot(entry.id()))?;
         Ok(self.files.0.put_if_absent(&path, entry.body().clone()).await)
     }
@@ -82,7 +84,15 @@ impl Format for Paimon {
         Ok(self.files.0.put(&path, Bytes::from(layout::encode_hint(id))).await?)
     }
 
-    async fn link(&self, child: &Entry, parent: &Entry) -> Fallible<Link> {
+    async fn offer_checkpoint(&self, _: SnapshotId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn trim(&self, _: SnapshotId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn link(&self, child: &LogEntry, parent: &LogEntry) -> Fallible<Link> {
         self.relation(child, parent).await
     }
 
@@ -91,23 +101,23 @@ impl Format for Paimon {
         draft: &Draft,
         brought: Contribution<'_>,
         now_ms: i64,
-    ) -> Fallible<Entry> {
+    ) -> Fallible<LogEntry> {
         self.stage_snapshot(draft, brought, now_ms).await
     }
 
-    async fn files_of(&self, entry: &Entry) -> Fallible<Vec<manifest::Entry>> {
+    async fn files_of(&self, entry: &LogEntry) -> Fallible<Vec<manifest::Entry>> {
         self.manifests.files_of(&snapshot_of(entry)?).await
     }
 
-    async fn highest_number(&self, entry: &Entry) -> Fallible<i64> {
+    async fn highest_number(&self, entry: &LogEntry) -> Fallible<i64> {
         self.highest(entry).await
     }
 
-    async fn schema_of(&self, entry: &Entry) -> Fallible<Arc<Schema>> {
+    async fn schema_of(&self, entry: &LogEntry) -> Fallible<Arc<Schema>> {
         Ok(self.schemas.get(snapshot_of(entry)?.schema_id).await?)
     }
 
-    fn summary(&self, entry: &Entry) -> Result<SnapshotInfo> {
+    fn summary(&self, entry: &LogEntry) -> Result<SnapshotInfo> {
         let mut snapshot = snapshot_of(entry)?;
         snapshot.properties.remove(STAMP_PROPERTY);
         snapshot.properties.remove(HIGHEST_PROPERTY);
@@ -162,7 +172,7 @@ impl Format for Paimon {
         self.delete_expired_consumers(now_ms).await
     }
 
-    async fn keeps_deleted_values(&self, entry: &Entry) -> Fallible<bool> {
+    async fn keeps_deleted_values(&self, entry: &LogEntry) -> Fallible<bool> {
         self.needs_erasure(entry).await
     }
 

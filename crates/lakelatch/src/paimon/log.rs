@@ -8,7 +8,7 @@ use lakelatch_paimon::manifest::{self, EntryKind};
 use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Digest, Entry, Guard, Origin, SnapshotId, Stamp, Uuid};
+use lakelatch_protocol::{Digest, Guard, LogEntry, Origin, SnapshotId, Stamp, Uuid};
 
 use super::Paimon;
 use crate::error::{Error, Result};
@@ -19,7 +19,7 @@ use crate::runtime::files::{Fallible, RECORD_SIZE_MAX};
 const RESTORE_USER: &str = "rollback-to-as-latest";
 
 /// The snapshot in an entry's body.
-pub(super) fn snapshot_of(entry: &Entry) -> Result<Snapshot> {
+pub(super) fn snapshot_of(entry: &LogEntry) -> Result<Snapshot> {
     Ok(Snapshot::decode(entry.body())?)
 }
 
@@ -29,7 +29,7 @@ impl Paimon {
         &self,
         path: &str,
         id: Option<SnapshotId>,
-    ) -> Result<Option<Entry>> {
+    ) -> Result<Option<LogEntry>> {
         let Some(bytes) = self.files.read(path, RECORD_SIZE_MAX).await? else { return Ok(None) };
         self.decode_file(path, id, bytes).map(Some)
     }
@@ -39,7 +39,7 @@ impl Paimon {
         path: &str,
         id: Option<SnapshotId>,
         bytes: Bytes,
-    ) -> Result<Entry> {
+    ) -> Result<LogEntry> {
         let name = || self.files.name(path);
         let snapshot =
             Snapshot::decode(&bytes).map_err(|error| Error::undecodable(name(), error))?;
@@ -53,10 +53,10 @@ impl Paimon {
         // Older writers give a snapshot no uuid, but its random list names tell it from any other.
         let uuid = snapshot.uuid.and_then(|text| text.replace('-', "").parse().ok());
         let uuid = uuid.unwrap_or_else(|| Uuid(Digest::of(&bytes).0));
-        Ok(Entry::new(snapshot.id, uuid, stamp, bytes))
+        Ok(LogEntry::new(snapshot.id, uuid, stamp, bytes))
     }
 
-    pub(super) async fn relation(&self, child: &Entry, parent: &Entry) -> Fallible<Link> {
+    pub(super) async fn relation(&self, child: &LogEntry, parent: &LogEntry) -> Fallible<Link> {
         let (child, parent) = (snapshot_of(child)?, snapshot_of(parent)?);
         let ((base, delta), below) =
             futures::try_join!(self.manifests.lists(&child), self.manifests.all(&parent))?;

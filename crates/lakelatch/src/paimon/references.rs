@@ -13,7 +13,7 @@ use lakelatch_paimon::manifest::{self, EntryKind, ManifestMeta};
 use lakelatch_paimon::{LiveFiles, snapshot::Snapshot};
 use lakelatch_protocol::ledger::NodeName;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Entry, File, GcRoot, Guard, Origin, SnapshotId, Uuid};
+use lakelatch_protocol::{File, GcRoot, Guard, LogEntry, Origin, SnapshotId, Uuid};
 
 use super::Paimon;
 use super::log::snapshot_of;
@@ -34,7 +34,7 @@ pub(super) struct References<'a> {
     /// The metadata among them that turned out to be gone.
     missing: Vec<Path>,
     /// The entries that lacked it, each with one such file.
-    broken: Vec<(Entry, Path)>,
+    broken: Vec<(LogEntry, Path)>,
     nodes: BTreeSet<NodeName>,
     /// Whether to read ledger nodes that reference nothing, only to see that they decode.
     reads_leaves: bool,
@@ -44,7 +44,7 @@ pub(super) struct References<'a> {
 
 /// What can be read of one entry ahead of its turn.
 struct Loaded {
-    entry: Entry,
+    entry: LogEntry,
     snapshot: Snapshot,
     lists: [Fallible<List>; 2],
     /// The entries of the delta list, if all could be read.
@@ -61,7 +61,7 @@ impl<'a> References<'a> {
         Self { reads_leaves: true, ..self }
     }
 
-    pub(super) async fn add(&mut self, entry: Entry) -> Result<()> {
+    pub(super) async fn add(&mut self, entry: LogEntry) -> Result<()> {
         self.add_loaded(load(self.table, entry).await?).await
     }
 
@@ -248,14 +248,14 @@ impl<'a> References<'a> {
 
 #[async_trait]
 impl Walk for References<'_> {
-    async fn step(&mut self, entry: Entry, found: &mut Sizes) -> Result<()> {
+    async fn step(&mut self, entry: LogEntry, found: &mut Sizes) -> Result<()> {
         let added = self.add(entry).await;
         found.append(&mut self.files);
         added
     }
 }
 
-async fn load(table: &Paimon, entry: Entry) -> Result<Loaded> {
+async fn load(table: &Paimon, entry: LogEntry) -> Result<Loaded> {
     let snapshot = snapshot_of(&entry)?;
     let (base, delta) = futures::join!(
         table.manifests.list(&snapshot.base_manifest_list, snapshot.base_manifest_list_size),

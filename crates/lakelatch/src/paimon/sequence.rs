@@ -7,7 +7,7 @@
 
 use lakelatch_paimon::manifest::{self, FileSource};
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::{Change, Draft, Entry};
+use lakelatch_protocol::{Change, Draft, LogEntry};
 
 use super::Paimon;
 use super::log::snapshot_of;
@@ -19,7 +19,7 @@ pub(super) const HIGHEST_PROPERTY: &str = "lakelatch.sequence";
 
 impl Paimon {
     /// A number that neither the snapshot's id nor any of its rows is above.
-    pub(super) async fn highest(&self, entry: &Entry) -> Fallible<i64> {
+    pub(super) async fn highest(&self, entry: &LogEntry) -> Fallible<i64> {
         let (snapshot, id) = (snapshot_of(entry)?, entry.id().cast_signed());
         if entry.stamp().is_none() {
             return Ok(highest_of(&self.manifests.files_of(&snapshot).await?).max(id));

@@ -9,7 +9,7 @@ use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::snapshot::{CommitKind, Snapshot};
 use lakelatch_paimon::{layout, merge, row_ids};
 use lakelatch_protocol::stored::STAMP_PROPERTY;
-use lakelatch_protocol::{Change, Draft, Entry, Guard, Operation, Origin};
+use lakelatch_protocol::{Change, Draft, Guard, LogEntry, Operation, Origin};
 
 use super::Paimon;
 use super::erasure::{Erasure, is_newer};
@@ -113,7 +113,7 @@ impl Paimon {
         draft: &Draft,
         mut brought: Contribution<'_>,
         now_ms: i64,
-    ) -> Fallible<Entry> {
+    ) -> Fallible<LogEntry> {
         let parent = draft.parent.as_ref().map(snapshot_of).transpose()?;
         let (base, schema) = match &parent {
             Some(parent) => (self.manifests.all(parent).await?, parent.schema_id),
@@ -170,7 +170,7 @@ impl Paimon {
         let files = staged.files.into_iter().chain(self.ledger.encode_nodes(&draft.nodes));
         gather(files.map(|(path, bytes)| self.files.write_new(path, bytes))).await?;
         let stamp = draft.stamp.clone();
-        Ok(Entry::new(draft.id, stamp.uuid, Some(stamp), snapshot.encode().into()))
+        Ok(LogEntry::new(draft.id, stamp.uuid, Some(stamp), snapshot.encode().into()))
     }
 
     async fn removed(
@@ -227,7 +227,7 @@ impl Paimon {
     async fn restore(
         &self,
         draft: &Draft,
-        target: &Entry,
+        target: &LogEntry,
         base: Vec<ManifestMeta>,
         staged: &mut StagedFiles<'_>,
     ) -> Fallible<(Vec<ManifestMeta>, Vec<manifest::Entry>)> {

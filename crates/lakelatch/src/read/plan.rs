@@ -7,7 +7,7 @@ use futures::StreamExt;
 use futures::stream::{self, BoxStream};
 use lakelatch_paimon::manifest;
 use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::{self as protocol, Entry};
+use lakelatch_protocol::{self as protocol, LogEntry};
 
 use super::{keyed, vacuum};
 use crate::driver::Driver;
@@ -25,7 +25,7 @@ const PLANS_MAX: usize = 8;
 
 /// A snapshot's files, and the schema to read them in.
 pub(crate) struct Plan {
-    pub(crate) entry: Option<Entry>,
+    pub(crate) entry: Option<LogEntry>,
     pub(crate) schema: Arc<Schema>,
     pub(crate) files: Vec<manifest::Entry>,
 }
@@ -54,7 +54,7 @@ pub(crate) async fn latest(driver: &Driver) -> Result<Plan> {
 
 async fn of_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     let log = driver.log().await?;
-    let head = log.head.as_ref().map_or(0, Entry::id);
+    let head = log.head.as_ref().map_or(0, LogEntry::id);
     if id < driver.table.first_id() || id > head {
         return Err(protocol::Error::NoSuchSnapshot { id }.into());
     }
@@ -69,7 +69,7 @@ async fn of_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     }
 }
 
-async fn of_entry(driver: &Driver, entry: Option<Entry>, schema: Arc<Schema>) -> Result<Plan> {
+async fn of_entry(driver: &Driver, entry: Option<LogEntry>, schema: Arc<Schema>) -> Result<Plan> {
     schema.check_readable()?;
     let Some(head) = &entry else { return Ok(Plan { entry, schema, files: Vec::new() }) };
     let table = &driver.table;
@@ -82,7 +82,7 @@ async fn of_entry(driver: &Driver, entry: Option<Entry>, schema: Arc<Schema>) ->
 }
 
 /// Whether expiry, ours or another tool's, has passed `entry`.
-pub(crate) async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
+pub(crate) async fn is_expired(driver: &Driver, entry: &LogEntry) -> Result<bool> {
     let (view, id) = (driver.view().await?, entry.id());
     if id < view.state().floor {
         return Ok(true);
@@ -100,7 +100,7 @@ pub(crate) async fn is_expired(driver: &Driver, entry: &Entry) -> Result<bool> {
 }
 
 /// Tells a file that went with its snapshot, or in a vacuum, from one that is lost.
-async fn explain(driver: &Driver, entry: &Entry, error: ReadError) -> Error {
+async fn explain(driver: &Driver, entry: &LogEntry, error: ReadError) -> Error {
     match &error {
         ReadError::Missing(path) => match is_expired(driver, entry).await {
             Ok(true) => protocol::Error::SnapshotExpired { id: entry.id() }.into(),
@@ -134,7 +134,7 @@ pub(crate) async fn read(
 /// The rows of some `files` of a snapshot, one after the other. Each comes with its size.
 pub(crate) fn chain(
     driver: &Arc<Driver>,
-    entry: Entry,
+    entry: LogEntry,
     files: impl Iterator<Item = (FileRows, u64)> + Send + 'static,
 ) -> BoxStream<'static, Result<RecordBatch>> {
     let opened = files.map(|(rows, size)| open(rows, size <= SMALL_FILE_SIZE));
@@ -144,7 +144,7 @@ pub(crate) fn chain(
 /// Rows of a snapshot, which end with an error that tells whether it has expired.
 pub(crate) fn explained(
     driver: &Arc<Driver>,
-    entry: Entry,
+    entry: LogEntry,
     batches: FileRows,
 ) -> BoxStream<'static, Result<RecordBatch>> {
     // The state is dropped with the first error, so that nothing follows it.

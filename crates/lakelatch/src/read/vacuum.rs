@@ -3,7 +3,7 @@
 //! Delta's vacuum deletes the files that later versions have removed, and leaves the log as it is.
 //! Only the error changes here: the call has failed already.
 
-use lakelatch_protocol::Entry;
+use lakelatch_protocol::LogEntry;
 use lakelatch_protocol::storage::Path;
 
 use crate::driver::Driver;
@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::runtime::files::{gather, unless_missing};
 
 /// The error for reading `entry`, if a vacuum explains why `path` is missing.
-pub(crate) async fn explain_file(driver: &Driver, entry: &Entry, path: &Path) -> Option<Error> {
+pub(crate) async fn explain_file(driver: &Driver, entry: &LogEntry, path: &Path) -> Option<Error> {
     vacuumable(driver, entry).await.ok()?.contains(path).then(|| gone(driver, entry, path))
 }
 
@@ -23,12 +23,12 @@ pub(crate) async fn explain_snapshot(driver: &Driver, id: u64) -> Option<Error> 
     Some(gone(driver, &entry, &paths[sizes.iter().position(Option::is_none)?]))
 }
 
-async fn vacuumable(driver: &Driver, entry: &Entry) -> Result<Vec<Path>> {
+async fn vacuumable(driver: &Driver, entry: &LogEntry) -> Result<Vec<Path>> {
     let Some(head) = driver.latest().await? else { return Ok(Vec::new()) };
     Ok(unless_missing(driver.table.vacuumable(entry, &head).await)?.unwrap_or_default())
 }
 
-fn gone(driver: &Driver, entry: &Entry, path: &Path) -> Error {
+fn gone(driver: &Driver, entry: &LogEntry, path: &Path) -> Error {
     let (id, name) = (entry.id(), driver.table.files.name(path.as_str()));
     let message = format_args!(
         "snapshot {id} is gone: a later one removed its file {name}, which has since been deleted, \

@@ -34,7 +34,7 @@ impl Table {
         let driver = self.driver();
         let present = match coordinator {
             Coordinator { source: Source::Embedded, batch: Some(1..) } => {
-                driver.view().await?.tenure().map(|tenure| tenure.url.as_str().into())
+                driver.view().await?.session().map(|session| session.url.as_str().into())
             }
             _ => None,
         };
@@ -45,7 +45,7 @@ impl Table {
         self.check_writable().await?;
         let batch = match coordinator.batch {
             Some(batch) => batch,
-            None => driver.view().await?.tenure().map_or(1, |tenure| tenure.batch),
+            None => driver.view().await?.session().map_or(1, |session| session.batch),
         };
         driver.run(|context| Register::new(url, batch, context)).await
     }
@@ -83,9 +83,9 @@ impl Table {
         self.driver().table.schemas.refresh().await?;
         let view = self.driver().view().await?;
         Ok(CoordinatorStatus {
-            url: view.tenure().map(|tenure| tenure.url.clone()),
-            since: view.tenure().map(|tenure| tenure.since),
-            backfill_batch: view.tenure().map(|tenure| tenure.batch),
+            url: view.session().map(|session| session.url.clone()),
+            since: view.session().map(|session| session.since),
+            backfill_batch: view.session().map(|session| session.batch),
             latest: view.id(),
             backfilled: view.backfilled(),
         })

@@ -10,7 +10,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
 use lakelatch_paimon::schema::Schema;
 use lakelatch_paimon::{manifest, row_ids};
-use lakelatch_protocol::Entry;
+use lakelatch_protocol::LogEntry;
 
 use crate::data::Restorer;
 use crate::error::{Error, Result};
@@ -143,7 +143,7 @@ impl Scan {
         let projection = project(&plan.schema, self.columns)?;
         let schema = plan.schema.to_arrow().project(&projection).map_err(Error::invalid)?;
         let restorer = Restorer::new(&schema);
-        let snapshot_id = plan.entry.as_ref().map(Entry::id);
+        let snapshot_id = plan.entry.as_ref().map(LogEntry::id);
         Ok(Rows {
             schema: restorer.schema(),
             snapshot_id,

@@ -111,7 +111,7 @@ impl ConflictCheck for SequenceCheck {
         &self,
         table: &TableStore,
         group: &GroupFiles,
-        head: &protocol::Entry,
+        head: &protocol::LogEntry,
     ) -> Fallible<Vec<Difference>> {
         let mut lowest = BTreeMap::new();
         for file in group.tasks.iter().flat_map(|files| files.iter()) {

@@ -16,6 +16,15 @@ pub(super) fn all() -> Vec<Scenario> {
             .actor(&[Overwrite, Foreign(Other::Commit), Expire(3)])
             .faults(|faults| (faults.timeouts, faults.crashes) = (1, 1))
             .reaches(&[Event::Zombie, Event::DataDeleted]),
+        Scenario::new("changes-and-late-checkpoint")
+            .of_changes()
+            .history(1)
+            .first(A, &[JOB, Write(0)])
+            .first(B, &[ANONYMOUS, Write(1)])
+            .actor(&[Commit, Announce])
+            .actor(&[Overwrite, Announce, Foreign(Other::Commit), Expire(3)])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Zombie, Event::DataDeleted]),
         Scenario::new("changes-and-two-expiries")
             .of_changes()
             .history(3)

@@ -39,6 +39,14 @@ fn merges() -> Vec<Scenario> {
             .actor(&[JOB, WriteEdit(1, Insert(0)), Commit])
             .faults(|faults| (faults.crashes, faults.timeouts) = (1, 1))
             .reaches(&[Event::Recomputed, Event::Replayed, Event::LostReplyResolved]),
+        table("merge-discarded", &[Insert(0)])
+            .first(A, &[JOB, WriteEdit(0, rewrite)])
+            .first(B, &[JOB, WriteEdit(1, Insert(0))])
+            .actor(&[Merge, Discard])
+            .actor(&[Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .impatient()
+            .reaches(&[Event::DataDeleted, Event::OutcomeUnknown]),
         table("merge-and-compaction", &[Insert(0), Insert(1)])
             .actor(&merge(ANONYMOUS, 0, rewrite))
             .actor(&COMPACTION)

@@ -10,20 +10,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::{Backlog, Tenure};
+use super::{Backlog, CoordinatorSession};
 use crate::error::Error;
 use crate::ids::SnapshotId;
-use crate::log::Entry;
+use crate::log::LogEntry;
 use crate::procedure::{Limits, Procedure, Step};
 use crate::request::{Fault, Pause, PutReply, Request, Response};
 
 /// Backfills a table's ratified entries up to an id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Backfill {
-    tenure: Arc<Tenure>,
+    session: Arc<CoordinatorSession>,
     last: SnapshotId,
     /// What is left to copy after the entry in the phase.
-    rest: VecDeque<Entry>,
+    rest: VecDeque<LogEntry>,
     faults: u16,
     faults_max: u16,
     phase: Phase,
@@ -32,9 +32,9 @@ pub struct Backfill {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
     Asking,
-    Reading(Entry),
-    Copying(Entry),
-    Pausing(Entry),
+    Reading(LogEntry),
+    Copying(LogEntry),
+    Pausing(LogEntry),
     Marking,
 }
 
@@ -42,17 +42,17 @@ type Stepped = Step<Backfill, Result<(), Error>>;
 
 impl Backfill {
     /// Backfills up to `last`, which must be ratified.
-    pub fn new(tenure: Arc<Tenure>, last: SnapshotId, limits: Limits) -> Self {
+    pub fn new(session: Arc<CoordinatorSession>, last: SnapshotId, limits: Limits) -> Self {
         let (rest, faults_max) = (VecDeque::new(), limits.faults_max);
-        Self { tenure, last, rest, faults: 0, faults_max, phase: Phase::Asking }
+        Self { session, last, rest, faults: 0, faults_max, phase: Phase::Asking }
     }
 
     pub(crate) fn of(backlog: &Backlog, limits: Limits) -> Self {
-        let last = backlog.entries.last().map_or(0, Entry::id);
-        Self::new(backlog.tenure.clone(), last, limits).copy(backlog.entries.iter().cloned())
+        let last = backlog.entries.last().map_or(0, LogEntry::id);
+        Self::new(backlog.session.clone(), last, limits).copy(backlog.entries.iter().cloned())
     }
 
-    fn copy(self, entries: impl Iterator<Item = Entry>) -> Self {
+    fn copy(self, entries: impl Iterator<Item = LogEntry>) -> Self {
         let mut rest: VecDeque<_> = entries.filter(|entry| entry.id() <= self.last).collect();
         if mutant!(BackfillDownward) {
             rest.make_contiguous().reverse();
@@ -77,20 +77,20 @@ impl Procedure for Backfill {
     type Output = Result<(), Error>;
 
     fn request(&self) -> Request {
-        let tenure = self.tenure.clone();
+        let session = self.session.clone();
         match &self.phase {
-            Phase::Asking => Request::GetCommits(tenure),
+            Phase::Asking => Request::GetCommits(session),
             Phase::Reading(entry) => Request::Read(entry.id()),
             Phase::Copying(entry) => Request::Copy(entry.clone()),
             Phase::Pausing(_) => Request::Pause(Pause::Fault(self.faults.into())),
-            Phase::Marking => Request::MarkBackfilled { tenure, id: self.last },
+            Phase::Marking => Request::MarkBackfilled { session, id: self.last },
         }
     }
 
     fn resume(self, response: Response) -> Stepped {
         match (self.phase.clone(), response) {
             (Phase::Asking, Response::Commits(commits)) if commits.is_whole() => {
-                if self.last > commits.latest.unwrap_or(self.tenure.since) {
+                if self.last > commits.latest.unwrap_or(self.session.since) {
                     Step::Done(Err(Error::NoSuchSnapshot { id: self.last }))
                 } else if commits.pending.first().is_none_or(|first| first.id() > self.last) {
                     Step::Done(Ok(()))

@@ -2,15 +2,15 @@
 //!
 //! To register, ask the coordinator for a configuration at the present head, and publish it in the
 //! next snapshot. If that loses its race the configuration is void, and the next view asks again.
-//! To release, publish a state without a tenure, and backfill it.
+//! To release, publish a state without a session, and backfill it.
 
 use std::sync::Arc;
 
-use super::{Duty, TableConfig, Tenure};
+use super::{CoordinatorSession, Duty, TableConfig};
 use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
 use crate::ledger::Edit;
-use crate::log::{Entry, Operation, State};
+use crate::log::{LogEntry, Operation, State};
 use crate::procedure::Context;
 use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
 use crate::request::{Change, Fault, Request, Response};
@@ -24,10 +24,10 @@ fn done(input: &DecisionInput<'_>) -> Decision<Published> {
 
 fn publish(
     operation: Operation,
-    tenure: Option<Tenure>,
+    session: Option<CoordinatorSession>,
     input: &DecisionInput<'_>,
 ) -> Decision<Published> {
-    let state = State { tenure: tenure.map(Arc::new), ..input.view.state().clone() };
+    let state = State { session: session.map(Arc::new), ..input.view.state().clone() };
     Decision::Publish(Plan { operation, change: Change::None, state, edit: Edit::Keep })
 }
 
@@ -60,16 +60,20 @@ impl Intent for Registration {
     fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Published>, Need> {
         let (head, batch) = (input.view.head(), self.batch);
         let refuse = |error| Decision::Done(Err(input.failure(error)));
-        if let Some(tenure) = input.view.tenure() {
-            return Ok(if *tenure.url != *self.url {
-                refuse(Error::OtherCoordinator { url: tenure.url.clone() })
-            } else if tenure.batch == batch {
+        if let Some(session) = input.view.session() {
+            return Ok(if *session.url != *self.url {
+                refuse(Error::OtherCoordinator { url: session.url.clone() })
+            } else if session.batch == batch {
                 done(input)
             } else {
-                publish(Operation::Register, Some(Tenure { batch, ..Tenure::clone(tenure) }), input)
+                publish(
+                    Operation::Register,
+                    Some(CoordinatorSession { batch, ..CoordinatorSession::clone(session) }),
+                    input,
+                )
             });
         }
-        let uuid = head.map(Entry::uuid);
+        let uuid = head.map(LogEntry::uuid);
         match self.issued.clone().filter(|_| self.asked == uuid) {
             None => {
                 (self.asked, self.issued) = (uuid, None);
@@ -77,7 +81,11 @@ impl Intent for Registration {
             }
             Some(Some(table)) => {
                 let (url, since) = (self.url.to_string(), input.view.id() + 1);
-                Ok(publish(Operation::Register, Some(Tenure { url, table, since, batch }), input))
+                Ok(publish(
+                    Operation::Register,
+                    Some(CoordinatorSession { url, table, since, batch }),
+                    input,
+                ))
             }
             // Had a rival caused the refusal, the views since would have shown its registration.
             Some(None) if self.refusals_left == 0 => {
@@ -124,7 +132,7 @@ impl Release {
 /// The intent of a [`Release`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Releasing {
-    /// The tenure that the call found. It leaves a later one alone.
+    /// The session that the call found. It leaves a later one alone.
     since: Option<SnapshotId>,
 }
 
@@ -132,8 +140,8 @@ impl Intent for Releasing {
     type Output = Published;
 
     fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Published>, Need> {
-        Ok(match input.view.tenure() {
-            Some(tenure) if *self.since.get_or_insert(tenure.since) == tenure.since => {
+        Ok(match input.view.session() {
+            Some(session) if *self.since.get_or_insert(session.since) == session.since => {
                 publish(Operation::Release, None, input)
             }
             _ => done(input),

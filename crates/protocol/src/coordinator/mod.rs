@@ -1,7 +1,7 @@
 //! Tables whose commit point is a coordinator. Spec: "Coordinators".
 //!
 //! The state names the coordinator, so each entry says how the next one is made: ratified if it has
-//! a [`Tenure`], and put on the store if not. Registering and releasing are commits like any other.
+//! a [`CoordinatorSession`], and put on the store if not. Registering and releasing are commits like any other.
 
 mod backfill;
 mod handover;
@@ -16,14 +16,14 @@ pub use self::backfill::Backfill;
 pub use self::handover::{BackfillAll, Register, Release};
 pub(crate) use self::join::Join;
 use crate::ids::SnapshotId;
-use crate::log::Entry;
+use crate::log::LogEntry;
 
 /// What a coordinator issues at registration, and knows the table by.
 pub type TableConfig = BTreeMap<String, String>;
 
 /// One registration of a table, which lasts until its release.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Tenure {
+pub struct CoordinatorSession {
     /// Where the coordinator is. It holds no secret.
     pub url: String,
     /// What it issued.
@@ -38,7 +38,7 @@ pub struct Tenure {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Commits {
     /// The entries that it does not know to be backfilled, ascending, up to the latest.
-    pub pending: Vec<Entry>,
+    pub pending: Vec<LogEntry>,
     /// The highest id that it has ratified, if any.
     pub latest: Option<SnapshotId>,
 }
@@ -55,18 +55,18 @@ impl Commits {
 /// Ratified entries that the store may lack. There is at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Backlog {
-    pub(crate) tenure: Arc<Tenure>,
-    pub(crate) entries: Arc<[Entry]>,
+    pub(crate) session: Arc<CoordinatorSession>,
+    pub(crate) entries: Arc<[LogEntry]>,
 }
 
 impl Backlog {
-    pub(crate) fn of(tenure: Arc<Tenure>, entries: Vec<Entry>) -> Option<Self> {
-        (!entries.is_empty()).then(|| Self { tenure, entries: entries.into() })
+    pub(crate) fn of(session: Arc<CoordinatorSession>, entries: Vec<LogEntry>) -> Option<Self> {
+        (!entries.is_empty()).then(|| Self { session, entries: entries.into() })
     }
 
     /// Whether it holds the end of a batch. Any writer finishes what another has left.
     pub(crate) fn is_due(&self) -> bool {
-        let batch = SnapshotId::from(self.tenure.batch.max(1));
+        let batch = SnapshotId::from(self.session.batch.max(1));
         self.entries.iter().any(|entry| entry.id().is_multiple_of(batch))
     }
 }

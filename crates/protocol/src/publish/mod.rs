@@ -22,11 +22,11 @@ use std::sync::Arc;
 
 use self::intent::puts;
 pub(crate) use self::intent::{Decision, DecisionInput, Intent, Need, Plan};
-use crate::coordinator::{Backfill, Tenure};
+use crate::coordinator::{Backfill, CoordinatorSession};
 use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
 use crate::ledger::{Missing, NodeName, Nodes, Spill};
-use crate::log::{Entry, Stamp, View};
+use crate::log::{LogEntry, Stamp, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::request::{Draft, Fault, Pause, Request, Response};
 use crate::view::TakeView;
@@ -87,8 +87,8 @@ enum Phase {
     Putting(Next),
     Confirming(Next),
     Ratifying {
-        tenure: Arc<Tenure>,
-        entry: Entry,
+        session: Arc<CoordinatorSession>,
+        entry: LogEntry,
     },
     Backfilling {
         view: View,
@@ -99,8 +99,8 @@ enum Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Next {
-    parent: Option<Entry>,
-    entry: Entry,
+    parent: Option<LogEntry>,
+    entry: LogEntry,
 }
 
 /// What follows from showing an intent a view.
@@ -206,7 +206,7 @@ impl<I: Intent> Call<I> {
         let parent = view.head.clone();
         let stamp = Stamp {
             uuid,
-            parent: parent.as_ref().map(Entry::uuid),
+            parent: parent.as_ref().map(LogEntry::uuid),
             operation,
             state: state.into(),
         };
@@ -216,7 +216,7 @@ impl<I: Intent> Call<I> {
     /// Goes on from a view that is not fresh, and so can end nothing.
     fn speculate(mut self, view: View, freshness: Freshness) -> Decide<I> {
         // The store may not have a release yet, or may have it back after it has expired.
-        if view.head().is_some_and(Entry::is_release) {
+        if view.head().is_some_and(LogEntry::is_release) {
             return self.look();
         }
         match self.consult(view, freshness) {
@@ -268,8 +268,8 @@ impl<I: Intent> Call<I> {
     }
 
     /// Goes on after a request about `head` failed.
-    fn faulted(mut self, fault: Fault, head: Option<&Entry>) -> Stepped<I> {
-        let head = head.map(Entry::uuid);
+    fn faulted(mut self, fault: Fault, head: Option<&LogEntry>) -> Stepped<I> {
+        let head = head.map(LogEntry::uuid);
         match fault {
             Fault::Transient if self.faults < self.context.limits.faults_max => {
                 self.faults += 1;
@@ -363,8 +363,8 @@ impl<I: Intent> Call<I> {
 
 /// Whether a known parent is read again before the put. A coordinator checks the parent itself.
 fn is_reread(draft: &Draft) -> bool {
-    let stamp = draft.parent.as_ref().and_then(Entry::stamp);
-    stamp.is_none_or(|stamp| stamp.state.tenure.is_none()) && !mutant!(NoRereadBeforePut)
+    let stamp = draft.parent.as_ref().and_then(LogEntry::stamp);
+    stamp.is_none_or(|stamp| stamp.state.session.is_none()) && !mutant!(NoRereadBeforePut)
 }
 
 impl<I: Intent> Procedure for Decide<I> {
@@ -382,8 +382,8 @@ impl<I: Intent> Procedure for Decide<I> {
             Phase::Following { .. } => Request::AwaitLeader,
             Phase::Putting(next) => Request::Put(next.entry.clone()),
             Phase::Confirming(next) => Request::Read(next.entry.id() - 1),
-            Phase::Ratifying { tenure, entry } => {
-                Request::Ratify { tenure: tenure.clone(), entry: entry.clone() }
+            Phase::Ratifying { session, entry } => {
+                Request::Ratify { session: session.clone(), entry: entry.clone() }
             }
             Phase::Backfilling { backfill, .. } => backfill.request(),
             Phase::Pausing(pause) => Request::Pause(*pause),
@@ -413,8 +413,8 @@ impl<I: Intent> Procedure for Decide<I> {
                 Some(parent) if parent.is(read.as_ref()) => call.confirmed(&next),
                 _ => call.lost_race(),
             },
-            (Phase::Ratifying { tenure, entry }, Response::Put(reply)) => {
-                call.ratified(tenure, entry, reply)
+            (Phase::Ratifying { session, entry }, Response::Put(reply)) => {
+                call.ratified(session, entry, reply)
             }
             (Phase::Backfilling { view, backfill }, response) => match backfill.resume(response) {
                 Step::Continue(backfill) => {

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 
 use super::{Call, Decision, DecisionInput, Freshness, Intent, Next, Phase, Stepped};
-use crate::coordinator::{Backlog, Duty, Tenure};
+use crate::coordinator::{Backlog, CoordinatorSession, Duty};
 use crate::error::Error;
-use crate::log::{Entry, View};
+use crate::log::{LogEntry, View};
 use crate::procedure::Step;
 use crate::request::{Fault, PutReply};
 
 impl<I: Intent> Call<I> {
     /// The parent says who decides the next id.
     pub(super) fn sending(&self, next: Next) -> Phase {
-        let stamp = next.parent.as_ref().and_then(Entry::stamp);
-        match stamp.and_then(|stamp| stamp.state.tenure.clone()) {
-            Some(tenure) if !self.is_on_store_alone && !mutant!(BypassCoordinator) => {
-                Phase::Ratifying { tenure, entry: next.entry }
+        let stamp = next.parent.as_ref().and_then(LogEntry::stamp);
+        match stamp.and_then(|stamp| stamp.state.session.clone()) {
+            Some(session) if !self.is_on_store_alone && !mutant!(BypassCoordinator) => {
+                Phase::Ratifying { session, entry: next.entry }
             }
             _ => Phase::Putting(next),
         }
     }
 
-    fn note_sent(&mut self, entry: &Entry, reply: PutReply) {
+    fn note_sent(&mut self, entry: &LogEntry, reply: PutReply) {
         if reply != PutReply::Exists {
             self.sent.insert(entry.id());
             self.seen = 0;
@@ -30,8 +30,8 @@ impl<I: Intent> Call<I> {
 
     pub(super) fn ratified(
         mut self,
-        tenure: Arc<Tenure>,
-        entry: Entry,
+        session: Arc<CoordinatorSession>,
+        entry: LogEntry,
         reply: PutReply,
     ) -> Stepped<I> {
         self.note_sent(&entry, reply);
@@ -39,7 +39,7 @@ impl<I: Intent> Call<I> {
             (PutReply::Created, Some(view)) => {
                 // The known view is that of the entry's parent.
                 let before = self.context.known.as_ref().map_or(&[][..], View::pending);
-                let backlog = Backlog::of(tenure, [before, &[entry]].concat());
+                let backlog = Backlog::of(session, [before, &[entry]].concat());
                 self.decide(View { backlog, ..view }, Freshness::Fresh)
             }
             (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
@@ -55,7 +55,7 @@ impl<I: Intent> Call<I> {
             PutReply::Created if mutant!(NoConfirm) && next.parent.is_some() => {
                 self.confirmed(&next)
             }
-            PutReply::Created if next.parent.as_ref().is_some_and(Entry::vouches) => {
+            PutReply::Created if next.parent.as_ref().is_some_and(LogEntry::vouches) => {
                 Step::Continue(self.at(Phase::Confirming(next)))
             }
             PutReply::Created if mutant!(ConfirmFirstPut) => self.confirmed(&next),
@@ -80,7 +80,7 @@ impl<I: Intent> Call<I> {
 
     /// Whether the call cannot go on until the store has all of `view`.
     fn needs_backfill(&self, view: &View) -> bool {
-        let follows_release = view.tenure().is_none() && !mutant!(PutOnPendingRelease);
+        let follows_release = view.session().is_none() && !mutant!(PutOnPendingRelease);
         self.intent.duty() == Duty::Always || follows_release
     }
 

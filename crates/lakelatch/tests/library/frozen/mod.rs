@@ -230,7 +230,7 @@ async fn goes_on_with_its_coordinator(folder: &Path, name: &str) {
     table.release().await.unwrap();
     assert_holds(&TableBuilder::on(store.connect()).open().await.unwrap(), &ids).await;
 
-    // Had the forced release died before its snapshot, its file would keep the first tenure out.
+    // Had the forced release died before its snapshot, its file would keep the first session out.
     let store = in_memory(&folder.join(name));
     for id in [3, 4] {
         assert!(store.remove(&snapshot_path(id)) || store.remove(&layout::commit(id)));

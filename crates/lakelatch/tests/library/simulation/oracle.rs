@@ -75,7 +75,7 @@ struct Version {
     restored: Option<u64>,
     is_acknowledged: bool,
     /// Whether the next snapshot is for a coordinator to ratify.
-    has_tenure: bool,
+    has_session: bool,
 }
 
 #[derive(Default)]
@@ -172,7 +172,7 @@ impl Oracle {
                 assert_eq!(id, self.head() + 1, "a snapshot left a gap");
                 assert_eq!(
                     ratified.is_some(),
-                    self.latest().has_tenure,
+                    self.latest().has_session,
                     "{path} bypassed its owner"
                 );
                 let content = self.mirror.read(path);
@@ -187,7 +187,7 @@ impl Oracle {
         id > 0
             && self.versions[..self.head() as usize]
                 .get(id as usize - 1)
-                .is_some_and(|below| below.has_tenure)
+                .is_some_and(|below| below.has_session)
     }
 
     /// The slot of a ratified snapshot has changed.
@@ -258,8 +258,8 @@ impl Oracle {
         }
         let floor = stamp.state.floor;
         assert!(floor >= self.latest().floor);
-        let has_tenure = stamp.state.tenure.is_some();
-        Version { rows, committed, paths, floor, restored, is_acknowledged: false, has_tenure }
+        let has_session = stamp.state.session.is_some();
+        Version { rows, committed, paths, floor, restored, is_acknowledged: false, has_session }
     }
 
     fn added_tasks(&mut self, id: u64, data: &BTreeMap<String, Vec<i64>>) -> BTreeSet<Task> {
