@@ -46,3 +46,14 @@ impl Error {
         self.kind
     }
 }
+
+impl From<Error> for lakelatch_core::Error {
+    fn from(error: Error) -> Self {
+        use lakelatch_core::ErrorKind::{Coordinator, Corrupt};
+        match error.kind() {
+            ErrorKind::Retryable | ErrorKind::Unknown => Self::new(Coordinator, error).transient(),
+            ErrorKind::Forked => Self::new(Corrupt, error),
+            _ => Self::new(Coordinator, error),
+        }
+    }
+}

@@ -3,17 +3,17 @@
 #![cfg(test)]
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use lakelatch_delta::action::{Actions, Metadata, Protocol};
-use lakelatch_delta::{Error, State, address, checkpoint, features, file, layout, schema};
-use lakelatch_paimon::manifest::{DataFile, Entry, Stats};
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{NESTING_MAX, display_fields, parse_fields};
+use lakelatch_core::types::{NESTING_MAX, display_fields, parse_fields};
+use lakelatch_core::{CodecError, ColumnStats, DataFile, Datum, FileStats, Schema};
+use lakelatch_delta::codec::action::{Actions, Metadata, Protocol};
+use lakelatch_delta::codec::{
+    State, address, checkpoint, features, file, layout, partition, schema,
+};
 use serde_json::{Value, json};
 
-fn create(columns: &str, keys: &[&str]) -> Result<(Protocol, Metadata), Error> {
+fn create(columns: &str, keys: &[&str]) -> Result<(Protocol, Metadata), CodecError> {
     let keys = keys.iter().map(ToString::to_string).collect();
     schema::create("id".into(), &parse_fields(columns)?, keys, BTreeMap::new(), 0)
 }
@@ -40,7 +40,10 @@ fn every_type_comes_back_and_timestamps_become_microseconds() {
         ("a INT, f FLOAT", &["f"]),
     ] {
         assert!(
-            matches!(create(columns, keys), Err(Error::Invalid(_) | Error::Unsupported(_))),
+            matches!(
+                create(columns, keys),
+                Err(CodecError::Invalid(_) | CodecError::Unsupported(_))
+            ),
             "{columns}"
         );
     }
@@ -56,11 +59,11 @@ fn types_nest_as_deep_as_in_paimon() {
 
 #[test]
 fn a_partition_finer_than_microseconds_is_not_damage() {
-    let partitioner = Partitioner::new(&schema_of("a INT, t TIMESTAMP", &["t"])).unwrap();
-    let parse = |text| partitioner.parse_texts(|_| Some(text));
+    let partitioner = schema_of("a INT, t TIMESTAMP", &["t"]).partitioner().clone();
+    let parse = |text| partition::parse_texts(partitioner.spec(), |_| Some(text));
     assert_eq!(parse("2026-03-01 00:00:00.000001000"), parse("2026-03-01 00:00:00.000001"));
-    assert!(matches!(parse("2026-03-01 00:00:00.000000001"), Err(Error::Unsupported(_))));
-    assert!(matches!(parse("2026-03-01 25:00:00"), Err(Error::Corrupt(_))));
+    assert!(matches!(parse("2026-03-01 00:00:00.000000001"), Err(CodecError::Unsupported(_))));
+    assert!(matches!(parse("2026-03-01 25:00:00"), Err(CodecError::Corrupt(_))));
 }
 
 #[test]
@@ -100,7 +103,7 @@ fn a_feature_that_is_not_honoured_is_refused_by_name() {
         let schema = schema::describe(&protocol, &metadata);
         assert_eq!(schema.is_ok(), is_readable, "{name}");
         let error = schema.and_then(|schema| schema.check_writable()).unwrap_err();
-        assert!(matches!(&error, Error::Unsupported(text) if text.contains(name)), "{error}");
+        assert!(matches!(&error, CodecError::Unsupported(text) if text.contains(name)), "{error}");
     }
     let feed = with("delta.enableChangeDataFeed", "true");
     assert!(
@@ -130,7 +133,7 @@ fn a_file_stays_valid_only_while_columns_are_added() {
         assert_eq!(schema::admits(&schema_of(columns, &[]), &old), is_valid, "{columns}");
     }
     let longer = schema_of("a INT NOT NULL, r ROW<x INT>, b INT", &[]);
-    assert!(longer.id() > old.id() && schema::ancestor(&longer, old.id()) == Some(old));
+    assert!(longer.id().0 > old.id().0 && schema::ancestor(&longer, old.id()) == Some(old));
 }
 
 #[test]
@@ -177,47 +180,51 @@ fn an_address_below_the_table_has_one_path() {
 
 #[test]
 fn a_decimal_partition_is_exact_or_damage() {
-    let partitioner = Partitioner::new(&schema_of("a INT, d DECIMAL(5, 2)", &["d"])).unwrap();
-    let parse = |text| partitioner.parse_texts(|_| Some(text));
+    let partitioner = schema_of("a INT, d DECIMAL(5, 2)", &["d"]).partitioner().clone();
+    let parse = |text| partition::parse_texts(partitioner.spec(), |_| Some(text));
     for text in ["-5E-1", "-.5", "-0.0500e1", "-500E-3"] {
         assert_eq!(parse(text), Ok(parse("-0.50").unwrap()), "{text}");
     }
     for text in ["1E-3", "1E3", "1E99", "1E-2147483648", "E1", "1E", "1.-5", "--1"] {
-        assert!(matches!(parse(text), Err(Error::Corrupt(_))), "{text}");
+        assert!(matches!(parse(text), Err(CodecError::Corrupt(_))), "{text}");
     }
 }
 
 #[test]
 fn an_added_file_has_safe_bounds_and_hives_folder() {
     let schema = schema_of("p STRING, n INT, d DECIMAL(20, 2), t TIMESTAMP(6), f DOUBLE", &["p"]);
-    let types: Vec<_> = schema.fields().iter().map(|field| field.data_type.clone()).collect();
-    let (partitioner, text) = (Partitioner::new(&schema).unwrap(), Datum::String("a/é".into()));
+    let (partitioner, text) = (schema.partitioner(), Datum::String("a/é".into()));
     let bound = |n, d, f| {
         let time = Datum::Timestamp { millis: -1, nanos: 1000 };
-        row::encode(
-            &[text.clone(), Datum::Int(n), Datum::Decimal(d), time, Datum::Double(f)].map(Some),
-            &types,
-        )
+        [text.clone(), Datum::Int(n), Datum::Decimal(d), time, Datum::Double(f)].map(Some)
     };
-    let entry_up_to = |f| {
-        let (min_values, max_values) = (bound(1, -5, 0.0), bound(2, 10_i128.pow(19) + 1, f));
-        let stats = Stats { min_values, max_values, null_counts: None };
-        let partition = partitioner.encode(&[Some(text.clone())]).unwrap();
-        Entry::appended(partition, DataFile::appended("f", 9, 2, stats, None, schema.id(), 0))
-    };
-    let unbounded = file::to_add(&entry_up_to(f64::INFINITY), &schema, &partitioner).unwrap();
+    let file_up_to =
+        |f| {
+            let bounds = bound(1, -5, 0.0).into_iter().zip(bound(2, 10_i128.pow(19) + 1, f));
+            let columns = schema.fields().iter().zip(bounds).map(|(field, (min, max))| {
+                ColumnStats { field_id: field.id, min, max, null_count: None }
+            });
+            let partition = [Some(text.clone())];
+            let path = partitioner.path(&partition, 0, "f").unwrap();
+            DataFile {
+                details: Arc::new(FileStats { columns: columns.collect(), ..FileStats::default() }),
+                ..DataFile::new(path, 9, 2, schema.id(), partition.into())
+            }
+        };
+    let unbounded = file::to_add(&file_up_to(f64::INFINITY), &schema, partitioner).unwrap();
     assert_eq!(unbounded.stats.as_deref(), Some(r#"{"numRecords":2,"nullCount":{}}"#));
-    let entry = entry_up_to(0.5);
-    let add = file::to_add(&entry, &schema, &partitioner).unwrap();
+    let written = file_up_to(0.5);
+    let add = file::to_add(&written, &schema, partitioner).unwrap();
     assert_eq!(add.path, "p=a%252F%25C3%25A9/f");
     let expected = r#"{"numRecords":2,"minValues":{"d":-0.05,"f":0.0,"n":1,"t":"1969-12-31T23:59:59.999"},"maxValues":{"d":100000000000000000.01,"f":0.5,"n":2,"t":"1970-01-01T00:00:00.000"},"nullCount":{}}"#;
     assert_eq!(add.stats.as_deref(), Some(expected));
-    let again = file::to_entry(&add, 2, &schema, &partitioner).unwrap();
+    let again = file::to_file(add.into(), 2, &schema).unwrap();
+    let known = again.details.column_stats(&schema).unwrap();
     assert_eq!(
-        (again.identity(), again.file.value_stats_columns),
-        (entry.identity(), Some(vec!["n".into()]))
+        (again.key(), Vec::from_iter(known.iter().map(|it| it.field_id))),
+        (written.key(), vec![schema.field("n").unwrap().id])
     );
-    assert!(partitioner.encode(&[Some(Datum::String(String::new()))]).is_err());
+    assert!(partitioner.check(&[Some(Datum::String(String::new()))]).is_err());
 }
 
 fn state() -> State {
@@ -290,7 +297,7 @@ fn only_a_checkpoint_with_all_its_parts_counts() {
         name(4, "crc"),
         "4.json".into(),
     ];
-    let log = layout::Log::of(names.iter().map(String::as_str));
+    let log = layout::LogListing::of(names.iter().map(String::as_str));
     assert_eq!(
         (log.checkpoint_for(9), log.start(), log.commits.len(), log.summaries.len()),
         (Some(3), Some(3), 2, 4)

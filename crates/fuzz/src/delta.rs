@@ -1,12 +1,10 @@
 //! Delta's log: actions, checkpoints, file names, schemas and statistics.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use lakelatch_delta::action::{Actions, Add, Domain, Metadata, Protocol, Transaction};
-use lakelatch_delta::{State, checkpoint, file, layout, schema};
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::schema::Schema;
-use lakelatch_protocol::storage::Path;
+use lakelatch_core::{ColumnStats, DataFile, FileStats, Partitioner, Schema};
+use lakelatch_delta::codec::action::{Actions, Add, Domain, Metadata, Protocol, Transaction};
+use lakelatch_delta::codec::{State, checkpoint, file, layout, schema};
 
 use crate::accepted;
 use crate::samples::{self, NESTED, SCALARS, fields, names, options};
@@ -14,7 +12,7 @@ use crate::samples::{self, NESTED, SCALARS, fields, names, options};
 static TABLE: LazyLock<(Protocol, Metadata, Schema, Partitioner)> = LazyLock::new(|| {
     let (protocol, metadata) = create(SCALARS, &["j", "n"]);
     let schema = schema::describe(&protocol, &metadata).unwrap();
-    let partitioner = Partitioner::new(&schema).unwrap();
+    let partitioner = schema.partitioner().clone();
     (protocol, metadata, schema, partitioner)
 });
 
@@ -25,8 +23,19 @@ fn create(columns: &str, keys: &[&str]) -> (Protocol, Metadata) {
 
 fn add() -> Add {
     let ((.., schema, partitioner), values) = (&*TABLE, samples::values());
-    let partition = partitioner.encode(&[values[9].clone(), values[13].clone()]).unwrap();
-    file::to_add(&samples::entry(partition), schema, partitioner).unwrap()
+    let partition = [values[9].clone(), values[13].clone()];
+    let columns = schema.fields().iter().zip(values).map(|(field, value)| ColumnStats {
+        field_id: field.id,
+        min: value.clone(),
+        max: value,
+        null_count: Some(1),
+    });
+    let path = partitioner.path(&partition, 0, "data-1.parquet").unwrap();
+    let file = DataFile {
+        details: Arc::new(FileStats { columns: columns.collect(), ..FileStats::default() }),
+        ..DataFile::new(path, 900, 3, schema.id(), partition.into())
+    };
+    file::to_add(&file, schema, partitioner).unwrap()
 }
 
 pub(crate) fn log_seeds() -> Vec<Vec<u8>> {
@@ -51,7 +60,7 @@ pub(crate) fn log_seeds() -> Vec<Vec<u8>> {
 
 /// The input is a commit, or the names in a log's folder.
 pub(crate) fn log(bytes: &[u8]) -> bool {
-    let listing = layout::Log::of(String::from_utf8_lossy(bytes).lines());
+    let listing = layout::LogListing::of(String::from_utf8_lossy(bytes).lines());
     assert!(listing.start() <= listing.highest());
     let Some(actions) = accepted(Actions::decode(bytes)) else { return listing.start().is_some() };
     actions.time_ms();
@@ -63,7 +72,7 @@ pub(crate) fn log(bytes: &[u8]) -> bool {
     let kept = state.to_actions(1, u64::MAX).unwrap();
     if let Some(schema) = accepted(schema::describe(&state.protocol, &state.metadata)) {
         accepted(schema.check_writable());
-        let partitioner = Partitioner::new(&schema).unwrap();
+        let partitioner = schema.partitioner().clone();
         kept.adds.iter().for_each(|add| _ = check_add(add, &schema, &partitioner));
     }
     if let Some(bytes) = accepted(checkpoint::encode(&kept)) {
@@ -121,14 +130,13 @@ pub(crate) fn stats(bytes: &[u8]) -> bool {
 /// Whether an action names a file, which must then be the same file when it is added again.
 fn check_add(add: &Add, schema: &Schema, partitioner: &Partitioner) -> bool {
     let rows = file::row_count(add).unwrap_or(1);
-    let Some(entry) = accepted(file::to_entry(add, rows, schema, partitioner)) else {
+    let Some(first) = accepted(file::to_file(add.clone().into(), rows, schema)) else {
         return false;
     };
-    let path = entry.path(partitioner).unwrap();
-    assert_eq!(Path::parse(&path).unwrap().as_str(), file::path_of(&add.path).unwrap());
-    let again = file::to_add(&entry, schema, partitioner).unwrap();
+    assert_eq!(first.path.as_str(), file::path_of(&add.path).unwrap());
+    let again = file::to_add(&first, schema, partitioner).unwrap();
     assert_eq!(file::row_count(&again), Some(rows));
-    let again = file::to_entry(&again, rows, schema, partitioner).unwrap();
-    assert_eq!((again.path(partitioner).unwrap(), again.partition), (path, entry.partition));
+    let again = file::to_file(again.into(), rows, schema).unwrap();
+    assert_eq!((again.path, again.partition), (first.path, first.partition));
     true
 }

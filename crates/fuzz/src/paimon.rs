@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use lakelatch_paimon::manifest::{self, Entry, EntryKind};
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::snapshot::{CommitKind, Consumer, Snapshot};
-use lakelatch_paimon::types::{DataType, Field, display_fields, fields_from_arrow, parse_fields};
-use lakelatch_paimon::{layout, merge, row_ids};
+use lakelatch_core::types::{DataType, Field, display_fields, fields_from_arrow, parse_fields};
+use lakelatch_core::v1::{self, row};
+use lakelatch_core::{Datum, Options, Partitioner, row_ids};
+use lakelatch_delta::codec::{partition, schema as delta_schema};
+use lakelatch_paimon::codec::manifest::{self, EntryKind, ManifestEntry};
+use lakelatch_paimon::codec::schema::SchemaFile;
+use lakelatch_paimon::codec::snapshot::{CommitKind, Consumer, SnapshotFile};
+use lakelatch_paimon::codec::{layout, merge};
 use lakelatch_protocol::storage::Path;
 
 use crate::samples::{self, NESTED, SCALARS, SIZED, fields, names, options, schema, types_of};
@@ -17,22 +18,26 @@ use crate::{accepted, choose, chosen};
 
 static COLUMNS: LazyLock<Vec<Field>> = LazyLock::new(|| fields(&format!("{SCALARS}, {SIZED}")));
 
-/// For each column, the partitioners of both formats, and Paimon's with its newer names.
-static PARTITIONERS: LazyLock<Vec<Partitioner>> = LazyLock::new(|| {
+/// For each column, the partitioners of both formats, and Paimon's with its newer names. Each
+/// says whether it is Delta's.
+static PARTITIONERS: LazyLock<Vec<(Partitioner, bool)>> = LazyLock::new(|| {
     let schemas = COLUMNS.iter().flat_map(|field| {
         let (columns, key) = (vec![field.clone()], vec![field.name.clone()]);
         // Lakelatch would not create all of these tables, but it reads them.
-        let plain = Schema::new(columns.clone(), Vec::new(), BTreeMap::new(), 0).unwrap();
+        let plain = SchemaFile::new(columns.clone(), Vec::new(), BTreeMap::new(), 0).unwrap();
         let mut stored: serde_json::Value = serde_json::from_slice(&plain.encode()).unwrap();
         stored["partitionKeys"] = key.clone().into();
-        let legacy = Schema::decode(stored.to_string().as_bytes());
+        let legacy = SchemaFile::decode(stored.to_string().as_bytes());
         stored["options"]["partition.legacy-name"] = "false".into();
-        let newer = Schema::decode(stored.to_string().as_bytes());
+        let newer = SchemaFile::decode(stored.to_string().as_bytes());
         let is_delta = fields(SCALARS).contains(field);
-        let delta = is_delta.then(|| Schema::delta(0, columns, key, BTreeMap::new(), None));
-        [legacy, newer].into_iter().chain(delta)
+        let delta = is_delta
+            .then(|| delta_schema::of_columns(columns, &key, Options::default(), Ok(())).unwrap());
+        let paimon =
+            [legacy, newer].into_iter().filter_map(|schema| schema.unwrap().partitioner().ok());
+        paimon.map(|it| (it, false)).chain(delta.map(|it| (it.partitioner().clone(), true)))
     });
-    schemas.filter_map(|schema| Partitioner::new(&schema.unwrap()).ok()).collect()
+    schemas.collect()
 });
 
 pub(crate) fn row_seeds() -> Vec<Vec<u8>> {
@@ -64,7 +69,7 @@ pub(crate) fn rows(bytes: &[u8]) -> bool {
 pub(crate) fn partition_seeds() -> Vec<Vec<u8>> {
     let texts = ["true", "-12", "1.50", "é/%", "2024-03-01", "12:30:01.5", "2024-03-01 12:30:00Z"];
     let mut seeds = Vec::new();
-    for (choice, partitioner) in PARTITIONERS.iter().enumerate() {
+    for (choice, (partitioner, _)) in PARTITIONERS.iter().enumerate() {
         let spellings = texts.iter().chain(&["2024-03-01T12:30"]);
         let (text, value) = spellings
             .filter_map(|text| Some((text, partitioner.parse_value(0, text).ok()?)))
@@ -79,18 +84,20 @@ pub(crate) fn partition_seeds() -> Vec<Vec<u8>> {
 /// The input chooses a partitioner, and is both a stored partition and a value as text.
 pub(crate) fn partitions(bytes: &[u8]) -> bool {
     let (choice, bytes) = choose(bytes, PARTITIONERS.len());
-    let (partitioner, text) = (&PARTITIONERS[choice], String::from_utf8_lossy(bytes));
-    accepted(partitioner.parse_texts(|_| Some(&text)));
+    let ((partitioner, is_delta), text) = (&PARTITIONERS[choice], String::from_utf8_lossy(bytes));
+    accepted(partition::parse_texts(partitioner.spec(), |_| Some(&text)));
     let is_stored = check_partition(partitioner, bytes);
     let Some(value) = accepted(partitioner.parse_value(0, &text)) else { return is_stored };
     let values = [value];
-    if let Some(partition) = accepted(partitioner.encode(&values)) {
-        assert_eq!(partitioner.decode(&partition).unwrap(), values);
+    if accepted(partitioner.check(&values)).is_some() {
+        let partition = v1::encode_partition(partitioner, &values);
+        assert_eq!(*v1::decode_partition(partitioner, &partition).unwrap(), values);
         assert!(check_partition(partitioner, &partition), "what can be written has no folder");
-        if partitioner.is_hive() {
-            let texts = partitioner.texts(&partition).unwrap();
-            let again = partitioner.parse_texts(|_| texts[0].as_deref()).unwrap();
-            assert_eq!(partitioner.decode(&again).unwrap(), values);
+        if *is_delta {
+            let texts = partition::texts(partitioner.spec(), &values).unwrap();
+            let again =
+                partition::parse_texts(partitioner.spec(), |_| texts[0].as_deref()).unwrap();
+            assert_eq!(*again, values);
         }
     }
     true
@@ -98,10 +105,10 @@ pub(crate) fn partitions(bytes: &[u8]) -> bool {
 
 /// Whether a partition has a folder, which must have one level for each column.
 fn check_partition(partitioner: &Partitioner, partition: &[u8]) -> bool {
-    if let Some(shown) = accepted(partitioner.display(partition)) {
-        assert!(!shown.contains(char::is_control), "{shown:?}");
-    }
-    let Some(folder) = accepted(partitioner.directory(partition)) else { return false };
+    let Some(values) = accepted(v1::decode_partition(partitioner, partition)) else { return false };
+    let shown = partitioner.display(&values);
+    assert!(!shown.contains(char::is_control), "{shown:?}");
+    let Some(folder) = accepted(partitioner.folder(&values)) else { return false };
     assert_eq!(folder.split('/').count(), partitioner.names().len(), "{folder:?}");
     Path::parse(&folder).unwrap();
     true
@@ -123,12 +130,13 @@ pub(crate) fn types(bytes: &[u8]) -> bool {
     if !text.contains(char::is_control) {
         assert_eq!(parse_fields(&shown).as_ref(), Ok(&columns));
     }
-    if let Some(schema) = accepted(Schema::new(columns.clone(), Vec::new(), BTreeMap::new(), 0)) {
+    if let Some(schema) = accepted(SchemaFile::new(columns.clone(), Vec::new(), BTreeMap::new(), 0))
+    {
         check_schema(&schema);
     }
-    let created = lakelatch_delta::schema::create("id".into(), &columns, vec![], options(&[]), 0);
+    let created = delta_schema::create("id".into(), &columns, vec![], options(&[]), 0);
     if let Some((protocol, metadata)) = accepted(created) {
-        lakelatch_delta::schema::describe(&protocol, &metadata).unwrap();
+        delta_schema::describe(&protocol, &metadata).unwrap();
     }
     true
 }
@@ -136,7 +144,7 @@ pub(crate) fn types(bytes: &[u8]) -> bool {
 pub(crate) fn schema_seeds() -> Vec<Vec<u8>> {
     let keyed = |pairs| {
         let columns = fields("k INT, p DATE, n DOUBLE, at BIGINT");
-        Schema::keyed(columns, names(&["p"]), names(&["k", "p"]), options(pairs), 1).unwrap()
+        SchemaFile::keyed(columns, names(&["p"]), names(&["k", "p"]), options(pairs), 1).unwrap()
     };
     let tracked = [("row-tracking.enabled", "true"), ("data-evolution.enabled", "true")];
     let sizes = [("target-file-size", "1 mb"), ("fields.id.stats-mode", "truncate(4)")];
@@ -147,52 +155,57 @@ pub(crate) fn schema_seeds() -> Vec<Vec<u8>> {
         keyed(&[("merge-engine", "aggregation"), ("fields.n.aggregate-function", "sum")]),
         keyed(&[("sequence.field", "at"), ("bucket-key", "k"), ("num-levels", "3")]),
     ];
-    let mut snapshot = Snapshot::new(2, 0, "base", "delta", "user", CommitKind::Append, 1);
+    let mut snapshot = SnapshotFile::new(2, 0, "base", "delta", "user", CommitKind::Append, 1);
     snapshot.properties.insert("a".into(), "b".into());
     (snapshot.next_row_id, snapshot.index_manifest) = (Some(7), Some("index".into()));
-    schemas.iter().map(Schema::encode).chain([snapshot.encode(), layout::encode_hint(7)]).collect()
+    schemas
+        .iter()
+        .map(SchemaFile::encode)
+        .chain([snapshot.encode(), layout::encode_hint(7)])
+        .collect()
 }
 
 /// The input is a schema, a snapshot, a consumer or a hint.
 pub(crate) fn schemas(bytes: &[u8]) -> bool {
-    let schema = accepted(Schema::decode(bytes)).map(|schema| check_schema(&schema));
-    let snapshot = accepted(Snapshot::decode(bytes))
-        .map(|snapshot| assert_eq!(Snapshot::decode(&snapshot.encode()), Ok(snapshot)));
+    let schema = accepted(SchemaFile::decode(bytes)).map(|schema| check_schema(&schema));
+    let snapshot = accepted(SnapshotFile::decode(bytes))
+        .map(|snapshot| assert_eq!(SnapshotFile::decode(&snapshot.encode()), Ok(snapshot)));
     let consumer = accepted(Consumer::decode(bytes)).map(drop);
     let hint = layout::decode_hint(bytes)
         .map(|id| assert_eq!(layout::decode_hint(&layout::encode_hint(id)), Some(id)));
     [schema, snapshot, consumer, hint].iter().any(Option::is_some)
 }
 
-fn check_schema(schema: &Schema) {
-    assert_eq!(Schema::decode(&schema.encode()).as_ref(), Ok(schema));
+fn check_schema(schema: &SchemaFile) {
+    assert_eq!(SchemaFile::decode(&schema.encode()).as_ref(), Ok(schema));
+    let schema = schema.to_schema().unwrap();
     let arrow = schema.to_arrow();
     let columns = fields_from_arrow(arrow.fields()).unwrap();
     assert!(columns.iter().map(Field::to_arrow).eq(schema.fields().iter().map(Field::to_arrow)));
     accepted(schema.check_writable());
     if let Some(Some(keys)) = accepted(schema.keys()) {
-        schema.stored(&keys).to_arrow();
+        schema.with_system_fields(&keys).to_arrow();
     }
 }
 
 /// The table that the manifests belong to.
-static TABLE: LazyLock<Schema> = LazyLock::new(|| table("none"));
+static TABLE: LazyLock<SchemaFile> = LazyLock::new(|| table("none"));
 
-fn table(compression: &str) -> Schema {
+fn table(compression: &str) -> SchemaFile {
     let tracking = [("row-tracking.enabled", "true"), ("data-evolution.enabled", "true")];
     schema(SCALARS, &["d", "j"], &[tracking[0], tracking[1], ("manifest.compression", compression)])
 }
 
 pub(crate) fn manifest_seeds() -> Vec<Vec<u8>> {
     let values = [Some(Datum::Int(7)), Some(Datum::String("x".into()))];
-    let mut plain = samples::entry(Partitioner::new(&TABLE).unwrap().encode(&values).unwrap());
+    let mut plain = samples::entry(v1::encode_partition(&TABLE.partitioner().unwrap(), &values));
     plain.file.first_row_id = Some(0);
     let mut rich = plain.clone();
     (rich.file.name, rich.file.extra_files) = ("data-2.parquet".into(), names(&["index"]));
     (rich.file.write_columns, rich.file.write_column_sequences) =
         (Some(names(&["a"])), Some(vec![2]));
-    let deleted = Entry { kind: EntryKind::Delete, ..plain.clone() };
-    let encode = |entries: &[Entry], compression| {
+    let deleted = ManifestEntry { kind: EntryKind::Delete, ..plain.clone() };
+    let encode = |entries: &[ManifestEntry], compression| {
         manifest::encode_manifest("manifest-1", entries, &table(compression)).unwrap()
     };
     let entries = [plain, rich, deleted];
@@ -225,11 +238,10 @@ pub(crate) fn manifests(bytes: &[u8]) -> bool {
         return true;
     }
     let Some(mut entries) = accepted(manifest::decode_manifest(bytes)) else { return false };
-    let partitioner = Partitioner::new(&TABLE).unwrap();
+    let partitioner = TABLE.partitioner().unwrap();
     for entry in &mut entries {
         if let Some(path) = accepted(entry.path(&partitioner)) {
-            assert_eq!(path.split('/').count(), 4, "{path:?}");
-            Path::parse(&path).unwrap();
+            assert_eq!(path.as_str().split('/').count(), 4, "{path:?}");
         }
         entry.file.unknown_field = None;
     }
@@ -237,7 +249,8 @@ pub(crate) fn manifests(bytes: &[u8]) -> bool {
         assert_eq!(manifest::decode_manifest(&bytes).as_ref(), Ok(&entries));
     }
     if let Some(files) = accepted(merge::entries(entries)) {
-        accepted(row_ids::row_count(files, &TABLE));
+        let files = files.into_iter().filter_map(|entry| accepted(entry.into_file(&partitioner)));
+        accepted(row_ids::row_count(files.collect(), &TABLE.to_schema().unwrap()));
     }
     true
 }

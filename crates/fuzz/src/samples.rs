@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch_paimon::manifest::{DataFile, Entry, Stats};
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{DataType, Field, parse_fields};
+use lakelatch_core::Datum;
+use lakelatch_core::types::{DataType, Field, parse_fields};
+use lakelatch_core::v1::{Stats, row};
+use lakelatch_paimon::codec::manifest::{DataFileMeta, ManifestEntry};
+use lakelatch_paimon::codec::schema::SchemaFile;
 
 /// A column of each scalar type that both formats have, and the values of [`values`].
 pub(crate) const SCALARS: &str = "a BOOLEAN, b TINYINT, c SMALLINT, d INT, e BIGINT, f FLOAT, \
@@ -54,14 +55,17 @@ pub(crate) fn options(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
     pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
 
-pub(crate) fn schema(columns: &str, partition_keys: &[&str], pairs: &[(&str, &str)]) -> Schema {
-    Schema::new(fields(columns), names(partition_keys), options(pairs), 1).unwrap()
+pub(crate) fn schema(columns: &str, partition_keys: &[&str], pairs: &[(&str, &str)]) -> SchemaFile {
+    SchemaFile::new(fields(columns), names(partition_keys), options(pairs), 1).unwrap()
 }
 
 /// A file of a table that has the columns [`SCALARS`].
-pub(crate) fn entry(partition: Vec<u8>) -> Entry {
+pub(crate) fn entry(partition: Vec<u8>) -> ManifestEntry {
     let bounds = row::encode(&values(), &types_of(&fields(SCALARS)));
     let null_counts = Some(vec![Some(1); values().len()]);
     let stats = Stats { min_values: bounds.clone(), max_values: bounds, null_counts };
-    Entry::appended(partition, DataFile::appended("data-1.parquet", 900, 3, stats, None, 0, 5))
+    ManifestEntry::appended(
+        partition,
+        DataFileMeta::appended("data-1.parquet", 900, 3, stats, None, 0, 5),
+    )
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::Fields;
-use lakelatch_paimon::schema::KIND_COLUMN;
+use lakelatch_core::KIND_COLUMN;
 
 use crate::error::{InputError, Result, quote};
 

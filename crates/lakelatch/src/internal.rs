@@ -4,21 +4,24 @@
 
 use std::sync::Arc;
 
-pub use lakelatch_paimon::types::DECLARED_TYPE_KEY;
 use lakelatch_protocol::{Limits, Query};
 
-pub use crate::data::{Restorer, cast_field, text_batch, text_schema};
-pub use crate::format::detect::format_of_folder;
+use crate::runtime::environment::Environment;
+use crate::table::TableBuilder;
+use crate::{Job, Prepared, Receipt, Result};
+
+pub use lakelatch_core::types::DECLARED_TYPE_KEY;
+pub use lakelatch_data::{Restorer, cast_field, text_batch, text_schema};
+
 pub use crate::merge::{
     ADDRESS, Base, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, MergeTransaction, Reads,
     SourceDigest, Statistics, Unit, cast_exactly,
 };
-use crate::runtime::environment::Environment;
-use crate::table::TableBuilder;
 pub use crate::table::address::local_folder;
+pub use crate::table::detect::format_of_folder;
+pub use crate::table::formats::ALL as ALL_FORMATS;
 pub use crate::table::identity::is_same_table;
 pub use crate::write::claims::{Claim, Claims};
-use crate::{Job, Prepared, Receipt, Result};
 
 /// The receipts of `job` that the table still holds. Unlike [`Job::receipts`] it does not fail if
 /// others may have been lost, so a task without one may be committed all the same.

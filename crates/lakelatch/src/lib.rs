@@ -49,19 +49,16 @@
 //! does not pick by itself.
 
 mod commit;
-mod data;
-#[cfg(feature = "delta")]
-mod delta;
+
 mod driver;
-mod error;
-mod format;
+
 #[doc(hidden)]
 pub mod internal;
 mod maintenance;
 #[cfg(doctest)]
 mod manual;
 mod merge;
-mod paimon;
+
 mod read;
 mod runtime;
 mod table;
@@ -71,6 +68,10 @@ pub use arrow;
 #[doc(inline)]
 pub use lakelatch_coordinator as coordinator;
 #[doc(inline)]
+pub use lakelatch_core::{
+    Error, ErrorKind, KIND_COLUMN, Result, SnapshotInfo, SnapshotKind, TableId,
+};
+#[doc(inline)]
 pub use lakelatch_protocol::{Certainty, JobState, storage};
 #[cfg(feature = "s3")]
 #[doc(inline)]
@@ -79,10 +80,9 @@ pub use lakelatch_storage_s3 as s3;
 pub use self::commit::overwrite::{Overwrite, Partition};
 pub use self::commit::prepared::{Prepared, Ticket};
 pub use self::commit::{CommitOptions, Committed, Receipt};
-pub use self::data::KIND_COLUMN;
+
 pub use self::driver::coordinators::Coordinator;
-pub use self::error::{Error, ErrorKind, Result};
-pub use self::format::{SnapshotInfo, SnapshotKind, TableId};
+
 pub use self::maintenance::{Compacted, Depth, DryRun, JobInfo, Problem, Retention};
 pub use self::runtime::metrics::Metrics;
 pub use self::table::{

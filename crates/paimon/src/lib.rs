@@ -1,26 +1,11 @@
-//! Apache Paimon's table metadata, to and from bytes.
+//! Apache Paimon tables.
 //!
 //! This crate is internal to Lakelatch, and makes no promise of stability: use `lakelatch`.
 //!
-//! Everything here is a pure function: time, names and identifiers are arguments, and the caller
-//! does the I/O. Stored bytes are never trusted, so a decoder returns an [`Error`] for any input
-//! that it cannot take.
-//!
-//! A [`snapshot`] names a [`schema`] and two lists of [`manifest`]s, whose entries add and delete
-//! data files. [`layout`] and [`partition`] say where each of these lies.
+//! [`codec`] turns Paimon's metadata into bytes and back. [`Paimon`] opens a table, which implements
+//! the traits of `lakelatch_format` with it.
 
-mod avro;
-mod error;
-pub mod layout;
-mod live;
-pub mod manifest;
-pub mod merge;
-pub mod partition;
-pub mod row;
-pub mod row_ids;
-pub mod schema;
-pub mod snapshot;
-pub mod types;
+pub mod codec;
+mod table;
 
-pub use error::{Error, Result};
-pub use live::{LiveFiles, live_files};
+pub use self::table::Paimon;

@@ -39,7 +39,7 @@ pub(super) struct NewTable {
 }
 
 fn formats() -> impl TypedValueParser<Value = TableFormat> {
-    let names = [TableFormat::Paimon, TableFormat::Delta].map(TableFormat::as_str);
+    let names = lakelatch::internal::ALL_FORMATS.map(TableFormat::as_str);
     PossibleValuesParser::new(names).try_map(|name| name.parse::<TableFormat>())
 }
 

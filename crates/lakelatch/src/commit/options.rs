@@ -2,13 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch_paimon::partition::Partitioner;
+use lakelatch_core::{Error, Partitioner, Removal, Result};
 use lakelatch_protocol::{Acknowledgement, Effect, ledger};
 
 use crate::commit::overwrite::Overwrite;
 use crate::commit::prepared::Prepared;
-use crate::error::{Error, Result};
-use crate::format::Removal;
 
 const RESERVED_PREFIX: &str = "lakelatch.";
 const METADATA_SIZE_MAX: usize = 1 << 20;

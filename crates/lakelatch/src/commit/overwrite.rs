@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::row::{self, Datum};
+use lakelatch_core::{Datum, Error, Partitioner, Removal, Result, Scope, v1};
 use lakelatch_protocol::{Digest, Effect};
 
 use crate::commit::prepared::Prepared;
-use crate::error::{Error, Result};
-use crate::format::{Removal, Scope};
 
 /// What an overwrite replaces, for [`CommitOptions::overwrite`](crate::CommitOptions::overwrite).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -100,15 +97,15 @@ impl Overwrite {
         for (task, file) in
             tasks.iter().flat_map(|task| task.files().iter().map(move |file| (task, file)))
         {
-            let partition = partitioner.decode(&file.partition)?;
+            let partition = v1::decode_partition(partitioner, &file.partition)?;
             if is_dynamic {
-                scope.add(partition.into_iter().enumerate().collect());
+                scope.add(partition.iter().cloned().enumerate().collect());
             } else if !scope.holds(&partition) {
                 return Err(Error::invalid(format_args!(
                     "task {:?} has rows in partition {}, which is not being overwritten; name that \
                      partition too, or leave the rows out",
                     task.key(),
-                    partitioner.display(&file.partition)?
+                    partitioner.display(&partition)
                 )));
             }
         }
@@ -134,14 +131,7 @@ impl Overwrite {
         for partition in partitions {
             scope.add(partition.resolve(partitioner)?);
         }
-        let mut bytes = Vec::new();
-        for (columns, patterns) in &scope.patterns {
-            let types: Vec<_> = columns.iter().map(|at| partitioner.types()[*at].clone()).collect();
-            for values in patterns {
-                bytes.extend(columns.iter().flat_map(|at| (*at as u32).to_be_bytes()));
-                bytes.extend(row::encode(values, &types));
-            }
-        }
-        Ok((scope, Digest::of(&bytes)))
+        let digest = v1::scope_digest(partitioner, &scope);
+        Ok((scope, digest))
     }
 }

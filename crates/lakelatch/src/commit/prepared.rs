@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lakelatch_paimon::manifest;
+use lakelatch_core::Error;
+use lakelatch_core::v1::FileRecord;
+use lakelatch_core::{Bucket, DataFile, Result, Schema, TableId};
+use lakelatch_format::TableStore;
 use lakelatch_protocol::{Attempt, BranchId, Digest, Origin, Owner, Payload, Run, Task, TaskKey};
 use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result};
-use crate::format::TableId;
-use crate::format::TableStore;
 
 /// The version of the serialized forms. Reading any other fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,7 +93,7 @@ pub struct Prepared {
     pub(crate) folded: u64,
     pub(crate) digest: Option<Digest>,
     /// Absent if they were not kept, because the task had a receipt.
-    pub(crate) files: Option<Arc<[manifest::Entry]>>,
+    pub(crate) files: Option<Arc<[FileRecord]>>,
     /// Where and when this process wrote them.
     #[serde(skip)]
     pub(crate) written: Option<(Arc<str>, i64)>,
@@ -123,13 +122,18 @@ impl Prepared {
         Self { is_always_recorded: true, ..self }
     }
 
-    pub(crate) fn files(&self) -> &[manifest::Entry] {
+    pub(crate) fn files(&self) -> &[FileRecord] {
         self.files.as_deref().unwrap_or_default()
     }
 
-    /// The task as the protocol sees it, if it is whole and belongs to the job of `run`.
-    pub(crate) fn to_task(&self, run: Run, table: &TableStore, now_ms: i64) -> Result<Task> {
-        let written = self.written.as_ref().filter(|it| *it.0 == *table.files.0.location());
+    /// The task as the protocol sees it, and its files, if it is whole and belongs to the job of `run`.
+    pub(crate) fn to_task(
+        &self,
+        run: Run,
+        table: &TableStore,
+        now_ms: i64,
+    ) -> Result<(Task, Arc<[DataFile]>)> {
+        let written = self.written.as_ref().filter(|it| *it.0 == *table.files.storage.location());
         let of_files = Payload::of_files(written.map(|(_, time_ms)| *time_ms), now_ms);
         let key = self.key();
         if table.id.differs_from(self.table) {
@@ -148,43 +152,50 @@ impl Prepared {
                 "this is only part {part} of task {key:?}; combine all parts, and commit that"
             )));
         }
-        if of_files == Payload::Unchecked && !self.is_whole(table) {
+        let files: Option<Arc<[_]>> =
+            self.files().iter().map(|it| it.to_file(&table.partitioner).ok()).collect();
+        let is_sound =
+            |files: &Arc<[_]>| of_files == Payload::Written || self.is_whole(files, table);
+        let Some(files) = files.filter(is_sound) else {
             return Err(Error::invalid(format_args!(
                 "task {key:?} was changed on its way, or prepared for another table; prepare it again"
             )));
-        }
+        };
         let payload = match &self.files {
             _ if self.rows == 0 && !self.is_always_recorded => Payload::Empty,
             None => Payload::Withheld,
             Some(_) => of_files,
         };
         let Self { key, attempt, rows, digest, .. } = self.clone();
-        Ok(Task { key, began: self.run.began, attempt, rows, digest, payload })
+        Ok((Task { key, began: self.run.began, attempt, rows, digest, payload }, files))
     }
 
-    /// Whether its files are this attempt's own, each once, and hold its rows.
-    fn is_whole(&self, table: &TableStore) -> bool {
-        let Some(files) = &self.files else { return true };
+    /// Whether its `files` are this attempt's own, each once, and hold its rows.
+    fn is_whole(&self, files: &[DataFile], table: &TableStore) -> bool {
         let owners = [self.attempt, mark_of_parts(self.attempt)]
             .map(|attempt| Origin::Task(Owner { run: self.run, task: self.key.hash(), attempt }));
-        let (mut paths, is_keyed) =
-            (BTreeSet::new(), !table.schemas.current().primary_keys().is_empty());
-        let mut is_own = |file: &manifest::Entry| {
-            let path = table.path(file).ok();
-            let mut new = manifest::Entry::appended(file.partition.clone(), file.file.clone());
-            if is_keyed {
-                (new.bucket, new.total_buckets) = (file.bucket, file.total_buckets);
-            }
-            *file == new
-                && (!is_keyed || (0..file.total_buckets).contains(&file.bucket))
-                && file.file.level == 0
-                && file.file.extra_files.is_empty()
-                && path.is_some_and(|path| {
-                    owners.contains(&Origin::of(&path, table.branch_id)) && paths.insert(path)
-                })
+        let (schema, mut paths) = (table.schemas.current(), BTreeSet::new());
+        let is_own = |file: &DataFile| {
+            let Bucket { number, count } = file.bucket;
+            let is_in_bucket = match schema.primary_keys() {
+                [] => file.bucket == Bucket::SINGLE,
+                _ => (0..count).contains(&number),
+            };
+            is_in_bucket
+                && file.level == 0
+                && owners.contains(&Origin::of(&file.path, table.branch_id))
+                && paths.insert(file.path.clone())
         };
-        let rows = files.iter().try_fold(self.folded, |sum, file| sum.checked_add(file.file.rows));
-        rows == Some(self.rows) && i64::try_from(self.rows).is_ok() && files.iter().all(&mut is_own)
+        let is_plain = |FileRecord { file, .. }: &FileRecord| {
+            file.extra_files.is_empty()
+                && (file.external_path.is_none() || schema.capabilities().records_paths)
+        };
+        let rows = files.iter().try_fold(self.folded, |sum, file| sum.checked_add(file.rows));
+        self.files.is_none()
+            || (rows == Some(self.rows)
+                && i64::try_from(self.rows).is_ok()
+                && self.files().iter().all(is_plain)
+                && files.iter().all(is_own))
     }
 }
 
@@ -194,4 +205,13 @@ impl Prepared {
 /// that was written twice. A file with any other id stays only if a snapshot references it.
 pub(crate) fn mark_of_parts(attempt: Attempt) -> Attempt {
     Attempt(!attempt.0)
+}
+
+/// Files that were `written` with some schema, in the form in which they travel.
+pub(crate) fn records(
+    files: &[DataFile],
+    written: &Schema,
+    table: &TableStore,
+) -> Result<Vec<FileRecord>> {
+    files.iter().map(|file| Ok(FileRecord::of(file, written, &table.partitioner)?)).collect()
 }

@@ -8,19 +8,17 @@ use lakelatch_coordinator::{
     self as coordinator, CommitCoordinator, ErrorKind as Outcome, Log, MetadataChange,
     Registration, TableDescriptor, UpdatedActions,
 };
+use lakelatch_core::sync::lock;
+use lakelatch_core::{Error, ErrorKind, ReadResult, Result};
+use lakelatch_format::TableStore;
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
-    Commits, CoordinatorSession, Digest, Draft, Fault, JobId, LogEntry, Operation, PutReply,
-    Request, Response, SnapshotId, TableConfig,
+    Commits, CoordinatorSession, Draft, Fault, JobId, LogEntry, Operation, PutReply, Request,
+    Response, SnapshotId, TableConfig,
 };
 
 use super::{Call, Driver};
 use crate::driver::coordinators::metadata;
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::SnapshotInfo;
-use crate::format::TableStore;
-use crate::runtime::environment::lock;
-use crate::runtime::files::Fallible;
 
 /// What one call has learned on its way to a coordinator.
 #[derive(Debug, Default)]
@@ -47,7 +45,7 @@ impl Driver {
 }
 
 impl Call<'_> {
-    pub(super) async fn serve_coordinated(&self, request: Request) -> Fallible<Response> {
+    pub(super) async fn serve_coordinated(&self, request: Request) -> ReadResult<Response> {
         let table = &self.driver.table;
         Ok(match request {
             Request::Register { url, head } => {
@@ -58,7 +56,7 @@ impl Call<'_> {
             }
             Request::GetCommits(session) => Response::Commits(self.get_commits(&session).await?),
             Request::Copy(entry) => {
-                let reply = self.reply(table.put(&entry).await?)?;
+                let reply = self.reply(table.log.put(&entry).await?)?;
                 tracing::debug!(id = entry.id(), ?reply, "backfilled a snapshot");
                 Response::Put(reply)
             }
@@ -82,8 +80,8 @@ impl Call<'_> {
     pub(super) async fn admit(
         &self,
         draft: &Draft,
-        stage: impl Future<Output = Fallible<LogEntry>>,
-    ) -> Fallible<LogEntry> {
+        stage: impl Future<Output = ReadResult<LogEntry>>,
+    ) -> ReadResult<LogEntry> {
         if draft.stamp.state.session.is_none() && draft.stamp.operation != Operation::Release {
             // The table may have been registered since, which only a new view shows.
             self.driver.verify().await.inspect_err(|_| *lock(&self.driver.known) = None)?;
@@ -109,12 +107,12 @@ impl Call<'_> {
         let (driver, table) = (self.driver, &self.driver.table);
         let schema = table.schemas.get(table.schemas.current().id()).await?;
         let head = match head {
-            None if table.first_id() == 0 => table.read(0).await?,
+            None if table.log.first_id() == 0 => table.log.read(0).await?,
             head => head,
         };
         let identity = match &head {
             Some(head) => head.uuid().to_string(),
-            None => Digest::of(&schema.encode()).to_string(),
+            None => format!("{}-{}", table.id, schema.id().0),
         };
         let version = head.map_or(0, |head| head.id());
         let mut registration = Registration::new(driver.location(), version, identity);
@@ -154,11 +152,11 @@ impl Call<'_> {
         &self,
         parent: Option<&LogEntry>,
         entry: &LogEntry,
-    ) -> Fallible<UpdatedActions> {
+    ) -> ReadResult<UpdatedActions> {
         let table = &self.driver.table;
-        let new = metadata(&*table.schema_of(entry).await?);
-        let old = metadata(&*table.schema_of(parent.unwrap_or(entry)).await?);
-        let summary = SnapshotInfo::of(table, entry)?;
+        let new = metadata(&*table.snapshots.schema_of(entry).await?);
+        let old = metadata(&*table.snapshots.schema_of(parent.unwrap_or(entry)).await?);
+        let summary = table.summary(entry)?;
         let mut actions = UpdatedActions::default();
         actions.info.timestamp_ms = summary.time_ms;
         actions.info.operation = summary.kind.as_str().into();
@@ -172,7 +170,7 @@ impl Call<'_> {
         let (coordinator, table) = self.driver.coordinator(session)?;
         let held = async { Ok(coordinator.get_commits(&table, None, None).await?) };
         let ((), held) = futures::try_join!(self.driver.check_heard(session), held)?;
-        let decode = |it: coordinator::Commit| self.driver.table.decode(it.version, it.content);
+        let decode = |it: coordinator::Commit| self.driver.table.log.decode(it.version, it.content);
         let pending: Vec<_> = held.commits.into_iter().map(decode).collect::<Result<_>>()?;
         lock(&self.exchange.pending).clone_from(&pending);
         Ok(Commits { pending, latest: held.latest })
@@ -206,14 +204,14 @@ struct StoredLog(Arc<TableStore>);
 #[async_trait]
 impl Log for StoredLog {
     async fn read(&self, version: SnapshotId) -> coordinator::Result<Option<Bytes>> {
-        let entry = self.0.read(version).await.map_err(passed_on)?;
-        self.0.fsync_log().await.map_err(passed_on)?;
+        let entry = self.0.log.read(version).await.map_err(passed_on)?;
+        self.0.log.fsync().await.map_err(passed_on)?;
         Ok(entry.map(|entry| entry.body().clone()))
     }
 
     async fn copy(&self, version: SnapshotId, content: Bytes) -> coordinator::Result<()> {
-        let entry = self.0.decode(version, content).map_err(passed_on)?;
-        match self.0.put(&entry).await.map_err(passed_on)? {
+        let entry = self.0.log.decode(version, content).map_err(passed_on)?;
+        match self.0.log.put(&entry).await.map_err(passed_on)? {
             Put::Created | Put::Exists => Ok(()),
             Put::Refused(error) => Err(passed_on(error.into())),
             Put::Unknown(error) => Err(coordinator::Error::new(Outcome::Unknown, error)),

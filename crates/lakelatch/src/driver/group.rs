@@ -5,17 +5,15 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use lakelatch_paimon::manifest;
+use lakelatch_core::{DataFile, ReadResult, Removal};
+use lakelatch_format::TableStore;
 use lakelatch_protocol::{Difference, LogEntry};
 
-use crate::format::{Removal, TableStore};
-use crate::runtime::files::Fallible;
-
 /// What a group's snapshot is made of.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct GroupFiles {
     /// The data files of each task, in the order of the group's tasks.
-    pub(crate) tasks: Vec<Arc<[manifest::Entry]>>,
+    pub(crate) tasks: Vec<Arc<[DataFile]>>,
     pub(crate) removal: Removal,
     pub(crate) metadata: BTreeMap<String, String>,
     /// Needed if the group was computed from an earlier snapshot, its base.
@@ -31,5 +29,5 @@ pub(crate) trait ConflictCheck: Debug + Send + Sync {
         table: &TableStore,
         group: &GroupFiles,
         head: &LogEntry,
-    ) -> Fallible<Vec<Difference>>;
+    ) -> ReadResult<Vec<Difference>>;
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use lakelatch_core::Result;
+use lakelatch_core::sync::lock;
+use lakelatch_format::TableStore;
 use lakelatch_protocol::{FindHead, LogEntry, SnapshotId, View};
 
 use super::{Call, Driver};
-use crate::error::Result;
-use crate::format::TableStore;
-use crate::runtime::environment::lock;
 
 /// The log at one moment: the store's entries, and above them those that await backfill.
 #[derive(Debug)]
@@ -22,13 +22,14 @@ impl Joined<'_> {
     pub(crate) async fn read(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
         match self.pending.binary_search_by_key(&id, LogEntry::id) {
             Ok(index) => Ok(Some(self.pending[index].clone())),
-            Err(_) => self.table.read(id).await,
+            Err(_) => self.table.log.read(id).await,
         }
     }
 
     pub(crate) async fn ids(&self) -> Result<BTreeSet<SnapshotId>> {
         Ok(self
             .table
+            .log
             .ids()
             .await?
             .into_iter()
@@ -42,10 +43,10 @@ impl Driver {
     /// has an entry for that.
     pub(crate) async fn log(&self) -> Result<Joined<'_>> {
         let log = self.find_log().await?;
-        if log.head.is_some() || self.table.first_id() > 0 {
+        if log.head.is_some() || self.table.log.first_id() > 0 {
             return Ok(log);
         }
-        match self.table.read(0).await? {
+        match self.table.log.read(0).await? {
             None => self.find_log().await,
             head => Ok(Joined { head, ..log }),
         }
@@ -71,7 +72,7 @@ impl Driver {
 
     /// One entry, from the store, or else from the coordinator.
     pub(crate) async fn entry(&self, id: SnapshotId) -> Result<Option<LogEntry>> {
-        match self.table.read(id).await? {
+        match self.table.log.read(id).await? {
             Some(entry) if entry.stamp().is_some() => Ok(Some(entry)),
             _ => self.log().await?.read(id).await,
         }
@@ -87,7 +88,7 @@ impl Driver {
             return Ok(());
         }
         for id in view.backfilled() + 1..=view.id() + 1 {
-            let Some(stored) = self.table.read(id).await? else { continue };
+            let Some(stored) = self.table.log.read(id).await? else { continue };
             let is_ratified = match view.pending_at(id) {
                 Some(pending) => pending.body() == stored.body(),
                 // It is newer than the view.

@@ -5,10 +5,9 @@
 
 use std::collections::VecDeque;
 
+use lakelatch_core::sync::{REQUESTS_MAX, gather};
+use lakelatch_format::TableStore;
 use lakelatch_protocol::{LogEntry, SnapshotId};
-
-use crate::format::TableStore;
-use crate::runtime::files::{REQUESTS_MAX, gather};
 
 /// The steps that a scan takes one request at a time. Most take no more.
 const SINGLE_STEPS: usize = 3;
@@ -35,7 +34,7 @@ impl LogPrefetch {
         if self.ahead.is_empty() && self.steps >= SINGLE_STEPS {
             let ids = (1..=self.next).rev().take(REQUESTS_MAX.min(self.steps));
             // A failure shows when the entry is needed.
-            let read = gather(ids.map(|id| table.read(id))).await.unwrap_or_default();
+            let read = gather(ids.map(|id| table.log.read(id))).await.unwrap_or_default();
             let foreign = read.into_iter().map_while(|it| it.filter(|it| it.stamp().is_none()));
             self.ahead = foreign.collect();
         }

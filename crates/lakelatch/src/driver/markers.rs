@@ -4,13 +4,11 @@
 //! release. After such a release the old coordinator may still answer, and an old handle or a stale
 //! hint would lead to it. This marker tells every process to ignore it.
 
+use lakelatch_core::{Error, ErrorKind, ReadError, ReadResult, Result};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{CoordinatorSession, Digest};
 
 use super::Driver;
-use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::files::Fallible;
-use crate::runtime::files::ReadError;
 
 /// What a marker holds. Only its presence counts.
 const CONTENT: &str = "{\"version\":1}\n";
@@ -18,7 +16,7 @@ const CONTENT: &str = "{\"version\":1}\n";
 impl Driver {
     /// Comes before the snapshot that registers the branch.
     pub(super) async fn mark_coordinated(&self) -> Result<()> {
-        Ok(self.table.files.0.put(&self.coordinated()?, CONTENT.into()).await?)
+        Ok(self.table.files.storage.put(&self.coordinated()?, CONTENT.into()).await?)
     }
 
     pub(super) async fn may_be_coordinated(&self) -> Result<bool> {
@@ -27,11 +25,11 @@ impl Driver {
 
     /// Gives up the coordinator that the highest stamp on the store names, if it names one.
     pub(crate) async fn abandon_coordinator(&self) -> Result<()> {
-        for id in self.table.ids().await?.into_iter().rev() {
-            let entry = self.table.read(id).await?;
+        for id in self.table.log.ids().await?.into_iter().rev() {
+            let entry = self.table.log.read(id).await?;
             let Some(stamp) = entry.as_ref().and_then(|entry| entry.stamp()) else { continue };
             if let Some(session) = &stamp.state.session {
-                self.table.files.0.put(&self.abandoned(session)?, CONTENT.into()).await?;
+                self.table.files.storage.put(&self.abandoned(session)?, CONTENT.into()).await?;
             }
             break;
         }
@@ -52,7 +50,7 @@ impl Driver {
     }
 
     /// Reports a snapshot of an abandoned session as gone, so that a commit takes a new view.
-    pub(super) async fn check_parent(&self, session: &CoordinatorSession) -> Fallible<()> {
+    pub(super) async fn check_parent(&self, session: &CoordinatorSession) -> ReadResult<()> {
         let abandoned = self.abandoned(session)?;
         match self.table.files.size(&abandoned).await? {
             Some(_) => Err(ReadError::Missing(abandoned)),

@@ -11,10 +11,12 @@ mod serve;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use lakelatch_protocol as protocol;
-use lakelatch_protocol::{Announce, Discard, Owner};
+use lakelatch_core::Result;
+use lakelatch_core::sync::lock;
+use lakelatch_format::{Cache, TableStore};
 use lakelatch_protocol::{
-    Context, Failure, Limits, LogEntry, Outcome, Procedure, SnapshotId, TakeView, Uuid, View,
+    self as protocol, Announce, Context, Discard, Failure, Limits, LogEntry, Outcome, Owner,
+    Procedure, SnapshotId, TakeView, Uuid, View,
 };
 use tokio::sync::OnceCell;
 
@@ -22,10 +24,7 @@ pub(crate) use self::group::{ConflictCheck, GroupFiles};
 use self::pace::Pace;
 pub(crate) use self::serve::Call;
 use crate::driver::coordinators::Clients;
-use crate::error::Result;
-use crate::format::TableStore;
-use crate::runtime::environment::{Environment, lock};
-use crate::runtime::files::Cache;
+use crate::runtime::environment::Environment;
 use crate::runtime::metrics::Counters;
 
 #[derive(Debug)]
@@ -152,12 +151,12 @@ impl Driver {
 
     /// Checks, once, that conditional puts work and that the table itself is durable.
     async fn verify(&self) -> Result<()> {
-        self.verified.get_or_try_init(|| self.table.files.0.verify()).await?;
+        self.verified.get_or_try_init(|| self.table.files.storage.verify()).await?;
         self.fsync_schemas().await
     }
 
     async fn fsync_schemas(&self) -> Result<()> {
-        self.synced.get_or_try_init(|| self.table.fsync_schemas()).await.map(drop)
+        self.synced.get_or_try_init(|| self.table.schemas.fsync()).await.map(drop)
     }
 
     /// Waits if another process has asked for a turn.

@@ -7,12 +7,13 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
+use lakelatch_core::sync::lock;
+use lakelatch_format::Files;
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{BranchId, stored};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::runtime::environment::{Environment, lock};
-use crate::runtime::files::Files;
+use crate::runtime::environment::Environment;
 
 /// After this many losses in a row, a writer asks for a turn.
 const LOSSES_TO_ASK: u32 = 8;
@@ -90,7 +91,7 @@ impl Pace {
 
     /// Reads the file after a commit, but not so often that it costs anything.
     pub(super) async fn listen(&self) {
-        let interval = Duration::from_millis(if self.files.0.is_remote() { 200 } else { 5 });
+        let interval = Duration::from_millis(if self.files.storage.is_remote() { 200 } else { 5 });
         let is_due = lock(&self.heard).at.is_none_or(|at| at.elapsed() >= interval);
         if is_due {
             self.hear(0).await;
@@ -122,7 +123,7 @@ impl Pace {
             losses,
             micros: turn.as_micros() as u64,
         };
-        if let Err(error) = self.files.0.put_hint(&path, turn.encode().into()).await {
+        if let Err(error) = self.files.storage.put_hint(&path, turn.encode().into()).await {
             tracing::debug!(%error, "a request for a turn was not written");
         }
     }

@@ -4,23 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use futures::channel::oneshot;
-use lakelatch_paimon::manifest;
-use lakelatch_protocol::Limits;
+use futures::future::OptionFuture;
+use lakelatch_core::sync::{gather, lock};
+use lakelatch_core::{ChangeSet, DataFile, Error, ErrorKind, ReadError, ReadResult, Result};
+use lakelatch_format::Link;
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
-    Change, Difference, Draft, Failure, Fault, LogEntry, Patient, Pause, Procedure, PutReply,
-    Request, Response, SnapshotId, Step, TaskAt, View,
+    Change, Difference, Draft, Failure, Fault, Limits, LogEntry, Patient, Pause, Procedure,
+    PutReply, Request, Response, SnapshotId, Step, TaskAt, View,
 };
 use tokio::time::Instant;
 
 use super::coordinated::Exchange;
 use super::log_prefetch::LogPrefetch;
 use super::{Driver, GroupFiles};
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Contribution, Link, Removal};
-use crate::runtime::environment::lock;
-use crate::runtime::files::ReadError;
-use crate::runtime::files::{Fallible, gather};
 
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
@@ -137,7 +134,7 @@ impl<'a> Call<'a> {
         })
     }
 
-    async fn serve(&self, request: Request) -> Fallible<Response> {
+    async fn serve(&self, request: Request) -> ReadResult<Response> {
         let table = &self.driver.table;
         let done = |()| Response::Done;
         Ok(match request {
@@ -145,14 +142,14 @@ impl<'a> Call<'a> {
             Request::Pause(pause) => self.pause(pause).await,
             Request::AwaitLeader => Response::View(self.await_leader().await),
             Request::ReadHint => Response::Id(self.read_hint().await?),
-            Request::ListHighest => Response::Id(table.ids().await?.pop()),
+            Request::ListHighest => Response::Id(table.log.ids().await?.pop()),
             Request::ListBelow(floor) => Response::Ids(self.list_below(floor).await?),
             Request::Read(id) => Response::Entry(self.read(id).await?),
             Request::Continues { child, parent } => {
                 Response::Bool(self.continues(&child, &parent).await?)
             }
             Request::Carried { top, lowest } => {
-                Response::Stamp(table.carried(&top, &lowest).await?)
+                Response::Stamp(table.checkpoints.carried_stamp(&top, &lowest).await?)
             }
             Request::ReadNodes(names) => {
                 let nodes = gather(names.iter().map(|name| table.ledger.read_node(*name))).await?;
@@ -176,14 +173,14 @@ impl<'a> Call<'a> {
             | Request::MarkBackfilled { .. }
             | Request::ProposePin { .. }
             | Request::CopyPin { .. } => self.serve_coordinated(request).await?,
-            Request::Checkpoint(id) => done(table.checkpoint(id).await?),
+            Request::Checkpoint(id) => done(table.checkpoints.require(id).await?),
             Request::Stage(draft) => Response::Staged(self.stage(&draft).await?),
             Request::Put(entry) => Response::Put(self.put(&entry).await?),
-            Request::Inventory(job) => Response::Files(table.inventory(job).await?),
-            Request::References(holder) => Response::Files(table.references(&holder).await?),
-            Request::ReadHolds => {
-                Response::RetentionLimits(table.holds(self.driver.environment.now_ms()).await?)
-            }
+            Request::Inventory(job) => Response::Files(table.garbage.inventory(job).await?),
+            Request::References(root) => Response::Files(table.garbage.references(&root).await?),
+            Request::ReadHolds => Response::RetentionLimits(
+                table.garbage.retention_limits(self.driver.environment.now_ms()).await?,
+            ),
             Request::ReadGarbage => {
                 let (lists, files) = table.ledger.read_garbage().await?;
                 Response::Garbage { lists, files }
@@ -191,13 +188,13 @@ impl<'a> Call<'a> {
             Request::SaveGarbage(files) => Response::Saved(
                 table.ledger.save_garbage(&files, self.driver.environment.random()?).await?,
             ),
-            Request::HintLatest(id) => done(table.hint_latest(id).await?),
-            Request::HintEarliest(id) => done(table.hint_earliest(id).await?),
-            Request::OfferCheckpoint(id) => done(table.offer_checkpoint(id).await?),
-            Request::TrimLog(floor) => done(table.trim(floor).await?),
-            Request::DeleteEntry(id) => done(table.delete(id).await?),
-            Request::DeleteGuard(guard) => done(table.delete_guard(guard).await?),
-            Request::DeleteFiles(paths) => done(table.files.0.delete_all(&paths).await?),
+            Request::HintLatest(id) => done(table.hints.set_latest(id).await?),
+            Request::HintEarliest(id) => done(table.hints.set_earliest(id).await?),
+            Request::OfferCheckpoint(id) => done(table.checkpoints.offer(id).await?),
+            Request::TrimLog(floor) => done(table.checkpoints.trim(floor).await?),
+            Request::DeleteEntry(id) => done(table.log.delete(id).await?),
+            Request::DeleteGuard(guard) => done(table.garbage.delete_guard(guard).await?),
+            Request::DeleteFiles(paths) => done(table.files.storage.delete_all(&paths).await?),
         })
     }
 
@@ -223,9 +220,9 @@ impl<'a> Call<'a> {
     async fn read_hint(&self) -> Result<Option<SnapshotId>> {
         let table = &self.driver.table;
         if lock(&self.driver.known).is_none() {
-            return table.read_hint().await;
+            return table.hints.latest().await;
         }
-        Ok(futures::try_join!(table.read_hint(), table.schemas.refresh())?.0)
+        Ok(futures::try_join!(table.hints.latest(), table.schemas.refresh())?.0)
     }
 
     /// Reads an entry. Its writer may not have synced it yet, and we are about to rely on it.
@@ -235,7 +232,10 @@ impl<'a> Call<'a> {
         let ahead = lock(&self.log_prefetch).take(id);
         let entry = match ahead {
             None => {
-                futures::join!(self.driver.table.read(id), self.driver.table.prefetch(head)).0?
+                let prefetch = OptionFuture::from(
+                    head.as_ref().map(|it| self.driver.table.hints.prefetch(it)),
+                );
+                futures::join!(self.driver.table.log.read(id), prefetch).0?
             }
             ahead => ahead,
         };
@@ -245,16 +245,16 @@ impl<'a> Call<'a> {
         if let Some(uuid) = entry.as_ref().map(LogEntry::uuid).filter(|_| !self.is_reading)
             && self.driver.durable.get(&uuid).is_none()
         {
-            self.driver.table.fsync_log().await?;
+            self.driver.table.log.fsync().await?;
             self.driver.durable.put(uuid, ());
         }
         Ok(entry)
     }
 
-    async fn continues(&self, child: &LogEntry, parent: &LogEntry) -> Fallible<bool> {
+    async fn continues(&self, child: &LogEntry, parent: &LogEntry) -> ReadResult<bool> {
         let (table, log_prefetch) =
             (&self.driver.table, std::mem::take(&mut *lock(&self.log_prefetch)));
-        let continues = table.link(child, parent).await? == Link::Continues;
+        let continues = table.log.link(child, parent).await? == Link::Continues;
         if continues {
             let log_prefetch = log_prefetch.step(table, parent).await;
             *lock(&self.log_prefetch) = log_prefetch;
@@ -266,16 +266,20 @@ impl<'a> Call<'a> {
     async fn list_below(&self, floor: SnapshotId) -> Result<Vec<SnapshotId>> {
         let table = &self.driver.table;
         // A table's creation may hold rows. Under a higher floor, it goes with snapshot 1.
-        let ids = if floor == 1 && table.first_id() == 0 {
-            table.read(0).await?.iter().map(LogEntry::id).collect()
+        let ids = if floor == 1 && table.log.first_id() == 0 {
+            table.log.read(0).await?.iter().map(LogEntry::id).collect()
         } else {
-            table.ids().await?
+            table.log.ids().await?
         };
-        table.fsync_log().await?;
+        table.log.fsync().await?;
         Ok(ids.into_iter().filter(|id| *id < floor).collect())
     }
 
-    async fn differences(&self, head: &LogEntry, group: &GroupFiles) -> Fallible<Vec<Difference>> {
+    async fn differences(
+        &self,
+        head: &LogEntry,
+        group: &GroupFiles,
+    ) -> ReadResult<Vec<Difference>> {
         let unchecked = || Error::new(ErrorKind::Conflict, "the commit has no base to compare");
         let check = group.conflicts.as_ref().ok_or_else(unchecked)?;
         check.differences(&self.driver.table, group, head).await
@@ -296,37 +300,42 @@ impl<'a> Call<'a> {
     }
 
     /// A lasting fault with one file is its task's alone, and must not fail the batch.
-    async fn is_usable(&self, file: &manifest::Entry) -> Result<bool> {
+    async fn is_usable(&self, file: &DataFile) -> Result<bool> {
         let table = &self.driver.table;
         let size = async {
-            table.schemas.get(file.file.schema_id).await?;
-            table.files.size(&table.path(file)?).await
+            table.schemas.get(file.schema_id).await?;
+            table.files.size(&file.path).await
         };
         match size.await {
             Err(error) if !error.is_transient() => {
                 tracing::warn!(%error, "a prepared file cannot be used");
                 Ok(false)
             }
-            size => Ok(size? == Some(file.file.size)),
+            size => Ok(size? == Some(file.size)),
         }
     }
 
-    async fn stage(&self, draft: &Arc<Draft>) -> Fallible<LogEntry> {
-        let (nothing, no_metadata) = (Removal::Nothing, BTreeMap::new());
-        let brought = match &draft.change {
+    async fn stage(&self, draft: &Arc<Draft>) -> ReadResult<LogEntry> {
+        let changes = match &draft.change {
             Change::Tasks { lead, tasks } => {
                 let files = tasks.iter().flat_map(|at| self.groups[at.group].tasks[at.task].iter());
                 let GroupFiles { removal, metadata, .. } = &self.groups[*lead];
-                Contribution { added: files.cloned().collect(), removal, metadata }
+                ChangeSet {
+                    add: files.cloned().collect(),
+                    remove: removal.clone(),
+                    schema: None,
+                    properties: metadata.clone(),
+                }
             }
-            _ => Contribution { added: Vec::new(), removal: &nothing, metadata: &no_metadata },
+            Change::None | Change::Restore(_) => ChangeSet::default(),
         };
-        let stage = self.driver.table.stage(draft, brought, self.driver.environment.now_ms());
+        let stage =
+            self.driver.table.snapshots.stage(draft, changes, self.driver.environment.now_ms());
         self.admit(draft, stage).await
     }
 
     async fn put(&self, entry: &LogEntry) -> Result<PutReply> {
-        let reply = self.reply(self.driver.table.put(entry).await?)?;
+        let reply = self.reply(self.driver.table.log.put(entry).await?)?;
         tracing::debug!(id = entry.id(), ?reply, "put a snapshot");
         match reply {
             PutReply::Created => self.driver.durable.put(entry.uuid(), ()),

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use lakelatch_core::{Error, ErrorKind, Result, SnapshotInfo};
+use lakelatch_protocol::Certainty;
 use lakelatch_protocol::{
     self as protocol, Abort, Clean, Expire, Expired, Expiry, FindPin, Mode, Reset, Rollback,
     Summary,
 };
 
-use crate::error::{Certainty, Error, ErrorKind, Result};
 use crate::read::vacuum;
 use crate::runtime::environment::millis;
 use crate::table::{Removed, Table};
@@ -235,7 +236,7 @@ impl Table {
         let mut history = self.recorded_history(usize::MAX).await?;
         // A table's creation counts as a snapshot only if it brought rows.
         history.retain(|snapshot| snapshot.id > 0 || snapshot.kind.is_data());
-        let summary = |it: &crate::format::SnapshotInfo| Summary {
+        let summary = |it: &SnapshotInfo| Summary {
             id: it.id,
             time_ms: Some(it.time_ms).filter(|time_ms| *time_ms > 0),
             is_data: it.kind.is_data(),
@@ -244,7 +245,7 @@ impl Table {
             .floor(&history.iter().map(summary).collect::<Vec<_>>());
         let (table, now_ms) = (&self.driver().table, self.driver().environment.now_ms());
         if mode == Mode::Delete {
-            table.expire_consumers(now_ms).await?;
+            table.garbage.expire_consumers(now_ms).await?;
         }
         let expired = self
             .driver()
@@ -252,7 +253,7 @@ impl Table {
             .await?;
         let Expired { snapshots, held_at, files, .. } = expired;
         if held_at.is_some()
-            && let Ok(Some(hold)) = table.lowest_hold(now_ms).await
+            && let Ok(Some(hold)) = table.garbage.lowest_hold(now_ms).await
         {
             tracing::warn!("{hold}");
         }

@@ -5,17 +5,16 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use lakelatch_paimon::{manifest, row_ids};
+use lakelatch_core::sync::{REQUESTS_MAX, gather};
+use lakelatch_core::{CHECK_ADVICE, DataFile, Error, ErrorKind, Result, row_ids};
+use lakelatch_data::read_file;
+use lakelatch_format::{Link, Sizes, TableStore};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{Inspect, Inspection, LogEntry, Origin, Query, View};
 
 use crate::commit::prepared::mark_of_parts;
-use crate::data::read_file;
 use crate::driver::Driver;
-use crate::error::{CHECK_ADVICE, Error, ErrorKind, Result};
-use crate::format::{Link, Sizes, TableStore};
 use crate::read::keyed;
-use crate::runtime::files::{REQUESTS_MAX, gather};
 use crate::table::Table;
 
 /// One piece of damage, from [`Table::check`].
@@ -74,14 +73,14 @@ impl Table {
     pub async fn check(&self, depth: Depth) -> Result<Vec<Problem>> {
         let own = self.driver();
         let driver = Driver::new(
-            own.table.uncached()?,
+            own.table.audit.uncached()?,
             own.coordinators.clone(),
             own.environment.clone(),
             own.counters.clone(),
             own.limits,
         );
         let mut check = Check { driver: Arc::new(driver), problems: Vec::new() };
-        let hinted = check.driver.table.read_hint().await?;
+        let hinted = check.driver.table.hints.latest().await?;
         let view = check.driver.view().await;
         let view = check.note(None, view)?;
         if let Some(id) = hinted.filter(|id| view.as_ref().is_some_and(|view| view.id() < *id)) {
@@ -140,7 +139,7 @@ impl Check {
         let retained = view.map_or(0..=u64::MAX, |view| view.state().floor..=view.id());
         let log = driver.log_of(view.unwrap_or(&View::default()));
         let ids: Vec<_> = log.ids().await?.into_iter().filter(|id| retained.contains(id)).collect();
-        let (mut walk, mut seen) = (driver.table.walk(), BTreeSet::new());
+        let (mut walk, mut seen) = (driver.table.audit.walk(), BTreeSet::new());
         let mut below: Option<(u64, Option<LogEntry>)> = None;
         // Held back, each with the snapshot that needs it, since a vacuum may yet explain it.
         let mut lost: Vec<(LogEntry, Path)> = Vec::new();
@@ -150,10 +149,10 @@ impl Check {
                 self.link(below, parent, id, entry.as_ref()).await?;
             }
             let Some(entry) = entry else { continue };
-            let schema = driver.table.schema_of(&entry).await.map_err(Error::from);
+            let schema = driver.table.snapshots.schema_of(&entry).await.map_err(Error::from);
             self.note(Some(id), schema)?;
             if !lost.is_empty()
-                && driver.table.is_vacuum(&entry, driver.environment.now_ms()).await?
+                && driver.table.audit.is_vacuum(&entry, driver.environment.now_ms()).await?
             {
                 lost = self.unless_vacuumed(lost, &entry).await?;
             }
@@ -176,7 +175,7 @@ impl Check {
     ) -> Result<Vec<(LogEntry, Path)>> {
         let mut left = Vec::new();
         for files in lost.chunk_by(|one, other| one.0.id() == other.0.id()) {
-            let allowed = self.driver.table.vacuumable(&files[0].0, vacuum).await;
+            let allowed = self.driver.table.audit.vacuumable(&files[0].0, vacuum).await;
             let allowed = skip_damage(allowed.map_err(Error::from))?.unwrap_or_default();
             let allowed = BTreeSet::from_iter(allowed);
             left.extend(files.iter().filter(|(_, path)| !allowed.contains(path)).cloned());
@@ -200,7 +199,9 @@ impl Check {
             let is_parent = match child.stamp() {
                 Some(stamp) => stamp.parent == Some(parent.uuid()),
                 // Missing or damaged manifests are reported with their snapshot.
-                None => !matches!(self.driver.table.link(child, &parent).await, Ok(Link::Differs)),
+                None => {
+                    !matches!(self.driver.table.log.link(child, &parent).await, Ok(Link::Differs))
+                }
             };
             if !is_parent {
                 let cause = "another writer replaced it, and a commit may be lost";
@@ -234,12 +235,12 @@ impl Check {
     async fn head(&mut self, head: &LogEntry, depth: Depth) -> Result<()> {
         let (driver, id) = (self.driver.clone(), Some(head.id()));
         // What cannot be read here was reported with the history.
-        let Some(files) = skip_damage(driver.table.files_of(head).await.map_err(Error::from))?
+        let Some(files) =
+            skip_damage(driver.table.snapshots.files_of(head).await.map_err(Error::from))?
         else {
             return Ok(());
         };
-        let rows =
-            files.iter().fold(0_i64, |sum, file| sum.saturating_add_unsigned(file.file.rows));
+        let rows = files.iter().fold(0_i64, |sum, file| sum.saturating_add_unsigned(file.rows));
         if let Some(recorded) =
             driver.table.summary(head)?.total_rows.filter(|recorded| *recorded != rows)
         {
@@ -247,9 +248,8 @@ impl Check {
         }
         let ranges = row_ids::ranges(files.clone(), &driver.table.schemas.current());
         self.note(id, ranges.map_err(Error::from))?;
-        let is_reported = |file: &&manifest::Entry| {
-            self.problems.iter().any(|it| it.message.contains(&file.file.name))
-        };
+        let is_reported =
+            |file: &&DataFile| self.problems.iter().any(|it| it.message.contains(file.name()));
         let unreported: Vec<_> = files.iter().filter(|file| !is_reported(file)).collect();
         for files in unreported.chunks(if depth == Depth::Rows { 1 } else { REQUESTS_MAX }) {
             let reads: Vec<_> = files.iter().map(|file| read(&driver.table, file, depth)).collect();
@@ -268,15 +268,10 @@ impl Check {
     }
 
     /// Checks that the files of a keyed table can be merged.
-    async fn buckets(
-        &mut self,
-        id: Option<u64>,
-        files: &[manifest::Entry],
-        depth: Depth,
-    ) -> Result<()> {
+    async fn buckets(&mut self, id: Option<u64>, files: &[DataFile], depth: Depth) -> Result<()> {
         let driver = self.driver.clone();
         let Some(keys) = driver.table.schemas.current().keys()? else { return Ok(()) };
-        let buckets = self.note(id, keyed::buckets(&driver.table.partitioner, files.to_vec()))?;
+        let buckets = self.note(id, keyed::buckets(files.to_vec()))?;
         let is_readable = depth == Depth::Rows && self.problems.is_empty();
         for files in buckets.into_iter().flatten().filter(|_| is_readable) {
             self.note(id, keyed::check_order(&driver.table, keys.clone(), files).await)?;
@@ -284,7 +279,7 @@ impl Check {
         Ok(())
     }
 
-    fn receipts(&mut self, id: u64, files: &[manifest::Entry], ledger: &Inspection, since: u64) {
+    fn receipts(&mut self, id: u64, files: &[DataFile], ledger: &Inspection, since: u64) {
         let receipts = ledger.iter().flat_map(|(job, report)| {
             report.receipts.iter().flat_map(|receipt| {
                 let marks = [receipt.attempt, mark_of_parts(receipt.attempt)];
@@ -292,9 +287,9 @@ impl Check {
             })
         });
         let receipts: BTreeSet<_> = receipts.collect();
-        for name in files.iter().map(|file| &file.file.name) {
-            if let Ok(Origin::Task(owner)) =
-                Path::parse(name).map(|path| Origin::of(&path, self.driver.table.branch_id))
+        for file in files {
+            let name = file.name();
+            if let Origin::Task(owner) = Origin::of(&file.path, self.driver.table.branch_id)
                 && owner.run.job.bound >= since
                 && !receipts.contains(&(owner.run.job, owner.task, owner.attempt))
             {
@@ -310,11 +305,11 @@ impl Check {
     async fn beside(&mut self) -> Result<()> {
         let driver = self.driver.clone();
         self.note(None, driver.table.ledger.pins().await)?;
-        self.note(None, crate::format::declared::all(&driver.table).await)?;
+        self.note(None, crate::commit::declared::all(&driver.table).await)?;
         for fault in crate::write::claims::Claims::check(&driver.table.files).await? {
             self.report(None, fault);
         }
-        let holds = match driver.table.holds(driver.environment.now_ms()).await {
+        let holds = match driver.table.garbage.retention_limits(driver.environment.now_ms()).await {
             // An option that expiry needs has a bad value.
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
                 self.report(None, error);
@@ -324,7 +319,8 @@ impl Check {
         };
         let Some(holds) = holds else { return Ok(()) };
         let mut found = Sizes::new();
-        let added = driver.table.outside(&holds.guards, &mut found).await.map_err(Error::from);
+        let added =
+            driver.table.audit.outside(&holds.guards, &mut found).await.map_err(Error::from);
         self.note(None, added)?;
         self.sizes(None, found).await?.iter().for_each(|path| self.report_missing(None, path));
         Ok(())
@@ -334,7 +330,7 @@ impl Check {
     async fn unexpired(mut self) -> Result<Vec<Problem>> {
         if !self.problems.is_empty() {
             let floor = skip_damage(self.driver.view().await)?.map_or(0, |view| view.state().floor);
-            let floor = floor.max(self.driver.table.lowest_id().await?);
+            let floor = floor.max(self.driver.table.audit.lowest_id().await?);
             self.problems.retain(|problem| problem.snapshot_id.is_none_or(|id| id >= floor));
         }
         Ok(self.problems)
@@ -348,13 +344,12 @@ fn skip_damage<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-async fn read(table: &TableStore, file: &manifest::Entry, depth: Depth) -> Result<()> {
-    let mut schema = table.schemas.get(file.file.schema_id).await?;
-    if let Some(names) = &file.file.write_columns {
+async fn read(table: &TableStore, file: &DataFile, depth: Depth) -> Result<()> {
+    let mut schema = table.schemas.get(file.schema_id).await?;
+    if let Some(names) = &file.columns {
         schema = Arc::new(schema.project(names));
     }
     let columns: Vec<_> = (0..schema.fields().len()).filter(|_| depth == Depth::Rows).collect();
-    let rows =
-        read_file(table.files.0.clone(), table.path(file)?, file, schema.clone(), schema, &columns);
+    let rows = read_file(table.files.storage.clone(), file, schema.clone(), schema, &columns);
     Ok(rows.try_for_each(|_| std::future::ready(Ok(()))).await?)
 }

@@ -5,20 +5,23 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use lakelatch_paimon::manifest::{self, FileSource};
-use lakelatch_protocol::{Difference, Effect, Failure, LogEntry, Replan, TaskKey};
+use lakelatch_core::row_ids::row_count as row_count_by_ids;
+use lakelatch_core::{
+    DataFile, Error, ErrorKind, FileSource, ReadResult, Removal, Result, unless_missing, without,
+};
+use lakelatch_data::{FileWriter, SortedFiles, WriteSettings};
+use lakelatch_format::TableStore;
+use lakelatch_protocol::{
+    Difference, Effect, Failure, Group, LogEntry, Payload, Replan, Task, TaskKey,
+};
 
 use super::{compact_keyed, row_ids};
-use crate::commit::committer::{Refusal, Work};
-use crate::data::{FileWriter, SortedFiles, WriteSettings};
+use crate::commit::committer::Refusal;
 use crate::driver::{ConflictCheck, Driver, GroupFiles};
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Removal, TableStore, without};
 use crate::read::plan::{self, Plan};
-use crate::runtime::files::{Fallible, unless_missing};
 use crate::table::Table;
 use crate::write::job::Job;
-use crate::write::writer::{file_prefix, prepared};
+use crate::write::writer::file_prefix;
 
 const KEY: &str = "compact";
 
@@ -88,9 +91,9 @@ impl ConflictCheck for InputCheck {
         table: &TableStore,
         group: &GroupFiles,
         head: &LogEntry,
-    ) -> Fallible<Vec<Difference>> {
+    ) -> ReadResult<Vec<Difference>> {
         let Removal::Files(inputs) = &group.removal else { return Ok(Vec::new()) };
-        let live = table.files_of(head).await?;
+        let live = table.snapshots.files_of(head).await?;
         let gone = vec![Difference::Removed { is_matched: true }; without(inputs, &live).len()];
         Ok([gone, row_ids::patches(inputs, &live)].concat())
     }
@@ -132,10 +135,17 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
     }
     let (files_replaced, files_written) = (inputs.len(), outputs.len());
     // Every key may have been deleted, and a task without rows would not be published.
-    let task = prepared(job, key, attempt, row_count(&outputs).max(1), None, Some(outputs.into()));
-    let work = Work::of(vec![task], Removal::Files(inputs));
-    let work = Work { conflicts: Some(Arc::new(InputCheck)), ..work };
-    let committed = job.submit(Effect::Compact, work).await;
+    let (run, rows) = (job.run(), row_count(&outputs).max(1));
+    let task =
+        Task { key, began: run.began, attempt, rows, digest: None, payload: Payload::Written };
+    let files = GroupFiles {
+        tasks: vec![outputs.into()],
+        removal: Removal::Files(inputs),
+        conflicts: Some(Arc::new(InputCheck)),
+        ..GroupFiles::default()
+    };
+    let group = Group { run, tasks: vec![task], effect: Effect::Compact };
+    let committed = job.table().committer().commit(group, files).await;
     // The table refuses this every time, so each run would leave another copy of its rows.
     if let Err(refusal) = &committed
         && refusal.error.kind() == ErrorKind::Unsupported
@@ -145,7 +155,7 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
     }
     let committed = committed?;
     job.table().flush().await;
-    Ok(Compacted { snapshot_id: committed.snapshot_id, files_replaced, files_written })
+    Ok(Compacted { snapshot_id: committed.published, files_replaced, files_written })
 }
 
 /// Whether the table's metadata still holds values of deleted rows. If so, even a compaction that
@@ -153,11 +163,11 @@ async fn compact(job: &Job) -> Result<Compacted, Box<Refusal>> {
 async fn keeps_deleted_values(driver: &Driver) -> Result<bool> {
     let Some(head) = driver.latest().await? else { return Ok(false) };
     // If the head has expired meanwhile, a needless snapshot is the lesser harm.
-    Ok(unless_missing(driver.table.keeps_deleted_values(&head).await)?.unwrap_or(true))
+    Ok(unless_missing(driver.table.snapshots.keeps_deleted_values(&head).await)?.unwrap_or(true))
 }
 
-fn row_count(files: &[manifest::Entry]) -> u64 {
-    files.iter().fold(0, |sum, file| sum.saturating_add(file.file.rows))
+fn row_count(files: &[DataFile]) -> u64 {
+    files.iter().fold(0, |sum, file| sum.saturating_add(file.rows))
 }
 
 /// Writes the merged files, and returns the files that they replace and themselves.
@@ -165,7 +175,7 @@ async fn rewrite(
     job: &Job,
     prefix: String,
     writers: &mut Writers,
-) -> Result<(Vec<manifest::Entry>, Vec<manifest::Entry>)> {
+) -> Result<(Vec<DataFile>, Vec<DataFile>)> {
     let driver = job.table().driver();
     let plan = plan::latest(driver).await?;
     plan.schema.check_writable()?;
@@ -181,11 +191,11 @@ async fn rewrite(
     let Plan { entry, schema, files } = plan;
     let mut partitions = BTreeMap::<_, Vec<_>>::new();
     for file in files {
-        partitions.entry(driver.table.partitioner.decode(&file.partition)?).or_default().push(file);
+        partitions.entry(file.partition.clone()).or_default().push(file);
     }
     // Another tool may have made a partition that we refuse to write. It must not stop the rest.
-    partitions.retain(|values, _| driver.table.partitioner.encode(values).is_ok());
-    let target = schema.target_file_size()?;
+    partitions.retain(|values, _| driver.table.partitioner.check(values).is_ok());
+    let target = schema.options().target_file_size()?;
     let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
     let mut all = Vec::new();
     for files in partitions.into_values() {
@@ -197,9 +207,10 @@ async fn rewrite(
     }
     for (index, bin) in all.into_iter().enumerate() {
         let settings = settings(format!("{prefix}{index}-"));
-        let mut writer = FileWriter::new(driver.table.files.0.clone(), schema.clone(), settings)?;
+        let mut writer =
+            FileWriter::new(driver.table.files.storage.clone(), schema.clone(), settings)?;
         if schema.has_row_tracking() {
-            writer = writer.beside(&bin[0], &driver.table.path(&bin[0])?)?;
+            writer = writer.beside(&bin[0]);
         }
         let writer = writers.plain.push_mut(writer);
         let plan = Plan { entry: entry.clone(), schema: schema.clone(), files: bin.clone() };
@@ -207,16 +218,16 @@ async fn rewrite(
         while let Some(batch) = batches.try_next().await? {
             writer.write(&batch).await?;
         }
-        let mut written = writer.finish().await?.entries;
-        if row_count(&written) != lakelatch_paimon::row_ids::row_count(bin.clone(), &schema)? {
+        let mut written = writer.finish().await?.files;
+        if row_count(&written) != row_count_by_ids(bin.clone(), &schema)? {
             return Err(Error::corrupt(
-                format_args!("{:?}", bin[0].file.name),
+                format_args!("{:?}", bin[0].name()),
                 "its partition's row count is wrong",
             ));
         }
-        written.iter_mut().for_each(|file| file.file.source = Some(FileSource::Compact));
+        written.iter_mut().for_each(|file| file.source = Some(FileSource::Compact));
         if let (true, [merged]) = (schema.has_row_tracking(), &mut written[..]) {
-            row_ids::inherit(&mut merged.file, &bin);
+            row_ids::inherit(merged, &bin);
         }
         inputs.extend(bin);
         outputs.extend(written);
@@ -225,14 +236,14 @@ async fn rewrite(
 }
 
 /// Groups a partition's small files, in order, into bins of two or more that fit the target size.
-fn bins(files: Vec<manifest::Entry>, target: u64) -> Vec<Vec<manifest::Entry>> {
+fn bins(files: Vec<DataFile>, target: u64) -> Vec<Vec<DataFile>> {
     let (mut bins, mut size) = (Vec::<Vec<_>>::new(), 0);
-    for file in files.into_iter().filter(|file| file.file.size < target / 2 && file.file.rows > 0) {
-        size += file.file.size;
+    for file in files.into_iter().filter(|file| file.size < target / 2 && file.rows > 0) {
+        size += file.size;
         match bins.last_mut() {
             Some(bin) if size <= target => bin.push(file),
             _ => {
-                size = file.file.size;
+                size = file.size;
                 bins.push(vec![file]);
             }
         }

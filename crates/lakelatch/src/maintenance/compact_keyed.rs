@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use lakelatch_paimon::manifest::{Entry, FileSource};
-use lakelatch_paimon::schema::Keys;
+use lakelatch_core::{DataFile, FileSource, PrimaryKey, Result};
+use lakelatch_data::{SortedFiles, Source, Versions, WriteSettings};
 
-use crate::data::{Bucket, SortedFiles, Source, Versions, WriteSettings};
 use crate::driver::Driver;
-use crate::error::Result;
-use crate::read::plan::{self, Plan};
-
 use crate::read::keyed::{buckets, sources};
+use crate::read::plan::{self, Plan};
 
 /// Marks the compacted files under `sequence.field` in which no deleted or superseded value is
 /// left. Earlier releases kept such values, so their files are compacted once more.
@@ -25,33 +22,33 @@ const ERASED_MARK: &str = "erased-";
 pub(crate) async fn rewrite(
     driver: &Arc<Driver>,
     plan: Plan,
-    keys: Keys,
+    keys: PrimaryKey,
     mut settings: WriteSettings,
     writer: &mut Option<SortedFiles>,
-) -> Result<(Vec<Entry>, Vec<Entry>)> {
+) -> Result<(Vec<DataFile>, Vec<DataFile>)> {
     let Plan { entry: Some(base), schema, files } = plan else { return Ok(Default::default()) };
     let (table, all) = (&driver.table, (0..schema.fields().len()).collect());
     let mark = if keys.sequence_columns.is_empty() { "" } else { ERASED_MARK };
     settings.prefix.push_str(mark);
-    let versions = Versions::new(table.files.0.clone(), schema, keys, all)?;
+    let versions = Versions::new(table.files.storage.clone(), schema, keys, all)?;
     let (writer, mut inputs) = (writer.insert(versions.files(settings)?), Vec::new());
-    for files in buckets(&table.partitioner, files)? {
+    for files in buckets(files)? {
         let sources = sources(table, files.clone()).await?;
-        let is_compacted = |Source { is_own, entry: Entry { file, .. }, .. }: &Source| {
-            *is_own && file.source == Some(FileSource::Compact) && file.name.contains(mark)
+        let is_compacted = |Source { is_own, file, .. }: &Source| {
+            *is_own && file.source == Some(FileSource::Compact) && file.name().contains(mark)
         };
-        let Entry { partition, bucket: number, total_buckets: count, .. } = files[0].clone();
+        let place = (files[0].partition.clone(), files[0].bucket);
         // Another tool may have made a partition that we refuse to write. It must not stop the rest.
-        let is_writable = table.partitioner.encode(&table.partitioner.decode(&partition)?).is_ok();
+        let is_writable = table.partitioner.check(&place.0).is_ok();
         if !is_writable || Versions::is_merged(&files) || sources.iter().all(is_compacted) {
             continue;
         }
-        let bucket = Bucket { partition, number, count };
+
         let mut rows = plan::explained(driver, base.clone(), versions.compacted(sources)?);
         while let Some(batch) = rows.try_next().await? {
-            writer.write(&bucket, &batch).await?;
+            writer.write(&place, &batch).await?;
         }
         inputs.extend(files);
     }
-    Ok((inputs, writer.finish().await?.entries))
+    Ok((inputs, writer.finish().await?.files))
 }

@@ -1,12 +1,10 @@
 //! A table's snapshots and jobs, for people and for retention.
 
+use lakelatch_core::sync::{REQUESTS_MAX, gather};
+use lakelatch_core::{Result, SnapshotInfo};
 use lakelatch_protocol::{Inspect, JobState, LogEntry, Query};
 
-use crate::commit::Receipt;
-use crate::error::Result;
-use crate::format::SnapshotInfo;
-use crate::format::declared;
-use crate::runtime::files::{REQUESTS_MAX, gather};
+use crate::commit::{Receipt, declared};
 use crate::table::Table;
 
 /// One named job, from [`Table::jobs`].
@@ -52,14 +50,14 @@ impl Table {
     /// At most `count` retained snapshots, newest first.
     pub async fn recent_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
         let mut history = self.recorded_history(count).await?;
-        self.driver().table.recount(&mut history).await?;
+        self.driver().table.snapshots.recount(&mut history).await?;
         Ok(history)
     }
 
     /// Like [`Table::recent_history`], with the row counts that the snapshots record.
     pub(crate) async fn recorded_history(&self, count: usize) -> Result<Vec<SnapshotInfo>> {
         let table = &self.driver().table;
-        let (mut history, mut floor, mut parent) = (Vec::new(), table.first_id(), None);
+        let (mut history, mut floor, mut parent) = (Vec::new(), table.log.first_id(), None);
         let log = self.driver().log().await?;
         let mut entries = vec![log.head.clone()];
         loop {
@@ -73,7 +71,7 @@ impl Table {
                 };
                 floor = floor.max(entry.stamp().map_or(0, |stamp| stamp.state.floor));
                 parent = entry.stamp().and_then(|stamp| stamp.parent);
-                history.push(SnapshotInfo::of(table, &entry)?);
+                history.push(table.summary(&entry)?);
             }
             let below = history.last().map_or(0, |lowest| lowest.id);
             let ids = (floor..below).rev().take(REQUESTS_MAX.min(count - history.len()));

@@ -7,12 +7,12 @@ use arrow::array::{RecordBatch, UInt64Array};
 use arrow::datatypes::{DataType, Field, Schema as ArrowSchema, SchemaRef};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lakelatch_paimon::schema::Schema;
+use lakelatch_core::{Error, ErrorKind, Result, Schema};
+use lakelatch_data::failed;
 use lakelatch_protocol::LogEntry;
 
-use super::{ADDRESS, failed};
+use super::ADDRESS;
 use crate::driver::Driver;
-use crate::error::{Error, ErrorKind, Result};
 use crate::read::file_group::FileGroup;
 use crate::read::plan::{self, Plan};
 use crate::table::Table;
@@ -69,7 +69,7 @@ impl Base {
         for file_group in FileGroup::all(&driver, &schema, files).await? {
             let end = start.checked_add(file_group.rows()).ok_or_else(|| {
                 Error::corrupt(
-                    format_args!("{:?}", file_group.top().file.name),
+                    format_args!("{:?}", file_group.top().name()),
                     "it has too many rows",
                 )
             })?;
@@ -120,7 +120,8 @@ impl Base {
         let opened = (first..last).filter(move |_| start < end).map(move |index| {
             let (Pinned { driver, schema, .. }, unit) = (&*base.0, &base.units()[index]);
             let positions = start.saturating_sub(unit.start)..unit.rows().min(end - unit.start);
-            let rows = unit.file_group.read(&driver.table.files.0, schema, &columns, positions);
+            let rows =
+                unit.file_group.read(&driver.table.files.storage, schema, &columns, positions);
             (rows, unit.stored_size())
         });
         let rows = plan::chain(&self.0.driver, entry.clone(), opened);

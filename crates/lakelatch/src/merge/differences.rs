@@ -8,18 +8,16 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use lakelatch_paimon::manifest::{self, Identity};
+use lakelatch_core::sync::lock;
+use lakelatch_core::{DataFile, ErrorKind, FileKey, ReadResult, Result};
+use lakelatch_format::TableStore;
 use lakelatch_protocol::{Difference, Effect, LogEntry};
 
 use super::keys::Hashes;
 use super::{Base, Keys, Unit};
 use crate::driver::{ConflictCheck, GroupFiles};
-use crate::error::{ErrorKind, Result};
-use crate::format::TableStore;
 use crate::read::file_group::Layer;
 use crate::read::plan::Plan;
-use crate::runtime::environment::lock;
-use crate::runtime::files::Fallible;
 
 /// An exact test of whether another commit's rows match the source, for when [`Keys`] cannot tell.
 ///
@@ -75,11 +73,11 @@ pub(crate) struct Footprint {
     reads: Reads,
     hashes: Option<Hashes>,
     /// The units of earlier heads whose keys were read, and did not match.
-    cleared: Mutex<BTreeSet<Vec<Identity>>>,
+    cleared: Mutex<BTreeSet<Vec<FileKey>>>,
 }
 
-fn identities(unit: &Unit) -> Vec<Identity> {
-    unit.file_group.layers.iter().map(|layer| layer.entry.identity()).collect()
+fn identities(unit: &Unit) -> Vec<FileKey> {
+    unit.file_group.layers.iter().map(|layer| layer.file.key()).collect()
 }
 
 #[async_trait]
@@ -89,7 +87,7 @@ impl ConflictCheck for Footprint {
         _: &TableStore,
         _: &GroupFiles,
         head: &LogEntry,
-    ) -> Fallible<Vec<Difference>> {
+    ) -> ReadResult<Vec<Difference>> {
         self.compare(head).await
     }
 }
@@ -100,13 +98,13 @@ impl Footprint {
     }
 
     /// How `head` differs from the base, up to the first difference that is a conflict.
-    async fn compare(&self, head: &LogEntry) -> Fallible<Vec<Difference>> {
+    async fn compare(&self, head: &LogEntry) -> ReadResult<Vec<Difference>> {
         let pinned = &self.base.0;
         if pinned.entry.as_ref() == Some(head) {
             return Ok(Vec::new());
         }
-        let files = pinned.driver.table.files_of(head).await?;
-        let live: BTreeSet<_> = files.iter().map(manifest::Entry::identity).collect();
+        let files = pinned.driver.table.snapshots.files_of(head).await?;
+        let live: BTreeSet<_> = files.iter().map(DataFile::key).collect();
         let (mut differences, mut intact) = (Vec::new(), BTreeMap::new());
         for (index, files) in self.base.units().iter().map(identities).enumerate() {
             if files.iter().all(|file| live.contains(file)) {
@@ -118,11 +116,11 @@ impl Footprint {
         }
 
         // What is left of a unit that lost a file counts as new, since older keys may show again.
-        let is_new = |file: &manifest::Entry| !intact.contains_key(&file.identity());
+        let is_new = |file: &DataFile| !intact.contains_key(&file.key());
         let touched: BTreeSet<_> =
-            files.iter().filter(|it| is_new(it)).filter_map(|it| it.file.first_row_id).collect();
+            files.iter().filter(|it| is_new(it)).filter_map(|it| it.first_row_id).collect();
         let files = files.into_iter().filter(|file| {
-            is_new(file) || file.file.first_row_id.is_some_and(|id| touched.contains(&id))
+            is_new(file) || file.first_row_id.is_some_and(|id| touched.contains(&id))
         });
         let plan = Plan {
             entry: Some(head.clone()),
@@ -136,8 +134,7 @@ impl Footprint {
             if is_lost {
                 break;
             }
-            let new: Vec<_> =
-                unit.file_group.layers.iter().filter(|it| is_new(&it.entry)).collect();
+            let new: Vec<_> = unit.file_group.layers.iter().filter(|it| is_new(&it.file)).collect();
             let may_match =
                 self.may_match(&changed, unit, candidates.binary_search(&index).is_ok());
             let difference = match identities(unit).iter().find_map(|file| intact.get(file)) {

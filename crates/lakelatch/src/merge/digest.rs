@@ -1,18 +1,13 @@
 //! The digest of a merge's source, whose columns need not be the table's.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType as Arrow;
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::DataType;
+use lakelatch_core::types::{DataType, check_new_names, fields_from_arrow};
+use lakelatch_core::{Error, Result};
+use lakelatch_data::{Conformer, RowDigest};
 use lakelatch_protocol::Digest;
 use serde::{Deserialize, Serialize};
-
-use crate::data::{Conformer, RowDigest};
-use crate::error::{Error, Result};
 
 /// Tells one source from another, whatever the order of its rows and columns, its batches and the
 /// widths of its types. Receipts keep it for good, so **this definition never changes**.
@@ -37,10 +32,10 @@ impl SourceDigest {
             .map(|(at, (name, values))| Ok((format!("c{at}"), storable(name, values)?, true)));
         let storable = storable.collect::<Result<Vec<_>>>()?;
         let rows = RecordBatch::try_from_iter_with_nullable(storable).map_err(Error::invalid)?;
-        let schema = Arc::new(Schema::from_arrow(&rows.schema(), Vec::new(), BTreeMap::new(), 0)?);
-        let mut digest = RowDigest::new(schema.clone());
-        digest.update(&Conformer::new(schema).conform(&rows)?)?;
-
+        let fields = fields_from_arrow(rows.schema_ref().fields())?;
+        check_new_names(&fields)?;
+        let mut digest = RowDigest::new(&fields);
+        digest.update(&Conformer::new(&fields).conform(&rows)?)?;
         let names = serde_json::Value::from_iter(columns.iter().map(|(name, _)| *name));
         let names = Digest::of(names.to_string().as_bytes()).0;
         let sum = digest.finish().wrapping_add(names.wrapping_mul(rows.num_rows() as u128));

@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{Stream, TryStreamExt};
-use lakelatch_paimon::manifest;
-use lakelatch_paimon::schema::Schema;
+use lakelatch_core::v1::FileRecord;
+use lakelatch_core::{DataFile, Error, FileStats, Result, Schema, SchemaId};
+use lakelatch_data::{Conformer, FileWriter, WriteSettings};
 use lakelatch_protocol::{self as protocol, Attempt, Owner, TaskKey};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{ADDRESS, Base, DELETE, KEY, unsupported};
-use crate::commit::prepared::mark_of_parts;
-use crate::commit::prepared::{Ticket, Version};
-use crate::data::{Conformer, FileWriter, WriteSettings};
-use crate::error::{Error, Result};
+use crate::commit::prepared::{Ticket, Version, mark_of_parts, records};
+use crate::read::file_group::Layer;
 use crate::read::plan::Plan;
 use crate::table::Table;
 use crate::write::job::Job;
@@ -37,8 +36,8 @@ pub struct DraftTicket {
     job: Ticket,
     attempt: Attempt,
     snapshot_id: Option<u64>,
-    schema_id: u64,
-    files: Vec<manifest::Entry>,
+    schema_id: SchemaId,
+    files: Vec<FileRecord>,
 }
 
 /// The files that one call of [`Draft::edit`] or [`Draft::insert`] wrote. It can be serialized.
@@ -50,7 +49,7 @@ pub struct Edits {
     /// The units that were edited, and the columns that were set in them.
     pub(super) units: Vec<usize>,
     pub(super) columns: Vec<String>,
-    pub(super) files: Vec<manifest::Entry>,
+    pub(super) files: Vec<FileRecord>,
     pub(super) updated: u64,
     pub(super) deleted: u64,
     pub(super) inserted: u64,
@@ -107,7 +106,9 @@ impl Draft {
             }
             None => None,
         };
-        let base = Base::new(driver.clone(), Plan { entry, schema, files: ticket.files }).await?;
+        let files = ticket.files.iter().map(|record| record.to_file(&driver.table.partitioner));
+        let files = files.collect::<Result<_, _>>()?;
+        let base = Base::new(driver.clone(), Plan { entry, schema, files }).await?;
         Ok(Self { job, attempt: ticket.attempt, base })
     }
 
@@ -148,7 +149,7 @@ impl Draft {
     ) -> Result<Edits, E> {
         let (schema, mut edits) = (&self.base.0.schema, Edits::new(self));
         let (mut conformer, mut writer) =
-            (Conformer::new(schema.clone()), self.writer(schema.clone())?);
+            (Conformer::new(schema.fields()), self.writer(schema.clone())?);
         let mut rows = std::pin::pin!(rows);
         let written = async {
             while let Some(batch) = rows.try_next().await? {
@@ -158,7 +159,7 @@ impl Draft {
             Ok::<_, E>(())
         };
         let written = written.await;
-        edits.files = finish(writer, written).await?;
+        edits.files = self.records(&finish(writer, written).await?)?;
         Ok(edits)
     }
 
@@ -171,7 +172,12 @@ impl Draft {
             created_ms: driver.environment.now_ms(),
             stage_locally: false,
         };
-        FileWriter::new(driver.table.files.0.clone(), schema, settings)
+        FileWriter::new(driver.table.files.storage.clone(), schema, settings)
+    }
+
+    /// Files that it has written, in the form in which they travel.
+    pub(super) fn records(&self, files: &[DataFile]) -> Result<Vec<FileRecord>> {
+        records(files, &self.base.0.schema, &self.base.0.driver.table)
     }
 
     /// What the names of its files say.
@@ -192,7 +198,7 @@ impl Draft {
 pub(super) async fn finish<E: From<Error>>(
     mut writer: FileWriter,
     written: Result<(), E>,
-) -> Result<Vec<manifest::Entry>, E> {
+) -> Result<Vec<DataFile>, E> {
     let finished = match written {
         Ok(()) => writer.finish().await.map_err(E::from),
         Err(error) => Err(error),
@@ -200,18 +206,25 @@ pub(super) async fn finish<E: From<Error>>(
     if finished.is_err() {
         writer.abort().await.ok();
     }
-    Ok(finished?.entries)
+    Ok(finished?.files)
 }
 
 impl Serialize for Draft {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let layers = self.base.units().iter().flat_map(|unit| &unit.file_group.layers);
+        let partitioner = &self.base.0.driver.table.partitioner;
+        let files = layers.map(|Layer { file, written }| {
+            // Statistics only save work, so a file whose own cannot be decoded goes without.
+            let bare = || DataFile { details: Arc::new(FileStats::default()), ..file.clone() };
+            FileRecord::of(file, written, partitioner)
+                .or_else(|_| FileRecord::of(&bare(), written, partitioner))
+        });
         let ticket = DraftTicket {
             job: self.job.ticket(),
             attempt: self.attempt,
             snapshot_id: self.base.snapshot_id(),
             schema_id: self.base.0.schema.id(),
-            files: layers.map(|layer| layer.entry.clone()).collect(),
+            files: files.collect::<Result<_, _>>().map_err(serde::ser::Error::custom)?,
         };
         ticket.serialize(serializer)
     }

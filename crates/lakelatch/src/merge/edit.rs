@@ -10,15 +10,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
 use futures::{Stream, TryStreamExt};
-use lakelatch_paimon::manifest;
-use lakelatch_paimon::row::Datum;
+use lakelatch_core::{DataFile, Datum, Error, ErrorKind, Result};
+use lakelatch_data::FileWriter;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::patch::{Patch, Patcher};
 use super::{Draft, Edits, Unit, unsupported};
-use crate::data::FileWriter;
-use crate::error::{Error, ErrorKind, Result};
 
 /// No piece is made smaller than both of these, so that parallel work leaves no small files.
 const PIECE_ROWS_MIN: u64 = 500_000;
@@ -51,7 +49,8 @@ impl Draft {
         fed?;
         ended?;
         editor.written.sort_by_key(|(number, _)| *number);
-        editor.edits.files = editor.written.into_iter().flat_map(|(_, files)| files).collect();
+        let files: Vec<_> = editor.written.into_iter().flat_map(|(_, files)| files).collect();
+        editor.edits.files = self.records(&files)?;
         Ok(editor.edits)
     }
 }
@@ -67,8 +66,8 @@ struct Editor<'a> {
     draft: &'a Draft,
     edits: Edits,
     tasks_max: usize,
-    tasks: JoinSet<Result<(usize, Vec<manifest::Entry>)>>,
-    written: Vec<(usize, Vec<manifest::Entry>)>,
+    tasks: JoinSet<Result<(usize, Vec<DataFile>)>>,
+    written: Vec<(usize, Vec<DataFile>)>,
     /// The tasks that take the edits below `end`.
     open: Vec<mpsc::Sender<Patch>>,
     end: u64,
@@ -236,32 +235,29 @@ struct Piece {
 }
 
 impl Piece {
-    async fn write(mut self) -> Result<Vec<manifest::Entry>> {
+    async fn write(mut self) -> Result<Vec<DataFile>> {
         let draft = self.draft.clone();
         let (schema, unit): (_, &Unit) = (&draft.base().0.schema, &draft.base().units()[self.unit]);
         let names = self.columns.iter().map(|column| schema.fields()[*column].name.clone());
         let names: Vec<_> = names.collect();
         let mut writer = if schema.has_data_evolution() {
-            let (top, path) = (unit.file_group.top(), &unit.file_group.layers[0].path);
-            if top.file.first_row_id.is_none() {
+            let top = unit.file_group.top();
+            if top.first_row_id.is_none() {
                 return Err(unsupported(format_args!(
                     "data file {:?} has no row ids, so its columns cannot be updated; overwrite \
                      the table with its own rows to give them ids",
-                    top.file.name
+                    top.name()
                 )));
             }
-            draft.writer(Arc::new(schema.project(&names)))?.beside(top, path)?
+            draft.writer(Arc::new(schema.project(&names)))?.beside(top)
         } else {
             draft.writer(schema.clone())?
         };
         let copied = self.copy(&mut writer).await;
         let mut files = super::draft::finish(writer, copied).await?;
-        for file in files.iter_mut().map(|it| &mut it.file).filter(|_| schema.has_data_evolution())
-        {
-            file.first_row_id = unit.file_group.top().file.first_row_id;
-            file.write_columns = Some(names.clone());
-            // Readers differ on what "all columns" means for a file that holds only some.
-            file.value_stats_columns.get_or_insert_with(|| names.clone());
+        for file in files.iter_mut().filter(|_| schema.has_data_evolution()) {
+            file.first_row_id = unit.file_group.top().first_row_id;
+            file.columns = Some(names.clone());
         }
         Ok(files)
     }

@@ -5,11 +5,12 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 use arrow::row::{RowConverter, Rows, SortField};
+use lakelatch_core::{Error, Result};
+use lakelatch_data::failed;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Base, Statistics, failed};
-use crate::error::{Error, Result};
+use super::{Base, Statistics};
 
 /// The hashes of this many keys take 8 MiB.
 const HASHES_MAX: usize = 1 << 20;

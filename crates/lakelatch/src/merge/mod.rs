@@ -51,6 +51,8 @@ use std::fmt::Display;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::Field;
+use lakelatch_core::{Error, ErrorKind, Result};
+use lakelatch_data::cast_field;
 
 pub use self::base::{Base, Unit};
 use self::differences::Footprint;
@@ -60,8 +62,6 @@ pub use self::draft::{Draft, DraftTicket, Edits};
 pub use self::keys::Keys;
 pub use self::statistics::Statistics;
 pub use self::transaction::MergeTransaction;
-use crate::data::{cast_field, failed};
-use crate::error::{Error, ErrorKind, Result};
 
 /// The name of the column with each row's address in a [`Base`], of type `UInt64`.
 pub const ADDRESS: &str = "_lakelatch_address";

@@ -1,7 +1,6 @@
 //! Updates and deletes by address, and laying them over the rows that they change.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, MutableArrayData, RecordBatch, RecordBatchOptions,
@@ -11,11 +10,11 @@ use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{filter, filter_record_batch, prep_null_mask_filter};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
-use lakelatch_paimon::schema::Schema;
+use lakelatch_core::{Error, Result, Schema};
+use lakelatch_data::Conformer;
+use lakelatch_data::failed;
 
-use super::{ADDRESS, DELETE, failed};
-use crate::data::Conformer;
-use crate::error::{Error, Result};
+use super::{ADDRESS, DELETE};
 
 /// Changes to rows, in the order of their addresses.
 #[derive(Clone, Debug)]
@@ -114,7 +113,7 @@ impl Patcher {
         let names = schema.fields().iter().map(|field| &field.name);
         let columns: Vec<_> =
             names.filter(|name| first.column_by_name(name).is_some()).cloned().collect();
-        Self { conformer: Conformer::new(Arc::new(schema.project(&columns))), columns, last: None }
+        Self { conformer: Conformer::new(schema.project(&columns).fields()), columns, last: None }
     }
 
     pub(super) fn patch(&mut self, batch: &RecordBatch) -> Result<Patch> {

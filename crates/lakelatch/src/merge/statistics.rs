@@ -1,13 +1,12 @@
-//! What manifests say about each unit's values, for skipping units.
+//! What the table's metadata says about each unit's values, for skipping units.
 
 use arrow::array::{Array, ArrayRef, UInt64Array, new_empty_array};
 use arrow::compute::concat;
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{Field, TypeKind};
+use lakelatch_core::types::{Field, TypeKind};
+use lakelatch_core::{ColumnStats, Datum, Error, Result, Schema};
+use lakelatch_data::failed;
 
-use super::{Base, failed};
-use crate::error::{Error, Result};
+use super::Base;
 use crate::read::file_group::{FileGroup, Layer};
 
 /// One column's statistics, with a value for each unit of a [`Base`]. Null means unknown.
@@ -22,22 +21,18 @@ pub struct Statistics {
     pub null_counts: UInt64Array,
 }
 
-#[derive(Default)]
-struct Known {
-    min: Option<Datum>,
-    max: Option<Datum>,
-    null_count: Option<u64>,
-}
-
 impl Base {
     /// The statistics of a column, by index. A partition column's bounds are its value.
     pub fn statistics(&self, column: usize) -> Result<Statistics> {
         let schema = &self.0.schema;
         let field = schema.fields().get(column);
         let field = field.ok_or_else(|| Error::invalid(format_args!("no column {column}")))?;
-        let known: Vec<_> =
-            self.units().iter().map(|unit| of_stack(&unit.file_group, schema, field)).collect();
-        let bounds = |of: fn(&Known) -> Option<&Datum>| {
+        let known: Vec<_> = self
+            .units()
+            .iter()
+            .map(|unit| of_file_group(&unit.file_group, schema, field))
+            .collect();
+        let bounds = |of: fn(&ColumnStats) -> Option<&Datum>| {
             let mut values = vec![new_empty_array(&field.data_type.to_arrow())];
             for known in &known {
                 let value = |datum| Datum::to_array(datum, &field.data_type, 1);
@@ -53,8 +48,9 @@ impl Base {
     }
 }
 
-fn of_stack(file_group: &FileGroup, schema: &Schema, field: &Field) -> Known {
-    let constant = |value: Option<&Datum>| Known {
+fn of_file_group(file_group: &FileGroup, schema: &Schema, field: &Field) -> ColumnStats {
+    let constant = |value: Option<&Datum>| ColumnStats {
+        field_id: field.id,
         min: value.cloned(),
         max: value.cloned(),
         null_count: Some(if value.is_some() { 0 } else { file_group.rows() }),
@@ -67,21 +63,14 @@ fn of_stack(file_group: &FileGroup, schema: &Schema, field: &Field) -> Known {
     }
 }
 
-fn of_layer(Layer { entry, written, .. }: &Layer, field: &Field) -> Option<Known> {
-    let (file, stats) = (&entry.file, &entry.file.value_stats);
-    let covered: Vec<&Field> = match &file.value_stats_columns {
-        Some(names) => names.iter().map(|name| written.field(name)).collect::<Option<_>>()?,
-        None => written.fields().iter().collect(),
-    };
-    let is_same = |old: &&Field| old.id == field.id && old.data_type.kind == field.data_type.kind;
-    let at = covered.iter().position(is_same)?;
-    let counts = stats.null_counts.as_ref().filter(|counts| counts.len() == covered.len())?;
-    let null_count = counts[at].and_then(|count| u64::try_from(count).ok());
-    let types: Vec<_> = covered.iter().map(|field| field.data_type.clone()).collect();
-    let bound = |bytes| match field.data_type.kind {
+fn of_layer(Layer { file, written }: &Layer, field: &Field) -> Option<ColumnStats> {
+    let kind = &field.data_type.kind;
+    written.fields().iter().find(|old| old.id == field.id && old.data_type.kind == *kind)?;
+    let all = file.details.column_stats(written).ok()?;
+    let stats = all.into_iter().find(|stats| stats.field_id == field.id)?;
+    Some(match kind {
         // Other writers leave NaN out of their bounds, and nothing tells whether they met one.
-        TypeKind::Float | TypeKind::Double => None,
-        _ => row::decode(bytes, &types).ok()?.into_iter().nth(at)?,
-    };
-    Some(Known { min: bound(&stats.min_values), max: bound(&stats.max_values), null_count })
+        TypeKind::Float | TypeKind::Double => ColumnStats { min: None, max: None, ..stats },
+        _ => stats,
+    })
 }

@@ -3,21 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lakelatch_paimon::manifest;
+use lakelatch_core::{DataFile, Error, ErrorKind, Removal, Result};
 use lakelatch_protocol::{
     Attempt, Digest, Effect, Failure, Group, Origin, Payload, Recompute, Task, TaskKey,
 };
 use tokio::time::Instant;
 
 use super::{Base, Draft, Edits, Footprint, KEY, Reads, base};
-use crate::commit::committer::{Refusal, Work};
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::Removal;
+use crate::commit::committer::Refusal;
+use crate::driver::GroupFiles;
 use crate::read::plan;
 use crate::table::Table;
 use crate::write::job::Job;
-use crate::write::writer::prepared;
 
 /// A change to a table's rows that is committed once, as if nothing ran beside it.
 ///
@@ -91,7 +88,7 @@ impl MergeTransaction {
         draft.base.0.schema.check_writable()?;
         // After the base: without a receipt now, the base does not hold this change either.
         if self.job.name().is_some() && self.job.receipt(KEY).await?.is_some() {
-            let work = Work::of(Vec::new(), Removal::Nothing);
+            let work = GroupFiles::default();
             let replayed = self.submit(self.task(attempt, 0, Payload::Withheld), work).await;
             return replayed.map(|()| None).map_err(|refusal| refusal.error);
         }
@@ -190,7 +187,7 @@ impl MergeTransaction {
         draft: &Draft,
         edits: Vec<Edits>,
         mut reads: Reads,
-    ) -> Result<Option<(Work, u64, Payload)>> {
+    ) -> Result<Option<(GroupFiles, u64, Payload)>> {
         let (driver, schema, units) =
             (&draft.base.0.driver, &draft.base.0.schema, draft.base.units());
         let now_ms = driver.environment.now_ms();
@@ -198,17 +195,19 @@ impl MergeTransaction {
         let begun_ms = edits.iter().map(|edits| edits.begun_ms).min().unwrap_or(Some(now_ms));
         let payload = Payload::of_files(begun_ms, now_ms);
         let (mut edited, mut paths) = (BTreeSet::new(), BTreeSet::new());
-        let (mut files, mut rows) = (Vec::<manifest::Entry>::new(), 0_u64);
+        let (mut files, mut rows) = (Vec::new(), 0_u64);
         for edits in edits {
-            let mut is_own = |file: &manifest::Entry| {
-                driver.table.path(file).is_ok_and(|path| {
-                    Origin::of(&path, driver.table.branch_id) == Origin::Task(draft.owner())
-                        && paths.insert(path)
-                })
+            let records = edits.files.iter();
+            let written: Vec<_> =
+                records.filter_map(|it| it.to_file(&driver.table.partitioner).ok()).collect();
+            let is_own = |file: &DataFile| {
+                Origin::of(&file.path, driver.table.branch_id) == Origin::Task(draft.owner())
+                    && paths.insert(file.path.clone())
             };
             if edits.attempt != draft.attempt
                 || !edits.units.iter().all(|unit| *unit < units.len() && edited.insert(*unit))
-                || !edits.files.iter().all(&mut is_own)
+                || written.len() < edits.files.len()
+                || !written.iter().all(is_own)
             {
                 return Err(Error::invalid(
                     "some edits belong to another draft, or edit a unit that others edit too; \
@@ -221,7 +220,7 @@ impl MergeTransaction {
             rows = [edits.updated, edits.deleted, edits.inserted]
                 .into_iter()
                 .fold(rows, u64::saturating_add);
-            files.extend(edits.files);
+            files.extend(written);
         }
         let rewritten = edited.iter().filter(|_| !schema.has_data_evolution());
         let removed: Vec<_> = rewritten.map(|unit| units[*unit].file_group.top().clone()).collect();
@@ -229,16 +228,16 @@ impl MergeTransaction {
             return Ok(None);
         }
         reads.matched.extend(edited);
-        let task =
-            prepared(&self.job, TaskKey::new(KEY), draft.attempt, rows, None, Some(files.into()));
-        let work = Work {
+        let work = GroupFiles {
+            tasks: vec![files.into()],
+            removal: Removal::Files(removed),
             conflicts: Some(Arc::new(Footprint::new(draft.base.clone(), reads))),
-            ..Work::of(vec![task], Removal::Files(removed))
+            ..GroupFiles::default()
         };
         Ok(Some((work, rows, payload)))
     }
 
-    async fn submit(&mut self, task: Task, work: Work) -> Result<(), Box<Refusal>> {
+    async fn submit(&mut self, task: Task, work: GroupFiles) -> Result<(), Box<Refusal>> {
         let (table, run) = (self.job.table(), self.job.run());
         let group = Group { run, tasks: vec![task], effect: Effect::Merge };
         let snapshot_id = table.committer().commit(group, work).await?.published;

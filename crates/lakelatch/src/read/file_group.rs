@@ -1,6 +1,6 @@
 //! The files that hold one run of rows: a single file, or one with the column files laid over it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,24 +8,19 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use lakelatch_paimon::row::Datum;
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{DataType, Field};
-use lakelatch_paimon::{manifest, row_ids};
+use lakelatch_core::types::{DataType, Field};
+use lakelatch_core::{DataFile, Datum, Error, ReadResult, Result, Schema, row_ids};
+use lakelatch_data::read_rows;
 use lakelatch_protocol::storage::{Path, Storage};
 
-use crate::data::read_rows;
 use crate::driver::Driver;
-use crate::error::{Error, Result};
-use crate::runtime::files::Fallible;
 
-pub(crate) type FileRows = BoxStream<'static, Fallible<RecordBatch>>;
+pub(crate) type FileRows = BoxStream<'static, ReadResult<RecordBatch>>;
 
 /// One file of a [`FileGroup`].
 #[derive(Clone, Debug)]
 pub(crate) struct Layer {
-    pub(crate) entry: manifest::Entry,
-    pub(crate) path: Path,
+    pub(crate) file: DataFile,
     /// The columns that it holds, as they were when it was written.
     pub(crate) written: Arc<Schema>,
 }
@@ -41,8 +36,6 @@ impl Layer {
 pub(crate) struct FileGroup {
     /// Newest first, and never empty.
     pub(crate) layers: Vec<Layer>,
-    /// The values of the partition columns.
-    partition: Vec<Option<Datum>>,
 }
 
 impl FileGroup {
@@ -50,15 +43,14 @@ impl FileGroup {
     pub(crate) async fn all(
         driver: &Driver,
         schema: &Schema,
-        files: Vec<manifest::Entry>,
+        files: Vec<DataFile>,
     ) -> Result<Vec<Self>> {
-        let (table, mut schemas, mut file_groups) = (&driver.table, BTreeMap::new(), Vec::new());
+        let (table, mut schemas, mut file_groups) = (&driver.table, HashMap::new(), Vec::new());
         for range in row_ids::ranges(files, schema)? {
-            let partition = table.partitioner.decode(&range[0].partition)?;
             let mut layers = Vec::with_capacity(range.len());
-            for entry in range {
-                let columns = entry.file.write_columns.clone();
-                let key = (entry.file.schema_id, columns.filter(|_| schema.has_data_evolution()));
+            for file in range {
+                let columns = file.columns.clone();
+                let key = (file.schema_id, columns.filter(|_| schema.has_data_evolution()));
                 let written = match schemas.get(&key) {
                     Some(written) => Arc::clone(written),
                     None => {
@@ -67,31 +59,30 @@ impl FileGroup {
                     }
                 };
                 schemas.insert(key, written.clone());
-                let path = table.path(&entry)?;
-                layers.push(Layer { entry, path, written });
+                layers.push(Layer { file, written });
             }
-            file_groups.push(Self { layers, partition });
+            file_groups.push(Self { layers });
         }
         Ok(file_groups)
     }
 
     /// The newest file, which tells the partition, the row ids and the row count of all.
-    pub(crate) fn top(&self) -> &manifest::Entry {
-        &self.layers[0].entry
+    pub(crate) fn top(&self) -> &DataFile {
+        &self.layers[0].file
     }
 
     pub(crate) fn rows(&self) -> u64 {
-        self.top().file.rows
+        self.top().rows
     }
 
     pub(crate) fn size(&self) -> u64 {
-        self.layers.iter().map(|layer| layer.entry.file.size).fold(0, u64::saturating_add)
+        self.layers.iter().map(|layer| layer.file.size).fold(0, u64::saturating_add)
     }
 
     /// The value that all rows have in `field`, if it is a partition column of `schema`.
     pub(crate) fn partition_value(&self, schema: &Schema, field: &Field) -> Option<Option<&Datum>> {
         let at = schema.partition_keys().iter().position(|key| *key == field.name)?;
-        self.partition.get(at).map(Option::as_ref)
+        self.top().partition.get(at).map(Option::as_ref)
     }
 
     /// The rows at some positions, as the columns of `schema` in `projection`.
@@ -102,9 +93,9 @@ impl FileGroup {
         projection: &[usize],
         positions: Range<u64>,
     ) -> FileRows {
-        let open = |Layer { entry, path, written }: &Layer, projection: &[usize]| {
-            let (storage, path, schemas) = (storage.clone(), path.clone(), (written, schema));
-            read_rows(storage, path, entry, schemas, projection, positions.clone()).boxed()
+        let open = |Layer { file, written }: &Layer, projection: &[usize]| {
+            read_rows(storage.clone(), file, (written, schema), projection, positions.clone())
+                .boxed()
         };
         if !schema.has_data_evolution() {
             return open(&self.layers[0], projection);
@@ -132,7 +123,7 @@ impl FileGroup {
         });
         let fields: Vec<_> = fields().map(Field::to_arrow).collect();
         let overlay = Overlay {
-            name: self.layers[0].path.clone(),
+            name: self.top().path.clone(),
             schema: Arc::new(arrow::datatypes::Schema::new(fields)),
             inputs: inputs.collect(),
             origins,
@@ -158,7 +149,7 @@ struct Input {
 
 impl Input {
     /// How many rows are at hand: none only at the end.
-    async fn fill(&mut self) -> Fallible<usize> {
+    async fn fill(&mut self) -> ReadResult<usize> {
         if self.ahead.as_ref().is_none_or(|batch| batch.num_rows() == 0) {
             self.ahead = self.rows.try_next().await?;
         }
@@ -181,7 +172,7 @@ struct Overlay {
 }
 
 impl Overlay {
-    async fn next(&mut self) -> Fallible<Option<RecordBatch>> {
+    async fn next(&mut self) -> ReadResult<Option<RecordBatch>> {
         let fills: Vec<_> = self.inputs.values_mut().map(Input::fill).collect();
         let count = futures::future::try_join_all(fills).await?.into_iter().min().unwrap_or(0);
         if count == 0 {

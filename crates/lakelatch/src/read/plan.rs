@@ -5,17 +5,13 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::StreamExt;
 use futures::stream::{self, BoxStream};
-use lakelatch_paimon::manifest;
-use lakelatch_paimon::schema::Schema;
+use lakelatch_core::{DataFile, Error, ErrorKind, ReadError, Result, Schema, unless_missing};
+use lakelatch_format::Link;
 use lakelatch_protocol::{self as protocol, LogEntry};
 
 use super::{keyed, vacuum};
 use crate::driver::Driver;
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::Link;
 use crate::read::file_group::{FileGroup, FileRows};
-use crate::runtime::files::ReadError;
-use crate::runtime::files::unless_missing;
 
 /// How many files are opened ahead, of those no larger than [`SMALL_FILE_SIZE`].
 const READ_AHEAD: usize = 16;
@@ -27,7 +23,7 @@ const PLANS_MAX: usize = 8;
 pub(crate) struct Plan {
     pub(crate) entry: Option<LogEntry>,
     pub(crate) schema: Arc<Schema>,
-    pub(crate) files: Vec<manifest::Entry>,
+    pub(crate) files: Vec<DataFile>,
 }
 
 /// Plans a snapshot, or else the latest.
@@ -55,7 +51,7 @@ pub(crate) async fn latest(driver: &Driver) -> Result<Plan> {
 async fn of_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     let log = driver.log().await?;
     let head = log.head.as_ref().map_or(0, LogEntry::id);
-    if id < driver.table.first_id() || id > head {
+    if id < driver.table.log.first_id() || id > head {
         return Err(protocol::Error::NoSuchSnapshot { id }.into());
     }
     let entry = log.read(id).await?.ok_or(protocol::Error::SnapshotExpired { id })?;
@@ -63,7 +59,7 @@ async fn of_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     if entry.stamp().is_some() && is_expired(driver, &entry).await? {
         return Err(protocol::Error::SnapshotExpired { id }.into());
     }
-    match driver.table.schema_of(&entry).await {
+    match driver.table.snapshots.schema_of(&entry).await {
         Ok(schema) => of_entry(driver, Some(entry), schema).await,
         Err(error) => Err(explain(driver, &entry, error).await),
     }
@@ -73,8 +69,12 @@ async fn of_entry(driver: &Driver, entry: Option<LogEntry>, schema: Arc<Schema>)
     schema.check_readable()?;
     let Some(head) = &entry else { return Ok(Plan { entry, schema, files: Vec::new() }) };
     let table = &driver.table;
-    let planned =
-        async { Ok((table.reading_schema(head, schema).await?, table.files_of(head).await?)) };
+    let planned = async {
+        Ok((
+            table.snapshots.reading_schema(head, schema).await?,
+            table.snapshots.files_of(head).await?,
+        ))
+    };
     match planned.await {
         Ok((schema, files)) => Ok(Plan { entry, schema, files }),
         Err(error) => Err(explain(driver, head, error).await),
@@ -93,7 +93,7 @@ pub(crate) async fn is_expired(driver: &Driver, entry: &LogEntry) -> Result<bool
         None => false,
         Some((_, Some(stamp))) => stamp.parent.is_none_or(|uuid| uuid == entry.uuid()),
         Some((next, None)) => {
-            unless_missing(driver.table.link(next, entry).await)? != Some(Link::Differs)
+            unless_missing(driver.table.log.link(next, entry).await)? != Some(Link::Differs)
         }
     };
     Ok(again.as_ref() != Some(entry) || (id < view.id() && !is_parent))
@@ -124,7 +124,7 @@ pub(crate) async fn read(
     }
     let Plan { schema, files, .. } = plan;
     let (file_groups, storage) =
-        (FileGroup::all(driver, &schema, files).await?, driver.table.files.0.clone());
+        (FileGroup::all(driver, &schema, files).await?, driver.table.files.storage.clone());
     let files = file_groups.into_iter().map(move |file_group| {
         (file_group.read(&storage, &schema, &projection, 0..file_group.rows()), file_group.size())
     });

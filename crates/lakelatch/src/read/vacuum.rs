@@ -3,12 +3,12 @@
 //! Delta's vacuum deletes the files that later versions have removed, and leaves the log as it is.
 //! Only the error changes here: the call has failed already.
 
+use lakelatch_core::sync::gather;
+use lakelatch_core::{Error, ErrorKind, Result, unless_missing};
 use lakelatch_protocol::LogEntry;
 use lakelatch_protocol::storage::Path;
 
 use crate::driver::Driver;
-use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::files::{gather, unless_missing};
 
 /// The error for reading `entry`, if a vacuum explains why `path` is missing.
 pub(crate) async fn explain_file(driver: &Driver, entry: &LogEntry, path: &Path) -> Option<Error> {
@@ -25,7 +25,7 @@ pub(crate) async fn explain_snapshot(driver: &Driver, id: u64) -> Option<Error> 
 
 async fn vacuumable(driver: &Driver, entry: &LogEntry) -> Result<Vec<Path>> {
     let Some(head) = driver.latest().await? else { return Ok(Vec::new()) };
-    Ok(unless_missing(driver.table.vacuumable(entry, &head).await)?.unwrap_or_default())
+    Ok(unless_missing(driver.table.audit.vacuumable(entry, &head).await)?.unwrap_or_default())
 }
 
 fn gone(driver: &Driver, entry: &LogEntry, path: &Path) -> Error {

@@ -1,14 +1,14 @@
 //! The clock and the randomness of one table handle, which a simulation replaces.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use lakelatch_core::sync::lock;
+use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::Attempt;
 use rand::rngs::{StdRng, SysRng};
 use rand::{Rng, SeedableRng, TryRng};
-
-use crate::error::{Error, ErrorKind, Result};
 
 type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
 
@@ -59,9 +59,4 @@ impl fmt::Debug for Environment {
 
 pub(crate) fn millis(duration: std::time::Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
-}
-
-/// Locks a mutex whose value is whole between any two statements, so that poison means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use lakelatch_core::sync::lock;
 use lakelatch_protocol::storage::{
     Listing, Path, Put, Result, Storage, StorageError, StorageErrorKind, Upload,
 };
-
-use crate::runtime::environment::lock;
 
 /// Counters of one table handle and its clones, from [`Table::metrics`](crate::Table::metrics).
 ///

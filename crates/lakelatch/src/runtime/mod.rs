@@ -1,5 +1,5 @@
 //! What every layer needs from outside: time, randomness, and counted access to the store.
 
 pub(crate) mod environment;
-pub(crate) mod files;
+
 pub(crate) mod metrics;

@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::storage::Storage;
 use lakelatch_storage_fs::FsStorage;
 use percent_encoding::percent_decode_str;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::detect::format_of_folder;
+use crate::table::detect::format_of_folder;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Address<'a> {

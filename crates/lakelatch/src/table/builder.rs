@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 
+use lakelatch_core::{Error, ErrorKind, Options, Result};
+use lakelatch_format::Files;
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
 
@@ -12,13 +14,9 @@ use super::formats::{self, TableFormat};
 use super::{address, compatibility};
 use crate::driver::Driver;
 use crate::driver::coordinators::{Clients, Coordinator};
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::detect;
 use crate::runtime::environment::Environment;
-use crate::runtime::files::Files;
 use crate::runtime::metrics::{Counted, Counters};
-use crate::table::Definition;
-use crate::table::Table;
+use crate::table::{Definition, Table, detect};
 
 /// Settings of a table handle, from [`Table::builder`].
 ///
@@ -41,7 +39,7 @@ use crate::table::Table;
 pub struct TableBuilder {
     place: Place,
     storage_options: BTreeMap<String, String>,
-    options: BTreeMap<String, String>,
+    options: Options,
     branch: Option<String>,
     fsync: bool,
     coordinator: Option<Coordinator>,
@@ -124,7 +122,7 @@ impl TableBuilder {
             return Ok(table);
         }
         refuse_other_format(&site.files).await?;
-        let location = site.files.0.location();
+        let location = site.files.storage.location();
         let message = self.branch.map_or_else(
             || {
                 format!(
@@ -182,7 +180,7 @@ impl TableBuilder {
             Some(coordinator) => {
                 site.coordinators.rehearse(coordinator, definition.metadata()).await?
             }
-            None => site.files.0.verify().await?,
+            None => site.files.storage.verify().await?,
         }
         let is_created = definition.store(&site.files, &self.options, &self.environment).await?;
         match self.find(&site).await? {
@@ -194,12 +192,12 @@ impl TableBuilder {
     async fn refuse_nesting(&self) -> Result<()> {
         let Place::Address(address) = &self.place else { return Ok(()) };
         for storage in address::connect_above(address, &self.storage_options)? {
-            let folder = Files(storage);
+            let folder = Files { storage };
             if let Some(format) = detect::format_of(&folder).await {
                 return Err(Error::invalid(format_args!(
                     "the new table would lie inside the {format} table at {:?}, whose clean-up \
                      could delete its files; choose a folder outside it",
-                    folder.0.location()
+                    folder.storage.location()
                 )));
             }
         }
@@ -208,14 +206,17 @@ impl TableBuilder {
 
     async fn find(&self, site: &Site) -> Result<Option<Table>> {
         let found = formats::open(&site.files, self.branch.as_deref(), &self.options).await?;
-        let Some(table) = found else { return Ok(None) };
-        Ok(Some(Table::new(Driver::new(
-            table,
-            site.coordinators.clone(),
-            self.environment.clone(),
-            site.counters.clone(),
-            self.limits,
-        ))))
+        let Some((format, table)) = found else { return Ok(None) };
+        Ok(Some(Table::new(
+            format,
+            Driver::new(
+                table,
+                site.coordinators.clone(),
+                self.environment.clone(),
+                site.counters.clone(),
+                self.limits,
+            ),
+        )))
     }
 
     fn site(&self) -> Result<Site> {
@@ -226,7 +227,7 @@ impl TableBuilder {
             }
         };
         let counters = Counters::default();
-        let files = Files(Arc::new(Counted { storage, counters: counters.clone() }));
+        let files = Files { storage: Arc::new(Counted { storage, counters: counters.clone() }) };
         let coordinators = Arc::new(Clients::new(files.clone(), &self.storage_options)?);
         if let Some(coordinator) = &self.coordinator {
             coordinators.offer(coordinator)?;
@@ -235,17 +236,19 @@ impl TableBuilder {
     }
 }
 
-/// Fails if the folder holds a table of a format that Lakelatch does not have.
+/// Fails if the folder holds a table of a format that Lakelatch, or this build of it, does not have.
 async fn refuse_other_format(files: &Files) -> Result<()> {
-    let other = detect::format_of(files).await.filter(|name| name.parse::<TableFormat>().is_err());
-    other.map_or(Ok(()), |format| {
-        let message = format_args!(
-            "{:?} holds a table in the {format} format, which is not supported; give a Paimon or \
-             Delta table, or another folder",
-            files.0.location()
-        );
-        Err(Error::new(ErrorKind::Unsupported, message))
-    })
+    let Some(name) = detect::format_of(files).await else { return Ok(()) };
+    if let Ok(format) = name.parse::<TableFormat>() {
+        return format.provider().map(drop);
+    }
+    let (location, known) =
+        (files.storage.location(), formats::ALL.map(|it| format!("{it:?}")).join(" or "));
+    let message = format_args!(
+        "{location:?} holds a table in the {name} format, which is not supported; give a {known} \
+         table, or another folder"
+    );
+    Err(Error::new(ErrorKind::Unsupported, message))
 }
 
 /// Where a table is or will be.

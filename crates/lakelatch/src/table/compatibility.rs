@@ -1,13 +1,10 @@
 //! Whether a table that exists is the kind of table that a definition asks for.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use lakelatch_paimon::schema::Schema;
+use lakelatch_core::{Error, ErrorKind, Options, Result, Schema, TableSpec};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::table::Definition;
-use crate::table::Table;
+use crate::table::{Definition, Table};
 
 /// Fails if `definition` names something that decides the rows of a write, and `table` differs.
 /// What it leaves out is not compared, and neither are the columns, which each write checks.
@@ -25,24 +22,22 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
     }
     let schema = table.driver().table.schemas.current();
     for (what, given, stored) in [
-        ("partitioning", &definition.partition_keys, schema.partition_keys()),
-        ("primary key", &definition.primary_key, schema.primary_keys()),
+        ("partitioning", &definition.table.partition_keys, schema.partition_keys()),
+        ("primary key", &definition.table.primary_key, schema.primary_keys()),
     ] {
         if !given.is_empty() && given != stored {
             let stored = if stored.is_empty() { "none".into() } else { format!("{stored:?}") };
             return mismatch(what, &format_args!("{given:?}"), &stored);
         }
     }
-    for (key, value) in &definition.options {
+    for (key, value) in definition.table.options.iter() {
         let stored = schema.options().get(key);
         if stored == Some(value) {
             continue;
         }
         // An option that a new table would refuse, as a misspelled one, is refused here too.
-        let (partition_keys, primary_key) = (schema.partition_keys(), schema.primary_keys());
-        let (fields, options) = (schema.fields().into(), definition.options.clone());
-        Schema::keyed(fields, partition_keys.into(), primary_key.into(), options, 0)?;
-        if changes_rows(&schema, key, value) {
+        describe(definition, &schema, definition.table.options.clone())?;
+        if changes_rows(definition, &schema, key, value) {
             let stored = stored.map_or("unset".into(), |stored| format!("{stored:?}"));
             return mismatch(&format!("option {key:?}"), &format_args!("{value:?}"), &stored);
         }
@@ -52,11 +47,9 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
 }
 
 /// Whether a table with this option would keep or merge rows by other rules than `schema`'s.
-fn changes_rows(schema: &Schema, key: &str, value: &str) -> bool {
-    let rules = |options: BTreeMap<String, String>| -> Result<_> {
-        let (partition_keys, primary_key) = (schema.partition_keys(), schema.primary_keys());
-        let fields = schema.fields().into();
-        let new = Schema::keyed(fields, partition_keys.into(), primary_key.into(), options, 0)?;
+fn changes_rows(definition: &Definition, schema: &Schema, key: &str, value: &str) -> bool {
+    let rules = |options: Options| -> Result<_> {
+        let new = describe(definition, schema, options)?;
         Ok((new.keys()?, new.has_row_tracking(), new.has_data_evolution()))
     };
     // Another tool may have stored options that a new table could not have.
@@ -65,4 +58,14 @@ fn changes_rows(schema: &Schema, key: &str, value: &str) -> bool {
     let Ok(before) = rules(options.clone()) else { return false };
     options.insert(key.into(), value.into());
     !rules(options).is_ok_and(|after| after == before)
+}
+
+/// The schema that `definition`'s format would give a new table like `stored`, with other `options`.
+fn describe(definition: &Definition, stored: &Schema, options: Options) -> Result<Schema> {
+    definition.format.unwrap_or_default().provider()?.describe(&TableSpec {
+        fields: stored.fields().into(),
+        partition_keys: stored.partition_keys().into(),
+        primary_key: stored.primary_keys().into(),
+        options,
+    })
 }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use lakelatch_core::Result;
 use lakelatch_protocol::{BackfillAll, Register, Release};
 
 use crate::driver::coordinators::{Coordinator, Source};
-use crate::error::Result;
 use crate::table::Table;
 
 /// Where a table's commits are made, from [`Table::coordinator_status`].

@@ -1,17 +1,14 @@
 //! What a new table is like, and storing it.
 
-use std::collections::BTreeMap;
-
 use arrow::datatypes::Schema as ArrowSchema;
 use lakelatch_coordinator::Metadata;
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{self, Field};
+use lakelatch_core::types::{self, Field};
+use lakelatch_core::{Options, Result, TableSpec};
+use lakelatch_format::{Creation, Files};
+use lakelatch_protocol::Uuid;
 
 use crate::driver::coordinators::metadata_of;
-use crate::error::{Error, ErrorKind, Result};
-use crate::paimon;
 use crate::runtime::environment::Environment;
-use crate::runtime::files::Files;
 use crate::table::formats::TableFormat;
 
 /// What a new table is like.
@@ -33,10 +30,7 @@ use crate::table::formats::TableFormat;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Definition {
-    pub(crate) fields: Vec<Field>,
-    pub(crate) partition_keys: Vec<String>,
-    pub(crate) primary_key: Vec<String>,
-    pub(crate) options: BTreeMap<String, String>,
+    pub(crate) table: TableSpec,
     /// The format, if one was named. A new table is Paimon's otherwise.
     pub(crate) format: Option<TableFormat>,
 }
@@ -70,13 +64,7 @@ impl Definition {
     }
 
     fn of(fields: Vec<Field>) -> Self {
-        Self {
-            fields,
-            partition_keys: Vec::new(),
-            primary_key: Vec::new(),
-            options: BTreeMap::new(),
-            format: None,
-        }
+        Self { table: TableSpec { fields, ..TableSpec::default() }, format: None }
     }
 
     /// Stores it in this format, instead of Paimon's.
@@ -87,8 +75,9 @@ impl Definition {
 
     /// Partitions it by these columns, outermost first.
     #[must_use]
-    pub fn partition_by(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { partition_keys: columns.into_iter().map(Into::into).collect(), ..self }
+    pub fn partition_by(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.table.partition_keys = columns.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Keeps one row for each value of these columns, which must include the partition's.
@@ -114,8 +103,9 @@ impl Definition {
     /// # }
     /// ```
     #[must_use]
-    pub fn primary_key(self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self { primary_key: columns.into_iter().map(Into::into).collect(), ..self }
+    pub fn primary_key(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.table.primary_key = columns.into_iter().map(Into::into).collect();
+        self
     }
 
     /// Stores an option with the table, such as `target-file-size`.
@@ -124,13 +114,18 @@ impl Definition {
     /// It refuses a name that is a misspelling of an option. A Delta table refuses all unknown ones.
     #[must_use]
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.options.insert(key.into(), value.into());
+        self.table.options.insert(key.into(), value.into());
         self
     }
 
     /// What a coordinator is told of it.
     pub(crate) fn metadata(&self) -> Metadata {
-        metadata_of(&self.fields, &self.partition_keys, &self.primary_key, &self.options)
+        metadata_of(
+            &self.table.fields,
+            &self.table.partition_keys,
+            &self.table.primary_key,
+            &self.table.options,
+        )
     }
 
     /// Stores the table, if it can be opened with `overrides`, and returns whether it is this one
@@ -138,33 +133,16 @@ impl Definition {
     pub(crate) async fn store(
         &self,
         files: &Files,
-        overrides: &BTreeMap<String, String>,
+        overrides: &Options,
         environment: &Environment,
     ) -> Result<bool> {
-        let Self { fields, partition_keys, primary_key, options, format } = self.clone();
-        match format.unwrap_or(TableFormat::Paimon) {
-            TableFormat::Paimon => {
-                let schema = Schema::keyed(
-                    fields,
-                    partition_keys,
-                    primary_key,
-                    options,
-                    environment.now_ms(),
-                )?;
-                schema.check_handle_options(overrides)?;
-                paimon::create(files, &schema, environment).await
-            }
-            TableFormat::Delta if !primary_key.is_empty() => Err(Error::new(
-                ErrorKind::Unsupported,
-                "a Delta table cannot have a primary key; use the Paimon format, or merge by key",
-            )),
-            #[cfg(feature = "delta")]
-            TableFormat::Delta => {
-                let table = (&fields[..], partition_keys, options);
-                crate::delta::create(files, table, overrides, environment).await
-            }
-            #[cfg(not(feature = "delta"))]
-            TableFormat::Delta => Err(crate::table::formats::without_delta()),
-        }
+        let format = self.format.unwrap_or_default();
+        let creation = Creation {
+            table: &self.table,
+            handle_options: &format.handle_options(overrides),
+            uuid: Uuid(environment.random()?),
+            now_ms: environment.now_ms(),
+        };
+        format.provider()?.create(files, creation).await
     }
 }

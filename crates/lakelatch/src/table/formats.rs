@@ -1,14 +1,20 @@
-//! Which format a table has.
+//! The table formats. No other module of the library names one.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{Error, Result};
-use crate::format::TableStore;
-use crate::paimon;
-use crate::runtime::files::Files;
-use crate::table::Table;
+use lakelatch_core::{Error, ErrorKind, Options, Result};
+use lakelatch_format::{Files, Provider, TableStore};
+
+/// Every format, whether or not this build has it.
+pub const ALL: [TableFormat; 2] = [TableFormat::Paimon, TableFormat::Delta];
+
+/// The formats of this build, in the order in which a folder is tried for them.
+const PROVIDERS: &[(TableFormat, &dyn Provider)] = &[
+    (TableFormat::Paimon, &lakelatch_paimon::Paimon),
+    #[cfg(feature = "delta")]
+    (TableFormat::Delta, &lakelatch_delta::Delta),
+];
 
 /// How a table is stored. That of an existing table is detected.
 ///
@@ -37,6 +43,25 @@ impl TableFormat {
             Self::Delta => "delta",
         }
     }
+
+    /// Its implementation, if this build has it. A format's cargo feature has its name.
+    pub(crate) fn provider(self) -> Result<&'static dyn Provider> {
+        let found = PROVIDERS.iter().find(|(format, _)| *format == self);
+        found.map(|(_, provider)| *provider).ok_or_else(|| {
+            let message = format_args!(
+                "{self:?} tables are not supported by this build; turn on the feature \"{self}\""
+            );
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    /// A handle's options, without those that only switch off a feature of another format.
+    pub(crate) fn handle_options(self, options: &Options) -> Options {
+        let others = || PROVIDERS.iter().filter(|(format, _)| *format != self);
+        let mut own = options.clone();
+        own.retain(|key, value| !others().any(|(_, other)| other.is_off_switch(key, value)));
+        own
+    }
 }
 
 impl fmt::Display for TableFormat {
@@ -49,20 +74,11 @@ impl FromStr for TableFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let mut formats = [Self::Paimon, Self::Delta].into_iter();
+        let mut formats = ALL.into_iter();
         formats.find(|format| name.eq_ignore_ascii_case(format.as_str())).ok_or_else(|| {
-            Error::invalid(format_args!("there is no table format {name:?}; give paimon or delta"))
+            let known = ALL.map(Self::as_str).join(" or ");
+            Error::invalid(format_args!("there is no table format {name:?}; give {known}"))
         })
-    }
-}
-
-impl Table {
-    /// How it is stored.
-    pub fn format(&self) -> TableFormat {
-        match self.driver().table.schemas.current().is_delta() {
-            true => TableFormat::Delta,
-            false => TableFormat::Paimon,
-        }
     }
 }
 
@@ -70,28 +86,12 @@ impl Table {
 pub(crate) async fn open(
     files: &Files,
     branch: Option<&str>,
-    options: &BTreeMap<String, String>,
-) -> Result<Option<TableStore>> {
-    if let Some(table) = paimon::open(files, branch, options).await? {
-        return Ok(Some(table));
-    }
-    #[cfg(feature = "delta")]
-    match (crate::delta::open(files, options).await?, branch) {
-        (Some(_), Some(_)) => {
-            let message = "a Delta table has no branches; leave the branch out";
-            Err(Error::new(crate::error::ErrorKind::Unsupported, message))
+    options: &Options,
+) -> Result<Option<(TableFormat, TableStore)>> {
+    for (format, provider) in PROVIDERS {
+        if let Some(table) = provider.open(files, branch, &format.handle_options(options)).await? {
+            return Ok(Some((*format, table)));
         }
-        (table, _) => Ok(table),
     }
-    #[cfg(not(feature = "delta"))]
-    match files.list("_delta_log", "").await?.files.is_empty() {
-        true => Ok(None),
-        false => Err(without_delta()),
-    }
-}
-
-#[cfg(not(feature = "delta"))]
-pub(crate) fn without_delta() -> Error {
-    let message = "Delta tables are not supported by this build; turn on the feature \"delta\"";
-    Error::new(crate::error::ErrorKind::Unsupported, message)
+    Ok(None)
 }

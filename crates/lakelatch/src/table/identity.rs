@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::storage::Path;
 
-use crate::error::{Error, ErrorKind, Result};
 use crate::table::Table;
 
 /// How often a probe is written again after a clean-up has removed it.
@@ -26,10 +26,10 @@ pub async fn is_same_table(table: &Table, other: &Table) -> Result<bool> {
     for _ in 0..PROBES_MAX {
         let name = format!("probe-{:032x}", table.driver().environment.random()?);
         let probe = Path::parse(Path::SCRATCH)?.join(&name)?;
-        own.files.0.put_new(&probe, Bytes::new()).await?;
+        own.files.storage.put_new(&probe, Bytes::new()).await?;
         let is_shared = theirs.files.size(&probe).await?.is_some();
         let is_conclusive = is_shared || own.files.size(&probe).await?.is_some();
-        if let Err(error) = own.files.0.delete(&probe).await {
+        if let Err(error) = own.files.storage.delete(&probe).await {
             tracing::warn!(%error, "a scratch file stays until the table is cleaned");
         }
         if is_conclusive {

@@ -7,7 +7,8 @@ mod builder;
 mod compatibility;
 mod coordination;
 mod definition;
-mod formats;
+pub(crate) mod detect;
+pub(crate) mod formats;
 pub(crate) mod identity;
 mod removed;
 mod scan;
@@ -18,7 +19,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use lakelatch_paimon::types::display_fields;
+use lakelatch_core::types::display_fields;
+use lakelatch_core::{Result, TableId};
 
 pub use self::builder::TableBuilder;
 pub use self::coordination::CoordinatorStatus;
@@ -28,8 +30,6 @@ pub use self::removed::Removed;
 pub use self::scan::{Rows, Scan};
 use crate::commit::committer::Committer;
 use crate::driver::Driver;
-use crate::error::Result;
-use crate::format::TableId;
 use crate::runtime::metrics::Metrics;
 
 /// A handle on one branch of a table. Clones are cheap, and share one committer.
@@ -55,14 +55,15 @@ use crate::runtime::metrics::Metrics;
 /// ```
 #[derive(Clone)]
 pub struct Table {
+    format: TableFormat,
     driver: Arc<Driver>,
     committer: Arc<Committer>,
 }
 
 impl Table {
-    pub(crate) fn new(driver: Driver) -> Self {
+    pub(crate) fn new(format: TableFormat, driver: Driver) -> Self {
         let driver = Arc::new(driver);
-        Self { committer: Arc::new(Committer::new(driver.clone())), driver }
+        Self { format, committer: Arc::new(Committer::new(driver.clone())), driver }
     }
 
     pub(crate) fn driver(&self) -> &Arc<Driver> {
@@ -95,7 +96,12 @@ impl Table {
 
     /// Where the table is.
     pub fn location(&self) -> &str {
-        self.driver.table.files.0.location()
+        self.driver.table.files.storage.location()
+    }
+
+    /// How it is stored.
+    pub fn format(&self) -> TableFormat {
+        self.format
     }
 
     /// Its identity, which is the same by whatever path, link or URL it was opened.
@@ -125,7 +131,7 @@ impl Table {
 
     /// Its options, with those of this handle applied.
     pub fn options(&self) -> BTreeMap<String, String> {
-        self.driver.table.schemas.current().options().clone()
+        self.driver.table.schemas.current().options().0.clone()
     }
 
     /// What this handle has done so far.

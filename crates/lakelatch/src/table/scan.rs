@@ -8,12 +8,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::{manifest, row_ids};
+use lakelatch_core::{DataFile, Error, Result, Schema, row_ids};
+use lakelatch_data::Restorer;
 use lakelatch_protocol::LogEntry;
 
-use crate::data::Restorer;
-use crate::error::{Error, Result};
 use crate::read::{keyed, plan};
 use crate::table::Table;
 
@@ -131,15 +129,13 @@ impl Scan {
         let mut plan = plan::of(driver, self.snapshot).await?;
         let is_keyed = !plan.schema.primary_keys().is_empty();
         let units = if is_keyed {
-            keyed::buckets(&driver.table.partitioner, plan.files)?
+            keyed::buckets(plan.files)?
         } else {
             row_ids::ranges(plan.files, &plan.schema)?
         };
         let units = shard(units, self.shard)?;
         plan.files = units.concat();
-        let sum = |of: fn(&manifest::Entry) -> u64| {
-            plan.files.iter().map(of).fold(0, u64::saturating_add)
-        };
+        let sum = |of: fn(&DataFile) -> u64| plan.files.iter().map(of).fold(0, u64::saturating_add);
         let projection = project(&plan.schema, self.columns)?;
         let schema = plan.schema.to_arrow().project(&projection).map_err(Error::invalid)?;
         let restorer = Restorer::new(&schema);
@@ -151,7 +147,7 @@ impl Scan {
             shard_count: units.len(),
             is_row_count_exact: !is_keyed || keyed::is_merged(&units),
             stored_row_count: row_ids::row_count(plan.files.clone(), &plan.schema)?,
-            stored_size: sum(|entry| entry.file.size),
+            stored_size: sum(|entry| entry.size),
             batches: restorer.restore_all(plan::read(driver, plan, projection).await?),
         })
     }

@@ -7,12 +7,12 @@
 
 use std::collections::BTreeMap;
 
+use lakelatch_core::sync::{REQUESTS_MAX, gather};
+use lakelatch_core::{Error, ErrorKind, Result};
+use lakelatch_format::{Files, LIST_SIZE_MAX};
 use lakelatch_protocol::stored::DecodeError;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::create_first;
-use crate::runtime::files::{Files, LIST_SIZE_MAX, REQUESTS_MAX, gather};
 use crate::write::job::Job;
 
 const FOLDER: &str = "_lakelatch/claims";
@@ -70,7 +70,7 @@ impl Claims {
     /// Stores more claims. If another run was first, it reads that run's instead, and gives false.
     pub async fn add(&mut self, claims: &[Claim]) -> Result<bool> {
         let slot = serde_json::json!({"version": VERSION, "claims": claims}).to_string();
-        let is_own = create_first(&self.files, &self.path(self.slots), slot.into()).await?;
+        let is_own = self.files.create_once(&self.path(self.slots), slot.into()).await?;
         if is_own {
             self.slots += 1;
             self.claims.extend_from_slice(claims);

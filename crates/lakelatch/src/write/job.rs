@@ -1,20 +1,20 @@
 //! One run of a job: its tasks are written, committed, and finished or aborted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 
+use lakelatch_core::ErrorKind::{Conflict, Corrupt};
+use lakelatch_core::sync::lock;
+use lakelatch_core::{Error, Removal, Result};
 use lakelatch_protocol::{
     Abort, Digest, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
 };
 
 use super::sequence;
-use crate::commit::committer::{Refusal, Work};
+use crate::commit::committer::Refusal;
 use crate::commit::prepared::{Prepared, Ticket, Version};
-use crate::commit::{CommitOptions, Committed, Receipt};
-use crate::error::ErrorKind::{Conflict, Corrupt};
-use crate::error::{Error, Result};
-use crate::format::declared;
-use crate::runtime::environment::lock;
+use crate::commit::{CommitOptions, Committed, Receipt, declared};
+use crate::driver::GroupFiles;
 use crate::table::{Removed, Table};
 use crate::write::writer::{IntoBatch, Writer, WriterOptions, prepared};
 
@@ -173,14 +173,14 @@ impl Job {
         options: &CommitOptions,
     ) -> Result<Committed> {
         let (effect, removal) = options.effect(tasks, &self.table.driver().table.partitioner)?;
-        let mut work =
-            Work { metadata: options.checked_metadata()?, ..Work::of(tasks.to_vec(), removal) };
+        let (metadata, mut submitted) = (options.checked_metadata()?, tasks.to_vec());
         let is_metadata_only =
             effect == Effect::AppendAlone && tasks.iter().all(|task| task.rows == 0);
         if is_metadata_only {
-            work.tasks = self.carriers(tasks, &work.metadata)?;
+            submitted = self.carriers(tasks, &metadata)?;
         }
-        let mut committed = self.submit(effect, work).await.map_err(|refusal| refusal.error)?;
+        let committed = self.submit(effect, submitted, removal, metadata).await;
+        let mut committed = committed.map_err(|refusal| refusal.error)?;
         if is_metadata_only {
             committed.receipts = vec![None; tasks.len()];
         }
@@ -209,18 +209,20 @@ impl Job {
     pub(crate) async fn submit(
         &self,
         effect: Effect,
-        mut work: Work,
+        mut tasks: Vec<Prepared>,
+        removal: Removal,
+        metadata: BTreeMap<String, String>,
     ) -> Result<Committed, Box<Refusal>> {
         let (run, driver) = (self.run(), self.table.driver());
-        self.take_up_schemas(&work.tasks).await.map_err(Refusal::from)?;
-        let effect = sequence::guard(self, effect, &mut work.tasks).await.map_err(Refusal::from)?;
-        if effect == Effect::AppendChecked {
-            work.conflicts = Some(Arc::new(sequence::SequenceCheck));
-        }
+        self.take_up_schemas(&tasks).await.map_err(Refusal::from)?;
+        let effect = sequence::guard(self, effect, &mut tasks).await.map_err(Refusal::from)?;
+        let conflicts =
+            (effect == Effect::AppendChecked).then(|| Arc::new(sequence::SequenceCheck) as _);
         let now_ms = driver.environment.now_ms();
-        let tasks = work.tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
-        let tasks = tasks.collect::<Result<_>>().map_err(Refusal::from)?;
-        let done = self.table.committer().commit(Group { run, tasks, effect }, work).await;
+        let tasks = tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
+        let (tasks, files) = tasks.collect::<Result<_>>().map_err(Refusal::from)?;
+        let files = GroupFiles { tasks: files, removal, metadata, conflicts };
+        let done = self.table.committer().commit(Group { run, tasks, effect }, files).await;
         let done = done.map_err(|refusal| sequence::explain(effect, refusal))?;
         lock(&self.acknowledged)
             .extend(done.tasks.iter().flatten().map(|(receipt, _)| receipt.key.hash()));
@@ -230,10 +232,12 @@ impl Job {
     /// Another handle may have written under a schema that this one has not seen yet.
     async fn take_up_schemas(&self, tasks: &[Prepared]) -> Result<()> {
         let (schemas, own) = (&self.table.driver().table.schemas, self.table.id());
-        let mut known = BTreeSet::from([schemas.current().id()]);
+        let mut known = HashSet::from([schemas.current().id()]);
         for task in tasks.iter().filter(|task| !own.differs_from(task.table)) {
-            let ids: BTreeSet<_> = task.files().iter().map(|file| file.file.schema_id).collect();
-            for id in &ids - &known {
+            let mut ids: Vec<_> = task.files().iter().map(|record| record.file.schema_id).collect();
+            ids.dedup();
+            ids.retain(|id| !known.contains(id));
+            for id in ids {
                 match schemas.get(id).await {
                     Ok(_) => drop(known.insert(id)),
                     Err(error) if !matches!(error.kind(), Conflict | Corrupt) => return Err(error),

@@ -6,17 +6,16 @@ mod sequence;
 pub(crate) mod split;
 pub(crate) mod writer;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use lakelatch_core::{Error, ErrorKind, Removal, Result};
 use lakelatch_protocol::{Begin, Effect, Failure};
 
 use self::job::{Job, check_name};
 use self::writer::{IntoBatch, WriterOptions};
 use crate::commit::Receipt;
-use crate::commit::committer::Work;
 use crate::commit::prepared::Ticket;
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::Removal;
 use crate::table::Table;
 
 /// An append up to this size is held in memory, so that it can begin without a request.
@@ -86,8 +85,10 @@ impl Table {
                 task => Some(task?),
             };
             if let Some(task) = task {
-                let work = Work::of(vec![task], Removal::Nothing);
-                match job.submit(Effect::Append, work).await {
+                match job
+                    .submit(Effect::Append, vec![task], Removal::Nothing, BTreeMap::new())
+                    .await
+                {
                     Ok(mut committed) => return Ok(committed.receipts.pop().flatten()),
                     Err(refusal)
                         if refusal.failure.as_ref().is_some_and(Failure::allows_restart) => {}

@@ -8,18 +8,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
-use lakelatch_paimon::manifest::Entry;
-use lakelatch_paimon::row::Datum;
-use lakelatch_paimon::schema::Keys;
+use lakelatch_core::{
+    DataFile, Error, ErrorKind, PartitionValues, PrimaryKey, ReadError, ReadResult, Result, v1,
+};
+use lakelatch_format::TableStore;
+use lakelatch_protocol::Certainty;
 use lakelatch_protocol::{self as protocol, Difference, Effect};
 
 use crate::commit::committer::Refusal;
 use crate::commit::prepared::Prepared;
 use crate::driver::{ConflictCheck, Driver, GroupFiles};
-use crate::error::{Certainty, Error, ErrorKind, Result};
-use crate::format::TableStore;
-use crate::runtime::files::Fallible;
-use crate::runtime::files::ReadError;
 use crate::write::job::Job;
 
 /// How often the head is looked for again after it expired while its files were read.
@@ -31,25 +29,26 @@ pub(crate) async fn first_number(driver: &Driver) -> Result<i64> {
     loop {
         let Some(head) = driver.latest().await? else { return Ok(1) };
         looks += 1;
-        match driver.table.highest_number(&head).await {
+        match driver.table.snapshots.highest_sequence_number(&head).await {
             Err(ReadError::Missing(_)) if looks < LOOKS_MAX => {}
             highest => return Ok(highest?.saturating_add(1)),
         }
     }
 }
 
-type Place = (Vec<Option<Datum>>, i32);
+/// One bucket of one partition.
+type Place = (PartitionValues, i32);
 
-fn place(table: &TableStore, file: &Entry) -> Result<Place> {
-    Ok((table.partitioner.decode(&file.partition)?, file.bucket))
+fn place(file: &DataFile) -> Place {
+    (file.partition.clone(), file.bucket.number)
 }
 
 /// The effect that committing `tasks` must have on a table that only sequence numbers order.
 /// Refuses tasks that cannot be ordered among themselves.
 pub(crate) async fn guard(job: &Job, effect: Effect, tasks: &mut [Prepared]) -> Result<Effect> {
     let table = &job.table().driver().table;
-    let is_by_number = |keys: Keys| !keys.is_ordered && keys.sequence_columns.is_empty();
-    if effect == Effect::Compact || !table.schemas.current().keys()?.is_some_and(is_by_number) {
+    let is_by_number = |keys: PrimaryKey| !keys.is_ordered && keys.sequence_columns.is_empty();
+    if !table.schemas.current().keys()?.is_some_and(is_by_number) {
         return Ok(effect);
     }
     let is_append = matches!(effect, Effect::Append | Effect::AppendAlone);
@@ -62,10 +61,12 @@ pub(crate) async fn guard(job: &Job, effect: Effect, tasks: &mut [Prepared]) -> 
     }
     let (mut keys, mut writers) = (BTreeSet::new(), BTreeMap::new());
     for task in tasks.iter().filter(|task| keys.insert(task.key())) {
-        for file in task.files() {
+        for record in task.files() {
             // The names of one writer's files differ only in their last number.
-            let writer = (file.file.name.rsplit_once('-').map(|name| name.0), task.key());
-            let first = *writers.entry(place(table, file)?).or_insert(writer);
+            let writer = (record.file.name.rsplit_once('-').map(|name| name.0), task.key());
+            let place =
+                (v1::decode_partition(&table.partitioner, &record.partition)?, record.bucket);
+            let first = *writers.entry(place).or_insert(writer);
             if first != writer {
                 let who = match (first.1, writer.1) {
                     (one, other) if one == other => format!("two parts of task {one:?}"),
@@ -112,21 +113,21 @@ impl ConflictCheck for SequenceCheck {
         table: &TableStore,
         group: &GroupFiles,
         head: &protocol::LogEntry,
-    ) -> Fallible<Vec<Difference>> {
+    ) -> ReadResult<Vec<Difference>> {
         let mut lowest = BTreeMap::new();
         for file in group.tasks.iter().flat_map(|files| files.iter()) {
-            let number = lowest.entry(place(table, file)?).or_insert(i64::MAX);
-            *number = file.file.min_sequence_number.min(*number);
+            let number = lowest.entry(place(file)).or_insert(i64::MAX);
+            *number = file.min_sequence_number.min(*number);
         }
         let Some(floor) = lowest.values().copied().min() else { return Ok(Vec::new()) };
-        if table.highest_number(head).await? < floor {
+        if table.snapshots.highest_sequence_number(head).await? < floor {
             return Ok(Vec::new());
         }
         let mut differences = Vec::new();
-        for file in table.files_of(head).await? {
-            let number = file.file.max_sequence_number;
+        for file in table.snapshots.files_of(head).await? {
+            let number = file.max_sequence_number;
             if number >= floor {
-                let may_match = lowest.get(&place(table, &file)?).is_some_and(|own| number >= *own);
+                let may_match = lowest.get(&place(&file)).is_some_and(|own| number >= *own);
                 differences.push(Difference::Added { may_match });
             }
         }

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use lakelatch_core::{Error, Result, TableId};
 use lakelatch_protocol::{Attempt, Run, TaskKey};
 use serde::{Deserialize, Serialize};
 
 use crate::commit::prepared::{Prepared, Version};
-use crate::error::{Error, Result};
-use crate::format::TableId;
 use crate::write::job::{Job, check_name};
 use crate::write::writer::{Writer, WriterOptions, Writing};
 

@@ -5,18 +5,17 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
-use lakelatch_paimon::manifest;
+use lakelatch_core::v1::FileRecord;
+use lakelatch_core::{Error, Result, Schema};
+use lakelatch_data::{
+    Conformer, Digested, FileWriter, RowDigest, SortingWriter, WriteSettings, Written,
+};
+use lakelatch_format::DATA_PREFIX;
 use lakelatch_protocol::{Attempt, Digest, Owner, TaskKey};
 use serde::{Deserialize, Serialize};
 
 use super::sequence;
-use crate::commit::prepared::mark_of_parts;
-use crate::commit::prepared::{Prepared, Version};
-use crate::data::{
-    Conformer, Digested, FileWriter, RowDigest, SortingWriter, WriteSettings, Written,
-};
-use crate::error::{Error, Result};
-use crate::format::DATA_PREFIX;
+use crate::commit::prepared::{Prepared, Version, mark_of_parts, records};
 use crate::write::job::Job;
 
 /// A batch of rows, or the failure to get one: what iterators and Arrow's readers yield.
@@ -192,6 +191,7 @@ pub struct Writer {
     attempt: Attempt,
     part: Option<u64>,
     rule: DigestRule,
+    schema: Arc<Schema>,
     body: Body,
     rows: u64,
     /// Set during each write, so that one that failed or was cancelled is not built on.
@@ -233,8 +233,8 @@ impl Writer {
             created_ms: driver.environment.now_ms(),
             stage_locally: options.place == Place::Local,
         };
-        let place =
-            (options.place != Place::Nowhere).then(|| (driver.table.files.0.clone(), settings));
+        let place = (options.place != Place::Nowhere)
+            .then(|| (driver.table.files.storage.clone(), settings));
         let body = if let Some(keys) = schema.keys()? {
             let digested = match options.digest {
                 DigestRule::OfRows if part.is_some() => Digested::Given,
@@ -242,7 +242,8 @@ impl Writer {
                 DigestRule::Given(_) | DigestRule::None => Digested::None,
             };
             Body::Sorting(
-                SortingWriter::new(schema, keys, place, digested, options.is_deleting)?.into(),
+                SortingWriter::new(schema.clone(), keys, place, digested, options.is_deleting)?
+                    .into(),
             )
         } else if options.is_deleting {
             return Err(Error::invalid(
@@ -250,10 +251,21 @@ impl Writer {
             ));
         } else {
             let files = place.map(|(storage, it)| FileWriter::new(storage, schema.clone(), it));
-            let (conformer, digest) = (Conformer::new(schema.clone()), RowDigest::new(schema));
+            let (conformer, digest) =
+                (Conformer::new(schema.fields()), RowDigest::new(schema.fields()));
             Body::Appending { conformer, digest, files: files.transpose()?.map(Box::new) }
         };
-        Ok(Self { job, key, attempt, part, rule: options.digest, body, rows: 0, is_broken: false })
+        Ok(Self {
+            job,
+            key,
+            attempt,
+            part,
+            rule: options.digest,
+            schema,
+            body,
+            rows: 0,
+            is_broken: false,
+        })
     }
 
     /// Adds rows. Columns are matched by name, and cast if no value changes.
@@ -314,11 +326,11 @@ impl Writer {
             Body::Sorting(writer) => writer.sum(),
         });
         let task = prepared(&self.job, self.key, self.attempt, self.rows, digest, files);
-        let stored: u64 = task.files().iter().map(|file| file.file.rows).sum();
+        let stored: u64 = task.files().iter().map(|record| record.file.rows).sum();
         Ok(Prepared { part: self.part, folded: self.rows.saturating_sub(stored), ..task })
     }
 
-    async fn complete(&mut self) -> Result<Option<Arc<[manifest::Entry]>>> {
+    async fn complete(&mut self) -> Result<Option<Arc<[FileRecord]>>> {
         self.check_whole()?;
         let written = match &mut self.body {
             Body::Appending { files: None, .. } => None,
@@ -327,14 +339,14 @@ impl Writer {
                 writer.finish(sequence::first_number(self.job.table().driver())).await?
             }
         };
-        let Some(Written { entries, staged }) = written else { return Ok(None) };
+        let Some(Written { files, staged }) = written else { return Ok(None) };
         if let Some(staged) = staged.filter(|_| self.rows > 0) {
             if self.job.receipt(self.key.as_str()).await?.is_some() {
                 return Ok(None);
             }
-            staged.upload(&*self.job.table().driver().table.files.0).await?;
+            staged.upload(&*self.job.table().driver().table.files.storage).await?;
         }
-        Ok(Some(entries.into()))
+        Ok(Some(records(&files, &self.schema, &self.job.table().driver().table)?.into()))
     }
 
     /// Gives up, and removes the files written so far.
@@ -386,7 +398,7 @@ pub(crate) fn prepared(
     attempt: Attempt,
     rows: u64,
     digest: Option<Digest>,
-    files: Option<Arc<[manifest::Entry]>>,
+    files: Option<Arc<[FileRecord]>>,
 ) -> Prepared {
     let (run, driver) = (job.run(), job.table().driver());
     let written = Some((job.table().location().into(), driver.environment.now_ms()));

@@ -10,8 +10,8 @@ use lakelatch::{
     Certainty, CommitOptions, Definition, Depth, ErrorKind, Overwrite, Retention, Table,
     TableFormat,
 };
-use lakelatch_delta::action::Actions;
-use lakelatch_delta::{State, checkpoint, layout};
+use lakelatch_delta::codec::action::Actions;
+use lakelatch_delta::codec::{State, checkpoint, layout};
 use lakelatch_testkit::Verb;
 use parquet::arrow::ArrowWriter;
 use serde_json::{Value, json};

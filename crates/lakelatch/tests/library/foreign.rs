@@ -1,8 +1,8 @@
 //! Another tool's commits, expiry and rollback, staged on the files.
 
 use lakelatch::{Certainty, Depth, ErrorKind};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::{layout, manifest};
+use lakelatch_paimon::codec::schema::SchemaFile;
+use lakelatch_paimon::codec::{layout, manifest};
 use lakelatch_testkit::Verb;
 
 use crate::support::*;
@@ -20,7 +20,7 @@ pub(crate) fn commit(site: &Site, id: u64, adds_file: bool) {
         entry.file.name = format!("data-foreign-{id}.parquet");
         site.store.write(&format!("bucket-0/{}", entry.file.name), bytes);
         *snapshot.total_record_count.as_mut().unwrap() += entry.file.rows as i64;
-        let schema = Schema::decode(&site.store.read("schema/schema-0").unwrap()).unwrap();
+        let schema = SchemaFile::decode(&site.store.read("schema/schema-0").unwrap()).unwrap();
         let (bytes, meta) =
             manifest::encode_manifest(&format!("m-{id}"), &[entry], &schema).unwrap();
         site.store.write(&layout::manifest(&meta.name), bytes);

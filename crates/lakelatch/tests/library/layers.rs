@@ -1,15 +1,13 @@
-//! The library's folders import each other one way only.
+//! The library's folders import each other one way only, and none of them imports a format.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use lakelatch::TableFormat;
+
 /// Lowest first. A layer may use those before it, and not the others in its own group.
-const LAYERS: [&[&str]; 11] = [
-    &["error"],
+const LAYERS: [&[&str]; 7] = [
     &["runtime"],
-    &["data"],
-    &["format"],
-    &["paimon", "delta"],
     &["driver"],
     &["read", "commit"],
     &["table"],
@@ -54,4 +52,19 @@ fn imports_run_one_way() {
         }
     }
     assert_eq!(upward, [""; 0]);
+}
+
+#[test]
+fn only_the_registration_imports_a_format() {
+    let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    for format in lakelatch::internal::ALL_FORMATS.map(TableFormat::as_str) {
+        let others = fs::read_dir(crates).unwrap().map(|entry| entry.unwrap().path());
+        let others = others.filter(|path| !path.ends_with(format) && !path.ends_with("fuzz"));
+        let imports_it = |file: &PathBuf| {
+            fs::read_to_string(file).unwrap().contains(&format!("lakelatch_{format}"))
+        };
+        let importers: Vec<_> =
+            others.flat_map(|path| files_below(&path.join("src"))).filter(imports_it).collect();
+        assert_eq!(importers, [crates.join("lakelatch/src/table/formats.rs")]);
+    }
 }

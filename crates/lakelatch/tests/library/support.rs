@@ -11,7 +11,7 @@ use lakelatch::internal::simulate;
 use lakelatch::{
     Definition, ErrorKind, Receipt, Result, SnapshotInfo, Table, TableBuilder, TableFormat,
 };
-use lakelatch_paimon::snapshot::Snapshot;
+use lakelatch_paimon::codec::snapshot::SnapshotFile;
 use lakelatch_protocol::Limits;
 use lakelatch_testkit::{Recorded, SimStore};
 
@@ -115,7 +115,7 @@ impl Site {
     pub(crate) fn entry_path(&self, id: u64) -> String {
         match self.format {
             TableFormat::Paimon => snapshot_path(id),
-            _ => lakelatch_delta::layout::commit(id),
+            _ => lakelatch_delta::codec::layout::commit(id),
         }
     }
 
@@ -162,11 +162,11 @@ impl Site {
         self.store.paths().into_iter().map(file).collect()
     }
 
-    pub(crate) fn snapshot(&self, id: u64) -> Snapshot {
-        Snapshot::decode(&self.store.read(&snapshot_path(id)).unwrap()).unwrap()
+    pub(crate) fn snapshot(&self, id: u64) -> SnapshotFile {
+        SnapshotFile::decode(&self.store.read(&snapshot_path(id)).unwrap()).unwrap()
     }
 
-    pub(crate) fn put_snapshot(&self, snapshot: &Snapshot) {
+    pub(crate) fn put_snapshot(&self, snapshot: &SnapshotFile) {
         self.store.write(&snapshot_path(snapshot.id), snapshot.encode());
     }
 

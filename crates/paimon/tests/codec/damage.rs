@@ -1,12 +1,12 @@
 //! Damaged and hostile bytes give an error, never a panic or an unbounded allocation.
 
-use lakelatch_paimon::Error::{Corrupt, Unsupported};
-use lakelatch_paimon::manifest::*;
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::snapshot::Snapshot;
-use lakelatch_paimon::{Result, merge};
+use lakelatch_core::CodecError::{Corrupt, Unsupported};
+use lakelatch_core::v1::{self, row};
+use lakelatch_core::{CodecResult, Datum};
+use lakelatch_paimon::codec::manifest::*;
+use lakelatch_paimon::codec::merge;
+use lakelatch_paimon::codec::schema::SchemaFile;
+use lakelatch_paimon::codec::snapshot::SnapshotFile;
 
 use crate::manifests::CODECS;
 use crate::snapshots::snapshot;
@@ -14,7 +14,7 @@ use crate::support::*;
 
 /// Cuts and changes `bytes` at each position from `start` on. Some changes leave a valid file,
 /// but every refusal must be fit for a terminal and blame the file, not the caller.
-fn mutate<T>(bytes: &[u8], start: usize, decode: impl Fn(&[u8]) -> Result<T>) {
+fn mutate<T>(bytes: &[u8], start: usize, decode: impl Fn(&[u8]) -> CodecResult<T>) {
     assert!(decode(bytes).is_ok());
     let mut refusals = 0;
     for index in start..bytes.len() {
@@ -51,15 +51,15 @@ fn container(schema: &str, codec: &str, records: i64, block: &[u8]) -> Vec<u8> {
 #[test]
 fn damaged_json() {
     let schema = try_schema("a DECIMAL(9, 2), r MAP<INT, ROW<b TIME(3)>>", &["a"], &[]).unwrap();
-    mutate(&schema.encode(), 0, Schema::decode);
-    mutate(&snapshot().encode(), 0, Snapshot::decode);
+    mutate(&schema.encode(), 0, SchemaFile::decode);
+    mutate(&snapshot().encode(), 0, SnapshotFile::decode);
 }
 
 #[test]
 fn damaged_rows() {
     let columns = "a STRING, b STRING, c DECIMAL(38, 2), d TIMESTAMP(6), e DATE, f TIME(3)";
     let schema = try_schema(columns, &["a", "b", "c", "d", "e", "f"], &[]).unwrap();
-    let partitioner = Partitioner::new(&schema).unwrap();
+    let partitioner = schema.partitioner().unwrap();
     let rest = [
         Datum::Decimal(-300),
         Datum::Timestamp { millis: 1, nanos: 0 },
@@ -68,7 +68,8 @@ fn damaged_rows() {
     ];
     let values = [&[text("short"), text("longer than seven")], &rest.map(Some)[..]].concat();
     mutate(&row::encode(&values, partitioner.types()), 0, |bytes| {
-        partitioner.display(bytes).and(partitioner.directory(bytes))
+        let values = v1::decode_partition(&partitioner, bytes)?;
+        partitioner.folder(&values).map(|_| partitioner.display(&values))
     });
 }
 

@@ -1,21 +1,20 @@
 //! Primary keys: defaults, the bucket hash, engines and what is refused.
 
-use lakelatch_paimon::Error::{Invalid, Unsupported};
-use lakelatch_paimon::Result;
-use lakelatch_paimon::row::Datum;
-use lakelatch_paimon::schema::{Engine, Function, Schema};
-use lakelatch_paimon::types::{DataType, TypeKind, parse_fields};
+use lakelatch_core::CodecError::{Invalid, Unsupported};
+use lakelatch_core::types::{DataType, TypeKind, parse_fields};
+use lakelatch_core::{AggregateFunction, CodecResult, Datum, MergeEngine};
+use lakelatch_paimon::codec::schema::SchemaFile;
 use serde_json::json;
 
 use crate::support::*;
 
 const COLUMNS: &str = "day INT, id INT, n BIGINT, s STRING, x DOUBLE, tags ARRAY<INT>";
 
-fn keyed(key: &[&str], options: &str) -> Result<Schema> {
+fn keyed(key: &[&str], options: &str) -> CodecResult<SchemaFile> {
     let options = options.split_whitespace().filter_map(|option| option.split_once('='));
     let options = options.map(|(key, value)| (key.into(), value.into())).collect();
     let key = key.iter().map(|name| name.to_string()).collect();
-    Schema::keyed(parse_fields(COLUMNS)?, vec!["day".into()], key, options, 7)
+    SchemaFile::keyed(parse_fields(COLUMNS)?, vec!["day".into()], key, options, 7)
 }
 
 #[test]
@@ -23,11 +22,11 @@ fn a_new_table_is_ordered_by_its_commits_unless_a_column_decides() {
     let schema = keyed(&["id", "day"], "").unwrap();
     let options =
         json!({"bucket": "4", "sequence.snapshot-ordering": "true", "write-only": "true"});
-    assert_eq!(json!(schema.options()), options);
-    assert_eq!(Schema::decode(&schema.encode()).unwrap(), schema);
+    assert_eq!(json!(schema.options().0), options);
+    assert_eq!(SchemaFile::decode(&schema.encode()).unwrap(), schema);
     let keys = schema.keys().unwrap().unwrap();
     assert_eq!((&keys.columns, &keys.bucket_columns, keys.top_level), (&vec![1], &vec![1], 5));
-    let stored = schema.stored(&keys);
+    let stored = schema.to_schema().unwrap().with_system_fields(&keys);
     let fields = stored.fields().iter().map(|it| format!("{} {} {}", it.id, it.name, it.data_type));
     assert_eq!(
         fields.take(4).collect::<Vec<_>>(),
@@ -57,11 +56,14 @@ fn buckets_are_paimons() {
 
 #[test]
 fn each_column_gets_its_function() {
-    use Function::{Last, LastNonNull, Max, Sum};
+    use AggregateFunction::{Last, LastNonNull, Max, Sum};
     let options = "merge-engine=aggregation fields.n.aggregate-function=sum \
                    fields.s.aggregate-function=max";
     let engine = keyed(&["id", "day"], options).unwrap().keys().unwrap().unwrap().engine;
-    assert_eq!(engine, Engine::Aggregation(vec![Last, Last, Sum, Max, LastNonNull, LastNonNull]));
+    assert_eq!(
+        engine,
+        MergeEngine::Aggregation(vec![Last, Last, Sum, Max, LastNonNull, LastNonNull])
+    );
 }
 
 #[test]
@@ -103,7 +105,7 @@ fn what_is_wrong_or_missing_is_refused_by_name() {
         refused(keyed(&["id", "day"], options), Unsupported, part);
     }
     let fields = parse_fields("id INT, RowKind STRING").unwrap();
-    let marked = Schema::keyed(fields, Vec::new(), vec!["id".into()], [].into(), 7);
+    let marked = SchemaFile::keyed(fields, Vec::new(), vec!["id".into()], [].into(), 7);
     refused(marked, Unsupported, "\"RowKind\"");
     keyed(&["id", "day"], "fields.n.stats-mode=none fields.n.distinct=false owner=me").unwrap();
     let schema = keyed(&["id", "day"], "").unwrap();

@@ -1,10 +1,10 @@
 //! Manifests and manifest lists, checked against an independent Avro library too.
 
 use apache_avro::types::Value as Avro;
-use lakelatch_paimon::Error::Invalid;
-use lakelatch_paimon::manifest::*;
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::row::{self, Datum};
+use lakelatch_core::CodecError::Invalid;
+use lakelatch_core::v1::{Stats, row};
+use lakelatch_core::{Datum, FileSource};
+use lakelatch_paimon::codec::manifest::*;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -32,7 +32,7 @@ prop_compose! {
         names in prop::array::uniform2(prop::option::of(vec(".{0,4}", 0..3))),
         rest in (vec(".{0,4}", 0..3), prop::option::of(".{0,4}"), prop::option::weighted(0.1, vec(any::<i64>(), 0..3))),
         source in prop::sample::select(&[None, Some(FileSource::Append), Some(FileSource::Compact)][..]),
-    ) -> Entry {
+    ) -> ManifestEntry {
         let file = &mut entry.file;
         (entry.bucket, entry.total_buckets, file.level) = small;
         [file.size, file.rows, file.schema_id] = counts;
@@ -65,31 +65,27 @@ fn fields(record: &mut Avro) -> &mut Vec<(String, Avro)> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+#![proptest_config(seeded())]
 
-    #[test]
-    fn manifests_and_lists_round_trip(
-        entries in vec(any_entry(), 0..5),
-        codec in prop::sample::select(&CODECS[..]),
-        newer in (any::<Option<i32>>(), prop::option::of(vec(".{0,4}", 0..3))),
-    ) {
-        let schema = plain_schema(&[("manifest.compression", codec)]);
-        let (bytes, mut meta) = encode_manifest("m", &entries, &schema).unwrap();
-        prop_assert_eq!(meta.size, bytes.len() as u64);
-        prop_assert_eq!(&decode_manifest(&bytes).unwrap(), &entries);
-        prop_assert_eq!(&decode_manifest(&rewrite(&bytes, |_| (), |same| same)).unwrap(), &entries);
+#[test]
+fn manifests_and_lists_round_trip(
+    entries in vec(any_entry(), 0..5),
+    codec in prop::sample::select(&CODECS[..]),
+    newer in (any::<Option<i32>>(), prop::option::of(vec(".{0,4}", 0..3))),
+) {
+    let schema = plain_schema(&[("manifest.compression", codec)]);
+    let (bytes, mut meta) = encode_manifest("m", &entries, &schema).unwrap();
+    prop_assert_eq!(meta.size, bytes.len() as u64);
+    prop_assert_eq!(&decode_manifest(&bytes).unwrap(), &entries);
+    prop_assert_eq!(&decode_manifest(&rewrite(&bytes, |_| (), |same| same)).unwrap(), &entries);
 
-        (meta.total_buckets, meta.extra_files) = newer;
-        let list = vec![meta; entries.len()];
-        let bytes = encode_list(&list).unwrap();
-        prop_assert_eq!(&decode_list(&bytes).unwrap(), &list);
-        prop_assert_eq!(&decode_list(&rewrite(&bytes, |_| (), |same| same)).unwrap(), &list);
-    }
+    (meta.total_buckets, meta.extra_files) = newer;
+    let list = vec![meta; entries.len()];
+    let bytes = encode_list(&list).unwrap();
+    prop_assert_eq!(&decode_list(&bytes).unwrap(), &list);
+    prop_assert_eq!(&decode_list(&rewrite(&bytes, |_| (), |same| same)).unwrap(), &list);
+}
 
-    #[test]
-    fn entries_round_trip_through_serde(entry in any_entry()) {
-        prop_assert_eq!(serde_json::from_value::<Entry>(json!(entry)).unwrap(), entry);
-    }
 }
 
 #[test]
@@ -102,14 +98,6 @@ fn encodings_are_pinned() {
         "0400{row}0001 0266 12 06 {row}{row}{stats}{stats} 0000000000 020a 0200 00 0200 00000000"
     );
     assert!(hex(&bytes[..bytes.len() - 16]).ends_with(&record.replace(' ', "")));
-
-    let file = json!({
-        "name": "f", "size": 9, "rows": 3, "schema_id": 0, "created_ms": 5, "delete_row_count": 0,
-        "source": "append",
-    });
-    let partition = "AAAAAAAAAAAAAAAA";
-    let entry = json!({"kind": "add", "partition": partition, "bucket": 0, "total_buckets": -1, "file": file});
-    assert_eq!(json!(add("f")), entry);
 }
 
 #[test]
@@ -140,11 +128,11 @@ fn an_old_wrapped_layout_with_unknown_fields_is_read() {
 #[test]
 fn the_list_record_is_true() {
     let schema = try_schema("n INT, s STRING, z INT", &["n", "s", "z"], &[]).unwrap();
-    let partitioner = Partitioner::new(&schema).unwrap();
+    let partitioner = schema.partitioner().unwrap();
     let entries =
         [(add("a"), 3, text("b")), (delete("b"), -1, None), (add("c"), 2, text("longer than 7"))];
-    let mut entries = entries.map(|(entry, number, string)| Entry {
-        partition: partitioner.encode(&[Some(Datum::Int(number)), string, None]).unwrap(),
+    let mut entries = entries.map(|(entry, number, string)| ManifestEntry {
+        partition: encode(&partitioner, &[Some(Datum::Int(number)), string, None]).unwrap(),
         bucket: number + 1,
         ..entry
     });
@@ -186,5 +174,5 @@ fn a_manifest_that_cannot_grow_does_not_look_small() {
     let parts = split(&entries, &schema).unwrap();
     assert_eq!(parts.iter().map(|part| part.len()).collect::<Vec<_>>(), [64, 1]);
     let (_, meta) = encode_manifest("m", parts[0], &schema).unwrap();
-    assert!(lakelatch_paimon::merge::plan(&vec![meta; 8], 8 << 20).is_empty());
+    assert!(lakelatch_paimon::codec::merge::plan(&vec![meta; 8], 8 << 20).is_empty());
 }

@@ -1,8 +1,8 @@
 //! Live files, and the merging that must not change them.
 
-use lakelatch_paimon::Error::Corrupt;
-use lakelatch_paimon::manifest::{Entry, EntryKind, ManifestMeta, encode_manifest};
-use lakelatch_paimon::{live_files, merge};
+use lakelatch_core::CodecError::Corrupt;
+use lakelatch_paimon::codec::manifest::{EntryKind, ManifestEntry, ManifestMeta, encode_manifest};
+use lakelatch_paimon::codec::{live_files, merge};
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -87,10 +87,10 @@ proptest! {
         commits in prop::collection::vec((0..12_usize, 0..12_usize), 1..50),
         target in 4000..20_000_u64,
     ) {
-        let (meta, mut manifests, mut expected) = (sizer(), Vec::<Vec<Entry>>::new(), Vec::new());
+        let (meta, mut manifests, mut expected) = (sizer(), Vec::<Vec<ManifestEntry>>::new(), Vec::new());
         for (commit, (adds, deletes)) in commits.into_iter().enumerate() {
             let gone = expected.drain(..deletes.min(expected.len()) * (commit % 2));
-            let mut entries: Vec<_> = gone.map(|entry| Entry { kind: EntryKind::Delete, ..entry }).collect();
+            let mut entries: Vec<_> = gone.map(|entry| ManifestEntry { kind: EntryKind::Delete, ..entry }).collect();
             let new: Vec<_> = (0..adds).map(|file| add(&format!("{commit}-{file}"))).collect();
             entries.extend(new.clone());
             expected.extend(new);

@@ -1,20 +1,20 @@
 //! Partition directories and data file paths.
 
-use lakelatch_paimon::Error::{Corrupt, Invalid, Unsupported};
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
+use lakelatch_core::CodecError::{Corrupt, Invalid, Unsupported};
+use lakelatch_core::{Datum, Partitioner, v1};
+use lakelatch_paimon::codec::schema::SchemaFile;
 use proptest::prelude::*;
 
 use crate::support::*;
 
 fn by(of: &str, options: &[(&str, &str)]) -> Partitioner {
-    Partitioner::new(&try_schema(&format!("p {of}"), &["p"], options).unwrap()).unwrap()
+    try_schema(&format!("p {of}"), &["p"], options).unwrap().partitioner().unwrap()
 }
 
 fn directory(partitioner: &Partitioner, value: &str) -> String {
     let value = partitioner.parse_value(0, value).unwrap();
-    partitioner.directory(&partitioner.encode(&[value]).unwrap()).unwrap()
+    let bytes = encode(partitioner, &[value]).unwrap();
+    partitioner.folder(&v1::decode_partition(partitioner, &bytes).unwrap()).unwrap()
 }
 
 #[test]
@@ -53,17 +53,17 @@ fn what_the_tools_disagree_on_is_not_written() {
     }
     let modern = [("partition.legacy-name", "false")];
     refused(try_schema("p TIMESTAMP", &["p"], &modern), Unsupported, "legacy-name");
-    refused(by("STRING", &[]).encode(&[text(" \u{a0}")]), Invalid, "blank");
-    refused(by("DATE", &[]).encode(&[Some(Datum::Date(2_932_897))]), Invalid, "9999");
-    refused(by("INT NOT NULL", &[]).encode(&[None]), Invalid, "null");
-    refused(by("INT", &[]).encode(&[text("1")]), Invalid, "INT");
+    refused(encode(&by("STRING", &[]), &[text(" \u{a0}")]), Invalid, "blank");
+    refused(encode(&by("DATE", &[]), &[Some(Datum::Date(2_932_897))]), Invalid, "9999");
+    refused(encode(&by("INT NOT NULL", &[]), &[None]), Invalid, "null");
+    refused(encode(&by("INT", &[]), &[text("1")]), Invalid, "INT");
 }
 
 #[test]
 fn another_writers_float_partitions_are_found() {
     let stored = String::from_utf8(try_schema("p INT", &["p"], &[]).unwrap().encode()).unwrap();
-    let schema = Schema::decode(stored.replace("INT", "DOUBLE").as_bytes()).unwrap();
-    let partitioner = Partitioner::new(&schema).unwrap();
+    let schema = SchemaFile::decode(stored.replace("INT", "DOUBLE").as_bytes()).unwrap();
+    let partitioner = schema.partitioner().unwrap();
     for spelling in ["1.0", "-0.0", "0.001", "1.0E7", "1.5E-4", "NaN", "-Infinity"] {
         assert_eq!(directory(&partitioner, spelling), format!("p={spelling}"));
     }
@@ -72,11 +72,11 @@ fn another_writers_float_partitions_are_found() {
 #[test]
 fn a_null_wide_key_is_written_as_pypaimon_does_and_read_as_java_does_too() {
     let partitioner = by("TIMESTAMP(6)", &[]);
-    let mut bytes = partitioner.encode(&[None]).unwrap();
+    let mut bytes = encode(&partitioner, &[None]).unwrap();
     assert_eq!(hex(&bytes), "0000000100010000000000000000000000000000");
     bytes[16] = 16;
     bytes.extend([0; 8]);
-    assert_eq!(partitioner.decode(&bytes).unwrap(), [None]);
+    assert_eq!(*v1::decode_partition(&partitioner, &bytes).unwrap(), [None]);
 }
 
 #[test]
@@ -97,18 +97,19 @@ fn user_text_is_exact_or_refused() {
 #[test]
 fn several_columns_join_in_key_order() {
     let schema = try_schema("`a=b` STRING, d DATE", &["d", "a=b"], &[]).unwrap();
-    let partitioner = Partitioner::new(&schema).unwrap();
+    let partitioner = schema.partitioner().unwrap();
     let mut entry = add("f.parquet");
-    entry.partition = partitioner.encode(&[Some(Datum::Date(1)), text("\x1b[0m")]).unwrap();
-    assert_eq!(entry.path(&partitioner).unwrap(), "d=1/a%3Db=%1B%5B0m/bucket-0/f.parquet");
-    assert_eq!(partitioner.display(&entry.partition).unwrap(), "d=1970-01-02/a=b=\"\\u{1b}[0m\"");
+    entry.partition = encode(&partitioner, &[Some(Datum::Date(1)), text("\x1b[0m")]).unwrap();
+    assert_eq!(entry.path(&partitioner).unwrap().as_str(), "d=1/a%3Db=%1B%5B0m/bucket-0/f.parquet");
+    let values = v1::decode_partition(&partitioner, &entry.partition).unwrap();
+    assert_eq!(partitioner.display(&values), "d=1970-01-02/a=b=\"\\u{1b}[0m\"");
 }
 
 #[test]
 fn a_path_cannot_leave_the_table() {
-    let unpartitioned = Partitioner::new(&plain_schema(&[])).unwrap();
-    assert_eq!(unpartitioned.directory(&row::EMPTY).unwrap(), "");
-    assert_eq!(add("f").path(&unpartitioned).unwrap(), "bucket-0/f");
+    let unpartitioned = plain_schema(&[]).partitioner().unwrap();
+    assert_eq!(unpartitioned.folder(&[]).unwrap(), "");
+    assert_eq!(add("f").path(&unpartitioned).unwrap().as_str(), "bucket-0/f");
     for name in ["", "..", "../f", "/f", "a\\b", "a\0"] {
         refused(add(name).path(&unpartitioned), Corrupt, "bare file name");
     }

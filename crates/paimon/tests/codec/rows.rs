@@ -1,8 +1,9 @@
 //! Binary rows and datums.
 
 use arrow::datatypes::TimeUnit;
-use lakelatch_paimon::Error::{Corrupt, Invalid};
-use lakelatch_paimon::row::{self, Datum};
+use lakelatch_core::CodecError::{Corrupt, Invalid};
+use lakelatch_core::Datum;
+use lakelatch_core::v1::row;
 use proptest::prelude::*;
 
 use crate::support::*;

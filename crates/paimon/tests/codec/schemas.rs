@@ -1,17 +1,17 @@
 //! Schema files, options and refused features.
 
-use lakelatch_paimon::Error::{Corrupt, Invalid, Unsupported};
-use lakelatch_paimon::Result;
-use lakelatch_paimon::schema::{Compression, Schema, StatsMode};
+use lakelatch_core::CodecError::{Corrupt, Invalid, Unsupported};
+use lakelatch_core::{CodecResult, Compression, StatsMode};
+use lakelatch_paimon::codec::schema::SchemaFile;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
 /// Decodes a plain table's schema file with one key replaced.
-fn stored_with(key: &str, value: Value) -> Result<Schema> {
+fn stored_with(key: &str, value: Value) -> CodecResult<SchemaFile> {
     let mut json: Value = serde_json::from_slice(&plain_schema(&[]).encode()).unwrap();
     json[key] = value;
-    Schema::decode(json.to_string().as_bytes())
+    SchemaFile::decode(json.to_string().as_bytes())
 }
 
 #[test]
@@ -28,10 +28,10 @@ fn the_encoding_is_pinned() {
 #[test]
 fn old_versions_keep_their_defaults() {
     let first = stored_with("version", Value::Null).unwrap();
-    assert_eq!(json!(first.options()), json!({"bucket": "1", "file.format": "orc"}));
-    assert_eq!(Schema::decode(&first.encode()).unwrap(), first);
+    assert_eq!(json!(first.options().0), json!({"bucket": "1", "file.format": "orc"}));
+    assert_eq!(SchemaFile::decode(&first.encode()).unwrap(), first);
     let second = stored_with("version", json!(2)).unwrap();
-    assert_eq!(json!(second.options()), json!({"file.format": "orc"}));
+    assert_eq!(json!(second.options().0), json!({"file.format": "orc"}));
     refused(second.check_readable(), Unsupported, "\"orc\"");
     refused(stored_with("version", json!(4)), Unsupported, "version 4");
 }
@@ -79,7 +79,7 @@ fn features_are_refused_by_name() {
     let field =
         json!({"id": 0, "name": "a", "type": "INT", "defaultValue": "1", "description": "d"});
     let defaulted = stored_with("fields", json!([field])).unwrap();
-    assert_eq!(Schema::decode(&defaulted.encode()).unwrap(), defaulted);
+    assert_eq!(SchemaFile::decode(&defaulted.encode()).unwrap(), defaulted);
     refused(defaulted.check_writable(), Unsupported, "default value");
 }
 
@@ -92,12 +92,12 @@ fn options_are_typed() {
         ("fields.a.stats-mode", "Truncate(3)"),
         ("metadata.stats-mode", "counts"),
     ]);
-    assert_eq!(schema.target_file_size(), Ok(2 << 20));
-    assert_eq!(schema.parquet_block_size(), Ok(Some(4096)));
-    assert_eq!(schema.write_buffer_size(), Ok(None));
-    assert_eq!(schema.file_compression(), Ok(Compression::Zstd(9)));
-    assert_eq!(schema.stats_mode("a"), Ok(StatsMode::Truncate(3)));
-    assert_eq!(schema.stats_mode("b"), Ok(StatsMode::Counts));
+    assert_eq!(schema.options().target_file_size(), Ok(2 << 20));
+    assert_eq!(schema.options().parquet_block_size(), Ok(Some(4096)));
+    assert_eq!(schema.options().write_buffer_size(), Ok(None));
+    assert_eq!(schema.options().file_compression(), Ok(Compression::Zstd(9)));
+    assert_eq!(schema.options().stats_mode("a"), Ok(StatsMode::Truncate(3)));
+    assert_eq!(schema.options().stats_mode("b"), Ok(StatsMode::Counts));
     for (key, value) in [
         ("target-file-size", "0"),
         ("write-buffer-size", "1.5 gb"),
@@ -116,7 +116,7 @@ fn options_are_typed() {
 fn a_handle_may_tune_but_not_change_the_layout() {
     let schema = plain_schema(&[]);
     let tuned = schema.with_options([("target-file-size", "1kb"), ("bucket", "-1")]).unwrap();
-    assert_eq!(tuned.target_file_size(), Ok(1024));
+    assert_eq!(tuned.options().target_file_size(), Ok(1024));
     refused(schema.with_options([("target-file-size", "big")]), Invalid, "\"big\"");
     for key in ["bucket", "file.format", "partition.default-name", "partition.legacy-name"] {
         refused(schema.with_options([(key, "false")]), Unsupported, key);

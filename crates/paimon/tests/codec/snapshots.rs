@@ -1,21 +1,22 @@
 //! Snapshot, tag and consumer files, and where they lie.
 
-use lakelatch_paimon::Error::{Corrupt, Invalid, Unsupported};
-use lakelatch_paimon::layout::{self, Layout};
-use lakelatch_paimon::snapshot::{CommitKind, Consumer, Snapshot};
+use lakelatch_core::CodecError::{Corrupt, Invalid, Unsupported};
+use lakelatch_core::CodecResult;
+use lakelatch_paimon::codec::layout::{self, Layout};
+use lakelatch_paimon::codec::snapshot::{CommitKind, Consumer, SnapshotFile};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-pub(crate) fn snapshot() -> Snapshot {
-    Snapshot::new(2, 1, "base", "delta", "me", CommitKind::Append, 5)
+pub(crate) fn snapshot() -> SnapshotFile {
+    SnapshotFile::new(2, 1, "base", "delta", "me", CommitKind::Append, 5)
 }
 
-fn stored_with(changes: Value) -> lakelatch_paimon::Result<Snapshot> {
+fn stored_with(changes: Value) -> CodecResult<SnapshotFile> {
     let mut json: serde_json::Map<_, _> = serde_json::from_slice(&snapshot().encode()).unwrap();
     json.extend(changes.as_object().unwrap().clone());
-    Snapshot::decode(&serde_json::to_vec(&json).unwrap())
+    SnapshotFile::decode(&serde_json::to_vec(&json).unwrap())
 }
 
 #[test]
@@ -50,14 +51,14 @@ fn tags_old_snapshots_and_loose_properties_are_read() {
     assert_eq!(stored_with(json!({"properties": {"n": 1}})).unwrap().properties["n"], "1");
     let old = br#"{"id":1,"schemaId":0,"baseManifestList":"b","deltaManifestList":"d",
         "commitUser":"u","commitIdentifier":0,"commitKind":"COMPACT"}"#;
-    let old = Snapshot::decode(old).unwrap();
+    let old = SnapshotFile::decode(old).unwrap();
     assert_eq!((old.commit_kind, old.total_record_count), (CommitKind::Compact, None));
     assert_eq!(Consumer::decode(br#"{"nextSnapshot":4}"#).unwrap().next_snapshot, 4);
 }
 
 #[test]
 fn bad_snapshots_are_refused() {
-    refused(Snapshot::decode(b""), Corrupt, "snapshot file");
+    refused(SnapshotFile::decode(b""), Corrupt, "snapshot file");
     refused(stored_with(json!({"version": 4})), Unsupported, "version 4");
     refused(stored_with(json!({"id": u64::MAX})), Corrupt, "snapshot id");
     refused(stored_with(json!({"deltaManifestList": "../x"})), Corrupt, "bare file name");
@@ -97,6 +98,6 @@ proptest! {
         let mut snapshot = snapshot();
         (snapshot.commit_user, snapshot.properties) = (user, properties);
         (snapshot.commit_identifier, snapshot.watermark, snapshot.total_record_count) = numbers;
-        prop_assert_eq!(Snapshot::decode(&snapshot.encode()).unwrap(), snapshot);
+        prop_assert_eq!(SnapshotFile::decode(&snapshot.encode()).unwrap(), snapshot);
     }
 }

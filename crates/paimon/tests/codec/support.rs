@@ -2,11 +2,11 @@
 
 use std::fmt::Debug;
 
-use lakelatch_paimon::manifest::{DataFile, Entry, EntryKind, Stats};
-use lakelatch_paimon::row::{self, Datum};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{DataType, TypeKind, parse_fields};
-use lakelatch_paimon::{Error, Result};
+use lakelatch_core::types::{DataType, TypeKind, parse_fields};
+use lakelatch_core::v1::{self, Stats, row};
+use lakelatch_core::{CodecError, CodecResult, Datum, Partitioner};
+use lakelatch_paimon::codec::manifest::{DataFileMeta, EntryKind, ManifestEntry};
+use lakelatch_paimon::codec::schema::SchemaFile;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -19,13 +19,17 @@ pub(crate) fn seeded() -> ProptestConfig {
     }
 }
 
-pub(crate) fn try_schema(columns: &str, keys: &[&str], options: &[(&str, &str)]) -> Result<Schema> {
+pub(crate) fn try_schema(
+    columns: &str,
+    keys: &[&str],
+    options: &[(&str, &str)],
+) -> CodecResult<SchemaFile> {
     let keys = keys.iter().map(|&key| key.to_owned()).collect();
     let options = options.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-    Schema::new(parse_fields(columns)?, keys, options, 7)
+    SchemaFile::new(parse_fields(columns)?, keys, options, 7)
 }
 
-pub(crate) fn plain_schema(options: &[(&str, &str)]) -> Schema {
+pub(crate) fn plain_schema(options: &[(&str, &str)]) -> SchemaFile {
     try_schema("a INT", &[], options).unwrap()
 }
 
@@ -37,12 +41,20 @@ pub(crate) fn text(value: &str) -> Option<Datum> {
     Some(Datum::String(value.to_owned()))
 }
 
-pub(crate) fn add(name: &str) -> Entry {
-    Entry::appended(row::EMPTY.to_vec(), DataFile::appended(name, 9, 3, Stats::empty(), None, 0, 5))
+pub(crate) fn add(name: &str) -> ManifestEntry {
+    ManifestEntry::appended(
+        row::EMPTY.to_vec(),
+        DataFileMeta::appended(name, 9, 3, Stats::empty(), None, 0, 5),
+    )
 }
 
-pub(crate) fn delete(name: &str) -> Entry {
-    Entry { kind: EntryKind::Delete, ..add(name) }
+pub(crate) fn delete(name: &str) -> ManifestEntry {
+    ManifestEntry { kind: EntryKind::Delete, ..add(name) }
+}
+
+/// The bytes of a partition that may be written.
+pub(crate) fn encode(partitioner: &Partitioner, values: &[Option<Datum>]) -> CodecResult<Vec<u8>> {
+    partitioner.check(values).map(|()| v1::encode_partition(partitioner, values))
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
@@ -51,9 +63,14 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 
 /// Asserts that `result` is an error of this variant whose text holds `part`.
 #[track_caller]
-pub(crate) fn refused<T: Debug>(result: Result<T>, variant: fn(String) -> Error, part: &str) {
+pub(crate) fn refused<T: Debug>(
+    result: CodecResult<T>,
+    variant: fn(String) -> CodecError,
+    part: &str,
+) {
     let error = result.unwrap_err();
-    let (Error::Corrupt(text) | Error::Unsupported(text) | Error::Invalid(text)) = &error;
+    let (CodecError::Corrupt(text) | CodecError::Unsupported(text) | CodecError::Invalid(text)) =
+        &error;
     assert_eq!(error, variant(text.clone()));
     assert!(text.contains(part), "{text:?} lacks {part:?}");
 }

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType as Arrow, Field as ArrowField, TimeUnit};
-use lakelatch_paimon::Error::{Corrupt, Invalid, Unsupported};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::*;
+use lakelatch_core::CodecError::{Corrupt, Invalid, Unsupported};
+use lakelatch_core::types::*;
+use lakelatch_paimon::codec::schema::SchemaFile;
+use lakelatch_paimon::codec::types;
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -32,11 +33,12 @@ proptest! {
     #[test]
     fn every_spelling_round_trips(data_type in any_type()) {
         let fields = vec![Field::new(0, "a b", data_type)];
-        let schema = Schema::new(fields, Vec::new(), Default::default(), 1).unwrap();
+        let schema = SchemaFile::new(fields, Vec::new(), Default::default(), 1).unwrap();
         prop_assert_eq!(parse_fields(&display_fields(schema.fields())).unwrap(), schema.fields());
-        prop_assert_eq!(&Schema::decode(&schema.encode()).unwrap(), &schema);
-        let again = Schema::from_arrow(&schema.to_arrow(), Vec::new(), Default::default(), 1);
-        prop_assert_eq!(again.unwrap().to_arrow(), schema.to_arrow());
+        prop_assert_eq!(&SchemaFile::decode(&schema.encode()).unwrap(), &schema);
+        let arrow = schema.to_schema().unwrap().to_arrow();
+        let again = SchemaFile::new(fields_from_arrow(arrow.fields()).unwrap(), Vec::new(), Default::default(), 1);
+        prop_assert_eq!(again.unwrap().to_schema().unwrap().to_arrow(), arrow);
     }
 }
 
@@ -71,20 +73,20 @@ fn mistakes_name_their_place() {
         refused(parse_fields(text), Invalid, part);
     }
     refused(parse_fields("a MULTISET<INT>"), Unsupported, "MULTISET");
-    refused(DataType::from_json(&json!("VARIANT")), Unsupported, "VARIANT");
-    refused(DataType::from_json(&json!({"type": "VECTOR NOT NULL"})), Unsupported, "VECTOR");
+    refused(types::decode(&json!("VARIANT")), Unsupported, "VARIANT");
+    refused(types::decode(&json!({"type": "VECTOR NOT NULL"})), Unsupported, "VECTOR");
 }
 
 #[test]
 fn every_parser_stops_at_the_nesting_limit() {
     let nest = |levels| format!("{}INT{}", "ROW<a ".repeat(levels), ">".repeat(levels));
     let deepest = try_schema(&format!("a {}", nest(NESTING_MAX)), &[], &[]).unwrap();
-    assert_eq!(Schema::decode(&deepest.encode()).unwrap(), deepest);
+    assert_eq!(SchemaFile::decode(&deepest.encode()).unwrap(), deepest);
     let deeper = TypeKind::Array(deepest.fields()[0].data_type.clone().into());
     let deeper = DataType::nullable(deeper);
     refused(deeper.to_string().parse::<DataType>(), Invalid, "32 levels");
     refused(nest(100_000).parse::<DataType>(), Invalid, "32 levels");
-    refused(DataType::from_json(&deeper.to_json()), Corrupt, "32 levels");
+    refused(types::decode(&types::encode(&deeper)), Corrupt, "32 levels");
     refused(DataType::from_arrow(&deeper.to_arrow(), true), Invalid, "32 levels");
 }
 
@@ -92,11 +94,11 @@ fn every_parser_stops_at_the_nesting_limit() {
 fn json_is_written_as_java_does_and_read_as_pypaimon_does_too() {
     let map = sql("MAP<STRING NOT NULL, TIMESTAMP_LTZ(3)> NOT NULL");
     let (key, value) = ("STRING NOT NULL", "TIMESTAMP(3) WITH LOCAL TIME ZONE");
-    assert_eq!(map.to_json(), json!({"type": "MAP NOT NULL", "key": key, "value": value}));
+    assert_eq!(types::encode(&map), json!({"type": "MAP NOT NULL", "key": key, "value": value}));
     let value = "TIMESTAMP_LTZ(3)";
     let python = json!({"type": "MAP<STRING, X>", "key": key, "value": value, "nullable": false});
-    assert_eq!(DataType::from_json(&python).unwrap(), map);
-    assert_eq!(DataType::from_json(&json!("VARCHAR(2147483647)")).unwrap(), sql("STRING"));
+    assert_eq!(types::decode(&python).unwrap(), map);
+    assert_eq!(types::decode(&json!("VARCHAR(2147483647)")).unwrap(), sql("STRING"));
 }
 
 #[test]

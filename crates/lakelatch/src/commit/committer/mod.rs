@@ -7,52 +7,27 @@ mod handoff;
 #[cfg(test)]
 mod loom_tests;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
+use lakelatch_core::sync::lock;
+use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::{Acknowledgement, Commit, Failure, Group, View};
 use tokio::runtime;
 use tracing::Instrument;
 
 use self::handoff::Handoff;
-use crate::commit::prepared::Prepared;
-use crate::driver::{Call, ConflictCheck, Driver, GroupFiles};
-use crate::error::{Error, ErrorKind};
-use crate::format::Removal;
-use crate::runtime::environment::lock;
+use crate::driver::{Call, Driver, GroupFiles};
 
 mod sync {
     pub(super) use std::sync::{Arc, Mutex};
 
-    pub(super) use crate::runtime::environment::lock;
+    pub(super) use lakelatch_core::sync::lock;
 }
 
 /// How many commits may wait. It is also the size of the largest batch.
 const QUEUE_MAX: usize = 4096;
-
-/// The prepared tasks of a group, and what else their commit does.
-#[derive(Debug)]
-pub(crate) struct Work {
-    pub(crate) tasks: Vec<Prepared>,
-    pub(crate) removal: Removal,
-    pub(crate) metadata: BTreeMap<String, String>,
-    /// Needed if the tasks were computed from an earlier snapshot.
-    pub(crate) conflicts: Option<Arc<dyn ConflictCheck>>,
-}
-
-impl Work {
-    pub(crate) fn of(tasks: Vec<Prepared>, removal: Removal) -> Self {
-        Self { tasks, removal, metadata: BTreeMap::new(), conflicts: None }
-    }
-
-    fn into_files(self) -> GroupFiles {
-        let Self { tasks, removal, metadata, conflicts } = self;
-        let tasks = tasks.into_iter().map(|task| task.files.unwrap_or_default()).collect();
-        GroupFiles { tasks, removal, metadata, conflicts }
-    }
-}
 
 /// Why a group was not acknowledged.
 #[derive(Debug)]
@@ -88,10 +63,10 @@ impl Committer {
         Self { driver, queues: Mutex::default() }
     }
 
-    pub(crate) async fn commit(&self, group: Group, work: Work) -> Answer {
+    pub(crate) async fn commit(&self, group: Group, files: GroupFiles) -> Answer {
         let start =
             |worker| drop(tokio::spawn(run(self.driver.clone(), Some(worker), Vec::new(), None)));
-        Queue::submit(&self.queue(), (group, work.into_files()), start).await.unwrap_or_else(|| {
+        Queue::submit(&self.queue(), (group, files), start).await.unwrap_or_else(|| {
             let error = Error::new(ErrorKind::Interrupted, "the committer stopped");
             Err(Box::new(error.in_doubt().into()))
         })
@@ -176,7 +151,7 @@ async fn commit(
     follower.map(|follower| follower.send(view));
 
     // On a remote store the callers do not wait a round trip for the hint.
-    if driver.table.files.0.is_remote() {
+    if driver.table.files.storage.is_remote() {
         let driver = driver.clone();
         tokio::spawn(async move { driver.tidy().await });
     } else {

@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use lakelatch_coordinator::{CommitCoordinator, Metadata, Registration, Settings, connect};
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::types::{Field, display_fields};
+use lakelatch_core::sync::lock;
+use lakelatch_core::types::{Field, display_fields};
+use lakelatch_core::{Error, Result, Schema};
+use lakelatch_format::Files;
 use lakelatch_protocol::BranchId;
 
 use super::{Coordinator, OPTION_PREFIX, Source};
-use crate::error::{Error, Result};
-use crate::runtime::environment::lock;
-use crate::runtime::files::Files;
 
 const EMBEDDED_FILE: &str = "_lakelatch/coordinator.db";
 
@@ -113,15 +112,15 @@ impl Clients {
 
     /// The folder of a local table, however its address was spelled.
     fn folder(&self) -> Option<PathBuf> {
-        let folder = Path::new(self.files.0.location());
-        (folder.is_absolute() && !self.files.0.is_remote())
+        let folder = Path::new(self.files.storage.location());
+        (folder.is_absolute() && !self.files.storage.is_remote())
             .then(|| folder.canonicalize().unwrap_or_else(|_| folder.into()))
     }
 
     /// What a branch of the table is called at its coordinator.
     pub(crate) fn location(&self, branch_id: BranchId) -> String {
         let folder = self.folder().map(|folder| folder.display().to_string());
-        let table = folder.unwrap_or_else(|| self.files.0.location().into());
+        let table = folder.unwrap_or_else(|| self.files.storage.location().into());
         if branch_id == BranchId::default() { table } else { format!("{table}#branch-{branch_id}") }
     }
 }

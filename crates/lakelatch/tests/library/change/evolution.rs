@@ -1,8 +1,8 @@
 //! Row ids and column files.
 
 use lakelatch::ErrorKind;
-use lakelatch_paimon::manifest::{self, DataFile};
-use lakelatch_paimon::{layout, live_files};
+use lakelatch_paimon::codec::manifest::{self, DataFileMeta};
+use lakelatch_paimon::codec::{layout, live_files};
 use lakelatch_testkit::Verb;
 
 use super::Action::{Count, Delete, Mark};
@@ -10,7 +10,7 @@ use super::*;
 use crate::support::{ids_of, interrupt, kind};
 
 /// The live files of a snapshot.
-fn files(site: &Site, id: u64) -> Vec<DataFile> {
+fn files(site: &Site, id: u64) -> Vec<DataFileMeta> {
     let (snapshot, read) =
         (site.snapshot(id), |name: &str| site.store.read(&layout::manifest(name)).unwrap());
     let lists = [&snapshot.base_manifest_list, &snapshot.delta_manifest_list];
@@ -21,7 +21,7 @@ fn files(site: &Site, id: u64) -> Vec<DataFile> {
 
 /// For each live file: its first row id, rows, highest sequence number and columns.
 fn ranges(site: &Site, id: u64) -> Vec<String> {
-    let describe = |file: DataFile| {
+    let describe = |file: DataFileMeta| {
         let columns = file.write_columns.map_or("*".into(), |names| names.join(","));
         format!(
             "{}+{} @{} {columns}",

@@ -19,7 +19,7 @@ use lakelatch::{
     Depth, ErrorKind, JobState, Prepared, Retention, SnapshotKind, Split, Table, TableBuilder,
     Ticket, WriterOptions,
 };
-use lakelatch_delta::layout;
+use lakelatch_delta::codec::layout;
 use lakelatch_testkit::SimStore;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;

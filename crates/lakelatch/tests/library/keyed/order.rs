@@ -1,7 +1,7 @@
 //! Which write wins.
 
 use lakelatch::{CommitOptions, ErrorKind, Overwrite, WriterOptions};
-use lakelatch_paimon::manifest::{decode_list, decode_manifest};
+use lakelatch_paimon::codec::manifest::{decode_list, decode_manifest};
 use lakelatch_testkit::Verb;
 
 use super::*;

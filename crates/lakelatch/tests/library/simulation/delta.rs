@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use lakelatch_delta::action::Actions;
-use lakelatch_delta::{checkpoint, layout};
+use lakelatch_delta::codec::action::Actions;
+use lakelatch_delta::codec::{checkpoint, layout};
 
 use super::stored::Listed;
 

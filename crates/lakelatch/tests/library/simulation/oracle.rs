@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use bytes::Bytes;
 use lakelatch::{Certainty, Error, ErrorKind, Prepared, Receipt};
-use lakelatch_paimon::layout;
+use lakelatch_paimon::codec::layout;
 use lakelatch_protocol::Operation;
 use lakelatch_testkit::Event;
 

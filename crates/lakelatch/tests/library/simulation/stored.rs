@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use lakelatch_paimon::partition::Partitioner;
-use lakelatch_paimon::schema::Schema;
-use lakelatch_paimon::snapshot::Snapshot;
-use lakelatch_paimon::{layout, live_files, manifest};
+use lakelatch_core::Partitioner;
+use lakelatch_paimon::codec::schema::SchemaFile;
+use lakelatch_paimon::codec::snapshot::SnapshotFile;
+use lakelatch_paimon::codec::{layout, live_files, manifest};
 use lakelatch_protocol::Stamp;
 use lakelatch_protocol::ledger::Node;
 use lakelatch_protocol::stored::{LEDGER_FOLDER, STAMP_PROPERTY, node_name};
@@ -21,7 +21,7 @@ use crate::support::ids_of;
 pub(super) struct Mirror {
     pub(super) files: BTreeMap<String, Bytes>,
     /// Decoded once, by path.
-    manifests: BTreeMap<String, Vec<manifest::Entry>>,
+    manifests: BTreeMap<String, Vec<manifest::ManifestEntry>>,
     ids: BTreeMap<String, Vec<i64>>,
     partitioner: Option<Partitioner>,
     delta: DeltaLog,
@@ -82,12 +82,12 @@ pub(super) type Listed = (String, Vec<String>, Option<i64>);
 fn paimon_files(
     path: &str,
     mut read: impl FnMut(&str) -> Bytes,
-    manifests: &mut BTreeMap<String, Vec<manifest::Entry>>,
+    manifests: &mut BTreeMap<String, Vec<manifest::ManifestEntry>>,
     partitioner: &mut Option<Partitioner>,
 ) -> Listed {
-    let (snapshot, schema) = (Snapshot::decode(&read(path)).unwrap(), read("schema/schema-0"));
+    let (snapshot, schema) = (SnapshotFile::decode(&read(path)).unwrap(), read("schema/schema-0"));
     let partitioner = partitioner
-        .get_or_insert_with(|| Partitioner::new(&Schema::decode(&schema).unwrap()).unwrap());
+        .get_or_insert_with(|| SchemaFile::decode(&schema).unwrap().partitioner().unwrap());
     let mut entries = Vec::new();
     for list in [&snapshot.base_manifest_list, &snapshot.delta_manifest_list] {
         for meta in manifest::decode_list(&read(&layout::manifest(list))).unwrap() {
@@ -96,7 +96,10 @@ fn paimon_files(
             entries.extend_from_slice(manifests.entry(meta.name).or_insert_with(decode));
         }
     }
-    let live = live_files(entries).unwrap().into_iter().map(|it| it.path(partitioner).unwrap());
+    let live = live_files(entries)
+        .unwrap()
+        .into_iter()
+        .map(|it| it.path(partitioner).unwrap().to_string());
     (snapshot.properties[STAMP_PROPERTY].clone(), live.collect(), snapshot.total_record_count)
 }
 

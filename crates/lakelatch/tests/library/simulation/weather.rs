@@ -46,7 +46,7 @@ impl Meddler for Weather {
     fn ratified(&self, version: Version, content: Bytes) {
         let path = match self.store.read("schema/schema-0") {
             Some(_) => snapshot_path(version),
-            None => lakelatch_delta::layout::commit(version),
+            None => lakelatch_delta::codec::layout::commit(version),
         };
         self.store.write(&format!("{RATIFIED}{path}"), content);
     }

@@ -1,0 +1,64 @@
+//! What a commit does to a table, in any format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{CodecResult, DataFile, Datum, Schema, unsupported};
+
+/// Some partitions: those that have all the values of any one pattern.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// By the columns that they fix, the values.
+    pub(crate) patterns: BTreeMap<Vec<usize>, BTreeSet<Vec<Option<Datum>>>>,
+}
+
+impl Scope {
+    /// Adds the partitions that have these values, by the positions of their partition columns.
+    pub fn add(&mut self, pattern: BTreeMap<usize, Option<Datum>>) {
+        let (columns, values) = pattern.into_iter().unzip();
+        self.patterns.entry(columns).or_default().insert(values);
+    }
+
+    /// Whether a partition is among them.
+    pub fn holds(&self, partition: &[Option<Datum>]) -> bool {
+        self.patterns.iter().any(|(columns, values)| {
+            values.contains(&columns.iter().map(|at| partition[*at].clone()).collect::<Vec<_>>())
+        })
+    }
+}
+
+/// The files that a commit removes.
+#[derive(Clone, Debug, Default)]
+pub enum Removal {
+    /// None.
+    #[default]
+    Nothing,
+    /// Whatever these partitions hold when it is published.
+    Partitions(Scope),
+    /// These, as an earlier snapshot listed them.
+    Files(Vec<DataFile>),
+}
+
+/// What a commit does to a table.
+#[derive(Clone, Debug, Default)]
+pub struct ChangeSet {
+    /// The files that it adds, in order.
+    pub add: Vec<DataFile>,
+    /// The files that it removes.
+    pub remove: Removal,
+    /// The schema that the table is to have from this commit on. No format stores one yet, so a
+    /// change set that has one is [refused](Self::check_supported).
+    pub schema: Option<Arc<Schema>>,
+    /// What the caller stores in the snapshot.
+    pub properties: BTreeMap<String, String>,
+}
+
+impl ChangeSet {
+    /// Refuses what a format would otherwise drop in silence. Each calls this before it stages.
+    pub fn check_supported(&self) -> CodecResult<()> {
+        if self.schema.is_some() {
+            return Err(unsupported!("changing the schema in a commit"));
+        }
+        self.add.iter().try_for_each(DataFile::check_supported)
+    }
+}

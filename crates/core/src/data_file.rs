@@ -1,0 +1,148 @@
+//! A data file, as a snapshot lists it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use lakelatch_protocol::storage::Path;
+use serde::{Deserialize, Serialize};
+
+use crate::{CodecResult, FileDetails, FileStats, PartitionValues, SchemaId, quote, unsupported};
+
+/// A Parquet file of a table, and what is known about it without opening it.
+#[derive(Clone, Debug)]
+pub struct DataFile {
+    /// Where it is, below the table's folder.
+    pub path: Path,
+    /// Its size in bytes.
+    pub size: u64,
+    /// How many rows it holds.
+    pub rows: u64,
+    /// The schema with which it was written.
+    pub schema_id: SchemaId,
+    /// The partition of all its rows.
+    pub partition: PartitionValues,
+    /// The bucket of all its rows.
+    pub bucket: Bucket,
+    /// When it was written, in milliseconds since 1970, if that is known.
+    pub created_ms: Option<i64>,
+    /// What made it, if that is known.
+    pub source: Option<FileSource>,
+    /// Which of its rows no longer count. Nothing reads or writes such a vector yet, so a file that
+    /// has one is [refused](Self::check_supported).
+    pub deletes: Option<DeletionVector>,
+    /// The id of its first row, under row tracking.
+    pub first_row_id: Option<i64>,
+    /// The columns that it holds, unless that is all of its schema's.
+    pub columns: Option<Vec<String>>,
+    /// Its level in a keyed table's merge tree. The files of a level above 0 do not overlap.
+    pub level: i32,
+    /// The lowest sequence number of its rows.
+    pub min_sequence_number: i64,
+    /// The highest sequence number of its rows.
+    pub max_sequence_number: i64,
+    /// In a keyed table, how many of its rows delete their key, if that is known.
+    pub delete_row_count: Option<i64>,
+    /// Its statistics, and whatever else only its format understands.
+    pub details: Arc<dyn FileDetails>,
+}
+
+/// One of the parts into which a keyed table divides each partition.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Bucket {
+    /// Which one, from 0. It is below 0 for rows that wait to be given one.
+    pub number: i32,
+    /// How many the partition has, or -1 if that is not fixed.
+    pub count: i32,
+}
+
+impl Bucket {
+    /// That of every file in a table without buckets.
+    pub const SINGLE: Self = Self { number: 0, count: -1 };
+}
+
+/// What made a data file.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileSource {
+    /// A writer of new rows.
+    Append,
+    /// A compaction.
+    Compact,
+}
+
+/// Where the positions of a file's deleted rows are stored.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct DeletionVector {
+    /// The file that holds them.
+    pub path: Path,
+    /// Where in that file they begin.
+    pub offset: u64,
+    /// How many bytes they take.
+    pub size: u64,
+    /// How many rows they delete.
+    pub rows: u64,
+}
+
+/// Tells whether two snapshots list the same file in the same way.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct FileKey {
+    path: Path,
+    deletes: Option<DeletionVector>,
+    level: i32,
+    revision: u128,
+}
+
+impl DataFile {
+    /// A file of new rows in a table without buckets, with no statistics yet.
+    pub fn new(
+        path: Path,
+        size: u64,
+        rows: u64,
+        schema_id: SchemaId,
+        partition: PartitionValues,
+    ) -> Self {
+        Self {
+            path,
+            size,
+            rows,
+            schema_id,
+            partition,
+            bucket: Bucket::SINGLE,
+            created_ms: None,
+            source: Some(FileSource::Append),
+            deletes: None,
+            first_row_id: None,
+            columns: None,
+            level: 0,
+            min_sequence_number: 0,
+            max_sequence_number: 0,
+            delete_row_count: Some(0),
+            details: Arc::new(FileStats::default()),
+        }
+    }
+
+    /// Its name, without the folder.
+    pub fn name(&self) -> &str {
+        self.path.name()
+    }
+
+    /// What it is known by. A compaction or a merge that read it conflicts once that key is gone.
+    pub fn key(&self) -> FileKey {
+        let (path, deletes) = (self.path.clone(), self.deletes.clone());
+        FileKey { path, deletes, level: self.level, revision: self.details.revision() }
+    }
+
+    /// Refuses a file that would be read or stored as if it had more rows than count.
+    pub fn check_supported(&self) -> CodecResult<()> {
+        match self.deletes {
+            Some(_) => Err(unsupported!("the deletion vector of data file {}", quote(self.name()))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Those of `files` that are not among `others`.
+pub fn without(files: &[DataFile], others: &[DataFile]) -> Vec<DataFile> {
+    let others: BTreeSet<_> = others.iter().map(DataFile::key).collect();
+    files.iter().filter(|file| !others.contains(&file.key())).cloned().collect()
+}

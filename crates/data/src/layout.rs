@@ -1,0 +1,196 @@
+//! The Parquet schema and settings of a table's data files, as Paimon's Java writer has them.
+
+use std::sync::Arc;
+
+use arrow::array::new_empty_array;
+use arrow::datatypes::Schema as ArrowSchema;
+use lakelatch_core::types::{DataType, Field, TypeKind};
+use lakelatch_core::{Compression, Result, Schema, StatsMode};
+use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
+use parquet::basic::{
+    Compression as Codec, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel,
+};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{Type, TypePtr};
+
+use super::{failed, int96};
+
+/// Each column of each open file holds a page, and a compressor whose size follows the page's.
+pub(super) const PAGE_SIZE: usize = 256 << 10;
+/// A column with more distinct values than fit in this soon stops paying for their lookup.
+const DICTIONARY_SIZE: usize = 128 << 10;
+/// Where the ids of elements, keys and values begin.
+const NESTED_ID_BASE: i32 = 536_870_911;
+
+/// What all files of one writer share.
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) root: TypePtr,
+    pub(super) properties: Arc<WriterProperties>,
+    /// The schema of the arrays that the column writers take; see [`int96`].
+    pub(super) arrow: Arc<ArrowSchema>,
+    pub(super) column_writers: ArrowRowGroupWriterFactory,
+    /// One for each column.
+    pub(super) stats_modes: Vec<StatsMode>,
+}
+
+impl Layout {
+    pub(super) fn new(schema: &Schema) -> Result<Self> {
+        let stats_modes =
+            schema.fields().iter().map(|field| schema.options().stats_mode(&field.name));
+        let stats_modes = stats_modes.collect::<Result<Vec<_>, _>>()?;
+        let mut fields = schema.fields().to_vec();
+        fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
+        Self::build(&fields, schema.options().file_compression()?, stats_modes).map_err(failed)
+    }
+
+    fn build(
+        fields: &[Field],
+        compression: Compression,
+        stats_modes: Vec<StatsMode>,
+    ) -> Result<Self, ParquetError> {
+        let root = Type::group_type_builder("table").with_fields(nodes(fields)?).build()?.into();
+        let properties = Arc::new(properties(compression, &stats_modes)?);
+        let disguised = fields.iter().map(Field::to_arrow).map(|field| {
+            let sample = int96::encode(&new_empty_array(field.data_type()))?;
+            Ok(field.with_data_type(sample.data_type().clone()))
+        });
+        let arrow =
+            Arc::new(ArrowSchema::new(disguised.collect::<Result<Vec<_>, ParquetError>>()?));
+        let model = SerializedFileWriter::new(
+            std::io::sink(),
+            int96::disguise(&root)?,
+            properties.clone(),
+        )?;
+        let column_writers = ArrowRowGroupWriterFactory::try_new(&model, arrow.clone())?;
+        Ok(Self { root, properties, arrow, column_writers, stats_modes })
+    }
+}
+
+/// Keeps to version 1 pages, plain or with a dictionary: all that Java 0.9 decodes.
+fn properties(
+    compression: Compression,
+    modes: &[StatsMode],
+) -> Result<WriterProperties, ParquetError> {
+    let codec = match compression {
+        Compression::None => Codec::UNCOMPRESSED,
+        Compression::Snappy => Codec::SNAPPY,
+        Compression::Gzip => Codec::GZIP(Default::default()),
+        Compression::Lz4 => Codec::LZ4_RAW,
+        Compression::Brotli => Codec::BROTLI(Default::default()),
+        Compression::Zstd(level) => Codec::ZSTD(ZstdLevel::try_new(level)?),
+    };
+    // The metadata's bounds come from the footer's, which must be at least as long.
+    let bound_size = modes.iter().try_fold(64, |size: usize, mode| match mode {
+        StatsMode::Full => None,
+        StatsMode::Truncate(characters) => Some(size.max(characters.saturating_mul(4))),
+        StatsMode::None | StatsMode::Counts => Some(size),
+    });
+    let builder = WriterProperties::builder()
+        .set_compression(codec)
+        .set_data_page_size_limit(PAGE_SIZE)
+        .set_dictionary_page_size_limit(DICTIONARY_SIZE)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_statistics_truncate_length(bound_size)
+        .set_offset_index_disabled(true);
+    Ok(builder.build())
+}
+
+/// Java 0.9 silently reads wrong values from a required array element or map value. Every reader
+/// takes optional ones, and the rows were checked for nulls before they came here.
+fn make_elements_optional(data_type: &mut DataType) {
+    match &mut data_type.kind {
+        TypeKind::Array(inner) | TypeKind::Map(_, inner) => {
+            inner.nullable = true;
+            make_elements_optional(inner);
+        }
+        TypeKind::Row(fields) => {
+            fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
+        }
+        _ => {}
+    }
+}
+
+fn nodes(fields: &[Field]) -> Result<Vec<TypePtr>, ParquetError> {
+    fields
+        .iter()
+        .map(|field| node(&field.name, &field.data_type, field.id, (field.id, 0)))
+        .collect()
+}
+
+/// `owner` is the id of the nearest named field, and the number of arrays and maps inside it.
+fn node(
+    name: &str,
+    data_type: &DataType,
+    id: i32,
+    owner: (i32, i32),
+) -> Result<TypePtr, ParquetError> {
+    let repetition = if data_type.nullable { Repetition::OPTIONAL } else { Repetition::REQUIRED };
+    let inner = (owner.0, owner.1 + 1);
+    let distance = inner.0.wrapping_mul(1024).wrapping_add(inner.1);
+    let (below, above) =
+        (NESTED_ID_BASE.wrapping_sub(distance), NESTED_ID_BASE.wrapping_add(distance));
+    let repeated = |name, fields| {
+        let group = Type::group_type_builder(name).with_repetition(Repetition::REPEATED);
+        group.with_fields(fields).build().map(|group| vec![Arc::new(group)])
+    };
+    let (logical, fields) = match &data_type.kind {
+        TypeKind::Row(fields) => (None, nodes(fields)?),
+        TypeKind::Array(element) => {
+            let element = node("element", element, above, inner)?;
+            (Some(LogicalType::List), repeated("list", vec![element])?)
+        }
+        TypeKind::Map(key, value) => {
+            let key = node("key", &DataType::not_null(key.kind.clone()), below, inner)?;
+            let value = node("value", value, above, inner)?;
+            (Some(LogicalType::Map), repeated("key_value", vec![key, value])?)
+        }
+        kind => return leaf(name, kind, repetition, id),
+    };
+    let group = Type::group_type_builder(name).with_repetition(repetition).with_id(Some(id));
+    Ok(group.with_logical_type(logical).with_fields(fields).build()?.into())
+}
+
+fn leaf(
+    name: &str,
+    kind: &TypeKind,
+    repetition: Repetition,
+    id: i32,
+) -> Result<TypePtr, ParquetError> {
+    let of =
+        |physical, logical| Type::primitive_type_builder(name, physical).with_logical_type(logical);
+    let builder = match *kind {
+        TypeKind::Boolean => of(Physical::BOOLEAN, None),
+        TypeKind::TinyInt => of(Physical::INT32, Some(LogicalType::integer(8, true))),
+        TypeKind::SmallInt => of(Physical::INT32, Some(LogicalType::integer(16, true))),
+        TypeKind::Int => of(Physical::INT32, None),
+        TypeKind::BigInt => of(Physical::INT64, None),
+        TypeKind::Float => of(Physical::FLOAT, None),
+        TypeKind::Double => of(Physical::DOUBLE, None),
+        TypeKind::Decimal { precision, scale } => {
+            let logical = Some(LogicalType::decimal(scale.into(), precision.into()));
+            // The bits of the largest value and a sign, in whole bytes.
+            let length = (10_u128.pow(precision.into()).ilog2() + 2).div_ceil(8);
+            let builder = match precision {
+                ..=9 => of(Physical::INT32, logical),
+                10..=18 => of(Physical::INT64, logical),
+                _ => of(Physical::FIXED_LEN_BYTE_ARRAY, logical).with_length(length.cast_signed()),
+            };
+            builder.with_precision(precision.into()).with_scale(scale.into())
+        }
+        TypeKind::String | TypeKind::Char(_) | TypeKind::VarChar(_) => {
+            of(Physical::BYTE_ARRAY, Some(LogicalType::String))
+        }
+        TypeKind::Date => of(Physical::INT32, Some(LogicalType::Date)),
+        TypeKind::Time(_) => of(Physical::INT32, Some(LogicalType::time(true, TimeUnit::MILLIS))),
+        TypeKind::Timestamp { precision: 7.., .. } => of(Physical::INT96, None),
+        TypeKind::Timestamp { precision, zoned } => {
+            let unit = if precision <= 3 { TimeUnit::MILLIS } else { TimeUnit::MICROS };
+            of(Physical::INT64, Some(LogicalType::timestamp(zoned, unit)))
+        }
+        _ => of(Physical::BYTE_ARRAY, None),
+    };
+    Ok(builder.with_repetition(repetition).with_id(Some(id)).build()?.into())
+}

@@ -1,0 +1,92 @@
+//! Arrow rows to and from the Parquet data files of a table.
+//!
+//! This crate is internal to Lakelatch, and makes no promise of stability: use `lakelatch`.
+//!
+//! On the way in, a [`Conformer`] makes each batch fit the table, a [`RowDigest`] sums it up, and
+//! a [`FileWriter`] stores it. [`read_file`] is the way out. Tables with a primary key go through
+//! a [`SortingWriter`] and [`Versions`]. Nothing here spawns a task, reads a clock or draws a random number, so a seeded
+//! simulation replays exactly.
+
+mod backlog;
+mod calendar;
+mod conform;
+mod convert;
+mod declared;
+mod digest;
+mod encode;
+mod evolve;
+mod extension;
+mod int96;
+mod layout;
+mod lists;
+mod parallel_map;
+mod read;
+mod route;
+mod scratch;
+mod sink;
+mod sorted;
+mod source;
+mod stats;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::fmt::Display;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+use lakelatch_core::Error;
+
+pub use self::conform::Conformer;
+pub use self::declared::{Restorer, cast_field, text_batch, text_schema};
+pub use self::digest::RowDigest;
+
+pub use self::read::{count_rows, read_file, read_rows};
+
+pub use self::sink::Staged;
+pub use self::sorted::{Batches, Digested, SortedFiles, SortingWriter, Source, Versions};
+pub use self::write::{FileWriter, WriteSettings, Written};
+
+/// A failure of Arrow or Parquet on rows that were found to fit.
+pub fn failed(cause: impl Display) -> Error {
+    Error::invalid(format_args!("cannot encode the rows: {:?}", cause.to_string()))
+}
+
+/// Cuts a canonical batch into slices of at most `size_max` bytes, or of one row.
+fn slices(batch: &RecordBatch, size_max: usize) -> impl Iterator<Item = RecordBatch> + use<> {
+    let mut pending = Vec::from_iter((batch.num_rows() > 0).then(|| batch.clone()));
+    std::iter::from_fn(move || {
+        let mut slice = pending.pop()?;
+        while slice.num_rows() > 1 && batch_size(&slice) > size_max {
+            let half = slice.num_rows() / 2;
+            pending.push(slice.slice(half, slice.num_rows() - half));
+            slice = slice.slice(0, half);
+        }
+        Some(slice)
+    })
+}
+
+fn batch_size(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|column| data_size(column)).sum()
+}
+
+/// The bytes that a canonical array's values take, without the rest of the buffers it shares.
+fn data_size(array: &dyn Array) -> usize {
+    let measure = |offsets: &[i32], values: Option<&dyn Array>| {
+        let start = offsets[0] as usize;
+        let length = offsets[array.len()] as usize - start;
+        size_of_val(offsets) + values.map_or(length, |all| data_size(&all.slice(start, length)))
+    };
+    match array.data_type() {
+        DataType::Utf8 => measure(array.as_string::<i32>().offsets(), None),
+        DataType::Binary => measure(array.as_binary::<i32>().offsets(), None),
+        DataType::List(_) => {
+            measure(array.as_list::<i32>().offsets(), Some(array.as_list::<i32>().values()))
+        }
+        DataType::Map(..) => measure(array.as_map().offsets(), Some(array.as_map().entries())),
+        DataType::Struct(_) => {
+            array.as_struct().columns().iter().map(|child| data_size(child)).sum()
+        }
+        other => other.primitive_width().unwrap_or(1) * array.len(),
+    }
+}

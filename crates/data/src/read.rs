@@ -1,0 +1,382 @@
+//! Reads one data file, a row group at a time.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch, RecordBatchOptions, StructArray};
+use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
+use futures::{Stream, TryStreamExt, stream};
+use lakelatch_core::types::Field;
+use lakelatch_core::{DataFile, Datum, Error, ErrorKind, ReadError, Schema, describe};
+use lakelatch_protocol::storage::{Path, Storage};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader,
+    ParquetRecordBatchReaderBuilder,
+};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::SchemaDescriptor;
+
+use super::calendar::Calendar;
+use super::evolve::{self, Unreadable};
+use super::int96;
+use super::source::Fetched;
+
+const BATCH_LIMITS: BatchLimits = BatchLimits { rows: 8192, size: 8 << 20 };
+/// The length of the footer, and the magic number.
+const TRAILER_SIZE: u64 = 8;
+
+/// How long a batch may be.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct BatchLimits {
+    pub(super) rows: u64,
+    /// Wide rows come in shorter batches, of about this many bytes.
+    pub(super) size: u64,
+}
+
+pub(super) type Result<T, E = ReadError> = std::result::Result<T, E>;
+
+/// The rows of `file`, which was written with `file_schema`, as the columns of `table_schema` at
+/// the positions in `projection`. With no columns, the batches only count rows.
+pub fn read_file(
+    storage: Arc<dyn Storage>,
+    file: &DataFile,
+    file_schema: Arc<Schema>,
+    table_schema: Arc<Schema>,
+    projection: &[usize],
+) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    read_rows(storage, file, (&file_schema, &table_schema), projection, 0..file.rows)
+}
+
+/// Like [`read_file`], for the rows at some `positions`. Row groups outside them are not fetched.
+pub fn read_rows(
+    storage: Arc<dyn Storage>,
+    file: &DataFile,
+    schemas: (&Arc<Schema>, &Arc<Schema>),
+    projection: &[usize],
+    positions: Range<u64>,
+) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    read_within(storage, file, schemas, projection, positions, BATCH_LIMITS)
+}
+
+/// Like [`read_rows`], in batches of a given length.
+pub(super) fn read_within(
+    storage: Arc<dyn Storage>,
+    file: &DataFile,
+    (file_schema, table_schema): (&Arc<Schema>, &Arc<Schema>),
+    projection: &[usize],
+    positions: Range<u64>,
+    limits: BatchLimits,
+) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
+    let (path, file_schema) = (file.path.clone(), file_schema.clone());
+    let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
+    let wanted: Option<Vec<_>> = wanted.collect();
+    let (size, row_count) = (file.size, file.rows);
+    let (given, supported) = (given_values(file, &file_schema), file.check_supported());
+    let open = async move {
+        let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
+        supported?;
+        let wanted = wanted.ok_or_else(no_column)?;
+        let request = Request { storage, path, file_schema, wanted, given, limits };
+        let reader = request.open(size, row_count, positions).await?;
+        Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
+            Ok(reader.next().await?.map(|batch| (batch, reader)))
+        }))
+    };
+    stream::once(open).try_flatten()
+}
+
+/// A file's partition values by column, if they count whatever the file holds.
+fn given_values(file: &DataFile, schema: &Schema) -> Vec<(String, Option<Datum>)> {
+    if schema.capabilities().stores_partition_columns {
+        return Vec::new();
+    }
+    schema.partition_keys().iter().cloned().zip(file.partition.iter().cloned()).collect()
+}
+
+/// How many rows a file has, by its footer.
+pub async fn count_rows(
+    storage: Arc<dyn Storage>,
+    path: Path,
+    size: u64,
+    file_schema: Arc<Schema>,
+) -> Result<u64> {
+    let request = Request {
+        storage,
+        path,
+        file_schema,
+        wanted: Vec::new(),
+        given: Vec::new(),
+        limits: BATCH_LIMITS,
+    };
+    Ok(request.footer(size).await?.2)
+}
+
+struct Request {
+    storage: Arc<dyn Storage>,
+    path: Path,
+    file_schema: Arc<Schema>,
+    wanted: Vec<Field>,
+    limits: BatchLimits,
+    given: Vec<(String, Option<Datum>)>,
+}
+
+struct Reader {
+    request: Request,
+    schema: SchemaRef,
+    tail: Fetched,
+    footer: ArrowReaderMetadata,
+    calendar: Calendar,
+    mask: ProjectionMask,
+    next_row_group: usize,
+    /// The rows of the current row group, unless no column is read.
+    batches: Option<ParquetRecordBatchReader>,
+    rows_left: u64,
+    /// The wanted rows, counted from the start of the next row group.
+    positions: Range<u64>,
+}
+
+impl Request {
+    fn given(&self, name: &str) -> Option<Option<&Datum>> {
+        self.given.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_ref())
+    }
+
+    /// The end of the file, its footer and its number of rows.
+    async fn footer(&self, size: u64) -> Result<(Fetched, ArrowReaderMetadata, u64)> {
+        if self.file_schema.capabilities().names_file_formats
+            && !self.path.name().ends_with(".parquet")
+        {
+            return Err(self.unsupported("data files other than Parquet are not supported"));
+        }
+        let (storage, path) = (self.storage.as_ref(), &self.path);
+        let too_short = || self.damaged("it is too short for its footer");
+        let end = size.checked_sub(TRAILER_SIZE).ok_or_else(too_short)?;
+        let tail = Fetched::tail(storage, path, size).await?;
+        let trailer = tail.get(end..size).ok_or_else(too_short)?;
+        let trailer = self.guard(|| FooterTail::try_from(&trailer[..]))?;
+        if trailer.is_encrypted_footer() {
+            return Err(self.unsupported("encrypted data files are not supported"));
+        }
+        let range = end.checked_sub(trailer.metadata_length() as u64).ok_or_else(too_short)?..end;
+        let bytes = tail
+            .with(storage, path, vec![range.clone()])
+            .await?
+            .get(range)
+            .ok_or_else(too_short)?;
+        let footer = self.guard(|| decode_footer(&bytes))?;
+        let mut groups = footer.metadata().row_groups().iter();
+        let found =
+            groups.try_fold(0_u64, |sum, group| sum.checked_add(group.num_rows().try_into().ok()?));
+        let found = found.ok_or_else(|| self.damaged("a row count is out of range"))?;
+        Ok((tail, footer, found))
+    }
+
+    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<Reader> {
+        let (tail, footer, found) = self.footer(size).await?;
+        if found != row_count {
+            return Err(self
+                .damaged(format_args!("it has {found} rows, but the table records {row_count}")));
+        }
+        let notes = footer.metadata().file_metadata().key_value_metadata();
+        Ok(Reader {
+            calendar: notes.map(|notes| Calendar::of(notes)).unwrap_or_default(),
+            schema: Arc::new(ArrowSchema::new(Vec::from_iter(
+                self.wanted.iter().map(Field::to_arrow),
+            ))),
+            mask: self.mask(footer.parquet_schema())?,
+            request: self,
+            tail,
+            footer,
+            next_row_group: 0,
+            batches: None,
+            rows_left: 0,
+            positions,
+        })
+    }
+
+    /// Selects the stored columns that are wanted.
+    fn mask(&self, parquet: &SchemaDescriptor) -> Result<ProjectionMask> {
+        let stored = parquet.root_schema().get_fields();
+        let is_wanted = |field: &&Field| {
+            self.given(&field.name).is_none()
+                && self.wanted.iter().any(|wanted| wanted.id == field.id)
+        };
+        let mut roots = Vec::new();
+        for Field { name, .. } in self.file_schema.fields().iter().filter(is_wanted) {
+            // A writer may leave out a column of nulls. But beside a column of unknown name it is
+            // more likely misspelt, and a partition column is absent only from imported files.
+
+            let is_null = || {
+                if self.file_schema.capabilities().allows_extra_columns {
+                    let name = name.to_lowercase();
+                    return stored.iter().all(|column| column.name().to_lowercase() != name);
+                }
+                !self.file_schema.partition_keys().contains(name)
+                    && stored.iter().all(|column| self.file_schema.field(column.name()).is_some())
+            };
+            match stored.iter().position(|column| column.name() == name) {
+                Some(root) => roots.push(root),
+                None if is_null() => {}
+                None if self.file_schema.capabilities().allows_extra_columns => {
+                    return Err(self.unsupported(format_args!(
+                        "it has the column {name:?} in another letter case, which Spark reads and \
+                         deltalake takes for nulls; rewrite the file with Spark"
+                    )));
+                }
+                None => return Err(self.damaged(format_args!("it lacks the column {name:?}"))),
+            }
+        }
+        Ok(ProjectionMask::roots(parquet, roots))
+    }
+
+    /// Runs a decoder that may panic on bad bytes. Its state is dropped with the failed stream.
+    fn guard<T, E: Display>(&self, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+        match catch_unwind(AssertUnwindSafe(decode)) {
+            Ok(result) => {
+                result.map_err(|cause| self.damaged(format_args!("{:?}", cause.to_string())))
+            }
+            Err(_) => Err(self.damaged("it is not valid Parquet")),
+        }
+    }
+
+    fn damaged(&self, cause: impl Display) -> ReadError {
+        ReadError::Failed(Error::corrupt(describe(&self.path), cause))
+    }
+
+    fn unsupported(&self, cause: impl Display) -> ReadError {
+        let message = format!("cannot read {}: {cause}", describe(&self.path));
+        ReadError::Failed(Error::new(ErrorKind::Unsupported, message))
+    }
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(stored) = self.next_in_row_group()? {
+                return self.evolve(&stored).map(Some);
+            }
+            // Frees this row group before the next is fetched.
+            self.batches = None;
+            if self.next_row_group == self.footer.metadata().num_row_groups() {
+                return Ok(None);
+            }
+            self.start_row_group().await?;
+        }
+    }
+
+    fn next_in_row_group(&mut self) -> Result<Option<StructArray>> {
+        let stored = match &mut self.batches {
+            Some(batches) => {
+                self.request.guard(|| batches.next().transpose())?.map(StructArray::from)
+            }
+            None => (self.rows_left > 0).then(|| {
+                StructArray::new_empty_fields(
+                    self.rows_left.min(self.request.limits.rows) as usize,
+                    None,
+                )
+            }),
+        };
+        let count = stored.as_ref().map_or(0, |stored| stored.len() as u64);
+        if count > self.rows_left || (count == 0 && self.rows_left > 0) {
+            return Err(self
+                .request
+                .damaged("its columns do not have the rows that its footer counts"));
+        }
+        self.rows_left -= count;
+        Ok(stored.filter(|_| count > 0))
+    }
+
+    async fn start_row_group(&mut self) -> Result<()> {
+        let (request, number) = (&self.request, self.next_row_group);
+        let row_group = self.footer.metadata().row_group(number);
+        self.next_row_group += 1;
+        let (rows, Range { start, end }) =
+            (row_group.num_rows().unsigned_abs(), self.positions.clone());
+        self.positions = start.saturating_sub(rows)..end.saturating_sub(rows);
+        self.rows_left = end.min(rows).saturating_sub(start);
+        let (mut ranges, mut decoded_size) = (Vec::new(), 1_u64);
+        let columns = row_group.columns().iter().enumerate();
+        for (_, column) in columns.filter(|(leaf, _)| self.mask.leaf_included(*leaf)) {
+            let start = column.dictionary_page_offset().unwrap_or(column.data_page_offset());
+            let range = self.tail.range_within(start, column.compressed_size());
+            ranges.push(range.ok_or_else(|| request.damaged("a column lies outside the file"))?);
+            let size = column
+                .uncompressed_size()
+                .max(column.unencoded_byte_array_data_bytes().unwrap_or(0));
+            decoded_size = decoded_size.saturating_add(size.unsigned_abs());
+        }
+        if ranges.is_empty() || self.rows_left == 0 {
+            return Ok(());
+        }
+        let bytes = self.tail.with(request.storage.as_ref(), &request.path, ranges).await?;
+        let batch_rows =
+            (rows.saturating_mul(request.limits.size) / decoded_size).clamp(1, request.limits.rows);
+        self.batches = Some(request.guard(|| {
+            let mut reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.footer.clone())
+                    .with_row_groups(vec![number])
+                    .with_projection(self.mask.clone())
+                    .with_batch_size(batch_rows as usize);
+            if self.rows_left < rows {
+                reader = reader.with_offset(start as usize).with_limit(self.rows_left as usize);
+            }
+            reader.build()
+        })?);
+        Ok(())
+    }
+
+    fn rebase(&self, stored: &StructArray) -> Result<StructArray> {
+        let (request, (fields, mut columns, _)) = (&self.request, stored.clone().into_parts());
+        for (field, column) in fields.iter().zip(&mut columns) {
+            let rebased = request.guard(|| Ok::<_, Error>(self.calendar.rebase(column)))?;
+            *column = rebased.map_err(|misfit| {
+                let (name, cause) = (field.name(), misfit.cause);
+                request.unsupported(format_args!("column {name:?} is not supported: {cause}"))
+            })?;
+        }
+        request.guard(|| StructArray::try_new_with_length(fields, columns, None, stored.len()))
+    }
+
+    fn evolve(&self, stored: &StructArray) -> Result<RecordBatch> {
+        let request = &self.request;
+        let stored = &self.rebase(stored)?;
+        let mut columns = Vec::with_capacity(request.wanted.len());
+        for wanted in &request.wanted {
+            if let Some(value) = request.given(&wanted.name) {
+                columns.push(Datum::to_array(value, &wanted.data_type, stored.len())?);
+                continue;
+            }
+            // The decoder does not validate all that it builds, so Arrow's kernels may panic too.
+            let evolve =
+                || Ok::<_, Error>(evolve::field(stored, request.file_schema.fields(), wanted));
+            let name = &wanted.name;
+            columns.push(request.guard(evolve)?.map_err(|fault| match fault {
+                Unreadable::Damaged(misfit) => {
+                    request.damaged(format_args!("column {name:?}: {}", misfit.cause))
+                }
+                Unreadable::Unsupported(cause) => {
+                    request.unsupported(format_args!("column {name:?} is not supported: {cause}"))
+                }
+            })?);
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(stored.len()));
+        request.guard(|| RecordBatch::try_new_with_options(self.schema.clone(), columns, &options))
+    }
+}
+
+/// Leaves out the Arrow schema that some writers embed: the table's schema alone gives the types.
+fn decode_footer(bytes: &[u8]) -> Result<ArrowReaderMetadata, ParquetError> {
+    let stored = ParquetMetaDataReader::decode_metadata(bytes)?;
+    let file = stored.file_metadata();
+    let schema = SchemaDescriptor::new(int96::disguise(&file.schema_descr().root_schema_ptr())?);
+    // Some writers leave the total at zero, and the decoder reads no more at once than it says.
+    let rows = stored.row_groups().iter().map(|it| it.num_rows()).fold(0, i64::saturating_add);
+    let notes = file.key_value_metadata().into_iter().flatten();
+    let notes = notes.filter(|note| note.key != ARROW_SCHEMA_META_KEY).cloned().collect();
+    let file = FileMetaData::new(file.version(), rows, None, Some(notes), Arc::new(schema), None);
+    let footer = ParquetMetaData::new(file, stored.into_builder().take_row_groups());
+    ArrowReaderMetadata::try_new(Arc::new(footer), ArrowReaderOptions::new())
+}

@@ -1,0 +1,214 @@
+//! Sorts one task's rows within the budget, and writes each key once.
+//!
+//! Rows wait in memory until they fill half of the budget, and are then sorted into a temporary
+//! file. At the end these runs are merged and folded, one bucket after the other. So the size of
+//! a task changes neither its files nor which of its rows wins: the later one.
+//!
+//! A task's digest is that of its folded rows: [`RowDigest`] of those that upsert, plus that of
+//! those that delete times [`DELETE_FACTOR`]. It changes with the order of two rows exactly when
+//! the result does. The parts of a split take the rows as they come instead, so that their digests
+//! add up to the same however the rows are divided.
+
+use std::fmt;
+use std::mem::take;
+use std::sync::{Arc, Mutex};
+
+use arrow::array::{AsArray, Int64Array, RecordBatch};
+use arrow::compute::{filter_record_batch, partition};
+use arrow::datatypes::Int64Type;
+use futures::{StreamExt, TryStreamExt, stream};
+use lakelatch_core::sync::lock;
+use lakelatch_core::{Bucket, FileSource, PrimaryKey, Result, Schema};
+use lakelatch_protocol::storage::Storage;
+
+use super::Batches;
+use super::changes::Changes;
+use super::files::SortedFiles;
+use super::fold::{Keep, collapse, fold, take_rows};
+use super::merge::{Run, merge};
+use super::shape::{
+    ROW_OVERHEAD, Ranked, Role, SEQUENCE, Shape, TAG, VALUES, Window, deletes, without_deletes,
+};
+use super::spill::Spill;
+use crate::{RowDigest, WriteSettings, Written, failed, slices};
+
+/// Receipts keep digests for good, so **this never changes**. It is odd, and so loses no bits.
+const DELETE_FACTOR: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+
+/// Which rows a writer's digest is taken of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Digested {
+    /// No digest is taken.
+    None,
+    /// The rows as they come.
+    Given,
+    /// One row for each key.
+    Folded,
+}
+
+/// Writes the input of a keyed table. Once a call has failed or was dropped, only `abort` works.
+pub struct SortingWriter {
+    shape: Arc<Shape>,
+    changes: Changes,
+    waiting: Vec<Ranked>,
+    waiting_size: usize,
+    spill: Spill,
+    /// Behind a lock only so that a writer can be shared between threads.
+    runs: Mutex<Vec<Run>>,
+    /// There are none in a replay, which only needs the digest.
+    files: Option<SortedFiles>,
+    digested: Digested,
+    upserted: RowDigest,
+    deleted: RowDigest,
+}
+
+impl SortingWriter {
+    /// A writer that stores its files at `place`, or else only takes the digest.
+    pub fn new(
+        schema: Arc<Schema>,
+        keys: PrimaryKey,
+        place: Option<(Arc<dyn Storage>, WriteSettings)>,
+        digested: Digested,
+        is_deleting: bool,
+    ) -> Result<Self> {
+        let all: Vec<_> = (0..schema.fields().len()).collect();
+        let shape = Arc::new(Shape::new(&schema, keys, &all, Role::Writer)?);
+        let files = place.map(|(storage, settings)| {
+            SortedFiles::new(storage, schema.clone(), shape.clone(), settings, FileSource::Append)
+        });
+        Ok(Self {
+            changes: Changes::new(schema.clone(), shape.clone(), is_deleting)?,
+            waiting: Vec::new(),
+            waiting_size: 0,
+            spill: Spill::new(shape.clone()),
+            runs: Mutex::default(),
+            files: files.transpose()?,
+            digested,
+            upserted: RowDigest::new(schema.fields()),
+            deleted: RowDigest::new(schema.fields()),
+            shape,
+        })
+    }
+
+    /// Adds rows, of which later ones win.
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        // In steps, since a version is wider than its row. An empty batch is still checked.
+        let (count, step) = (batch.num_rows(), (self.shape.budget / 16 / ROW_OVERHEAD).max(1));
+        for start in (0..count.max(1)).step_by(step) {
+            let mut versions =
+                self.changes.versions(&batch.slice(start, step.min(count - start)))?;
+            if self.shape.keys.ignores_deletes {
+                versions = without_deletes(versions)?;
+            }
+            if self.digested == Digested::Given {
+                self.digest(&versions)?;
+            }
+            if self.files.is_some() || self.digested == Digested::Folded {
+                for slice in slices(&versions, self.shape.budget / 16) {
+                    self.hold(&slice).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn hold(&mut self, versions: &RecordBatch) -> Result<()> {
+        // Without a copy, a slice would keep all of the caller's memory alive.
+        let copy = versions.columns().iter().map(|column| take_rows(column, 0..column.len()));
+        let ranked = self.shape.ranked(self.shape.batch(copy.collect::<Result<_>>()?)?)?;
+        self.waiting_size += ranked.batch.get_array_memory_size()
+            + ranked.ranks.size()
+            + ranked.batch.num_rows() * ROW_OVERHEAD / 2;
+        self.waiting.push(ranked);
+        if self.waiting_size > self.shape.budget / 2 { self.spill().await } else { Ok(()) }
+    }
+
+    async fn spill(&mut self) -> Result<()> {
+        let sorted = self.sorted();
+        let run = self.spill.store(sorted).await?;
+        lock(&self.runs).push(run);
+        Ok(())
+    }
+
+    /// Takes the rows in memory.
+    fn sorted(&mut self) -> Batches {
+        self.waiting_size = 0;
+        let waiting = take(&mut self.waiting);
+        let parts: Vec<_> = waiting.iter().map(|it| (it, 0..it.batch.num_rows())).collect();
+        stream::iter(Window::new(&parts, self.shape.batch_size())).err_into().boxed()
+    }
+
+    /// Writes the files, if it was given a place for them. Rows are numbered from `first`, or all
+    /// with `first` if commits are to order them. It is only awaited if there are rows to number.
+    pub async fn finish(
+        &mut self,
+        first: impl Future<Output = Result<i64>>,
+    ) -> Result<Option<Written>> {
+        let has_rows = !self.waiting.is_empty() || !lock(&self.runs).is_empty();
+        let first = if has_rows && self.files.is_some() { first.await? } else { 0 };
+        let versions = if lock(&self.runs).is_empty() {
+            self.sorted()
+        } else {
+            self.spill().await?;
+            let runs = take(&mut *lock(&self.runs));
+            merge(self.shape.clone(), runs)
+        };
+        let mut folded = fold(self.shape.clone(), versions, Keep::Stored);
+        while let Some(batch) = folded.try_next().await? {
+            match self.digested {
+                Digested::Folded if self.shape.is_layered() => {
+                    self.digest(&collapse(&self.shape, &batch)?)?;
+                }
+                Digested::Folded => self.digest(&batch)?,
+                Digested::Given | Digested::None => {}
+            }
+            self.store(&batch, first).await?;
+        }
+        match &mut self.files {
+            Some(files) => files.finish().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn store(&mut self, batch: &RecordBatch, first: i64) -> Result<()> {
+        let Some(files) = &mut self.files else { return Ok(()) };
+        let (keys, mut columns) = (&self.shape.keys, batch.columns().to_vec());
+        let number = |row: i64| if keys.is_ordered { first } else { first.saturating_add(row) };
+        let numbers: Int64Array = columns[SEQUENCE].as_primitive::<Int64Type>().unary(number);
+        columns[SEQUENCE] = Arc::new(numbers);
+        let batch = self.shape.batch(columns)?;
+        for rows in partition(&batch.columns()[TAG..=TAG]).map_err(failed)?.ranges() {
+            let tag = batch.column(TAG).as_primitive::<Int64Type>().value(rows.start);
+            let (partition, number) = self.changes.untag(tag);
+            let place = (partition.clone(), Bucket { number, count: keys.buckets });
+            files.write(&place, &batch.slice(rows.start, rows.len())).await?;
+        }
+        Ok(())
+    }
+
+    fn digest(&mut self, versions: &RecordBatch) -> Result<()> {
+        let values: Vec<_> = (VALUES..versions.num_columns()).collect();
+        let deleted = filter_record_batch(versions, &deletes(versions)).map_err(failed)?;
+        self.deleted.update(&deleted.project(&values).map_err(failed)?)?;
+        self.upserted.update(&without_deletes(versions.clone())?.project(&values).map_err(failed)?)
+    }
+
+    /// The digest, once the writer has finished.
+    pub fn sum(&self) -> u128 {
+        self.upserted.finish().wrapping_add(self.deleted.finish().wrapping_mul(DELETE_FACTOR))
+    }
+
+    /// Removes the files written so far, also after a failure or after `finish`.
+    pub async fn abort(&mut self) -> Result<()> {
+        match self.files.take() {
+            Some(mut files) => files.abort().await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for SortingWriter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("SortingWriter").finish_non_exhaustive()
+    }
+}

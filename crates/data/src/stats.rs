@@ -1,0 +1,121 @@
+//! A data file's statistics for the table's metadata, drawn from its Parquet footer.
+//!
+//! Other engines skip files by them, so a bound holds for every value or is left out. Like Java,
+//! this gives none for bytes, nested types and INT96; and none for floats among which is a NaN.
+
+use arrow::datatypes::TimeUnit;
+use lakelatch_core::types::{DataType, Field, TypeKind};
+use lakelatch_core::{ColumnStats, Datum, StatsMode};
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::statistics::Statistics;
+
+/// The statistics of those `fields` whose mode asks for any.
+pub(super) fn column_stats(
+    fields: &[Field],
+    modes: &[StatsMode],
+    null_counts: &[usize],
+    footer: &ParquetMetaData,
+) -> Vec<ColumnStats> {
+    let (mut columns, mut next_leaf) = (Vec::new(), 0);
+    for ((field, mode), null_count) in fields.iter().zip(modes).zip(null_counts) {
+        let leaf = next_leaf;
+        next_leaf += leaf_count(&field.data_type);
+        let bounds = match mode {
+            StatsMode::None => continue,
+            StatsMode::Counts => None,
+            StatsMode::Full => column_bounds(footer, leaf, &field.data_type.kind),
+            StatsMode::Truncate(length) => column_bounds(footer, leaf, &field.data_type.kind)
+                .and_then(|bounds| truncate(bounds, *length)),
+        };
+        let (min, max) = bounds.unzip();
+        columns.push(ColumnStats {
+            field_id: field.id,
+            min,
+            max,
+            null_count: Some(*null_count as u64),
+        });
+    }
+    columns
+}
+
+/// How many Parquet columns a type takes.
+pub(super) fn leaf_count(data_type: &DataType) -> usize {
+    match &data_type.kind {
+        TypeKind::Array(element) => leaf_count(element),
+        TypeKind::Map(key, value) => leaf_count(key) + leaf_count(value),
+        TypeKind::Row(fields) => fields.iter().map(|field| leaf_count(&field.data_type)).sum(),
+        _ => 1,
+    }
+}
+
+fn column_bounds(footer: &ParquetMetaData, leaf: usize, kind: &TypeKind) -> Option<(Datum, Datum)> {
+    let mut bounds: Option<(Datum, Datum)> = None;
+    for row_group in footer.row_groups() {
+        let stats = row_group.columns().get(leaf)?.statistics()?;
+        if stats.null_count_opt() == u64::try_from(row_group.num_rows()).ok() {
+            continue;
+        }
+        let (min, max) = chunk_bounds(stats, kind)?;
+        bounds = Some(match bounds {
+            Some((lowest, highest)) => (lowest.min(min), highest.max(max)),
+            None => (min, max),
+        });
+    }
+    bounds
+}
+
+fn chunk_bounds(stats: &Statistics, kind: &TypeKind) -> Option<(Datum, Datum)> {
+    // Engines disagree on whether the two zeros are equal, so a bound of zero takes in both.
+    Some((datum(stats.min_bytes_opt()?, kind, -0.0)?, datum(stats.max_bytes_opt()?, kind, 0.0)?))
+}
+
+/// Decodes a bound from Parquet's plain encoding.
+fn datum(bytes: &[u8], kind: &TypeKind, zero: f32) -> Option<Datum> {
+    let int = || bytes.try_into().ok().map(i32::from_le_bytes);
+    let long = || bytes.try_into().ok().map(i64::from_le_bytes);
+    Some(match kind {
+        TypeKind::Boolean => Datum::Boolean(*bytes.first()? != 0),
+        TypeKind::TinyInt => Datum::TinyInt(int()?.try_into().ok()?),
+        TypeKind::SmallInt => Datum::SmallInt(int()?.try_into().ok()?),
+        TypeKind::Int => Datum::Int(int()?),
+        TypeKind::BigInt => Datum::BigInt(long()?),
+        TypeKind::Float => {
+            let value = f32::from_bits(int()?.cast_unsigned());
+            Datum::Float(if value == 0.0 { zero } else { value })
+        }
+        TypeKind::Double => {
+            let value = f64::from_bits(long()?.cast_unsigned());
+            Datum::Double(if value == 0.0 { zero.into() } else { value })
+        }
+        TypeKind::Decimal { precision: ..=9, .. } => Datum::Decimal(int()?.into()),
+        TypeKind::Decimal { precision: ..=18, .. } => Datum::Decimal(long()?.into()),
+        TypeKind::Decimal { .. } => {
+            let (first, rest) = bytes.split_first()?;
+            let high = i128::from(first.cast_signed());
+            Datum::Decimal(rest.iter().fold(high, |value, byte| value << 8 | i128::from(*byte)))
+        }
+        TypeKind::String | TypeKind::Char(_) | TypeKind::VarChar(_) => {
+            Datum::String(str::from_utf8(bytes).ok()?.to_owned())
+        }
+        TypeKind::Date => Datum::Date(int()?),
+        TypeKind::Time(_) => Datum::Time(int()?),
+        TypeKind::Timestamp { precision: ..=3, .. } => {
+            Datum::timestamp(long()?, TimeUnit::Millisecond)
+        }
+        TypeKind::Timestamp { precision: ..=6, .. } => {
+            Datum::timestamp(long()?, TimeUnit::Microsecond)
+        }
+        _ => return None,
+    })
+}
+
+/// Cuts bounds on text to `length` characters, rounding the upper one up.
+fn truncate(bounds: (Datum, Datum), length: usize) -> Option<(Datum, Datum)> {
+    let (Datum::String(min), Datum::String(max)) = &bounds else { return Some(bounds) };
+    let mut upper: String = max.chars().take(length).collect();
+    if upper.len() < max.len() {
+        let next = std::iter::from_fn(|| upper.pop()).find_map(|last| (last..=char::MAX).nth(1))?;
+        upper.push(next);
+    }
+    Some((Datum::String(min.chars().take(length).collect()), Datum::String(upper)))
+}

@@ -1,0 +1,313 @@
+//! Writes one task's rows as data files, within a memory budget.
+//!
+//! The first few partitions get a file at once, and stream to it. Rows of the others wait in a
+//! [`Backlog`] until the end, when they are written partition by partition. So any input, however
+//! interleaved, gives one file per partition (more where it rolls), and few files are ever open.
+//!
+//! The budget, `write-buffer-size`, is shared: a row group exists twice while it is ended, so those
+//! of the open files get half of it, or a quarter beside a backlog, which gets the rest. The
+//! store's own upload buffers come on top.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use lakelatch_core::{DataFile, Error, FileStats, KeyRange, Result, Schema};
+use lakelatch_protocol::storage::Storage;
+
+use super::backlog::Backlog;
+use super::encode::Encoder;
+use super::layout::{Layout, PAGE_SIZE};
+use super::route::{Partition, Router};
+use super::sink::{Output, Sink, Staged, UPLOADS_MAX, overlap};
+use super::stats::{column_stats, leaf_count};
+use super::{failed, slices};
+
+const BUDGET_DEFAULT: u64 = 32 << 20;
+/// Keeps the backlog's columns within Arrow's 32-bit offsets.
+const BUDGET_MAX: u64 = 1 << 30;
+/// The most partitions that stream straight to their files.
+const STREAMING_MAX: usize = 8;
+/// Limits are checked after each slice of the input, which is no larger than this. One of several
+/// pages a column keeps the cores evenly busy.
+const SLICE_SIZE_MAX: usize = 4 << 20;
+const ROW_GROUP_ROWS_MAX: usize = 1 << 20;
+
+/// What a [`FileWriter`] needs beyond the table's options.
+#[derive(Clone, Debug)]
+pub struct WriteSettings {
+    /// Files are named `<prefix><n>.parquet`, so this must be unique to the attempt.
+    pub prefix: String,
+    /// The creation time of the files, in milliseconds since 1970.
+    pub created_ms: i64,
+    /// Whether files stay in a local temporary file, and come back as [`Staged`].
+    pub stage_locally: bool,
+}
+
+/// The files of a finished writer.
+#[derive(Debug)]
+pub struct Written {
+    /// One for each file, in the order of their partitions' first rows.
+    pub files: Vec<DataFile>,
+    /// The files themselves, under [`WriteSettings::stage_locally`].
+    pub staged: Option<Staged>,
+}
+
+/// Writes conformed batches. Once a call has failed or was dropped, only `abort` works.
+#[derive(Debug)]
+pub struct FileWriter {
+    shared: Shared,
+    router: Router,
+    /// By partition number.
+    series: Vec<Series>,
+    streaming_count: usize,
+    backlog: Backlog,
+    is_usable: bool,
+}
+
+#[derive(Debug)]
+struct Shared {
+    schema: Arc<Schema>,
+    settings: WriteSettings,
+    layout: Layout,
+    sink: Sink,
+    budget: usize,
+    file_size: usize,
+    row_group_size: usize,
+}
+
+impl Shared {
+    fn slice_size(&self) -> usize {
+        SLICE_SIZE_MAX.min(self.budget / 8).min(self.file_size / 4).min(self.row_group_size / 4)
+    }
+}
+
+impl FileWriter {
+    /// A writer of files with this `schema`.
+    pub fn new(
+        storage: Arc<dyn Storage>,
+        schema: Arc<Schema>,
+        settings: WriteSettings,
+    ) -> Result<Self> {
+        let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
+        let budget =
+            size(schema.options().write_buffer_size()?.unwrap_or(BUDGET_DEFAULT).min(BUDGET_MAX));
+        let leaves: usize = schema.fields().iter().map(|field| leaf_count(&field.data_type)).sum();
+        Ok(Self {
+            router: Router::new(&schema)?,
+            series: Vec::new(),
+            // Each leaf of an open file also holds a compressor, which the encoder cannot count.
+            streaming_count: (budget / PAGE_SIZE / leaves.max(1)).clamp(1, STREAMING_MAX),
+            backlog: Backlog::new(schema.to_arrow()),
+            is_usable: true,
+            shared: Shared {
+                layout: Layout::new(&schema)?,
+                sink: Sink::new(storage, settings.stage_locally),
+                budget,
+                file_size: size(schema.options().target_file_size()?),
+                row_group_size: size(schema.options().parquet_block_size()?.unwrap_or(u64::MAX)),
+                schema,
+                settings,
+            },
+        })
+    }
+
+    /// Makes a new writer put all rows into one file, in the folder of `other`.
+    #[must_use]
+    pub fn beside(mut self, other: &DataFile) -> Self {
+        self.router.fix(Partition { values: other.partition.clone(), folder: other.path.parent() });
+        self.shared.file_size = usize::MAX;
+        self
+    }
+
+    /// Adds the rows of a batch that came from a [`Conformer`](super::Conformer).
+    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.enter()?;
+        for slice in slices(batch, self.shared.slice_size()) {
+            self.distribute(&slice).await?;
+            self.keep_budget().await?;
+        }
+        self.is_usable = true;
+        Ok(())
+    }
+
+    /// Completes all files, durably unless they are staged. No rows give no file.
+    pub async fn finish(&mut self) -> Result<Written> {
+        self.enter()?;
+        let (shared, backlog) = (&self.shared, self.backlog.seal()?);
+        let waiting_count = self.series.len().saturating_sub(self.streaming_count);
+        let budget = shared.budget / waiting_count.clamp(2, UPLOADS_MAX);
+        let mut jobs = Vec::new();
+        for (number, (series, partition)) in
+            self.series.iter_mut().zip(self.router.partitions()).enumerate()
+        {
+            let backlog = &backlog;
+            // Boxed, since all but a few only wait, and there may be very many.
+            jobs.push(async move {
+                Box::pin(series.drain(shared, partition, backlog.rows(number)?, budget)).await
+            });
+        }
+        overlap(jobs).await?;
+        let files = take(&mut self.series).into_iter().flat_map(|series| series.files).collect();
+        Ok(Written { files, staged: self.shared.sink.take_staged() })
+    }
+
+    /// Removes the files written so far, also after a failure or after `finish`.
+    pub async fn abort(&mut self) -> Result<()> {
+        self.is_usable = false;
+        let mut outcome = Ok(());
+        for mut file in take(&mut self.series).into_iter().filter_map(|series| series.open) {
+            outcome = outcome.and(file.output.abort().await);
+        }
+        outcome.and(self.shared.sink.remove_all().await)
+    }
+
+    /// Marks the writer unusable until the call succeeds, so that part of a batch is never kept.
+    fn enter(&mut self) -> Result<()> {
+        if take(&mut self.is_usable) {
+            Ok(())
+        } else {
+            Err(Error::invalid(
+                "this writer has ended or failed; write the task again with a new one",
+            ))
+        }
+    }
+
+    async fn distribute(&mut self, batch: &RecordBatch) -> Result<()> {
+        let runs = self.router.runs(batch)?;
+        let partitions = self.router.partitions();
+        self.series.resize_with(partitions.len(), Series::default);
+        if let [(number, _)] = runs[..]
+            && number < self.streaming_count
+        {
+            return self.series[number].write(&self.shared, &partitions[number], batch).await;
+        }
+        let (mut streaming, mut waiting) = (vec![Vec::new(); self.streaming_count], Vec::new());
+        for (number, run) in runs {
+            let rows = run.start as u32..run.end as u32;
+            match streaming.get_mut(number) {
+                Some(chosen) => chosen.extend(rows),
+                None => waiting.extend(rows.map(|row| (number, row))),
+            }
+        }
+        for (number, rows) in streaming.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty())
+        {
+            let rows = take_record_batch(batch, &UInt32Array::from(rows)).map_err(failed)?;
+            self.series[number].write(&self.shared, &partitions[number], &rows).await?;
+        }
+        if waiting.is_empty() { Ok(()) } else { self.backlog.push(batch, &waiting) }
+    }
+
+    async fn keep_budget(&mut self) -> Result<()> {
+        let budget = self.shared.budget;
+        let streaming_budget = if self.backlog.is_empty() { budget / 2 } else { budget / 4 };
+        if self.backlog.memory_size() > budget - streaming_budget {
+            self.backlog.spill()?;
+        }
+        let streaming = self.streaming_count.min(self.series.len());
+        let streaming = &mut self.series[..streaming];
+        while streaming.iter().map(Series::memory_size).sum::<usize>() > streaming_budget
+            && let Some(largest) = streaming.iter_mut().max_by_key(|series| series.memory_size())
+        {
+            largest.end_row_group(&self.shared).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The files of one partition.
+#[derive(Debug, Default)]
+struct Series {
+    open: Option<Box<OpenFile>>,
+    files: Vec<DataFile>,
+}
+
+#[derive(Debug)]
+struct OpenFile {
+    encoder: Encoder,
+    output: Output,
+}
+
+impl Series {
+    fn memory_size(&self) -> usize {
+        self.open.as_ref().map_or(0, |file| file.encoder.memory_size())
+    }
+
+    async fn write(
+        &mut self,
+        shared: &Shared,
+        partition: &Partition,
+        batch: &RecordBatch,
+    ) -> Result<()> {
+        let file = match &mut self.open {
+            Some(file) => file,
+            closed @ None => {
+                let name = |number| format!("{}{number}.parquet", shared.settings.prefix);
+                let output =
+                    shared.sink.begin(|number| Ok(partition.folder.join(&name(number))?))?;
+                let encoder = Encoder::new(&shared.layout).map_err(failed)?;
+                closed.insert(Box::new(OpenFile { encoder, output }))
+            }
+        };
+        let encoder = &mut file.encoder;
+        encoder.write(&shared.layout, batch).map_err(failed)?;
+        let row_group_size = encoder.row_group_size();
+        if encoder.closed_size() + row_group_size >= shared.file_size {
+            self.close(shared, partition).await
+        } else if row_group_size >= shared.row_group_size
+            || encoder.row_group_rows() >= ROW_GROUP_ROWS_MAX
+        {
+            self.end_row_group(shared).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Writes a partition's waiting rows, and closes its last file.
+    async fn drain(
+        &mut self,
+        shared: &Shared,
+        partition: &Partition,
+        rows: impl Iterator<Item = Result<RecordBatch>>,
+        budget: usize,
+    ) -> Result<()> {
+        for batch in rows {
+            for slice in slices(&batch?, shared.slice_size()) {
+                self.write(shared, partition, &slice).await?;
+                if self.memory_size() > budget {
+                    self.end_row_group(shared).await?;
+                }
+            }
+        }
+        self.close(shared, partition).await
+    }
+
+    async fn end_row_group(&mut self, shared: &Shared) -> Result<()> {
+        let Some(file) = &mut self.open else { return Ok(()) };
+        file.encoder.end_row_group().map_err(failed)?;
+        // A little is held back, since a file that stays small then costs one request.
+        if file.encoder.ready_size() > shared.budget / (4 * STREAMING_MAX) {
+            shared.sink.send(&mut file.output, file.encoder.take_ready(), false).await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self, shared: &Shared, partition: &Partition) -> Result<()> {
+        let Some(file) = &mut self.open else { return Ok(()) };
+        let Shared { schema, settings, layout, sink, .. } = shared;
+        let footer = file.encoder.finish().map_err(failed)?;
+        let columns =
+            column_stats(schema.fields(), &layout.stats_modes, file.encoder.null_counts(), &footer);
+        let (path, size) = (file.output.path().clone(), file.encoder.closed_size() as u64);
+        let rows = footer.file_metadata().num_rows().unsigned_abs();
+        sink.send(&mut file.output, file.encoder.take_ready(), true).await?;
+        self.files.push(DataFile {
+            created_ms: Some(settings.created_ms),
+            details: Arc::new(FileStats { columns, key_range: KeyRange::default() }),
+            ..DataFile::new(path, size, rows, schema.id(), partition.values.clone())
+        });
+        self.open = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,201 @@
+//! Table features: which are honoured, and the refusal of the others by name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lakelatch_core::{CodecError, CodecResult};
+
+use crate::codec::action::{Metadata, Protocol};
+use crate::codec::quote;
+
+/// The feature under which receipts outlive other tools' checkpoints.
+pub const DOMAINS: &str = "domainMetadata";
+pub(crate) const LOCAL_TIMESTAMPS: &str = "timestampNtz";
+pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
+const COMMIT_TIMES: &str = "inCommitTimestamp";
+const COMMIT_TIMES_ON: &str = "delta.enableInCommitTimestamps";
+const COORDINATED: &str = "coordinatedCommits-preview";
+const COORDINATOR_PREFIX: &str = "delta.coordinatedCommits.";
+const COORDINATOR: &str = "delta.coordinatedCommits.commitCoordinator-preview";
+const COLUMN_MAPPING: &str = "columnMapping";
+const SYMLINK_MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
+const OTHER_FORMATS: &str = "delta.universalFormat.enabledFormats";
+const OUR_COORDINATOR: &str = "lakelatch";
+
+/// Column mapping is refused once it is switched on.
+const READER_FEATURES: [&str; 3] = [COLUMN_MAPPING, LOCAL_TIMESTAMPS, "vacuumProtocolCheck"];
+const WRITER_FEATURES: [&str; 3] = [DOMAINS, COMMIT_TIMES, COORDINATED];
+/// The features that writer versions below 7 imply, each with the first version that does. A table
+/// that uses one is refused, except that `appendOnly` and the change feed only limit its commits.
+const LEGACY_FEATURES: [(i32, &str); 7] = [
+    (2, "appendOnly"),
+    (2, "invariants"),
+    (3, "checkConstraints"),
+    (4, "changeDataFeed"),
+    (4, "generatedColumns"),
+    (5, COLUMN_MAPPING),
+    (6, "identityColumns"),
+];
+
+/// The refusal of a feature.
+pub fn refusal(feature: &str, doing: &str) -> CodecError {
+    CodecError::Unsupported(format!("{doing} a Delta table with the feature {}", quote(feature)))
+}
+
+/// Refuses a table whose rows would not be read correctly.
+pub(crate) fn check_readable(protocol: &Protocol, metadata: &Metadata) -> CodecResult<()> {
+    let version = protocol.min_reader_version;
+    if !(1..=3).contains(&version) {
+        return Err(CodecError::Unsupported(format!("Delta's reader version {version}")));
+    }
+    let mut features = protocol.reader_features.iter().flatten();
+    if let Some(feature) = features.find(|it| !READER_FEATURES.contains(&it.as_str())) {
+        return Err(refusal(feature, "reading"));
+    }
+    if metadata
+        .property("delta.columnMapping.mode")
+        .is_some_and(|it| !it.eq_ignore_ascii_case("none"))
+    {
+        return Err(refusal(COLUMN_MAPPING, "reading"));
+    }
+    if metadata.schema_string.is_empty() {
+        return Err(CodecError::Unsupported(
+            "a version of a Delta table that has no columns".into(),
+        ));
+    }
+    if !metadata.format.provider.eq_ignore_ascii_case("parquet") {
+        return Err(CodecError::Unsupported(format!(
+            "data files in {}",
+            quote(&metadata.format.provider)
+        )));
+    }
+    Ok(())
+}
+
+/// Refuses a readable table to which an append would be wrong.
+pub(crate) fn check_writable(protocol: &Protocol, metadata: &Metadata) -> CodecResult<()> {
+    let version = protocol.min_writer_version;
+    if !(1..=7).contains(&version) {
+        return Err(CodecError::Unsupported(format!("Delta's writer version {version}")));
+    }
+    let is_known = |feature: &str| {
+        READER_FEATURES.contains(&feature)
+            || WRITER_FEATURES.contains(&feature)
+            || LEGACY_FEATURES.iter().any(|(_, legacy)| *legacy == feature)
+    };
+    if let Some(feature) = protocol.writer_features.iter().flatten().find(|it| !is_known(it)) {
+        return Err(refusal(feature, "writing to"));
+    }
+    if metadata.configuration.keys().any(|key| key.starts_with("delta.constraints.")) {
+        return Err(refusal("checkConstraints", "writing to"));
+    }
+    // No feature guards these, yet their readers would go on seeing the version before ours.
+    let has_other_formats =
+        metadata.property(OTHER_FORMATS).is_some_and(|it| !it.trim().is_empty());
+    let copies = [
+        (SYMLINK_MANIFESTS, metadata.is_on(SYMLINK_MANIFESTS)),
+        (OTHER_FORMATS, has_other_formats),
+    ];
+    if let Some((key, _)) = copies.into_iter().find(|(_, is_on)| *is_on) {
+        return Err(CodecError::Unsupported(format!(
+            "writing to a Delta table with the property {key:?}, since each commit must then update \
+             a second list of the table's files; write with Spark, or unset the property"
+        )));
+    }
+    match metadata.property(COORDINATOR) {
+        None | Some(OUR_COORDINATOR) => Ok(()),
+        Some(name) => Err(CodecError::Unsupported(format!(
+            "writing to a Delta table whose feature {COORDINATED:?} names the coordinator {}",
+            quote(name)
+        ))),
+    }
+}
+
+/// Refuses a commit that removes rows where the table forbids it. One that `rewrites` copies the
+/// other rows of their files, which a change feed would report as changed.
+pub fn check_removal(metadata: &Metadata, rewrites: bool) -> CodecResult<()> {
+    if metadata.is_on(APPEND_ONLY) {
+        return Err(CodecError::Invalid(format!(
+            "the table's property {APPEND_ONLY:?} forbids removing or changing rows; append instead"
+        )));
+    }
+    if rewrites && has_change_feed(metadata) {
+        return Err(refusal("changeDataFeed", "changing rows of"));
+    }
+    Ok(())
+}
+
+/// Whether readers may ask for the rows that each commit changed. Spark also takes an older name.
+pub fn has_change_feed(metadata: &Metadata) -> bool {
+    metadata.is_on("delta.enableChangeDataFeed") || metadata.is_on("delta.enableChangeDataCapture")
+}
+
+/// Whether each commit must hold a time later than the last one's.
+pub fn has_commit_times(metadata: &Metadata) -> bool {
+    metadata.is_on(COMMIT_TIMES_ON)
+}
+
+/// Whether a coordinator owns the table.
+pub fn is_coordinated(metadata: &Metadata) -> bool {
+    metadata.property(COORDINATOR).is_some()
+}
+
+impl Protocol {
+    /// Column mapping needs reader version 2. Below that no writer version implies it.
+    fn allows(&self, feature: &str) -> bool {
+        feature != COLUMN_MAPPING || self.min_reader_version >= 2
+    }
+
+    /// Whether other tools accept it. Lakelatch 0.1.0 listed column mapping at reader version 1.
+    pub fn is_valid(&self) -> bool {
+        self.writer_features.iter().flatten().all(|feature| self.allows(feature))
+    }
+
+    /// This protocol, made valid, with one more writer feature and so at writer version 7.
+    #[must_use]
+    pub fn with(&self, feature: &str) -> Self {
+        let listed = || self.writer_features.iter().flatten().map(String::as_str);
+        if listed().any(|name| name == feature) && self.is_valid() {
+            return self.clone();
+        }
+        let version = self.min_writer_version;
+        let implied = LEGACY_FEATURES.iter().filter(|(since, _)| (*since..7).contains(&version));
+        let all = implied.map(|(_, name)| *name).chain(listed()).chain([feature]);
+        let all: BTreeSet<_> = all.filter(|name| self.allows(name)).collect();
+        let writer_features = Some(all.into_iter().map(Into::into).collect());
+        Self { min_writer_version: 7, writer_features, ..self.clone() }
+    }
+}
+
+/// Hands a table to the coordinator at `url`, which has `issued` a configuration for it, by the
+/// commit `version` at `time_ms`.
+pub fn register(
+    (protocol, metadata): (&mut Protocol, &mut Metadata),
+    url: &str,
+    issued: &BTreeMap<String, String>,
+    (version, time_ms): (u64, i64),
+) {
+    *protocol = protocol.with(COORDINATED).with(COMMIT_TIMES);
+    let mut properties = vec![
+        (COORDINATOR.to_owned(), OUR_COORDINATOR.to_owned()),
+        (
+            format!("{COORDINATOR_PREFIX}commitCoordinatorConf-preview"),
+            serde_json::json!({"url": url}).to_string(),
+        ),
+        (format!("{COORDINATOR_PREFIX}tableConf-preview"), serde_json::json!(issued).to_string()),
+    ];
+    // A backfilled file is written late, so its own time says nothing.
+    if !has_commit_times(metadata) {
+        properties.extend([
+            (COMMIT_TIMES_ON.into(), "true".into()),
+            ("delta.inCommitTimestampEnablementVersion".into(), version.to_string()),
+            ("delta.inCommitTimestampEnablementTimestamp".into(), time_ms.to_string()),
+        ]);
+    }
+    metadata.configuration.extend(properties.into_iter().map(|(key, value)| (key, Some(value))));
+}
+
+/// Takes a table from its coordinator, so that every tool may write to it again.
+pub fn release((protocol, metadata): (&mut Protocol, &mut Metadata)) {
+    protocol.writer_features.iter_mut().for_each(|all| all.retain(|it| it != COORDINATED));
+    metadata.configuration.retain(|key, _| !key.starts_with(COORDINATOR_PREFIX));
+}

@@ -1,0 +1,57 @@
+//! Ids for schemas and fields, of which Delta has none. Tasks and receipts keep them for good, so
+//! **these definitions never change**.
+
+use std::collections::HashSet;
+
+use lakelatch_core::SchemaId;
+use lakelatch_core::types::{DataType, Field, TypeKind, display_fields};
+use xxhash_rust::xxh3::xxh3_64;
+
+const FIELD_ID_MAX: i32 = (1 << 28) - 1;
+/// The low bits of a schema's id, which hold a hash of its columns.
+const HASH_BITS: u32 = 36;
+
+/// The id of a schema: the count of its leaf columns, then a hash of all columns.
+pub(super) fn schema_id(fields: &[Field], partition_columns: &[String]) -> SchemaId {
+    fn count(data_type: &DataType) -> u64 {
+        match &data_type.kind {
+            TypeKind::Array(element) => count(element),
+            TypeKind::Map(key, value) => count(key) + count(value),
+            TypeKind::Row(fields) => fields.iter().map(|field| count(&field.data_type)).sum(),
+            _ => 1,
+        }
+    }
+    let text = format!("{}\n{}", display_fields(fields), partition_columns.join("\n"));
+    let leaves: u64 = fields.iter().map(|field| count(&field.data_type)).sum();
+    SchemaId(leaves << HASH_BITS | xxh3_64(text.as_bytes()) >> (u64::BITS - HASH_BITS))
+}
+
+/// Gives each field the FNV-1a hash of its name and its parent's id, or the next id that is free.
+/// Delta knows a column by its name, so a task's digest then survives a new order of the columns.
+pub(super) fn number_fields(fields: &mut [Field]) {
+    number(fields, 0, &mut HashSet::new());
+}
+
+fn number(fields: &mut [Field], parent: i32, taken: &mut HashSet<i32>) {
+    for field in fields {
+        let bytes = parent.to_le_bytes().into_iter().chain(field.name.bytes());
+        let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        field.id = bytes.fold(0x811c_9dc5, step).cast_signed() & FIELD_ID_MAX;
+        while !taken.insert(field.id) {
+            field.id = (field.id + 1) & FIELD_ID_MAX;
+        }
+        descend(&mut field.data_type, field.id, taken);
+    }
+}
+
+fn descend(data_type: &mut DataType, parent: i32, taken: &mut HashSet<i32>) {
+    match &mut data_type.kind {
+        TypeKind::Array(element) => descend(element, parent, taken),
+        TypeKind::Map(key, value) => {
+            descend(key, !parent, taken);
+            descend(value, parent, taken);
+        }
+        TypeKind::Row(fields) => number(fields, parent, taken),
+        _ => {}
+    }
+}

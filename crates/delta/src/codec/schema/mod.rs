@@ -1,0 +1,229 @@
+//! A table's protocol and metadata as a [`Schema`], and back.
+
+mod ids;
+pub mod names;
+mod types;
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::sync::Arc;
+
+use lakelatch_core::types::{DataType, Field, TypeKind, check_new_names};
+use lakelatch_core::{
+    Capabilities, CodecError, CodecResult, Options, PartitionSpec, Schema, SchemaId, TableSpec,
+    WRITER_OPTIONS, spelling,
+};
+
+use self::types::{Findings, damaged};
+use crate::codec::action::{FileFormat, Metadata, Protocol};
+use crate::codec::features::{self, APPEND_ONLY, DOMAINS, LOCAL_TIMESTAMPS};
+use crate::codec::partition::{self, HiveFolders, LOCAL_FOLDERS};
+use crate::codec::{quote, zone};
+
+const INTERVAL: &str = "delta.checkpointInterval";
+const INTERVAL_DEFAULT: u64 = 100;
+/// Delta's properties that a new table may have. None needs a feature that we lack.
+const PROPERTIES: [&str; 5] = [
+    APPEND_ONLY,
+    INTERVAL,
+    "delta.deletedFileRetentionDuration",
+    "delta.enableExpiredLogCleanup",
+    "delta.logRetentionDuration",
+];
+
+fn is_writer_option(key: &str) -> bool {
+    WRITER_OPTIONS.contains(&key) || spelling::stats_column(key).is_some()
+}
+
+/// The protocol and metadata of a new table.
+pub fn create(
+    id: String,
+    fields: &[Field],
+    partition_columns: Vec<String>,
+    options: BTreeMap<String, String>,
+    time_ms: i64,
+) -> CodecResult<(Protocol, Metadata)> {
+    let mut findings = Findings::default();
+    let schema_string = findings.encode_fields(fields)?.to_string();
+    of_columns(fields.to_vec(), &partition_columns, Options::default(), Ok(()))?;
+    options.iter().try_for_each(|(key, value)| check_option(fields, key, value))?;
+    if partition_columns.len() == fields.len() {
+        return Err(CodecError::Invalid(
+            "a Delta table needs a column that it is not partitioned by".into(),
+        ));
+    }
+    let metadata = Metadata {
+        id,
+        format: FileFormat { provider: "parquet".into(), options: BTreeMap::new() },
+        schema_string,
+        partition_columns,
+        created_time: Some(time_ms),
+        configuration: options.into_iter().map(|(key, value)| (key, Some(value))).collect(),
+        ..Metadata::default()
+    };
+    let legacy = Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() };
+    let mut protocol = legacy.with(DOMAINS);
+    if findings.has_local_timestamp {
+        let reader_features = Some(vec![LOCAL_TIMESTAMPS.into()]);
+        protocol =
+            Protocol { min_reader_version: 3, reader_features, ..protocol.with(LOCAL_TIMESTAMPS) };
+    }
+    describe(&protocol, &metadata)?.check_writable()?;
+    Ok((protocol, metadata))
+}
+
+fn check_option(fields: &[Field], key: &str, value: &str) -> CodecResult<()> {
+    let wanted = match key {
+        INTERVAL if !value.parse::<i32>().is_ok_and(|count| count > 0) => "a number above zero",
+        APPEND_ONLY | "delta.enableExpiredLogCleanup" if value.parse::<bool>().is_err() => {
+            "true or false"
+        }
+        _ if key.ends_with("RetentionDuration")
+            && PROPERTIES.contains(&key)
+            && crate::codec::state::parse_interval(value).is_none() =>
+        {
+            "a duration such as \"interval 7 days\""
+        }
+        _ if is_writer_option(key) || PROPERTIES.contains(&key) => {
+            let column = spelling::stats_column(key);
+            return column.map_or(Ok(()), |column| spelling::check_column(fields, key, column));
+        }
+        _ => {
+            let known = [&WRITER_OPTIONS[..], &PROPERTIES].concat();
+            let suggestion = spelling::suggestion(fields, key, &known);
+            let (key, known) = (quote(key), known.join(", "));
+            return Err(CodecError::Unsupported(format!(
+                "the option {key} on a Delta table, which takes {known}{suggestion}"
+            )));
+        }
+    };
+    Err(CodecError::Invalid(format!(
+        "option {} is {}; set it to {wanted}",
+        quote(key),
+        quote(value)
+    )))
+}
+
+/// The schema of a table, or the refusal to read it.
+pub fn describe(protocol: &Protocol, metadata: &Metadata) -> CodecResult<Schema> {
+    describe_with(protocol, metadata, &Options::default())
+}
+
+/// Like [`describe`], with the options of a handle in place of the table's own.
+pub fn describe_with(
+    protocol: &Protocol,
+    metadata: &Metadata,
+    overrides: &Options,
+) -> CodecResult<Schema> {
+    features::check_readable(protocol, metadata)?;
+    let stored =
+        serde_json::from_str(&metadata.schema_string).map_err(|cause| damaged(quote(cause)))?;
+    let mut findings = Findings::default();
+    let fields = findings.decode_fields(&stored, 0)?;
+    names::check_stored(&fields)?;
+    let options = metadata.configuration.iter().filter_map(|(key, value)| {
+        let is_known = is_writer_option(key) || key.starts_with("delta.") || key == zone::OPTION;
+        Some((key.clone(), value.clone().filter(|_| is_known)?))
+    });
+    let options = Options(options.chain(overrides.0.clone()).collect());
+    let writable =
+        features::check_writable(protocol, metadata).and(findings.unwritable.map_or(Ok(()), Err));
+    let schema =
+        of_columns(fields, &metadata.partition_columns, options, writable).map_err(damaged)?;
+    if let Some(field) =
+        schema.partition_fields().iter().find(|it| it.data_type.kind == TypeKind::Bytes)
+    {
+        let name = quote(&field.name);
+        return Err(CodecError::Unsupported(format!(
+            "a Delta table partitioned by the binary column {name}"
+        )));
+    }
+    Ok(schema)
+}
+
+/// The schema of a table with these columns, whose features may have made it not `writable`.
+pub fn of_columns(
+    mut fields: Vec<Field>,
+    partition_columns: &[String],
+    options: Options,
+    writable: CodecResult<()>,
+) -> CodecResult<Schema> {
+    fields.iter().try_for_each(|field| field.data_type.check(0))?;
+    check_new_names(&fields)?;
+    ids::number_fields(&mut fields);
+    let spec = PartitionSpec::new(&fields, partition_columns)?;
+    let capabilities = Capabilities {
+        readable: Ok(()),
+        writable: writable
+            .and(partition::check_writable(&spec))
+            .and(options.check_for_writers(&fields)),
+        primary_key: Ok(None),
+        has_row_tracking: false,
+        has_data_evolution: false,
+        stores_partition_columns: false,
+        names_file_formats: false,
+        // Such as `_change_type`.
+        allows_extra_columns: true,
+        records_paths: true,
+    };
+    let layout = HiveFolders { has_local_folders: options.contains_key(LOCAL_FOLDERS) };
+    let id = ids::schema_id(&fields, partition_columns);
+    let table = TableSpec {
+        fields,
+        partition_keys: partition_columns.into(),
+        primary_key: Vec::new(),
+        options,
+    };
+    Schema::new(id, table, Arc::new(layout), capabilities)
+}
+
+/// Refuses the options `given` to a handle that have bad values, or would do nothing.
+pub fn check_handle_options(stored: &Schema, given: &Options) -> CodecResult<()> {
+    given.check_for_writers(stored.fields())?;
+    spelling::check_handle_options(
+        stored.fields(),
+        stored.options(),
+        &given.0,
+        &[INTERVAL, zone::OPTION],
+    )?;
+    given.parsed(INTERVAL, "a number above zero", |text| text.parse::<NonZeroU32>().ok()).map(drop)
+}
+
+/// The schema with this id, if `schema` is what became of it when columns were added at its end.
+pub fn ancestor(schema: &Schema, id: SchemaId) -> Option<Schema> {
+    let keys = schema.partition_keys();
+    let mut starts = (1..=schema.fields().len()).map(|count| &schema.fields()[..count]);
+    let fields = starts.find(|fields| ids::schema_id(fields, keys) == id)?;
+    of_columns(fields.to_vec(), keys, schema.options().clone(), Ok(())).ok()
+}
+
+/// Whether a file that was written under `old` is a valid file of a table that has `new`.
+pub fn admits(new: &Schema, old: &Schema) -> bool {
+    fn fields_admit(new: &[Field], old: &[Field]) -> bool {
+        let find = |name: &str| old.iter().find(|field| field.name == name);
+        old.iter().all(|old| new.iter().any(|new| new.name == old.name))
+            && new.iter().all(|new| {
+                find(&new.name).map_or(new.data_type.nullable, |old| {
+                    type_admits(&new.data_type, &old.data_type)
+                })
+            })
+    }
+    fn type_admits(new: &DataType, old: &DataType) -> bool {
+        (new.nullable || !old.nullable)
+            && match (&new.kind, &old.kind) {
+                (TypeKind::Row(new), TypeKind::Row(old)) => fields_admit(new, old),
+                (TypeKind::Array(new), TypeKind::Array(old)) => type_admits(new, old),
+                (TypeKind::Map(key, value), TypeKind::Map(old_key, old_value)) => {
+                    type_admits(key, old_key) && type_admits(value, old_value)
+                }
+                (new, old) => new == old,
+            }
+    }
+    new.partition_keys() == old.partition_keys() && fields_admit(new.fields(), old.fields())
+}
+
+/// How many commits lie between two checkpoints.
+pub fn checkpoint_interval(schema: &Schema) -> u64 {
+    let interval = schema.options().get(INTERVAL).and_then(|text| text.trim().parse().ok());
+    interval.map_or(INTERVAL_DEFAULT, NonZeroU64::get)
+}

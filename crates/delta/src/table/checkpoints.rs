@@ -1,0 +1,126 @@
+//! Writing checkpoints, and removing those that expiry has left behind.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use async_trait::async_trait;
+use lakelatch_core::{ReadResult, Result, unless_missing};
+use lakelatch_format::{Checkpoints, Schemas};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{LogEntry, SnapshotId, Stamp};
+
+use super::DeltaTable;
+use super::entry::{actions_of, carried_stamp, is_restore};
+use super::log::missing;
+use crate::codec::layout::{self, CHECKPOINT_HINT, LOG_FOLDER, STAGED_FOLDER};
+use crate::codec::{checkpoint, features, schema};
+
+#[async_trait]
+impl Checkpoints for DeltaTable {
+    /// Makes version `id` fit to be the oldest one.
+    async fn require(&self, id: SnapshotId) -> ReadResult<()> {
+        let log = self.log.list().await?;
+        match log.checkpoints.get(&id) {
+            // The commits that could replace it are about to go, so it must be whole.
+            Some(parts) => {
+                let state = self.log.read_checkpoint(parts, true).await?;
+                // Tombstones tell of deleted rows: their partitions, and often their bounds.
+                if parts.len() == 1 && state.files.iter().any(|it| it.tombstones().next().is_some())
+                {
+                    unless_missing(self.write_checkpoint(id, log, id).await)?;
+                }
+            }
+            None => self.write_checkpoint(id, log, id).await?,
+        }
+        Ok(self.files.fsync(LOG_FOLDER).await?)
+    }
+
+    /// Makes a checkpoint at `id` if there is none since the last multiple of the interval, or
+    /// since a repair of the protocol.
+    async fn offer(&self, id: SnapshotId) -> Result<()> {
+        let due = id - id % schema::checkpoint_interval(&self.schemas.current());
+        // deltalake rejects an invalid protocol anywhere above the newest checkpoint.
+        let due = due.max(self.log.repaired.load(Relaxed).min(id));
+        let is_due = || self.log.checkpointed.load(Relaxed) < due;
+        if !is_due() {
+            return Ok(());
+        }
+        // Another process may have made it.
+        let log = self.log.list().await?;
+        if is_due() {
+            unless_missing(self.write_checkpoint(id, log, 0).await)?;
+        }
+        Ok(())
+    }
+
+    /// Completes the deletion of the entries below `floor` with what went with them: their
+    /// checkpoints, checksums and staged commits.
+    async fn trim(&self, floor: SnapshotId) -> Result<()> {
+        let (log, staged) =
+            futures::try_join!(self.log.list(), self.files.list(STAGED_FOLDER, ""))?;
+        let Some(kept) = log.checkpoint_for(floor).filter(|kept| *kept > 0) else { return Ok(()) };
+        let staged = staged.files.iter().filter_map(|file| {
+            Some((layout::split_name(&file.name)?.0, format!("{STAGED_FOLDER}/{}", file.name)))
+        });
+        // A late put of the table's creation.
+        let first = log.commits.contains(&0).then(|| (0, layout::commit(0)));
+        let is_gone = |version: u64| {
+            let stands = log.commits.contains(&version) && log.commits.contains(&version.max(1));
+            version < kept && !stands
+        };
+        let remains = log.summaries.iter().cloned().chain(staged).chain(first);
+        let paths =
+            remains.filter(|(version, _)| is_gone(*version)).map(|(_, path)| Path::parse(&path));
+        Ok(self.files.storage.delete_all(&paths.flatten().collect::<Vec<_>>()).await?)
+    }
+
+    /// A restore takes rows away and leaves the stamp, whose receipts would then be false.
+    async fn carried_stamp(&self, top: &LogEntry, lowest: &LogEntry) -> ReadResult<Option<Stamp>> {
+        if is_restore(lowest)? { Ok(None) } else { self.stamp_as_of(top).await }
+    }
+}
+
+impl DeltaTable {
+    pub(super) async fn stamp_as_of(&self, entry: &LogEntry) -> ReadResult<Option<Stamp>> {
+        Ok(carried_stamp(&*self.log.state(entry, false).await?)?)
+    }
+
+    /// It has no tombstones from `floor` down, nor from the floor that the version has recorded.
+    async fn write_checkpoint(
+        &self,
+        id: SnapshotId,
+        log: layout::LogListing,
+        floor: SnapshotId,
+    ) -> ReadResult<()> {
+        let entry = self.log.read(id).await?.ok_or_else(|| missing(id))?;
+        if !self.log.is_real(&entry).await? {
+            return Err(missing(id.saturating_sub(1)));
+        }
+        let is_newest = log.checkpoint_for(u64::MAX) <= Some(id);
+        let checksums = log.hadoop_checksums.clone();
+        let state = self.log.replay(&entry, true, Some(log)).await?;
+        // A checkpoint would drop what a feature that we lack has stored.
+        self.schemas.of(id, &state)?.check_writable()?;
+        let floor = floor.max(carried_stamp(&state)?.map_or(0, |stamp| stamp.state.floor));
+        let retained = if floor > 0 { id.saturating_sub(floor) } else { u64::MAX };
+        // A change feed still reads the files that the oldest version removed.
+        let own = actions_of(&entry)?;
+        let is_fed = own.removes_rows() && features::has_change_feed(&state.metadata);
+        let actions = state.to_actions(own.time_ms(), retained.max(is_fed.into()));
+        let actions = actions.ok_or_else(|| missing(id))?;
+        // A checkpoint must not outlive its commit in a power loss.
+        self.files.fsync(LOG_FOLDER).await?;
+        let mut writes = vec![(layout::checkpoint(id), checkpoint::encode(&actions)?)];
+        if is_newest {
+            writes.push((CHECKPOINT_HINT.into(), checkpoint::encode_hint(id, &actions)));
+        }
+        for (path, bytes) in writes {
+            // Spark would reject the new file by the checksum of the one that it replaces.
+            if let Some(checksum) = checksums.get(&path) {
+                self.files.storage.delete(&Path::parse(checksum)?).await?;
+            }
+            self.files.storage.put(&Path::parse(&path)?, bytes.into()).await?;
+        }
+        self.log.checkpointed.fetch_max(id, Relaxed);
+        Ok(())
+    }
+}

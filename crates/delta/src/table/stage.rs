@@ -1,0 +1,234 @@
+//! Turning a draft into a commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use lakelatch_core::sync::gather;
+use lakelatch_core::{
+    ChangeSet, DataFile, Error, ErrorKind, ReadError, ReadResult, Removal, Result, Schema,
+};
+use lakelatch_format::{Schemas, spell_uuid};
+use lakelatch_protocol::stored::STAMP_PROPERTY;
+use lakelatch_protocol::{Change, Draft, LogEntry, Operation};
+use serde_json::json;
+
+use super::DeltaTable;
+use super::entry::{
+    self, NOTES_KEY, NOTES_VERSION, Notes, OPTIMIZE, RESTORE, actions_of, row_count,
+};
+use super::log::missing;
+use super::schemas::columns_changed;
+use crate::codec::action::{Actions, Add, Domain};
+use crate::codec::{FileSet, State, features, file, layout, schema};
+
+/// The files that a commit adds, and those that it removes.
+type AddedAndRemoved = (Vec<Arc<Add>>, Vec<Arc<Add>>);
+
+impl DeltaTable {
+    pub(super) async fn stage_commit(
+        &self,
+        draft: &Draft,
+        changes: ChangeSet,
+        now_ms: i64,
+    ) -> ReadResult<LogEntry> {
+        let parent = match &draft.parent {
+            Some(parent) => parent.clone(),
+            // Commits and an expiry may have followed the view.
+            None => self.log.read(0).await?.ok_or_else(|| self.log.busy())?,
+        };
+        let operation = draft.stamp.operation;
+        let needs_files = parent.id() == 0
+            || matches!(draft.change, Change::Restore(_))
+            || !matches!(changes.remove, Removal::Nothing);
+        let state = self.log.state(&parent, needs_files).await?;
+        // Another process's creation of the table may have landed late, in the freed slot.
+        if parent.id() == 0 && !self.schemas.is_own(&state) {
+            self.schemas.refresh().await?;
+            return Err(self.log.busy().into());
+        }
+        // On every try, since the commit that won a race may have brought a feature.
+        let schema = self.schemas.of_files(parent.id(), &state)?;
+        schema.check_writable()?;
+
+        let before = actions_of(&parent)?;
+        let time_ms = now_ms.max(before.time_ms().saturating_add(1));
+        let nothing = FileSet::default();
+        let files = state.files.as_ref().unwrap_or(&nothing);
+        let changes_data = operation != Operation::Compact;
+        let (added, removed) = match &draft.change {
+            Change::Restore(target) => self.restoration(target, files, &schema).await?,
+            _ => (
+                self.added(&changes.add, &schema, time_ms, changes_data).await?,
+                self.removed(&changes.remove, files)?,
+            ),
+        };
+        if changes_data && !removed.is_empty() {
+            features::check_removal(&state.metadata, operation == Operation::Merge)?;
+        }
+
+        let rows =
+            row_count(&added).zip(row_count(&removed)).map(|(added, removed)| added - removed);
+        let rows_before = Notes::of(&before).and_then(|notes| notes.total_rows);
+        let rows_before = rows_before.or_else(|| row_count(state.files.as_ref()?.live()));
+        let mut actions = describe(draft, &state, time_ms)?;
+        if !state.protocol.is_valid() {
+            self.log.repaired.fetch_max(draft.id, Relaxed);
+        }
+        actions.removes =
+            removed.iter().map(|add| add.removal(time_ms, changes_data).into()).collect();
+        actions.adds = added;
+        let notes = Notes {
+            version: NOTES_VERSION,
+            uuid: draft.stamp.uuid.to_string(),
+            actions: actions.count(),
+            base: (parent.id() == 0).then(|| parent.uuid().to_string()),
+            rows,
+            total_rows: rows.zip(rows_before).and_then(|(rows, before)| before.checked_add(rows)),
+            metadata: changes.properties,
+        };
+        actions.info.insert(NOTES_KEY.into(), json!(notes));
+
+        let (uuid, stamp) = (draft.stamp.uuid, draft.stamp.clone());
+        let entry = LogEntry::new(draft.id, uuid, Some(stamp), actions.encode()?.into());
+        let mut new_files = self.ledger.encode_nodes(&draft.nodes);
+        if features::is_coordinated(&state.metadata) {
+            new_files
+                .push((layout::staged_commit(draft.id, &spell_uuid(uuid)), entry.body().clone()));
+        }
+        gather(new_files.into_iter().map(|(path, bytes)| self.files.write_new(path, bytes)))
+            .await?;
+        self.log.remember(&entry);
+        Ok(entry)
+    }
+
+    async fn added(
+        &self,
+        files: &[DataFile],
+        schema: &Schema,
+        time_ms: i64,
+        data_change: bool,
+    ) -> Result<Vec<Arc<Add>>> {
+        let mut adds = Vec::new();
+        for file in files {
+            let written = self.schemas.get(file.schema_id).await?;
+            if written.id() != schema.id() && !schema::admits(schema, &written) {
+                return Err(columns_changed());
+            }
+            let add = file::to_add(file, &written, &self.partitioner)?;
+            // Files are read in the order of their times, which is then that of their commits.
+            adds.push(Add { modification_time: time_ms, data_change, ..add }.into());
+        }
+        Ok(adds)
+    }
+
+    fn removed(&self, removal: &Removal, files: &FileSet) -> Result<Vec<Arc<Add>>> {
+        let mut removed = Vec::new();
+        match removal {
+            Removal::Nothing => {}
+            Removal::Files(named) => {
+                let mut by_path = BTreeMap::<_, Vec<_>>::new();
+                for add in files.live() {
+                    // A file whose path is refused cannot have been read.
+                    if let Ok(path) = self.path_of(&add.path) {
+                        by_path.entry(path).or_default().push(add);
+                    }
+                }
+                for file in named {
+                    let live = by_path.get_mut(&file.path).and_then(Vec::pop);
+                    removed.push(live.ok_or(lakelatch_protocol::Error::Conflict)?.clone());
+                }
+            }
+            Removal::Partitions(scope) => {
+                for add in files.live() {
+                    let partition = file::partition_of(&*self.resolve(add)?, &self.partitioner)?;
+                    if scope.holds(&partition) {
+                        removed.push(add.clone());
+                    }
+                }
+            }
+        }
+        Ok(removed)
+    }
+
+    /// What leads from `files` to those of `target`. The table keeps its present columns.
+    async fn restoration(
+        &self,
+        target: &LogEntry,
+        files: &FileSet,
+        schema: &Schema,
+    ) -> ReadResult<AddedAndRemoved> {
+        let state = self.log.state(target, true).await?;
+        if !schema::admits(schema, &*self.schemas.of_files(target.id(), &state)?) {
+            let id = target.id();
+            let message = format!(
+                "rolling back to version {id} is not supported: another tool has replaced its columns"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message).into());
+        }
+        let wanted = state.files.as_ref().ok_or_else(|| missing(target.id()))?;
+        let added = wanted.without(files);
+        // Another tool's vacuum deletes files whatever versions remain.
+        let paths = added.iter().map(|add| self.path_of(&add.path));
+        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let sizes = gather(paths.iter().map(|path| self.files.size(path))).await?;
+        if let Some((path, _)) = paths.into_iter().zip(sizes).find(|(_, size)| size.is_none()) {
+            return Err(ReadError::Missing(path));
+        }
+        let again = |add: &Arc<Add>| Arc::new(Add { data_change: true, ..Add::clone(add) });
+        Ok((
+            added.into_iter().map(again).collect(),
+            files.without(wanted).into_iter().cloned().collect(),
+        ))
+    }
+}
+
+/// The commit without its files and notes.
+fn describe(draft: &Draft, before: &State, time_ms: i64) -> Result<Actions> {
+    let (stamp, mut protocol) = (&draft.stamp, before.protocol.with(features::DOMAINS));
+    let mut metadata = None;
+    match (stamp.operation, &stamp.state.session) {
+        (Operation::Register, Some(session)) => {
+            let table = (&mut protocol, metadata.insert((*before.metadata).clone()));
+            features::register(table, &session.url, &session.table, (draft.id, time_ms));
+        }
+        (Operation::Release, _) => {
+            features::release((&mut protocol, metadata.insert((*before.metadata).clone())));
+        }
+        (_, session) if session.is_some() != features::is_coordinated(&before.metadata) => {
+            return Err(Error::new(
+                ErrorKind::Corrupt,
+                "the table's properties and its receipts disagree on whether it has a coordinator: \
+                 another tool has bypassed it, so nothing more is committed",
+            ));
+        }
+        _ => {}
+    }
+    let (operation, parameters) = match stamp.operation {
+        Operation::Append => ("WRITE", json!({"mode": "Append"})),
+        Operation::Overwrite => ("WRITE", json!({"mode": "Overwrite"})),
+        Operation::Compact => (OPTIMIZE, json!({})),
+        Operation::Merge => ("MERGE", json!({})),
+        Operation::Rollback => (RESTORE, json!({"version": stamp.state.restored.to_string()})),
+        Operation::Abort => ("ABORT JOB", json!({})),
+        Operation::Expire => ("EXPIRE", json!({"below": stamp.state.floor.to_string()})),
+        Operation::Register | Operation::Release => ("SET TBLPROPERTIES", json!({})),
+    };
+    let mut info = entry::info(operation, time_ms);
+    info.insert("operationParameters".into(), parameters);
+    info.insert("readVersion".into(), (draft.id - 1).into());
+    info.insert("isBlindAppend".into(), (stamp.operation == Operation::Append).into());
+    info.insert("txnId".into(), spell_uuid(stamp.uuid).into());
+    if features::has_commit_times(metadata.as_ref().unwrap_or(&before.metadata)) {
+        info.insert("inCommitTimestamp".into(), time_ms.into());
+    }
+    let domain =
+        Domain { domain: STAMP_PROPERTY.into(), configuration: stamp.encode(), removed: false };
+    Ok(Actions {
+        info,
+        protocol: (protocol != *before.protocol).then(|| protocol.into()),
+        metadata: metadata.map(Into::into),
+        domains: vec![domain.into()],
+        ..Actions::default()
+    })
+}

@@ -1,0 +1,94 @@
+//! Keeping the values of removed files out of a snapshot's manifests.
+//!
+//! A removed file has two entries, an add and a delete, and both hold bounds that were copied from
+//! its rows. They outlive the file, so the commit that removes it writes both without bounds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use lakelatch_core::ReadResult;
+use lakelatch_core::sync::gather;
+
+use super::PaimonTable;
+use super::log::snapshot_of;
+use crate::codec::manifest::{EntryKind, Identity, ManifestEntry, ManifestMeta};
+
+/// The bounds that a base list must lose. The default is none.
+#[derive(Debug, Default)]
+pub(super) struct Erasure {
+    files: BTreeSet<Identity>,
+    /// The manifests that hold any of those bounds, by name.
+    manifests: BTreeMap<String, Arc<Vec<ManifestEntry>>>,
+}
+
+impl Erasure {
+    /// For a base list that is written anew, and so has no deletes.
+    pub(super) fn of(removed: &[ManifestEntry]) -> Self {
+        Self { files: removed.iter().map(ManifestEntry::identity).collect(), ..Self::default() }
+    }
+
+    pub(super) fn apply(&self, mut entries: Vec<ManifestEntry>) -> Vec<ManifestEntry> {
+        for entry in entries.iter_mut().filter(|entry| self.covers(entry)) {
+            entry.file.erase_bounds();
+        }
+        entries
+    }
+
+    /// The entries that replace those of a manifest, unless it can stay.
+    pub(super) fn replacement(&self, meta: &ManifestMeta) -> Option<Vec<ManifestEntry>> {
+        self.manifests.get(&meta.name).map(|entries| self.apply(entries.to_vec()))
+    }
+
+    fn covers(&self, entry: &ManifestEntry) -> bool {
+        !self.files.is_empty() && self.files.contains(&entry.identity()) && entry.file.has_bounds()
+    }
+}
+
+/// Whether a manifest has fields of a newer Paimon, which writing it again would lose.
+pub(super) fn is_newer(entries: &[ManifestEntry]) -> bool {
+    entries.iter().any(|entry| entry.file.unknown_field.is_some())
+}
+
+impl PaimonTable {
+    /// What `base` says of the rows of the `removed` files, and of all files that it deletes itself.
+    pub(super) async fn erasure(
+        &self,
+        base: &[ManifestMeta],
+        removed: &[ManifestEntry],
+    ) -> ReadResult<Erasure> {
+        if removed.is_empty() && base.iter().all(|meta| meta.deleted_files == 0) {
+            return Ok(Erasure::default());
+        }
+        let manifests = gather(base.iter().map(|meta| self.manifests.manifest(meta))).await?;
+        let entries = manifests.iter().flat_map(|entries| entries.iter());
+        let mut erasure = Erasure::of(removed);
+        erasure
+            .files
+            .extend(entries.filter(|it| it.kind == EntryKind::Delete).map(ManifestEntry::identity));
+        for (meta, entries) in base.iter().zip(manifests) {
+            if !entries.iter().any(|entry| erasure.covers(entry)) {
+                continue;
+            }
+            // All or nothing: a reader that skips a delete by its bounds, but finds none in the
+            // add, would take the file for live.
+            if is_newer(&entries) {
+                tracing::warn!(
+                    "the statistics of removed files stay, because a newer Paimon wrote the \
+                     manifest {:?}; compact the manifests with Paimon",
+                    meta.name
+                );
+                return Ok(Erasure::default());
+            }
+            erasure.manifests.insert(meta.name.clone(), entries);
+        }
+        Ok(erasure)
+    }
+
+    pub(super) async fn needs_erasure(
+        &self,
+        entry: &lakelatch_protocol::LogEntry,
+    ) -> ReadResult<bool> {
+        let manifests = self.manifests.all(&snapshot_of(entry)?).await?;
+        Ok(!self.erasure(&manifests, &[]).await?.manifests.is_empty())
+    }
+}
