@@ -107,6 +107,8 @@ def test_a_checkpoint_keeps_statistics_in_the_form_that_the_table_asks_for(
     table: Path, properties: dict[str, str], columns: set[str]
 ) -> None:
     values = TYPED | {"real": [0.1], "point": [{"x": 1, "tags": ["a"]}], "p": TYPED["instant"]}
+    if "stats" not in columns:
+        del values["flag"]
     deltalake.write_deltalake(table, row(1, **values), partition_by="p", configuration=properties)
     deltalake.write_deltalake(table, row(2, **values), mode="append")
     deltalake.DeltaTable(table).create_checkpoint()
@@ -125,6 +127,15 @@ def test_a_checkpoint_keeps_statistics_in_the_form_that_the_table_asks_for(
     assert {file["max.small"] for file in after.values()} - {None} == {Decimal("1e-8")}
     assert ids(query(table, "id >= 2 AND p = '2025-01-02T12:00:00Z'")) == [2, 3]
     assert_ids(table, 1, 2, 3)
+
+
+def test_a_filter_on_a_boolean_finds_its_rows_after_our_checkpoint(table: Path) -> None:
+    rows = pa.table({"id": [1, 2], "flag": [True, False]})
+    deltalake.write_deltalake(table, rows, configuration={AS_JSON: "false", AS_STRUCT: "true"})
+    ours(table).append(rows)
+    ours(table).expire(keep=1)
+    found = deltalake.DeltaTable(table).to_pyarrow_table(filters=[("flag", "=", True)])
+    assert found["id"].to_pylist() == [1, 1]
 
 
 def test_a_checkpoint_as_spark_writes_it_gives_its_typed_values(table: Path) -> None:

@@ -81,3 +81,8 @@ def test_binary_files_are_refused(work: Workspace) -> None:
     for seed in range(8):
         work.save("a.dat", random.Random(seed).randbytes(3000))
         assert "--encoding" in work.fail("load", "t", "a.dat")
+
+
+def test_one_early_legacy_byte_does_not_garble_utf8(work: Workspace) -> None:
+    work.save("a.csv", b"name\ncaf\xe9\n" + "Müller\nJosé\nSão Paulo\n".encode())
+    assert "line 2: the text is not valid UTF-8" in work.fail("load", "t", "a.csv")

@@ -181,6 +181,7 @@ def test_a_delta_table_of_another_tool_is_read(work: Workspace) -> None:
         ("Iceberg", "metadata/v1.metadata.json"),
         ("Hudi", ".hoodie/hoodie.properties"),
         ("Lance", "_versions/1.manifest"),
+        ("Spark Streaming", "_spark_metadata/0"),
     ],
 )
 def test_other_table_formats_are_refused(work: Workspace, name: str, marker: str) -> None:
@@ -201,3 +202,39 @@ def test_what_is_passed_over_is_named(work: Workspace) -> None:
     ):
         assert work.run(*words)["passed_over"] == others
         assert all(name in work.notes for name in others)
+
+
+@pytest.mark.parametrize("through", ["dot", "link"])
+def test_a_folder_gives_its_column_however_it_is_reached(work: Workspace, through: str) -> None:
+    save_days(work)
+    for day in (1, 2):
+        work.path(f"link{day}").symlink_to(f"export/day={day}")
+        argument, within = (".", f"export/day={day}") if through == "dot" else (f"link{day}", ".")
+        work.load(argument, "--overwrite-written-partitions", within=within)
+    assert work.columns() == DAYS
+
+
+def test_one_days_subfolder_does_not_replace_an_unpartitioned_table(work: Workspace) -> None:
+    work.save("day=1/raw/a.csv", "n\n10\n")
+    work.save("day=2/raw/a.csv", "n\n20\n")
+    work.load("day=1/raw")
+    refusal = work.fail("load", "t", "day=2/raw", "--overwrite-written-partitions")
+    assert "not partitioned" in refusal
+    assert work.columns() == {"n": [10]}
+
+
+def test_a_glob_does_not_take_in_uncommitted_files(work: Workspace) -> None:
+    save_days(work)
+    work.save("export/_temporary/0/day=1/part-0.csv", "n\n99\n")
+    result = work.run("load", "t", "export/_temporary", "export/day=1", "export/day=2")
+    assert (result["passed_over"], work.columns()) == (["export/_temporary"], DAYS)
+
+
+def test_input_that_cannot_be_read_as_meant_is_refused_by_name(work: Workspace) -> None:
+    work.save("hive/base_0000002/000000_0", "n\n2\n")
+    work.save("hive/base_0000002/_orc_acid_version", "2")
+    assert "Hive ACID" in work.fail("load", "t", "hive")
+    save_days(work)
+    assert "is a URL" in work.fail("load", "t", work.path("export").as_uri())
+    work.load("export")
+    assert "the table that is written" in work.fail("load", "t", "t")

@@ -185,3 +185,21 @@ def test_a_load_replays_while_its_own_receipts_remain(work: Workspace) -> None:
     assert work.load("in", *JOB) == (0, 1)
     work.save("in/b.csv", ROW)
     assert work.run("load", "t", "in", *JOB, status=3)["error"]["kind"] == "evidence_missing"
+
+
+def test_a_root_tells_apart_one_path_from_two_working_folders(work: Workspace) -> None:
+    for month in ("jan", "feb"):
+        work.save(f"{month}/in/x.csv", ROW)
+    for expected in [(1, 0), (0, 1)]:
+        for month in ("jan", "feb"):
+            assert work.load("in", "--root", work.folder, *JOB, within=month) == expected
+
+
+def test_a_file_that_is_moved_and_later_gzipped_stays_known(work: Workspace) -> None:
+    work.save("in/new/x.csv", ROW)
+    assert work.load("in", *JOB) == (1, 0)
+    work.path("in/new/x.csv").rename(work.path("in/done/x.csv"))
+    assert work.load("in", *JOB) == (0, 1)
+    pack(work, "in/done/x.csv")
+    work.path("in/done/x.csv").unlink()
+    assert work.load("in", *JOB) == (0, 1)

@@ -145,3 +145,16 @@ def test_flags_without_an_effect_are_noted(work: Workspace) -> None:
     work.load(work.save("a.csv", "\ufeffn\n3\n"), "--encoding", "windows-1250")
     assert "--encoding has no effect" in work.notes
     assert work.columns() == {"n": [1, 2, 3]}
+
+
+@pytest.mark.parametrize("row", [["Smith, John"], ["x", "{1,2,3}"], ['{"a": 1}', "x, y"]])
+def test_the_commas_in_a_dump_are_text(work: Workspace, row: list[str]) -> None:
+    work.save("dump", ("\t".join(row) + "\n") * 3)
+    work.load("dump", "--escapes", "all", "--quote", "", "--no-header")
+    assert list(work.columns().values()) == [[cell] * 3 for cell in row]
+
+
+def test_an_option_that_is_only_stored_is_pointed_out_once(work: Workspace) -> None:
+    work.save("a.csv", "day,n\n1,2\n")
+    work.load("a.csv", "--option", "partition_by=day")
+    assert work.notes.count('warning: the option "partition_by" is only stored') == 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,10 @@ import pyarrow as pa
 from lakelatch import _native
 from lakelatch._arguments import Data, to_limit, to_source
 from lakelatch._merge import Merged
+from lakelatch._scan import Scan
 from lakelatch._table import Table
+
+_MERGE = re.compile(r"\bMERGE\s+INTO\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,15 @@ def sql(
     """
     _native.require_sql()
     session = _native.Session(to_limit(memory_limit))
+    stored = [table for table in tables.values() if isinstance(table, Table)]
     for name, data in tables.items():
-        if isinstance(data, Table):
+        if isinstance(data, Scan) and data.columns is None and data.snapshot is None:
+            session = session.with_table(name, data.table._handle())
+        elif isinstance(data, Table):
             session = session.with_table(name, data._handle())
         else:
+            for table in stored if _MERGE.search(query) else []:
+                table._refuse_own_rows(data)
             session = session.with_rows(name, *to_source(data, lambda: pa.schema([])))
     outcome = session.sql(query, job)
     if not isinstance(outcome, _native.Rows):

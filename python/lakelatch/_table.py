@@ -269,9 +269,20 @@ class Table:
         """
         _native.require_sql()
         spec = to_spec(on, when_matched, when_not_matched)
+        self._refuse_own_rows(source)
         session = _native.Session(to_limit(memory_limit))
         schema, rows = to_source(source, lambda: self.schema)
         return Merged(*session.merge(self._handle(), schema, rows, spec, job))
+
+    def _refuse_own_rows(self, source: object) -> None:
+        """A source is read once, so a merge computed from it would undo commits made meanwhile."""
+        if isinstance(source, Scan) and source.snapshot is None:
+            source = source.table
+        if isinstance(source, Table) and self._handle().is_same(source._handle()):
+            raise InvalidInputError(
+                "the source is the table that is merged into, so concurrent updates could be lost; "
+                "give lakelatch.sql the table itself under both names, or scan a fixed snapshot"
+            )
 
     def scan(
         self, columns: str | Iterable[str] | None = None, *, snapshot: int | None = None

@@ -173,3 +173,32 @@ def test_exist_ok_takes_what_is_equal_or_left_out(caplog):
     assert Table.create("d", "id BIGINT", exist_ok=True).format == "delta"
     with pytest.raises(lakelatch.AlreadyExistsError, match="format"):
         Table.create("d", "id BIGINT", format="paimon", exist_ok=True)
+
+
+def test_no_table_is_created_around_another(table_format):
+    Table.create("lake/default.db/inner", "id BIGINT")
+    for folder in ("lake", "lake/default.db"):
+        with pytest.raises(lakelatch.InvalidInputError, match="around the Paimon table"):
+            Table.create(folder, "id BIGINT", format=table_format)
+    assert Table.create("lake/default.db/next", "id BIGINT").to_arrow().num_rows == 0
+
+
+def test_a_scan_of_the_target_loses_no_update(table_format):
+    table = Table.create("counter", "id BIGINT, n BIGINT", format=table_format)
+    table.append(pa.table({"id": [1], "n": [0]}))
+    query = "MERGE INTO t USING s ON t.id = s.id WHEN MATCHED THEN UPDATE SET n = s.n + 1"
+
+    def count(_):
+        lakelatch.sql(query, {"t": Table.open("counter"), "s": Table.open("counter").scan()})
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(count, range(6)))
+    assert table.to_arrow()["n"].to_pylist() == [6]
+
+    for source in (Table.open("counter"), table.scan()):
+        with pytest.raises(lakelatch.InvalidInputError, match="the source is the table"):
+            table.merge(source, on="id")
+    with pytest.raises(lakelatch.InvalidInputError, match="the source is the table"):
+        lakelatch.sql(query, {"t": table, "s": table.scan(["id", "n"])})
+    table.merge(table.scan(snapshot=1), on="id")
+    assert table.to_arrow()["n"].to_pylist() == [0]

@@ -23,11 +23,13 @@ pub(crate) fn say(label: &str, text: impl Display) {
 
 /// Says each note once, although many files and several passes over them may give it.
 pub(crate) fn notes(notes: impl IntoIterator<Item: Display>) {
+    notes.into_iter().for_each(|note| say_once("note: ", note));
+}
+
+fn say_once(label: &str, text: impl Display) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    for note in notes {
-        if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(note.to_string()) {
-            say("note: ", note);
-        }
+    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_string()) {
+        say(label, text);
     }
 }
 
@@ -45,12 +47,34 @@ pub(crate) fn start_logs(verbosity: u8) -> Result<()> {
         (1, _) => LevelFilter::DEBUG,
         _ => LevelFilter::TRACE,
     };
+    let is_verbose = level > LevelFilter::WARN;
     // Only our own crates, since an HTTP client's logs may hold credentials.
     let subscriber = tracing_subscriber::registry()
         .with(Targets::new().with_target("lakelatch", level))
-        .with(tracing_subscriber::fmt::layer().with_writer(|| LogLine));
+        .with(is_verbose.then(|| lines().with_writer(|| LogLine)))
+        .with((!is_verbose).then(|| {
+            lines().without_time().with_target(false).with_level(false).with_writer(|| Warning)
+        }));
     tracing::subscriber::set_global_default(subscriber)
         .map_err(|error| Failure::new(Kind::Io, error))
+}
+
+fn lines<S>() -> tracing_subscriber::fmt::Layer<S> {
+    tracing_subscriber::fmt::layer().with_ansi(false)
+}
+
+/// Prints each of the library's warnings once, as one of the command's own.
+struct Warning;
+
+impl Write for Warning {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        say_once("warning: ", String::from_utf8_lossy(event).trim());
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Gets each event in one write.

@@ -37,7 +37,10 @@ impl CsvFile {
             text.fill()?;
         }
         let find_title = options.skip_rows.is_none() && !options.no_header;
-        let given = options.delimiter.or(declared);
+        // A dump quotes nothing, so the commas in its values would look like separators.
+        let has_tabs = text.rest().contains('\t') || options.quote.is_some_and(|it| it.0.is_none());
+        let of_dump = (options.is_dump() && has_tabs).then_some(b'\t');
+        let given = options.delimiter.or(declared).or(of_dump);
         let dialect = |delimiter| Dialect {
             delimiter,
             quote: options.quote.map_or(Some(b'"'), |quote| quote.0),

@@ -10,10 +10,15 @@ use crate::error::{InputError, Result};
 /// The encoding of a `sample` that is not ASCII. Unless it `is_last`, it may end within a character.
 pub(crate) fn encoding_of(sample: &[u8], is_last: bool) -> Result<&'static Encoding> {
     let fault = std::str::from_utf8(sample).err().filter(|it| is_last || it.error_len().is_some());
-    let Some(fault) = fault else { return Ok(UTF_8) };
+    if fault.is_none() {
+        return Ok(UTF_8);
+    }
     let detected = detect(sample)?;
     // Accents in both encodings have no right reading. As UTF-8, the line at fault is reported.
-    let is_mixed = detected == WINDOWS_1252 && !sample[..fault.valid_up_to()].is_ascii();
+    let accents =
+        sample.utf8_chunks().flat_map(|it| it.valid().chars()).filter(|it| !it.is_ascii());
+    let faults = sample.utf8_chunks().filter(|it| !it.invalid().is_empty());
+    let is_mixed = detected == WINDOWS_1252 && accents.count() >= faults.count();
     Ok(if is_mixed { UTF_8 } else { detected })
 }
 

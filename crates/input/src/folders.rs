@@ -46,11 +46,16 @@ pub(crate) fn with_folders_above(path: &Path, relative: &Path) -> PathBuf {
     above.into_iter().rev().chain(relative).collect()
 }
 
+/// The `column=value` folders in which the path of a `folder` ends, and a file's name below them.
+pub(crate) fn ending_of(folder: &Path) -> PathBuf {
+    with_folders_above(&folder.join("file"), Path::new("file"))
+}
+
 /// One folder for each column, outermost first. Of two with one name, the inner one counts.
 ///
-/// `input` is the end of the file's path that belongs to the input, and `whole` are its full paths.
-pub(crate) fn folders_of(input: &Path, whole: [&Path; 2]) -> Vec<Folder> {
-    let own = parents(input).map(|name| (name, true));
+/// `input` has the ends of the file's paths that belong to the input, and `whole` those paths in full.
+pub(crate) fn folders_of(input: [&Path; 2], whole: [&Path; 2]) -> Vec<Folder> {
+    let own = input.into_iter().flat_map(parents).map(|name| (name, true));
     let others = whole.into_iter().flat_map(parents).map(|name| (name, false));
     let mut folders: Vec<Folder> = Vec::new();
     for folder in own.chain(others).filter_map(|(name, is_input)| Folder::parse(name, is_input)) {

@@ -95,7 +95,7 @@ pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> R
     }
     let is_json = match options.input_format {
         Some(format) => format == Format::Json,
-        None => looks_like_json(text.rest()) || has_json_extension(path),
+        None => (looks_like_json(text.rest()) && !options.is_dump()) || has_json_extension(path),
     };
     Ok(if is_json { Content::Json(text) } else { Content::Csv(text) })
 }

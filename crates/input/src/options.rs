@@ -108,7 +108,7 @@ impl InputOptions {
     }
 
     /// A dump spells out every character of a text, and has a mark of its own for null.
-    fn is_dump(&self) -> bool {
+    pub(crate) fn is_dump(&self) -> bool {
         self.escapes == Some(Escapes::All)
     }
 

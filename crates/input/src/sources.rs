@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tempfile::TempPath;
 
 use crate::error::{InputError, Result, quote};
-use crate::folders::{Folder, folders_of, with_folders_above};
+use crate::folders::{Folder, ending_of, folders_of, with_folders_above};
 use crate::open::unpacks_to;
 
 const TEXT_EXTENSIONS: [&str; 9] =
@@ -77,8 +77,21 @@ pub fn sources(
     let root = root.map(canonical).transpose()?;
     let (found, passed_over, ancestors, formats) = Default::default();
     let has_root = root.is_some();
-    let mut walk = Walk { found, passed_over, ancestors, formats, format_of, has_root };
+    let mut walk = Walk {
+        found,
+        passed_over,
+        ancestors,
+        formats,
+        format_of,
+        has_root,
+        ending: PathBuf::new(),
+    };
     for path in arguments {
+        // A shell's glob also matches the folder in which Hadoop and Spark keep uncommitted files.
+        if arguments.len() > 1 && path.ends_with("_temporary") {
+            walk.passed_over.push(path.clone());
+            continue;
+        }
         walk.argument(path, root.as_deref()).map_err(|error| error.in_file(path))?;
     }
     let Walk { mut found, mut passed_over, .. } = walk;
@@ -123,6 +136,8 @@ struct Walk<'a> {
     formats: HashMap<PathBuf, Option<&'static str>>,
     format_of: FormatOf<'a>,
     has_root: bool,
+    /// The `column=value` folders that the present argument names, even if it is `.` or a link.
+    ending: PathBuf,
 }
 
 impl Walk<'_> {
@@ -131,6 +146,11 @@ impl Walk<'_> {
                       its name is the task key; save it to a file first";
         if path == Path::new("-") {
             return Err(InputError::new(stream));
+        }
+        if !path.exists() && path.to_str().is_some_and(|text| text.contains("://")) {
+            return Err(InputError::new(
+                "is a URL, and input is read from local paths only; give its path",
+            ));
         }
         let metadata = fs::metadata(path)?;
         if !metadata.is_dir() && !metadata.is_file() {
@@ -142,8 +162,10 @@ impl Walk<'_> {
             None => path.file_name().map(PathBuf::from).unwrap_or_default(),
         };
         if metadata.is_dir() {
+            self.ending = ending_of(&canonical(path)?);
             return self.folder(path, &relative);
         }
+        self.ending.clear();
         self.file(path.into(), &relative, metadata.len())
     }
 
@@ -169,7 +191,10 @@ impl Walk<'_> {
 
     fn add(&mut self, source: Source, relative: &Path) -> Result<()> {
         let input = with_folders_above(&source.path, relative);
-        let folders = folders_of(&input, [&std::path::absolute(&source.path)?, &source.real_path]);
+        let folders = folders_of(
+            [&input, &self.ending],
+            [&std::path::absolute(&source.path)?, &source.real_path],
+        );
         let key = key_of(if self.has_root { relative } else { &input });
         let (short_key, position) = (key_of(relative), self.found.len());
         self.found.push(Source { key, short_key, position, folders, ..source });
@@ -195,6 +220,9 @@ impl Walk<'_> {
             .map_err(|error| InputError::from(error).in_file(folder))
             .map(|names: Vec<_>| names)?;
         names.sort();
+        if names.iter().any(|name| name == "_orc_acid_version") {
+            check_readable("Hive ACID").map_err(|error| error.in_file(folder))?;
+        }
         for name in names {
             let (path, relative) = (folder.join(&name), relative.join(&name));
             let is_column = Folder::parse(&name, true).is_some() && path.is_dir();

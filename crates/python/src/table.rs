@@ -106,6 +106,11 @@ impl Table {
         Local::new(py, table).map(Self)
     }
 
+    fn is_same(&self, py: Python<'_>, other: &Self) -> PyResult<bool> {
+        let (own, other) = (self.0.get(py)?, other.0.get(py)?);
+        run(py, move || async move { lakelatch::internal::is_same_table(&own, &other).await })
+    }
+
     fn location(&self, py: Python<'_>) -> PyResult<String> {
         Ok(self.0.get(py)?.location().into())
     }

@@ -82,6 +82,11 @@ fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Resu
         file.starts_with(table) && !(named.contains(file) && is_beside(file))
     };
     let own: Vec<_> = sources.files.extract_if(.., is_own).map(|source| source.path).collect();
+    if sources.files.is_empty() && named.contains(table) {
+        let message = "the input is the table that is written; to write a table from its own rows, \
+                       use `lakelatch sql` with --table";
+        return Err(Failure::of(ErrorKind::InvalidInput, message));
+    }
     if sources.files.is_empty() {
         let message = format!(
             "all files lie in the table's own folder {table:?}; keep the table and its input in \

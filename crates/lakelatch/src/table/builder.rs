@@ -136,7 +136,8 @@ impl TableBuilder {
 
     /// Creates the table, or fails with [`ErrorKind::AlreadyExists`].
     ///
-    /// No table is created within another table's folder, whose clean-up could delete its files.
+    /// No table is created within or around another, since the outer one's clean-up could delete the
+    /// files of the inner.
     pub async fn create(self, definition: &Definition) -> Result<Table> {
         let coordinator = self.coordinator.clone();
         match self.establish(definition).await? {
@@ -175,7 +176,11 @@ impl TableBuilder {
         if self.branch.is_some() {
             return self.open().await.map(|table| (table, false));
         }
-        futures::try_join!(refuse_other_format(&site.files), self.refuse_nesting())?;
+        futures::try_join!(
+            refuse_other_format(&site.files),
+            self.refuse_nesting(),
+            refuse_enclosing(&site.files)
+        )?;
         match &self.coordinator {
             Some(coordinator) => {
                 site.coordinators.rehearse(coordinator, definition.metadata()).await?
@@ -249,6 +254,15 @@ async fn refuse_other_format(files: &Files) -> Result<()> {
          table, or another folder"
     );
     Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+async fn refuse_enclosing(files: &Files) -> Result<()> {
+    let Some((folder, format)) = detect::table_within(files).await else { return Ok(()) };
+    Err(Error::invalid(format_args!(
+        "the new table would lie around the {format} table at {}, whose files its clean-up could \
+         delete; give the new table a folder of its own",
+        files.name(&folder)
+    )))
 }
 
 /// Where a table is or will be.

@@ -14,7 +14,7 @@ struct Marker {
 }
 
 /// The formats that Lakelatch writes come first, since they can also carry Iceberg's metadata.
-const MARKERS: [Marker; 5] = [
+const MARKERS: [Marker; 6] = [
     Marker {
         format: "Paimon",
         folder: "schema",
@@ -32,6 +32,11 @@ const MARKERS: [Marker; 5] = [
     },
     Marker { format: "Hudi", folder: ".hoodie", is_match: |name| name == "hoodie.properties" },
     Marker { format: "Lance", folder: "_versions", is_match: |name| name.ends_with(".manifest") },
+    Marker {
+        format: "Spark Streaming",
+        folder: "_spark_metadata",
+        is_match: |name| name.starts_with(|first: char| first.is_ascii_digit()),
+    },
 ];
 
 /// The name of the format whose table a local folder is, such as `Paimon`, `Delta` or `Iceberg`.
@@ -46,7 +51,37 @@ pub fn format_of_folder(folder: &Path) -> Option<&'static str> {
 
 /// Like [`format_of_folder`], on any store.
 pub(crate) async fn format_of(files: &Files) -> Option<&'static str> {
-    let listings = join_all(MARKERS.iter().map(|marker| files.list(marker.folder, ""))).await;
+    format_at(files, "").await
+}
+
+/// A table within a folder, and its format. It looks two levels down, as far as from a warehouse to
+/// its tables, and in a bounded number of folders.
+pub(crate) async fn table_within(files: &Files) -> Option<(String, &'static str)> {
+    const FOLDERS_MAX: usize = 64;
+    let mut level = vec![String::new()];
+    for _ in 0..2 {
+        let listings =
+            join_all(level.iter().map(|it| files.list(it.trim_end_matches('/'), ""))).await;
+        let below = level.iter().zip(&listings).flat_map(|(prefix, listing)| {
+            let names = listing.iter().flat_map(|listing| &listing.folders);
+            names
+                .filter(|name| !name.starts_with(['.', '_']))
+                .map(move |name| format!("{prefix}{name}/"))
+        });
+        level = below.take(FOLDERS_MAX).collect();
+        for prefix in &level {
+            if let Some(format) = format_at(files, prefix).await {
+                return Some((prefix.trim_end_matches('/').into(), format));
+            }
+        }
+    }
+    None
+}
+
+/// `prefix` is empty, or a folder with a slash at its end.
+async fn format_at(files: &Files, prefix: &str) -> Option<&'static str> {
+    let folders = MARKERS.map(|marker| format!("{prefix}{}", marker.folder));
+    let listings = join_all(folders.iter().map(|folder| files.list(folder, ""))).await;
     let found = MARKERS.iter().zip(listings).find(|(marker, listing)| {
         listing.iter().flat_map(|listing| &listing.files).any(|file| (marker.is_match)(&file.name))
     });

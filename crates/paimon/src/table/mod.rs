@@ -60,12 +60,26 @@ impl Provider for Paimon {
     async fn create(&self, files: &Files, creation: Creation<'_>) -> Result<bool> {
         let schema = first_schema(creation.table, creation.now_ms)?;
         schema.check_handle_options(creation.handle_options)?;
+        warn_of_misplaced(schema.options());
         let bytes = schema.encode_first(&spell_uuid(creation.uuid));
         SchemaFiles::create(files, &Layout::main(), bytes.into()).await
     }
 
     fn is_off_switch(&self, key: &str, value: &str) -> bool {
         is_layout_default(key, value)
+    }
+}
+
+/// A table keeps any option as a note of its owner's, but these were most likely meant to act.
+fn warn_of_misplaced(options: &Options) {
+    for key in options.keys() {
+        let advice = match key.to_lowercase().replace(['-', '_', '.'], "").as_str() {
+            "partitionby" | "partitionedby" => "give partition columns as such",
+            "format" => "give the table's format as such",
+            "compression" => "set \"file.compression\"",
+            _ => continue,
+        };
+        tracing::warn!("the option {key:?} is only stored, and has no effect; {advice}");
     }
 }
 

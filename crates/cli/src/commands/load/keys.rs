@@ -158,10 +158,10 @@ impl<'a> Choice<'a> {
                 if without_gzip(&earlier.real_path) == without_gzip(&file.real_path) {
                     continue;
                 }
-                if !receipts.contains_key(&earlier.key) {
-                    // Its rows may now come from here, so later runs must know this place too.
+                if !receipts.contains_key(&earlier.key) || matches!(rule, Rule::Inode) {
+                    // It has moved, or its rows may now come from here. Later runs must know that.
                     self.claim(index, earlier.key.clone());
-                } else if !matches!((rule, self.has_root), (Rule::Inode, _) | (Rule::Key, true)) {
+                } else if !matches!((rule, self.has_root), (Rule::Key, true)) {
                     self.notes[0].get_or_insert(format!(
                         "took {:?} for the file that this job loaded from {:?}; if it is \
                          another, pass --root with a folder that holds both",
@@ -179,7 +179,13 @@ impl<'a> Choice<'a> {
         });
         !is_other_partition
             && match rule {
-                Rule::BothPaths | Rule::RealPath | Rule::Path => true,
+                Rule::BothPaths | Rule::RealPath => true,
+                // One relative path names two files from two working folders, which a root tells apart.
+                Rule::Path => {
+                    !self.has_root
+                        || without_gzip(&earlier.name) == without_gzip(&file.name)
+                        || self.is_gone(earlier, file)
+                }
                 // Tools that save space make hard links of equal files in two folders.
                 Rule::Inode => earlier.name == file.name || self.is_gone(earlier, file),
                 Rule::Key => true,

@@ -10,7 +10,7 @@ use lakelatch::{
 use super::summary::Summary;
 use super::tasks::{WorkerPool, in_file};
 use super::{Load, Mode, keys};
-use crate::commands::find_column;
+
 use crate::console;
 use crate::failure::{Failure, Result, Status};
 use crate::input::Source;
@@ -167,9 +167,7 @@ impl Load {
 
 /// An unpartitioned table counts as one partition, so one day's folder would replace every day.
 async fn check_no_partition_folders(job: &Job, files: &[Source]) -> Result<()> {
-    let schema = job.table().schema();
     let folders = files.iter().flat_map(|file| &file.folders);
-    let folders = folders.filter(|it| it.is_input || find_column(&schema, &it.column).is_some());
     let columns = Vec::from_iter(folders.map(|it| &it.column).collect::<BTreeSet<_>>());
     // A job that has receipts can only replay its overwrite.
     if columns.is_empty() || (job.name().is_some() && !job.receipts().await?.is_empty()) {

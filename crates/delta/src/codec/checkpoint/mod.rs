@@ -12,6 +12,7 @@ use arrow::error::ArrowError;
 use arrow::json::ReaderBuilder;
 use arrow::json::writer::{LineDelimited, WriterBuilder};
 use bytes::Bytes;
+use lakelatch_core::types::TypeKind;
 use lakelatch_core::{CodecError, CodecResult};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
@@ -106,6 +107,9 @@ impl Forms {
             return Ok(Self { has_json, typed: None });
         }
         let schema = crate::codec::schema::describe(protocol, metadata)?;
+        // deltalake ignores a boolean's bounds in the struct, and its filters then skip every file.
+        let has_json =
+            has_json || schema.fields().iter().any(|it| it.data_type.kind == TypeKind::Boolean);
         Ok(Self { has_json, typed: Some(parsed::Encoder::new(&schema, &actions.adds)) })
     }
 
