@@ -207,7 +207,7 @@ def snake_case(name: str) -> str:
 
 def test_every_kind_of_error_is_explained():
     classes = {it.kind: it.__name__ for it in lakelatch.LakelatchError.__subclasses__()}
-    library = variants("crates/lakelatch/src/error.rs", "ErrorKind")
+    library = variants("crates/core/src/error.rs", "ErrorKind")
     command = variants("crates/cli/src/failure.rs", "Kind")
     expected = [[snake_case(name), name, classes.pop(snake_case(name))] for name in library]
     expected += [[snake_case(name), "", ""] for name in command if name != "ClosedPipe"]

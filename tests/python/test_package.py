@@ -248,7 +248,7 @@ def test_refusals_name_their_cause(table, tmp_path):
 
 
 def test_each_kind_of_error_in_the_library_has_a_class(pytestconfig):
-    source = (pytestconfig.rootpath.parent / "crates/lakelatch/src/error.rs").read_text()
+    source = (pytestconfig.rootpath.parent / "crates/core/src/error.rs").read_text()
     kinds = set(re.findall(r'Self::\w+ => "(\w+)",', source))
     assert {error.kind for error in lakelatch.LakelatchError.__subclasses__()} == kinds
 

@@ -14,6 +14,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use futures::stream::{self, BoxStream, StreamExt};
 use lakelatch_core::Result;
 
 use super::scratch::Scratch;
@@ -85,7 +86,7 @@ impl Backlog {
     }
 
     /// Moves the rows in memory to the file.
-    pub(super) fn spill(&mut self) -> Result<()> {
+    pub(super) async fn spill(&mut self) -> Result<()> {
         let Some(all) = self.join()? else { return Ok(()) };
         let options = IpcWriteOptions::try_new(16, false, MetadataVersion::V5).map_err(failed)?;
         let mut writer = StreamWriter::try_new_with_options(Vec::new(), &self.schema, options)
@@ -95,21 +96,21 @@ impl Backlog {
             let rows = take_record_batch(&all, &UInt32Array::from(take(&mut waiting.rows)));
             for slice in slices(&rows.map_err(failed)?, SEGMENT_SIZE) {
                 let segment = writer.get_mut();
-                segment.clear();
+
                 segment.extend(waiting.last_segment.start.to_le_bytes());
                 segment.extend(waiting.last_segment.end.to_le_bytes());
                 writer.write(&slice).map_err(failed)?;
-                waiting.last_segment = self.file.append(writer.get_ref())?;
+                waiting.last_segment = self.file.append(take(writer.get_mut()).into()).await?;
             }
         }
         Ok(())
     }
 
     /// Ends the input.
-    pub(super) fn seal(&mut self) -> Result<Sealed<'_>> {
+    pub(super) async fn seal(&mut self) -> Result<Sealed<'_>> {
         // Input that has outgrown the budget once needs that memory for encoding.
         if self.header.is_some() {
-            self.spill()?;
+            self.spill().await?;
         }
         Ok(Sealed { in_memory: self.join()?, backlog: self })
     }
@@ -138,23 +139,23 @@ pub(super) struct Sealed<'a> {
 
 impl Sealed<'_> {
     /// The rows of one partition, in the order in which they came.
-    pub(super) fn rows(
+    pub(super) async fn rows(
         &self,
         partition: usize,
-    ) -> Result<Box<dyn Iterator<Item = Result<RecordBatch>> + Send + '_>> {
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let Backlog { partitions, file, header, .. } = self.backlog;
         let Some(waiting) = partitions.get(&partition) else {
-            return Ok(Box::new(std::iter::empty()));
+            return Ok(stream::empty().boxed());
         };
         if let Some(all) = &self.in_memory {
             let rows = take_record_batch(all, &UInt32Array::from(waiting.rows.clone()));
-            return Ok(Box::new(std::iter::once(rows.map_err(failed))));
+            return Ok(stream::iter([rows.map_err(failed)]).boxed());
         }
         let mut segments = Vec::new();
         let mut segment = waiting.last_segment.clone();
         while !segment.is_empty() {
             let body = segment.start + LINK_SIZE as u64..segment.end;
-            let link = file.read(segment.start..body.start)?;
+            let link = file.read(segment.start..body.start).await?;
             let (words, _) = link.as_chunks();
             segment = u64::from_le_bytes(words[0])..u64::from_le_bytes(words[1]);
             segments.push(body);
@@ -163,9 +164,7 @@ impl Sealed<'_> {
         if let Some(header) = header {
             decoder.decode(&mut header.clone()).map_err(failed)?;
         }
-        Ok(Box::new(segments.into_iter().rev().map(move |segment| {
-            let batch = decoder.decode(&mut Buffer::from_vec(file.read(segment)?));
-            batch.map_err(failed)?.ok_or_else(|| failed("the temporary file lost rows"))
-        })))
+        segments.reverse();
+        Ok(file.batches(decoder, segments))
     }
 }

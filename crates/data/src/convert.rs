@@ -56,12 +56,6 @@ impl Misfit {
     }
 }
 
-impl From<Misfit> for ParquetError {
-    fn from(misfit: Misfit) -> Self {
-        Self::General(misfit.cause)
-    }
-}
-
 impl From<ArrowError> for Misfit {
     fn from(error: ArrowError) -> Self {
         Self::of_type(format!("{:?}", error.to_string()))

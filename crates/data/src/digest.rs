@@ -67,12 +67,14 @@ impl RowDigest {
     }
 
     /// Adds the rows of a conformed batch.
-    pub fn update(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub async fn update(&mut self, batch: &RecordBatch) -> Result<()> {
         let slices = slices(batch, SLICE_SIZE).map(|slice| (batch_size(&slice), slice));
-        let sums = parallel_map(slices.collect(), |slice| {
-            let words = row_words(slice.columns(), &self.fields, slice.num_rows());
+        let fields = self.fields.clone();
+        let sums = parallel_map(slices.collect(), move |slice| {
+            let words = row_words(slice.columns(), &fields, slice.num_rows());
             words.map(|words| sum_of_rows(&words)).map_err(|misfit| failed(misfit.cause))
-        })?;
+        })
+        .await?;
         self.sum = sums.into_iter().fold(self.sum, u128::wrapping_add);
         Ok(())
     }

@@ -4,16 +4,18 @@ use std::mem::take;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
-use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
+use lakelatch_core::Result;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowColumnWriter, compute_leaves};
 use parquet::basic::Type as Physical;
-use parquet::errors::Result;
+use parquet::errors::Result as ParquetResult;
+
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::layout::{Layout, PAGE_SIZE};
 use super::parallel_map::parallel_map;
-use super::{data_size, int96};
+use super::{data_size, failed, int96};
 
 /// A Parquet file in the making.
 #[derive(Debug)]
@@ -32,28 +34,36 @@ impl Encoder {
                 Vec::new(),
                 layout.root.clone(),
                 layout.properties.clone(),
-            )?,
+            )
+            .map_err(failed)?,
             leaves: Vec::new(),
             row_group_rows: 0,
             null_counts: vec![0; layout.arrow.fields().len()],
         })
     }
 
-    pub(super) fn write(&mut self, layout: &Layout, batch: &RecordBatch) -> Result<()> {
+    pub(super) async fn write(&mut self, layout: &Layout, batch: &RecordBatch) -> Result<()> {
         if self.leaves.is_empty() {
             let row_group = self.file.flushed_row_groups().len();
-            self.leaves = layout.column_writers.create_column_writers(row_group)?;
+            self.leaves = layout.column_writers.create_column_writers(row_group).map_err(failed)?;
         }
-        let (mut writers, mut writes) = (self.leaves.iter_mut(), Vec::new());
+        let (mut writers, mut writes) = (take(&mut self.leaves).into_iter(), Vec::new());
         for (index, (field, column)) in
             layout.arrow.fields().iter().zip(batch.columns()).enumerate()
         {
             self.null_counts[index] += column.null_count();
-            let leaves = compute_leaves(field, &int96::encode(column)?)?;
+            let leaves = compute_leaves(
+                field,
+                &int96::encode(column).map_err(|misfit| failed(misfit.cause))?,
+            )
+            .map_err(failed)?;
             let size = data_size(column) / leaves.len().max(1);
             writes.extend(leaves.into_iter().zip(&mut writers).map(|write| (size, write)));
         }
-        parallel_map(writes, |(leaf, writer)| writer.write(&leaf))?;
+        let write = |(leaf, mut writer): (_, ArrowColumnWriter)| {
+            writer.write(&leaf).map(|()| writer).map_err(failed)
+        };
+        self.leaves = parallel_map(writes, write).await?;
         self.row_group_rows += batch.num_rows();
         Ok(())
     }
@@ -87,14 +97,18 @@ impl Encoder {
         &self.null_counts
     }
 
-    pub(super) fn end_row_group(&mut self) -> Result<()> {
+    pub(super) async fn end_row_group(&mut self) -> Result<()> {
         if take(&mut self.row_group_rows) == 0 {
             return Ok(());
         }
         // Closing a leaf encodes its last page.
         let leaves = take(&mut self.leaves).into_iter();
         let leaves = leaves.map(|leaf| (leaf.get_estimated_total_bytes().min(PAGE_SIZE), leaf));
-        let chunks = parallel_map(leaves.collect(), ArrowColumnWriter::close)?;
+        let chunks = parallel_map(leaves.collect(), |leaf| leaf.close().map_err(failed)).await?;
+        self.append_row_group(chunks).map_err(failed)
+    }
+
+    fn append_row_group(&mut self, chunks: Vec<ArrowColumnChunk>) -> ParquetResult<()> {
         let size: i64 = chunks.iter().map(|chunk| chunk.close().metadata.compressed_size()).sum();
         // With room for a footer, so that a large buffer is not doubled for its last bytes.
         self.file.inner_mut().reserve(size as usize + (16 << 10));
@@ -114,14 +128,14 @@ impl Encoder {
     }
 
     /// Ends the file, and makes all of it ready.
-    pub(super) fn finish(&mut self) -> Result<ParquetMetaData> {
-        self.end_row_group()?;
-        self.file.finish()
+    pub(super) async fn finish(&mut self) -> Result<ParquetMetaData> {
+        self.end_row_group().await?;
+        self.file.finish().map_err(failed)
     }
 }
 
 /// Puts a chunk under its true descriptor, and drops bounds that would mislead a reader.
-fn correct(chunk: &mut ColumnChunkMetaData, column: ColumnDescPtr) -> Result<()> {
+fn correct(chunk: &mut ColumnChunkMetaData, column: ColumnDescPtr) -> ParquetResult<()> {
     // Parquet's bounds leave out NaN, which Java and SQL engines order above every number.
     let has_nan =
         chunk.statistics().and_then(|stats| stats.nan_count_opt()).is_some_and(|count| count > 0);

@@ -4,10 +4,13 @@
 //!
 //! On the way in, a [`Conformer`] makes each batch fit the table, a [`RowDigest`] sums it up, and
 //! a [`FileWriter`] stores it. [`read_file`] is the way out. Tables with a primary key go through
-//! a [`SortingWriter`] and [`Versions`]. Nothing here spawns a task, reads a clock or draws a random number, so a seeded
-//! simulation replays exactly.
+//! a [`SortingWriter`] and [`Versions`].
+//!
+//! Nothing here reads a clock or draws a random number, and only large inputs leave the calling
+//! thread. So a seeded simulation replays exactly.
 
 mod backlog;
+mod blocking;
 mod calendar;
 mod conform;
 mod convert;

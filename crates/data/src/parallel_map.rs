@@ -9,6 +9,8 @@ use std::thread;
 use lakelatch_core::Result;
 use lakelatch_core::sync::lock;
 
+use crate::blocking::unblock;
+
 /// Starting a thread costs about as much as encoding a tenth of this many bytes.
 const SIZE_PER_THREAD: usize = 192 << 10;
 
@@ -16,12 +18,20 @@ static CORES: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Calls `work` on each item, the largest first. The results are in the order of the items.
-pub(super) fn parallel_map<T: Send, R: Send, E: Send>(
+pub(super) async fn parallel_map<T: Send + 'static, R: Send + 'static>(
     sized: Vec<(usize, T)>,
-    work: impl Fn(T) -> Result<R, E> + Sync,
-) -> Result<Vec<R>, E> {
+    work: impl Fn(T) -> Result<R> + Send + Sync + 'static,
+) -> Result<Vec<R>> {
     let size: usize = sized.iter().map(|(size, _)| size).sum();
     let threads = (size / SIZE_PER_THREAD).min(sized.len());
+    unblock(size, move || map_on(threads, sized, work)).await?
+}
+
+fn map_on<T: Send, R: Send>(
+    threads: usize,
+    sized: Vec<(usize, T)>,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
     if threads < 2 {
         return sized.into_iter().map(|(_, item)| work(item)).collect();
     }
@@ -48,13 +58,14 @@ pub(super) fn parallel_map<T: Send, R: Send, E: Send>(
 mod tests {
     use super::*;
 
-    #[test]
-    fn results_keep_their_order_and_the_first_error_is_given() {
+    #[tokio::test]
+    async fn results_keep_their_order_and_the_first_error_is_given() {
         for unit in [0, SIZE_PER_THREAD] {
             let items = || (0..9).map(|item| (item % 4 * unit, item)).collect();
-            assert_eq!(parallel_map(items(), Ok::<_, ()>), Ok(Vec::from_iter(0..9)));
-            let fail = |item| if item >= 4 { Err(item) } else { Ok(()) };
-            assert_eq!(parallel_map(items(), fail), Err(4));
+            assert_eq!(parallel_map(items(), Ok).await.unwrap(), Vec::from_iter(0..9));
+            let fail =
+                |item| if item >= 4 { Err(lakelatch_core::Error::invalid(item)) } else { Ok(()) };
+            assert_eq!(parallel_map(items(), fail).await.unwrap_err().to_string(), "4");
         }
     }
 }

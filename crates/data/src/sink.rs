@@ -73,7 +73,7 @@ impl Sink {
             return send(self.storage.as_ref(), output, bytes, is_last).await;
         };
         for piece in bytes.chunks(STAGED_PIECE_SIZE) {
-            let range = stage.append(piece)?;
+            let range = stage.append(bytes.slice_ref(piece)).await?;
             self.files()[output.number].1.push(range);
         }
         Ok(())
@@ -123,7 +123,7 @@ impl Staged {
         let (path, pieces) = &self.files[number];
         let mut output = Output { number, path: path.clone(), upload: None };
         for (index, piece) in pieces.iter().enumerate() {
-            let sent = match self.stage.read(piece.clone()) {
+            let sent = match self.stage.read(piece.clone()).await {
                 Ok(bytes) => {
                     send(storage, &mut output, bytes.into(), index + 1 == pieces.len()).await
                 }

@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
+use futures::stream::{BoxStream, TryStreamExt};
 use lakelatch_core::{DataFile, Error, FileStats, KeyRange, Result, Schema};
 use lakelatch_protocol::storage::Storage;
 
@@ -135,7 +136,7 @@ impl FileWriter {
     /// Completes all files, durably unless they are staged. No rows give no file.
     pub async fn finish(&mut self) -> Result<Written> {
         self.enter()?;
-        let (shared, backlog) = (&self.shared, self.backlog.seal()?);
+        let (shared, backlog) = (&self.shared, self.backlog.seal().await?);
         let waiting_count = self.series.len().saturating_sub(self.streaming_count);
         let budget = shared.budget / waiting_count.clamp(2, UPLOADS_MAX);
         let mut jobs = Vec::new();
@@ -145,7 +146,7 @@ impl FileWriter {
             let backlog = &backlog;
             // Boxed, since all but a few only wait, and there may be very many.
             jobs.push(async move {
-                Box::pin(series.drain(shared, partition, backlog.rows(number)?, budget)).await
+                Box::pin(series.drain(shared, partition, backlog.rows(number).await?, budget)).await
             });
         }
         overlap(jobs).await?;
@@ -203,7 +204,7 @@ impl FileWriter {
         let budget = self.shared.budget;
         let streaming_budget = if self.backlog.is_empty() { budget / 2 } else { budget / 4 };
         if self.backlog.memory_size() > budget - streaming_budget {
-            self.backlog.spill()?;
+            self.backlog.spill().await?;
         }
         let streaming = self.streaming_count.min(self.series.len());
         let streaming = &mut self.series[..streaming];
@@ -246,12 +247,12 @@ impl Series {
                 let name = |number| format!("{}{number}.parquet", shared.settings.prefix);
                 let output =
                     shared.sink.begin(|number| Ok(partition.folder.join(&name(number))?))?;
-                let encoder = Encoder::new(&shared.layout).map_err(failed)?;
+                let encoder = Encoder::new(&shared.layout)?;
                 closed.insert(Box::new(OpenFile { encoder, output }))
             }
         };
         let encoder = &mut file.encoder;
-        encoder.write(&shared.layout, batch).map_err(failed)?;
+        encoder.write(&shared.layout, batch).await?;
         let row_group_size = encoder.row_group_size();
         if encoder.closed_size() + row_group_size >= shared.file_size {
             self.close(shared, partition).await
@@ -269,11 +270,11 @@ impl Series {
         &mut self,
         shared: &Shared,
         partition: &Partition,
-        rows: impl Iterator<Item = Result<RecordBatch>>,
+        mut rows: BoxStream<'_, Result<RecordBatch>>,
         budget: usize,
     ) -> Result<()> {
-        for batch in rows {
-            for slice in slices(&batch?, shared.slice_size()) {
+        while let Some(batch) = rows.try_next().await? {
+            for slice in slices(&batch, shared.slice_size()) {
                 self.write(shared, partition, &slice).await?;
                 if self.memory_size() > budget {
                     self.end_row_group(shared).await?;
@@ -285,7 +286,7 @@ impl Series {
 
     async fn end_row_group(&mut self, shared: &Shared) -> Result<()> {
         let Some(file) = &mut self.open else { return Ok(()) };
-        file.encoder.end_row_group().map_err(failed)?;
+        file.encoder.end_row_group().await?;
         // A little is held back, since a file that stays small then costs one request.
         if file.encoder.ready_size() > shared.budget / (4 * STREAMING_MAX) {
             shared.sink.send(&mut file.output, file.encoder.take_ready(), false).await?;
@@ -296,7 +297,7 @@ impl Series {
     async fn close(&mut self, shared: &Shared, partition: &Partition) -> Result<()> {
         let Some(file) = &mut self.open else { return Ok(()) };
         let Shared { schema, settings, layout, sink, .. } = shared;
-        let footer = file.encoder.finish().map_err(failed)?;
+        let footer = file.encoder.finish().await?;
         let columns =
             column_stats(schema.fields(), &layout.stats_modes, file.encoder.null_counts(), &footer);
         let (path, size) = (file.output.path().clone(), file.encoder.closed_size() as u64);

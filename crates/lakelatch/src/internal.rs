@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use lakelatch_protocol::{Limits, Query};
+use lakelatch_format::TableStore;
+use lakelatch_protocol::{Limits, Query, Request, Response};
 
 use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;
-use crate::{Job, Prepared, Receipt, Result};
+use crate::{Job, Prepared, Receipt, Result, Table};
 
 pub use lakelatch_core::types::DECLARED_TYPE_KEY;
 pub use lakelatch_data::{Restorer, cast_field, text_batch, text_schema};
@@ -42,4 +43,14 @@ pub fn simulate(
     limits: Limits,
 ) -> TableBuilder {
     builder.within(Environment::simulated(seed, Arc::new(now_ms)), limits)
+}
+
+/// Carries out one of the protocol's requests as the driver does, for tests.
+pub async fn answer(table: &Table, request: Request) -> Response {
+    table.driver().answer(request).await
+}
+
+/// The format's side of a table, for tests.
+pub fn store_of(table: &Table) -> &TableStore {
+    &table.driver().table
 }

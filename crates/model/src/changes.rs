@@ -11,9 +11,8 @@ type Log = BTreeMap<SnapshotId, LogEntry>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Changes {
-    /// By id, the entry that each checkpoint was made of, and its files. A checkpoint outlives its
-    /// entry until the log is trimmed.
-    checkpoints: BTreeMap<SnapshotId, (Uuid, u64)>,
+    /// By id. A checkpoint outlives its entry until the log is trimmed.
+    checkpoints: BTreeMap<SnapshotId, Checkpoint>,
     /// The table's creation is the base of a replay until it is deleted with entry 1.
     is_creation_gone: bool,
     /// The stamp that each foreign entry left in place.
@@ -22,25 +21,60 @@ pub(crate) struct Changes {
     pub(crate) cleaned_below: SnapshotId,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Checkpoint {
+    /// The entry that it was made of.
+    uuid: Uuid,
+    files: u64,
+    /// Files that this entry or an earlier one removed.
+    tombstones: u64,
+}
+
+/// Whether a checkpoint lists the files that were removed. That of our expiry does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tombstones {
+    Kept,
+    Dropped,
+}
+
 impl Changes {
-    /// The files of `entry`, from the newest checkpoint and whatever is now in the slots above it.
+    /// The files of `entry`, if it can be read.
     pub(crate) fn replay(&self, entry: &LogEntry, log: &Log) -> Option<u64> {
+        self.state(entry, log).map(|state| state.files)
+    }
+
+    /// The newest checkpoint, with whatever is now in the slots above it applied, up to `entry`.
+    fn state(&self, entry: &LogEntry, log: &Log) -> Option<Checkpoint> {
         let at = |id: SnapshotId| if id == entry.id() { Some(entry) } else { log.get(&id) };
-        let (from, files) = match self.checkpoints.range(..=entry.id()).next_back() {
-            Some((id, (uuid, files))) => (at(*id)?.uuid() == *uuid).then_some((*id, *files))?,
-            None => (!self.is_creation_gone).then_some((0, 0))?,
+        let (from, mut files, mut removed) = match self.checkpoints.range(..=entry.id()).next_back()
+        {
+            Some((id, base)) if at(*id)?.uuid() == base.uuid => (*id, base.files, base.tombstones),
+            None if !self.is_creation_gone => (0, 0, 0),
+            _ => return None,
         };
-        (from + 1..=entry.id()).try_fold(files, |files, id| {
+        for id in from + 1..=entry.id() {
             let change = Content::of(at(id)?);
-            Some(files & !change.removed() | change.added())
-        })
+            files = files & !change.removed() | change.added();
+            removed |= change.removed();
+        }
+        Some(Checkpoint { uuid: entry.uuid(), files, tombstones: removed & !files })
     }
 
     /// Makes entry `id` readable by itself, and returns whether it has a checkpoint now.
-    pub(crate) fn checkpoint(&mut self, id: SnapshotId, log: &Log) -> bool {
-        let made = log.get(&id).and_then(|entry| Some((entry.uuid(), self.replay(entry, log)?)));
-        self.checkpoints.extend(made.map(|made| (id, made)));
+    pub(crate) fn checkpoint(&mut self, id: SnapshotId, tombstones: Tombstones, log: &Log) -> bool {
+        if let Some(mut made) = log.get(&id).and_then(|entry| self.state(entry, log)) {
+            if tombstones == Tombstones::Dropped {
+                made.tombstones = 0;
+            }
+            self.checkpoints.insert(id, made);
+        }
         self.checkpoints.contains_key(&id)
+    }
+
+    /// The files that the `oldest` entry and its checkpoint know to have been removed.
+    pub(crate) fn leftovers(&self, oldest: &LogEntry) -> u64 {
+        let checkpoint = self.checkpoints.get(&oldest.id());
+        Content::of(oldest).removed() | checkpoint.map_or(0, |it| it.tombstones)
     }
 
     pub(crate) fn stamp_of<'a>(&'a self, entry: &'a LogEntry) -> Option<&'a Stamp> {

@@ -1,5 +1,6 @@
 //! What other tools do to the table. They take turns with us, so a commit of theirs is one step.
 
+use crate::changes::Tombstones;
 use lakelatch_protocol::{LogEntry, Origin, Request, Stamp, Uuid};
 
 use crate::actor::Actor;
@@ -38,7 +39,7 @@ pub(crate) fn step(
         Foreign::Expire(floor) => {
             if actor.doomed.is_empty() {
                 let floor = floor.min(store.head().map_or(0, LogEntry::id));
-                if store.update(|store| store.checkpoint(floor)) {
+                if store.update(|store| store.checkpoint(floor, Tombstones::Kept)) {
                     store.update(|store| {
                         store.changes.iter_mut().for_each(|it| it.cleaned_below = floor)
                     });

@@ -1,5 +1,6 @@
 //! Answers the procedures' requests from the simulated table, as the real driver does from storage.
 
+use crate::changes::Tombstones;
 use lakelatch_protocol::{
     Change, Draft, Fault, GcRoot, Guard, LogEntry, Operation, Origin, PutReply, Request, Response,
 };
@@ -88,11 +89,11 @@ pub(crate) fn serve(
             changes => Response::Stamp(changes.as_ref().and_then(|it| it.stamp_of(top)).cloned()),
         },
         Request::Checkpoint(id) if store.changes.is_some() => {
-            let is_made = store.update(|store| store.checkpoint(*id));
+            let is_made = store.update(|store| store.checkpoint(*id, Tombstones::Dropped));
             if is_made { Response::Done } else { Response::Failed(Fault::Vanished) }
         }
         Request::OfferCheckpoint(id) if store.changes.is_some() => {
-            store.update(|store| store.checkpoint(*id));
+            store.update(|store| store.checkpoint(*id, Tombstones::Kept));
             ghost.check_files(store);
             Response::Done
         }

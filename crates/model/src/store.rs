@@ -13,7 +13,7 @@ use lakelatch_protocol::{
     Fault, File, GcRoot, Guard, JobId, LogEntry, Origin, RetentionLimits, SnapshotId, Uuid,
 };
 
-use crate::changes::Changes;
+use crate::changes::{Changes, Tombstones};
 use crate::coordinator::Coordinator;
 use crate::values::Values;
 
@@ -175,8 +175,8 @@ impl Store {
     }
 
     /// Makes entry `id` readable by itself, and returns whether it could be read.
-    pub(crate) fn checkpoint(&mut self, id: SnapshotId) -> bool {
-        self.changes.as_mut().is_none_or(|changes| changes.checkpoint(id, &self.log))
+    pub(crate) fn checkpoint(&mut self, id: SnapshotId, tombstones: Tombstones) -> bool {
+        self.changes.as_mut().is_none_or(|changes| changes.checkpoint(id, tombstones, &self.log))
     }
 
     pub(crate) fn head_content(&self) -> Content {
@@ -243,10 +243,10 @@ impl Store {
         {
             let is_retained = matches!(root, GcRoot::Retained(_));
             let mut files = changes.references(ids, is_retained, &self.log)?;
-            // What the oldest entry removed belongs to no other, and may have been left behind.
+            // What was removed up to the oldest entry belongs to none, and may have been left behind.
             let oldest =
                 self.log.range(ids.start()..=&(ids.end() + 1)).next().filter(|_| !is_retained);
-            files |= oldest.map_or(0, |(_, entry)| Content::of(entry).removed() & self.present);
+            files |= oldest.map_or(0, |(_, entry)| changes.leftovers(entry) & self.present);
             return Ok(self.data_files(files, "p").collect());
         }
         let guards = |keep: &dyn Fn(&Guard) -> bool| {

@@ -21,18 +21,18 @@ pub enum LogKind {
     Changes,
 }
 
-/// Something that a script does to a table. Each data file that it writes holds one row.
+/// Something that a script does to a table. It writes at most one data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Appends a row that no merge will look at.
+    /// Appends rows that no merge matches, although their statistics rule out no key.
     Append,
     /// Appends a row with the key 0 or 1.
     Insert(usize),
-    /// Replaces all rows with one.
+    /// Replaces all rows with such rows.
     Overwrite,
     /// Rewrites all files as one.
     Compact,
-    /// Another tool appends a row.
+    /// Another tool appends such rows.
     ForeignAppend,
     /// Another tool commits the files of an older snapshot again.
     ForeignRestore(SnapshotId),

@@ -47,9 +47,12 @@ fn join_key(keys: &[ArrayRef]) -> Result<ArrayRef> {
 /// The serialized digest of some rows of a source.
 #[pyfunction]
 pub(crate) fn source_digest(data: &Bound<'_, PyAny>) -> PyResult<String> {
-    let digest = feed(data, |mut rows| async move {
+    let digest = feed(data, |rows| async move {
         let mut digest = SourceDigest::default();
-        rows.try_for_each(|batch| digest.add(&batch.into_batch()?)).map(|()| digest)
+        for batch in rows {
+            digest.add(&batch.into_batch()?).await?;
+        }
+        Ok(digest)
     })?;
     encode(data.py(), &digest)
 }

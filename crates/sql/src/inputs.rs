@@ -81,12 +81,13 @@ async fn digest(mut batches: Batches) -> Fallible<SourceDigest> {
     let mut digest = SourceDigest::default();
     while let Some(batch) = batches.try_next().await? {
         // A column of a type that has no digest is left out, since the query may not even use it.
-        if digest.add(&batch).is_err() {
-            let has_digest = |at: &usize| {
-                batch.project(&[*at]).is_ok_and(|it| SourceDigest::default().add(&it).is_ok())
-            };
-            let columns: Vec<_> = (0..batch.num_columns()).filter(has_digest).collect();
-            digest.add(&batch.project(&columns)?)?;
+        if digest.add(&batch).await.is_err() {
+            let mut columns = Vec::new();
+            for at in 0..batch.num_columns() {
+                let has_digest = SourceDigest::default().add(&batch.project(&[at])?).await.is_ok();
+                columns.extend(has_digest.then_some(at));
+            }
+            digest.add(&batch.project(&columns)?).await?;
         }
     }
     Ok(digest)

@@ -40,7 +40,7 @@ pub(crate) async fn insert(
     job: Option<&str>,
 ) -> Fallible<Inserted> {
     let (target, names, query) = take_apart(statement)?;
-    let (table, query) = (session.target(target)?.0, Query::new(session, query)?);
+    let (table, query) = (session.target(target)?.0, Query::new(session, query).await?);
     let inputs = query.inputs(Some(table)).await?;
     let own = if inputs.has_target() { Some(Provider::pin(table, None).await?) } else { None };
     let running = query.run(&inputs, own.clone()).await?;

@@ -54,6 +54,7 @@ mod query;
 mod session;
 mod spool;
 mod sum;
+mod threads;
 
 pub use datafusion;
 

@@ -4,7 +4,6 @@
 //! parsed and planned on a thread with a deep stack, and what leaves that thread is bounded.
 
 use std::ops::ControlFlow;
-use std::thread;
 
 use datafusion::sql::sqlparser::ast::{
     CastKind, DataType, ExactNumberInfo, Expr, Query, SetExpr, Statement, TableFactor, Value,
@@ -16,7 +15,8 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::arithmetic::decimal_shape;
-use crate::fault::{Fallible, Fault, invalid, panicked, unsupported};
+use crate::fault::{Fallible, Fault, invalid, unsupported};
+use crate::threads::{STACK_SIZE, on_stack, unblock};
 
 const TEXT_SIZE_MAX: usize = 1 << 20;
 /// Summed over a statement's queries, because the optimizer inlines one into the other.
@@ -25,28 +25,14 @@ const RELATIONS_MAX: usize = 64;
 const SET_OPERATIONS_MAX: usize = 64;
 const CONNECTIVES_MAX: usize = 512;
 const SUBSCRIPTS_MAX: usize = 64;
-const STACK_SIZE: usize = 64 << 20;
+
 /// Enough to drop the deepest tree that text of some size can give.
 const STACK_SIZE_PER_BYTE: usize = 256;
 
-/// Runs `work` on a deep stack, and turns its panic into an error.
-pub(crate) fn on_deep_stack<T: Send>(work: impl FnOnce() -> Fallible<T> + Send) -> Fallible<T> {
-    on_stack(STACK_SIZE, work)
-}
-
-fn on_stack<T: Send>(size: usize, work: impl FnOnce() -> Fallible<T> + Send) -> Fallible<T> {
-    let mut outcome = Err(invalid("the SQL was not planned"));
-    let slot = &mut outcome;
-    run_on_stack(size, Box::new(move || *slot = work()))?;
-    outcome
-}
-
-fn run_on_stack(size: usize, work: Box<dyn FnOnce() + Send + '_>) -> Fallible<()> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(size).spawn_scoped(scope, work);
-        let thread = thread.map_err(|cause| invalid(format_args!("cannot plan SQL: {cause}")))?;
-        thread.join().map_err(panicked)
-    })
+/// Like [`statement`], for an async caller.
+pub(crate) async fn statement_of(text: &str) -> Fallible<Statement> {
+    let text = text.to_owned();
+    unblock(move || statement(&text)).await
 }
 
 /// One statement, with or without a semicolon.

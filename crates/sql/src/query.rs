@@ -1,6 +1,7 @@
 //! Planning and running a query, which can only read.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -23,13 +24,14 @@ use crate::budget::Budget;
 use crate::fault::{Fallible, panicked};
 use crate::feed::{Batches, extended};
 use crate::inputs::{Input, Inputs, Providers};
-use crate::parse::{on_deep_stack, refusal};
+use crate::parse::refusal;
 use crate::planner::{in_any_case, millis, planner};
 use crate::provider::Provider;
 use crate::session::{Relation, Session};
+use crate::threads::{on_deep_stack, unblock};
 
 pub(crate) struct Query {
-    statement: Statement,
+    statement: Arc<Statement>,
     relations: Vec<(String, Relation)>,
     budget: Budget,
     pub(crate) now_ms: i64,
@@ -63,10 +65,16 @@ impl Running {
 }
 
 impl Query {
-    pub(crate) fn new(session: &Session, statement: Statement) -> Fallible<Self> {
-        let (names, _) = on_deep_stack(|| {
-            Ok(resolve_table_references(&Extended::Statement(statement.clone().into()), true)?)
-        })?;
+    pub(crate) async fn new(session: &Session, statement: Statement) -> Fallible<Self> {
+        let statement = Arc::new(statement);
+        let shared = statement.clone();
+        let resolve = move || {
+            Ok(resolve_table_references(
+                &Extended::Statement(Statement::clone(&shared).into()),
+                true,
+            )?)
+        };
+        let (names, _) = unblock(|| on_deep_stack(resolve)).await?;
         let mut relations = Vec::new();
         for name in names {
             let is_function = ["generate_series", "range"].contains(&name.table());
@@ -102,7 +110,7 @@ impl Query {
         // A hash join is faster, but only a join by sorting can spill.
         let mut prefers_hashing = true;
         loop {
-            let (plan, mut rows) = self.start(&providers, prefers_hashing)?;
+            let (plan, mut rows) = self.start(providers.clone(), prefers_hashing).await?;
             let first = AssertUnwindSafe(rows.try_next()).catch_unwind().await.map_err(panicked)?;
             if first.as_ref().is_err_and(is_out_of_memory) && prefers_hashing {
                 prefers_hashing = false;
@@ -121,23 +129,23 @@ impl Query {
         }
     }
 
-    fn start(
+    async fn start(
         &self,
-        providers: &Providers,
+        providers: Providers,
         prefers_hashing: bool,
     ) -> Fallible<(Traits, SendableRecordBatchStream)> {
-        // Planning does no I/O, since the tables are pinned, so the caller's thread may wait.
+        let (statement, budget, now_ms) = (self.statement.clone(), self.budget, self.now_ms);
         let handle = Handle::current();
-        on_deep_stack(|| {
+        let plan = move || {
             let _runtime = handle.enter();
-            let (mut config, runtime) = self.budget.querying()?;
+            let (mut config, runtime) = budget.querying()?;
             config.options_mut().optimizer.prefer_hash_join = prefers_hashing;
-            let state = planner(config, runtime, self.now_ms)?;
+            let state = planner(config, runtime, now_ms)?;
             for (name, provider) in providers {
                 let tables = state.schema_for_ref(TableReference::bare(name.as_str()))?;
                 tables.register_table(name.clone(), provider.clone())?;
             }
-            let logical = in_any_case(&self.statement, |statement| {
+            let logical = in_any_case(&*statement, |statement| {
                 handle.block_on(state.statement_to_plan(Extended::Statement(statement.into())))
             })?;
             let only_reading = SQLOptions::new()
@@ -147,7 +155,8 @@ impl Query {
             only_reading.verify_plan(&logical).map_err(|_| refusal("a query that writes"))?;
             let physical = handle.block_on(state.create_physical_plan(&logical))?;
             Ok((Traits::of(&logical)?, execute_stream(physical, state.task_ctx())?))
-        })
+        };
+        unblock(|| on_deep_stack(plan)).await
     }
 }
 

@@ -113,7 +113,7 @@ impl Session {
     ///
     /// Under a `job` name, a write happens once: running it again is a replay.
     pub async fn sql(&self, text: &str, job: Option<&str>) -> Result<Outcome> {
-        Ok(match parse::statement(text)? {
+        Ok(match parse::statement_of(text).await? {
             Statement::Insert(statement) => {
                 Outcome::Inserted(Box::pin(insert(self, statement, text.trim(), job)).await?)
             }
@@ -129,7 +129,7 @@ impl Session {
 
     /// Runs one `SELECT` or `EXPLAIN`, and refuses any statement that writes.
     pub async fn query(&self, text: &str) -> Result<Answer> {
-        Ok(Box::pin(self.read(parse::statement(text)?)).await?)
+        Ok(Box::pin(self.read(parse::statement_of(text).await?)).await?)
     }
 
     async fn read(&self, statement: Statement) -> Fallible<Answer> {
@@ -140,7 +140,7 @@ impl Session {
         if !matches!(inner, Statement::Query(_)) {
             return Err(invalid("only a query gives rows or can be explained; give a SELECT"));
         }
-        let query = Query::new(self, statement)?;
+        let query = Query::new(self, statement).await?;
         let running = query.run(&query.inputs(None).await?, None).await?;
         let schema = running.distinct_schema();
         let own = schema.clone();

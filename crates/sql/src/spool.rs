@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::threads::unblock;
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -81,9 +82,9 @@ impl Spool {
     ) -> Fallible<Self> {
         let mut spooler = Spooler::new(budget, schema);
         while let Some(batch) = batches.try_next().await? {
-            spooler.push(&batch)?;
+            spooler.push(&batch).await?;
         }
-        spooler.finish()
+        spooler.finish().await
     }
 }
 
@@ -117,7 +118,7 @@ impl Spooler {
         Self { budget, schema, held: Vec::new(), spill: None, size: 0, rows: 0, widest: 1 }
     }
 
-    pub(crate) fn push(&mut self, batch: &RecordBatch) -> Fallible<()> {
+    pub(crate) async fn push(&mut self, batch: &RecordBatch) -> Fallible<()> {
         let size_max = self.budget.batch_size();
         let fitting =
             |rows: usize, size: usize| (size_max * rows / size.max(1)).clamp(1, BATCH_ROWS_MAX);
@@ -131,32 +132,36 @@ impl Spooler {
             if length == 1 || size <= 2 * size_max {
                 start += length;
                 self.widest = self.widest.max(size / length);
-                self.keep(piece)?;
+                self.keep(piece).await?;
             }
         }
         Ok(())
     }
 
-    fn keep(&mut self, piece: RecordBatch) -> Fallible<()> {
+    async fn keep(&mut self, piece: RecordBatch) -> Fallible<()> {
         self.rows += piece.num_rows() as u64;
         self.size += piece.get_array_memory_size() + piece.num_rows() * HASH_ENTRY_SIZE;
         self.held.push(piece);
         if self.size > self.budget.spool_size() {
-            let spill = match &mut self.spill {
-                Some(spill) => spill,
-                none => none.insert(spill_file(self.schema.clone())?),
+            let (spill, schema, held) =
+                (self.spill.take(), self.schema.clone(), std::mem::take(&mut self.held));
+            let write = move || {
+                let mut spill = spill.map_or_else(|| spill_file(schema), Ok)?;
+                held.iter().try_for_each(|batch| spill(Some(batch)).map(drop))?;
+                Ok(spill)
             };
-            for batch in self.held.drain(..) {
-                spill(Some(&batch))?;
-            }
+            self.spill = Some(unblock(write).await?);
         }
         Ok(())
     }
 
-    pub(crate) fn finish(self) -> Fallible<Spool> {
+    pub(crate) async fn finish(self) -> Fallible<Spool> {
         let Self { schema, held, spill, rows, size, widest, .. } = self;
         let width = Width { mean: size / rows.max(1) as usize, widest };
-        let spilled = spill.map(|mut spill| spill(None)).transpose()?.flatten();
+        let spilled = match spill {
+            Some(mut spill) => unblock(move || spill(None)).await?,
+            None => None,
+        };
         let is_in_memory = spilled.is_none();
         let feed = spilled.unwrap_or_else(|| {
             ReplayableRows::new(schema, 1, move |_| stream::iter(held.clone()).map(Ok).boxed())

@@ -83,8 +83,8 @@ fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Resu
     };
     let own: Vec<_> = sources.files.extract_if(.., is_own).map(|source| source.path).collect();
     if sources.files.is_empty() && named.contains(table) {
-        let message = "the input is the table that is written; to write a table from its own rows, \
-                       use `lakelatch sql` with --table";
+        let message = "the input is the table that is written; keep input files out of its own \
+                       folder, or use `lakelatch sql` with --table to write it from its own rows";
         return Err(Failure::of(ErrorKind::InvalidInput, message));
     }
     if sources.files.is_empty() {

@@ -28,11 +28,12 @@ pub struct FileRecord {
     pub file: FileMeta,
 }
 
-/// A task only adds files.
+/// The form has room for removals, but a task only adds files.
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Add,
+    Delete,
 }
 
 /// Most of a [`FileRecord`]. Its serde form leaves out what an appended file does not use.
@@ -135,6 +136,9 @@ impl FileRecord {
 
     /// The file that it stands for in a table with this `partitioner`.
     pub fn to_file(&self, partitioner: &Partitioner) -> CodecResult<DataFile> {
+        if self.kind != Kind::Add {
+            return Err(corrupt!("a task cannot remove a file"));
+        }
         let (file, partition) = (&self.file, decode_partition(partitioner, &self.partition)?);
         let path = match &file.external_path {
             Some(path) => {

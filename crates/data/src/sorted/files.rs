@@ -125,7 +125,7 @@ impl SortedFiles {
         let OpenFile { encoder, file, key_range, .. } = self.layers[at].open.insert(file);
         let copies = self.shape.keys.columns.iter().map(|column| self.shape.place(*column));
         let columns: Vec<_> = copies.chain(SEQUENCE..batch.num_columns()).collect();
-        encoder.write(&self.layout, &batch.project(&columns).map_err(failed)?).map_err(failed)?;
+        encoder.write(&self.layout, &batch.project(&columns).map_err(failed)?).await?;
         let numbers = batch.column(SEQUENCE).as_primitive::<Int64Type>();
         file.min_sequence_number = file.min_sequence_number.min(min(numbers).unwrap_or(i64::MAX));
         file.max_sequence_number = file.max_sequence_number.max(max(numbers).unwrap_or(i64::MIN));
@@ -154,7 +154,7 @@ impl SortedFiles {
         layer: usize,
         first_key: Vec<Option<Datum>>,
     ) -> Result<OpenFile> {
-        let encoder = Encoder::new(&self.layout).map_err(failed)?;
+        let encoder = Encoder::new(&self.layout)?;
         let folder = self.schema.partitioner().new_folder(partition, bucket.number)?;
         let output = self.sink.begin(|number| {
             Ok(folder.join(&format!("{}{number}.parquet", self.settings.prefix))?)
@@ -186,7 +186,7 @@ impl SortedFiles {
 
     async fn end_row_group(&mut self, layer: usize) -> Result<()> {
         let Some(file) = &mut self.layers[layer].open else { return Ok(()) };
-        file.encoder.end_row_group().map_err(failed)?;
+        file.encoder.end_row_group().await?;
         // A little is held back, since a file that stays small then costs one request.
         if file.encoder.ready_size() > self.shape.batch_size() {
             self.sink.send(&mut file.output, file.encoder.take_ready(), false).await?;
@@ -196,7 +196,7 @@ impl SortedFiles {
 
     async fn close(&mut self, layer: usize) -> Result<()> {
         let Some(file) = &mut self.layers[layer].open else { return Ok(()) };
-        let footer = file.encoder.finish().map_err(failed)?;
+        let footer = file.encoder.finish().await?;
         let Some(OpenFile { mut encoder, output, file, key_range }) =
             self.layers[layer].open.take()
         else {

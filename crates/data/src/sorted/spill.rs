@@ -3,10 +3,9 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use arrow::buffer::Buffer;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use lakelatch_core::ReadResult;
 
 use super::Batches;
@@ -19,12 +18,12 @@ use crate::{failed, slices};
 #[derive(Debug)]
 pub(super) struct Spill {
     shape: Arc<Shape>,
-    file: Arc<Scratch>,
+    file: Scratch,
 }
 
 impl Spill {
     pub(super) fn new(shape: Arc<Shape>) -> Self {
-        Self { shape, file: Arc::default() }
+        Self { shape, file: Scratch::default() }
     }
 
     /// Writes sorted versions, and returns the run that reads them back.
@@ -35,14 +34,10 @@ impl Spill {
             for slice in slices(&batch, self.shape.batch_size()) {
                 // The first segment also gets the schema.
                 writer.write(&slice).map_err(failed)?;
-                segments.push(self.file.append(&take(writer.get_mut()))?);
+                segments.push(self.file.append(take(writer.get_mut()).into()).await?);
             }
         }
-        let (file, mut decoder) = (self.file.clone(), StreamDecoder::new());
-        let batches = stream::iter(segments).map(move |segment| {
-            let batch = decoder.decode(&mut Buffer::from_vec(file.read(segment)?));
-            Ok(batch.map_err(failed)?.ok_or_else(|| failed("the temporary file lost rows"))?)
-        });
+        let batches = self.file.batches(StreamDecoder::new(), segments).err_into();
         Ok(Run { name: "a temporary file".into(), overhead: 0, batches: batches.boxed() })
     }
 }

@@ -101,7 +101,7 @@ impl SortingWriter {
                 versions = without_deletes(versions)?;
             }
             if self.digested == Digested::Given {
-                self.digest(&versions)?;
+                self.digest(&versions).await?;
             }
             if self.files.is_some() || self.digested == Digested::Folded {
                 for slice in slices(&versions, self.shape.budget / 16) {
@@ -157,9 +157,9 @@ impl SortingWriter {
         while let Some(batch) = folded.try_next().await? {
             match self.digested {
                 Digested::Folded if self.shape.is_layered() => {
-                    self.digest(&collapse(&self.shape, &batch)?)?;
+                    self.digest(&collapse(&self.shape, &batch)?).await?;
                 }
-                Digested::Folded => self.digest(&batch)?,
+                Digested::Folded => self.digest(&batch).await?,
                 Digested::Given | Digested::None => {}
             }
             self.store(&batch, first).await?;
@@ -186,11 +186,13 @@ impl SortingWriter {
         Ok(())
     }
 
-    fn digest(&mut self, versions: &RecordBatch) -> Result<()> {
+    async fn digest(&mut self, versions: &RecordBatch) -> Result<()> {
         let values: Vec<_> = (VALUES..versions.num_columns()).collect();
         let deleted = filter_record_batch(versions, &deletes(versions)).map_err(failed)?;
-        self.deleted.update(&deleted.project(&values).map_err(failed)?)?;
-        self.upserted.update(&without_deletes(versions.clone())?.project(&values).map_err(failed)?)
+        self.deleted.update(&deleted.project(&values).map_err(failed)?).await?;
+        self.upserted
+            .update(&without_deletes(versions.clone())?.project(&values).map_err(failed)?)
+            .await
     }
 
     /// The digest, once the writer has finished.

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use arrow::array::{Int32Builder, ListArray, MapBuilder, StringBuilder, StructArray, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Int32Type, TimeUnit};
+use futures::FutureExt;
 
 use super::random::Random;
 use super::*;
@@ -11,7 +12,7 @@ use crate::RowDigest;
 fn digest(schema: &Arc<Schema>, batches: &[RecordBatch]) -> u128 {
     let mut digest = RowDigest::new(schema.fields());
     for batch in batches {
-        digest.update(&conformed(schema, batch)).unwrap();
+        digest.update(&conformed(schema, batch)).now_or_never().unwrap().unwrap();
     }
     digest.finish()
 }

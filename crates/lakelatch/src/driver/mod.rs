@@ -121,6 +121,11 @@ impl Driver {
         }
     }
 
+    /// Carries out one request, outside any procedure.
+    pub(crate) async fn answer(&self, request: protocol::Request) -> protocol::Response {
+        Call::new(self).answer(request).await
+    }
+
     /// Deletes the files of an attempt that no snapshot has ever named.
     pub(crate) async fn discard(&self, owner: Owner) -> Result<()> {
         let call = Call::new(self);

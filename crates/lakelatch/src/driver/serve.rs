@@ -111,7 +111,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn answer(&self, request: Request) -> futures::future::BoxFuture<'_, Response> {
+    pub(super) fn answer(&self, request: Request) -> futures::future::BoxFuture<'_, Response> {
         Box::pin(async move {
             let groups = request.groups();
             let (fault, error) = match self.serve(request).await {

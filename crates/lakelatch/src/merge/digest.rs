@@ -19,7 +19,7 @@ pub struct SourceDigest(Digest);
 
 impl SourceDigest {
     /// Adds rows.
-    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
+    pub async fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 || batch.num_columns() == 0 {
             return Ok(());
         }
@@ -35,7 +35,7 @@ impl SourceDigest {
         let fields = fields_from_arrow(rows.schema_ref().fields())?;
         check_new_names(&fields)?;
         let mut digest = RowDigest::new(&fields);
-        digest.update(&Conformer::new(&fields).conform(&rows)?)?;
+        digest.update(&Conformer::new(&fields).conform(&rows)?).await?;
         let names = serde_json::Value::from_iter(columns.iter().map(|(name, _)| *name));
         let names = Digest::of(names.to_string().as_bytes()).0;
         let sum = digest.finish().wrapping_add(names.wrapping_mul(rows.num_rows() as u128));

@@ -221,6 +221,7 @@ impl TableBuilder {
                 site.counters.clone(),
                 self.limits,
             ),
+            self.options.clone(),
         )))
     }
 

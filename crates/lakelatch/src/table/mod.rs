@@ -19,6 +19,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use lakelatch_core::Options;
 use lakelatch_core::types::display_fields;
 use lakelatch_core::{Result, TableId};
 
@@ -58,12 +59,15 @@ pub struct Table {
     format: TableFormat,
     driver: Arc<Driver>,
     committer: Arc<Committer>,
+    /// What the handle was opened with, including options that only another format acts on.
+    handle_options: Arc<Options>,
 }
 
 impl Table {
-    pub(crate) fn new(format: TableFormat, driver: Driver) -> Self {
+    pub(crate) fn new(format: TableFormat, driver: Driver, handle_options: Options) -> Self {
         let driver = Arc::new(driver);
-        Self { format, committer: Arc::new(Committer::new(driver.clone())), driver }
+        let committer = Arc::new(Committer::new(driver.clone()));
+        Self { format, driver, committer, handle_options: Arc::new(handle_options) }
     }
 
     pub(crate) fn driver(&self) -> &Arc<Driver> {
@@ -131,7 +135,9 @@ impl Table {
 
     /// Its options, with those of this handle applied.
     pub fn options(&self) -> BTreeMap<String, String> {
-        self.driver.table.schemas.current().options().0.clone()
+        let mut options = self.handle_options.0.clone();
+        options.extend(self.driver.table.schemas.current().options().0.clone());
+        options
     }
 
     /// What this handle has done so far.

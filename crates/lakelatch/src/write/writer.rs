@@ -286,7 +286,7 @@ impl Writer {
             Body::Appending { conformer, digest, files } => {
                 let batch = conformer.conform(batch)?;
                 if matches!(self.rule, DigestRule::OfRows) {
-                    digest.update(&batch)?;
+                    digest.update(&batch).await?;
                 }
                 if let Some(files) = files {
                     files.write(&batch).await?;

@@ -31,15 +31,15 @@ impl Meddler for Script {
     }
 }
 
-struct Registered {
-    site: Site,
+pub(crate) struct Registered {
+    pub(crate) site: Site,
     script: Arc<Script>,
     coordinator: Coordinator,
 }
 
 impl Registered {
     /// A new table, whose snapshot 1 is the registration.
-    async fn new(format: TableFormat, batch: u32) -> (Self, Table) {
+    pub(crate) async fn new(format: TableFormat, batch: u32) -> (Self, Table) {
         let own = Meddled::new(Script::default());
         let (script, coordinator) = (own.meddler.clone(), Coordinator::own(own));
         let it =

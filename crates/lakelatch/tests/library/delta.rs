@@ -27,12 +27,17 @@ async fn create(site: &Site, is_partitioned: bool, (key, value): (&str, &str)) -
     site.builder().0.create(&definition).await.unwrap()
 }
 
-fn actions(site: &Site, version: u64) -> Actions {
+pub(crate) fn actions(site: &Site, version: u64) -> Actions {
     Actions::decode(&site.store.read(&layout::commit(version)).unwrap()).unwrap()
 }
 
 /// Commits as another tool would.
-fn commit(site: &Site, version: u64, operation: &str, actions: impl IntoIterator<Item = Value>) {
+pub(crate) fn commit(
+    site: &Site,
+    version: u64,
+    operation: &str,
+    actions: impl IntoIterator<Item = Value>,
+) {
     let info = json!({"commitInfo": {"operation": operation, "timestamp": version}});
     let lines: String = [info].into_iter().chain(actions).map(|it| format!("{it}\n")).collect();
     site.store.write(&layout::commit(version), lines);
@@ -61,7 +66,7 @@ fn metadata(site: &Site, field: &str, value: Value) -> Value {
 }
 
 /// Checkpoints `version` in an order of its own, and deletes the commits below it.
-fn clean_up(site: &Site, version: u64) {
+pub(crate) fn clean_up(site: &Site, version: u64) {
     let mut state = State::new(actions(site, 0), true).unwrap();
     (1..=version).for_each(|version| state.apply(actions(site, version)));
     let mut actions = state.to_actions(0, u64::MAX).unwrap();

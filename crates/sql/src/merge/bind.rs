@@ -22,8 +22,8 @@ use super::{Action, Clause, On, Rules};
 use crate::arithmetic::Exact;
 use crate::fault::{Fallible, invalid, unsupported};
 use crate::fit::{Provenance, column_of, position};
-use crate::parse::on_deep_stack;
 use crate::planner::{in_any_case, planner};
+use crate::threads::on_deep_stack;
 
 /// A column of the table, and its value in the source.
 type Key = (usize, Expr);

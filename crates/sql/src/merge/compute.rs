@@ -176,10 +176,10 @@ async fn gather(
         if let Some(row) = addresses(&rows).iter().position(|address| !seen.insert(*address)) {
             return Err(clauses.duplicate(&target_of(clauses, &rows)?, row).into());
         }
-        numbers.push(&rows.project(&number)?)?;
-        edits.push(&clauses.edits(pairs)?)?;
+        numbers.push(&rows.project(&number)?).await?;
+        edits.push(&clauses.edits(pairs)?).await?;
     }
-    Ok(Matches { edits: edits.finish()?, numbers: numbers.finish()?, units })
+    Ok(Matches { edits: edits.finish().await?, numbers: numbers.finish().await?, units })
 }
 
 fn addresses(joined: &RecordBatch) -> &[u64] {

@@ -14,8 +14,10 @@ mod statement;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use crate::threads::unblock;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::DFSchema;
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
@@ -91,6 +93,19 @@ struct Rules {
     now_ms: i64,
 }
 
+impl Rules {
+    async fn bind(
+        self: &Arc<Self>,
+        table: SchemaRef,
+        partition_keys: &[String],
+        source: &DFSchema,
+    ) -> Fallible<Clauses> {
+        let (rules, partition_keys, source) =
+            (self.clone(), partition_keys.to_vec(), source.clone());
+        unblock(move || bind::bind(&rules, &table, &partition_keys, &source)).await
+    }
+}
+
 enum SourceKind<'a> {
     Kept(Source),
     /// A query of the target itself, which each try runs on its own base.
@@ -100,7 +115,7 @@ enum SourceKind<'a> {
 struct Task<'a> {
     budget: Budget,
     table: &'a Table,
-    rules: &'a Rules,
+    rules: Arc<Rules>,
     origin: SourceKind<'a>,
 }
 
@@ -112,16 +127,18 @@ pub(crate) async fn of_rows(
     merge: &Merge,
     job: Option<&str>,
 ) -> Fallible<Merged> {
-    let (rules, qualifiers) = (merge.rules()?, builder::source_qualifiers(schema));
+    let owned = merge.clone();
+    let rules = Arc::new(unblock(move || owned.rules()).await?);
+    let qualifiers = builder::source_qualifiers(schema);
+    let scope = source::scope(qualifiers.clone(), schema)?;
     // A source may be long, and come only once, so mistakes are found before it is read. The handle's
     // schema may be old, and only a base tells why a table takes no merge.
-    if !table.primary_key().is_empty() || Clauses::compile(merge, &table.schema(), schema).is_err()
-    {
-        Clauses::compile(merge, &Base::pin(table, None).await?.schema(), schema)?;
+    if !table.primary_key().is_empty() || rules.bind(table.schema(), &[], &scope).await.is_err() {
+        rules.bind(Base::pin(table, None).await?.schema(), &[], &scope).await?;
     }
     let source = Source::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
-    Task { budget, table, rules: &rules, origin: SourceKind::Kept(source) }.run(job, &content).await
+    Task { budget, table, rules, origin: SourceKind::Kept(source) }.run(job, &content).await
 }
 
 pub(crate) async fn of_sql(
@@ -130,7 +147,7 @@ pub(crate) async fn of_sql(
     text: &str,
     job: Option<&str>,
 ) -> Fallible<Merged> {
-    let (table, query, rules) = statement::take_apart(session, statement)?;
+    let (table, query, rules) = statement::take_apart(session, statement).await?;
     let (budget, inputs) = (session.budget(), query.inputs(Some(table)).await?);
     let origin = if inputs.has_target() {
         SourceKind::Target(&query, &inputs)
@@ -145,7 +162,7 @@ pub(crate) async fn of_sql(
         SourceKind::Kept(source) if !source.digest.is_empty() => with_text(source),
         _ => inputs.content(text).await?,
     };
-    let task = Task { budget, table, rules: &rules, origin };
+    let task = Task { budget, table, rules: Arc::new(rules), origin };
     let mut merged = task.run(job, &content).await;
     // Lakelatch 0.1 kept the text alone, or the source's rows if it did not recognise the target.
     let is_changed = |merged: &Fallible<Merged>| {
@@ -198,8 +215,7 @@ impl Task<'_> {
 
     async fn compute(&self, draft: &Draft, source: &Source) -> Fallible<Computed> {
         let partition_keys = self.table.partition_by();
-        let clauses =
-            bind::bind(self.rules, &draft.base().schema(), partition_keys, &source.scope)?;
+        let clauses = self.rules.bind(draft.base().schema(), partition_keys, &source.scope).await?;
         compute(self.budget, draft, &Arc::new(clauses), &source.spool).await
     }
 }

@@ -56,14 +56,14 @@ impl Source {
         let (mut digest, mut count) = (wants_digest.then(SourceDigest::default), 0);
         while let Some(batch) = rows.try_next().await? {
             if let Some(digest) = &mut digest {
-                digest.add(&batch)?;
+                digest.add(&batch).await?;
             }
             let (first, mut columns) = (count, batch.columns().to_vec());
             count += batch.num_rows() as u64;
             columns.push(Arc::new(UInt64Array::from_iter_values(first..count)));
-            spooler.push(&batch_of(&numbered, columns, batch.num_rows())?)?;
+            spooler.push(&batch_of(&numbered, columns, batch.num_rows())?).await?;
         }
-        let spool = Spool { order: Some(qualifiers.len()), ..spooler.finish()? };
+        let spool = Spool { order: Some(qualifiers.len()), ..spooler.finish().await? };
         let digest = digest.map(|digest| digest.to_bytes().to_vec()).unwrap_or_default();
         Ok(Self { scope: scope(qualifiers, &spool.feed.schema)?, spool, digest })
     }

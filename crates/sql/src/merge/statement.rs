@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::threads::unblock;
 use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
@@ -21,7 +22,7 @@ fn refuse(what: &str, advice: &str) -> Fault {
 }
 
 /// The target, the query of the source, and the rest.
-pub(super) fn take_apart(
+pub(super) async fn take_apart(
     session: &Session,
     statement: ast::Merge,
 ) -> Fallible<(&Arc<Table>, Query, Rules)> {
@@ -50,7 +51,7 @@ pub(super) fn take_apart(
     if matched.is_empty() && not_matched.is_empty() {
         return Err(invalid("MERGE has no clause; add WHEN MATCHED or WHEN NOT MATCHED"));
     }
-    let query = Query::new(session, select_all(statement.source)?)?;
+    let query = Query::new(session, unblock(|| select_all(statement.source)).await?).await?;
     let (on, now_ms) = (On::Condition(statement.on), query.now_ms);
     Ok((table, query, Rules { target, on, matched, not_matched, now_ms }))
 }

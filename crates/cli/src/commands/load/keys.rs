@@ -158,10 +158,11 @@ impl<'a> Choice<'a> {
                 if without_gzip(&earlier.real_path) == without_gzip(&file.real_path) {
                     continue;
                 }
-                if !receipts.contains_key(&earlier.key) || matches!(rule, Rule::Inode) {
-                    // It has moved, or its rows may now come from here. Later runs must know that.
+                let is_renamed = matches!(rule, Rule::Inode) && earlier.name != file.name;
+                if is_renamed || !receipts.contains_key(&earlier.key) {
+                    // Later runs must know its new name, or that its rows may come from here.
                     self.claim(index, earlier.key.clone());
-                } else if !matches!((rule, self.has_root), (Rule::Key, true)) {
+                } else if !matches!((rule, self.has_root), (Rule::Inode, _) | (Rule::Key, true)) {
                     self.notes[0].get_or_insert(format!(
                         "took {:?} for the file that this job loaded from {:?}; if it is \
                          another, pass --root with a folder that holds both",

@@ -29,8 +29,10 @@ const KINDS: [Kind; 3] = [Kind::Plain, Kind::Evolving, Kind::Delta];
 /// By id: `p`, `n` and `s`.
 type Content = BTreeMap<i64, (i32, i64, Option<String>)>;
 
+pub(crate) const COLUMNS: &str = "id BIGINT, p INT, n BIGINT NOT NULL, s STRING";
+
 fn definition(kind: Kind) -> Definition {
-    let columns = Definition::parse("id BIGINT, p INT, n BIGINT NOT NULL, s STRING").unwrap();
+    let columns = Definition::parse(COLUMNS).unwrap();
     match kind {
         Kind::Plain => uncompressed(columns),
         Kind::Delta => stored_as(columns, TableFormat::Delta),
@@ -63,7 +65,7 @@ fn addresses(values: impl IntoIterator<Item = u64>) -> (&'static str, ArrayRef) 
 }
 
 /// Rows whose `n` is 0 and whose `s` is null.
-fn new_rows(ids: &[i64]) -> RecordBatch {
+pub(crate) fn new_rows(ids: &[i64]) -> RecordBatch {
     let partitions = Int32Array::from_iter_values(ids.iter().copied().map(partition_of));
     let zeros = longs(ids.iter().map(|_| 0));
     batch([("id", longs(ids.iter().copied())), ("p", Arc::new(partitions)), ("n", zeros)])
@@ -90,7 +92,7 @@ async fn counts(table: &Table) -> Vec<(i64, i64)> {
 
 /// What a merge does to the row with some id.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Action {
+pub(crate) enum Action {
     /// `n = n + 1`, or a new row.
     Count,
     /// `s = 'marked'`
@@ -105,7 +107,10 @@ async fn edit(draft: &Draft, batches: Vec<RecordBatch>) -> Result<Edits> {
 }
 
 /// A small merge engine. Its edits come in batches of two rows.
-async fn compute(draft: &Draft, source: &[(i64, Action)]) -> Result<(Vec<Edits>, Reads)> {
+pub(crate) async fn compute(
+    draft: &Draft,
+    source: &[(i64, Action)],
+) -> Result<(Vec<Edits>, Reads)> {
     let (base, mut unmatched) = (draft.base(), BTreeMap::from_iter(source.iter().copied()));
     let does = |action| source.iter().any(|(_, own)| *own == action);
     let (mut matched, mut edits) = (Vec::new(), Vec::new());

@@ -1,5 +1,6 @@
 //! What a change does to rows, when nothing runs beside it.
 
+use futures::FutureExt;
 use lakelatch::ErrorKind;
 use lakelatch::arrow::array::{Array, Float64Array, Time64MicrosecondArray};
 use lakelatch::internal::{Base, SourceDigest};
@@ -174,7 +175,7 @@ async fn statistics_follow_the_newest_file_of_each_column() {
 fn a_source_is_told_by_its_names_and_values_alone() {
     let digest = |batches: &[RecordBatch]| {
         let mut digest = SourceDigest::default();
-        batches.iter().for_each(|batch| digest.add(batch).unwrap());
+        batches.iter().for_each(|batch| digest.add(batch).now_or_never().unwrap().unwrap());
         sent(&digest).to_bytes()
     };
     let times =

@@ -1,0 +1,171 @@
+//! Facts on which safety rests, and which the model's table has no way to get wrong.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lakelatch::internal::{answer, is_same_table, store_of};
+use lakelatch::{Definition, Error, ErrorKind, Retention, TableFormat};
+use lakelatch_core::{ChangeSet, DeletionVector};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{Change, Draft, Fault, GcRoot, Request, Response};
+
+use super::other_tool;
+use crate::coordinated::Registered;
+use crate::support::*;
+
+on_both_formats!(
+    a_hint_changes_no_file_but_its_own,
+    a_question_changes_no_file,
+    references_are_whole_or_an_error,
+    a_table_keeps_its_identity_and_shares_it_with_none,
+    later_files_of_a_keyed_table_have_higher_sequence_numbers,
+    an_abandoned_coordinator_is_not_heard,
+    what_a_format_cannot_store_is_refused,
+);
+
+/// Enough commits for a checkpoint to be due, and none made.
+async fn a_hint_changes_no_file_but_its_own(format: TableFormat) {
+    let site = Site::of(format);
+    let table = site.open().await;
+    append_each(&table, [1]).await;
+    (2..=101).for_each(|id| other_tool::of(format).append(&site, id));
+    let before = site.files();
+    for id in [1, 10, 100, 101, 500] {
+        for hint in [Request::HintLatest(id), Request::HintEarliest(id)] {
+            assert_eq!(answer(&table, hint).await, Response::Done);
+        }
+    }
+    let mut after = site.files();
+    let changed =
+        Vec::from_iter(after.extract_if(.., |path, bytes| before.get(path) != Some(bytes)));
+    assert!(changed.len() <= 2 && changed.iter().all(|(_, bytes)| bytes.len() < 20), "{changed:?}");
+    assert!(before.keys().all(|path| site.store.read(path).is_some()));
+    assert_eq!(site.ids().await.len(), 101);
+}
+
+async fn a_question_changes_no_file(format: TableFormat) {
+    let site = Site::of(format);
+    append_each(&site.open().await, 1..=3).await;
+    let (table, before) = (site.open().await, site.files());
+    let roots = [GcRoot::Retained(1..=3), GcRoot::Expired(1..=3), GcRoot::Outside(Vec::new())];
+    let others =
+        [Request::ReadHint, Request::ListBelow(9), Request::ReadHolds, Request::Inventory(None)];
+    for request in roots.map(Request::References).into_iter().chain(others) {
+        assert!(!matches!(answer(&table, request).await, Response::Failed(_)));
+    }
+    assert_eq!(site.files(), before);
+}
+
+/// A file that an answer leaves out may be deleted. So without any one metadata file, the answer
+/// about what is kept is an error, or else names every data file that is still kept.
+async fn references_are_whole_or_an_error(format: TableFormat) {
+    let site = Site::of(format);
+    let table = site.open().await;
+    append_each(&table, [1, 2]).await;
+    let tag = other_tool::of(format).tag(&site, 2).then(|| GcRoot::Outside(Vec::new()));
+    let head = store_of(&table).log.read(2).await.unwrap().unwrap();
+    let (data_files, mut errors) = (site.paths("data-"), 0);
+    for root in [GcRoot::Entry(head)].into_iter().chain(tag) {
+        for (path, bytes) in site.files().into_iter().filter(|(path, _)| !path.starts_with("tag")) {
+            let table = site.open().await;
+            let table = store_of(&table).audit.uncached().unwrap();
+            site.store.remove(&path);
+            match table.garbage.references(&root).await {
+                Ok(files) => {
+                    let has = |path: &String| files.iter().any(|file| file.path.as_str() == path);
+                    assert!(data_files.iter().all(has), "{root:?} without {path}");
+                }
+                Err(_) => errors += 1,
+            }
+            site.store.write(&path, bytes);
+        }
+    }
+    assert!(errors > 0);
+}
+
+/// A merge whose source is its target is found by this, and so is another table's ticket.
+async fn a_table_keeps_its_identity_and_shares_it_with_none(format: TableFormat) {
+    let site = Site::of(format);
+    let first = site.open().await;
+    append_each(&first, 1..=3).await;
+    first.compact().await.unwrap();
+    first.expire(Retention::last(1)).await.unwrap();
+    assert_eq!(store_of(&site.open().await).id, store_of(&first).id);
+
+    site.store.paths().iter().for_each(|path| assert!(site.store.remove(path)));
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let second = site.open().await;
+    assert_ne!(store_of(&second).id, store_of(&first).id);
+    assert!(!is_same_table(&first, &second).await.unwrap());
+}
+
+/// The later commit wins a key, whichever task was written first.
+async fn later_files_of_a_keyed_table_have_higher_sequence_numbers(format: TableFormat) {
+    let site = Site::of(format);
+    let definition = Definition::parse("id BIGINT, p INT").unwrap().primary_key(["id"]);
+    let table = match site.builder().0.create(&definition.format(format)).await {
+        Ok(table) => table,
+        Err(error) => {
+            assert_eq!(error.kind(), ErrorKind::Unsupported);
+            return assert!(error.to_string().contains("primary key"), "{error}");
+        }
+    };
+    let job = table.begin("job").await.unwrap();
+    let early = job.prepare("early", rows(&[1])).await.unwrap();
+    let late = job.prepare("late", rows(&[1])).await.unwrap();
+    let (store, mut highest, mut seen) = (store_of(&table), -1, BTreeMap::new());
+    for task in [late, early] {
+        let id = landed(job.commit(&task).await).0;
+        let entry = store.log.read(id).await.unwrap().unwrap();
+        for file in store.snapshots.files_of(&entry).await.unwrap() {
+            let number = *seen.entry(file.path.clone()).or_insert_with(|| {
+                assert!(file.min_sequence_number > highest);
+                file.max_sequence_number
+            });
+            assert_eq!(number, file.max_sequence_number);
+        }
+        highest = store.snapshots.highest_sequence_number(&entry).await.unwrap();
+        assert!(seen.values().all(|number| *number <= highest));
+    }
+    assert_eq!(seen.len(), 2);
+}
+
+/// The protocol takes the coordinator of a forced release to be lost, although it may still run.
+async fn an_abandoned_coordinator_is_not_heard(format: TableFormat) {
+    let (registered, table) = Registered::new(format, 10).await;
+    let registration = store_of(&table).log.read(1).await.unwrap().unwrap();
+    let session = registration.stamp().unwrap().state.session.clone().unwrap();
+    let request = Request::GetCommits(session);
+    assert!(matches!(answer(&table, request.clone()).await, Response::Commits(_)));
+    registered.site.open().await.release_by_force().await.unwrap();
+    assert!(matches!(answer(&table, request).await, Response::Failed(Fault::Permanent)));
+}
+
+async fn what_a_format_cannot_store_is_refused(format: TableFormat) {
+    let site = Site::of(format);
+    let table = site.open().await;
+    append_each(&table, [1]).await;
+    let store = store_of(&table);
+    let parent = store.log.read(1).await.unwrap().unwrap();
+    let mut file = store.snapshots.files_of(&parent).await.unwrap().remove(0);
+    let path = Path::parse("vector").unwrap();
+    file.deletes = Some(DeletionVector { path, offset: 0, size: 1, rows: 1 });
+    let schema = Some(Arc::clone(&store.schemas.current()));
+    let stamp = parent.stamp().unwrap().clone();
+    let draft = Draft {
+        parent: Some(parent),
+        id: 2,
+        stamp,
+        change: Change::None,
+        nodes: Default::default(),
+    };
+    let before = site.files();
+    for changes in [
+        ChangeSet { add: vec![file], ..ChangeSet::default() },
+        ChangeSet { schema, ..ChangeSet::default() },
+    ] {
+        let error = Error::from(store.snapshots.stage(&draft, changes, 0).await.unwrap_err());
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+    }
+    assert_eq!(site.files(), before);
+}
