@@ -17,7 +17,7 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use futures::stream::{self, BoxStream, StreamExt};
 use lakelatch_core::Result;
 
-use super::scratch::Scratch;
+use super::scratch::ScratchFile;
 use super::{failed, slices};
 
 /// The size of the link that starts a segment.
@@ -27,14 +27,14 @@ const SEGMENT_SIZE: usize = 1 << 20;
 
 /// The waiting rows of all partitions.
 #[derive(Debug)]
-pub(super) struct Backlog {
+pub(super) struct WaitingRows {
     schema: SchemaRef,
     /// The rows in memory, column by column, so that joining them copies one column at a time.
     pieces: Vec<Vec<ArrayRef>>,
     row_count: u32,
     memory_size: usize,
     partitions: BTreeMap<usize, Waiting>,
-    file: Scratch,
+    file: ScratchFile,
     /// The IPC schema message, once something was spilled.
     header: Option<Buffer>,
 }
@@ -47,7 +47,7 @@ struct Waiting {
     last_segment: Range<u64>,
 }
 
-impl Backlog {
+impl WaitingRows {
     pub(super) fn new(schema: SchemaRef) -> Self {
         Self {
             pieces: vec![Vec::new(); schema.fields().len()],
@@ -55,7 +55,7 @@ impl Backlog {
             row_count: 0,
             memory_size: 0,
             partitions: BTreeMap::new(),
-            file: Scratch::default(),
+            file: ScratchFile::default(),
             header: None,
         }
     }
@@ -133,7 +133,7 @@ impl Backlog {
 /// A backlog that is being read: all in memory, or all in the file.
 #[derive(Debug)]
 pub(super) struct Sealed<'a> {
-    backlog: &'a Backlog,
+    backlog: &'a WaitingRows,
     in_memory: Option<RecordBatch>,
 }
 
@@ -143,7 +143,7 @@ impl Sealed<'_> {
         &self,
         partition: usize,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let Backlog { partitions, file, header, .. } = self.backlog;
+        let WaitingRows { partitions, file, header, .. } = self.backlog;
         let Some(waiting) = partitions.get(&partition) else {
             return Ok(stream::empty().boxed());
         };

@@ -10,7 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, make_array};
 use arrow::datatypes::{DataType, Date32Type, Int64Type};
 use parquet::file::metadata::KeyValue;
 
-use super::convert::{Fit, Misfit, NANOS_PER_DAY, relabel, tick_nanos, ticks};
+use super::convert::{CastError, CastResult, NANOS_PER_DAY, relabel, tick_nanos, ticks};
 use super::int96::{self, JULIAN_DAY_OF_1970};
 
 /// 15 October 1582, the first day on which both calendars agree.
@@ -46,7 +46,7 @@ impl Calendar {
     }
 
     /// A column as the Parquet decoder gives it, with the dates that its writer meant.
-    pub(super) fn rebase(self, array: &ArrayRef) -> Fit<ArrayRef> {
+    pub(super) fn rebase(self, array: &ArrayRef) -> CastResult<ArrayRef> {
         match array.data_type() {
             _ if !self.has_legacy_dates && !self.has_legacy_int96 => Ok(array.clone()),
             DataType::Date32 if self.has_legacy_dates => {
@@ -55,7 +55,7 @@ impl Calendar {
             }
             zoned @ DataType::Timestamp(_, Some(_)) if self.has_legacy_dates => {
                 let day = NANOS_PER_DAY / tick_nanos(zoned).unwrap_or(1);
-                let rebased = ticks(array)?.try_unary::<_, Int64Type, Misfit>(|tick| {
+                let rebased = ticks(array)?.try_unary::<_, Int64Type, CastError>(|tick| {
                     Ok(tick.saturating_add(self.shift_of_instant(tick.div_euclid(day))? * day))
                 });
                 relabel(&rebased?, zoned)
@@ -67,14 +67,14 @@ impl Calendar {
                 let data = array.to_data();
                 let children = data.child_data().iter().map(|child| make_array(child.clone()));
                 let children = children.map(|child| Ok(self.rebase(&child)?.to_data()));
-                let children = children.collect::<Fit<_>>()?;
+                let children = children.collect::<CastResult<_>>()?;
                 Ok(make_array(data.into_builder().child_data(children).build()?))
             }
             _ => Ok(array.clone()),
         }
     }
 
-    fn rebase_int96(self, array: &FixedSizeBinaryArray) -> Fit<ArrayRef> {
+    fn rebase_int96(self, array: &FixedSizeBinaryArray) -> CastResult<ArrayRef> {
         let mut bytes = array.value_data().to_vec();
         let values = bytes.chunks_exact_mut(int96::SIZE as usize).take(array.len()).enumerate();
         for (_, value) in values.filter(|(at, _)| array.is_valid(*at)) {
@@ -90,9 +90,9 @@ impl Calendar {
         Ok(Arc::new(FixedSizeBinaryArray::try_new(int96::SIZE, bytes.into(), nulls)?))
     }
 
-    fn shift_of_instant(self, day: i64) -> Fit<i64> {
+    fn shift_of_instant(self, day: i64) -> CastResult<i64> {
         if self.is_local && day < YEAR_1900 {
-            return Err(Misfit::of_type(
+            return Err(CastError::of_type(
                 "it holds a time before 1900 in Spark's legacy calendar and a local time zone; \
                  rewrite the file with Spark's rebase modes set to CORRECTED",
             ));

@@ -12,21 +12,20 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int32Type, Int64Ty
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 use lakelatch_core::Result;
-use parquet::errors::ParquetError;
 
 pub(super) const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
 /// Why an array does not fit a type.
 #[derive(Debug)]
-pub(super) struct Misfit {
+pub(super) struct CastError {
     /// The first value at fault, or none if the array's type is.
     pub(super) index: Option<usize>,
     pub(super) cause: String,
 }
 
-pub(super) type Fit<T> = Result<T, Misfit>;
+pub(super) type CastResult<T> = Result<T, CastError>;
 
-impl Misfit {
+impl CastError {
     pub(super) fn of_type(cause: impl Into<String>) -> Self {
         Self { index: None, cause: cause.into() }
     }
@@ -56,7 +55,7 @@ impl Misfit {
     }
 }
 
-impl From<ArrowError> for Misfit {
+impl From<ArrowError> for CastError {
     fn from(error: ArrowError) -> Self {
         Self::of_type(format!("{:?}", error.to_string()))
     }
@@ -64,7 +63,7 @@ impl From<ArrowError> for Misfit {
 
 /// Converts a plain scalar array to a canonical type. Time zones are only relabelled, and the
 /// precision of a decimal is left for the caller to check.
-pub(super) fn exactly(array: &ArrayRef, target: &DataType) -> Fit<ArrayRef> {
+pub(super) fn exactly(array: &ArrayRef, target: &DataType) -> CastResult<ArrayRef> {
     let source = array.data_type();
     if source == target {
         return Ok(array.clone());
@@ -88,7 +87,7 @@ pub(super) fn exactly(array: &ArrayRef, target: &DataType) -> Fit<ArrayRef> {
     {
         to_ticks(array, target, from, to)
     } else {
-        Err(Misfit::of_arrow_type(source))
+        Err(CastError::of_arrow_type(source))
     }
 }
 
@@ -110,7 +109,7 @@ pub(super) fn tick_nanos(data_type: &DataType) -> Option<i64> {
 }
 
 /// The ticks of a date, time or timestamp array.
-pub(super) fn ticks(array: &ArrayRef) -> Fit<PrimitiveArray<Int64Type>> {
+pub(super) fn ticks(array: &ArrayRef) -> CastResult<PrimitiveArray<Int64Type>> {
     Ok(if array.data_type().primitive_width() == Some(4) {
         relabel(array, &DataType::Int32)?.as_primitive::<Int32Type>().unary(i64::from)
     } else {
@@ -120,7 +119,7 @@ pub(super) fn ticks(array: &ArrayRef) -> Fit<PrimitiveArray<Int64Type>> {
 
 /// `array` with nulls wherever the struct that holds it has one, so that what Arrow leaves there
 /// is not taken for a value.
-pub(super) fn masked(array: &ArrayRef, parent: Option<&NullBuffer>) -> Fit<ArrayRef> {
+pub(super) fn masked(array: &ArrayRef, parent: Option<&NullBuffer>) -> CastResult<ArrayRef> {
     match parent.filter(|nulls| nulls.null_count() > 0) {
         Some(nulls) => Ok(nullif(array, &BooleanArray::new(!nulls.inner(), None))?),
         None => Ok(array.clone()),
@@ -128,12 +127,12 @@ pub(super) fn masked(array: &ArrayRef, parent: Option<&NullBuffer>) -> Fit<Array
 }
 
 /// The same bytes under another type of the same layout.
-pub(super) fn relabel(array: &dyn Array, data_type: &DataType) -> Fit<ArrayRef> {
+pub(super) fn relabel(array: &dyn Array, data_type: &DataType) -> CastResult<ArrayRef> {
     Ok(make_array(array.to_data().into_builder().data_type(data_type.clone()).build()?))
 }
 
 /// The digits and the scale of an integer or decimal array.
-pub(super) fn digits(array: &ArrayRef) -> Fit<(Decimal128Array, i32)> {
+pub(super) fn digits(array: &ArrayRef) -> CastResult<(Decimal128Array, i32)> {
     let scale = match array.data_type() {
         DataType::Decimal128(_, scale) => {
             return Ok((array.as_primitive().clone(), (*scale).into()));
@@ -179,9 +178,9 @@ pub(super) fn refuse_if(
     array: &ArrayRef,
     complaint: &str,
     is_bad: impl Fn(usize) -> bool,
-) -> Fit<()> {
+) -> CastResult<()> {
     match (0..array.len()).find(|&index| is_bad(index) && array.is_valid(index)) {
-        Some(index) => Err(Misfit::of_value(array, index, complaint)),
+        Some(index) => Err(CastError::of_value(array, index, complaint)),
         None => Ok(()),
     }
 }
@@ -189,16 +188,20 @@ pub(super) fn refuse_if(
 const INEXACT: &str = "cannot be stored exactly";
 
 /// Fails on the first value of `before` that became null in `after`.
-fn kept(before: &ArrayRef, after: ArrayRef, complaint: &str) -> Fit<ArrayRef> {
+fn kept(before: &ArrayRef, after: ArrayRef, complaint: &str) -> CastResult<ArrayRef> {
     if after.null_count() > before.null_count()
         && let Some(index) = (0..after.len()).find(|&at| after.is_null(at) && before.is_valid(at))
     {
-        return Err(Misfit::of_value(before, index, complaint));
+        return Err(CastError::of_value(before, index, complaint));
     }
     Ok(after)
 }
 
-pub(super) fn cast_all(array: &ArrayRef, target: &DataType, complaint: &str) -> Fit<ArrayRef> {
+pub(super) fn cast_all(
+    array: &ArrayRef,
+    target: &DataType,
+    complaint: &str,
+) -> CastResult<ArrayRef> {
     let cast = match array.data_type() {
         DataType::FixedSizeBinary(_) => cast(&cast(array, &DataType::Binary)?, target)?,
         _ => cast(array, target)?,
@@ -214,7 +217,7 @@ pub(super) fn map<I: ArrowPrimitiveType, O: ArrowPrimitiveType>(
     Arc::new(values.unary_opt::<_, O>(convert))
 }
 
-fn to_float(array: &ArrayRef, target: &DataType) -> Fit<ArrayRef> {
+fn to_float(array: &ArrayRef, target: &DataType) -> CastResult<ArrayRef> {
     let mut wide = if array.data_type().is_floating() {
         cast(array, &DataType::Float64)?
     } else {
@@ -237,7 +240,7 @@ fn to_float(array: &ArrayRef, target: &DataType) -> Fit<ArrayRef> {
     kept(array, cast(&wide, target)?, INEXACT)
 }
 
-fn to_fixed_point(array: &ArrayRef, target: &DataType) -> Fit<ArrayRef> {
+fn to_fixed_point(array: &ArrayRef, target: &DataType) -> CastResult<ArrayRef> {
     let scale = if let DataType::Decimal128(_, scale) = target { i32::from(*scale) } else { 0 };
     let scaled = if array.data_type().is_floating() {
         let floats = cast(array, &DataType::Float64)?;
@@ -260,7 +263,7 @@ fn to_fixed_point(array: &ArrayRef, target: &DataType) -> Fit<ArrayRef> {
     }
 }
 
-fn to_ticks(array: &ArrayRef, target: &DataType, from: i64, to: i64) -> Fit<ArrayRef> {
+fn to_ticks(array: &ArrayRef, target: &DataType, from: i64, to: i64) -> CastResult<ArrayRef> {
     let values = ticks(array)?;
     let mut scaled = if from == to {
         Arc::new(values)

@@ -16,11 +16,11 @@ use futures::{StreamExt, TryStreamExt};
 use lakelatch_core::types::{DeclaredType, Field, arrow_children, fields_from_arrow};
 use lakelatch_core::{Error, ErrorKind, Result};
 
-use super::conform::Conformer;
-use super::convert::{Fit, Misfit, cast_all, exactly, refuse_if};
+use super::convert::{CastError, CastResult, cast_all, exactly, refuse_if};
 use super::extension::{BOOL8, UUID};
 use super::failed;
 use super::lists::Lists;
+use super::lossless_cast::LosslessCast;
 
 /// A null of a fixed size takes no room in a file, so batches are cut to this before they grow.
 const BATCH_SIZE_MAX: usize = 32 << 20;
@@ -61,7 +61,7 @@ impl Restorer {
     /// Fails on a value that another tool wrote without regard to the declared type.
     pub fn restore(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let column = |(values, field): (&ArrayRef, &FieldRef)| {
-            restore(values, field.data_type()).map_err(|Misfit { cause, .. }| {
+            restore(values, field.data_type()).map_err(|CastError { cause, .. }| {
                 let message = format!(
                     "cannot read column {:?} in the Arrow type that it was created with, which \
                      another tool has not kept to: {cause}; replace or delete such rows",
@@ -98,9 +98,9 @@ impl Restorer {
 /// write would cast them: only if none changes.
 pub fn cast_field(values: &ArrayRef, given: &ArrowField, column: &ArrowField) -> Result<ArrayRef> {
     let field = table_field(column)?;
-    let stored = Conformer::cast(values, given, &field)?;
+    let stored = LosslessCast::cast_one(values, given, &field)?;
     match field.declared {
-        Some(_) => restore(&stored, column.data_type()).map_err(|misfit| failed(misfit.cause)),
+        Some(_) => restore(&stored, column.data_type()).map_err(|error| failed(error.cause)),
         None => Ok(stored),
     }
 }
@@ -146,20 +146,20 @@ fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<Re
 }
 
 /// A canonical array in the `declared` type, if all its values fit that.
-pub(super) fn restore(array: &ArrayRef, declared: &Arrow) -> Fit<ArrayRef> {
+pub(super) fn restore(array: &ArrayRef, declared: &Arrow) -> CastResult<ArrayRef> {
     if array.data_type() == declared {
         return Ok(array.clone());
     }
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(declared, array.len()));
     }
-    let each = |arrays: &[ArrayRef], fields: &[FieldRef]| -> Fit<Vec<ArrayRef>> {
+    let each = |arrays: &[ArrayRef], fields: &[FieldRef]| -> CastResult<Vec<ArrayRef>> {
         arrays.iter().zip(fields).map(|(array, field)| restore(array, field.data_type())).collect()
     };
     match (declared, arrow_children(declared)) {
         (Arrow::Struct(fields), _) => {
             let given =
-                array.as_struct_opt().ok_or_else(|| Misfit::of_arrow_type(array.data_type()))?;
+                array.as_struct_opt().ok_or_else(|| CastError::of_arrow_type(array.data_type()))?;
             let (children, nulls) = (each(given.columns(), fields)?, given.nulls().cloned());
             let rows =
                 StructArray::try_new_with_length(fields.clone(), children, nulls, given.len());
@@ -179,7 +179,7 @@ pub(super) fn restore(array: &ArrayRef, declared: &Arrow) -> Fit<ArrayRef> {
     }
 }
 
-fn restore_scalar(array: &ArrayRef, declared: &Arrow) -> Fit<ArrayRef> {
+fn restore_scalar(array: &ArrayRef, declared: &Arrow) -> CastResult<ArrayRef> {
     let complaint = format!("does not fit the Arrow type {:?}", declared.to_string());
     if declared.is_temporal() {
         return exactly(array, declared);

@@ -36,7 +36,7 @@ use lakelatch_core::Result;
 use lakelatch_core::types::{Field, TypeKind};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::convert::{Fit, tick_nanos, ticks};
+use super::convert::{CastResult, tick_nanos, ticks};
 use super::lists::Lists;
 use super::parallel_map::parallel_map;
 use super::{batch_size, failed, slices};
@@ -72,7 +72,7 @@ impl RowDigest {
         let fields = self.fields.clone();
         let sums = parallel_map(slices.collect(), move |slice| {
             let words = row_words(slice.columns(), &fields, slice.num_rows());
-            words.map(|words| sum_of_rows(&words)).map_err(|misfit| failed(misfit.cause))
+            words.map(|words| sum_of_rows(&words)).map_err(|error| failed(error.cause))
         })
         .await?;
         self.sum = sums.into_iter().fold(self.sum, u128::wrapping_add);
@@ -97,7 +97,7 @@ fn sum_of_rows(words: &[u128]) -> u128 {
     words.iter().fold(0, |sum, word| sum.wrapping_add(cell(0, (ROW, *word))))
 }
 
-fn row_words(columns: &[ArrayRef], fields: &[Field], length: usize) -> Fit<Vec<u128>> {
+fn row_words(columns: &[ArrayRef], fields: &[Field], length: usize) -> CastResult<Vec<u128>> {
     let mut sums = vec![0; length];
     for (array, field) in columns.iter().zip(fields) {
         let keys = CellKeys::Same(field.id.cast_unsigned());
@@ -120,7 +120,7 @@ struct Cells<'a> {
 }
 
 impl Cells<'_> {
-    fn add_all(self, kind: &TypeKind) -> Fit<()> {
+    fn add_all(self, kind: &TypeKind) -> CastResult<()> {
         let array = self.array;
         match kind {
             TypeKind::Boolean => {
@@ -185,7 +185,7 @@ impl Cells<'_> {
     }
 }
 
-fn array_words(lists: &Lists, element: &TypeKind) -> Fit<Vec<u128>> {
+fn array_words(lists: &Lists, element: &TypeKind) -> CastResult<Vec<u128>> {
     let positions: Vec<u32> = lists.spans().flat_map(|span| 0..span.len() as u32).collect();
     let mut cells = vec![0; positions.len()];
     Cells { array: &lists.values, keys: CellKeys::Each(&positions), sums: &mut cells }
@@ -194,7 +194,7 @@ fn array_words(lists: &Lists, element: &TypeKind) -> Fit<Vec<u128>> {
     Ok(lists.spans().map(|span| word(&cells[span])).collect())
 }
 
-fn map_words(lists: &Lists, key: &TypeKind, value: &TypeKind) -> Fit<Vec<u128>> {
+fn map_words(lists: &Lists, key: &TypeKind, value: &TypeKind) -> CastResult<Vec<u128>> {
     let (keys, values) = lists.pairs()?;
     let mut entries = vec![0; keys.len()];
     Cells { array: keys, keys: CellKeys::Same(0), sums: &mut entries }.add_all(key)?;

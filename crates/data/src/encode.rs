@@ -13,7 +13,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::layout::{Layout, PAGE_SIZE};
+use super::layout::{PAGE_SIZE, ParquetLayout};
 use super::parallel_map::parallel_map;
 use super::{data_size, failed, int96};
 
@@ -28,7 +28,7 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub(super) fn new(layout: &Layout) -> Result<Self> {
+    pub(super) fn new(layout: &ParquetLayout) -> Result<Self> {
         Ok(Self {
             file: SerializedFileWriter::new(
                 Vec::new(),
@@ -42,7 +42,11 @@ impl Encoder {
         })
     }
 
-    pub(super) async fn write(&mut self, layout: &Layout, batch: &RecordBatch) -> Result<()> {
+    pub(super) async fn write(
+        &mut self,
+        layout: &ParquetLayout,
+        batch: &RecordBatch,
+    ) -> Result<()> {
         if self.leaves.is_empty() {
             let row_group = self.file.flushed_row_groups().len();
             self.leaves = layout.column_writers.create_column_writers(row_group).map_err(failed)?;
@@ -52,11 +56,9 @@ impl Encoder {
             layout.arrow.fields().iter().zip(batch.columns()).enumerate()
         {
             self.null_counts[index] += column.null_count();
-            let leaves = compute_leaves(
-                field,
-                &int96::encode(column).map_err(|misfit| failed(misfit.cause))?,
-            )
-            .map_err(failed)?;
+            let leaves =
+                compute_leaves(field, &int96::encode(column).map_err(|error| failed(error.cause))?)
+                    .map_err(failed)?;
             let size = data_size(column) / leaves.len().max(1);
             writes.extend(leaves.into_iter().zip(&mut writers).map(|write| (size, write)));
         }

@@ -18,8 +18,8 @@ use lakelatch_core::Result;
 use lakelatch_core::types::{DataType, Field, TypeKind};
 
 use super::convert::{
-    Fit, Misfit, cast_all, digits, exactly, float_digits, map, masked, nearest_float, relabel,
-    rescale, tick_nanos, ticks,
+    CastError, CastResult, cast_all, digits, exactly, float_digits, map, masked, nearest_float,
+    relabel, rescale, tick_nanos, ticks,
 };
 use super::int96;
 use super::lists::Lists;
@@ -27,14 +27,14 @@ use super::lists::Lists;
 /// Why a column cannot be read.
 pub(super) enum Unreadable {
     /// The file does not hold what its own schema says.
-    Damaged(Misfit),
+    Damaged(CastError),
     /// The values are sound, but cannot be given as asked.
     Unsupported(String),
 }
 
-impl From<Misfit> for Unreadable {
-    fn from(misfit: Misfit) -> Self {
-        Self::Damaged(misfit)
+impl From<CastError> for Unreadable {
+    fn from(error: CastError) -> Self {
+        Self::Damaged(error)
     }
 }
 
@@ -75,12 +75,12 @@ fn column(array: &ArrayRef, old: &DataType, new: &DataType) -> Result<ArrayRef, 
     match (&old.kind, &new.kind, &target) {
         (TypeKind::Row(stored), TypeKind::Row(fields), Arrow::Struct(targets)) => {
             let parent =
-                array.as_struct_opt().ok_or_else(|| Misfit::of_arrow_type(array.data_type()))?;
+                array.as_struct_opt().ok_or_else(|| CastError::of_arrow_type(array.data_type()))?;
             let children = fields.iter().map(|wanted| field(parent, stored, wanted));
             let (children, nulls) = (children.collect::<Result<_, _>>()?, array.nulls().cloned());
             let rows =
                 StructArray::try_new_with_length(targets.clone(), children, nulls, array.len());
-            Ok(Arc::new(rows.map_err(Misfit::from)?))
+            Ok(Arc::new(rows.map_err(CastError::from)?))
         }
         (TypeKind::Array(old), TypeKind::Array(new), _) => {
             let lists = Lists::of(array)?;
@@ -102,7 +102,7 @@ fn column(array: &ArrayRef, old: &DataType, new: &DataType) -> Result<ArrayRef, 
             }
             let changed = change(&stored_scalar(array, old)?, new, &target);
             changed
-                .map_err(|misfit| refuse(&format!(", and {}", misfit.cause)))?
+                .map_err(|error| refuse(&format!(", and {}", error.cause)))?
                 .ok_or_else(|| refuse(""))
         }
     }
@@ -122,7 +122,7 @@ fn stored_scalar(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, Unr
         }
         // Delta's types end at microseconds, but some of its writers store more.
         (stored @ Arrow::Timestamp(..), tick) if tick_nanos(stored) < tick => {
-            exactly(array, &target).map_err(|Misfit { cause, .. }| {
+            exactly(array, &target).map_err(|CastError { cause, .. }| {
                 let kind = &data_type.kind;
                 Unreadable::Unsupported(format!(
                     "{cause}, {kind}; round such values with the tool that wrote them"
@@ -134,7 +134,7 @@ fn stored_scalar(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, Unr
 }
 
 /// Casts a canonical scalar array, or gives none if that cast is not implemented.
-fn change(array: &ArrayRef, new: &DataType, target: &Arrow) -> Fit<Option<ArrayRef>> {
+fn change(array: &ArrayRef, new: &DataType, target: &Arrow) -> CastResult<Option<ArrayRef>> {
     let source = array.data_type();
     let is_zoned = |data_type: &Arrow| matches!(data_type, Arrow::Timestamp(_, Some(_)));
     let is_bytes = source.is_string() || source.is_binary();
@@ -165,7 +165,7 @@ fn change(array: &ArrayRef, new: &DataType, target: &Arrow) -> Fit<Option<ArrayR
 }
 
 /// Drops the digits that the new type lacks.
-fn to_instant(array: &ArrayRef, kind: &TypeKind, target: &Arrow) -> Fit<ArrayRef> {
+fn to_instant(array: &ArrayRef, kind: &TypeKind, target: &Arrow) -> CastResult<ArrayRef> {
     let step = match kind {
         TypeKind::Timestamp { precision, .. } => 10_i64.pow(9 - u32::from(*precision)),
         _ => tick_nanos(target).unwrap_or(1),
@@ -212,7 +212,7 @@ fn resize(array: ArrayRef, kind: &TypeKind) -> ArrayRef {
     }
 }
 
-fn to_number(array: &ArrayRef, target: &Arrow) -> Fit<ArrayRef> {
+fn to_number(array: &ArrayRef, target: &Arrow) -> CastResult<ArrayRef> {
     let source = array.data_type();
     if let Arrow::Decimal128(precision, scale) = *target {
         let round = |(digits, from)| round_half_up(digits, from, precision, scale.into());
@@ -247,7 +247,7 @@ fn round_half_up(digits: i128, from: i32, precision: u8, scale: i32) -> Option<i
 }
 
 /// As in Java, fractions are dropped, floats stop at the limits of 32 or 64 bits, and the rest wraps.
-fn to_integer(array: &ArrayRef, target: &Arrow) -> Fit<ArrayRef> {
+fn to_integer(array: &ArrayRef, target: &Arrow) -> CastResult<ArrayRef> {
     let wide = if array.data_type().is_floating() {
         let is_long = target == &Arrow::Int64;
         let whole = |value| Some(if is_long { value as i64 } else { i64::from(value as i32) });

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::convert::{Fit, Misfit, cast_all, refuse_if};
+use super::convert::{CastError, CastResult, cast_all, refuse_if};
 use super::lists::Lists;
 
 pub(super) const UUID: &str = "arrow.uuid";
@@ -57,7 +57,7 @@ impl<'a> Extension<'a> {
     }
 
     /// Checks what this type demands of a canonical array beyond its storage type.
-    pub(super) fn check(&self, array: &ArrayRef) -> Fit<()> {
+    pub(super) fn check(&self, array: &ArrayRef) -> CastResult<()> {
         match (self.name, array.data_type()) {
             (JSON, Arrow::Utf8) => {
                 let texts = array.as_string::<i32>();
@@ -75,7 +75,7 @@ impl<'a> Extension<'a> {
     }
 
     /// Each tensor of variable shape has its elements in `data`, and its dimensions in `shape`.
-    fn check_shapes(&self, array: &ArrayRef) -> Fit<()> {
+    fn check_shapes(&self, array: &ArrayRef) -> CastResult<()> {
         let part = |name| array.as_struct().column_by_name(name);
         let (Some(data), Some(shapes)) = (part("data"), part("shape")) else { return Ok(()) };
         let (data, shapes) = (Lists::of(data)?, Lists::of(shapes)?);
@@ -93,7 +93,7 @@ impl<'a> Extension<'a> {
             if !fits && array.is_valid(row) {
                 let (shape, count) = (json!(shape), elements.len());
                 let cause = format!("the shape {shape} with {count} elements does not fit {self}");
-                return Err(Misfit::at(row, cause));
+                return Err(CastError::at(row, cause));
             }
         }
         Ok(())
@@ -122,12 +122,12 @@ pub(super) fn interpret(
     given: Option<&Extension<'_>>,
     declared: Option<&Extension<'_>>,
     target: &Arrow,
-) -> Fit<ArrayRef> {
+) -> CastResult<ArrayRef> {
     let source = array.data_type();
     let refuse = |cause: String| {
         let nulls = array.logical_nulls();
         let index = nulls.map_or(Some(0), |nulls| nulls.valid_indices().next());
-        Err(Misfit { index, cause })
+        Err(CastError { index, cause })
     };
     match (given, declared) {
         (Some(given), Some(declared)) if given != declared => {
@@ -153,22 +153,22 @@ pub(super) fn interpret(
     }
 }
 
-fn parse_uuids(array: &ArrayRef) -> Fit<ArrayRef> {
+fn parse_uuids(array: &ArrayRef) -> CastResult<ArrayRef> {
     let texts = cast(array, &Arrow::Utf8)?;
     let parse = |(at, text): (usize, Option<&str>)| {
         let parsed = text.map(Uuid::try_parse).transpose();
-        parsed.map_err(|_| Misfit::of_value(array, at, "is not a UUID"))
+        parsed.map_err(|_| CastError::of_value(array, at, "is not a UUID"))
     };
     let uuids = texts.as_string::<i32>().iter().enumerate().map(parse);
-    Ok(Arc::new(uuids.collect::<Fit<BinaryArray>>()?))
+    Ok(Arc::new(uuids.collect::<CastResult<BinaryArray>>()?))
 }
 
-fn spell_uuids(array: &ArrayRef) -> Fit<ArrayRef> {
+fn spell_uuids(array: &ArrayRef) -> CastResult<ArrayRef> {
     let bytes = cast_all(array, &Arrow::Binary, "is not a UUID")?;
     let spell = |(at, bytes): (usize, Option<&[u8]>)| {
         let spelled = bytes.map(|it| Uuid::from_slice(it).map(|uuid| uuid.to_string()));
-        spelled.transpose().map_err(|_| Misfit::of_value(array, at, "is not a UUID"))
+        spelled.transpose().map_err(|_| CastError::of_value(array, at, "is not a UUID"))
     };
     let texts = bytes.as_binary::<i32>().iter().enumerate().map(spell);
-    Ok(Arc::new(texts.collect::<Fit<StringArray>>()?))
+    Ok(Arc::new(texts.collect::<CastResult<StringArray>>()?))
 }

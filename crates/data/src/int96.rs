@@ -12,7 +12,7 @@ use parquet::basic::Type as Physical;
 use parquet::errors::ParquetError;
 use parquet::schema::types::{Type, TypePtr};
 
-use super::convert::{Fit, NANOS_PER_DAY};
+use super::convert::{CastResult, NANOS_PER_DAY};
 use super::lists::Lists;
 
 /// Eight bytes of nanoseconds within the day, then four of the Julian day, both little-endian.
@@ -44,7 +44,7 @@ pub(super) fn disguise(node: &TypePtr) -> Result<TypePtr, ParquetError> {
 }
 
 /// A canonical array with the bytes of INT96 in the place of nanosecond timestamps, at any depth.
-pub(super) fn encode(array: &ArrayRef) -> Fit<ArrayRef> {
+pub(super) fn encode(array: &ArrayRef) -> CastResult<ArrayRef> {
     let retyped = |field: &FieldRef, child: &ArrayRef| {
         Arc::new(field.as_ref().clone().with_data_type(child.data_type().clone()))
     };

@@ -26,7 +26,7 @@ const NESTED_ID_BASE: i32 = 536_870_911;
 
 /// What all files of one writer share.
 #[derive(Debug)]
-pub(super) struct Layout {
+pub(super) struct ParquetLayout {
     pub(super) root: TypePtr,
     pub(super) properties: Arc<WriterProperties>,
     /// The schema of the arrays that the column writers take; see [`int96`].
@@ -36,7 +36,7 @@ pub(super) struct Layout {
     pub(super) stats_modes: Vec<StatsMode>,
 }
 
-impl Layout {
+impl ParquetLayout {
     pub(super) fn new(schema: &Schema) -> Result<Self> {
         let stats_modes =
             schema.fields().iter().map(|field| schema.options().stats_mode(&field.name));
@@ -54,7 +54,8 @@ impl Layout {
         let root = Type::group_type_builder("table").with_fields(nodes(fields)?).build()?.into();
         let properties = Arc::new(properties(compression, &stats_modes)?);
         let disguised = fields.iter().map(Field::to_arrow).map(|field| {
-            let sample = int96::encode(&new_empty_array(field.data_type()))?;
+            let sample = int96::encode(&new_empty_array(field.data_type()))
+                .map_err(|error| ParquetError::General(error.cause))?;
             Ok(field.with_data_type(sample.data_type().clone()))
         });
         let arrow =

@@ -2,7 +2,7 @@
 //!
 //! This crate is internal to Lakelatch, and makes no promise of stability: use `lakelatch`.
 //!
-//! On the way in, a [`Conformer`] makes each batch fit the table, a [`RowDigest`] sums it up, and
+//! On the way in, a [`LosslessCast`] makes each batch fit the table, a [`RowDigest`] sums it up, and
 //! a [`FileWriter`] stores it. [`read_file`] is the way out. Tables with a primary key go through
 //! a [`SortingWriter`] and [`Versions`].
 //!
@@ -12,7 +12,6 @@
 mod backlog;
 mod blocking;
 mod calendar;
-mod conform;
 mod convert;
 mod declared;
 mod digest;
@@ -22,6 +21,7 @@ mod extension;
 mod int96;
 mod layout;
 mod lists;
+mod lossless_cast;
 mod parallel_map;
 mod read;
 mod route;
@@ -40,14 +40,14 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use lakelatch_core::Error;
 
-pub use self::conform::Conformer;
 pub use self::declared::{Restorer, cast_field, text_batch, text_schema};
 pub use self::digest::RowDigest;
+pub use self::lossless_cast::LosslessCast;
 
 pub use self::read::{count_rows, read_file, read_rows};
 
 pub use self::sink::Staged;
-pub use self::sorted::{Batches, Digested, SortedFiles, SortingWriter, Source, Versions};
+pub use self::sorted::{Batches, Digested, SortedFile, SortedFiles, SortingWriter, Versions};
 pub use self::write::{FileWriter, WriteSettings, Written};
 
 /// A failure of Arrow or Parquet on rows that were found to fit.

@@ -11,7 +11,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, FieldRef};
 
-use super::convert::{Fit, Misfit};
+use super::convert::{CastError, CastResult};
 
 /// Lists whose `values` are exactly their elements. Arrow allows others, outside a slice or under
 /// a null, and those must be neither checked nor kept.
@@ -23,7 +23,7 @@ pub(super) struct Lists {
 }
 
 impl Lists {
-    pub(super) fn of(array: &dyn Array) -> Fit<Self> {
+    pub(super) fn of(array: &dyn Array) -> CastResult<Self> {
         match array.data_type() {
             DataType::List(_) => {
                 let list = array.as_list::<i32>();
@@ -43,11 +43,11 @@ impl Lists {
                 let (values, size) = (array.as_fixed_size_list().values(), *size as usize);
                 Self::gather(array, values, |row| row * size..(row + 1) * size)
             }
-            other => Err(Misfit::of_arrow_type(other)),
+            other => Err(CastError::of_arrow_type(other)),
         }
     }
 
-    fn of_view<O: OffsetSizeTrait>(list: &GenericListViewArray<O>) -> Fit<Self> {
+    fn of_view<O: OffsetSizeTrait>(list: &GenericListViewArray<O>) -> CastResult<Self> {
         Self::gather(list, list.values(), |row| {
             let start = list.value_offset(row).as_usize();
             start..start + list.value_size(row).as_usize()
@@ -58,7 +58,7 @@ impl Lists {
         array: &dyn Array,
         values: &dyn Array,
         span: impl Fn(usize) -> Range<usize>,
-    ) -> Fit<Self> {
+    ) -> CastResult<Self> {
         let nulls = array.nulls().cloned();
         let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
         let mut offsets = Vec::with_capacity(array.len() + 1);
@@ -69,7 +69,7 @@ impl Lists {
             let span = if is_null(row) { 0..0 } else { span(row) };
             count += span.len();
             let too_many =
-                |_| Misfit::at(row, "the batch has too many elements; pass smaller ones");
+                |_| CastError::at(row, "the batch has too many elements; pass smaller ones");
             offsets.push(i32::try_from(count).map_err(too_many)?);
             match runs.last_mut() {
                 _ if span.is_empty() => {}
@@ -97,12 +97,13 @@ impl Lists {
     }
 
     /// Fails on the first list that has another number of elements.
-    pub(super) fn check_length(&self, length: usize) -> Fit<()> {
+    pub(super) fn check_length(&self, length: usize) -> CastResult<()> {
         let mut lengths = self.spans().map(|span| span.len()).enumerate();
         match lengths.find(|(row, found)| *found != length && self.is_valid(*row)) {
-            Some((row, found)) => {
-                Err(Misfit::at(row, format!("the list has {found} elements instead of {length}")))
-            }
+            Some((row, found)) => Err(CastError::at(
+                row,
+                format!("the list has {found} elements instead of {length}"),
+            )),
             None => Ok(()),
         }
     }
@@ -112,18 +113,24 @@ impl Lists {
     }
 
     /// The keys and the values of a map, which some libraries hand over as a list of pairs.
-    pub(super) fn pairs(&self) -> Fit<(&ArrayRef, &ArrayRef)> {
+    pub(super) fn pairs(&self) -> CastResult<(&ArrayRef, &ArrayRef)> {
         match self.values.as_struct_opt().map(StructArray::columns) {
             Some([keys, values]) => match (0..keys.len()).find(|&at| self.values.is_null(at)) {
-                Some(index) => Err(Misfit::at(self.row_of(index), "an entry of the map is null")),
+                Some(index) => {
+                    Err(CastError::at(self.row_of(index), "an entry of the map is null"))
+                }
                 None => Ok((keys, values)),
             },
-            _ => Err(Misfit::of_type("it was given a list of something other than pairs")),
+            _ => Err(CastError::of_type("it was given a list of something other than pairs")),
         }
     }
 
     /// The same lists of other elements, or maps of other keys and values.
-    pub(super) fn rebuild(&self, target: &DataType, mut children: Vec<ArrayRef>) -> Fit<ArrayRef> {
+    pub(super) fn rebuild(
+        &self,
+        target: &DataType,
+        mut children: Vec<ArrayRef>,
+    ) -> CastResult<ArrayRef> {
         let (offsets, nulls) = (self.offsets.clone(), self.nulls.clone());
         if let DataType::Map(entry, _) = target
             && let DataType::Struct(pair) = entry.data_type()
@@ -142,11 +149,16 @@ impl Lists {
             (DataType::FixedSizeList(element, size), Some(values)) => {
                 self.of_fixed_size(element, *size, values)
             }
-            _ => Err(Misfit::of_arrow_type(target)),
+            _ => Err(CastError::of_arrow_type(target)),
         }
     }
 
-    fn of_fixed_size(&self, element: &FieldRef, size: i32, mut values: ArrayRef) -> Fit<ArrayRef> {
+    fn of_fixed_size(
+        &self,
+        element: &FieldRef,
+        size: i32,
+        mut values: ArrayRef,
+    ) -> CastResult<ArrayRef> {
         let (length, count) = (size as usize, self.offsets.len() - 1);
         self.check_length(length)?;
         // In this layout a null has elements too.

@@ -80,7 +80,7 @@ pub(super) fn read_within(
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         supported?;
         let wanted = wanted.ok_or_else(no_column)?;
-        let request = Request { storage, path, file_schema, wanted, given, limits };
+        let request = ReadRequest { storage, path, file_schema, wanted, given, limits };
         let reader = request.open(size, row_count, positions).await?;
         Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
             Ok(reader.next().await?.map(|batch| (batch, reader)))
@@ -104,7 +104,7 @@ pub async fn count_rows(
     size: u64,
     file_schema: Arc<Schema>,
 ) -> Result<u64> {
-    let request = Request {
+    let request = ReadRequest {
         storage,
         path,
         file_schema,
@@ -115,7 +115,7 @@ pub async fn count_rows(
     Ok(request.footer(size).await?.2)
 }
 
-struct Request {
+struct ReadRequest {
     storage: Arc<dyn Storage>,
     path: Path,
     file_schema: Arc<Schema>,
@@ -124,8 +124,8 @@ struct Request {
     given: Vec<(String, Option<Datum>)>,
 }
 
-struct Reader {
-    request: Request,
+struct BatchReader {
+    request: ReadRequest,
     schema: SchemaRef,
     tail: Fetched,
     footer: ArrowReaderMetadata,
@@ -139,7 +139,7 @@ struct Reader {
     positions: Range<u64>,
 }
 
-impl Request {
+impl ReadRequest {
     fn given(&self, name: &str) -> Option<Option<&Datum>> {
         self.given.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_ref())
     }
@@ -174,14 +174,14 @@ impl Request {
         Ok((tail, footer, found))
     }
 
-    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<Reader> {
+    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<BatchReader> {
         let (tail, footer, found) = self.footer(size).await?;
         if found != row_count {
             return Err(self
                 .damaged(format_args!("it has {found} rows, but the table records {row_count}")));
         }
         let notes = footer.metadata().file_metadata().key_value_metadata();
-        Ok(Reader {
+        Ok(BatchReader {
             calendar: notes.map(|notes| Calendar::of(notes)).unwrap_or_default(),
             schema: Arc::new(ArrowSchema::new(Vec::from_iter(
                 self.wanted.iter().map(Field::to_arrow),
@@ -252,7 +252,7 @@ impl Request {
     }
 }
 
-impl Reader {
+impl BatchReader {
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             if let Some(stored) = self.next_in_row_group()? {
@@ -332,8 +332,8 @@ impl Reader {
         let (request, (fields, mut columns, _)) = (&self.request, stored.clone().into_parts());
         for (field, column) in fields.iter().zip(&mut columns) {
             let rebased = request.guard(|| Ok::<_, Error>(self.calendar.rebase(column)))?;
-            *column = rebased.map_err(|misfit| {
-                let (name, cause) = (field.name(), misfit.cause);
+            *column = rebased.map_err(|error| {
+                let (name, cause) = (field.name(), error.cause);
                 request.unsupported(format_args!("column {name:?} is not supported: {cause}"))
             })?;
         }
@@ -354,8 +354,8 @@ impl Reader {
                 || Ok::<_, Error>(evolve::field(stored, request.file_schema.fields(), wanted));
             let name = &wanted.name;
             columns.push(request.guard(evolve)?.map_err(|fault| match fault {
-                Unreadable::Damaged(misfit) => {
-                    request.damaged(format_args!("column {name:?}: {}", misfit.cause))
+                Unreadable::Damaged(error) => {
+                    request.damaged(format_args!("column {name:?}: {}", error.cause))
                 }
                 Unreadable::Unsupported(cause) => {
                     request.unsupported(format_args!("column {name:?} is not supported: {cause}"))

@@ -14,7 +14,7 @@ use super::failed;
 
 /// A partition that has been given rows.
 #[derive(Debug)]
-pub(super) struct Partition {
+pub(super) struct PartitionFolder {
     pub(super) values: PartitionValues,
     /// The folder of its data files.
     pub(super) folder: Path,
@@ -28,7 +28,7 @@ pub(super) struct Router {
     converter: RowConverter,
     /// By Arrow's row encoding, which is quick to make in bulk. The hasher has no random seed.
     numbers: HashMap<Box<[u8]>, usize, BuildHasherDefault<DefaultHasher>>,
-    partitions: Vec<Partition>,
+    partitions: Vec<PartitionFolder>,
     /// The rows of earlier batches, for messages.
     row_count: u64,
 }
@@ -49,13 +49,13 @@ impl Router {
     }
 
     /// Sends all rows to one partition, whatever their values.
-    pub(super) fn fix(&mut self, partition: Partition) {
+    pub(super) fn fix(&mut self, partition: PartitionFolder) {
         self.columns.clear();
         self.numbers.insert(Box::default(), 0);
         self.partitions = vec![partition];
     }
 
-    pub(super) fn partitions(&self) -> &[Partition] {
+    pub(super) fn partitions(&self) -> &[PartitionFolder] {
         &self.partitions
     }
 
@@ -94,7 +94,7 @@ impl Router {
         self.partitioner.check(&values)?;
         let folder = self.partitioner.new_folder(&values, Bucket::SINGLE.number)?;
         let number = self.partitions.len();
-        self.partitions.push(Partition { values, folder });
+        self.partitions.push(PartitionFolder { values, folder });
         self.numbers.insert(key.into(), number);
         Ok(number)
     }

@@ -17,11 +17,11 @@ use crate::failed;
 
 /// An append-only file, created by the first append. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Scratch {
+pub(super) struct ScratchFile {
     file: Arc<Mutex<Option<File>>>,
 }
 
-impl Scratch {
+impl ScratchFile {
     /// Appends `bytes` and says where they are.
     pub(super) async fn append(&self, bytes: Bytes) -> Result<Range<u64>> {
         self.with_file(bytes.len(), move |file| {

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use lakelatch_core::Result;
 use lakelatch_protocol::storage::{Path, Storage, Upload};
 
-use super::scratch::Scratch;
+use super::scratch::ScratchFile;
 
 /// How many files are sent at once. Each may wait for a round trip or for a disk sync.
 pub(super) const UPLOADS_MAX: usize = 8;
@@ -21,7 +21,7 @@ const STAGED_PIECE_SIZE: usize = 4 << 20;
 #[derive(Debug)]
 pub(super) struct Sink {
     storage: Arc<dyn Storage>,
-    stage: Option<Scratch>,
+    stage: Option<ScratchFile>,
     /// Every file that was begun, noted before its first request, with its staged pieces.
     files: Mutex<Vec<(Path, Vec<Range<u64>>)>>,
 }
@@ -50,7 +50,7 @@ impl Output {
 
 impl Sink {
     pub(super) fn new(storage: Arc<dyn Storage>, stage_locally: bool) -> Self {
-        Self { storage, stage: stage_locally.then(Scratch::default), files: Mutex::default() }
+        Self { storage, stage: stage_locally.then(ScratchFile::default), files: Mutex::default() }
     }
 
     /// Begins a file whose path depends on how many came before it.
@@ -102,7 +102,7 @@ impl Sink {
 /// Finished files that are not in the store yet. Dropping this discards them.
 #[derive(Debug)]
 pub struct Staged {
-    stage: Scratch,
+    stage: ScratchFile,
     files: Vec<(Path, Vec<Range<u64>>)>,
 }
 

@@ -1,7 +1,7 @@
 //! Writes one task's rows as data files, within a memory budget.
 //!
 //! The first few partitions get a file at once, and stream to it. Rows of the others wait in a
-//! [`Backlog`] until the end, when they are written partition by partition. So any input, however
+//! [`WaitingRows`] until the end, when they are written partition by partition. So any input, however
 //! interleaved, gives one file per partition (more where it rolls), and few files are ever open.
 //!
 //! The budget, `write-buffer-size`, is shared: a row group exists twice while it is ended, so those
@@ -17,10 +17,10 @@ use futures::stream::{BoxStream, TryStreamExt};
 use lakelatch_core::{DataFile, Error, FileStats, KeyRange, Result, Schema};
 use lakelatch_protocol::storage::Storage;
 
-use super::backlog::Backlog;
+use super::backlog::WaitingRows;
 use super::encode::Encoder;
-use super::layout::{Layout, PAGE_SIZE};
-use super::route::{Partition, Router};
+use super::layout::{PAGE_SIZE, ParquetLayout};
+use super::route::{PartitionFolder, Router};
 use super::sink::{Output, Sink, Staged, UPLOADS_MAX, overlap};
 use super::stats::{column_stats, leaf_count};
 use super::{failed, slices};
@@ -58,27 +58,27 @@ pub struct Written {
 /// Writes conformed batches. Once a call has failed or was dropped, only `abort` works.
 #[derive(Debug)]
 pub struct FileWriter {
-    shared: Shared,
+    shared: WriterContext,
     router: Router,
     /// By partition number.
     series: Vec<Series>,
     streaming_count: usize,
-    backlog: Backlog,
+    backlog: WaitingRows,
     is_usable: bool,
 }
 
 #[derive(Debug)]
-struct Shared {
+struct WriterContext {
     schema: Arc<Schema>,
     settings: WriteSettings,
-    layout: Layout,
+    layout: ParquetLayout,
     sink: Sink,
     budget: usize,
     file_size: usize,
     row_group_size: usize,
 }
 
-impl Shared {
+impl WriterContext {
     fn slice_size(&self) -> usize {
         SLICE_SIZE_MAX.min(self.budget / 8).min(self.file_size / 4).min(self.row_group_size / 4)
     }
@@ -100,10 +100,10 @@ impl FileWriter {
             series: Vec::new(),
             // Each leaf of an open file also holds a compressor, which the encoder cannot count.
             streaming_count: (budget / PAGE_SIZE / leaves.max(1)).clamp(1, STREAMING_MAX),
-            backlog: Backlog::new(schema.to_arrow()),
+            backlog: WaitingRows::new(schema.to_arrow()),
             is_usable: true,
-            shared: Shared {
-                layout: Layout::new(&schema)?,
+            shared: WriterContext {
+                layout: ParquetLayout::new(&schema)?,
                 sink: Sink::new(storage, settings.stage_locally),
                 budget,
                 file_size: size(schema.options().target_file_size()?),
@@ -117,12 +117,13 @@ impl FileWriter {
     /// Makes a new writer put all rows into one file, in the folder of `other`.
     #[must_use]
     pub fn beside(mut self, other: &DataFile) -> Self {
-        self.router.fix(Partition { values: other.partition.clone(), folder: other.path.parent() });
+        self.router
+            .fix(PartitionFolder { values: other.partition.clone(), folder: other.path.parent() });
         self.shared.file_size = usize::MAX;
         self
     }
 
-    /// Adds the rows of a batch that came from a [`Conformer`](super::Conformer).
+    /// Adds the rows of a batch that came from a [`LosslessCast`](super::LosslessCast).
     pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.enter()?;
         for slice in slices(batch, self.shared.slice_size()) {
@@ -237,8 +238,8 @@ impl Series {
 
     async fn write(
         &mut self,
-        shared: &Shared,
-        partition: &Partition,
+        shared: &WriterContext,
+        partition: &PartitionFolder,
         batch: &RecordBatch,
     ) -> Result<()> {
         let file = match &mut self.open {
@@ -268,8 +269,8 @@ impl Series {
     /// Writes a partition's waiting rows, and closes its last file.
     async fn drain(
         &mut self,
-        shared: &Shared,
-        partition: &Partition,
+        shared: &WriterContext,
+        partition: &PartitionFolder,
         mut rows: BoxStream<'_, Result<RecordBatch>>,
         budget: usize,
     ) -> Result<()> {
@@ -284,7 +285,7 @@ impl Series {
         self.close(shared, partition).await
     }
 
-    async fn end_row_group(&mut self, shared: &Shared) -> Result<()> {
+    async fn end_row_group(&mut self, shared: &WriterContext) -> Result<()> {
         let Some(file) = &mut self.open else { return Ok(()) };
         file.encoder.end_row_group().await?;
         // A little is held back, since a file that stays small then costs one request.
@@ -294,9 +295,9 @@ impl Series {
         Ok(())
     }
 
-    async fn close(&mut self, shared: &Shared, partition: &Partition) -> Result<()> {
+    async fn close(&mut self, shared: &WriterContext, partition: &PartitionFolder) -> Result<()> {
         let Some(file) = &mut self.open else { return Ok(()) };
-        let Shared { schema, settings, layout, sink, .. } = shared;
+        let WriterContext { schema, settings, layout, sink, .. } = shared;
         let footer = file.encoder.finish().await?;
         let columns =
             column_stats(schema.fields(), &layout.stats_modes, file.encoder.null_counts(), &footer);

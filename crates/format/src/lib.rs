@@ -8,7 +8,7 @@
 //!
 //! | Trait | Answers |
 //! |---|---|
-//! | [`Provider`] | How is a table opened or created? |
+//! | [`FormatProvider`] | How is a table opened or created? |
 //! | [`Schemas`] | Which columns does it have, and which did it have? |
 //! | [`SnapshotLog`] | Where does snapshot N lie, and was it built on the one below? |
 //! | [`Checkpoints`] | What keeps a snapshot readable once those below it are gone? |
@@ -37,7 +37,7 @@ pub use self::files::{Files, LIST_SIZE_MAX, RECORD_SIZE_MAX};
 pub use self::garbage::{Garbage, Hold};
 pub use self::ledger_files::LedgerFiles;
 pub use self::log::{Checkpoints, Hints, Link, SnapshotLog};
-pub use self::provider::{Creation, Provider, spell_uuid};
+pub use self::provider::{Creation, FormatProvider, spell_uuid};
 pub use self::schemas::{Schemas, replaced};
 pub use self::snapshots::Snapshots;
 pub use self::store::TableStore;

@@ -10,7 +10,7 @@ use crate::{Files, TableStore};
 
 /// A table format. The library lists one of these for each.
 #[async_trait]
-pub trait Provider: Debug + Send + Sync {
+pub trait FormatProvider: Debug + Send + Sync {
     /// Opens a branch with the `options` of a handle. There is none if the folder holds no table of
     /// this format, and an error if it holds one that cannot be read.
     async fn open(

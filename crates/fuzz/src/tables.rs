@@ -38,7 +38,7 @@ struct Sample {
 }
 
 /// Some JSON in a sample.
-struct Place {
+struct JsonSpot {
     sample: &'static Sample,
     path: &'static str,
     /// The record in that file whose body it is, unless it is the whole file.
@@ -53,16 +53,16 @@ static SAMPLES: LazyLock<[Sample; 3]> = LazyLock::new(|| {
     [paimon.partition_by(["p"]), keyed, delta].map(|definition| run(write(&definition)).unwrap())
 });
 
-static PLACES: LazyLock<Vec<Place>> = LazyLock::new(|| {
+static PLACES: LazyLock<Vec<JsonSpot>> = LazyLock::new(|| {
     let mut places = Vec::new();
     for sample in SAMPLES.iter() {
         for (path, bytes) in &sample.files {
             if !bytes.starts_with(b"{") {
                 continue;
             }
-            places.extend(record_in(bytes).map(|it| Place { sample, path, record: Some(it) }));
+            places.extend(record_in(bytes).map(|it| JsonSpot { sample, path, record: Some(it) }));
             if !bytes.starts_with(ENVELOPE.as_bytes()) {
-                places.push(Place { sample, path, record: None });
+                places.push(JsonSpot { sample, path, record: None });
             }
         }
     }
@@ -155,7 +155,7 @@ fn with_numbers(json: &str, choices: &[u8]) -> String {
 /// The input chooses a place, and changes to its numbers. Other targets try other bytes, much faster.
 pub(crate) fn tables(bytes: &[u8]) -> bool {
     let (choice, choices) = choose(bytes, PLACES.len());
-    let Place { sample, path, record } = &PLACES[choice];
+    let JsonSpot { sample, path, record } = &PLACES[choice];
     let file = str::from_utf8(&sample.files[*path]).unwrap();
     let content = match record {
         None => with_numbers(file, choices),

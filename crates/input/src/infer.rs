@@ -153,7 +153,7 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> R
     };
     let columns = survey.columns.iter().map(|(name, profile)| {
         let (evidence, mut open) = (profile.evidence(), None);
-        let kind = profile.kind(&|text| survey.settle(evidence, text), &mut open);
+        let kind = profile.kind(&|text| survey.resolve(evidence, text), &mut open);
         let open = open.map(|error| error.in_column(name).in_file(&source.path));
         let note = profile
             .stray_note()

@@ -75,7 +75,7 @@ impl<'de> Visitor<'de> for Object<'de> {
 
 /// Where the file stands with respect to an array that holds all its rows.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum ArrayPosition {
     Start,
     Lines,
     InArray,
@@ -84,7 +84,7 @@ enum Place {
 
 pub(crate) struct JsonFile {
     pub(crate) text: Text,
-    place: Place,
+    place: ArrayPosition,
     row_bytes: usize,
     /// The row with quotes around NaN and Infinity, which Python writes bare. Otherwise empty.
     respelled: String,
@@ -92,7 +92,7 @@ pub(crate) struct JsonFile {
 
 impl JsonFile {
     pub(crate) fn new(text: Text) -> Self {
-        Self { text, place: Place::Start, row_bytes: 0, respelled: String::new() }
+        Self { text, place: ArrayPosition::Start, row_bytes: 0, respelled: String::new() }
     }
 
     /// Moves to the next row. False at the end of the file.
@@ -117,7 +117,7 @@ impl JsonFile {
             let mut bare_words = Vec::new();
             match (rest.as_bytes(), self.place) {
                 ([] | [b'\r'], _) if !ended => self.text.fill()?,
-                ([], Place::InArray) => {
+                ([], ArrayPosition::InArray) => {
                     return Err(InputError::new(
                         "the JSON array is never closed; is the file cut short?",
                     ));
@@ -125,15 +125,16 @@ impl JsonFile {
                 ([], _) => return Ok(false),
                 ([b'\r', b'\n', ..], _) => self.text.consume(2, 1),
                 ([b'\r' | b'\n', ..], _) => self.text.consume(1, 1),
-                ([b' ' | b'\t' | 0x1a, ..], _) | ([b',', ..], Place::InArray | Place::Lines) => {
+                ([b' ' | b'\t' | 0x1a, ..], _)
+                | ([b',', ..], ArrayPosition::InArray | ArrayPosition::Lines) => {
                     self.text.consume(1, 0);
                 }
                 // Files that were joined end to end each bring their byte order mark.
                 ([0xef, 0xbb, 0xbf, ..], _) => self.text.consume(3, 0),
-                ([b'[', ..], Place::Start) => self.pass(Place::InArray),
-                ([b']', ..], Place::InArray) => self.pass(Place::AfterArray),
-                ([b'{', ..], Place::Start) => self.place = Place::Lines,
-                ([b'{', ..], Place::Lines | Place::InArray) => {
+                ([b'[', ..], ArrayPosition::Start) => self.pass(ArrayPosition::InArray),
+                ([b']', ..], ArrayPosition::InArray) => self.pass(ArrayPosition::AfterArray),
+                ([b'{', ..], ArrayPosition::Start) => self.place = ArrayPosition::Lines,
+                ([b'{', ..], ArrayPosition::Lines | ArrayPosition::InArray) => {
                     match object_length(rest.as_bytes(), &mut bare_words)? {
                         Some(length) => {
                             self.text.check_row_size(length)?;
@@ -158,7 +159,7 @@ impl JsonFile {
         }
     }
 
-    fn pass(&mut self, place: Place) {
+    fn pass(&mut self, place: ArrayPosition) {
         self.text.consume(1, 0);
         self.place = place;
     }

@@ -10,7 +10,7 @@ const DELIMITERS: [u8; 4] = *b",\t;|";
 const SAMPLE_RECORDS: usize = 200;
 const TITLE_RECORDS_MAX: usize = 30;
 
-pub(crate) struct Layout {
+pub(crate) struct CsvLayout {
     pub(crate) delimiter: u8,
     /// Lines above the header.
     pub(crate) title_lines: u64,
@@ -33,7 +33,7 @@ pub(crate) fn detect(
     given: Option<u8>,
     dialect: impl Fn(u8) -> Dialect,
     find_title: bool,
-) -> Layout {
+) -> CsvLayout {
     let candidates = given.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let scored = candidates.iter().map(|&delimiter| {
         let (records, is_faulty) = sample(text, ended, dialect(delimiter));
@@ -47,10 +47,10 @@ pub(crate) fn detect(
         let is_suspect = is_faulty && records.is_empty();
         let score = if width > 1 { (fitting, exact, width) } else { (0, 0, is_suspect.into()) };
         let title_lines = if header > 0 { table[0].lines_above } else { 0 };
-        (score, Layout { delimiter, title_lines, usual_width })
+        (score, CsvLayout { delimiter, title_lines, usual_width })
     });
     let best = scored.min_by_key(|(score, _)| Reverse(*score));
-    best.map_or(Layout { delimiter: b',', title_lines: 0, usual_width: 0 }, |(_, layout)| layout)
+    best.map_or(CsvLayout { delimiter: b',', title_lines: 0, usual_width: 0 }, |(_, layout)| layout)
 }
 
 /// Whether a cell is a number or a date, which a column's name seldom is.

@@ -72,7 +72,7 @@ pub type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 
 /// Some rows of a file. Never empty.
 #[derive(Debug)]
-pub struct Batch {
+pub struct InputBatch {
     /// The rows.
     pub rows: RecordBatch,
     /// Their places, for a message.
@@ -165,17 +165,17 @@ impl Reader {
         own.chain(self.supply.shared_notes()).chain(self.ignored.clone()).collect()
     }
 
-    fn next_batch(&mut self) -> Result<Option<Batch>> {
+    fn next_batch(&mut self) -> Result<Option<InputBatch>> {
         let batch = match &mut self.rows {
             Rows::Text(rows) => rows.next_batch(),
             Rows::Parquet(rows) => rows.next_batch(),
         };
-        let Some(Batch { rows, origin }) = batch? else { return Ok(None) };
+        let Some(InputBatch { rows, origin }) = batch? else { return Ok(None) };
         let place = |position| match &self.rows {
             Rows::Text(rows) => rows.place(position),
             Rows::Parquet(rows) => rows.place(position),
         };
-        Ok(Some(Batch { rows: self.supply.fill(rows, place)?, origin }))
+        Ok(Some(InputBatch { rows: self.supply.fill(rows, place)?, origin }))
     }
 }
 
@@ -186,7 +186,7 @@ impl fmt::Debug for Reader {
 }
 
 impl Iterator for Reader {
-    type Item = Result<Batch>;
+    type Item = Result<InputBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.ended {

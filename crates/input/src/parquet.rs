@@ -15,8 +15,8 @@ use parquet::file::metadata::{FileMetaData, ParquetMetaData, RowGroupMetaData};
 use crate::error::{InputError, Result};
 use crate::names::Names;
 use crate::parquet_types::{has_julian_days, holds_early_days, holds_instants, int96_fit, retype};
-use crate::supply::Place;
-use crate::{BATCH_BYTES, Batch, COLUMNS_MAX, Progress, RowPositions, batch_rows};
+use crate::supply::Presence;
+use crate::{BATCH_BYTES, COLUMNS_MAX, InputBatch, Progress, RowPositions, batch_rows};
 
 pub(crate) struct ParquetRows {
     reader: ParquetRecordBatchReader,
@@ -133,11 +133,14 @@ impl ParquetRows {
         })
     }
 
-    pub(crate) fn place(&self, position: usize) -> Place {
-        self.positions.iter().position(|it| *it == position).map_or(Place::Nowhere, Place::Whole)
+    pub(crate) fn place(&self, position: usize) -> Presence {
+        self.positions
+            .iter()
+            .position(|it| *it == position)
+            .map_or(Presence::Nowhere, Presence::Whole)
     }
 
-    pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
+    pub(crate) fn next_batch(&mut self) -> Result<Option<InputBatch>> {
         let Some(rows) = guard(|| self.reader.next().transpose())? else {
             (self.progress)(std::mem::take(&mut self.bytes_left));
             return if self.rows_left == 0 { Ok(None) } else { Err(damaged("rows are missing")) };
@@ -152,7 +155,7 @@ impl ParquetRows {
         self.rows_left = self.rows_left.saturating_sub(count);
         let origin = RowPositions::Rows { first: self.rows_read + 1 };
         self.rows_read += count;
-        Ok(Some(Batch { rows, origin }))
+        Ok(Some(InputBatch { rows, origin }))
     }
 }
 

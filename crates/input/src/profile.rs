@@ -285,17 +285,17 @@ impl Profile {
         own.or(Convention::agreed(&self.children().map(Self::evidence).collect::<Vec<_>>()))
     }
 
-    /// The column's kind. `settle` says how to read a doubtful value; if it cannot, `open` says why.
+    /// The column's kind. `resolve` says how to read a doubtful value; if it cannot, `open` says why.
     pub(crate) fn kind(
         &self,
-        settle: &dyn Fn(&str) -> Convention,
+        resolve: &dyn Fn(&str) -> Convention,
         open: &mut Option<InputError>,
     ) -> Kind {
         let mut kind = match (&self.readings, &self.doubt) {
             _ if self.numeric_strings => Kind::Text,
             ([Kind::Text, kind] | [kind, Kind::Text], _) | ([kind, _], None) => kind.clone(),
             (readings, Some((text, line))) => {
-                let convention = settle(text);
+                let convention = resolve(text);
                 let (second, error) = match readings[0] {
                     Kind::Number(_) => {
                         (convention.mark.map(|mark| mark == MARKS[1]), ambiguous_number(text))
@@ -309,13 +309,13 @@ impl Profile {
             }
         };
         if let Some(items) = &self.items {
-            kind.join(Kind::List(Box::new(items.kind(settle, open))));
+            kind.join(Kind::List(Box::new(items.kind(resolve, open))));
         }
         if let Some(members) = &self.members {
             let kinds = members
                 .profiles
                 .iter()
-                .map(|(name, member)| (name.clone(), member.kind(settle, open)));
+                .map(|(name, member)| (name.clone(), member.kind(resolve, open)));
             kind.join(Kind::Struct(kinds.collect()));
         }
         kind

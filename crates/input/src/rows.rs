@@ -11,10 +11,10 @@ use crate::error::{InputError, Result, quote};
 use crate::json::JsonFile;
 use crate::names::list;
 use crate::records::trim;
-use crate::supply::Place;
+use crate::supply::Presence;
 use crate::text::Text;
 use crate::values::Parser;
-use crate::{BATCH_BYTES, Batch, InputOptions, RowPositions, batch_rows};
+use crate::{BATCH_BYTES, InputBatch, InputOptions, RowPositions, batch_rows};
 
 enum File {
     /// With the table column that each cell goes to.
@@ -103,14 +103,14 @@ impl TextRows {
         })
     }
 
-    pub(crate) fn place(&self, position: usize) -> Place {
+    pub(crate) fn place(&self, position: usize) -> Presence {
         match self.file {
-            File::Csv(..) if self.present[position] => Place::Whole(position),
-            _ => Place::Gaps(position),
+            File::Csv(..) if self.present[position] => Presence::Whole(position),
+            _ => Presence::Gaps(position),
         }
     }
 
-    pub(crate) fn next_batch(&mut self) -> Result<Option<Batch>> {
+    pub(crate) fn next_batch(&mut self) -> Result<Option<InputBatch>> {
         let rows_max = batch_rows(self.schema.flattened_fields().len());
         let (mut lines, mut bytes) = (Vec::new(), 0);
         while lines.len() < rows_max && bytes < BATCH_BYTES {
@@ -123,7 +123,7 @@ impl TextRows {
         }
         self.any_rows = true;
         let rows = RecordBatch::try_new(self.schema.clone(), self.group.finish()?)?;
-        Ok(Some(Batch { rows, origin: RowPositions::Lines(lines) }))
+        Ok(Some(InputBatch { rows, origin: RowPositions::Lines(lines) }))
     }
 
     /// Appends the next row, and returns its line and size.

@@ -77,7 +77,7 @@ pub fn sources(
     let root = root.map(canonical).transpose()?;
     let (found, passed_over, ancestors, formats) = Default::default();
     let has_root = root.is_some();
-    let mut walk = Walk {
+    let mut walk = FolderWalk {
         found,
         passed_over,
         ancestors,
@@ -94,7 +94,7 @@ pub fn sources(
         }
         walk.argument(path, root.as_deref()).map_err(|error| error.in_file(path))?;
     }
-    let Walk { mut found, mut passed_over, .. } = walk;
+    let FolderWalk { mut found, mut passed_over, .. } = walk;
     // A file with several names takes the least key, so that argument order cannot matter.
     found.sort_by(|left, right| left.key.cmp(&right.key));
     // Links to one file from two partitions stand for different rows.
@@ -127,7 +127,7 @@ pub fn sources(
     Ok(Sources { files: by_key.into_values().collect(), passed_over })
 }
 
-struct Walk<'a> {
+struct FolderWalk<'a> {
     found: Vec<Source>,
     passed_over: Vec<PathBuf>,
     /// The folders being walked, to notice a link that leads back into one.
@@ -140,7 +140,7 @@ struct Walk<'a> {
     ending: PathBuf,
 }
 
-impl Walk<'_> {
+impl FolderWalk<'_> {
     fn argument(&mut self, path: &Path, root: Option<&Path>) -> Result<()> {
         let stream = "a pipe or device cannot be loaded, since input is read more than once and \
                       its name is the task key; save it to a file first";

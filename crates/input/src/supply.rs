@@ -22,7 +22,7 @@ const NULL_FOLDERS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "__DEFAULT_PARTIT
 
 /// What a batch has of one of the table's columns.
 #[derive(Clone, Copy)]
-pub(crate) enum Place {
+pub(crate) enum Presence {
     Nowhere,
     /// A column that is null wherever the file gives no value.
     Gaps(usize),
@@ -89,7 +89,7 @@ impl Supply {
     pub(crate) fn fill(
         &mut self,
         rows: RecordBatch,
-        place: impl Fn(usize) -> Place,
+        place: impl Fn(usize) -> Presence,
     ) -> Result<RecordBatch> {
         if self.columns.is_empty() {
             return Ok(rows);
@@ -98,19 +98,19 @@ impl Supply {
         let mut fields = schema.fields().to_vec();
         for column in &mut self.columns {
             match place(column.position) {
-                Place::Nowhere => {
+                Presence::Nowhere => {
                     fields.push(column.field.clone());
                     arrays.push(column.repeated(count)?);
                 }
-                Place::Gaps(at) if arrays[at].null_count() == count => {
+                Presence::Gaps(at) if arrays[at].null_count() == count => {
                     arrays[at] = column.repeated(count)?;
                 }
-                Place::Gaps(at) if arrays[at].null_count() > 0 => {
+                Presence::Gaps(at) if arrays[at].null_count() > 0 => {
                     arrays[at] =
                         zip(&is_null(&arrays[at])?, &column.repeated(count)?, &arrays[at])?;
                     column.compare(&arrays[at]);
                 }
-                Place::Gaps(at) | Place::Whole(at) => column.compare(&arrays[at]),
+                Presence::Gaps(at) | Presence::Whole(at) => column.compare(&arrays[at]),
             }
         }
         let options = RecordBatchOptions::new().with_row_count(Some(count));

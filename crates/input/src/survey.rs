@@ -75,7 +75,7 @@ impl Survey {
     }
 
     /// How to read the doubtful `text`: as its column proves, else as the file does, else by custom.
-    pub(crate) fn settle(&self, column: Convention, text: &str) -> Convention {
+    pub(crate) fn resolve(&self, column: Convention, text: &str) -> Convention {
         let point = (!text.contains(',')).then_some(DecimalMark::Point);
         let mark = match self.delimiter {
             // Programs write these, with a decimal point whatever another column's text holds.

@@ -166,7 +166,7 @@ fn what_comes_late_in_a_file_still_counts() {
 }
 
 #[test]
-fn flags_settle_what_the_file_does_not() {
+fn flags_decide_what_the_file_does_not() {
     assert_eq!(csv("a;b\n1,234;x\n", &["--decimal", "point"]), "a,b\n1234,x\n");
     assert_eq!(csv("a\n01/02/2024\n", &["--date-order", "day-first"]), "a\n2024-02-01\n");
     assert_eq!(csv("a\n01/02/24\n", &["--date-format", "%m/%d/%y"]), "a\n2024-01-02\n");

@@ -64,8 +64,8 @@ impl Parser {
                     [true, false] => MARKS[0],
                     [false, true] => MARKS[1],
                     [true, true] => {
-                        let settled = self.settle(text, |known| known.mark.is_some())?;
-                        settled.mark.ok_or_else(|| ambiguous_number(text))?
+                        let resolved = self.resolve(text, |known| known.mark.is_some())?;
+                        resolved.mark.ok_or_else(|| ambiguous_number(text))?
                     }
                 };
                 *self.conventions[self.column].mark.insert(mark)
@@ -89,7 +89,7 @@ impl Parser {
             (_, None) => ORDERS[0],
             (None, _) => ORDERS[1],
             _ => self
-                .settle(text, |known| known.order.is_some())?
+                .resolve(text, |known| known.order.is_some())?
                 .order
                 .ok_or_else(|| ambiguous_date(text))?,
         };
@@ -98,7 +98,7 @@ impl Parser {
     }
 
     /// Looks ahead through the file, only as far as it takes to learn what `known` asks for.
-    fn settle(&mut self, text: &str, known: fn(Convention) -> bool) -> Result<Convention> {
+    fn resolve(&mut self, text: &str, known: fn(Convention) -> bool) -> Result<Convention> {
         let Some(path) = &self.path else { return Ok(Convention::default()) };
         let name = &self.names[self.column];
         let enough = |columns: &[(String, Profile)]| known(evidence(columns, name));
@@ -113,9 +113,9 @@ impl Parser {
             }
             .map_err(|error| error.in_file(path))?,
         };
-        let settled = survey.settle(evidence(&survey.columns, name), text);
+        let resolved = survey.resolve(evidence(&survey.columns, name), text);
         self.survey = Some(survey);
-        Ok(settled)
+        Ok(resolved)
     }
 }
 

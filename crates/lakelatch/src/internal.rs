@@ -15,8 +15,8 @@ pub use lakelatch_core::types::DECLARED_TYPE_KEY;
 pub use lakelatch_data::{Restorer, cast_field, text_batch, text_schema};
 
 pub use crate::merge::{
-    ADDRESS, Base, DELETE, Draft, DraftTicket, Edits, KeyTest, Keys, MergeTransaction, Reads,
-    SourceDigest, Statistics, Unit, cast_exactly,
+    ADDRESS, AddressedGroup, AttemptTicket, Base, DELETE, Edits, KeyTest, MergeAttempt,
+    MergeTransaction, Reads, SourceDigest, SourceKeys, Statistics, cast_exactly,
 };
 pub use crate::table::address::local_folder;
 pub use crate::table::detect::format_of_folder;

@@ -11,7 +11,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::ConfirmFirstPut => ("stalled-first-put", S2),
         Mutant::ResendPut => ("timed-out-put-and-expiry", S2),
         Mutant::UnknownIsNotCommitted => ("giving-up", S5),
-        Mutant::SettledUnread => ("giving-up-unconfirmed", S5),
+        Mutant::GivenUpUnread => ("giving-up-unconfirmed", S5),
         Mutant::NoRereadBeforePut => ("foreign-rollback-cached-head", S6),
         Mutant::StaleAcknowledgement => ("replay-after-rollback", S2),
         Mutant::NoRereadAfterProbe => ("timed-out-put-and-expiry", S2),

@@ -20,12 +20,12 @@ use crate::sweep::{Mode, Sweep, Swept};
 /// Fences abandoned runs, then removes all garbage that a listing finds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Clean {
-    task: Task,
+    pass: CleanPass,
     phase: Phase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Task {
+struct CleanPass {
     cutoff_ms: i64,
     mode: Mode,
     context: Context,
@@ -46,8 +46,8 @@ type Stepped = Step<Clean, Outcome<Result<Swept, Failure>>>;
 impl Clean {
     /// A run counts as abandoned if it has written nothing after `cutoff_ms`.
     pub fn new(cutoff_ms: i64, mode: Mode, context: Context) -> Self {
-        let task = Task { cutoff_ms, mode, context, files: Arc::default(), wants_hint: false };
-        Self { task, phase: Phase::Listing }
+        let pass = CleanPass { cutoff_ms, mode, context, files: Arc::default(), wants_hint: false };
+        Self { pass, phase: Phase::Listing }
     }
 }
 
@@ -75,9 +75,9 @@ fn abandoned(files: &[File], open: &[File], cutoff_ms: i64) -> Vec<(JobId, Snaps
     limits.into_iter().collect()
 }
 
-impl Task {
+impl CleanPass {
     fn at(self, phase: Phase) -> Stepped {
-        Step::Continue(Clean { task: self, phase })
+        Step::Continue(Clean { pass: self, phase })
     }
 
     fn judged(self, open: &[File]) -> Stepped {
@@ -114,38 +114,38 @@ impl Procedure for Clean {
     }
 
     fn resume(self, response: Response) -> Stepped {
-        let Self { mut task, phase } = self;
+        let Self { mut pass, phase } = self;
         match (phase, response) {
             (Phase::Listing, Response::Files(files)) => {
-                task.files = files.into();
-                let suspects = Suspects { files: task.files.clone(), ..Suspects::losers() };
-                let judge = Decide::fresh(suspects, task.context.clone());
-                task.at(Phase::Judging(Box::new(judge)))
+                pass.files = files.into();
+                let suspects = Suspects { files: pass.files.clone(), ..Suspects::losers() };
+                let judge = Decide::fresh(suspects, pass.context.clone());
+                pass.at(Phase::Judging(Box::new(judge)))
             }
             (Phase::Judging(judge), response) => match judge.resume(response) {
-                Step::Continue(judge) => task.at(Phase::Judging(Box::new(judge))),
-                Step::Done(outcome) => match task.context.absorb(outcome) {
-                    Ok(judged) => task.judged(&judged.open),
-                    Err(failure) => task.context.end(Err(failure), false),
+                Step::Continue(judge) => pass.at(Phase::Judging(Box::new(judge))),
+                Step::Done(outcome) => match pass.context.absorb(outcome) {
+                    Ok(judged) => pass.judged(&judged.open),
+                    Err(failure) => pass.context.end(Err(failure), false),
                 },
             },
             (Phase::Fencing(fence), response) => match fence.resume(response) {
-                Step::Continue(fence) => task.at(Phase::Fencing(Box::new(fence))),
+                Step::Continue(fence) => pass.at(Phase::Fencing(Box::new(fence))),
                 Step::Done(outcome) => {
-                    task.wants_hint = outcome.wants_hint;
-                    match task.context.absorb(outcome) {
-                        Ok(()) => task.sweep(Vec::new()),
-                        Err(failure) => task.context.end(Err(failure), false),
+                    pass.wants_hint = outcome.wants_hint;
+                    match pass.context.absorb(outcome) {
+                        Ok(()) => pass.sweep(Vec::new()),
+                        Err(failure) => pass.context.end(Err(failure), false),
                     }
                 }
             },
             (Phase::Sweeping(sweep), response) => match sweep.resume(response) {
-                Step::Continue(sweep) => task.at(Phase::Sweeping(Box::new(sweep))),
+                Step::Continue(sweep) => pass.at(Phase::Sweeping(Box::new(sweep))),
                 Step::Done(outcome) => {
-                    Step::Done(Outcome { wants_hint: task.wants_hint, ..outcome })
+                    Step::Done(Outcome { wants_hint: pass.wants_hint, ..outcome })
                 }
             },
-            (Phase::Listing, other) => task.context.end(Err(other.fault().into()), false),
+            (Phase::Listing, other) => pass.context.end(Err(other.fault().into()), false),
         }
     }
 }

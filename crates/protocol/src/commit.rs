@@ -136,7 +136,7 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Member {
     group: Group,
-    files: Files,
+    files: FileCheck,
     /// Whether this head is free of conflicts with its base.
     checked: Option<(Uuid, bool)>,
     verdict: Option<Verdict>,
@@ -144,7 +144,7 @@ struct Member {
 
 /// What is known of a group's unchecked files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Files {
+enum FileCheck {
     Unchecked,
     Checking,
     Present,
@@ -164,7 +164,7 @@ enum Finding {
 impl Member {
     fn new(group: Group) -> Self {
         let is_unchecked = group.tasks.iter().any(|task| task.payload == Payload::Unchecked);
-        let files = if is_unchecked { Files::Unchecked } else { Files::Present };
+        let files = if is_unchecked { FileCheck::Unchecked } else { FileCheck::Present };
         Self { group, files, checked: None, verdict: None }
     }
 
@@ -179,7 +179,7 @@ impl Member {
         }
         let head = view.head().map(|head| head.uuid());
         match (self.files, self.checked) {
-            (Files::Missing(task), _) if wanted.contains(&task) => {
+            (FileCheck::Missing(task), _) if wanted.contains(&task) => {
                 Finding::Refused(Error::FilesMissing { key: self.group.tasks[task].key.clone() })
             }
             (_, Some((asked, false))) if Some(asked) == head => Finding::Refused(Error::Conflict),
@@ -326,8 +326,8 @@ impl Group {
 type Wanted = Vec<(usize, Vec<usize>)>;
 
 impl Batch {
-    /// Gives a verdict to each group that the view settles, and returns the others.
-    fn settle(&mut self, input: &DecisionInput<'_>) -> Result<Wanted, Need> {
+    /// Gives a verdict to each group that the view decides, and returns the others.
+    fn give_verdicts(&mut self, input: &DecisionInput<'_>) -> Result<Wanted, Need> {
         let open = self.members.iter().filter(|member| member.verdict.is_none());
         let keys = open.flat_map(|member| member.group.keys());
         let found = input.view.state().ledger.find(keys, input.nodes)?;
@@ -359,13 +359,13 @@ impl Batch {
     /// Asks for the files of groups that came from other processes, once for each call.
     fn check_files(&mut self, wanted: &Wanted) -> Result<(), Need> {
         let mut unchecked = Vec::new();
-        for member in self.members.iter_mut().filter(|member| member.files == Files::Checking) {
-            member.files = Files::Unchecked;
+        for member in self.members.iter_mut().filter(|member| member.files == FileCheck::Checking) {
+            member.files = FileCheck::Unchecked;
         }
         for (group, tasks) in wanted {
             let member = &mut self.members[*group];
-            if matches!(member.files, Files::Unchecked | Files::Missing(_)) {
-                member.files = Files::Checking;
+            if matches!(member.files, FileCheck::Unchecked | FileCheck::Missing(_)) {
+                member.files = FileCheck::Checking;
                 let is_unchecked =
                     |task: &&usize| member.group.tasks[**task].payload == Payload::Unchecked;
                 let tasks = tasks.iter().filter(is_unchecked);
@@ -431,14 +431,14 @@ impl Intent for Batch {
     fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Vec<Verdict>>, Need> {
         let mut just_missed = false;
         for member in &mut self.members {
-            if let Files::JustMissed(task) = member.files {
-                (member.files, just_missed) = (Files::Missing(task), true);
+            if let FileCheck::JustMissed(task) = member.files {
+                (member.files, just_missed) = (FileCheck::Missing(task), true);
             }
         }
         if just_missed {
             return Ok(Decision::LookAgain);
         }
-        let wanted = self.settle(input)?;
+        let wanted = self.give_verdicts(input)?;
         self.check_files(&wanted)?;
         let chosen = self.choose(wanted);
         Ok(match chosen.first() {
@@ -461,10 +461,10 @@ impl Intent for Batch {
             }
             (None, Response::Tasks(missing)) => {
                 for (group, member) in self.members.iter_mut().enumerate() {
-                    if member.files == Files::Checking {
+                    if member.files == FileCheck::Checking {
                         let missed = missing.iter().find(|at| at.group == group);
                         member.files =
-                            missed.map_or(Files::Present, |at| Files::JustMissed(at.task));
+                            missed.map_or(FileCheck::Present, |at| FileCheck::JustMissed(at.task));
                     }
                 }
             }

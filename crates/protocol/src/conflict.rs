@@ -133,8 +133,8 @@ mod tests {
             [Error::Conflict, Error::Fenced { epoch: 3 }, Error::Aborted]
                 .map(|error| Failure::new(error, puts).recompute(tries, limits))
         };
-        assert_eq!(after(Puts::Settled, 31), [Some(SameRun), Some(NewRun), None]);
-        assert_eq!(after(Puts::Settled, 32), [None; 3]);
+        assert_eq!(after(Puts::Resolved, 31), [Some(SameRun), Some(NewRun), None]);
+        assert_eq!(after(Puts::Resolved, 32), [None; 3]);
         assert_eq!(after(Puts::Open, 1), [None; 3]);
         let after_read = [(true, 31), (true, 32), (false, 1)]
             .map(|(is_expired, tries)| Recompute::after_failed_read(is_expired, tries, limits));

@@ -184,7 +184,7 @@ pub(crate) enum Puts {
     /// None was stored.
     None,
     /// One may have been stored, but a view since shows its id taken and lacks its effect.
-    Settled,
+    Resolved,
     /// One may be in the table, or may still become the head.
     Open,
 }
@@ -209,7 +209,7 @@ impl Failure {
         match (&self.error, self.puts) {
             _ if self.is_final => Certainty::NeverCommitted,
             (Error::EvidenceMissing { .. }, _) | (_, Puts::Open) => Certainty::Unknown,
-            (_, Puts::None | Puts::Settled) => Certainty::NotByThisCall,
+            (_, Puts::None | Puts::Resolved) => Certainty::NotByThisCall,
         }
     }
 

@@ -122,12 +122,12 @@ impl Intent for Suspects {
 /// Finds the garbage among suspects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Prove {
-    search: Search,
+    search: GarbageSearch,
     phase: Phase,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Search {
+struct GarbageSearch {
     suspects: Suspects,
     /// Its known view is the one that the garbage was judged on.
     context: Context,
@@ -146,11 +146,11 @@ type Stepped = Step<Prove, Outcome<Result<Vec<File>, Failure>>>;
 
 impl Prove {
     pub(crate) fn new(suspects: Suspects, context: Context) -> Self {
-        Search { suspects, context, rounds: 0, garbage: Vec::new() }.judge()
+        GarbageSearch { suspects, context, rounds: 0, garbage: Vec::new() }.judge()
     }
 }
 
-impl Search {
+impl GarbageSearch {
     fn at(self, phase: Phase) -> Stepped {
         Step::Continue(Prove { search: self, phase })
     }
@@ -254,7 +254,9 @@ impl Procedure for Prove {
             (Phase::Judging(judge), response) => match judge.resume(response) {
                 Step::Continue(judge) => search.at(Phase::Judging(Box::new(judge))),
                 Step::Done(outcome) => match search.context.absorb(outcome) {
-                    Ok(judged) => Search { garbage: judged.settled, ..search }.strike_next(None),
+                    Ok(judged) => {
+                        GarbageSearch { garbage: judged.settled, ..search }.strike_next(None)
+                    }
                     Err(failure) => search.context.end(Err(failure), false),
                 },
             },

@@ -50,7 +50,7 @@ mutants! {
     /// Reports a put that got no answer as not committed.
     UnknownIsNotCommitted,
     /// Reports a task as not committed after a view whose ledger could not be read.
-    SettledUnread,
+    GivenUpUnread,
     /// Publishes on a cached head without reading it again first.
     NoRereadBeforePut,
     /// Acknowledges a replay from a cached head.

@@ -28,23 +28,23 @@ use crate::scan::{Scan, Scanned};
 /// Takes a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TakeView {
-    search: Search,
+    search: HeadSearch,
     phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Search {
+struct HeadSearch {
     rounds: u16,
     rounds_max: u16,
     wants_state: bool,
     /// Whether there was a hint, which shows that the table is not empty.
     is_hinted: bool,
-    coordinator: Coordinator,
+    coordinator: CoordinatorUse,
 }
 
 /// How a search treats the table's coordinator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Coordinator {
+enum CoordinatorUse {
     /// The known view or the hint may name one whose session is over.
     Unasked,
     /// One has led nowhere, so the hint is not used again.
@@ -114,7 +114,7 @@ type Output = Result<View, Error>;
 impl TakeView {
     /// Starts warm if a view is `known`.
     pub fn new(known: Option<View>, limits: Limits) -> Self {
-        let search = Search::new(limits, Coordinator::Unasked);
+        let search = HeadSearch::new(limits, CoordinatorUse::Unasked);
         let phase = match known.as_ref().and_then(join) {
             Some(join) => Phase::Joining(join),
             None => known.and_then(Probe::from).map_or(Phase::ReadingHint, Phase::Probing),
@@ -124,7 +124,7 @@ impl TakeView {
 
     /// Finds the highest entry on the store, whatever a coordinator holds.
     pub(crate) fn on_store_alone(limits: Limits) -> Self {
-        Self { search: Search::new(limits, Coordinator::Ignored), phase: Phase::Listing }
+        Self { search: HeadSearch::new(limits, CoordinatorUse::Ignored), phase: Phase::Listing }
     }
 }
 
@@ -134,20 +134,20 @@ fn join(view: &View) -> Option<Join> {
     Some(Join::Asking { session, from: view.head()?.clone() })
 }
 
-impl Search {
-    fn new(limits: Limits, coordinator: Coordinator) -> Self {
+impl HeadSearch {
+    fn new(limits: Limits, coordinator: CoordinatorUse) -> Self {
         let rounds_max = limits.rounds_max;
         Self { rounds: 0, rounds_max, wants_state: true, is_hinted: false, coordinator }
     }
 
     fn cold(self) -> Step<TakeView, Output> {
-        let is_hint_fit = self.coordinator == Coordinator::Unasked;
+        let is_hint_fit = self.coordinator == CoordinatorUse::Unasked;
         self.at(if is_hint_fit { Phase::ReadingHint } else { Phase::Listing })
     }
 
     /// Ends with the highest entry on the store, unless that names a coordinator.
     fn found(self, view: View) -> Step<TakeView, Output> {
-        match join(&view).filter(|_| self.coordinator != Coordinator::Ignored) {
+        match join(&view).filter(|_| self.coordinator != CoordinatorUse::Ignored) {
             None => Step::Done(Ok(view)),
             Some(_) if view.head().is_some_and(|head| head.stamp().is_none()) => {
                 Step::Done(Err(Error::Forked { id: view.id() }))
@@ -157,7 +157,7 @@ impl Search {
     }
 
     fn joined(self, joined: Result<Option<View>, Error>) -> Step<TakeView, Output> {
-        let again = Self { coordinator: Coordinator::Asked, ..self };
+        let again = Self { coordinator: CoordinatorUse::Asked, ..self };
         match joined {
             Ok(Some(view)) if view.session().is_some() || mutant!(StopAtRelease) => {
                 Step::Done(Ok(view))
@@ -167,7 +167,7 @@ impl Search {
             }
             Ok(_) => again.start_over(),
             // The table may have been released, and the coordinator shut down.
-            Err(Error::Storage(_)) if self.coordinator == Coordinator::Unasked => {
+            Err(Error::Storage(_)) if self.coordinator == CoordinatorUse::Unasked => {
                 again.start_over()
             }
             Err(error) => Step::Done(Err(error)),
@@ -176,7 +176,7 @@ impl Search {
 
     /// The view of a ratified entry. It is real wherever it was found.
     fn ratified(self, entry: &LogEntry) -> Option<View> {
-        entry.ratifier().filter(|_| self.coordinator != Coordinator::Ignored)?;
+        entry.ratifier().filter(|_| self.coordinator != CoordinatorUse::Ignored)?;
         View::of(entry)
     }
 
@@ -310,8 +310,10 @@ impl Procedure for TakeView {
             },
             (Phase::Pausing, _) => search.cold(),
             (Phase::ReadingHint, Response::Id(None)) => search.at(Phase::Listing),
-            (Phase::ReadingHint, Response::Id(Some(id))) => Search { is_hinted: true, ..search }
-                .at(Phase::ReadingCandidate { id, is_listed: false }),
+            (Phase::ReadingHint, Response::Id(Some(id))) => {
+                HeadSearch { is_hinted: true, ..search }
+                    .at(Phase::ReadingCandidate { id, is_listed: false })
+            }
             (Phase::Listing, Response::Id(highest)) => search.listed(highest),
             (Phase::ReadingCandidate { is_listed, .. }, Response::Entry(read)) => match read {
                 Some(candidate) => search.candidate_read(candidate, is_listed),

@@ -26,7 +26,7 @@ enum Event<T> {
 }
 
 /// Runs `work` on the rows of `data`: an Arrow stream, or an iterator of record batches.
-pub(crate) fn feed<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
+pub(crate) fn stream_into<T: Send + 'static, W: Future<Output = lakelatch::Result<T>>>(
     data: &Bound<'_, PyAny>,
     work: impl FnOnce(Batches) -> W + Send + 'static,
 ) -> PyResult<T> {

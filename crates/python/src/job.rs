@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{invalid, raise};
-use crate::input::feed;
+use crate::input::stream_into;
 use crate::process::{Local, Process, run};
 
 pub(crate) type ReceiptFields = (String, u64, u64, bool);
@@ -134,8 +134,10 @@ impl Job {
 
     fn prepare(&self, key: String, data: &Bound<'_, PyAny>, how: Writing) -> PyResult<Prepared> {
         let job = self.0.get(data.py())?;
-        feed(data, |rows| async move { job.writer_with(&key, &how.into())?.write_all(rows).await })
-            .map(Prepared)
+        stream_into(data, |rows| async move {
+            job.writer_with(&key, &how.into())?.write_all(rows).await
+        })
+        .map(Prepared)
     }
 
     fn split(&self, py: Python<'_>, key: &str, how: Writing) -> PyResult<String> {
@@ -144,8 +146,10 @@ impl Job {
 
     fn prepare_part(&self, split: &str, part: u64, data: &Bound<'_, PyAny>) -> PyResult<Prepared> {
         let (job, split) = (self.0.get(data.py())?, decode::<Split>(data.py(), split)?);
-        feed(data, move |rows| async move { job.part_writer(&split, part)?.write_all(rows).await })
-            .map(Prepared)
+        stream_into(data, move |rows| async move {
+            job.part_writer(&split, part)?.write_all(rows).await
+        })
+        .map(Prepared)
     }
 
     fn commit(

@@ -3,11 +3,11 @@
 //! Results cross as tuples. The package in `python/` gives them names, and adds defaults, pickling
 //! and documentation. `python/lakelatch/_native.pyi` describes this module.
 
-#[cfg(feature = "sql")]
-mod change;
 mod error;
 mod input;
 mod job;
+#[cfg(feature = "sql")]
+mod merge_steps;
 mod process;
 mod rows;
 #[cfg(feature = "sql")]
@@ -42,9 +42,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(require_sql, module)?)?;
     #[cfg(feature = "sql")]
     {
-        module.add_function(wrap_pyfunction!(change::source_digest, module)?)?;
-        module.add_class::<change::Change>()?;
-        module.add_class::<change::Draft>()?;
+        module.add_function(wrap_pyfunction!(merge_steps::source_digest, module)?)?;
+        module.add_class::<merge_steps::Change>()?;
+        module.add_class::<merge_steps::Draft>()?;
         module.add_class::<sql::Session>()?;
     }
     module.add_class::<job::Job>()?;

@@ -12,7 +12,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::error::{invalid, raise};
-use crate::input::{Batches, feed};
+use crate::input::{Batches, stream_into};
 use crate::process::{Local, Process, run};
 use crate::rows::Rows;
 use crate::table::Table;
@@ -72,7 +72,7 @@ impl Session {
         data: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let ((mut session, tables), schema) = (self.0.get(data.py())?, import(schema)?);
-        let session = feed(data, move |batches| async move {
+        let session = stream_into(data, move |batches| async move {
             session.add_rows(name, schema, rows(batches)).await.map(|()| session)
         })?;
         Local::new(data.py(), (session, tables)).map(Self)
@@ -106,7 +106,7 @@ impl Session {
         let py = data.py();
         let merge = decode_merge(py, spec)?;
         let (session, table, schema) = (self.0.get(py)?.0, table.0.get(py)?, import(schema)?);
-        let merged = feed(data, move |batches| async move {
+        let merged = stream_into(data, move |batches| async move {
             session.merge(&table, schema, rows(batches), &merge, job.as_deref()).await
         });
         merged.map(merged_fields)

@@ -10,7 +10,7 @@ use lakelatch::{Coordinator, Definition, Depth, Retention, TableBuilder};
 use pyo3::prelude::*;
 
 use crate::error::raise;
-use crate::input::{Batches, feed, read_all};
+use crate::input::{Batches, read_all, stream_into};
 use crate::job::{Job, ReceiptFields, RemovedFields, decode, receipt_fields, removed_fields};
 use crate::process::{Local, Process, run, run_brief};
 use crate::rows::Rows;
@@ -182,7 +182,7 @@ impl Table {
         let receipt = if is_small {
             run_brief(data.py(), append(read_all(data)?))?
         } else {
-            feed(data, append)?
+            stream_into(data, append)?
         };
         Ok(receipt.map(receipt_fields))
     }

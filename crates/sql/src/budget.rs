@@ -13,7 +13,7 @@ use datafusion::execution::memory_pool::{
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 
-use crate::fault::{Fallible, invalid};
+use crate::error::{SqlResult, invalid};
 
 const LIMIT_MIN: usize = 4 << 20;
 const BATCH_SIZE_MAX: usize = 4 << 20;
@@ -54,7 +54,7 @@ pub(crate) fn cores() -> usize {
 }
 
 impl Budget {
-    pub(crate) fn new(limit: usize) -> Fallible<Self> {
+    pub(crate) fn new(limit: usize) -> SqlResult<Self> {
         if limit < LIMIT_MIN {
             return Err(invalid(format_args!(
                 "a memory limit of {limit} bytes is too low; give at least 4 MiB"
@@ -73,18 +73,18 @@ impl Budget {
     }
 
     /// For one sort, or one join of sorted rows. It always has room for a few rows.
-    pub(crate) fn sorting(self, width: Width) -> Fallible<Arc<TaskContext>> {
+    pub(crate) fn sorting(self, width: Width) -> SqlResult<Arc<TaskContext>> {
         let share = (self.0 / 4).max(32 * width.widest);
         context(self.config(width.expected(), share / 4), Arc::new(FairSpillPool::new(share)))
     }
 
     /// For a hash join, which cannot spill, and so is only built on a spool that is in memory.
-    pub(crate) fn hashing(self, width: Width) -> Fallible<Arc<TaskContext>> {
+    pub(crate) fn hashing(self, width: Width) -> SqlResult<Arc<TaskContext>> {
         context(self.config(width.expected(), 0), Arc::new(UnboundedMemoryPool::default()))
     }
 
     /// For a user's query, whose plan is not ours to choose.
-    pub(crate) fn querying(self) -> Fallible<(SessionConfig, Arc<RuntimeEnv>)> {
+    pub(crate) fn querying(self) -> SqlResult<(SessionConfig, Arc<RuntimeEnv>)> {
         const ROW_SIZE_GUESS: usize = 256;
         const SHARE_MIN: usize = 32 << 20;
         // DataFusion plans a join that spills only for two partitions or more.
@@ -163,7 +163,7 @@ impl MemoryPool for Floored {
     }
 }
 
-pub(crate) fn runtime(pool: Arc<dyn MemoryPool>) -> Fallible<Arc<RuntimeEnv>> {
+pub(crate) fn runtime(pool: Arc<dyn MemoryPool>) -> SqlResult<Arc<RuntimeEnv>> {
     Ok(RuntimeEnvBuilder::new()
         .with_memory_pool(pool)
         .with_max_temp_directory_size(u64::MAX)
@@ -171,6 +171,6 @@ pub(crate) fn runtime(pool: Arc<dyn MemoryPool>) -> Fallible<Arc<RuntimeEnv>> {
         .build_arc()?)
 }
 
-fn context(config: SessionConfig, pool: Arc<dyn MemoryPool>) -> Fallible<Arc<TaskContext>> {
+fn context(config: SessionConfig, pool: Arc<dyn MemoryPool>) -> SqlResult<Arc<TaskContext>> {
     Ok(Arc::new(TaskContext::default().with_session_config(config).with_runtime(runtime(pool)?)))
 }

@@ -11,9 +11,9 @@ use datafusion::execution::SessionStateBuilder;
 use futures::TryStreamExt;
 use lakelatch::internal::SourceDigest;
 
-use crate::fault::Fallible;
-use crate::feed::{Batches, ReplayableRows};
+use crate::error::SqlResult;
 use crate::provider::Provider;
+use crate::replayable::{Batches, ReplayableRows};
 
 pub(crate) type Providers = Vec<(String, Arc<dyn TableProvider>)>;
 
@@ -34,11 +34,11 @@ impl Inputs {
         !self.target_names.is_empty()
     }
 
-    pub(crate) fn providers(&self, target: Option<Provider>) -> Fallible<Providers> {
+    pub(crate) fn providers(&self, target: Option<Provider>) -> SqlResult<Providers> {
         let mut providers = Providers::new();
         for (name, input) in &self.others {
             let provider = match input {
-                Input::Rows(feed) => feed.provider()?,
+                Input::Rows(replayable) => replayable.provider()?,
                 Input::Table(table) => Arc::new(table.clone()),
             };
             providers.push((name.clone(), provider));
@@ -52,7 +52,7 @@ impl Inputs {
     /// The statement's `text`, and then the digest of each input but the target, by their names.
     ///
     /// Receipts keep a digest of these bytes, so they never change.
-    pub(crate) async fn content(&self, text: &str) -> Fallible<Vec<u8>> {
+    pub(crate) async fn content(&self, text: &str) -> SqlResult<Vec<u8>> {
         let mut inputs: Vec<_> = self.others.iter().collect();
         inputs.sort_by_key(|(name, _)| name);
         let mut content = text.as_bytes().to_vec();
@@ -65,19 +65,19 @@ impl Inputs {
 }
 
 impl Input {
-    async fn batches(&self) -> Fallible<Batches> {
+    async fn batches(&self) -> SqlResult<Batches> {
         match self {
-            Self::Rows(feed) => Ok(feed.batches()),
+            Self::Rows(replayable) => Ok(replayable.batches()),
             Self::Table(table) => {
                 let state = SessionStateBuilder::new().build();
                 let plan = table.scan(&state, None, &[], None).await?;
-                crate::feed::execute(plan, state.task_ctx())
+                crate::replayable::execute(plan, state.task_ctx())
             }
         }
     }
 }
 
-async fn digest(mut batches: Batches) -> Fallible<SourceDigest> {
+async fn digest(mut batches: Batches) -> SqlResult<SourceDigest> {
     let mut digest = SourceDigest::default();
     while let Some(batch) = batches.try_next().await? {
         // A column of a type that has no digest is left out, since the query may not even use it.

@@ -12,11 +12,11 @@ use lakelatch::ErrorKind::{Conflict, ContentChanged, Coordinator, Storage};
 use lakelatch::internal::always_recorded;
 use lakelatch::{Job, Prepared, Writer, WriterOptions};
 
-use crate::fault::{Fallible, invalid, unsupported};
-use crate::feed::{Batches, batch_of};
-use crate::fit::{Provenance, column_of, fit};
+use crate::error::{SqlResult, invalid, unsupported};
+use crate::lossless_cast::{Provenance, column_of, lossless_cast};
 use crate::provider::Provider;
 use crate::query::{Query, Running};
+use crate::replayable::{Batches, batch_of};
 use crate::session::Session;
 
 const TASK_KEY: &str = "insert";
@@ -38,7 +38,7 @@ pub(crate) async fn insert(
     statement: Insert,
     text: &str,
     job: Option<&str>,
-) -> Fallible<Inserted> {
+) -> SqlResult<Inserted> {
     let (target, names, query) = take_apart(statement)?;
     let (table, query) = (session.target(target)?.0, Query::new(session, query).await?);
     let inputs = query.inputs(Some(table)).await?;
@@ -89,7 +89,7 @@ pub(crate) async fn insert(
 }
 
 /// The target, its columns and the query of a plain `INSERT`.
-fn take_apart(statement: Insert) -> Fallible<(ObjectName, Vec<String>, Statement)> {
+fn take_apart(statement: Insert) -> SqlResult<(ObjectName, Vec<String>, Statement)> {
     let extras = [
         ("OVERWRITE", statement.overwrite),
         ("OR, REPLACE or IGNORE", statement.or.is_some() || statement.replace_into),
@@ -112,15 +112,15 @@ fn take_apart(statement: Insert) -> Fallible<(ObjectName, Vec<String>, Statement
         [part] if let Some(name) = part.as_ident() => Ok(name.value.clone()),
         _ => Err(invalid(format_args!("{:?} is not a column's name", column.to_string()))),
     };
-    let names = statement.columns.iter().map(name).collect::<Fallible<_>>()?;
+    let names = statement.columns.iter().map(name).collect::<SqlResult<_>>()?;
     Ok((target, names, Statement::Query(query)))
 }
 
 /// The table's columns that the query's go to, in the query's order.
-fn columns(table: &Schema, names: &[String], query: &Schema) -> Fallible<SchemaRef> {
+fn columns(table: &Schema, names: &[String], query: &Schema) -> SqlResult<SchemaRef> {
     let positions = match names {
         [] => (0..table.fields().len()).collect(),
-        _ => names.iter().map(|it| column_of("table", table, it)).collect::<Fallible<Vec<_>>>()?,
+        _ => names.iter().map(|it| column_of("table", table, it)).collect::<SqlResult<Vec<_>>>()?,
     };
     let (wanted, given) = (positions.len(), query.fields().len());
     if wanted != given {
@@ -138,27 +138,27 @@ async fn prepare(
     options: &WriterOptions,
     names: &[String],
     running: Running,
-) -> Fallible<Prepared> {
+) -> SqlResult<Prepared> {
     let schema = columns(&job.table().schema(), names, &running.schema)?;
     let mut writer = job.writer_with(TASK_KEY, options)?;
-    if let Err(fault) = write(&mut writer, &schema, running.batches).await {
+    if let Err(error) = write(&mut writer, &schema, running.batches).await {
         writer.abort().await;
-        return Err(fault);
+        return Err(error);
     }
     let task = writer.finish().await?;
     Ok(if job.name().is_some() { always_recorded(task) } else { task })
 }
 
-async fn write(writer: &mut Writer, schema: &SchemaRef, mut batches: Batches) -> Fallible<()> {
+async fn write(writer: &mut Writer, schema: &SchemaRef, mut batches: Batches) -> SqlResult<()> {
     while let Some(batch) = batches.try_next().await? {
         writer.write(&fitted(&batch, schema)?).await?;
     }
     Ok(())
 }
 
-fn fitted(batch: &RecordBatch, schema: &SchemaRef) -> Fallible<RecordBatch> {
+fn fitted(batch: &RecordBatch, schema: &SchemaRef) -> SqlResult<RecordBatch> {
     let columns = batch.columns().iter().zip(batch.schema_ref().fields()).zip(schema.fields());
-    let columns =
-        columns.map(|((values, own), column)| fit(values, own, column, Provenance::Computed));
-    batch_of(schema, columns.collect::<Fallible<_>>()?, batch.num_rows())
+    let columns = columns
+        .map(|((values, own), column)| lossless_cast(values, own, column, Provenance::Computed));
+    batch_of(schema, columns.collect::<SqlResult<_>>()?, batch.num_rows())
 }

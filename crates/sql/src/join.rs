@@ -17,8 +17,8 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use crate::budget::Budget;
-use crate::fault::Fallible;
-use crate::feed::{Batches, ReplayableRows, execute};
+use crate::error::SqlResult;
+use crate::replayable::{Batches, ReplayableRows, execute};
 use crate::spool::Spool;
 
 /// An inner, left semi or left anti join on equal keys, of which a null one matches nothing.
@@ -29,8 +29,8 @@ pub(crate) struct Join {
     pub(crate) right_keys: Vec<usize>,
 }
 
-fn column(feed: &ReplayableRows, index: usize) -> Arc<dyn PhysicalExpr> {
-    let field = feed.schema.field(index);
+fn column(replayable: &ReplayableRows, index: usize) -> Arc<dyn PhysicalExpr> {
+    let field = replayable.schema.field(index);
     let column = Arc::new(Column::new(field.name(), index));
     // DataFusion's joins take -0.0 for 0.0, but its sort does not. Adding zero makes them one.
     match ScalarValue::new_zero(field.data_type()) {
@@ -42,13 +42,13 @@ fn column(feed: &ReplayableRows, index: usize) -> Arc<dyn PhysicalExpr> {
 }
 
 /// The rows of `spool`, ascending by `keys`.
-pub(crate) fn sort(budget: Budget, spool: &Spool, keys: &[usize]) -> Fallible<Batches> {
-    let order = keys.iter().map(|key| column(&spool.feed, *key));
+pub(crate) fn sort(budget: Budget, spool: &Spool, keys: &[usize]) -> SqlResult<Batches> {
+    let order = keys.iter().map(|key| column(&spool.replayable, *key));
     let order = order.map(|key| PhysicalSortExpr::new(key, SortOptions::default()));
     match LexOrdering::new(order).filter(|_| spool.order.as_slice() != keys) {
-        None => Ok(spool.feed.batches()),
+        None => Ok(spool.replayable.batches()),
         Some(order) => {
-            let plan = SortExec::new(order, spool.feed.plan()?);
+            let plan = SortExec::new(order, spool.replayable.plan()?);
             execute(Arc::new(plan), budget.sorting(spool.width)?)
         }
     }
@@ -61,7 +61,7 @@ impl Join {
         left: &Spool,
         right: &ReplayableRows,
         right_rows: u64,
-    ) -> Fallible<Batches> {
+    ) -> SqlResult<Batches> {
         if left.is_in_memory && left.rows <= right_rows {
             return self.hash_left(left, right);
         }
@@ -69,11 +69,11 @@ impl Join {
         self.with_spool(left, &Spool::collect(self.budget, &right.schema, rows).await?).await
     }
 
-    pub(crate) async fn with_spool(&self, left: &Spool, right: &Spool) -> Fallible<Batches> {
+    pub(crate) async fn with_spool(&self, left: &Spool, right: &Spool) -> SqlResult<Batches> {
         match (left.is_in_memory, right.is_in_memory) {
-            (true, true) if left.rows <= right.rows => self.hash_left(left, &right.feed),
+            (true, true) if left.rows <= right.rows => self.hash_left(left, &right.replayable),
             (_, true) => self.hash_right(left, right),
-            (true, false) => self.hash_left(left, &right.feed),
+            (true, false) => self.hash_left(left, &right.replayable),
             (false, false) => self.sort_and_merge(left, right).await,
         }
     }
@@ -83,17 +83,20 @@ impl Join {
         keys.map(|(own, other)| (column(left, *own), column(right, *other))).collect()
     }
 
-    fn hash_left(&self, left: &Spool, right: &ReplayableRows) -> Fallible<Batches> {
+    fn hash_left(&self, left: &Spool, right: &ReplayableRows) -> SqlResult<Batches> {
         tracing::debug!(kind = %self.kind, rows = left.rows, "hashing the source");
-        let on = self.on(&left.feed, right);
-        let join = HashJoinExecBuilder::new(left.feed.plan()?, right.plan()?, on, self.kind);
+        let on = self.on(&left.replayable, right);
+        let join = HashJoinExecBuilder::new(left.replayable.plan()?, right.plan()?, on, self.kind);
         execute(hash(join)?, self.budget.hashing(left.width)?)
     }
 
-    fn hash_right(&self, left: &Spool, right: &Spool) -> Fallible<Batches> {
+    fn hash_right(&self, left: &Spool, right: &Spool) -> SqlResult<Batches> {
         tracing::debug!(kind = %self.kind, rows = right.rows, "hashing the target");
-        let on = self.on(&left.feed, &right.feed).into_iter().map(|(own, other)| (other, own));
-        let (build, probe) = (right.feed.plan()?, left.feed.plan()?);
+        let on = self
+            .on(&left.replayable, &right.replayable)
+            .into_iter()
+            .map(|(own, other)| (other, own));
+        let (build, probe) = (right.replayable.plan()?, left.replayable.plan()?);
         let (built, probing) = (build.schema().fields().len(), probe.schema().fields().len());
         let left_first = (built..built + probing).chain(0..built).collect();
         let join = HashJoinExecBuilder::new(build, probe, on.collect(), self.kind.swap())
@@ -101,9 +104,9 @@ impl Join {
         execute(hash(join)?, self.budget.hashing(left.width.beside(right.width))?)
     }
 
-    async fn sort_and_merge(&self, left: &Spool, right: &Spool) -> Fallible<Batches> {
+    async fn sort_and_merge(&self, left: &Spool, right: &Spool) -> SqlResult<Batches> {
         tracing::debug!(kind = %self.kind, "sorting both sides");
-        let on = self.on(&left.feed, &right.feed);
+        let on = self.on(&left.replayable, &right.replayable);
         let options = vec![SortOptions::default(); on.len()];
         let join = SortMergeJoinExec::try_new(
             self.sorted(left, &self.left_keys).await?,
@@ -118,16 +121,16 @@ impl Join {
     }
 
     /// Sorted to the end, so that the sort's memory is free for the next one.
-    async fn sorted(&self, spool: &Spool, keys: &[usize]) -> Fallible<Arc<dyn ExecutionPlan>> {
+    async fn sorted(&self, spool: &Spool, keys: &[usize]) -> SqlResult<Arc<dyn ExecutionPlan>> {
         if spool.order.as_slice() == keys {
-            return spool.feed.plan();
+            return spool.replayable.plan();
         }
         let rows = sort(self.budget, spool, keys)?;
-        Spool::collect(self.budget, &spool.feed.schema, rows).await?.feed.plan()
+        Spool::collect(self.budget, &spool.replayable.schema, rows).await?.replayable.plan()
     }
 }
 
-fn hash(join: HashJoinExecBuilder) -> Fallible<Arc<dyn ExecutionPlan>> {
+fn hash(join: HashJoinExecBuilder) -> SqlResult<Arc<dyn ExecutionPlan>> {
     let join = join.with_null_equality(NullEquality::NullEqualsNothing);
     Ok(join.with_partition_mode(PartitionMode::CollectLeft).build_exec()?)
 }

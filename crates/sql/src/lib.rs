@@ -37,20 +37,20 @@
 
 mod arithmetic;
 mod budget;
-mod fault;
-mod feed;
-mod fit;
+mod error;
 mod inputs;
 mod insert;
 #[doc(hidden)]
 pub mod internal;
 mod join;
+mod lossless_cast;
 mod merge;
 mod parse;
 mod planner;
 mod provider;
 mod prune;
 mod query;
+mod replayable;
 mod session;
 mod spool;
 mod sum;

@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use crate::arithmetic::decimal_shape;
-use crate::fault::{Fallible, Fault, invalid, unsupported};
+use crate::error::{SqlError, SqlResult, invalid, unsupported};
 use crate::threads::{STACK_SIZE, on_stack, unblock};
 
 const TEXT_SIZE_MAX: usize = 1 << 20;
@@ -30,13 +30,13 @@ const SUBSCRIPTS_MAX: usize = 64;
 const STACK_SIZE_PER_BYTE: usize = 256;
 
 /// Like [`statement`], for an async caller.
-pub(crate) async fn statement_of(text: &str) -> Fallible<Statement> {
+pub(crate) async fn statement_of(text: &str) -> SqlResult<Statement> {
     let text = text.to_owned();
     unblock(move || statement(&text)).await
 }
 
 /// One statement, with or without a semicolon.
-pub(crate) fn statement(text: &str) -> Fallible<Statement> {
+pub(crate) fn statement(text: &str) -> SqlResult<Statement> {
     parse(text, |parser| {
         use Keyword::{EXPLAIN, FROM, INSERT, MERGE, SELECT, VALUES, WITH};
         let starts = [SELECT, WITH, VALUES, FROM, EXPLAIN, INSERT, MERGE];
@@ -59,7 +59,7 @@ pub(crate) fn statement(text: &str) -> Fallible<Statement> {
 }
 
 /// After `WITH`, a write is parsed as the body of a query.
-fn check_body(body: &SetExpr) -> Fallible<()> {
+fn check_body(body: &SetExpr) -> SqlResult<()> {
     match body {
         SetExpr::Insert(_) | SetExpr::Merge(_) => Err(unsupported(
             "WITH before a write is not supported; write INSERT INTO table WITH ... SELECT ..., or \
@@ -71,17 +71,20 @@ fn check_body(body: &SetExpr) -> Fallible<()> {
     }
 }
 
-pub(crate) fn refusal(what: &str) -> Fault {
+pub(crate) fn refusal(what: &str) -> SqlError {
     unsupported(format_args!(
         "{what:?} is not supported; use SELECT or INSERT, or MERGE INTO to update and delete"
     ))
 }
 
-pub(crate) fn expression(text: &str) -> Fallible<Expr> {
+pub(crate) fn expression(text: &str) -> SqlResult<Expr> {
     parse(text, |parser| Ok(parser.parse_expr()?))
 }
 
-fn parse<T: VisitMut + Send>(text: &str, read: fn(&mut Parser<'_>) -> Fallible<T>) -> Fallible<T> {
+fn parse<T: VisitMut + Send>(
+    text: &str,
+    read: fn(&mut Parser<'_>) -> SqlResult<T>,
+) -> SqlResult<T> {
     if text.len() > TEXT_SIZE_MAX {
         return Err(invalid(
             "the SQL is longer than 1 MiB; pass many rows as a table, not as text",
@@ -99,14 +102,14 @@ fn parse<T: VisitMut + Send>(text: &str, read: fn(&mut Parser<'_>) -> Fallible<T
     })
 }
 
-fn too_many(what: &str, most: usize) -> Fault {
+fn too_many(what: &str, most: usize) -> SqlError {
     invalid(format_args!(
         "the SQL has more than {most} {what}; shorten it, with IN (...) or VALUES for long lists"
     ))
 }
 
 /// Bounds the chains that become deep without nesting in the text.
-fn check_chains(tokens: &[TokenWithSpan]) -> Fallible<()> {
+fn check_chains(tokens: &[TokenWithSpan]) -> SqlResult<()> {
     use Keyword::{AND, EXCEPT, INTERSECT, MINUS, OR, UNION};
     let check = |what, most, counts: &dyn Fn(&Token) -> bool| match tokens
         .iter()
@@ -149,16 +152,16 @@ fn keep_digits(expr: &mut Expr) {
 pub(crate) fn each_expression(
     tree: &mut impl VisitMut,
     visit: &mut dyn FnMut(&mut Expr),
-) -> Fallible<()> {
-    let mut walk = Walk { visit, depth: 0, deepest: vec![0], depths: 0, relations: 0 };
+) -> SqlResult<()> {
+    let mut walk = ExprVisitor { visit, depth: 0, deepest: vec![0], depths: 0, relations: 0 };
     match tree.visit(&mut walk) {
         ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(fault) => Err(*fault),
+        ControlFlow::Break(error) => Err(*error),
     }
 }
 
 /// The crate's one visitor, since each kind of visitor compiles the whole syntax again.
-struct Walk<'a> {
+struct ExprVisitor<'a> {
     visit: &'a mut dyn FnMut(&mut Expr),
     depth: usize,
     /// The greatest depth so far in each query that is open.
@@ -168,15 +171,15 @@ struct Walk<'a> {
     relations: usize,
 }
 
-fn within(count: usize, most: usize, what: &str) -> ControlFlow<Box<Fault>> {
+fn within(count: usize, most: usize, what: &str) -> ControlFlow<Box<SqlError>> {
     match count > most {
         true => ControlFlow::Break(Box::new(too_many(what, most))),
         false => ControlFlow::Continue(()),
     }
 }
 
-impl VisitorMut for Walk<'_> {
-    type Break = Box<Fault>;
+impl VisitorMut for ExprVisitor<'_> {
+    type Break = Box<SqlError>;
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {
         self.deepest.push(self.depth);

@@ -12,8 +12,8 @@ use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{Expr, Ident, VisitMut};
 
 use crate::arithmetic::Exact;
-use crate::fault::Fallible;
-use crate::fit::position;
+use crate::error::SqlResult;
+use crate::lossless_cast::position;
 use crate::parse::each_expression;
 
 /// In whole milliseconds, so that `now()` fits the usual timestamp columns.
@@ -26,7 +26,7 @@ pub(crate) fn planner(
     mut config: SessionConfig,
     runtime: Arc<RuntimeEnv>,
     now_ms: i64,
-) -> Fallible<SessionState> {
+) -> SqlResult<SessionState> {
     config.options_mut().sql_parser.map_string_types_to_utf8view = false;
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime);
     let mut state = builder.with_default_features().build();
@@ -42,7 +42,7 @@ pub(crate) fn planner(
 pub(crate) fn in_any_case<A: VisitMut + Clone, T>(
     tree: &A,
     plan: impl Fn(A) -> Result<T, DataFusionError>,
-) -> Fallible<T> {
+) -> SqlResult<T> {
     let mut tree = tree.clone();
     loop {
         let error = match plan(tree.clone()) {

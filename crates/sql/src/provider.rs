@@ -13,9 +13,9 @@ use lakelatch::internal::{Base, Restorer};
 use lakelatch::{ErrorKind, Table};
 
 use crate::budget::BATCH_ROWS_MAX;
-use crate::fault::Fallible;
-use crate::feed::{ReplayableRows, part_count};
+use crate::error::SqlResult;
 use crate::prune;
+use crate::replayable::{ReplayableRows, part_count};
 
 /// One snapshot of a table, as a DataFusion [`TableProvider`].
 ///
@@ -77,12 +77,12 @@ impl Provider {
         Self(Pinned::Units(base, schema))
     }
 
-    fn feed(
+    fn replayable(
         &self,
         state: &dyn Session,
         columns: &[usize],
         filters: &[Expr],
-    ) -> Fallible<ReplayableRows> {
+    ) -> SqlResult<ReplayableRows> {
         let all = self.schema();
         match &self.0 {
             Pinned::Units(base, _) => {
@@ -93,13 +93,13 @@ impl Provider {
                     names.all(|it| all.field_with_name(it).ok() == stored.field_with_name(it).ok())
                 };
                 let (mut chosen, scope) =
-                    (vec![true; base.units().len()], DFSchema::try_from(all.clone())?);
+                    (vec![true; base.file_groups().len()], DFSchema::try_from(all.clone())?);
                 for filter in filters.iter().filter(is_stored) {
                     if let Ok(filter) = state.create_physical_expr(filter.clone(), &scope) {
                         prune::by_filter(base, filter, &mut chosen);
                     }
                 }
-                Ok(restored(ReplayableRows::of_units(base, &chosen, columns, false)?.0))
+                Ok(restored(ReplayableRows::of_file_groups(base, &chosen, columns, false)?.0))
             }
             Pinned::Scan { table, snapshot, parts, .. } => {
                 let schema = Arc::new(all.project(columns)?);
@@ -107,25 +107,25 @@ impl Provider {
                 let read = if columns.is_empty() { &[0] } else { columns };
                 let scan = table.scan().columns(read.iter().map(|at| all.field(*at).name()));
                 let (scan, parts) = (snapshot.map(|id| scan.snapshot(id)), *parts);
-                let feed =
+                let replayable =
                     ReplayableRows::new(schema.clone(), parts, move |part| match scan.clone() {
                         Some(scan) => {
                             scan.shard(part, parts).rows().try_flatten_stream().err_into().boxed()
                         }
                         None => futures::stream::empty().boxed(),
                     });
-                Ok(feed.relabelled(schema))
+                Ok(replayable.relabelled(schema))
             }
         }
     }
 }
 
 /// Stored rows in the types that their columns were declared in.
-fn restored(feed: ReplayableRows) -> ReplayableRows {
-    let restorer = Restorer::new(&feed.schema);
-    let Some(rows) = restorer.batch_rows() else { return feed };
-    let feed = if rows < BATCH_ROWS_MAX { feed.cut(rows) } else { feed };
-    feed.map(restorer.schema(), Arc::new(move |batch| Ok(restorer.restore(&batch)?)))
+fn restored(replayable: ReplayableRows) -> ReplayableRows {
+    let restorer = Restorer::new(&replayable.schema);
+    let Some(rows) = restorer.batch_rows() else { return replayable };
+    let replayable = if rows < BATCH_ROWS_MAX { replayable.cut(rows) } else { replayable };
+    replayable.map(restorer.schema(), Arc::new(move |batch| Ok(restorer.restore(&batch)?)))
 }
 
 #[async_trait]
@@ -155,9 +155,9 @@ impl TableProvider for Provider {
         _limit: Option<usize>,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
         let all: Vec<_> = (0..self.schema().fields().len()).collect();
-        let feed = self.feed(state, projection.unwrap_or(&all), filters)?;
+        let replayable = self.replayable(state, projection.unwrap_or(&all), filters)?;
         // Under a low memory limit, an operator has no room for one of the library's batches.
         let rows = state.config().batch_size();
-        Ok(if rows < BATCH_ROWS_MAX { feed.cut(rows) } else { feed }.plan()?)
+        Ok(if rows < BATCH_ROWS_MAX { replayable.cut(rows) } else { replayable }.plan()?)
     }
 }

@@ -1,4 +1,4 @@
-//! Telling from statistics which of a base's units need not be read.
+//! Telling from statistics which of a base's file groups need not be read.
 
 use std::cmp::Ordering;
 use std::collections::HashSet;
@@ -10,9 +10,9 @@ use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
-use lakelatch::internal::{Base, Statistics, Unit};
+use lakelatch::internal::{AddressedGroup, Base, Statistics};
 
-use crate::fault::Fallible;
+use crate::error::SqlResult;
 
 /// Other writers leave NaN out of a float's bounds, while SQL orders it above every number.
 fn statistics(base: &Base, column: usize) -> Option<Statistics> {
@@ -22,7 +22,7 @@ fn statistics(base: &Base, column: usize) -> Option<Statistics> {
     is_ordered.then(|| base.statistics(column).ok()).flatten()
 }
 
-/// Unchooses the units in which no row can satisfy `filter`.
+/// Unchooses the file groups in which no row can satisfy `filter`.
 pub(crate) fn by_filter(base: &Base, filter: Arc<dyn PhysicalExpr>, chosen: &mut [bool]) {
     let predicate = PruningPredicateBuilder::new().with_file_schema(base.schema()).build(filter);
     // A filter that fails on a bound says nothing about the rows.
@@ -49,7 +49,7 @@ impl PruningStatistics for Units<'_> {
     }
 
     fn num_containers(&self) -> usize {
-        self.0.units().len()
+        self.0.file_groups().len()
     }
 
     fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
@@ -57,7 +57,9 @@ impl PruningStatistics for Units<'_> {
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {
-        Some(Arc::new(UInt64Array::from_iter_values(self.0.units().iter().map(Unit::rows))))
+        Some(Arc::new(UInt64Array::from_iter_values(
+            self.0.file_groups().iter().map(AddressedGroup::rows),
+        )))
     }
 
     fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
@@ -65,7 +67,7 @@ impl PruningStatistics for Units<'_> {
     }
 }
 
-/// Finds the units whose bounds take in some key of a source.
+/// Finds the file groups whose bounds take in some key of a source.
 ///
 /// The source's own bounds would not do: one old key and one new one span the whole table.
 pub(crate) struct KeySieve {
@@ -76,12 +78,13 @@ pub(crate) struct KeySieve {
 impl KeySieve {
     pub(crate) fn new(base: &Base, keys: &[usize]) -> Self {
         let bounds = keys.iter().map(|key| statistics(base, *key)).collect();
-        Self { bounds, chosen: vec![false; base.units().len()] }
+        Self { bounds, chosen: vec![false; base.file_groups().len()] }
     }
 
     /// Adds one batch's keys, in the target's types.
-    pub(crate) fn add(&mut self, keys: &[ArrayRef]) -> Fallible<()> {
-        let mut open: Vec<_> = (0..self.chosen.len()).filter(|unit| !self.chosen[*unit]).collect();
+    pub(crate) fn add(&mut self, keys: &[ArrayRef]) -> SqlResult<()> {
+        let mut open: Vec<_> =
+            (0..self.chosen.len()).filter(|file_group| !self.chosen[*file_group]).collect();
         for (bounds, values) in self.bounds.iter().zip(keys) {
             let Some(Statistics { min, max, .. }) = bounds.as_ref().filter(|_| !open.is_empty())
             else {
@@ -93,13 +96,14 @@ impl KeySieve {
             let to_min = make_comparator(&values, min, options)?;
             let to_max = make_comparator(&values, max, options)?;
             // Nulls come first, so no value is below an unknown minimum.
-            open.retain(|&unit| {
-                let first = rows.partition_point(|&row| to_min(row, unit) == Ordering::Less);
-                let is_within = |&row| max.is_null(unit) || to_max(row, unit) != Ordering::Greater;
+            open.retain(|&file_group| {
+                let first = rows.partition_point(|&row| to_min(row, file_group) == Ordering::Less);
+                let is_within =
+                    |&row| max.is_null(file_group) || to_max(row, file_group) != Ordering::Greater;
                 rows.get(first).is_some_and(is_within)
             });
         }
-        open.into_iter().for_each(|unit| self.chosen[unit] = true);
+        open.into_iter().for_each(|file_group| self.chosen[file_group] = true);
         Ok(())
     }
 }

@@ -21,12 +21,12 @@ use lakelatch::internal::is_same_table;
 use tokio::runtime::Handle;
 
 use crate::budget::Budget;
-use crate::fault::{Fallible, panicked};
-use crate::feed::{Batches, extended};
+use crate::error::{SqlResult, panicked};
 use crate::inputs::{Input, Inputs, Providers};
 use crate::parse::refusal;
 use crate::planner::{in_any_case, millis, planner};
 use crate::provider::Provider;
+use crate::replayable::{Batches, extended};
 use crate::session::{Relation, Session};
 use crate::threads::{on_deep_stack, unblock};
 
@@ -65,7 +65,7 @@ impl Running {
 }
 
 impl Query {
-    pub(crate) async fn new(session: &Session, statement: Statement) -> Fallible<Self> {
+    pub(crate) async fn new(session: &Session, statement: Statement) -> SqlResult<Self> {
         let statement = Arc::new(statement);
         let shared = statement.clone();
         let resolve = move || {
@@ -88,11 +88,11 @@ impl Query {
     }
 
     /// Pins each table that it reads at its latest snapshot, except the `target` of a write.
-    pub(crate) async fn inputs(&self, target: Option<&Table>) -> Fallible<Inputs> {
+    pub(crate) async fn inputs(&self, target: Option<&Table>) -> SqlResult<Inputs> {
         let mut inputs = Inputs { others: Vec::new(), target_names: Vec::new() };
         for (name, relation) in &self.relations {
             let input = match (relation, target) {
-                (Relation::Rows(spool), _) => Input::Rows(spool.feed.clone()),
+                (Relation::Rows(spool), _) => Input::Rows(spool.replayable.clone()),
                 (Relation::Table(table), Some(target)) if is_same_table(target, table).await? => {
                     inputs.target_names.push(name.clone());
                     continue;
@@ -105,7 +105,11 @@ impl Query {
     }
 
     /// Runs it on `inputs`, and on this snapshot of the `target` if it reads that.
-    pub(crate) async fn run(&self, inputs: &Inputs, target: Option<Provider>) -> Fallible<Running> {
+    pub(crate) async fn run(
+        &self,
+        inputs: &Inputs,
+        target: Option<Provider>,
+    ) -> SqlResult<Running> {
         let providers = inputs.providers(target)?;
         // A hash join is faster, but only a join by sorting can spill.
         let mut prefers_hashing = true;
@@ -133,7 +137,7 @@ impl Query {
         &self,
         providers: Providers,
         prefers_hashing: bool,
-    ) -> Fallible<(Traits, SendableRecordBatchStream)> {
+    ) -> SqlResult<(Traits, SendableRecordBatchStream)> {
         let (statement, budget, now_ms) = (self.statement.clone(), self.budget, self.now_ms);
         let handle = Handle::current();
         let plan = move || {
@@ -171,7 +175,7 @@ struct Traits {
 }
 
 impl Traits {
-    fn of(plan: &LogicalPlan) -> Fallible<Self> {
+    fn of(plan: &LogicalPlan) -> SqlResult<Self> {
         let varies = |expr: &Expr| {
             Ok(matches!(expr, Expr::ScalarFunction(call)
                 if call.func.signature().volatility != Volatility::Immutable))

@@ -16,13 +16,13 @@ use futures::{Stream, StreamExt};
 use lakelatch::{Result, Table};
 
 use crate::budget::Budget;
-use crate::fault::{Fallible, invalid};
-use crate::feed::{Batches, batch_of};
-use crate::fit::position;
+use crate::error::{SqlResult, invalid};
 use crate::insert::{Inserted, insert};
+use crate::lossless_cast::position;
 use crate::merge::{self, Merge, Merged};
 use crate::parse;
 use crate::query::Query;
+use crate::replayable::{Batches, batch_of};
 use crate::spool::{Spool, check_columns};
 
 /// Runs SQL and merges within a memory limit.
@@ -132,7 +132,7 @@ impl Session {
         Ok(Box::pin(self.read(parse::statement_of(text).await?)).await?)
     }
 
-    async fn read(&self, statement: Statement) -> Fallible<Answer> {
+    async fn read(&self, statement: Statement) -> SqlResult<Answer> {
         let inner = match &statement {
             Statement::Explain { statement, .. } => statement,
             other => other,
@@ -169,7 +169,7 @@ impl Session {
         self.budget
     }
 
-    pub(crate) fn relation(&self, name: &TableReference) -> Fallible<&Relation> {
+    pub(crate) fn relation(&self, name: &TableReference) -> SqlResult<&Relation> {
         let index = position(self.relations.keys(), name.table());
         let found = index.filter(|_| name.schema().is_none());
         found.and_then(|index| self.relations.values().nth(index)).ok_or_else(|| {
@@ -181,7 +181,7 @@ impl Session {
     }
 
     /// The table that a statement writes to, and its name.
-    pub(crate) fn target(&self, name: ObjectName) -> Fallible<(&Arc<Table>, TableReference)> {
+    pub(crate) fn target(&self, name: ObjectName) -> SqlResult<(&Arc<Table>, TableReference)> {
         let name = object_name_to_table_reference(name, true)?;
         match self.relation(&name)? {
             Relation::Table(table) => Ok((table, name)),
@@ -196,7 +196,7 @@ impl Session {
 fn checked<'a>(
     schema: &'a SchemaRef,
     rows: BoxStream<'a, Result<RecordBatch>>,
-) -> BoxStream<'a, Fallible<RecordBatch>> {
+) -> BoxStream<'a, SqlResult<RecordBatch>> {
     rows.map(|batch| check_columns(schema, batch?)).boxed()
 }
 

@@ -13,9 +13,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::budget::{BATCH_ROWS_MAX, Budget, Width, runtime};
-use crate::fault::{Fallible, Fault, invalid};
-use crate::feed::{ReplayableRows, batch_of};
-use crate::fit::type_metadata;
+use crate::error::{SqlError, SqlResult, invalid};
+use crate::lossless_cast::type_metadata;
+use crate::replayable::{ReplayableRows, batch_of};
 
 /// What a hash table adds to each row that it is built on.
 const HASH_ENTRY_SIZE: usize = 16;
@@ -23,7 +23,7 @@ const HASH_ENTRY_SIZE: usize = 16;
 /// Rows in their order of arrival, in batches that suit the budget.
 #[derive(Clone, Debug)]
 pub(crate) struct Spool {
-    pub(crate) feed: ReplayableRows,
+    pub(crate) replayable: ReplayableRows,
     pub(crate) rows: u64,
     pub(crate) width: Width,
     pub(crate) is_in_memory: bool,
@@ -32,7 +32,7 @@ pub(crate) struct Spool {
 }
 
 /// Takes batches for a spill file, and `None` at the end, for which it gives the file's rows.
-type Spill = Box<dyn FnMut(Option<&RecordBatch>) -> Fallible<Option<ReplayableRows>> + Send>;
+type Spill = Box<dyn FnMut(Option<&RecordBatch>) -> SqlResult<Option<ReplayableRows>> + Send>;
 
 pub(crate) struct Spooler {
     budget: Budget,
@@ -56,20 +56,20 @@ fn unshared(data_type: &DataType) -> DataType {
 }
 
 /// The same values in another layout.
-pub(crate) fn laid_out(array: &ArrayRef, data_type: &DataType) -> Fallible<ArrayRef> {
+pub(crate) fn laid_out(array: &ArrayRef, data_type: &DataType) -> SqlResult<ArrayRef> {
     Ok(cast_with_options(array, data_type, &CastOptions { safe: false, ..Default::default() })?)
 }
 
 /// The rows of a slice, which would keep its whole batch alive, in buffers of their own.
-pub(crate) fn copy(slice: &RecordBatch, schema: &SchemaRef) -> Fallible<RecordBatch> {
+pub(crate) fn copy(slice: &RecordBatch, schema: &SchemaRef) -> SqlResult<RecordBatch> {
     let all = UInt32Array::from_iter_values(0..slice.num_rows() as u32);
     let columns = slice.columns().iter().zip(schema.fields());
     let columns =
         columns.map(|(column, field)| laid_out(&take(column, &all, None)?, field.data_type()));
-    batch_of(schema, columns.collect::<Fallible<_>>()?, slice.num_rows())
+    batch_of(schema, columns.collect::<SqlResult<_>>()?, slice.num_rows())
 }
 
-fn data_size(batch: &RecordBatch) -> Fallible<usize> {
+fn data_size(batch: &RecordBatch) -> SqlResult<usize> {
     let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
     Ok(sizes.sum::<Result<_, _>>()?)
 }
@@ -78,8 +78,8 @@ impl Spool {
     pub(crate) async fn collect(
         budget: Budget,
         schema: &Schema,
-        mut batches: BoxStream<'_, Fallible<RecordBatch>>,
-    ) -> Fallible<Self> {
+        mut batches: BoxStream<'_, SqlResult<RecordBatch>>,
+    ) -> SqlResult<Self> {
         let mut spooler = Spooler::new(budget, schema);
         while let Some(batch) = batches.try_next().await? {
             spooler.push(&batch).await?;
@@ -89,7 +89,7 @@ impl Spool {
 }
 
 /// Fails unless `batch` has the columns that `schema` announced.
-pub(crate) fn check_columns(schema: &Schema, batch: RecordBatch) -> Fallible<RecordBatch> {
+pub(crate) fn check_columns(schema: &Schema, batch: RecordBatch) -> SqlResult<RecordBatch> {
     let columns = |schema: &Schema| -> Vec<_> {
         schema
             .fields()
@@ -118,7 +118,7 @@ impl Spooler {
         Self { budget, schema, held: Vec::new(), spill: None, size: 0, rows: 0, widest: 1 }
     }
 
-    pub(crate) async fn push(&mut self, batch: &RecordBatch) -> Fallible<()> {
+    pub(crate) async fn push(&mut self, batch: &RecordBatch) -> SqlResult<()> {
         let size_max = self.budget.batch_size();
         let fitting =
             |rows: usize, size: usize| (size_max * rows / size.max(1)).clamp(1, BATCH_ROWS_MAX);
@@ -138,7 +138,7 @@ impl Spooler {
         Ok(())
     }
 
-    async fn keep(&mut self, piece: RecordBatch) -> Fallible<()> {
+    async fn keep(&mut self, piece: RecordBatch) -> SqlResult<()> {
         self.rows += piece.num_rows() as u64;
         self.size += piece.get_array_memory_size() + piece.num_rows() * HASH_ENTRY_SIZE;
         self.held.push(piece);
@@ -155,7 +155,7 @@ impl Spooler {
         Ok(())
     }
 
-    pub(crate) async fn finish(self) -> Fallible<Spool> {
+    pub(crate) async fn finish(self) -> SqlResult<Spool> {
         let Self { schema, held, spill, rows, size, widest, .. } = self;
         let width = Width { mean: size / rows.max(1) as usize, widest };
         let spilled = match spill {
@@ -163,15 +163,15 @@ impl Spooler {
             None => None,
         };
         let is_in_memory = spilled.is_none();
-        let feed = spilled.unwrap_or_else(|| {
+        let replayable = spilled.unwrap_or_else(|| {
             ReplayableRows::new(schema, 1, move |_| stream::iter(held.clone()).map(Ok).boxed())
         });
-        Ok(Spool { feed, rows, width, is_in_memory, order: None })
+        Ok(Spool { replayable, rows, width, is_in_memory, order: None })
     }
 }
 
 /// A closure, because DataFusion does not export the type of a spill file that is being written.
-fn spill_file(schema: SchemaRef) -> Fallible<Spill> {
+fn spill_file(schema: SchemaRef) -> SqlResult<Spill> {
     let metrics = SpillMetrics::new(&ExecutionPlanMetricsSet::new(), 0);
     let runtime = runtime(Arc::new(UnboundedMemoryPool::default()))?;
     let manager = SpillManager::new(runtime, metrics, schema.clone());
@@ -186,7 +186,7 @@ fn spill_file(schema: SchemaRef) -> Fallible<Spill> {
         Ok(file.finish()?.map(|file| {
             ReplayableRows::new(schema.clone(), 1, move |_| {
                 let opened = manager.read_spill_as_stream_unbuffered(file.clone(), None);
-                stream::iter([opened]).try_flatten().map_err(Fault::from).boxed()
+                stream::iter([opened]).try_flatten().map_err(SqlError::from).boxed()
             })
         }))
     }))

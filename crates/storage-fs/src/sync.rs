@@ -18,12 +18,12 @@ const FOLDERS_MAX: usize = 65_536;
 
 /// Tells a folder from a later one of the same name. Inode numbers alone are soon reused.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Identity {
+struct FolderId {
     inode: u64,
     created: Option<SystemTime>,
 }
 
-impl Identity {
+impl FolderId {
     fn of(metadata: &Metadata) -> Self {
         #[cfg(unix)]
         let inode = std::os::unix::fs::MetadataExt::ino(metadata);
@@ -35,14 +35,14 @@ impl Identity {
 
 /// The folders whose own names, and those of all their ancestors, this handle has synced.
 #[derive(Default)]
-pub(crate) struct DurableFolders(Mutex<HashMap<PathBuf, Identity>>);
+pub(crate) struct DurableFolders(Mutex<HashMap<PathBuf, FolderId>>);
 
 impl DurableFolders {
-    fn lock(&self) -> MutexGuard<'_, HashMap<PathBuf, Identity>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<PathBuf, FolderId>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn contains(&self, folder: &Place, identity: Identity) -> bool {
+    fn contains(&self, folder: &Place, identity: FolderId) -> bool {
         self.lock().get(folder) == Some(&identity)
     }
 }
@@ -104,11 +104,11 @@ impl Disk {
         Ok(())
     }
 
-    fn sync_names_in(&self, folder: &Place) -> io::Result<Identity> {
+    fn sync_names_in(&self, folder: &Place) -> io::Result<FolderId> {
         let handle = File::open(folder)?;
         match self.step(Step::SyncFolder, folder, || handle.sync_all()) {
             Err(error) if !has_nothing_to_sync(&error) => Err(error),
-            _ => Ok(Identity::of(&handle.metadata()?)),
+            _ => Ok(FolderId::of(&handle.metadata()?)),
         }
     }
 }

@@ -20,7 +20,7 @@ const KEY_NOT_DELETED: &str = "DeleteObjects request failed for key ";
 const DETAIL_CHARACTERS_MAX: usize = 200;
 
 /// Why a request failed. It has no `Debug`, since a detail is only safe once scrubbed.
-pub(crate) struct Failure {
+pub(crate) struct RequestFailure {
     meaning: Meaning,
     status: Option<u16>,
     /// The server's error code, or else the innermost cause.
@@ -177,7 +177,7 @@ impl Meaning {
     }
 }
 
-impl From<Error> for Failure {
+impl From<Error> for RequestFailure {
     fn from(error: Error) -> Self {
         if let Some((status, code)) = causes(&error).find_map(|cause| reply(&cause.to_string())) {
             return Self { meaning: Meaning::of_reply(status, &code), status, detail: code };
@@ -188,7 +188,7 @@ impl From<Error> for Failure {
     }
 }
 
-impl Failure {
+impl RequestFailure {
     pub(crate) fn new(meaning: Meaning, detail: &str) -> Self {
         Self { meaning, status: None, detail: detail.to_owned() }
     }

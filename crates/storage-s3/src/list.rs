@@ -6,7 +6,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path as Key;
 use object_store::{ListResult, ObjectStore};
 
-use crate::failure::{Failure, Meaning};
+use crate::failure::{Meaning, RequestFailure};
 use crate::retry::retry;
 
 /// The children of `folder` whose names start with `prefix`.
@@ -17,7 +17,7 @@ pub(crate) struct Children<'a> {
 
 impl Children<'_> {
     /// Has the server apply the prefix, and retries each page on its own.
-    pub(crate) async fn on_s3(&self, store: &AmazonS3) -> Result<Listing, Failure> {
+    pub(crate) async fn on_s3(&self, store: &AmazonS3) -> Result<Listing, RequestFailure> {
         let start = match self.folder.as_ref() {
             "" => self.prefix.to_owned(),
             folder => format!("{folder}/{}", self.prefix),
@@ -31,7 +31,7 @@ impl Children<'_> {
             match page.page_token.filter(|token| !token.is_empty()) {
                 None => break,
                 same if same == options.page_token => {
-                    return Err(Failure::new(Meaning::NotS3, "the listing repeats a page"));
+                    return Err(RequestFailure::new(Meaning::NotS3, "the listing repeats a page"));
                 }
                 next => options.page_token = next,
             }
@@ -42,7 +42,7 @@ impl Children<'_> {
         Ok(listing)
     }
 
-    pub(crate) async fn on_any(&self, store: &dyn ObjectStore) -> Result<Listing, Failure> {
+    pub(crate) async fn on_any(&self, store: &dyn ObjectStore) -> Result<Listing, RequestFailure> {
         let mut listing = Listing::default();
         self.add(retry(|| store.list_with_delimiter(Some(self.folder))).await?, &mut listing);
         Ok(listing)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::failure::Failure;
+use crate::failure::RequestFailure;
 
 const RETRIES_MAX: u32 = 10;
 const PAUSE_FIRST: Duration = Duration::from_millis(20);
@@ -16,17 +16,17 @@ const PATIENCE: Duration = Duration::from_secs(90);
 const PATIENCE_UNREACHABLE: Duration = Duration::from_secs(3);
 
 /// Sends a request that is safe to repeat until it succeeds or retrying cannot help.
-pub(crate) async fn retry<T, E, F>(mut send: impl FnMut() -> F) -> Result<T, Failure>
+pub(crate) async fn retry<T, E, F>(mut send: impl FnMut() -> F) -> Result<T, RequestFailure>
 where
     F: Future<Output = Result<T, E>>,
-    E: Into<Failure>,
+    E: Into<RequestFailure>,
 {
     let started = Instant::now();
     let mut unreachable_since = None;
     let mut retries = 0;
     loop {
         let sent = Instant::now();
-        let failure: Failure = match send().await {
+        let failure: RequestFailure = match send().await {
             Ok(answer) => return Ok(answer),
             Err(error) => error.into(),
         };

@@ -16,7 +16,7 @@ use object_store::path::Path as Key;
 use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::sync::OnceCell;
 
-use crate::failure::{Failure, Meaning, Secrets};
+use crate::failure::{Meaning, RequestFailure, Secrets};
 use crate::list::Children;
 use crate::retry::retry;
 use crate::settings::{Settings, parse_prefix, parse_url};
@@ -34,7 +34,7 @@ const HANG_UP_WAIT: Duration = Duration::from_millis(3);
 /// What a reply's stated length may make us allocate before its bytes arrive.
 const RESERVED_BYTES_MAX: u64 = 64 << 20;
 
-type Answer<T> = std::result::Result<T, Failure>;
+type Answer<T> = std::result::Result<T, RequestFailure>;
 
 /// The files of one table in an object store. It needs a tokio runtime. Clones share connections.
 #[derive(Clone)]
@@ -161,7 +161,12 @@ impl ObjectStorage {
         StorageError::new(kind, format!("{:?} {cause}", self.address(path)))
     }
 
-    pub(crate) fn error(&self, action: &str, path: &Path, failure: &Failure) -> StorageError {
+    pub(crate) fn error(
+        &self,
+        action: &str,
+        path: &Path,
+        failure: &RequestFailure,
+    ) -> StorageError {
         let (address, cause) = (self.address(path), failure.explain(&self.0.secrets));
         let server = self.0.endpoint.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
         // Only a read can find a file absent.
@@ -172,7 +177,7 @@ impl ObjectStorage {
         StorageError::new(kind, format!("cannot {action} {address:?}{server}: {cause}"))
     }
 
-    fn read_error(&self, path: &Path, failure: &Failure) -> StorageError {
+    fn read_error(&self, path: &Path, failure: &RequestFailure) -> StorageError {
         if self.is_absent(failure) {
             self.about(StorageErrorKind::NotFound, path, "does not exist")
         } else {
@@ -181,7 +186,7 @@ impl ObjectStorage {
     }
 
     /// S3 says so by name. Any other 404 from it may be a gateway's, and proves nothing.
-    fn is_absent(&self, failure: &Failure) -> bool {
+    fn is_absent(&self, failure: &RequestFailure) -> bool {
         failure.meaning() == Meaning::Absent
             || (failure.meaning() == Meaning::BareNotFound && self.0.s3.is_none())
     }
@@ -212,7 +217,7 @@ impl ObjectStorage {
     async fn create_once(&self, key: &Key, bytes: Bytes) -> Answer<()> {
         let store = &self.0.store_without_retries;
         let put = store.put_opts(key, bytes.into(), PutMode::Create.into()).await;
-        let answer = put.map(drop).map_err(Failure::from);
+        let answer = put.map(drop).map_err(RequestFailure::from);
         if answer.as_ref().is_err_and(|failure| matches!(failure.meaning(), Meaning::Taken)) {
             tokio::time::sleep(HANG_UP_WAIT).await;
         }
@@ -224,7 +229,7 @@ impl ObjectStorage {
             let keys: Vec<_> = keys.iter().cloned().map(Ok).collect();
             let mut outcomes = store.delete_stream(stream::iter(keys).boxed());
             while let Some(outcome) = outcomes.next().await {
-                match outcome.map_err(Failure::from) {
+                match outcome.map_err(RequestFailure::from) {
                     Err(failure) if !self.is_absent(&failure) => return Err(failure),
                     _ => {}
                 }
@@ -263,7 +268,7 @@ async fn body(reply: GetResult) -> Answer<Bytes> {
         }
     }
     if bytes.len() as u64 != length {
-        return Err(Failure::new(Meaning::Broken, "the body is not as long as announced"));
+        return Err(RequestFailure::new(Meaning::Broken, "the body is not as long as announced"));
     }
     Ok(bytes.into())
 }
@@ -376,7 +381,9 @@ impl Storage for ObjectStorage {
     async fn list(&self, folder: &Path, prefix: &str) -> Result<Listing> {
         let children = Children { folder: &self.key(folder)?, prefix };
         let answer = match &self.0.s3 {
-            _ if prefix.len() > KEY_BYTES_MAX => Err(Failure::new(Meaning::BadName, "too long")),
+            _ if prefix.len() > KEY_BYTES_MAX => {
+                Err(RequestFailure::new(Meaning::BadName, "too long"))
+            }
             Some(s3) => children.on_s3(s3).await,
             None => children.on_any(&*self.0.store).await,
         };

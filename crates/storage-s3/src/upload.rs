@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::ObjectStorage;
-use crate::failure::{Failure, Meaning};
+use crate::failure::{Meaning, RequestFailure};
 use crate::retry::retry;
 
 /// Every part but the last has exactly this size, as some stores demand.
@@ -23,7 +23,7 @@ pub(crate) const PART_BYTES: usize = 8 << 20;
 /// An upload holds these parts and the one that it is filling.
 const PARTS_IN_FLIGHT_MAX: usize = 2;
 
-type Answer<T> = std::result::Result<T, Failure>;
+type Answer<T> = std::result::Result<T, RequestFailure>;
 /// The place and the id of a part that S3 has stored. Other stores keep track themselves.
 type Stored = Option<(usize, PartId)>;
 
@@ -73,7 +73,7 @@ impl Multipart {
     async fn abort(self) -> Answer<()> {
         let answer = match self {
             Self::S3 { store, key, id, .. } => retry(|| store.abort_multipart(&key, &id)).await,
-            Self::Other(mut upload) => upload.abort().await.map_err(Failure::from),
+            Self::Other(mut upload) => upload.abort().await.map_err(RequestFailure::from),
         };
         answer.or_else(|failure| match failure.meaning() {
             Meaning::NoUpload | Meaning::Absent => Ok(()),
@@ -155,7 +155,8 @@ impl ObjectUpload {
         while self.in_flight.len() > count
             && let Some(joined) = self.in_flight.join_next().await
         {
-            let cut_short = |_| Failure::new(Meaning::Broken, "the upload of a part was cut short");
+            let cut_short =
+                |_| RequestFailure::new(Meaning::Broken, "the upload of a part was cut short");
             self.stored.extend(joined.map_err(cut_short)??);
         }
         Ok(())

@@ -72,11 +72,11 @@ pub struct Recorded {
 #[derive(Debug, Default)]
 struct State {
     log: Vec<Request>,
-    script: Vec<(Verb, String, Fault)>,
+    script: Vec<(Verb, String, Injected)>,
 }
 
 #[derive(Debug)]
-enum Fault {
+enum Injected {
     Refuse,
     LoseReply,
     Panic,
@@ -156,27 +156,27 @@ impl Recorded {
 
     /// Fails, with no effect, the next `verb` whose path contains `path_part`.
     pub fn refuse_next(&self, verb: Verb, path_part: &str) {
-        self.script(verb, path_part, Fault::Refuse);
+        self.script(verb, path_part, Injected::Refuse);
     }
 
     /// Lets the next such request take effect, and then fails it.
     pub fn lose_reply_next(&self, verb: Verb, path_part: &str) {
-        self.script(verb, path_part, Fault::LoseReply);
+        self.script(verb, path_part, Injected::LoseReply);
     }
 
     /// Panics in the next such request, as a store with a bug would.
     pub fn panic_next(&self, verb: Verb, path_part: &str) {
-        self.script(verb, path_part, Fault::Panic);
+        self.script(verb, path_part, Injected::Panic);
     }
 
     /// Holds the next such request before it takes effect.
     pub fn hold_next(&self, verb: Verb, path_part: &str) -> Held {
-        self.script_gate(verb, path_part, Fault::Hold)
+        self.script_gate(verb, path_part, Injected::Hold)
     }
 
     /// Holds the next such request after it has taken effect.
     pub fn hold_reply_next(&self, verb: Verb, path_part: &str) -> Held {
-        self.script_gate(verb, path_part, Fault::HoldReply)
+        self.script_gate(verb, path_part, Injected::HoldReply)
     }
 
     /// How many scripted faults have not met their request yet.
@@ -184,17 +184,17 @@ impl Recorded {
         lock(&self.state).script.len()
     }
 
-    fn script(&self, verb: Verb, path_part: &str, fault: Fault) {
+    fn script(&self, verb: Verb, path_part: &str, fault: Injected) {
         lock(&self.state).script.push((verb, path_part.to_owned(), fault));
     }
 
-    fn script_gate(&self, verb: Verb, path_part: &str, fault: fn(Gate) -> Fault) -> Held {
+    fn script_gate(&self, verb: Verb, path_part: &str, fault: fn(Gate) -> Injected) -> Held {
         let ((arrived, arrival), (release, released)) = (watch::channel(false), oneshot::channel());
         self.script(verb, path_part, fault(Gate { arrived, released }));
         Held { arrived: arrival, _release: release }
     }
 
-    fn take_fault(&self, verb: Verb, paths: &[Path]) -> Option<Fault> {
+    fn take_fault(&self, verb: Verb, paths: &[Path]) -> Option<Injected> {
         let script = &mut lock(&self.state).script;
         let index = script.iter().position(|(scripted, part, _)| {
             *scripted == verb && paths.iter().any(|path| path.as_str().contains(part))
@@ -220,17 +220,17 @@ impl Recorded {
         }
         match fault {
             None => Ok(call.await),
-            Some(Fault::Refuse) => Err(Broken::Before(error("refusal"))),
-            Some(Fault::Panic) => std::panic::resume_unwind(Box::new(error("panic"))),
-            Some(Fault::LoseReply) => {
+            Some(Injected::Refuse) => Err(Broken::Before(error("refusal"))),
+            Some(Injected::Panic) => std::panic::resume_unwind(Box::new(error("panic"))),
+            Some(Injected::LoseReply) => {
                 call.await;
                 Err(Broken::After(error("lost reply")))
             }
-            Some(Fault::Hold(gate)) => {
+            Some(Injected::Hold(gate)) => {
                 gate.pass().await;
                 Ok(call.await)
             }
-            Some(Fault::HoldReply(gate)) => {
+            Some(Injected::HoldReply(gate)) => {
                 let answer = call.await;
                 gate.pass().await;
                 Ok(answer)

@@ -1,8 +1,8 @@
 """MERGE INTO on Ray's joins.
 
 1. The source is kept in the object store, since each try reads it three times.
-2. Its keys choose the units of the pinned base that may hold a match.
-3. An inner join finds the matches. They are grouped by unit, and one task edits each unit.
+2. Its keys choose the file groups of the pinned base that may hold a match.
+3. An inner join finds the matches. One task edits each file group that has any.
 4. An anti join finds the rows to insert.
 5. The driver commits what the tasks wrote, or begins again after a conflict.
 """
@@ -24,7 +24,7 @@ from lakelatch import InvalidInputError, Table, UnsupportedError, _native
 from lakelatch._arguments import to_count
 from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
 from lakelatch.ray._boundary import library_error, to_dataset, to_table
-from lakelatch.ray._merge_tasks import KEY, UNIT, Work, survey
+from lakelatch.ray._merge_tasks import GROUP, KEY, Work, survey
 
 # The table is read in slices of at most this many rows and stored bytes.
 _SLICE_ROWS, _SLICE_SIZE = 1 << 20, 32 << 20
@@ -59,7 +59,7 @@ class _Source:
 
 
 class _Target(ray.data.Datasource):
-    """Slices of the base, each within one unit."""
+    """Slices of the base, each within one file group."""
 
     def __init__(self, work: Work, slices: list[_Range], only_keys: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -84,9 +84,9 @@ class _Target(ray.data.Datasource):
         return [ray.data.ReadTask(read, metadata) for read in reads]
 
 
-def _slices(units: Iterable[tuple[int, int, int]]) -> list[_Range]:
+def _slices(groups: Iterable[tuple[int, int, int]]) -> list[_Range]:
     slices: list[_Range] = []
-    for first, rows, size in units:
+    for first, rows, size in groups:
         step = max(1, min(_SLICE_ROWS, rows * _SLICE_SIZE // max(size, 1)))
         slices += ((at, min(at + step, first + rows)) for at in range(first, first + rows, step))
     return slices
@@ -120,8 +120,8 @@ def _compute(
             )
             return keyed.join(target, kind, num_partitions=count, on=(KEY,))
 
-        units = join("inner", False).drop_columns([KEY]).groupby(UNIT, num_partitions=count)
-        reports += units.map_groups(work.edit, batch_format="pyarrow", **remote_args).take_all()
+        groups = join("inner", False).drop_columns([KEY]).groupby(GROUP, num_partitions=count)
+        reports += groups.map_groups(work.edit, batch_format="pyarrow", **remote_args).take_all()
         unmatched = join("left_anti", True)
     if draft.inserts:
         reports += unmatched.map_batches(work.insert, **whole, **remote_args).take_all()
@@ -196,7 +196,7 @@ def _merge(
             if change.discard():
                 continue
             raise
-        matched = [report[UNIT] for report in reports if report["matched"]]
+        matched = [report[GROUP] for report in reports if report["matched"]]
         change.commit(draft, [report["edits"] for report in reports], matched)
 
     snapshot_id, replayed = change.outcome()

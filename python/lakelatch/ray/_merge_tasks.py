@@ -12,7 +12,7 @@ import ray
 from lakelatch import InvalidInputError, Table, _native
 from lakelatch._arguments import validated
 
-KEY, UNIT, ADDRESS = "key", "unit", "address"
+KEY, GROUP, ADDRESS = "key", "file_group", "address"
 
 # The draft that this process worked on last, by its ticket's reference.
 _joined: dict[object, _native.Draft] = {}
@@ -75,11 +75,11 @@ class Work:
             yield pa.Table.from_batches(self.draft().read(start, end, only_keys))
 
     def edit(self, pairs: Any) -> Any:
-        """Apply the clauses to all matches of one unit."""
+        """Apply the clauses to all matches of one file group."""
         targets = [name for name in pairs.column_names if name.startswith("t")]
         names = [*self._source_names(), *sorted(targets, key=lambda it: int(it[1:])), ADDRESS]
         edits = self.draft().edit(pairs.select(names).sort_by(ADDRESS))
-        return _report(edits, pairs[UNIT][0].as_py(), pairs.num_rows)
+        return _report(edits, pairs[GROUP][0].as_py(), pairs.num_rows)
 
     def insert(self, rows: Any) -> Any:
         """Apply the clauses to source rows that matched nothing."""
@@ -109,7 +109,7 @@ def _storage_type(kind: Any) -> Any:
     return pa.list_(inner(kind.value_field)) if pa.types.is_list(kind) else kind
 
 
-def _report(edits: tuple[str, int, int, int], unit: int, matched: int) -> pa.Table:
-    names = ("edits", "updated", "deleted", "inserted", UNIT, "matched")
-    row: dict[str, Any] = dict(zip(names, (*edits, unit, matched), strict=True))
+def _report(edits: tuple[str, int, int, int], group: int, matched: int) -> pa.Table:
+    names = ("edits", "updated", "deleted", "inserted", GROUP, "matched")
+    row: dict[str, Any] = dict(zip(names, (*edits, group, matched), strict=True))
     return pa.Table.from_pylist([row])

@@ -68,7 +68,7 @@ impl NewTable {
         let format = self.format.unwrap_or_default();
         let (definition, schema, has_unread_rows) = if let Some(columns) = &self.schema {
             let definition = Definition::parse(columns)?.format(format);
-            let schema = Scratch::new(&definition).await?.table.schema();
+            let schema = TrialTable::new(&definition).await?.table.schema();
             (definition, schema, true)
         } else {
             let inferred = input::infer_schema(
@@ -121,11 +121,11 @@ impl NewTable {
         }
         if let Some(columns) = &self.schema {
             let definition = Definition::parse(columns)?.format(table.format());
-            let mut given = Scratch::new(&definition).await?.table;
+            let mut given = TrialTable::new(&definition).await?.table;
             if !key.is_empty() {
                 // A key's columns are NOT NULL, whether or not the argument says so.
                 let key = all_spelled_as_in(&given.schema(), &key);
-                given = Scratch::new(&definition.primary_key(key)).await?.table;
+                given = TrialTable::new(&definition.primary_key(key)).await?.table;
             }
             let (given, stored) = (given.columns(), table.columns());
             if fold(&given) != fold(&stored) {
@@ -193,12 +193,12 @@ pub(super) fn created(table: &Table) -> String {
 
 /// An empty table in a temporary folder, on which the library can judge arguments and rows before
 /// anything is stored for good.
-pub(super) struct Scratch {
+pub(super) struct TrialTable {
     pub(super) table: Table,
     _folder: TempDir,
 }
 
-impl Scratch {
+impl TrialTable {
     pub(super) async fn new(definition: &Definition) -> Result<Self> {
         let folder = tempfile::tempdir().map_err(|error| {
             Failure::new(Kind::Io, format!("cannot make a temporary folder: {error}; set TMPDIR"))

@@ -16,14 +16,14 @@ use crate::input::{self, InputOptions, Source};
 
 const BATCHES_AHEAD: usize = 2;
 
-type Rows = BoxStream<'static, lakelatch::Result<RecordBatch>>;
+type InputRows = BoxStream<'static, lakelatch::Result<RecordBatch>>;
 
 /// The rows of `files`. Columns that `table` has are read in its types.
 pub(super) fn read(
     files: Vec<Source>,
     options: &InputOptions,
     table: &Schema,
-) -> Result<(SchemaRef, Rows)> {
+) -> Result<(SchemaRef, InputRows)> {
     let (seen, options) = (as_seen_by(table, &files), options.clone());
     let found = input::infer_schema(&seen, &options, &console::progress("Checking", &files))?;
     let schema = match in_types_of(table, &found.schema, &seen, &options) {

@@ -19,7 +19,7 @@ pub(crate) enum Align {
     Right,
 }
 
-pub(super) struct Table {
+pub(super) struct TextTable {
     /// Taken when it is printed.
     header: Option<Vec<String>>,
     aligns: Vec<Align>,
@@ -35,7 +35,7 @@ fn shown(text: &str) -> String {
     }
 }
 
-impl Table {
+impl TextTable {
     pub(super) fn new(schema: &Schema) -> Self {
         let header: Vec<_> = schema.fields().iter().map(|field| shown(field.name())).collect();
         Self {

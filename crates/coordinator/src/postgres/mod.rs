@@ -22,7 +22,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
 use self::address::Address;
-use self::schemas::{Search, qualify};
+use self::schemas::{TableSearch, qualify};
 use crate::error::{ErrorKind, Result};
 use crate::settings::Settings;
 use crate::sql::{Database, Statement, Value};
@@ -134,7 +134,8 @@ impl PostgresCoordinator {
         values: &[Value],
     ) -> Result<Vec<Row>> {
         let client = &session.client;
-        let search = Search { client, url: self.name(), named: self.address.schema.as_deref() };
+        let search =
+            TableSearch { client, url: self.name(), named: self.address.schema.as_deref() };
         // Every statement but a registration has its table's id first.
         let id = match values.first() {
             Some(Value::Text(id)) if !matches!(statement, Statement::First(_)) => id,

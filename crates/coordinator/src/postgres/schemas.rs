@@ -35,7 +35,7 @@ struct Candidate {
 }
 
 /// Looks for the tables over one connection.
-pub(super) struct Search<'a> {
+pub(super) struct TableSearch<'a> {
     pub(super) client: &'a Client,
     pub(super) url: &'a str,
     /// The schema that the URL or the client's settings name.
@@ -55,7 +55,7 @@ fn names<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> String {
     Vec::from_iter(candidates.into_iter().map(|it| format!("{:?}", it.name))).join(" or ")
 }
 
-impl Search<'_> {
+impl TableSearch<'_> {
     fn failed(&self, error: &tokio_postgres::Error) -> Error {
         failure::of_statement(self.url, error)
     }

@@ -10,16 +10,16 @@ use lakelatch_core::{
 };
 
 use super::functions::blank;
-use super::shape::{DELETE, INSERT, Shape};
+use super::shape::{DELETE, INSERT, RowShape};
 use crate::route::Router;
-use crate::{Conformer, failed};
+use crate::{LosslessCast, failed};
 
 /// Checks the batches of one task, and finds each row's bucket.
 #[derive(Debug)]
 pub(super) struct Changes {
     schema: Arc<Schema>,
-    shape: Arc<Shape>,
-    conformer: Conformer,
+    shape: Arc<RowShape>,
+    caster: LosslessCast,
     router: Router,
     /// Whether every row deletes.
     is_deleting: bool,
@@ -27,16 +27,13 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    pub(super) fn new(schema: Arc<Schema>, shape: Arc<Shape>, is_deleting: bool) -> Result<Self> {
-        let conformer = Conformer::new(schema.of_changes().fields());
-        Ok(Self {
-            router: Router::new(&schema)?,
-            conformer,
-            schema,
-            shape,
-            is_deleting,
-            row_count: 0,
-        })
+    pub(super) fn new(
+        schema: Arc<Schema>,
+        shape: Arc<RowShape>,
+        is_deleting: bool,
+    ) -> Result<Self> {
+        let caster = LosslessCast::new(schema.of_changes().fields());
+        Ok(Self { router: Router::new(&schema)?, caster, schema, shape, is_deleting, row_count: 0 })
     }
 
     /// The rows of `batch` as versions, numbered from 0 within the task and tagged with their
@@ -46,7 +43,7 @@ impl Changes {
         let fields = batch.schema_ref().fields();
         let marked = fields.iter().position(|it| it.name().eq_ignore_ascii_case(KIND_COLUMN));
         let marks = marked.map(|at| batch.remove_column(at));
-        let rows = self.conformer.conform(&batch)?;
+        let rows = self.caster.cast(&batch)?;
         let kinds = match marks {
             Some(marks) => self.kinds(&marks)?,
             None => vec![if self.is_deleting { DELETE } else { INSERT }; rows.num_rows()],

@@ -18,36 +18,36 @@ use lakelatch_protocol::storage::Storage;
 use parquet::file::metadata::ParquetMetaData;
 
 use super::ROW_GROUP_SIZE;
-use super::shape::{SEQUENCE, Shape, deletes};
+use super::shape::{RowShape, SEQUENCE, deletes};
 use crate::encode::Encoder;
-use crate::layout::Layout;
+use crate::layout::ParquetLayout;
 use crate::sink::{Output, Sink, UPLOADS_MAX, overlap};
 use crate::stats::column_stats;
 use crate::{WriteSettings, Written, failed};
 
 /// One bucket of one partition.
-type Place = (PartitionValues, Bucket);
+type PartitionBucket = (PartitionValues, Bucket);
 
 /// The files of one attempt.
 #[derive(Debug)]
 pub struct SortedFiles {
     schema: Arc<Schema>,
     stored: Schema,
-    shape: Arc<Shape>,
-    layout: Layout,
+    shape: Arc<RowShape>,
+    layout: ParquetLayout,
 
     sink: Sink,
     settings: WriteSettings,
     source: FileSource,
-    place: Option<Place>,
-    layers: Vec<Layer>,
+    place: Option<PartitionBucket>,
+    layers: Vec<LayerFiles>,
     /// Closed files with their last bytes, which are sent some at a time.
     closed: Vec<(Output, Bytes)>,
     files: Vec<DataFile>,
 }
 
 #[derive(Debug, Default)]
-struct Layer {
+struct LayerFiles {
     open: Option<OpenFile>,
     files: Vec<DataFile>,
 }
@@ -61,7 +61,7 @@ struct OpenFile {
     key_range: KeyRange,
 }
 
-impl Layer {
+impl LayerFiles {
     fn memory_size(&self) -> usize {
         self.open.as_ref().map_or(0, |file| file.encoder.memory_size())
     }
@@ -72,13 +72,13 @@ impl SortedFiles {
     pub(super) fn new(
         storage: Arc<dyn Storage>,
         schema: Arc<Schema>,
-        shape: Arc<Shape>,
+        shape: Arc<RowShape>,
         settings: WriteSettings,
         source: FileSource,
     ) -> Result<Self> {
         let stored = schema.with_system_fields(&shape.keys);
         Ok(Self {
-            layout: Layout::new(&stored)?,
+            layout: ParquetLayout::new(&stored)?,
 
             sink: Sink::new(storage, settings.stage_locally),
             place: None,
@@ -94,7 +94,7 @@ impl SortedFiles {
     }
 
     /// Adds all versions of some keys, which follow those that the bucket was given before.
-    pub async fn write(&mut self, place: &Place, batch: &RecordBatch) -> Result<()> {
+    pub async fn write(&mut self, place: &PartitionBucket, batch: &RecordBatch) -> Result<()> {
         if self.place.as_ref() != Some(place) {
             self.end_bucket().await?;
             self.place = Some(place.clone());
@@ -114,9 +114,14 @@ impl SortedFiles {
         Ok(())
     }
 
-    async fn write_layer(&mut self, place: &Place, at: usize, batch: &RecordBatch) -> Result<()> {
+    async fn write_layer(
+        &mut self,
+        place: &PartitionBucket,
+        at: usize,
+        batch: &RecordBatch,
+    ) -> Result<()> {
         let Some(last) = batch.num_rows().checked_sub(1) else { return Ok(()) };
-        self.layers.resize_with(self.layers.len().max(at + 1), Layer::default);
+        self.layers.resize_with(self.layers.len().max(at + 1), LayerFiles::default);
         let last_key = self.key(batch, last)?;
         let file = match self.layers[at].open.take() {
             Some(file) => file,
@@ -139,7 +144,7 @@ impl SortedFiles {
         } else if size >= size_max.min(ROW_GROUP_SIZE as u64) {
             self.end_row_group(at).await?;
         }
-        while self.layers.iter().map(Layer::memory_size).sum::<usize>() > self.shape.budget / 8
+        while self.layers.iter().map(LayerFiles::memory_size).sum::<usize>() > self.shape.budget / 8
             && let Some(largest) =
                 (0..self.layers.len()).max_by_key(|at| self.layers[*at].memory_size())
         {
@@ -150,7 +155,7 @@ impl SortedFiles {
 
     fn open(
         &self,
-        (partition, bucket): &Place,
+        (partition, bucket): &PartitionBucket,
         layer: usize,
         first_key: Vec<Option<Datum>>,
     ) -> Result<OpenFile> {

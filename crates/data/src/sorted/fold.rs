@@ -11,7 +11,7 @@ use lakelatch_core::{AggregateFunction, Error, Result};
 
 use super::Batches;
 use super::functions::{self, blank};
-use super::shape::{Shape, deletes};
+use super::shape::{RowShape, deletes};
 use crate::failed;
 
 /// What is left of a key's versions.
@@ -19,12 +19,12 @@ use crate::failed;
 pub(super) enum Keep {
     /// Its row.
     Row,
-    /// As little as gives the same row whatever is written later: see [`Shape::is_layered`].
+    /// As little as gives the same row whatever is written later: see [`RowShape::is_layered`].
     Stored,
 }
 
 /// Folds sorted versions. No key is in two of the batches that come out, and none is empty.
-pub(super) fn fold(shape: Arc<Shape>, versions: Batches, keep: Keep) -> Batches {
+pub(super) fn fold(shape: Arc<RowShape>, versions: Batches, keep: Keep) -> Batches {
     let fold = Fold { is_layered: keep == Keep::Stored && shape.is_layered(), shape, open: None };
     stream::try_unfold((fold, versions.fuse()), |(mut fold, mut versions)| async move {
         while let Some(batch) = versions.try_next().await? {
@@ -38,7 +38,7 @@ pub(super) fn fold(shape: Arc<Shape>, versions: Batches, keep: Keep) -> Batches 
 }
 
 struct Fold {
-    shape: Arc<Shape>,
+    shape: Arc<RowShape>,
     is_layered: bool,
     /// What is left so far of the last key, which the next batch may go on with.
     open: Option<RecordBatch>,
@@ -61,7 +61,7 @@ impl Fold {
 }
 
 /// One row for each key of a sorted batch.
-pub(super) fn collapse(shape: &Shape, batch: &RecordBatch) -> Result<RecordBatch> {
+pub(super) fn collapse(shape: &RowShape, batch: &RecordBatch) -> Result<RecordBatch> {
     let groups = shape.groups(batch)?;
     if groups.len() == batch.num_rows() {
         return Ok(batch.clone());
@@ -72,7 +72,7 @@ pub(super) fn collapse(shape: &Shape, batch: &RecordBatch) -> Result<RecordBatch
 
 /// Each key's value in the column `at`.
 fn result(
-    shape: &Shape,
+    shape: &RowShape,
     batch: &RecordBatch,
     at: usize,
     groups: &[Range<usize>],
@@ -87,7 +87,7 @@ fn result(
 }
 
 /// The error for the key of `row`, whose sum in the column `at` outgrew its type.
-fn overflow(shape: &Shape, batch: &RecordBatch, at: usize, row: usize) -> Error {
+fn overflow(shape: &RowShape, batch: &RecordBatch, at: usize, row: usize) -> Error {
     let key = shape.keys.columns.iter().map(|column| {
         let text = array_value_to_string(batch.column(shape.place(*column)), row);
         text.unwrap_or_default().chars().take(100).collect::<String>()
@@ -103,7 +103,7 @@ fn overflow(shape: &Shape, batch: &RecordBatch, at: usize, row: usize) -> Error 
 /// Keeps each key's last version, and those that a column takes its value from because of their
 /// place. Their other values can never count again, and are blanked. Also returns how many versions
 /// the last key keeps.
-fn thin(shape: &Shape, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
+fn thin(shape: &RowShape, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
     let groups = shape.groups(batch)?;
     let is_placeless = |function| {
         matches!(function, AggregateFunction::Sum | AggregateFunction::Min | AggregateFunction::Max)
@@ -145,7 +145,7 @@ fn thin(shape: &Shape, batch: &RecordBatch) -> Result<(RecordBatch, usize)> {
 }
 
 /// Leaves of each delete only its key and its sequence fields.
-pub(super) fn blank_deletes(shape: &Shape, batch: RecordBatch) -> Result<RecordBatch> {
+pub(super) fn blank_deletes(shape: &RowShape, batch: RecordBatch) -> Result<RecordBatch> {
     let deletes = deletes(&batch);
     if deletes.true_count() == 0 {
         return Ok(batch);
@@ -162,7 +162,7 @@ pub(super) fn blank_deletes(shape: &Shape, batch: RecordBatch) -> Result<RecordB
 
 /// Some rows of the column `at`, with a blank for each `None`.
 fn take_or_blank(
-    shape: &Shape,
+    shape: &RowShape,
     batch: &RecordBatch,
     at: usize,
     rows: impl Iterator<Item = Option<usize>>,

@@ -11,11 +11,11 @@ use lakelatch_core::sync::gather;
 use lakelatch_core::{Error, ReadResult};
 
 use super::Batches;
-use super::shape::{Ranked, Shape, Window};
-use super::spill::Spill;
+use super::shape::{Ranked, RowShape, Window};
+use super::spill::RunSpill;
 
 /// Versions in order. Nothing is read until they are asked for.
-pub(super) struct Run {
+pub(super) struct SortedRun {
     /// Says which data this is, should it be out of order.
     pub(super) name: String,
     /// The memory that reading it takes, beside its batches.
@@ -23,14 +23,14 @@ pub(super) struct Run {
     pub(super) batches: Batches,
 }
 
-impl Run {
-    pub(super) fn cost(&self, shape: &Shape) -> usize {
+impl SortedRun {
+    pub(super) fn cost(&self, shape: &RowShape) -> usize {
         self.overhead + 2 * shape.batch_size()
     }
 }
 
 /// All versions of `runs`, in order, read within half of the budget.
-pub(super) fn merge(shape: Arc<Shape>, runs: Vec<Run>) -> Batches {
+pub(super) fn merge(shape: Arc<RowShape>, runs: Vec<SortedRun>) -> Batches {
     let start = async move {
         let runs = narrow(&shape, runs).await?;
         ReadResult::Ok(merge_at_once(shape, runs))
@@ -39,12 +39,12 @@ pub(super) fn merge(shape: Arc<Shape>, runs: Vec<Run>) -> Batches {
 }
 
 /// Merges neighbours into temporary files, until all runs can be read at once.
-async fn narrow(shape: &Arc<Shape>, mut runs: Vec<Run>) -> ReadResult<Vec<Run>> {
+async fn narrow(shape: &Arc<RowShape>, mut runs: Vec<SortedRun>) -> ReadResult<Vec<SortedRun>> {
     let budget = shape.budget / 2;
     let mut total: usize = runs.iter().map(|run| run.cost(shape)).sum();
     // A lone run gains nothing from a copy.
     while total > budget && runs.len() > 1 {
-        let (spill, mut rest) = (Spill::new(shape.clone()), runs.into_iter().peekable());
+        let (spill, mut rest) = (RunSpill::new(shape.clone()), runs.into_iter().peekable());
         runs = Vec::new();
         while total > budget
             && let Some(first) = rest.next()
@@ -67,22 +67,22 @@ async fn narrow(shape: &Arc<Shape>, mut runs: Vec<Run>) -> ReadResult<Vec<Run>> 
     Ok(runs)
 }
 
-fn merge_at_once(shape: Arc<Shape>, runs: Vec<Run>) -> Batches {
+fn merge_at_once(shape: Arc<RowShape>, runs: Vec<SortedRun>) -> Batches {
     let cursors = runs.into_iter().map(|run| Cursor { run, current: None, taken: 0 }).collect();
-    let merge = Merge { shape, cursors, window: Window::default() };
+    let merge = RunMerge { shape, cursors, window: Window::default() };
     stream::try_unfold(merge, |mut merge| async move {
         Ok(merge.next().await?.map(|batch| (batch, merge)))
     })
     .boxed()
 }
 
-struct Merge {
-    shape: Arc<Shape>,
+struct RunMerge {
+    shape: Arc<RowShape>,
     cursors: Vec<Cursor>,
     window: Window,
 }
 
-impl Merge {
+impl RunMerge {
     async fn next(&mut self) -> ReadResult<Option<RecordBatch>> {
         loop {
             if let Some(batch) = self.window.next() {
@@ -131,7 +131,7 @@ fn count_while(ranked: &Ranked, is_early: impl Fn(&[u8]) -> bool) -> usize {
 }
 
 struct Cursor {
-    run: Run,
+    run: SortedRun,
     /// Never empty. There is none before the run begins and after it ends.
     current: Option<Ranked>,
     taken: usize,
@@ -142,7 +142,7 @@ impl Cursor {
         self.current.as_ref().is_none_or(|current| self.taken == current.batch.num_rows())
     }
 
-    async fn advance(&mut self, shape: &Shape) -> ReadResult<()> {
+    async fn advance(&mut self, shape: &RowShape) -> ReadResult<()> {
         let last = self.current.take().map(|it| it.rank(it.batch.num_rows() - 1).to_vec());
         while let Some(batch) = self.run.batches.try_next().await? {
             if batch.num_rows() == 0 {

@@ -1,6 +1,6 @@
 //! The rows of tables with a primary key, whose files are sorted.
 //!
-//! A key may have many *versions*, one for each write. They travel in batches of one [`Shape`],
+//! A key may have many *versions*, one for each write. They travel in batches of one [`RowShape`],
 //! through the same steps in a writer, a scan and a compaction:
 //!
 //! 1. [`merge`] puts sorted runs into one order: by key, and oldest version first. Runs that do
@@ -23,7 +23,7 @@ use futures::stream::BoxStream;
 use lakelatch_core::ReadResult;
 
 pub use self::files::SortedFiles;
-pub use self::read::{Source, Versions};
+pub use self::read::{SortedFile, Versions};
 pub use self::write::{Digested, SortingWriter};
 
 /// Rows that are read from files.

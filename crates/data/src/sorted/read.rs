@@ -12,8 +12,8 @@ use lakelatch_protocol::storage::{Path, Storage};
 
 use super::files::SortedFiles;
 use super::fold::{Keep, blank_deletes, fold};
-use super::merge::{Run, merge};
-use super::shape::{ROW_OVERHEAD, Role, Shape, deletes, pick, without_deletes};
+use super::merge::{SortedRun, merge};
+use super::shape::{ROW_OVERHEAD, Role, RowShape, deletes, pick, without_deletes};
 use super::{Batches, ROW_GROUP_SIZE};
 use crate::read::{BatchLimits, read_within};
 use crate::stats::leaf_count;
@@ -27,7 +27,7 @@ const PAGES_SIZE: u64 = 512 << 10;
 
 /// A data file, with what it takes to read it.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct SortedFile {
     /// The file.
     pub file: DataFile,
     /// The schema that it was written with.
@@ -42,7 +42,7 @@ pub struct Versions {
     storage: Arc<dyn Storage>,
     schema: Arc<Schema>,
     stored: Arc<Schema>,
-    shape: Arc<Shape>,
+    shape: Arc<RowShape>,
     projection: Arc<[usize]>,
 }
 
@@ -55,18 +55,18 @@ impl Versions {
         projection: Vec<usize>,
     ) -> Result<Self> {
         let stored = Arc::new(schema.with_system_fields(&keys));
-        let shape = Arc::new(Shape::new(&schema, keys, &projection, Role::Reader)?);
+        let shape = Arc::new(RowShape::new(&schema, keys, &projection, Role::Reader)?);
         Ok(Self { storage, schema, stored, shape, projection: projection.into() })
     }
 
     /// Whether reading these files takes so little that a few such buckets can be read at once.
-    pub fn is_small(&self, files: &[Source]) -> bool {
+    pub fn is_small(&self, files: &[SortedFile]) -> bool {
         let costs = files.iter().map(|file| self.overhead(file) + 2 * self.shape.batch_size());
         costs.sum::<usize>() <= self.shape.budget / 16
     }
 
     /// A bucket's rows, in the order of their keys. `files` are in commit order.
-    pub fn rows(&self, files: Vec<Source>) -> Result<Batches> {
+    pub fn rows(&self, files: Vec<SortedFile>) -> Result<Batches> {
         if is_merged(files.iter().map(|source| &source.file)) {
             return self.as_stored(files);
         }
@@ -84,7 +84,7 @@ impl Versions {
     }
 
     /// What must be kept of all of a bucket's files, for [`Self::files`].
-    pub fn compacted(&self, files: Vec<Source>) -> Result<Batches> {
+    pub fn compacted(&self, files: Vec<SortedFile>) -> Result<Batches> {
         let versions = fold(self.shape.clone(), self.merged(files)?, Keep::Stored);
         // Under `sequence.field`, a delete also holds against older rows that are written later.
         if !self.shape.keys.sequence_columns.is_empty() {
@@ -105,10 +105,10 @@ impl Versions {
         is_merged(files.iter())
     }
 
-    fn as_stored(&self, mut files: Vec<Source>) -> Result<Batches> {
+    fn as_stored(&self, mut files: Vec<SortedFile>) -> Result<Batches> {
         self.sort_by_key(&mut files)?;
         let (Self { storage, schema, projection, .. }, limits) = (self.clone(), self.limits());
-        let rows = stream::iter(files).flat_map(move |Source { file, schema: own, .. }| {
+        let rows = stream::iter(files).flat_map(move |SortedFile { file, schema: own, .. }| {
             let (schemas, all) = ((&own, &schema), 0..file.rows);
             read_within(storage.clone(), &file, schemas, &projection, all, limits)
         });
@@ -116,9 +116,9 @@ impl Versions {
     }
 
     /// All versions in a bucket's files, in order. Files that are not sorted are an error.
-    pub fn merged(&self, files: Vec<Source>) -> Result<Batches> {
+    pub fn merged(&self, files: Vec<SortedFile>) -> Result<Batches> {
         // A level above 0 is one run. Each file of level 0 is one.
-        let (mut runs, mut levels) = (Vec::<Vec<Source>>::new(), BTreeMap::new());
+        let (mut runs, mut levels) = (Vec::<Vec<SortedFile>>::new(), BTreeMap::new());
         for source in files {
             let level = source.file.level;
             let at =
@@ -132,17 +132,17 @@ impl Versions {
         Ok(merge(self.shape.clone(), runs.collect::<Result<_>>()?))
     }
 
-    fn run(&self, mut files: Vec<Source>) -> Result<Run> {
+    fn run(&self, mut files: Vec<SortedFile>) -> Result<SortedRun> {
         self.sort_by_key(&mut files)?;
         let others = if files.len() > 1 { " or another of its level" } else { "" };
         let name = format!("data file {:?}{others}", files[0].file.path.as_str());
         let overhead = files.iter().map(|file| self.overhead(file)).max().unwrap_or(0);
         let this = self.clone();
         let batches = stream::iter(files).flat_map(move |file| this.versions(file)).boxed();
-        Ok(Run { name, overhead, batches })
+        Ok(SortedRun { name, overhead, batches })
     }
 
-    fn sort_by_key(&self, files: &mut Vec<Source>) -> Result<()> {
+    fn sort_by_key(&self, files: &mut Vec<SortedFile>) -> Result<()> {
         if files.len() > 1 {
             let fields = self.shape.keys.columns.iter().map(|at| &self.schema.fields()[*at]);
             let types: Vec<_> = fields.map(|field| field.data_type.clone()).collect();
@@ -168,7 +168,7 @@ impl Versions {
     }
 
     /// The memory that reading a file takes beside its batches, from its metadata alone.
-    fn overhead(&self, source: &Source) -> usize {
+    fn overhead(&self, source: &SortedFile) -> usize {
         let stated = source.schema.options().parquet_block_size().ok().flatten();
         let row_group = match stated.unwrap_or(FOREIGN_ROW_GROUP_SIZE) {
             _ if source.is_own => ROW_GROUP_SIZE as u64 * 3 / 2,
@@ -181,7 +181,7 @@ impl Versions {
     }
 
     /// The versions in one file. Keys come from the table's columns, as not all writers copy them.
-    fn versions(&self, Source { file, schema, .. }: Source) -> Batches {
+    fn versions(&self, SortedFile { file, schema, .. }: SortedFile) -> Batches {
         let (shape, limits) = (self.shape.clone(), self.limits());
         let written = match schema.keys() {
             Ok(keys) => Arc::new(schema.with_system_fields(keys.as_ref().unwrap_or(&shape.keys))),
@@ -217,7 +217,7 @@ fn stamp(file: &DataFile) -> Option<i64> {
 
 /// Turns stored rows, which begin with their number and their kind, into versions.
 fn stamped(
-    shape: &Shape,
+    shape: &RowShape,
     rows: &RecordBatch,
     stamp: Option<i64>,
     path: &Path,

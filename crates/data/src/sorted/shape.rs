@@ -32,7 +32,7 @@ const BUDGET_DEFAULT: u64 = 64 << 20;
 const BUDGET_MAX: u64 = 1 << 30;
 const BATCH_SIZE_MAX: usize = 1 << 20;
 
-/// Whose versions a [`Shape`] describes.
+/// Whose versions a [`RowShape`] describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
     /// They are of many buckets, and arrive oldest first.
@@ -43,7 +43,7 @@ pub(super) enum Role {
 
 /// What all batches of one merge share.
 #[derive(Debug)]
-pub(super) struct Shape {
+pub(super) struct RowShape {
     pub(super) keys: PrimaryKey,
     pub(super) arrow: SchemaRef,
     /// The positions in the table of the columns from [`VALUES`] on.
@@ -61,7 +61,7 @@ pub(super) struct Shape {
     converter: RowConverter,
 }
 
-impl Shape {
+impl RowShape {
     /// The shape that holds the `wanted` columns, and those that a merge needs.
     pub(super) fn new(
         schema: &Schema,

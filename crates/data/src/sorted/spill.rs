@@ -9,25 +9,25 @@ use futures::{StreamExt, TryStreamExt};
 use lakelatch_core::ReadResult;
 
 use super::Batches;
-use super::merge::Run;
-use super::shape::Shape;
-use crate::scratch::Scratch;
+use super::merge::SortedRun;
+use super::shape::RowShape;
+use crate::scratch::ScratchFile;
 use crate::{failed, slices};
 
 /// One temporary file. It goes when this and all of its runs have gone.
 #[derive(Debug)]
-pub(super) struct Spill {
-    shape: Arc<Shape>,
-    file: Scratch,
+pub(super) struct RunSpill {
+    shape: Arc<RowShape>,
+    file: ScratchFile,
 }
 
-impl Spill {
-    pub(super) fn new(shape: Arc<Shape>) -> Self {
-        Self { shape, file: Scratch::default() }
+impl RunSpill {
+    pub(super) fn new(shape: Arc<RowShape>) -> Self {
+        Self { shape, file: ScratchFile::default() }
     }
 
     /// Writes sorted versions, and returns the run that reads them back.
-    pub(super) async fn store(&self, mut batches: Batches) -> ReadResult<Run> {
+    pub(super) async fn store(&self, mut batches: Batches) -> ReadResult<SortedRun> {
         let mut writer = StreamWriter::try_new(Vec::new(), &self.shape.arrow).map_err(failed)?;
         let mut segments = Vec::new();
         while let Some(batch) = batches.try_next().await? {
@@ -38,6 +38,6 @@ impl Spill {
             }
         }
         let batches = self.file.batches(StreamDecoder::new(), segments).err_into();
-        Ok(Run { name: "a temporary file".into(), overhead: 0, batches: batches.boxed() })
+        Ok(SortedRun { name: "a temporary file".into(), overhead: 0, batches: batches.boxed() })
     }
 }

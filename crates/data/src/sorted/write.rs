@@ -25,11 +25,11 @@ use super::Batches;
 use super::changes::Changes;
 use super::files::SortedFiles;
 use super::fold::{Keep, collapse, fold, take_rows};
-use super::merge::{Run, merge};
+use super::merge::{SortedRun, merge};
 use super::shape::{
-    ROW_OVERHEAD, Ranked, Role, SEQUENCE, Shape, TAG, VALUES, Window, deletes, without_deletes,
+    ROW_OVERHEAD, Ranked, Role, RowShape, SEQUENCE, TAG, VALUES, Window, deletes, without_deletes,
 };
-use super::spill::Spill;
+use super::spill::RunSpill;
 use crate::{RowDigest, WriteSettings, Written, failed, slices};
 
 /// Receipts keep digests for good, so **this never changes**. It is odd, and so loses no bits.
@@ -48,13 +48,13 @@ pub enum Digested {
 
 /// Writes the input of a keyed table. Once a call has failed or was dropped, only `abort` works.
 pub struct SortingWriter {
-    shape: Arc<Shape>,
+    shape: Arc<RowShape>,
     changes: Changes,
     waiting: Vec<Ranked>,
     waiting_size: usize,
-    spill: Spill,
+    spill: RunSpill,
     /// Behind a lock only so that a writer can be shared between threads.
-    runs: Mutex<Vec<Run>>,
+    runs: Mutex<Vec<SortedRun>>,
     /// There are none in a replay, which only needs the digest.
     files: Option<SortedFiles>,
     digested: Digested,
@@ -72,7 +72,7 @@ impl SortingWriter {
         is_deleting: bool,
     ) -> Result<Self> {
         let all: Vec<_> = (0..schema.fields().len()).collect();
-        let shape = Arc::new(Shape::new(&schema, keys, &all, Role::Writer)?);
+        let shape = Arc::new(RowShape::new(&schema, keys, &all, Role::Writer)?);
         let files = place.map(|(storage, settings)| {
             SortedFiles::new(storage, schema.clone(), shape.clone(), settings, FileSource::Append)
         });
@@ -80,7 +80,7 @@ impl SortingWriter {
             changes: Changes::new(schema.clone(), shape.clone(), is_deleting)?,
             waiting: Vec::new(),
             waiting_size: 0,
-            spill: Spill::new(shape.clone()),
+            spill: RunSpill::new(shape.clone()),
             runs: Mutex::default(),
             files: files.transpose()?,
             digested,

@@ -12,7 +12,7 @@ use crate::RowDigest;
 fn digest(schema: &Arc<Schema>, batches: &[RecordBatch]) -> u128 {
     let mut digest = RowDigest::new(schema.fields());
     for batch in batches {
-        digest.update(&conformed(schema, batch)).now_or_never().unwrap().unwrap();
+        digest.update(&cast_to_table(schema, batch)).now_or_never().unwrap().unwrap();
     }
     digest.finish()
 }

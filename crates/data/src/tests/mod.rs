@@ -1,7 +1,7 @@
 //! Tests of the data path, and what they share.
 
-mod conform;
 mod digest;
+mod lossless_cast;
 mod random;
 mod read;
 mod table;
@@ -19,7 +19,7 @@ use lakelatch_core::{DataFile, ReadError, Schema};
 use lakelatch_protocol::storage::Storage;
 
 use self::table::{evolved, table};
-use super::{Conformer, FileWriter, WriteSettings, read_file};
+use super::{FileWriter, LosslessCast, WriteSettings, read_file};
 
 fn schema(columns: &str) -> Arc<Schema> {
     table(parse_fields(columns).unwrap(), &[], &[])
@@ -43,8 +43,8 @@ fn show(array: &ArrayRef) -> String {
     Vec::from_iter((0..array.len()).map(|row| formatter.value(row).to_string())).join("|")
 }
 
-fn conformed(schema: &Arc<Schema>, batch: &RecordBatch) -> RecordBatch {
-    Conformer::new(schema.fields()).conform(batch).unwrap()
+fn cast_to_table(schema: &Arc<Schema>, batch: &RecordBatch) -> RecordBatch {
+    LosslessCast::new(schema.fields()).cast(batch).unwrap()
 }
 
 fn writer(storage: Arc<dyn Storage>, schema: &Arc<Schema>, stage_locally: bool) -> FileWriter {
@@ -59,7 +59,7 @@ async fn write(
 ) -> Vec<DataFile> {
     let mut writer = writer(storage, schema, false);
     for batch in batches {
-        writer.write(&conformed(schema, batch)).await.unwrap();
+        writer.write(&cast_to_table(schema, batch)).await.unwrap();
     }
     writer.finish().await.unwrap().files
 }

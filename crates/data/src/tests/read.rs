@@ -98,7 +98,7 @@ async fn another_writers_arrow_types_do_not_show() {
     store.write(entry.path.as_str(), bytes);
     assert_eq!(
         read_as(store.connect(), &entry, &schema, &schema).await.unwrap(),
-        conformed(&schema, &rows)
+        cast_to_table(&schema, &rows)
     );
 }
 

@@ -188,7 +188,7 @@ async fn a_thousand_interleaved_partitions_spill_and_give_a_file_each() {
     let (schema, store) = (partitioned(&[("write-buffer-size", "128 kb")]), SimStore::new(0));
     let rows = interleaved(20_000, 1000);
     let mut writer = writer(store.connect(), &schema, false);
-    writer.write(&conformed(&schema, &rows)).await.unwrap();
+    writer.write(&cast_to_table(&schema, &rows)).await.unwrap();
     assert!(store.paths().len() <= 8);
     let files = writer.finish().await.unwrap().files;
     assert_eq!(files.len(), 1000);
@@ -218,7 +218,7 @@ async fn staged_files_reach_the_store_only_when_sent() {
     for fails in [true, false] {
         let storage = Arc::new(Recorded::new(store.connect()));
         let mut writer = writer(storage.clone(), &schema, true);
-        writer.write(&conformed(&schema, &rows)).await.unwrap();
+        writer.write(&cast_to_table(&schema, &rows)).await.unwrap();
         let written = writer.finish().await.unwrap();
         assert_eq!(
             (records(&schema, &written.files), storage.requests().len()),
@@ -236,7 +236,7 @@ async fn staged_files_reach_the_store_only_when_sent() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_writer_never_finishes_and_abort_leaves_nothing() {
     let schema = partitioned(&TINY);
-    let rows = conformed(&schema, &interleaved(4000, 3));
+    let rows = cast_to_table(&schema, &interleaved(4000, 3));
     let mut outcomes = BTreeSet::new();
     for seed in 0..30 {
         let store = SimStore::new(seed);

@@ -20,7 +20,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use lakelatch_core::{Error, ErrorKind, Options, Partitioner, Result, Schema, TableSpec};
-use lakelatch_format::{Creation, Files, LedgerFiles, Provider, Schemas, TableStore, spell_uuid};
+use lakelatch_format::{
+    Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
+};
 use lakelatch_protocol::{BranchId, SnapshotId};
 
 use self::log::LogFiles;
@@ -33,7 +35,7 @@ use crate::codec::{layout, schema};
 pub struct Delta;
 
 #[async_trait]
-impl Provider for Delta {
+impl FormatProvider for Delta {
     async fn open(
         &self,
         files: &Files,

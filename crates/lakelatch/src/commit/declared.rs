@@ -12,15 +12,17 @@ use lakelatch_format::{LIST_SIZE_MAX, TableStore};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{JobId, stored};
 
-pub(crate) type Keys = BTreeSet<String>;
+pub(crate) type DeclaredKeys = BTreeSet<String>;
 
 fn path(table: &TableStore, job: JobId) -> String {
     format!("{}/{job}", stored::declared_folder(table.branch_id))
 }
 
-async fn read(table: &TableStore, job: JobId) -> Result<Keys> {
+async fn read(table: &TableStore, job: JobId) -> Result<DeclaredKeys> {
     let path = path(table, job);
-    let Some(bytes) = table.files.read(&path, LIST_SIZE_MAX).await? else { return Ok(Keys::new()) };
+    let Some(bytes) = table.files.read(&path, LIST_SIZE_MAX).await? else {
+        return Ok(DeclaredKeys::new());
+    };
     stored::decode_declared(&bytes).map_err(|cause| {
         Error::unreadable(table.files.name(&path), cause)
             .noting("That file only lists a job's open tasks, and can be deleted")
@@ -31,7 +33,7 @@ async fn read(table: &TableStore, job: JobId) -> Result<Keys> {
 pub(crate) async fn update(
     table: &TableStore,
     job: JobId,
-    change: impl FnOnce(&mut Keys),
+    change: impl FnOnce(&mut DeclaredKeys),
 ) -> Result<()> {
     let (before, path) = (read(table, job).await?, Path::parse(&path(table, job))?);
     let mut keys = before.clone();
@@ -46,7 +48,7 @@ pub(crate) async fn update(
 }
 
 /// The list of every job that has one.
-pub(crate) async fn all(table: &TableStore) -> Result<BTreeMap<JobId, Keys>> {
+pub(crate) async fn all(table: &TableStore) -> Result<BTreeMap<JobId, DeclaredKeys>> {
     let listing = table.files.list(&stored::declared_folder(table.branch_id), "").await?;
     let jobs: Vec<JobId> = listing.files.iter().filter_map(|file| file.name.parse().ok()).collect();
     let lists = gather(jobs.iter().map(|job| read(table, *job))).await?;

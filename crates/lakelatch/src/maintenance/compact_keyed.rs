@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use lakelatch_core::{DataFile, FileSource, PrimaryKey, Result};
-use lakelatch_data::{SortedFiles, Source, Versions, WriteSettings};
+use lakelatch_data::SortedFile;
+use lakelatch_data::{SortedFiles, Versions, WriteSettings};
 
 use crate::driver::Driver;
 use crate::read::keyed::{buckets, sources};
@@ -34,7 +35,7 @@ pub(crate) async fn rewrite(
     let (writer, mut inputs) = (writer.insert(versions.files(settings)?), Vec::new());
     for files in buckets(files)? {
         let sources = sources(table, files.clone()).await?;
-        let is_compacted = |Source { is_own, file, .. }: &Source| {
+        let is_compacted = |SortedFile { is_own, file, .. }: &SortedFile| {
             *is_own && file.source == Some(FileSource::Compact) && file.name().contains(mark)
         };
         let place = (files[0].partition.clone(), files[0].bucket);

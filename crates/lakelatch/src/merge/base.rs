@@ -19,7 +19,7 @@ use crate::table::Table;
 
 /// One snapshot of an append table, pinned. Clones are cheap.
 ///
-/// Its rows are numbered from 0, unit after unit. That number is a row's address, and means
+/// Its rows are numbered from 0, file group after file group. That number is a row's address, and means
 /// nothing in another base.
 #[derive(Clone, Debug)]
 pub struct Base(pub(super) Arc<Pinned>);
@@ -29,17 +29,17 @@ pub(super) struct Pinned {
     pub(super) driver: Arc<Driver>,
     pub(super) entry: Option<LogEntry>,
     pub(super) schema: Arc<Schema>,
-    pub(super) units: Vec<Unit>,
+    pub(super) file_groups: Vec<AddressedGroup>,
 }
 
 /// Rows that are stored together: a file, with any column files that overlay it.
 #[derive(Clone, Debug)]
-pub struct Unit {
+pub struct AddressedGroup {
     start: u64,
-    pub(super) file_group: FileGroup,
+    pub(super) files: FileGroup,
 }
 
-impl Unit {
+impl AddressedGroup {
     /// The addresses of its rows.
     pub fn addresses(&self) -> Range<u64> {
         self.start..self.start + self.rows()
@@ -47,12 +47,12 @@ impl Unit {
 
     /// How many rows it has.
     pub fn rows(&self) -> u64 {
-        self.file_group.rows()
+        self.files.rows()
     }
 
     /// How many bytes its files take in the store.
     pub fn stored_size(&self) -> u64 {
-        self.file_group.size()
+        self.files.size()
     }
 }
 
@@ -65,7 +65,7 @@ impl Base {
     pub(super) async fn new(driver: Arc<Driver>, plan: Plan) -> Result<Self> {
         let Plan { entry, schema, files } = plan;
         check_kind(&schema)?;
-        let (mut units, mut start) = (Vec::new(), 0_u64);
+        let (mut file_groups, mut start) = (Vec::new(), 0_u64);
         for file_group in FileGroup::all(&driver, &schema, files).await? {
             let end = start.checked_add(file_group.rows()).ok_or_else(|| {
                 Error::corrupt(
@@ -73,9 +73,12 @@ impl Base {
                     "it has too many rows",
                 )
             })?;
-            units.push(Unit { start: std::mem::replace(&mut start, end), file_group });
+            file_groups.push(AddressedGroup {
+                start: std::mem::replace(&mut start, end),
+                files: file_group,
+            });
         }
-        Ok(Self(Arc::new(Pinned { driver, entry, schema, units })))
+        Ok(Self(Arc::new(Pinned { driver, entry, schema, file_groups })))
     }
 
     /// Its columns.
@@ -88,15 +91,16 @@ impl Base {
         self.0.entry.as_ref().map(LogEntry::id)
     }
 
-    /// Its units, in the order of their addresses.
-    pub fn units(&self) -> &[Unit] {
-        &self.0.units
+    /// Its file groups, in the order of their addresses.
+    pub fn file_groups(&self) -> &[AddressedGroup] {
+        &self.0.file_groups
     }
 
-    /// The index of the unit that holds an address.
-    pub fn unit_of(&self, address: u64) -> Option<usize> {
-        let index = self.units().partition_point(|unit| unit.addresses().end <= address);
-        (index < self.units().len()).then_some(index)
+    /// The index of the file group that holds an address.
+    pub fn file_group_of(&self, address: u64) -> Option<usize> {
+        let index =
+            self.file_groups().partition_point(|file_group| file_group.addresses().end <= address);
+        (index < self.file_groups().len()).then_some(index)
     }
 
     /// The rows at some addresses, in order: the `columns` by index, then [`ADDRESS`] if asked for.
@@ -112,17 +116,21 @@ impl Base {
             Ok(schema) => schema,
             Err(cause) => return stream::iter([Err(Error::invalid(cause))]).boxed(),
         };
-        let (Some(entry), Some(first)) = (&self.0.entry, self.unit_of(addresses.start)) else {
+        let (Some(entry), Some(first)) = (&self.0.entry, self.file_group_of(addresses.start))
+        else {
             return stream::empty().boxed();
         };
-        let last = self.units().partition_point(|unit| unit.start < addresses.end);
+        let last =
+            self.file_groups().partition_point(|file_group| file_group.start < addresses.end);
         let (base, columns, Range { start, end }) = (self.clone(), columns.to_vec(), addresses);
         let opened = (first..last).filter(move |_| start < end).map(move |index| {
-            let (Pinned { driver, schema, .. }, unit) = (&*base.0, &base.units()[index]);
-            let positions = start.saturating_sub(unit.start)..unit.rows().min(end - unit.start);
+            let (Pinned { driver, schema, .. }, file_group) =
+                (&*base.0, &base.file_groups()[index]);
+            let positions = start.saturating_sub(file_group.start)
+                ..file_group.rows().min(end - file_group.start);
             let rows =
-                unit.file_group.read(&driver.table.files.storage, schema, &columns, positions);
-            (rows, unit.stored_size())
+                file_group.files.read(&driver.table.files.storage, schema, &columns, positions);
+            (rows, file_group.stored_size())
         });
         let rows = plan::chain(&self.0.driver, entry.clone(), opened);
         if with_address { addressed(rows, &schema, start) } else { rows }

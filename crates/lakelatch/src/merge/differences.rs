@@ -14,12 +14,12 @@ use lakelatch_format::TableStore;
 use lakelatch_protocol::{Difference, Effect, LogEntry};
 
 use super::keys::Hashes;
-use super::{Base, Keys, Unit};
+use super::{AddressedGroup, Base, SourceKeys};
 use crate::driver::{ConflictCheck, GroupFiles};
 use crate::read::file_group::Layer;
 use crate::read::plan::Plan;
 
-/// An exact test of whether another commit's rows match the source, for when [`Keys`] cannot tell.
+/// An exact test of whether another commit's rows match the source, for when [`SourceKeys`] cannot tell.
 ///
 /// It runs within a commit, so it must not commit to the same table.
 #[async_trait]
@@ -32,17 +32,17 @@ pub trait KeyTest: Send + Sync {
 #[derive(Clone)]
 #[must_use]
 pub struct Reads {
-    keys: Keys,
+    keys: SourceKeys,
     pub(super) columns: BTreeSet<usize>,
     pub(super) matched: BTreeSet<usize>,
     test: Option<Arc<dyn KeyTest>>,
 }
 
 impl Reads {
-    /// The source's `keys`, the table's other `columns` that were read, and the units in which a
+    /// The source's `keys`, the table's other `columns` that were read, and the file groups in which a
     /// row was `matched`, even if it was left unchanged. What is edited need not be named.
     pub fn new(
-        keys: Keys,
+        keys: SourceKeys,
         columns: impl IntoIterator<Item = usize>,
         matched: impl IntoIterator<Item = usize>,
     ) -> Self {
@@ -72,12 +72,12 @@ pub(crate) struct Footprint {
     base: Base,
     reads: Reads,
     hashes: Option<Hashes>,
-    /// The units of earlier heads whose keys were read, and did not match.
+    /// The file groups of earlier heads whose keys were read, and did not match.
     cleared: Mutex<BTreeSet<Vec<FileKey>>>,
 }
 
-fn identities(unit: &Unit) -> Vec<FileKey> {
-    unit.file_group.layers.iter().map(|layer| layer.file.key()).collect()
+fn identities(file_group: &AddressedGroup) -> Vec<FileKey> {
+    file_group.files.layers.iter().map(|layer| layer.file.key()).collect()
 }
 
 #[async_trait]
@@ -106,7 +106,7 @@ impl Footprint {
         let files = pinned.driver.table.snapshots.files_of(head).await?;
         let live: BTreeSet<_> = files.iter().map(DataFile::key).collect();
         let (mut differences, mut intact) = (Vec::new(), BTreeMap::new());
-        for (index, files) in self.base.units().iter().map(identities).enumerate() {
+        for (index, files) in self.base.file_groups().iter().map(identities).enumerate() {
             if files.iter().all(|file| live.contains(file)) {
                 intact.extend(files.into_iter().map(|file| (file, index)));
             } else {
@@ -115,7 +115,7 @@ impl Footprint {
             }
         }
 
-        // What is left of a unit that lost a file counts as new, since older keys may show again.
+        // What is left of a file group that lost a file counts as new, since older keys may show again.
         let is_new = |file: &DataFile| !intact.contains_key(&file.key());
         let touched: BTreeSet<_> =
             files.iter().filter(|it| is_new(it)).filter_map(|it| it.first_row_id).collect();
@@ -130,14 +130,15 @@ impl Footprint {
         let changed = Base::new(pinned.driver.clone(), plan).await?;
         let candidates = self.reads.keys.candidates(&changed)?;
         let mut is_lost = differences.iter().any(|it| Effect::Merge.conflicts_with(*it));
-        for (index, unit) in changed.units().iter().enumerate() {
+        for (index, file_group) in changed.file_groups().iter().enumerate() {
             if is_lost {
                 break;
             }
-            let new: Vec<_> = unit.file_group.layers.iter().filter(|it| is_new(&it.file)).collect();
+            let new: Vec<_> =
+                file_group.files.layers.iter().filter(|it| is_new(&it.file)).collect();
             let may_match =
-                self.may_match(&changed, unit, candidates.binary_search(&index).is_ok());
-            let difference = match identities(unit).iter().find_map(|file| intact.get(file)) {
+                self.may_match(&changed, file_group, candidates.binary_search(&index).is_ok());
+            let difference = match identities(file_group).iter().find_map(|file| intact.get(file)) {
                 None => Difference::Added { may_match: may_match.await? },
                 Some(old) => {
                     let keys = &self.reads.keys.columns;
@@ -164,8 +165,13 @@ impl Footprint {
         fields.any(|field| layers.iter().any(|layer| layer.holds(field)))
     }
 
-    /// Whether a unit of `head` may hold a key of the source, given what its statistics say.
-    async fn may_match(&self, head: &Base, unit: &Unit, is_candidate: bool) -> Result<bool> {
+    /// Whether a file group of `head` may hold a key of the source, given what its statistics say.
+    async fn may_match(
+        &self,
+        head: &Base,
+        file_group: &AddressedGroup,
+        is_candidate: bool,
+    ) -> Result<bool> {
         let Reads { keys, test, .. } = &self.reads;
         // Under another schema, the keys may have been dropped and added again, or changed type.
         let schema = &self.base.0.schema;
@@ -177,13 +183,13 @@ impl Footprint {
                     written.iter().any(|it| it.id == key.id && it.data_type == key.data_type)
                 })
         };
-        if !unit.file_group.layers.iter().all(has_same_keys) {
+        if !file_group.files.layers.iter().all(has_same_keys) {
             return Ok(true);
         }
-        if !is_candidate || lock(&self.cleared).contains(&identities(unit)) {
+        if !is_candidate || lock(&self.cleared).contains(&identities(file_group)) {
             return Ok(false);
         }
-        let mut rows = head.read(unit.addresses(), &keys.columns, false);
+        let mut rows = head.read(file_group.addresses(), &keys.columns, false);
         let found = match (&self.hashes, test) {
             (Some(hashes), _) => {
                 let search = async {
@@ -201,7 +207,7 @@ impl Footprint {
         };
         match found {
             Ok(false) => {
-                lock(&self.cleared).insert(identities(unit));
+                lock(&self.cleared).insert(identities(file_group));
                 Ok(false)
             }
             Err(error) if error.kind() == ErrorKind::SnapshotExpired => Ok(true),

@@ -5,7 +5,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType as Arrow;
 use lakelatch_core::types::{DataType, check_new_names, fields_from_arrow};
 use lakelatch_core::{Error, Result};
-use lakelatch_data::{Conformer, RowDigest};
+use lakelatch_data::{LosslessCast, RowDigest};
 use lakelatch_protocol::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -35,7 +35,7 @@ impl SourceDigest {
         let fields = fields_from_arrow(rows.schema_ref().fields())?;
         check_new_names(&fields)?;
         let mut digest = RowDigest::new(&fields);
-        digest.update(&Conformer::new(&fields).conform(&rows)?).await?;
+        digest.update(&LosslessCast::new(&fields).cast(&rows)?).await?;
         let names = serde_json::Value::from_iter(columns.iter().map(|(name, _)| *name));
         let names = Digest::of(names.to_string().as_bytes()).0;
         let sum = digest.finish().wrapping_add(names.wrapping_mul(rows.num_rows() as u128));

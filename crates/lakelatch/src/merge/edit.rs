@@ -1,6 +1,6 @@
-//! Applying a sorted stream of edits to the units that they touch, on several cores.
+//! Applying a sorted stream of edits to the file groups that they touch, on several cores.
 //!
-//! A touched unit is divided into pieces, each written by a task of its own. A rewritten file is
+//! A touched file group is divided into pieces, each written by a task of its own. A rewritten file is
 //! divided by rows. A column file must hold its whole range, so that work is divided by columns.
 
 use std::collections::VecDeque;
@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::patch::{Patch, Patcher};
-use super::{Draft, Edits, Unit, unsupported};
+use super::{AddressedGroup, Edits, MergeAttempt, unsupported};
 
 /// No piece is made smaller than both of these, so that parallel work leaves no small files.
 const PIECE_ROWS_MIN: u64 = 500_000;
@@ -26,12 +26,12 @@ const TASKS_MAX: usize = 8;
 /// How many batches of edits may wait for one task.
 const PATCHES_MAX: usize = 32;
 
-impl Draft {
+impl MergeAttempt {
     /// Updates and deletes rows of the base. Nothing is committed.
     ///
     /// Each batch has the column [`ADDRESS`](super::ADDRESS), strictly ascending over the whole
     /// stream, optionally [`DELETE`](super::DELETE), and new values for the same columns of the
-    /// table. Calls may run at once, but one unit must get all its edits in one call.
+    /// table. Calls may run at once, but one file group must get all its edits in one call.
     pub async fn edit<E: From<Error>>(
         &self,
         rows: impl Stream<Item = Result<RecordBatch, E>> + Send,
@@ -55,7 +55,7 @@ impl Draft {
     }
 }
 
-/// Rows of one unit, and for each task that works on them its columns.
+/// Rows of one file group, and for each task that works on them its columns.
 #[derive(Debug, PartialEq)]
 struct Slice {
     addresses: Range<u64>,
@@ -63,7 +63,7 @@ struct Slice {
 }
 
 struct Editor<'a> {
-    draft: &'a Draft,
+    draft: &'a MergeAttempt,
     edits: Edits,
     tasks_max: usize,
     tasks: JoinSet<Result<(usize, Vec<DataFile>)>>,
@@ -71,14 +71,14 @@ struct Editor<'a> {
     /// The tasks that take the edits below `end`.
     open: Vec<mpsc::Sender<Patch>>,
     end: u64,
-    /// The slices of the present unit that come after those.
+    /// The slices of the present file group that come after those.
     due: VecDeque<Slice>,
-    unit: usize,
+    file_group: usize,
     is_cancelled: Arc<AtomicBool>,
 }
 
 impl<'a> Editor<'a> {
-    fn new(draft: &'a Draft) -> Self {
+    fn new(draft: &'a MergeAttempt) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             draft,
@@ -89,7 +89,7 @@ impl<'a> Editor<'a> {
             open: Vec::new(),
             end: 0,
             due: VecDeque::new(),
-            unit: 0,
+            file_group: 0,
             is_cancelled: Arc::default(),
         }
     }
@@ -139,22 +139,23 @@ impl<'a> Editor<'a> {
         Ok(())
     }
 
-    /// Turns to the unit that holds `address`.
+    /// Turns to the file group that holds `address`.
     fn enter(&mut self, address: u64) -> Result<()> {
         let base = self.draft.base();
         let no_row = || Error::invalid(format_args!("the base has no row at address {address}"));
-        self.unit = base.unit_of(address).ok_or_else(no_row)?;
-        self.edits.units.push(self.unit);
-        let (schema, unit) = (&base.0.schema, &base.units()[self.unit]);
+        self.file_group = base.file_group_of(address).ok_or_else(no_row)?;
+        self.edits.file_groups.push(self.file_group);
+        let (schema, file_group) = (&base.0.schema, &base.file_groups()[self.file_group]);
         let is_written = |column: &usize| {
             let name = &schema.fields()[*column].name;
             !schema.has_data_evolution()
                 || (self.edits.columns.contains(name) && !schema.partition_keys().contains(name))
         };
         let columns: Vec<_> = (0..schema.fields().len()).filter(is_written).collect();
-        let worth = (unit.rows() / PIECE_ROWS_MIN).max(unit.stored_size() / PIECE_SIZE_MIN);
+        let worth =
+            (file_group.rows() / PIECE_ROWS_MIN).max(file_group.stored_size() / PIECE_SIZE_MIN);
         let count = worth.clamp(1, self.tasks_max as u64);
-        self.due = divide(unit.addresses(), columns, count, schema.has_data_evolution());
+        self.due = divide(file_group.addresses(), columns, count, schema.has_data_evolution());
         Ok(())
     }
 
@@ -167,8 +168,8 @@ impl<'a> Editor<'a> {
             }
             let (sender, patches) = mpsc::channel(PATCHES_MAX);
             let (draft, is_cancelled) = (self.draft.clone(), self.is_cancelled.clone());
-            let (unit, addresses) = (self.unit, addresses.clone());
-            let piece = Piece { draft, unit, addresses, columns, patches, is_cancelled };
+            let (file_group, addresses) = (self.file_group, addresses.clone());
+            let piece = Piece { draft, file_group, addresses, columns, patches, is_cancelled };
             let number = self.written.len() + self.tasks.len();
             self.tasks.spawn(async move { Ok((number, piece.write().await?)) });
             self.open.push(sender);
@@ -193,7 +194,7 @@ impl<'a> Editor<'a> {
     /// A column file lies in the partition of the rows that it overlays.
     fn check_partition(&self, patch: &Patch) -> Result<()> {
         let base = self.draft.base();
-        let (schema, file_group) = (&base.0.schema, &base.units()[self.unit].file_group);
+        let (schema, file_group) = (&base.0.schema, &base.file_groups()[self.file_group].files);
         for field in schema.partition_fields().into_iter().filter(|_| schema.has_data_evolution()) {
             let Some(new) = patch.values.column_by_name(&field.name) else { continue };
             let old = file_group.partition_value(schema, field).flatten();
@@ -210,7 +211,7 @@ impl<'a> Editor<'a> {
     }
 }
 
-/// Divides the work on a unit into at most `count` pieces.
+/// Divides the work on a file group into at most `count` pieces.
 fn divide(all: Range<u64>, columns: Vec<usize>, count: u64, by_columns: bool) -> VecDeque<Slice> {
     if by_columns {
         let groups = columns.chunks(columns.len().div_ceil(count as usize).max(1));
@@ -226,8 +227,8 @@ fn divide(all: Range<u64>, columns: Vec<usize>, count: u64, by_columns: bool) ->
 
 /// The work of one task.
 struct Piece {
-    draft: Draft,
-    unit: usize,
+    draft: MergeAttempt,
+    file_group: usize,
     addresses: Range<u64>,
     columns: Vec<usize>,
     patches: mpsc::Receiver<Patch>,
@@ -237,11 +238,12 @@ struct Piece {
 impl Piece {
     async fn write(mut self) -> Result<Vec<DataFile>> {
         let draft = self.draft.clone();
-        let (schema, unit): (_, &Unit) = (&draft.base().0.schema, &draft.base().units()[self.unit]);
+        let (schema, file_group): (_, &AddressedGroup) =
+            (&draft.base().0.schema, &draft.base().file_groups()[self.file_group]);
         let names = self.columns.iter().map(|column| schema.fields()[*column].name.clone());
         let names: Vec<_> = names.collect();
         let mut writer = if schema.has_data_evolution() {
-            let top = unit.file_group.top();
+            let top = file_group.files.top();
             if top.first_row_id.is_none() {
                 return Err(unsupported(format_args!(
                     "data file {:?} has no row ids, so its columns cannot be updated; overwrite \
@@ -254,9 +256,9 @@ impl Piece {
             draft.writer(schema.clone())?
         };
         let copied = self.copy(&mut writer).await;
-        let mut files = super::draft::finish(writer, copied).await?;
+        let mut files = super::attempt::finish(writer, copied).await?;
         for file in files.iter_mut().filter(|_| schema.has_data_evolution()) {
-            file.first_row_id = unit.file_group.top().first_row_id;
+            file.first_row_id = file_group.files.top().first_row_id;
             file.columns = Some(names.clone());
         }
         Ok(files)

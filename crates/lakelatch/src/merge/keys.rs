@@ -19,7 +19,7 @@ const HASHES_MAX: usize = 1 << 20;
 ///
 /// It errs only towards a match. Keys with a null are left out, since they match nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Keys {
+pub struct SourceKeys {
     pub(super) columns: Vec<usize>,
     /// For each column, in Arrow's row format, which sorts as the values do. Empty without keys.
     bounds: Vec<(Vec<u8>, Vec<u8>)>,
@@ -29,7 +29,7 @@ pub struct Keys {
     is_open: bool,
 }
 
-impl Keys {
+impl SourceKeys {
     /// No keys yet, for these columns of the table. Without columns, every row may match.
     pub fn new(columns: impl IntoIterator<Item = usize>) -> Self {
         let columns: Vec<_> = columns.into_iter().collect();
@@ -81,26 +81,26 @@ impl Keys {
         }
     }
 
-    /// The units of `base` that may hold one of the keys, by their statistics.
+    /// The file groups of `base` that may hold one of the keys, by their statistics.
     pub fn candidates(&self, base: &Base) -> Result<Vec<usize>> {
         let columns = self.columns.iter().map(|column| base.statistics(*column));
         let (columns, mut found) = (columns.collect::<Result<Vec<_>>>()?, Vec::new());
-        for (index, unit) in base.units().iter().enumerate() {
-            found.extend(self.may_lie_in(&columns, index, unit.rows())?.then_some(index));
+        for (index, file_group) in base.file_groups().iter().enumerate() {
+            found.extend(self.may_lie_in(&columns, index, file_group.rows())?.then_some(index));
         }
         Ok(found)
     }
 
-    /// Whether a unit with `rows` rows may hold one of the keys, by each key column's statistics.
-    fn may_lie_in(&self, columns: &[Statistics], unit: usize, rows: u64) -> Result<bool> {
+    /// Whether a file group with `rows` rows may hold one of the keys, by each key column's statistics.
+    fn may_lie_in(&self, columns: &[Statistics], file_group: usize, rows: u64) -> Result<bool> {
         if self.is_open {
             return Ok(true);
         }
         for ((lowest, highest), Statistics { min, max, null_counts }) in
             self.bounds.iter().zip(columns)
         {
-            let (min, max) = (min.slice(unit, 1), max.slice(unit, 1));
-            if (null_counts.is_valid(unit) && null_counts.value(unit) == rows)
+            let (min, max) = (min.slice(file_group, 1), max.slice(file_group, 1));
+            if (null_counts.is_valid(file_group) && null_counts.value(file_group) == rows)
                 || (min.is_valid(0) && encode(&min)?.row(0).data() > &highest[..])
                 || (max.is_valid(0) && encode(&max)?.row(0).data() < &lowest[..])
             {
@@ -167,8 +167,8 @@ fn casts_equal_values_exactly(source: &DataType, target: &DataType) -> bool {
         (DataType::Dictionary(_, values), _) => casts_equal_values_exactly(values, target),
         (Binary | LargeBinary | BinaryView, Binary) => true,
         (_, Boolean | Date32 | Time32(_)) => source == target,
-        (Timestamp(unit, zone), Timestamp(stored, stored_zone)) => {
-            unit == stored && zone.is_some() == stored_zone.is_some()
+        (Timestamp(file_group, zone), Timestamp(stored, stored_zone)) => {
+            file_group == stored && zone.is_some() == stored_zone.is_some()
         }
         _ => {
             (is_exact_number(source) && is_exact_number(target))

@@ -1,7 +1,7 @@
 //! Updating, deleting and inserting rows in one snapshot: what a merge needs of a table.
 //!
 //! An engine finds the rows, and this module does the rest. Each try reads a pinned [`Base`], hands
-//! its [`Draft`] the changes by row address, and commits the [`Edits`] with what it [`Reads`]. If a
+//! its [`MergeAttempt`] the changes by row address, and commits the [`Edits`] with what it [`Reads`]. If a
 //! commit since the base would have changed the outcome, the change is computed again.
 //!
 //! ```
@@ -37,10 +37,10 @@
 //! # }
 //! ```
 
+mod attempt;
 mod base;
 mod differences;
 mod digest;
-mod draft;
 mod edit;
 mod keys;
 mod patch;
@@ -54,12 +54,12 @@ use arrow::datatypes::Field;
 use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_data::cast_field;
 
-pub use self::base::{Base, Unit};
+pub use self::attempt::{AttemptTicket, Edits, MergeAttempt};
+pub use self::base::{AddressedGroup, Base};
 use self::differences::Footprint;
 pub use self::differences::{KeyTest, Reads};
 pub use self::digest::SourceDigest;
-pub use self::draft::{Draft, DraftTicket, Edits};
-pub use self::keys::Keys;
+pub use self::keys::SourceKeys;
 pub use self::statistics::Statistics;
 pub use self::transaction::MergeTransaction;
 

@@ -11,7 +11,7 @@ use arrow::compute::{filter, filter_record_batch, prep_null_mask_filter};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use lakelatch_core::{Error, Result, Schema};
-use lakelatch_data::Conformer;
+use lakelatch_data::LosslessCast;
 use lakelatch_data::failed;
 
 use super::{ADDRESS, DELETE};
@@ -103,7 +103,7 @@ fn splice(
 pub(super) struct Patcher {
     /// The updated columns, in the table's order.
     pub(super) columns: Vec<String>,
-    conformer: Conformer,
+    caster: LosslessCast,
     last: Option<u64>,
 }
 
@@ -113,7 +113,7 @@ impl Patcher {
         let names = schema.fields().iter().map(|field| &field.name);
         let columns: Vec<_> =
             names.filter(|name| first.column_by_name(name).is_some()).cloned().collect();
-        Self { conformer: Conformer::new(schema.project(&columns).fields()), columns, last: None }
+        Self { caster: LosslessCast::new(schema.project(&columns).fields()), columns, last: None }
     }
 
     pub(super) fn patch(&mut self, batch: &RecordBatch) -> Result<Patch> {
@@ -141,7 +141,7 @@ impl Patcher {
             RecordBatch::try_new_with_options(given.schema(), vec![], &options).map_err(failed)?
         } else {
             let updates = BooleanArray::from(!&deletes);
-            self.conformer.conform(&filter_record_batch(&given, &updates).map_err(failed)?)?
+            self.caster.cast(&filter_record_batch(&given, &updates).map_err(failed)?)?
         };
         Ok(Patch { addresses, deletes, values })
     }

@@ -1,4 +1,4 @@
-//! What the table's metadata says about each unit's values, for skipping units.
+//! What the table's metadata says about each file group's values, for skipping file groups.
 
 use arrow::array::{Array, ArrayRef, UInt64Array, new_empty_array};
 use arrow::compute::concat;
@@ -9,15 +9,15 @@ use lakelatch_data::failed;
 use super::Base;
 use crate::read::file_group::{FileGroup, Layer};
 
-/// One column's statistics, with a value for each unit of a [`Base`]. Null means unknown.
+/// One column's statistics, with a value for each file group of a [`Base`]. Null means unknown.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Statistics {
-    /// No value of the unit is lower. It has the column's type.
+    /// No value of the file group is lower. It has the column's type.
     pub min: ArrayRef,
-    /// No value of the unit is higher.
+    /// No value of the file group is higher.
     pub max: ArrayRef,
-    /// How many of the unit's values are null.
+    /// How many of the file group's values are null.
     pub null_counts: UInt64Array,
 }
 
@@ -28,9 +28,9 @@ impl Base {
         let field = schema.fields().get(column);
         let field = field.ok_or_else(|| Error::invalid(format_args!("no column {column}")))?;
         let known: Vec<_> = self
-            .units()
+            .file_groups()
             .iter()
-            .map(|unit| of_file_group(&unit.file_group, schema, field))
+            .map(|file_group| of_file_group(&file_group.files, schema, field))
             .collect();
         let bounds = |of: fn(&ColumnStats) -> Option<&Datum>| {
             let mut values = vec![new_empty_array(&field.data_type.to_arrow())];

@@ -9,7 +9,7 @@ use lakelatch_protocol::{
 };
 use tokio::time::Instant;
 
-use super::{Base, Draft, Edits, Footprint, KEY, Reads, base};
+use super::{Base, Edits, Footprint, KEY, MergeAttempt, Reads, base};
 use crate::commit::committer::Refusal;
 use crate::driver::GroupFiles;
 use crate::read::plan;
@@ -25,7 +25,7 @@ pub struct MergeTransaction {
     job: Job,
     digest: Option<Digest>,
     tries: u16,
-    state: State,
+    state: Progress,
     /// When the last try began.
     tried_at: Instant,
     /// Whether there may be files that only a sweep of the job can prove to be garbage.
@@ -33,9 +33,9 @@ pub struct MergeTransaction {
 }
 
 #[derive(Debug)]
-enum State {
+enum Progress {
     Due(Recompute),
-    Computing(Draft),
+    Computing(MergeAttempt),
     Done { snapshot_id: Option<u64>, is_replay: bool },
     Failed(Error),
 }
@@ -58,7 +58,7 @@ impl MergeTransaction {
             job: begin_job(table, job).await?,
             digest: content.map(Digest::of),
             tries: 0,
-            state: State::Due(Recompute::SameRun),
+            state: Progress::Due(Recompute::SameRun),
             tried_at: Instant::now(),
             has_strays: false,
         })
@@ -67,16 +67,18 @@ impl MergeTransaction {
     /// The next try, on the latest snapshot. There is none once the change is committed, is found
     /// to be a replay, or has changed nothing without a name.
     #[allow(clippy::should_implement_trait)]
-    pub async fn next(&mut self) -> Result<Option<Draft>> {
+    pub async fn next(&mut self) -> Result<Option<MergeAttempt>> {
         let table = self.job.table().clone();
         match &self.state {
-            State::Done { .. } => return Ok(None),
-            State::Failed(error) => return Err(error.clone()),
-            State::Computing(_) => {
+            Progress::Done { .. } => return Ok(None),
+            Progress::Failed(error) => return Err(error.clone()),
+            Progress::Computing(_) => {
                 return Err(Error::invalid("commit or discard one draft before the next"));
             }
-            State::Due(Recompute::SameRun) => {}
-            State::Due(Recompute::NewRun) => self.job = begin_job(&table, self.job.name()).await?,
+            Progress::Due(Recompute::SameRun) => {}
+            Progress::Due(Recompute::NewRun) => {
+                self.job = begin_job(&table, self.job.name()).await?
+            }
         }
         let driver = table.driver();
         if self.tries > 0 {
@@ -84,7 +86,8 @@ impl MergeTransaction {
         }
         self.tried_at = Instant::now();
         let attempt = driver.environment.attempt()?;
-        let draft = Draft { job: self.job.clone(), attempt, base: Base::pin(&table, None).await? };
+        let draft =
+            MergeAttempt { job: self.job.clone(), attempt, base: Base::pin(&table, None).await? };
         draft.base.0.schema.check_writable()?;
         // After the base: without a receipt now, the base does not hold this change either.
         if self.job.name().is_some() && self.job.receipt(KEY).await?.is_some() {
@@ -93,7 +96,7 @@ impl MergeTransaction {
             return replayed.map(|()| None).map_err(|refusal| refusal.error);
         }
         self.tries += 1;
-        self.state = State::Computing(draft.clone());
+        self.state = Progress::Computing(draft.clone());
         Ok(Some(draft))
     }
 
@@ -102,14 +105,14 @@ impl MergeTransaction {
     ///
     /// A conflict is no error while tries are left: [`next`](Self::next) then gives another draft.
     pub async fn commit(&mut self, edits: Vec<Edits>, reads: Reads) -> Result<()> {
-        let State::Computing(draft) = &self.state else {
+        let Progress::Computing(draft) = &self.state else {
             return Err(Error::invalid("there is no draft to commit; call `next` first"));
         };
         let draft = draft.clone();
         let (work, rows, payload) = match self.gather(&draft, edits, reads) {
             Ok(Some(gathered)) => gathered,
             Ok(None) => {
-                self.state = State::Done { snapshot_id: None, is_replay: false };
+                self.state = Progress::Done { snapshot_id: None, is_replay: false };
                 if self.has_strays {
                     self.sweep().await;
                 }
@@ -122,7 +125,7 @@ impl MergeTransaction {
         };
         // If this future is dropped, the files may be in the table, so `discard` must not find them.
         let dropped = Error::new(ErrorKind::Interrupted, "the commit was cancelled").in_doubt();
-        self.state = State::Failed(dropped);
+        self.state = Progress::Failed(dropped);
         // Another process may have written the same part twice.
         self.has_strays |= payload == Payload::Unchecked;
         let Err(refusal) = self.submit(self.task(draft.attempt, rows, payload), work).await else {
@@ -139,7 +142,7 @@ impl MergeTransaction {
         }
         match failure.and_then(|failure| failure.recompute(self.tries, draft.base.0.driver.limits))
         {
-            Some(how) => self.state = State::Due(how),
+            Some(how) => self.state = Progress::Due(how),
             None => return self.fail(error),
         }
         Ok(())
@@ -150,7 +153,7 @@ impl MergeTransaction {
     /// Returns whether to go on with [`next`](Self::next), because the base has expired meanwhile,
     /// which may be what the draft failed of.
     pub async fn discard(&mut self) -> bool {
-        let State::Computing(draft) = &self.state else { return false };
+        let Progress::Computing(draft) = &self.state else { return false };
         draft.remove_files().await;
         let pinned = &draft.base.0;
         let is_expired = match &pinned.entry {
@@ -158,22 +161,23 @@ impl MergeTransaction {
             None => false,
         };
         let how = Recompute::after_failed_read(is_expired, self.tries, pinned.driver.limits);
-        let discarded = || State::Failed(Error::invalid("the change was discarded; begin another"));
-        self.state = how.map_or_else(discarded, State::Due);
+        let discarded =
+            || Progress::Failed(Error::invalid("the change was discarded; begin another"));
+        self.state = how.map_or_else(discarded, Progress::Due);
         how.is_some()
     }
 
     /// The snapshot that this call made, if it made one.
     pub fn snapshot_id(&self) -> Option<u64> {
         match self.state {
-            State::Done { snapshot_id, .. } => snapshot_id,
+            Progress::Done { snapshot_id, .. } => snapshot_id,
             _ => None,
         }
     }
 
     /// Whether another run of the job had committed it.
     pub fn is_replay(&self) -> bool {
-        matches!(self.state, State::Done { is_replay: true, .. })
+        matches!(self.state, Progress::Done { is_replay: true, .. })
     }
 
     fn task(&self, attempt: Attempt, rows: u64, payload: Payload) -> Task {
@@ -184,12 +188,12 @@ impl MergeTransaction {
     /// The commit of `edits`, the number of rows that it changes, and where its files come from.
     fn gather(
         &self,
-        draft: &Draft,
+        draft: &MergeAttempt,
         edits: Vec<Edits>,
         mut reads: Reads,
     ) -> Result<Option<(GroupFiles, u64, Payload)>> {
-        let (driver, schema, units) =
-            (&draft.base.0.driver, &draft.base.0.schema, draft.base.units());
+        let (driver, schema, file_groups) =
+            (&draft.base.0.driver, &draft.base.0.schema, draft.base.file_groups());
         let now_ms = driver.environment.now_ms();
         // An edit from another process has no time, which is lower than any.
         let begun_ms = edits.iter().map(|edits| edits.begun_ms).min().unwrap_or(Some(now_ms));
@@ -205,13 +209,16 @@ impl MergeTransaction {
                     && paths.insert(file.path.clone())
             };
             if edits.attempt != draft.attempt
-                || !edits.units.iter().all(|unit| *unit < units.len() && edited.insert(*unit))
+                || !edits
+                    .file_groups
+                    .iter()
+                    .all(|file_group| *file_group < file_groups.len() && edited.insert(*file_group))
                 || written.len() < edits.files.len()
                 || !written.iter().all(is_own)
             {
                 return Err(Error::invalid(
-                    "some edits belong to another draft, or edit a unit that others edit too; \
-                     commit each draft's own, with all changes to a unit in one call",
+                    "some edits belong to another attempt, or to a file that others edit too; \
+                     commit each attempt's own, with all changes to a file in one call",
                 ));
             }
             let position =
@@ -223,7 +230,8 @@ impl MergeTransaction {
             files.extend(written);
         }
         let rewritten = edited.iter().filter(|_| !schema.has_data_evolution());
-        let removed: Vec<_> = rewritten.map(|unit| units[*unit].file_group.top().clone()).collect();
+        let removed: Vec<_> =
+            rewritten.map(|file_group| file_groups[*file_group].files.top().clone()).collect();
         if files.is_empty() && removed.is_empty() && self.job.name().is_none() {
             return Ok(None);
         }
@@ -241,7 +249,7 @@ impl MergeTransaction {
         let (table, run) = (self.job.table(), self.job.run());
         let group = Group { run, tasks: vec![task], effect: Effect::Merge };
         let snapshot_id = table.committer().commit(group, work).await?.published;
-        self.state = State::Done { snapshot_id, is_replay: snapshot_id.is_none() };
+        self.state = Progress::Done { snapshot_id, is_replay: snapshot_id.is_none() };
         table.flush().await;
         Ok(())
     }
@@ -253,7 +261,7 @@ impl MergeTransaction {
     }
 
     fn fail(&mut self, error: Error) -> Result<()> {
-        self.state = State::Failed(error.clone());
+        self.state = Progress::Failed(error.clone());
         Err(error)
     }
 }

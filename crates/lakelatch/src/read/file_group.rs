@@ -119,7 +119,7 @@ impl FileGroup {
             wanted.insert(0, Vec::new());
         }
         let inputs = wanted.into_iter().map(|(layer, columns)| {
-            (layer, Input { rows: open(&self.layers[layer], &columns), ahead: None })
+            (layer, GroupInput { rows: open(&self.layers[layer], &columns), ahead: None })
         });
         let fields: Vec<_> = fields().map(Field::to_arrow).collect();
         let overlay = Overlay {
@@ -142,12 +142,12 @@ enum ColumnSource {
     Constant(Option<Datum>, DataType),
 }
 
-struct Input {
+struct GroupInput {
     rows: FileRows,
     ahead: Option<RecordBatch>,
 }
 
-impl Input {
+impl GroupInput {
     /// How many rows are at hand: none only at the end.
     async fn fill(&mut self) -> ReadResult<usize> {
         if self.ahead.as_ref().is_none_or(|batch| batch.num_rows() == 0) {
@@ -167,13 +167,13 @@ impl Input {
 struct Overlay {
     name: Path,
     schema: SchemaRef,
-    inputs: BTreeMap<usize, Input>,
+    inputs: BTreeMap<usize, GroupInput>,
     origins: Vec<ColumnSource>,
 }
 
 impl Overlay {
     async fn next(&mut self) -> ReadResult<Option<RecordBatch>> {
-        let fills: Vec<_> = self.inputs.values_mut().map(Input::fill).collect();
+        let fills: Vec<_> = self.inputs.values_mut().map(GroupInput::fill).collect();
         let count = futures::future::try_join_all(fills).await?.into_iter().min().unwrap_or(0);
         if count == 0 {
             return Ok(None);

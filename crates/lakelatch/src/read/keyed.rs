@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lakelatch_core::{DataFile, Error, ErrorKind, PrimaryKey, Result};
-use lakelatch_data::{Batches, Source, Versions};
+use lakelatch_data::{Batches, SortedFile, Versions};
 use lakelatch_format::TableStore;
 use lakelatch_protocol::Origin;
 
@@ -41,12 +41,12 @@ pub(crate) fn is_merged(buckets: &[Vec<DataFile>]) -> bool {
     buckets.iter().all(|files| Versions::is_merged(files))
 }
 
-pub(crate) async fn sources(table: &TableStore, files: Vec<DataFile>) -> Result<Vec<Source>> {
+pub(crate) async fn sources(table: &TableStore, files: Vec<DataFile>) -> Result<Vec<SortedFile>> {
     let mut sources = Vec::with_capacity(files.len());
     for file in files {
         let schema = table.schemas.get(file.schema_id).await?;
         let is_own = matches!(Origin::of(&file.path, table.branch_id), Origin::Task(_));
-        sources.push(Source { file, schema, is_own });
+        sources.push(SortedFile { file, schema, is_own });
     }
     Ok(sources)
 }

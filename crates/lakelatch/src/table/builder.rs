@@ -37,7 +37,7 @@ use crate::table::{Definition, Table, detect};
 #[derive(Clone)]
 #[must_use]
 pub struct TableBuilder {
-    place: Place,
+    place: Location,
     storage_options: BTreeMap<String, String>,
     options: Options,
     branch: Option<String>,
@@ -48,13 +48,13 @@ pub struct TableBuilder {
 }
 
 #[derive(Clone)]
-enum Place {
+enum Location {
     Address(OsString),
     Storage(Arc<dyn Storage>),
 }
 
 impl TableBuilder {
-    fn at(place: Place) -> Self {
+    fn at(place: Location) -> Self {
         let (storage_options, options, coordinator, environment, limits) = Default::default();
         Self {
             place,
@@ -69,12 +69,12 @@ impl TableBuilder {
     }
 
     pub(crate) fn new(address: OsString) -> Self {
-        Self::at(Place::Address(address))
+        Self::at(Location::Address(address))
     }
 
     /// A table on a store of the caller's own.
     pub fn on(storage: Arc<dyn Storage>) -> Self {
-        Self::at(Place::Storage(storage))
+        Self::at(Location::Storage(storage))
     }
 
     /// A setting of the store, such as `endpoint` for S3. It overrides the environment.
@@ -195,7 +195,7 @@ impl TableBuilder {
     }
 
     async fn refuse_nesting(&self) -> Result<()> {
-        let Place::Address(address) = &self.place else { return Ok(()) };
+        let Location::Address(address) = &self.place else { return Ok(()) };
         for storage in address::connect_above(address, &self.storage_options)? {
             let folder = Files { storage };
             if let Some(format) = detect::format_of(&folder).await {
@@ -227,8 +227,8 @@ impl TableBuilder {
 
     fn site(&self) -> Result<Site> {
         let storage = match &self.place {
-            Place::Storage(storage) => storage.clone(),
-            Place::Address(address) => {
+            Location::Storage(storage) => storage.clone(),
+            Location::Address(address) => {
                 address::connect(address, &self.storage_options, self.fsync)?
             }
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use lakelatch_core::Result;
 use lakelatch_protocol::{BackfillAll, Register, Release};
 
-use crate::driver::coordinators::{Coordinator, Source};
+use crate::driver::coordinators::{ClientSource, Coordinator};
 use crate::table::Table;
 
 /// Where a table's commits are made, from [`Table::coordinator_status`].
@@ -33,7 +33,7 @@ impl Table {
     pub async fn register(&self, coordinator: &Coordinator) -> Result<Option<u64>> {
         let driver = self.driver();
         let present = match coordinator {
-            Coordinator { source: Source::Embedded, batch: Some(1..) } => {
+            Coordinator { source: ClientSource::Embedded, batch: Some(1..) } => {
                 driver.view().await?.session().map(|session| session.url.as_str().into())
             }
             _ => None,

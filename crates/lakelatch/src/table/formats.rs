@@ -4,13 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use lakelatch_core::{Error, ErrorKind, Options, Result};
-use lakelatch_format::{Files, Provider, TableStore};
+use lakelatch_format::{Files, FormatProvider, TableStore};
 
 /// Every format, whether or not this build has it.
 pub const ALL: [TableFormat; 2] = [TableFormat::Paimon, TableFormat::Delta];
 
 /// The formats of this build, in the order in which a folder is tried for them.
-const PROVIDERS: &[(TableFormat, &dyn Provider)] = &[
+const PROVIDERS: &[(TableFormat, &dyn FormatProvider)] = &[
     (TableFormat::Paimon, &lakelatch_paimon::Paimon),
     #[cfg(feature = "delta")]
     (TableFormat::Delta, &lakelatch_delta::Delta),
@@ -45,7 +45,7 @@ impl TableFormat {
     }
 
     /// Its implementation, if this build has it. A format's cargo feature has its name.
-    pub(crate) fn provider(self) -> Result<&'static dyn Provider> {
+    pub(crate) fn provider(self) -> Result<&'static dyn FormatProvider> {
         let found = PROVIDERS.iter().find(|(format, _)| *format == self);
         found.map(|(_, provider)| *provider).ok_or_else(|| {
             let message = format_args!(

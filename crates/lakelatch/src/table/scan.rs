@@ -128,13 +128,13 @@ impl Scan {
         let driver = self.table.driver();
         let mut plan = plan::of(driver, self.snapshot).await?;
         let is_keyed = !plan.schema.primary_keys().is_empty();
-        let units = if is_keyed {
+        let shards = if is_keyed {
             keyed::buckets(plan.files)?
         } else {
             row_ids::ranges(plan.files, &plan.schema)?
         };
-        let units = shard(units, self.shard)?;
-        plan.files = units.concat();
+        let shards = shard(shards, self.shard)?;
+        plan.files = shards.concat();
         let sum = |of: fn(&DataFile) -> u64| plan.files.iter().map(of).fold(0, u64::saturating_add);
         let projection = project(&plan.schema, self.columns)?;
         let schema = plan.schema.to_arrow().project(&projection).map_err(Error::invalid)?;
@@ -144,8 +144,8 @@ impl Scan {
             schema: restorer.schema(),
             snapshot_id,
             file_count: plan.files.len(),
-            shard_count: units.len(),
-            is_row_count_exact: !is_keyed || keyed::is_merged(&units),
+            shard_count: shards.len(),
+            is_row_count_exact: !is_keyed || keyed::is_merged(&shards),
             stored_row_count: row_ids::row_count(plan.files.clone(), &plan.schema)?,
             stored_size: sum(|entry| entry.size),
             batches: restorer.restore_all(plan::read(driver, plan, projection).await?),

@@ -53,7 +53,7 @@ pub struct Job {
     /// The tasks that this process has acknowledged.
     acknowledged: Arc<Mutex<BTreeSet<TaskHash>>>,
     /// Once this process has declared tasks: those that it has since found to have no rows.
-    empty: Arc<Mutex<Option<declared::Keys>>>,
+    empty: Arc<Mutex<Option<declared::DeclaredKeys>>>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {

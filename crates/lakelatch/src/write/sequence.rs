@@ -37,9 +37,9 @@ pub(crate) async fn first_number(driver: &Driver) -> Result<i64> {
 }
 
 /// One bucket of one partition.
-type Place = (PartitionValues, i32);
+type PartitionBucket = (PartitionValues, i32);
 
-fn place(file: &DataFile) -> Place {
+fn place(file: &DataFile) -> PartitionBucket {
     (file.partition.clone(), file.bucket.number)
 }
 

@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use lakelatch_core::v1::FileRecord;
 use lakelatch_core::{Error, Result, Schema};
 use lakelatch_data::{
-    Conformer, Digested, FileWriter, RowDigest, SortingWriter, WriteSettings, Written,
+    Digested, FileWriter, LosslessCast, RowDigest, SortingWriter, WriteSettings, Written,
 };
 use lakelatch_format::DATA_PREFIX;
 use lakelatch_protocol::{Attempt, Digest, Owner, TaskKey};
@@ -91,7 +91,7 @@ pub struct WriterOptions(pub(crate) Writing);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Writing {
     pub(crate) digest: DigestRule,
-    place: Place,
+    place: Destination,
     is_deleting: bool,
 }
 
@@ -115,7 +115,7 @@ impl DigestRule {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Place {
+enum Destination {
     #[default]
     Table,
     Local,
@@ -145,14 +145,14 @@ impl WriterOptions {
     /// receipt when the writer finishes.
     #[must_use]
     pub fn stage_locally(self) -> Self {
-        Self(Writing { place: Place::Local, ..self.0 })
+        Self(Writing { place: Destination::Local, ..self.0 })
     }
 
     /// Writes no files, for a task that is known to have a receipt. Committing it still checks
     /// that the content is the same, and fails if the receipt is gone.
     #[must_use]
     pub fn replay_only(self) -> Self {
-        Self(Writing { place: Place::Nowhere, ..self.0 })
+        Self(Writing { place: Destination::Nowhere, ..self.0 })
     }
 
     /// Makes every row delete its key, in a table with a primary key. To mix deletes and upserts in
@@ -200,7 +200,7 @@ pub struct Writer {
 
 /// What a writer does with its rows. One that only replays has no files.
 enum Body {
-    Appending { conformer: Conformer, digest: RowDigest, files: Option<Box<FileWriter>> },
+    Appending { caster: LosslessCast, digest: RowDigest, files: Option<Box<FileWriter>> },
     Sorting(Box<SortingWriter>),
 }
 
@@ -231,9 +231,9 @@ impl Writer {
         let settings = WriteSettings {
             prefix,
             created_ms: driver.environment.now_ms(),
-            stage_locally: options.place == Place::Local,
+            stage_locally: options.place == Destination::Local,
         };
-        let place = (options.place != Place::Nowhere)
+        let place = (options.place != Destination::Nowhere)
             .then(|| (driver.table.files.storage.clone(), settings));
         let body = if let Some(keys) = schema.keys()? {
             let digested = match options.digest {
@@ -251,9 +251,9 @@ impl Writer {
             ));
         } else {
             let files = place.map(|(storage, it)| FileWriter::new(storage, schema.clone(), it));
-            let (conformer, digest) =
-                (Conformer::new(schema.fields()), RowDigest::new(schema.fields()));
-            Body::Appending { conformer, digest, files: files.transpose()?.map(Box::new) }
+            let (caster, digest) =
+                (LosslessCast::new(schema.fields()), RowDigest::new(schema.fields()));
+            Body::Appending { caster, digest, files: files.transpose()?.map(Box::new) }
         };
         Ok(Self {
             job,
@@ -283,8 +283,8 @@ impl Writer {
     async fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         match &mut self.body {
             Body::Sorting(writer) => writer.write(batch).await?,
-            Body::Appending { conformer, digest, files } => {
-                let batch = conformer.conform(batch)?;
+            Body::Appending { caster, digest, files } => {
+                let batch = caster.cast(batch)?;
                 if matches!(self.rule, DigestRule::OfRows) {
                     digest.update(&batch).await?;
                 }

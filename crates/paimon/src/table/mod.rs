@@ -24,7 +24,9 @@ use async_trait::async_trait;
 use lakelatch_core::{
     CodecResult, DataFile, Options, PartitionValues, Partitioner, Result, Schema, TableSpec, v1,
 };
-use lakelatch_format::{Creation, Files, LedgerFiles, Provider, Schemas, TableStore, spell_uuid};
+use lakelatch_format::{
+    Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
+};
 use lakelatch_protocol::BranchId;
 
 use self::manifests::Manifests;
@@ -38,7 +40,7 @@ use crate::codec::schema::{SchemaFile, is_layout_default};
 pub struct Paimon;
 
 #[async_trait]
-impl Provider for Paimon {
+impl FormatProvider for Paimon {
     async fn open(
         &self,
         files: &Files,

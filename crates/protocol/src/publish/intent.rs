@@ -63,7 +63,7 @@ impl DecisionInput<'_> {
 pub(super) fn puts(sent: &BTreeSet<SnapshotId>, seen: SnapshotId) -> Puts {
     match sent.last() {
         None => Puts::None,
-        Some(last) if *last <= seen || mutant!(UnknownIsNotCommitted) => Puts::Settled,
+        Some(last) if *last <= seen || mutant!(UnknownIsNotCommitted) => Puts::Resolved,
         Some(_) => Puts::Open,
     }
 }

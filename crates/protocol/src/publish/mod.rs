@@ -239,7 +239,7 @@ impl<I: Intent> Call<I> {
         match self.consult(view, freshness) {
             Consulted::Next(phase) => {
                 // Until the intent has read all that it needs, the view may still hold its effect.
-                if matches!(phase, Phase::Staging { .. }) || mutant!(SettledUnread) {
+                if matches!(phase, Phase::Staging { .. }) || mutant!(GivenUpUnread) {
                     self.seen = id;
                 }
                 Step::Continue(self.at(phase))

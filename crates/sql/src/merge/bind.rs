@@ -20,8 +20,8 @@ use super::clauses::{Arm, Clauses, Effect, Value};
 use super::source::scope;
 use super::{Action, Clause, On, Rules};
 use crate::arithmetic::Exact;
-use crate::fault::{Fallible, invalid, unsupported};
-use crate::fit::{Provenance, column_of, position};
+use crate::error::{SqlResult, invalid, unsupported};
+use crate::lossless_cast::{Provenance, column_of, position};
 use crate::planner::{in_any_case, planner};
 use crate::threads::on_deep_stack;
 
@@ -53,7 +53,7 @@ pub(super) fn bind(
     table: &SchemaRef,
     partition_keys: &[String],
     source: &DFSchema,
-) -> Fallible<Clauses> {
+) -> SqlResult<Clauses> {
     on_deep_stack(|| {
         let target = scope(vec![Some(rules.target.clone()); table.fields().len()], table)?;
         let binder = Binder {
@@ -74,7 +74,7 @@ fn column(scope: &DFSchema, index: usize) -> Expr {
 }
 
 impl Binder<'_> {
-    fn bind(mut self, rules: &Rules, partition_keys: &[String]) -> Fallible<Clauses> {
+    fn bind(mut self, rules: &Rules, partition_keys: &[String]) -> SqlResult<Clauses> {
         let (keys, rest) = self.on(&rules.on)?;
         let mut matched = self.clauses(&rules.matched, true)?;
         let not_matched = self.clauses(&rules.not_matched, false)?;
@@ -108,19 +108,19 @@ impl Binder<'_> {
         };
         let filters = rest.iter().filter(is_of_partition).cloned();
         let filters = filters.map(|it| self.condition(it, &self.target));
-        let arms = |clauses: Vec<Bound>, scope| -> Fallible<_> {
+        let arms = |clauses: Vec<Bound>, scope| -> SqlResult<_> {
             clauses.into_iter().map(|clause| self.arm(clause, scope)).collect()
         };
         Ok(Clauses {
             table: self.table.clone(),
             source: self.source.inner().clone(),
             joined: joined.inner().clone(),
-            partition_filters: filters.collect::<Fallible<_>>()?,
+            partition_filters: filters.collect::<SqlResult<_>>()?,
             rest_of_on: conjunction(rest).map(|it| self.condition(it, &joined)).transpose()?,
             keys: keys
                 .into_iter()
                 .map(|it| self.value(it.1, self.source))
-                .collect::<Fallible<_>>()?,
+                .collect::<SqlResult<_>>()?,
             matched: arms(matched, &joined)?,
             not_matched: arms(not_matched, self.source)?,
             updated: updated.into_iter().collect(),
@@ -129,7 +129,7 @@ impl Binder<'_> {
     }
 
     /// The keys, and the other conditions.
-    fn on(&mut self, on: &On) -> Fallible<(Vec<Key>, Vec<Expr>)> {
+    fn on(&mut self, on: &On) -> SqlResult<(Vec<Key>, Vec<Expr>)> {
         let (mut keys, mut rest) = (Vec::<Key>::new(), Vec::new());
         let terms = match on {
             On::Condition(condition) => split_conjunction_owned(self.expression(condition, true)?),
@@ -138,7 +138,7 @@ impl Binder<'_> {
                     let (at, value) = self.copy(name)?;
                     Ok(column(&self.target, at).eq(value))
                 });
-                terms.collect::<Fallible<_>>()?
+                terms.collect::<SqlResult<_>>()?
             }
         };
         for term in terms {
@@ -174,7 +174,11 @@ impl Binder<'_> {
         })
     }
 
-    fn clauses(&mut self, clauses: &[Clause<ast::Expr>], is_matched: bool) -> Fallible<Vec<Bound>> {
+    fn clauses(
+        &mut self,
+        clauses: &[Clause<ast::Expr>],
+        is_matched: bool,
+    ) -> SqlResult<Vec<Bound>> {
         if clauses.iter().rev().skip(1).any(|clause| clause.condition.is_none()) {
             return Err(invalid(
                 "a clause follows one that has no condition, so it can never apply; put it first",
@@ -198,7 +202,7 @@ impl Binder<'_> {
         &mut self,
         action: &Action<ast::Expr>,
         is_matched: bool,
-    ) -> Fallible<Vec<(usize, Expr)>> {
+    ) -> SqlResult<Vec<(usize, Expr)>> {
         let table = self.table;
         let values: Vec<_> = match action {
             Action::Nothing => return Ok(Vec::new()),
@@ -229,7 +233,7 @@ impl Binder<'_> {
         values.into_iter().collect()
     }
 
-    fn star(&mut self) -> Vec<Fallible<(usize, Expr)>> {
+    fn star(&mut self) -> Vec<SqlResult<(usize, Expr)>> {
         self.has_star = true;
         let names = self.table.fields().iter().map(|field| field.name());
         let fields = self.source.fields().iter().enumerate();
@@ -242,7 +246,7 @@ impl Binder<'_> {
     }
 
     /// A column that `*` would drop without a word is more likely misspelled than meant to go.
-    fn check_star(&self) -> Fallible<()> {
+    fn check_star(&self) -> SqlResult<()> {
         let unread = (0..self.source.fields().len()).find(|at| !self.read.contains(at));
         let Some(at) = unread.filter(|_| self.has_star) else { return Ok(()) };
         Err(invalid(format_args!(
@@ -253,14 +257,14 @@ impl Binder<'_> {
     }
 
     /// A column of the table, and the source's of the same name.
-    fn copy(&mut self, name: &str) -> Fallible<(usize, Expr)> {
+    fn copy(&mut self, name: &str) -> SqlResult<(usize, Expr)> {
         let at = column_of("table", self.table, name)?;
         let own = column_of("source", self.source.as_arrow(), name)?;
         self.read.insert(own);
         Ok((at, column(self.source, own)))
     }
 
-    fn expression(&mut self, syntax: &ast::Expr, sees_target: bool) -> Fallible<Expr> {
+    fn expression(&mut self, syntax: &ast::Expr, sees_target: bool) -> SqlResult<Expr> {
         let scope = if sees_target { &self.both } else { self.source };
         let expr = in_any_case(syntax, |expr| {
             self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, scope)
@@ -283,25 +287,25 @@ impl Binder<'_> {
         Ok(expr)
     }
 
-    fn arm(&self, Bound { condition, values, deletes }: Bound, scope: &DFSchema) -> Fallible<Arm> {
+    fn arm(&self, Bound { condition, values, deletes }: Bound, scope: &DFSchema) -> SqlResult<Arm> {
         let effect = match values.is_empty() {
             true if deletes => Effect::Delete,
             true => Effect::Nothing,
             false => {
                 let values = values.into_iter().map(|(at, it)| Ok((at, self.value(it, scope)?)));
-                Effect::Write(values.collect::<Fallible<_>>()?)
+                Effect::Write(values.collect::<SqlResult<_>>()?)
             }
         };
         Ok(Arm { condition: condition.map(|it| self.condition(it, scope)).transpose()?, effect })
     }
 
-    fn value(&self, expr: Expr, scope: &DFSchema) -> Fallible<Value> {
+    fn value(&self, expr: Expr, scope: &DFSchema) -> SqlResult<Value> {
         let origin =
             if expr.try_as_col().is_some() { Provenance::Given } else { Provenance::Computed };
         Ok(Value { expr: self.compile(expr, scope)?, origin })
     }
 
-    fn condition(&self, expr: Expr, scope: &DFSchema) -> Fallible<Arc<dyn PhysicalExpr>> {
+    fn condition(&self, expr: Expr, scope: &DFSchema) -> SqlResult<Arc<dyn PhysicalExpr>> {
         match expr.get_type(scope)? {
             DataType::Boolean | DataType::Null => {
                 self.compile(expr.cast_to(&DataType::Boolean, scope)?, scope)
@@ -313,7 +317,7 @@ impl Binder<'_> {
         }
     }
 
-    fn compile(&self, expr: Expr, scope: &DFSchema) -> Fallible<Arc<dyn PhysicalExpr>> {
+    fn compile(&self, expr: Expr, scope: &DFSchema) -> SqlResult<Arc<dyn PhysicalExpr>> {
         let options = self.state.config_options();
         let context = SimplifyContext::builder()
             .with_schema(Arc::new(scope.clone()))

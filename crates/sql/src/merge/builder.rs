@@ -8,7 +8,7 @@ use datafusion::sql::sqlparser::ast;
 use serde::Deserialize;
 
 use super::{Action, Clause, On, Rules};
-use crate::fault::{Fallible, invalid};
+use crate::error::{SqlResult, invalid};
 use crate::parse;
 use crate::planner::millis;
 
@@ -89,7 +89,7 @@ impl Merge {
         self
     }
 
-    pub(crate) fn from_json(text: &str) -> Fallible<Self> {
+    pub(crate) fn from_json(text: &str) -> SqlResult<Self> {
         serde_json::from_str(text).map(Self).map_err(invalid)
     }
 
@@ -114,13 +114,13 @@ impl Merge {
         }
     }
 
-    pub(super) fn rules(&self) -> Fallible<Rules> {
+    pub(super) fn rules(&self) -> SqlResult<Rules> {
         let (matched, not_matched) = self.clauses();
         Ok(Rules {
             target: TableReference::bare("t"),
             on: On::Columns(self.0.on.clone()),
-            matched: matched.into_iter().map(Clause::parse).collect::<Fallible<_>>()?,
-            not_matched: not_matched.into_iter().map(Clause::parse).collect::<Fallible<_>>()?,
+            matched: matched.into_iter().map(Clause::parse).collect::<SqlResult<_>>()?,
+            not_matched: not_matched.into_iter().map(Clause::parse).collect::<SqlResult<_>>()?,
             now_ms: self.0.now_ms.unwrap_or_else(|| millis(SystemTime::now())),
         })
     }
@@ -136,12 +136,12 @@ impl Clause<String> {
         Self::always(Action::Set(values.collect()))
     }
 
-    fn parse(self) -> Fallible<Clause<ast::Expr>> {
+    fn parse(self) -> SqlResult<Clause<ast::Expr>> {
         const SHOWN_MAX: usize = 80;
         let parse = |text: String| {
-            parse::expression(&text).map_err(|fault| {
+            parse::expression(&text).map_err(|error| {
                 let shown: String = text.chars().take(SHOWN_MAX).collect();
-                invalid(format_args!("in {shown:?}: {}", fault.0))
+                invalid(format_args!("in {shown:?}: {}", error.0))
             })
         };
         let action = match self.action {
@@ -149,9 +149,9 @@ impl Clause<String> {
             Action::Copy(columns) => Action::Copy(columns),
             Action::Set(values) => {
                 let values = values.into_iter().map(|(column, value)| Ok((column, parse(value)?)));
-                Action::Set(values.collect::<Fallible<_>>()?)
+                Action::Set(values.collect::<SqlResult<_>>()?)
             }
-            Action::Row(row) => Action::Row(row.into_iter().map(parse).collect::<Fallible<_>>()?),
+            Action::Row(row) => Action::Row(row.into_iter().map(parse).collect::<SqlResult<_>>()?),
             Action::Delete => Action::Delete,
             Action::Nothing => Action::Nothing,
         };

@@ -16,9 +16,9 @@ use lakelatch::{Error, Result};
 
 use super::builder::{Merge, source_qualifiers};
 use super::{bind, source};
-use crate::fault::{Fallible, invalid};
-use crate::feed::{address_field, batch_of, extended};
-use crate::fit::{Provenance, fit};
+use crate::error::{SqlResult, invalid};
+use crate::lossless_cast::{Provenance, lossless_cast};
+use crate::replayable::{address_field, batch_of, extended};
 use crate::spool::laid_out;
 
 /// A [`Merge`] compiled for one table and source, for an engine that does its own joins and
@@ -62,21 +62,26 @@ pub(super) struct Value {
 }
 
 impl Value {
-    fn of(&self, rows: &RecordBatch, column: &Field) -> Fallible<ArrayRef> {
+    fn of(&self, rows: &RecordBatch, column: &Field) -> SqlResult<ArrayRef> {
         let source = self.expr.return_field(rows.schema_ref())?;
-        fit(&self.expr.evaluate(rows)?.into_array(rows.num_rows())?, &source, column, self.origin)
+        lossless_cast(
+            &self.expr.evaluate(rows)?.into_array(rows.num_rows())?,
+            &source,
+            column,
+            self.origin,
+        )
     }
 }
 
 /// Where `condition` is true, and neither false nor null.
-fn holds(condition: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Fallible<BooleanArray> {
+fn holds(condition: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> SqlResult<BooleanArray> {
     let values = condition.evaluate(rows)?.into_array(rows.num_rows())?;
     let values = values.as_boolean_opt().ok_or_else(|| invalid("a condition is not a boolean"))?;
     Ok(if values.nulls().is_some() { prep_null_mask_filter(values) } else { values.clone() })
 }
 
 /// The rows that each clause changes. No expression sees a row that an earlier clause took.
-fn divide(arms: &[Arm], mut rest: RecordBatch) -> Fallible<Vec<(&Effect, RecordBatch)>> {
+fn divide(arms: &[Arm], mut rest: RecordBatch) -> SqlResult<Vec<(&Effect, RecordBatch)>> {
     let mut shares = Vec::new();
     for arm in arms {
         let rows = match &arm.condition {
@@ -97,16 +102,16 @@ fn divide(arms: &[Arm], mut rest: RecordBatch) -> Fallible<Vec<(&Effect, RecordB
 }
 
 /// `columns` as a batch of `schema`, whatever their layouts.
-fn assemble(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> Fallible<RecordBatch> {
+fn assemble(schema: &SchemaRef, columns: &[ArrayRef], rows: usize) -> SqlResult<RecordBatch> {
     let columns = columns.iter().zip(schema.fields());
     let columns = columns.map(|(values, field)| match values.data_type() == field.data_type() {
         true => Ok(values.clone()),
         false if values.data_type().is_numeric() || values.data_type().is_temporal() => {
-            fit(values, field, field, Provenance::Given)
+            lossless_cast(values, field, field, Provenance::Given)
         }
         false => laid_out(values, field.data_type()),
     });
-    batch_of(schema, columns.collect::<Fallible<_>>()?, rows)
+    batch_of(schema, columns.collect::<SqlResult<_>>()?, rows)
 }
 
 impl Clauses {
@@ -145,15 +150,15 @@ impl Clauses {
     pub fn source_keys(&self, source: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let rows = assemble(&self.source, source.columns(), source.num_rows())?;
         let keys = self.keys.iter().zip(self.keys());
-        Ok(keys.map(|(key, at)| key.of(&rows, self.table.field(*at))).collect::<Fallible<_>>()?)
+        Ok(keys.map(|(key, at)| key.of(&rows, self.table.field(*at))).collect::<SqlResult<_>>()?)
     }
 
-    /// What becomes of matched rows, as [`Draft::edit`](lakelatch::internal::Draft::edit) takes it.
+    /// What becomes of matched rows, as [`MergeAttempt::edit`](lakelatch::internal::Draft::edit) takes it.
     ///
     /// Each row of `source` matches the same row of `target`, which has the
     /// [`target_columns`](Self::target_columns) and then the rows' addresses.
     pub fn matched(&self, source: &RecordBatch, target: &RecordBatch) -> Result<RecordBatch> {
-        let sorted = || -> Fallible<_> {
+        let sorted = || -> SqlResult<_> {
             let edits = self.edits(self.pairs(source, target)?)?;
             Ok(take_record_batch(&edits, &sort_to_indices(edits.column(0), None, None)?)?)
         };
@@ -164,7 +169,7 @@ impl Clauses {
     pub fn not_matched(&self, source: &RecordBatch) -> Result<RecordBatch> {
         let all: Vec<_> = (0..self.table.fields().len()).collect();
         let schema = extended(&Schema::empty(), self.fields(&all));
-        let inserted = || -> Fallible<_> {
+        let inserted = || -> SqlResult<_> {
             let rows = assemble(&self.source, source.columns(), source.num_rows())?;
             let mut batches = Vec::new();
             for (effect, rows) in divide(&self.not_matched, rows)? {
@@ -204,14 +209,14 @@ impl Clauses {
         &self,
         source: &RecordBatch,
         target: &RecordBatch,
-    ) -> Fallible<RecordBatch> {
+    ) -> SqlResult<RecordBatch> {
         let own = source.columns().iter().take(self.source.fields().len());
         let columns: Vec<_> = own.chain(target.columns()).cloned().collect();
         assemble(&extended(&self.joined, [address_field()]), &columns, source.num_rows())
     }
 
     /// Which of the `pairs` with equal keys satisfy the rest of `ON`, if there is more to it.
-    pub(super) fn satisfy_on(&self, pairs: &RecordBatch) -> Fallible<Option<BooleanArray>> {
+    pub(super) fn satisfy_on(&self, pairs: &RecordBatch) -> SqlResult<Option<BooleanArray>> {
         self.rest_of_on.as_ref().map(|condition| holds(condition, pairs)).transpose()
     }
 
@@ -222,7 +227,7 @@ impl Clauses {
     }
 
     /// The edits of `pairs`, in any order.
-    pub(super) fn edits(&self, pairs: RecordBatch) -> Fallible<RecordBatch> {
+    pub(super) fn edits(&self, pairs: RecordBatch) -> SqlResult<RecordBatch> {
         let (schema, mut batches) = (self.edit_schema(), Vec::new());
         for (effect, rows) in divide(&self.matched, pairs)? {
             let mut columns = vec![rows.column(rows.num_columns() - 1).clone()];
@@ -246,7 +251,7 @@ impl Clauses {
         effect: &Effect,
         rows: &RecordBatch,
         columns: &[usize],
-    ) -> Fallible<Vec<ArrayRef>> {
+    ) -> SqlResult<Vec<ArrayRef>> {
         let value = |at: &usize| match effect {
             Effect::Write(values) if let Some(value) = values.get(at) => {
                 value.of(rows, self.table.field(*at))

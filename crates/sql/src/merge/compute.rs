@@ -1,7 +1,7 @@
 //! One try at a merge, on one base.
 //!
-//! 1. The source's keys choose the units that may hold a match.
-//! 2. An inner join reads those units' addresses, keys, and the columns that clauses read. It
+//! 1. The source's keys choose the file groups that may hold a match.
+//! 2. An inner join reads those file groups' addresses, keys, and the columns that clauses read. It
 //!    yields the edits, and the numbers of the source rows that matched.
 //! 3. The edits are sorted by address, which groups them by file, and written.
 //! 4. Meanwhile, an anti join of the source with those numbers yields the rows to insert.
@@ -17,14 +17,14 @@ use async_trait::async_trait;
 use datafusion::common::JoinType;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use lakelatch::internal::{Base, Draft, Edits, KeyTest, Keys, Reads};
+use lakelatch::internal::{Base, Edits, KeyTest, MergeAttempt, Reads, SourceKeys};
 
 use super::clauses::Clauses;
 use crate::budget::Budget;
-use crate::fault::Fallible;
-use crate::feed::{Batches, ReplayableRows, batch_of, extended};
+use crate::error::SqlResult;
 use crate::join::{Join, sort};
 use crate::prune::{self, KeySieve};
+use crate::replayable::{Batches, ReplayableRows, batch_of, extended};
 use crate::spool::{Spool, Spooler};
 
 pub(super) struct Computed {
@@ -39,25 +39,27 @@ struct Matches {
     /// Of the source's row, for each matched row of the table.
     numbers: Spool,
     /// Those that hold a key of the source.
-    units: BTreeSet<usize>,
+    file_groups: BTreeSet<usize>,
 }
 
 pub(super) async fn compute(
     budget: Budget,
-    draft: &Draft,
+    draft: &MergeAttempt,
     clauses: &Arc<Clauses>,
     source: &Spool,
-) -> Fallible<Computed> {
+) -> SqlResult<Computed> {
     draft.check(&clauses.updated(), clauses.deletes())?;
     let base = draft.base();
     let (keys, chosen) = choose_units(base, clauses, source).await?;
     let keyed = Arc::new(Keyed::new(budget, clauses, source));
-    let (target, rows) = ReplayableRows::of_units(base, &chosen, clauses.target_columns(), true)?;
+    let (target, rows) =
+        ReplayableRows::of_file_groups(base, &chosen, clauses.target_columns(), true)?;
     let joined = match rows {
         0 => futures::stream::empty().boxed(),
         _ => keyed.join(JoinType::Inner).with_feed(&keyed.spool, &target, rows).await?,
     };
-    let Matches { edits, numbers, units } = gather(budget, base, clauses, source, joined).await?;
+    let Matches { edits, numbers, file_groups } =
+        gather(budget, base, clauses, source, joined).await?;
 
     let edit = async { draft.edit(sort(budget, &edits, &[0])?).await.map(Some) };
     let insert = async {
@@ -77,7 +79,7 @@ pub(super) async fn compute(
     let (edited, inserted) = futures::join!(edit, insert);
     Ok(Computed {
         edits: edited?.into_iter().chain(inserted?).collect(),
-        reads: Reads::new(keys, clauses.target_columns().iter().copied(), units).test(keyed),
+        reads: Reads::new(keys, clauses.target_columns().iter().copied(), file_groups).test(keyed),
         matched: numbers.rows,
     })
 }
@@ -86,9 +88,10 @@ async fn choose_units(
     base: &Base,
     clauses: &Clauses,
     source: &Spool,
-) -> Fallible<(Keys, Vec<bool>)> {
-    let mut keys = Keys::new(clauses.keys().iter().copied());
-    let (mut sieve, mut batches) = (KeySieve::new(base, clauses.keys()), source.feed.batches());
+) -> SqlResult<(SourceKeys, Vec<bool>)> {
+    let mut keys = SourceKeys::new(clauses.keys().iter().copied());
+    let (mut sieve, mut batches) =
+        (KeySieve::new(base, clauses.keys()), source.replayable.batches());
     while let Some(batch) = batches.try_next().await? {
         let values = clauses.source_keys(&batch)?;
         keys.add(&base.schema(), &values)?;
@@ -114,14 +117,17 @@ impl Keyed {
     fn new(budget: Budget, clauses: &Arc<Clauses>, source: &Spool) -> Self {
         let fields = || clauses.fields(clauses.keys());
         let (schema, key_schema) =
-            (extended(&source.feed.schema, fields()), extended(&Schema::empty(), fields()));
-        let keys = source.feed.schema.fields().len()..schema.fields().len();
+            (extended(&source.replayable.schema, fields()), extended(&Schema::empty(), fields()));
+        let keys = source.replayable.schema.fields().len()..schema.fields().len();
         let (own, clauses) = (schema.clone(), clauses.clone());
         let add_keys = move |batch: RecordBatch| {
             let columns = [batch.columns(), &clauses.source_keys(&batch)?].concat();
             batch_of(&own, columns, batch.num_rows())
         };
-        let spool = Spool { feed: source.feed.map(schema, Arc::new(add_keys)), ..source.clone() };
+        let spool = Spool {
+            replayable: source.replayable.map(schema, Arc::new(add_keys)),
+            ..source.clone()
+        };
         Self { budget, spool, keys, key_schema }
     }
 
@@ -130,7 +136,7 @@ impl Keyed {
         Join { budget: self.budget, kind, left_keys, right_keys }
     }
 
-    async fn shares_a_key(&self, keys: Batches) -> Fallible<bool> {
+    async fn shares_a_key(&self, keys: Batches) -> SqlResult<bool> {
         let keys = Spool::collect(self.budget, &self.key_schema, keys).await?;
         let mut shared = self.join(JoinType::LeftSemi).with_spool(&self.spool, &keys).await?;
         while let Some(rows) = shared.try_next().await? {
@@ -160,14 +166,15 @@ async fn gather(
     clauses: &Clauses,
     source: &Spool,
     mut joined: Batches,
-) -> Fallible<Matches> {
+) -> SqlResult<Matches> {
     let number = [clauses.source.fields().len()];
     let mut edits = Spooler::new(budget, &clauses.edit_schema());
-    let mut numbers = Spooler::new(budget, &source.feed.schema.project(&number)?);
-    let (mut seen, mut units) = (Seen::default(), BTreeSet::new());
+    let mut numbers = Spooler::new(budget, &source.replayable.schema.project(&number)?);
+    let (mut seen, mut file_groups) = (Seen::default(), BTreeSet::new());
     while let Some(mut rows) = joined.try_next().await? {
         // Before the rest of `ON`, whose answer another commit may change.
-        units.extend(addresses(&rows).iter().filter_map(|address| base.unit_of(*address)));
+        file_groups
+            .extend(addresses(&rows).iter().filter_map(|address| base.file_group_of(*address)));
         let mut pairs = clauses.pairs(&rows, &target_of(clauses, &rows)?)?;
         if let Some(mask) = clauses.satisfy_on(&pairs)? {
             (rows, pairs) =
@@ -179,14 +186,14 @@ async fn gather(
         numbers.push(&rows.project(&number)?).await?;
         edits.push(&clauses.edits(pairs)?).await?;
     }
-    Ok(Matches { edits: edits.finish().await?, numbers: numbers.finish().await?, units })
+    Ok(Matches { edits: edits.finish().await?, numbers: numbers.finish().await?, file_groups })
 }
 
 fn addresses(joined: &RecordBatch) -> &[u64] {
     joined.column(joined.num_columns() - 1).as_primitive::<UInt64Type>().values()
 }
 
-fn target_of(clauses: &Clauses, joined: &RecordBatch) -> Fallible<RecordBatch> {
+fn target_of(clauses: &Clauses, joined: &RecordBatch) -> SqlResult<RecordBatch> {
     let end = joined.num_columns();
     Ok(joined.project(&Vec::from_iter(end - clauses.target_columns().len() - 1..end))?)
 }

@@ -22,16 +22,16 @@ use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast;
 use futures::FutureExt;
 use futures::stream::BoxStream;
-use lakelatch::internal::{Base, Draft, Edits, Keys, MergeTransaction, Reads};
+use lakelatch::internal::{Base, Edits, MergeAttempt, MergeTransaction, Reads, SourceKeys};
 use lakelatch::{ErrorKind, Table};
 use serde::{Deserialize, Serialize};
 
 pub use self::builder::{Merge, WhenMatched, WhenNotMatched};
 pub use self::clauses::Clauses;
 use self::compute::{Computed, compute};
-use self::source::Source;
+use self::source::MergeSource;
 use crate::budget::Budget;
-use crate::fault::{Fallible, panicked};
+use crate::error::{SqlResult, panicked};
 use crate::inputs::Inputs;
 use crate::provider::Provider;
 use crate::query::Query;
@@ -99,34 +99,34 @@ impl Rules {
         table: SchemaRef,
         partition_keys: &[String],
         source: &DFSchema,
-    ) -> Fallible<Clauses> {
+    ) -> SqlResult<Clauses> {
         let (rules, partition_keys, source) =
             (self.clone(), partition_keys.to_vec(), source.clone());
         unblock(move || bind::bind(&rules, &table, &partition_keys, &source)).await
     }
 }
 
-enum SourceKind<'a> {
-    Kept(Source),
+enum SourceRows<'a> {
+    Kept(MergeSource),
     /// A query of the target itself, which each try runs on its own base.
     Target(&'a Query, &'a Inputs),
 }
 
-struct Task<'a> {
+struct MergeRun<'a> {
     budget: Budget,
     table: &'a Table,
     rules: Arc<Rules>,
-    origin: SourceKind<'a>,
+    origin: SourceRows<'a>,
 }
 
 pub(crate) async fn of_rows(
     budget: Budget,
     table: &Table,
     schema: &SchemaRef,
-    rows: BoxStream<'_, Fallible<RecordBatch>>,
+    rows: BoxStream<'_, SqlResult<RecordBatch>>,
     merge: &Merge,
     job: Option<&str>,
-) -> Fallible<Merged> {
+) -> SqlResult<Merged> {
     let owned = merge.clone();
     let rules = Arc::new(unblock(move || owned.rules()).await?);
     let qualifiers = builder::source_qualifiers(schema);
@@ -136,9 +136,9 @@ pub(crate) async fn of_rows(
     if !table.primary_key().is_empty() || rules.bind(table.schema(), &[], &scope).await.is_err() {
         rules.bind(Base::pin(table, None).await?.schema(), &[], &scope).await?;
     }
-    let source = Source::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
+    let source = MergeSource::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
-    Task { budget, table, rules, origin: SourceKind::Kept(source) }.run(job, &content).await
+    MergeRun { budget, table, rules, origin: SourceRows::Kept(source) }.run(job, &content).await
 }
 
 pub(crate) async fn of_sql(
@@ -146,40 +146,40 @@ pub(crate) async fn of_sql(
     statement: ast::Merge,
     text: &str,
     job: Option<&str>,
-) -> Fallible<Merged> {
+) -> SqlResult<Merged> {
     let (table, query, rules) = statement::take_apart(session, statement).await?;
     let (budget, inputs) = (session.budget(), query.inputs(Some(table)).await?);
     let origin = if inputs.has_target() {
-        SourceKind::Target(&query, &inputs)
+        SourceRows::Target(&query, &inputs)
     } else {
-        SourceKind::Kept(
-            Source::of_query(budget, query.run(&inputs, None).await?, job.is_some()).await?,
+        SourceRows::Kept(
+            MergeSource::of_query(budget, query.run(&inputs, None).await?, job.is_some()).await?,
         )
     };
-    let with_text = |source: &Source| [text.as_bytes(), &source.digest].concat();
+    let with_text = |source: &MergeSource| [text.as_bytes(), &source.digest].concat();
     let content = match &origin {
         _ if job.is_none() => Vec::new(),
-        SourceKind::Kept(source) if !source.digest.is_empty() => with_text(source),
+        SourceRows::Kept(source) if !source.digest.is_empty() => with_text(source),
         _ => inputs.content(text).await?,
     };
-    let task = Task { budget, table, rules: Arc::new(rules), origin };
+    let task = MergeRun { budget, table, rules: Arc::new(rules), origin };
     let mut merged = task.run(job, &content).await;
     // Lakelatch 0.1 kept the text alone, or the source's rows if it did not recognise the target.
-    let is_changed = |merged: &Fallible<Merged>| {
-        merged.as_ref().is_err_and(|fault| fault.0.kind() == ErrorKind::ContentChanged)
+    let is_changed = |merged: &SqlResult<Merged>| {
+        merged.as_ref().is_err_and(|error| error.0.kind() == ErrorKind::ContentChanged)
     };
     if is_changed(&merged) {
         merged = task.run(job, text.as_bytes()).await;
     }
     if is_changed(&merged) && inputs.has_target() {
         let rows = query.run(&inputs, Some(Provider::pin(table, None).await?)).await?;
-        merged = task.run(job, &with_text(&Source::of_query(budget, rows, true).await?)).await;
+        merged = task.run(job, &with_text(&MergeSource::of_query(budget, rows, true).await?)).await;
     }
     merged
 }
 
-impl Task<'_> {
-    async fn run(&self, job: Option<&str>, content: &[u8]) -> Fallible<Merged> {
+impl MergeRun<'_> {
+    async fn run(&self, job: Option<&str>, content: &[u8]) -> SqlResult<Merged> {
         let mut change = MergeTransaction::begin(self.table, job, job.map(|_| content)).await?;
         let mut merged = Merged::default();
         while let Some(draft) = change.next().await? {
@@ -190,7 +190,7 @@ impl Task<'_> {
                     change.commit(computed.edits, computed.reads).await?;
                 }
                 Err(_) if change.discard().await => {}
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             }
         }
         Ok(match change.is_replay() {
@@ -199,21 +199,21 @@ impl Task<'_> {
         })
     }
 
-    async fn try_on(&self, draft: &Draft) -> Fallible<Computed> {
+    async fn try_on(&self, draft: &MergeAttempt) -> SqlResult<Computed> {
         let (query, inputs) = match &self.origin {
-            SourceKind::Kept(source) => return self.compute(draft, source).await,
-            SourceKind::Target(query, inputs) => (query, inputs),
+            SourceRows::Kept(source) => return self.compute(draft, source).await,
+            SourceRows::Target(query, inputs) => (query, inputs),
         };
         let base = draft.base();
         let rows = query.run(inputs, Some(Provider::of(base.clone()))).await?;
-        let source = Source::of_query(self.budget, rows, false).await?;
+        let source = MergeSource::of_query(self.budget, rows, false).await?;
         // Any row may have shaped the source, so any commit of data is a conflict.
-        let (columns, units) = (base.schema().fields().len(), base.units().len());
-        let reads = Reads::new(Keys::new([]), 0..columns, 0..units);
+        let (columns, file_groups) = (base.schema().fields().len(), base.file_groups().len());
+        let reads = Reads::new(SourceKeys::new([]), 0..columns, 0..file_groups);
         Ok(Computed { reads, ..self.compute(draft, &source).await? })
     }
 
-    async fn compute(&self, draft: &Draft, source: &Source) -> Fallible<Computed> {
+    async fn compute(&self, draft: &MergeAttempt, source: &MergeSource) -> SqlResult<Computed> {
         let partition_keys = self.table.partition_by();
         let clauses = self.rules.bind(draft.base().schema(), partition_keys, &source.scope).await?;
         compute(self.budget, draft, &Arc::new(clauses), &source.spool).await

@@ -10,13 +10,13 @@ use futures::stream::BoxStream;
 use lakelatch::internal::SourceDigest;
 
 use crate::budget::Budget;
-use crate::fault::Fallible;
-use crate::feed::{batch_of, extended};
-use crate::fit::type_metadata;
+use crate::error::SqlResult;
+use crate::lossless_cast::type_metadata;
 use crate::query::Running;
+use crate::replayable::{batch_of, extended};
 use crate::spool::{Spool, Spooler};
 
-pub(super) struct Source {
+pub(super) struct MergeSource {
     /// Its columns, and then the number of each row.
     pub(super) spool: Spool,
     /// Its columns as expressions name them.
@@ -29,7 +29,7 @@ pub(super) struct Source {
 pub(super) fn scope(
     qualifiers: Vec<Option<TableReference>>,
     schema: &Schema,
-) -> Fallible<DFSchema> {
+) -> SqlResult<DFSchema> {
     let fields = schema.fields().iter();
     let fields = fields.map(|it| {
         Arc::new(
@@ -42,14 +42,14 @@ pub(super) fn scope(
     )?)
 }
 
-impl Source {
+impl MergeSource {
     pub(super) async fn keep(
         budget: Budget,
         schema: &Schema,
         qualifiers: Vec<Option<TableReference>>,
-        mut rows: BoxStream<'_, Fallible<RecordBatch>>,
+        mut rows: BoxStream<'_, SqlResult<RecordBatch>>,
         wants_digest: bool,
-    ) -> Fallible<Self> {
+    ) -> SqlResult<Self> {
         let own = scope(qualifiers.clone(), schema)?;
         let numbered = extended(own.as_arrow(), [Field::new("number", DataType::UInt64, false)]);
         let mut spooler = Spooler::new(budget, &numbered);
@@ -65,11 +65,15 @@ impl Source {
         }
         let spool = Spool { order: Some(qualifiers.len()), ..spooler.finish().await? };
         let digest = digest.map(|digest| digest.to_bytes().to_vec()).unwrap_or_default();
-        Ok(Self { scope: scope(qualifiers, &spool.feed.schema)?, spool, digest })
+        Ok(Self { scope: scope(qualifiers, &spool.replayable.schema)?, spool, digest })
     }
 
     /// Rows that a retry would not give again have no digest.
-    pub(super) async fn of_query(budget: Budget, query: Running, is_named: bool) -> Fallible<Self> {
+    pub(super) async fn of_query(
+        budget: Budget,
+        query: Running,
+        is_named: bool,
+    ) -> SqlResult<Self> {
         let wants_digest = is_named && query.is_repeatable;
         Self::keep(budget, &query.schema, query.qualifiers, query.batches, wants_digest).await
     }

@@ -12,12 +12,12 @@ use datafusion::sql::sqlparser::ast::{
 use lakelatch::Table;
 
 use super::{Action, Clause, On, Rules};
-use crate::fault::{Fallible, Fault, invalid, unsupported};
+use crate::error::{SqlError, SqlResult, invalid, unsupported};
 use crate::parse;
 use crate::query::Query;
 use crate::session::Session;
 
-fn refuse(what: &str, advice: &str) -> Fault {
+fn refuse(what: &str, advice: &str) -> SqlError {
     unsupported(format_args!("MERGE with {what} is not supported; {advice}"))
 }
 
@@ -25,7 +25,7 @@ fn refuse(what: &str, advice: &str) -> Fault {
 pub(super) async fn take_apart(
     session: &Session,
     statement: ast::Merge,
-) -> Fallible<(&Arc<Table>, Query, Rules)> {
+) -> SqlResult<(&Arc<Table>, Query, Rules)> {
     if statement.output.is_some() {
         return Err(refuse("OUTPUT or RETURNING", "query the table afterwards"));
     }
@@ -56,7 +56,7 @@ pub(super) async fn take_apart(
     Ok((table, query, Rules { target, on, matched, not_matched, now_ms }))
 }
 
-fn target(session: &Session, target: TableFactor) -> Fallible<(&Arc<Table>, TableReference)> {
+fn target(session: &Session, target: TableFactor) -> SqlResult<(&Arc<Table>, TableReference)> {
     match target {
         TableFactor::Table {
             name,
@@ -76,7 +76,7 @@ fn target(session: &Session, target: TableFactor) -> Fallible<(&Arc<Table>, Tabl
     }
 }
 
-fn select_all(source: TableFactor) -> Fallible<Statement> {
+fn select_all(source: TableFactor) -> SqlResult<Statement> {
     let mut statement = parse::statement("SELECT * FROM source")?;
     if let Statement::Query(query) = &mut statement
         && let SetExpr::Select(select) = &mut *query.body
@@ -88,7 +88,7 @@ fn select_all(source: TableFactor) -> Fallible<Statement> {
 }
 
 /// The column in `column` or `target.column`.
-fn column(name: ObjectName, target: &TableReference) -> Fallible<String> {
+fn column(name: ObjectName, target: &TableReference) -> SqlResult<String> {
     let (text, mut parts) = (name.to_string(), name.0);
     let column = parts.pop().and_then(|part| Some(part.as_ident()?.value.clone()));
     let is_own = parts.is_empty()
@@ -99,7 +99,7 @@ fn column(name: ObjectName, target: &TableReference) -> Fallible<String> {
 
 const ADD_CONDITION: &str = "put the condition after WHEN [NOT] MATCHED AND";
 
-fn updating(update: MergeUpdateExpr, target: &TableReference) -> Fallible<Action<ast::Expr>> {
+fn updating(update: MergeUpdateExpr, target: &TableReference) -> SqlResult<Action<ast::Expr>> {
     if update.update_predicate.is_some() || update.delete_predicate.is_some() {
         return Err(refuse("WHERE", ADD_CONDITION));
     }
@@ -108,15 +108,15 @@ fn updating(update: MergeUpdateExpr, target: &TableReference) -> Fallible<Action
         AssignmentTarget::ColumnName(name) => Ok((column(name, target)?, assignment.value)),
         AssignmentTarget::Tuple(_) => Err(refuse("SET (a, b) =", "set each column on its own")),
     });
-    Ok(Action::Set(values.collect::<Fallible<_>>()?))
+    Ok(Action::Set(values.collect::<SqlResult<_>>()?))
 }
 
-fn inserting(insert: MergeInsertExpr, target: &TableReference) -> Fallible<Action<ast::Expr>> {
+fn inserting(insert: MergeInsertExpr, target: &TableReference) -> SqlResult<Action<ast::Expr>> {
     if insert.insert_predicate.is_some() {
         return Err(refuse("WHERE", ADD_CONDITION));
     }
     let names = insert.columns.into_iter().map(|name| column(name, target));
-    let names = names.collect::<Fallible<Vec<_>>>()?;
+    let names = names.collect::<SqlResult<Vec<_>>>()?;
     let mut rows = match insert.kind {
         MergeInsertKind::Values(values) => values.rows,
         MergeInsertKind::Wildcard if names.is_empty() => return Ok(Action::All),

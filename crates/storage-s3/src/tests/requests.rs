@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::mock::{Mock, Reply, error, ok, storage_at};
 use super::{assert_error, path};
-use crate::failure::{Failure, Meaning};
+use crate::failure::{Meaning, RequestFailure};
 use crate::retry::retry;
 use crate::upload::PART_BYTES;
 
@@ -101,7 +101,7 @@ async fn retries_end() {
         let (started, mut sent) = (Instant::now(), 0);
         let send = || {
             sent += 1;
-            async { Err::<(), _>(Failure::new(meaning, "")) }
+            async { Err::<(), _>(RequestFailure::new(meaning, "")) }
         };
         assert!(retry(send).await.is_err());
         assert!(tries.contains(&sent) && seconds.contains(&started.elapsed().as_secs()));

@@ -19,7 +19,7 @@ use lakelatch::{
 use self::summary::Summary;
 use self::tasks::WorkerPool;
 use super::files;
-use super::new_table::{NewTable, Scratch, spelled_as_in};
+use super::new_table::{NewTable, TrialTable, spelled_as_in};
 use crate::arguments::{Target, pair};
 use crate::console;
 use crate::failure::{Failure, Result};
@@ -181,7 +181,7 @@ impl Load {
 
     /// Finds what the library would refuse in the arguments and in `files`, storing nothing.
     async fn rehearse(&self, definition: &Definition, files: &[Source]) -> Result<()> {
-        let scratch = Scratch::new(definition).await?;
+        let scratch = TrialTable::new(definition).await?;
         let job = self.begin(&scratch.table).await?;
         job.commit_with(&[], &self.commit_options(&scratch.table)).await?;
         let interrupt = Interrupt::default();

@@ -25,7 +25,7 @@ enum Stage {
     Failed(Failure, Option<Prepared>),
 }
 
-/// What is left to settle when the files are done.
+/// What is left to do when the files are done.
 #[derive(Default)]
 struct Remains {
     uncommitted: Vec<Prepared>,
@@ -131,7 +131,7 @@ impl Load {
                 }
             }
         }
-        Ok(match remains.settle(job).await {
+        Ok(match remains.wrap_up(job).await {
             Ok(()) => summary.report(),
             Err(failure) => summary.report_failure(failure, known),
         })
@@ -191,7 +191,7 @@ fn blame(files: &[Source], error: lakelatch::Error) -> Failure {
 
 impl Remains {
     /// Ends the run in the way that its failures allow.
-    async fn settle(mut self, job: &Job) -> Result<()> {
+    async fn wrap_up(mut self, job: &Job) -> Result<()> {
         let is_unknown = self.failures.iter().any(|it| it.status == Status::Unknown);
         // An abort would also fence any newer run, and this one is fenced already.
         let is_fenced =

@@ -15,7 +15,7 @@ const RECENT: usize = 16;
 
 /// What this run did with one file.
 #[derive(Clone)]
-enum Task {
+enum FileOutcome {
     /// It was not reached, or was given up for another's fault.
     Skipped,
     Empty,
@@ -23,7 +23,7 @@ enum Task {
     Failed(Failure),
 }
 
-impl Task {
+impl FileOutcome {
     fn receipt(&self) -> Option<&Receipt> {
         if let Self::Done(receipt) = self { Some(receipt) } else { None }
     }
@@ -44,7 +44,7 @@ pub(super) struct Summary<'a> {
     job: Option<&'a str>,
     files: &'a [Source],
     /// One for each file.
-    tasks: Vec<Task>,
+    tasks: Vec<FileOutcome>,
     snapshots: Vec<u64>,
     created: Option<String>,
     /// The rows that an overwrite removed.
@@ -56,7 +56,7 @@ impl<'a> Summary<'a> {
         Self {
             job,
             files,
-            tasks: vec![Task::Skipped; files.len()],
+            tasks: vec![FileOutcome::Skipped; files.len()],
             snapshots: Vec::new(),
             created: None,
             removed: None,
@@ -79,24 +79,24 @@ impl<'a> Summary<'a> {
     pub(super) fn record(&mut self, first: usize, committed: Committed) {
         self.snapshots.extend(committed.snapshot_id);
         for (task, receipt) in self.tasks.iter_mut().skip(first).zip(committed.receipts) {
-            *task = receipt.map_or(Task::Empty, Task::Done);
+            *task = receipt.map_or(FileOutcome::Empty, FileOutcome::Done);
         }
     }
 
     pub(super) fn record_failure(&mut self, index: usize, failure: &Failure) {
-        self.tasks[index] = Task::Failed(failure.clone());
+        self.tasks[index] = FileOutcome::Failed(failure.clone());
     }
 
     /// Takes the failure of a commit of all files, for which one of them may be to blame.
     pub(super) fn record_failed_commit(&mut self, culprit: Option<usize>, failure: &Failure) {
         match culprit.filter(|_| failure.status != Status::Unknown) {
             Some(index) => self.record_failure(index, failure),
-            None => self.tasks.fill(Task::Failed(failure.clone())),
+            None => self.tasks.fill(FileOutcome::Failed(failure.clone())),
         }
     }
 
     pub(super) fn without_table(mut self) -> Report {
-        self.tasks.fill(Task::Empty);
+        self.tasks.fill(FileOutcome::Empty);
         let line = "The input is empty and names no columns, so no table was created.";
         Report::new(self.json(), [line.to_owned()])
     }
@@ -124,7 +124,9 @@ impl<'a> Summary<'a> {
     ) -> Report {
         let mut json = self.json();
         for (index, source) in self.files.iter().enumerate() {
-            if let (Task::Skipped, Some(earlier)) = (&self.tasks[index], known.get(&source.key)) {
+            if let (FileOutcome::Skipped, Some(earlier)) =
+                (&self.tasks[index], known.get(&source.key))
+            {
                 json["tasks"][index]["snapshot_id"] = json!(earlier.snapshot_id);
             }
         }
@@ -170,16 +172,16 @@ impl<'a> Summary<'a> {
     /// The files and rows that were replayed, or else newly committed.
     fn tally(&self, replayed: bool) -> (usize, u64) {
         let receipts =
-            self.tasks.iter().filter_map(Task::receipt).filter(|it| it.replayed == replayed);
+            self.tasks.iter().filter_map(FileOutcome::receipt).filter(|it| it.replayed == replayed);
         receipts.fold((0, 0), |(files, rows), it| (files + 1, it.rows.saturating_add(rows)))
     }
 
     fn empty(&self) -> usize {
-        self.tasks.iter().filter(|task| matches!(task, Task::Empty)).count()
+        self.tasks.iter().filter(|task| matches!(task, FileOutcome::Empty)).count()
     }
 
     fn json(&self) -> Value {
-        let task = |(source, task): (&Source, &Task)| {
+        let task = |(source, task): (&Source, &FileOutcome)| {
             let mut json = json!({
                 "file": source.path.to_string_lossy(),
                 "key": source.key,
@@ -187,7 +189,7 @@ impl<'a> Summary<'a> {
                 "rows": task.receipt().map_or(0, |it| it.rows),
                 "snapshot_id": task.receipt().map(|it| it.snapshot_id),
             });
-            if let Task::Failed(failure) = task {
+            if let FileOutcome::Failed(failure) = task {
                 json["error"] = failure.json();
             }
             json

@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 
 use super::Load;
 use crate::failure::{Failure, Result};
-use crate::input::{self, Batch, InputError, Progress, Source};
+use crate::input::{self, InputBatch, InputError, Progress, Source};
 use crate::interrupt::Interrupt;
 
 /// How many batches the parser of a file may be ahead of its writer.
@@ -110,7 +110,7 @@ impl<'a> WorkerPool<'a> {
         self.wait(writer.finish()).map(Some).map_err(|error| in_file(source, &error))
     }
 
-    fn parse(&self, source: &Source, batches: SyncSender<Batch>) -> Result<(), InputError> {
+    fn parse(&self, source: &Source, batches: SyncSender<InputBatch>) -> Result<(), InputError> {
         let schema = lakelatch::internal::text_schema(&self.load.input_schema(self.job.table()));
         let mut reader = input::read(source, &self.load.input, schema, &self.progress)?;
         for batch in &mut reader {
@@ -129,10 +129,10 @@ impl<'a> WorkerPool<'a> {
         &self,
         source: &Source,
         writer: &mut Writer,
-        batches: Receiver<Batch>,
+        batches: Receiver<InputBatch>,
     ) -> Result<bool> {
         let mut rows_before = 0;
-        for Batch { rows, origin } in batches {
+        for InputBatch { rows, origin } in batches {
             if self.is_stopped() {
                 return Ok(false);
             }

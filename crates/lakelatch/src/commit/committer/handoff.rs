@@ -11,16 +11,16 @@ use std::task::{Poll, Waker};
 use super::sync::{Arc, Mutex, lock};
 
 /// Items, each with the way back to its caller.
-pub(super) type Batch<T, R> = Vec<(T, Reply<R>)>;
+pub(super) type Taken<T, R> = Vec<(T, Reply<R>)>;
 
 #[derive(Debug)]
 pub(super) struct Handoff<T, R> {
     capacity: usize,
-    state: Mutex<State<T, R>>,
+    state: Mutex<QueueState<T, R>>,
 }
 
 #[derive(Debug)]
-struct State<T, R> {
+struct QueueState<T, R> {
     queue: VecDeque<(T, Reply<R>)>,
     /// Whether a [`Worker`] exists that will look at the queue again.
     has_worker: bool,
@@ -37,10 +37,10 @@ pub(super) struct Worker<T, R> {
 
 /// The way back to one caller. Dropping it tells the caller that no result will come.
 #[derive(Debug)]
-pub(super) struct Reply<R>(Arc<Mutex<Slot<R>>>);
+pub(super) struct Reply<R>(Arc<Mutex<ReplySlot<R>>>);
 
 #[derive(Debug)]
-struct Slot<R> {
+struct ReplySlot<R> {
     result: Option<R>,
     is_closed: bool,
     waker: Option<Waker>,
@@ -48,7 +48,7 @@ struct Slot<R> {
 
 impl<T, R> Handoff<T, R> {
     pub(super) fn new(capacity: usize) -> Self {
-        let state = State { queue: VecDeque::new(), has_worker: false, blocked: Vec::new() };
+        let state = QueueState { queue: VecDeque::new(), has_worker: false, blocked: Vec::new() };
         Self { capacity, state: Mutex::new(state) }
     }
 
@@ -61,7 +61,7 @@ impl<T, R> Handoff<T, R> {
         item: T,
         start: impl FnOnce(Worker<T, R>),
     ) -> Option<R> {
-        let slot = Arc::new(Mutex::new(Slot { result: None, is_closed: false, waker: None }));
+        let slot = Arc::new(Mutex::new(ReplySlot { result: None, is_closed: false, waker: None }));
         let mut unqueued = Some((item, Reply(slot.clone())));
         let had_worker = poll_fn(|context| {
             let mut state = lock(&this.state);
@@ -89,17 +89,17 @@ impl<T, R> Handoff<T, R> {
 
 impl<T, R> Worker<T, R> {
     /// Takes all that is queued, which may be nothing.
-    pub(super) fn take(&mut self) -> Batch<T, R> {
+    pub(super) fn take(&mut self) -> Taken<T, R> {
         self.drain(|_| false)
     }
 
     /// Takes all that is queued. If that is nothing, the next caller starts a new worker.
-    pub(super) fn take_or_retire(mut self) -> Option<(Self, Batch<T, R>)> {
+    pub(super) fn take_or_retire(mut self) -> Option<(Self, Taken<T, R>)> {
         let items = self.drain(|is_empty| is_empty);
         (!self.is_retired).then_some((self, items))
     }
 
-    fn drain(&mut self, retires: impl FnOnce(bool) -> bool) -> Batch<T, R> {
+    fn drain(&mut self, retires: impl FnOnce(bool) -> bool) -> Taken<T, R> {
         let (items, blocked) = {
             let mut state = lock(&self.handoff.state);
             self.is_retired = retires(state.queue.is_empty());

@@ -44,10 +44,10 @@ impl From<Error> for Refusal {
 }
 
 type Item = (Group, GroupFiles);
-type Answer = Result<Acknowledgement, Box<Refusal>>;
-type Queue = Handoff<Item, Answer>;
-type Worker = handoff::Worker<Item, Answer>;
-type Batch = handoff::Batch<Item, Answer>;
+type Reply = Result<Acknowledgement, Box<Refusal>>;
+type Queue = Handoff<Item, Reply>;
+type Worker = handoff::Worker<Item, Reply>;
+type Taken = handoff::Taken<Item, Reply>;
 /// The snapshot that the batch before has created, and word of how that batch ended.
 type Leader = (View, oneshot::Receiver<Option<View>>);
 
@@ -63,7 +63,7 @@ impl Committer {
         Self { driver, queues: Mutex::default() }
     }
 
-    pub(crate) async fn commit(&self, group: Group, files: GroupFiles) -> Answer {
+    pub(crate) async fn commit(&self, group: Group, files: GroupFiles) -> Reply {
         let start =
             |worker| drop(tokio::spawn(run(self.driver.clone(), Some(worker), Vec::new(), None)));
         Queue::submit(&self.queue(), (group, files), start).await.unwrap_or_else(|| {
@@ -90,7 +90,7 @@ impl Committer {
 fn run(
     driver: Arc<Driver>,
     mut worker: Option<Worker>,
-    batch: Batch,
+    batch: Taken,
     leader: Option<Leader>,
 ) -> BoxFuture<'static, ()> {
     Box::pin(async move {
@@ -108,7 +108,7 @@ fn run(
 
 async fn commit(
     driver: &Arc<Driver>,
-    batch: Batch,
+    batch: Taken,
     leader: Option<Leader>,
     worker: &mut Option<Worker>,
 ) {

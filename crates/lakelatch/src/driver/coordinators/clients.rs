@@ -11,7 +11,7 @@ use lakelatch_core::{Error, Result, Schema};
 use lakelatch_format::Files;
 use lakelatch_protocol::BranchId;
 
-use super::{Coordinator, OPTION_PREFIX, Source};
+use super::{ClientSource, Coordinator, OPTION_PREFIX};
 
 const EMBEDDED_FILE: &str = "_lakelatch/coordinator.db";
 
@@ -79,9 +79,9 @@ impl Clients {
         }
         let connect = |url: &str| connect(url, &self.settings).map_err(Error::invalid);
         let (client, is_own) = match &coordinator.source {
-            Source::Own(client) => (client.clone(), true),
-            Source::Url(url) => (connect(url)?, false),
-            Source::Embedded => {
+            ClientSource::Own(client) => (client.clone(), true),
+            ClientSource::Url(url) => (connect(url)?, false),
+            ClientSource::Embedded => {
                 let folder = self.folder().ok_or_else(|| {
                     Error::invalid("only a local table can hold its own coordinator; give a URL")
                 })?;

@@ -43,12 +43,12 @@ pub(crate) const OPTION_PREFIX: &str = "coordinator.";
 #[derive(Clone)]
 #[must_use]
 pub struct Coordinator {
-    pub(crate) source: Source,
+    pub(crate) source: ClientSource,
     pub(crate) batch: Option<u32>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum ClientSource {
     Embedded,
     Url(String),
     Own(Arc<dyn CommitCoordinator>),
@@ -58,18 +58,18 @@ impl Coordinator {
     /// The one at `sqlite:PATH` or `postgres://USER@HOST:PORT/DATABASE`, which need the cargo
     /// features `sqlite` and `postgres`. A password in the URL serves the handle, and is not stored.
     pub fn at(url: impl Into<String>) -> Self {
-        Self { source: Source::Url(url.into()), batch: None }
+        Self { source: ClientSource::Url(url.into()), batch: None }
     }
 
     /// A SQLite file within the folder of a local table. With a [batch](Self::backfill_batch), it
     /// stands for whichever coordinator the table has already.
     pub fn embedded() -> Self {
-        Self { source: Source::Embedded, batch: None }
+        Self { source: ClientSource::Embedded, batch: None }
     }
 
     /// One of the caller's own. Every handle on the table must be given it.
     pub fn own(coordinator: Arc<dyn CommitCoordinator>) -> Self {
-        Self { source: Source::Own(coordinator), batch: None }
+        Self { source: ClientSource::Own(coordinator), batch: None }
     }
 
     /// Backfills only at the snapshots whose ids are multiples of `size`. Until then other tools do

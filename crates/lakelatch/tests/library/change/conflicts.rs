@@ -53,7 +53,10 @@ async fn a_column_file_that_gives_a_row_a_matching_key_is_a_conflict() {
             let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
             let draft = change.next().await.unwrap().unwrap();
             let edits = edit(&draft, vec![batch([addresses([0]), ("id", longs([key]))])]).await;
-            change.commit(vec![edits.unwrap()], Reads::new(Keys::new([]), [], [])).await.unwrap();
+            change
+                .commit(vec![edits.unwrap()], Reads::new(SourceKeys::new([]), [], []))
+                .await
+                .unwrap();
         };
         assert_eq!(is_recomputed(&table, &[(9, Count)], rekey).await, conflicts);
         assert_eq!(content(&table).await[&9].1, i64::from(conflicts));
@@ -147,7 +150,7 @@ async fn keys_of_another_kind_need_the_callers_test() {
         let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let draft = change.next().await.unwrap().unwrap();
         let (edits, _) = compute(&draft, &[(9, Count)]).await.unwrap();
-        let mut keys = Keys::new([0]);
+        let mut keys = SourceKeys::new([0]);
         keys.add(&table.schema(), &[Arc::new(StringArray::from(vec!["09"]))]).unwrap();
         let reads = Reads::new(keys, [], []);
         table.append([new_rows(&[appended])]).await.unwrap();

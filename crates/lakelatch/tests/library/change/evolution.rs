@@ -88,7 +88,7 @@ async fn what_column_files_cannot_say_is_refused() {
     let set = |p| vec![batch([addresses([0]), ("p", longs([p])), ("n", longs([7]))])];
     assert_eq!(kind(edit(&draft, set(2)).await), ErrorKind::Unsupported);
     let edits = edit(&draft, set(1)).await.unwrap();
-    change.commit(vec![edits], Reads::new(Keys::new([0]), [], [])).await.unwrap();
+    change.commit(vec![edits], Reads::new(SourceKeys::new([0]), [], [])).await.unwrap();
     assert_eq!(content(&table).await, [(1, (1, 7, None))].into());
 }
 

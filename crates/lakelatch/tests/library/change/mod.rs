@@ -12,7 +12,9 @@ use lakelatch::arrow::array::{
     ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray, UInt64Array,
 };
 use lakelatch::arrow::datatypes::{Int32Type, Int64Type, UInt64Type};
-use lakelatch::internal::{ADDRESS, DELETE, Draft, Edits, Keys, MergeTransaction, Reads};
+use lakelatch::internal::{
+    ADDRESS, DELETE, Edits, MergeAttempt, MergeTransaction, Reads, SourceKeys,
+};
 use lakelatch::{Definition, Depth, Error, Result, Table, TableFormat};
 
 use crate::support::{Site, partition_of, stored_as, uncompressed};
@@ -102,13 +104,13 @@ pub(crate) enum Action {
     Look,
 }
 
-async fn edit(draft: &Draft, batches: Vec<RecordBatch>) -> Result<Edits> {
+async fn edit(draft: &MergeAttempt, batches: Vec<RecordBatch>) -> Result<Edits> {
     draft.edit(stream::iter(batches.into_iter().map(Ok::<_, Error>))).await
 }
 
 /// A small merge engine. Its edits come in batches of two rows.
 pub(crate) async fn compute(
-    draft: &Draft,
+    draft: &MergeAttempt,
     source: &[(i64, Action)],
 ) -> Result<(Vec<Edits>, Reads)> {
     let (base, mut unmatched) = (draft.base(), BTreeMap::from_iter(source.iter().copied()));
@@ -119,7 +121,7 @@ pub(crate) async fn compute(
             let long = |name| old[name].as_primitive::<Int64Type>().value(at);
             let Some(action) = unmatched.remove(&long("id")) else { continue };
             let address = old[ADDRESS].as_primitive::<UInt64Type>().value(at);
-            matched.push(base.unit_of(address).unwrap());
+            matched.push(base.file_group_of(address).unwrap());
             let n = long("n") + i64::from(action == Action::Count);
             let s = if action == Action::Mark { Some("marked") } else { s }.map(String::from);
             edits.extend((action != Action::Look).then_some((address, action, n, s)));
@@ -138,7 +140,7 @@ pub(crate) async fn compute(
     unmatched.retain(|_, action| *action == Action::Count);
     let new = new_rows(&Vec::from_iter(unmatched.into_keys()));
     let inserted = draft.insert(stream::iter([Ok::<_, Error>(new)])).await?;
-    let mut keys = Keys::new([0]);
+    let mut keys = SourceKeys::new([0]);
     keys.add(&base.schema(), &[longs(source.iter().map(|(id, _)| *id))])?;
     Ok((vec![edited, inserted], Reads::new(keys, does(Action::Look).then_some(2), matched)))
 }

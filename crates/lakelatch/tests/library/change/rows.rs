@@ -83,7 +83,8 @@ async fn other_processes_write_the_edits_and_retried_ones_are_swept() {
         let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let ticket = serde_json::to_string(&change.next().await.unwrap().unwrap()).unwrap();
         let worker = site.builder().0.open().await.unwrap();
-        let draft = Draft::join(&worker, serde_json::from_str(&ticket).unwrap()).await.unwrap();
+        let draft =
+            MergeAttempt::join(&worker, serde_json::from_str(&ticket).unwrap()).await.unwrap();
         let source = [(2, Action::Count), (3, Action::Count)];
         drop(compute(&draft, &source).await.unwrap());
         let (edits, reads) = compute(&draft, &source).await.unwrap();
@@ -116,7 +117,8 @@ async fn bad_edits_commit_nothing_and_leave_nothing() {
     let draft = change.next().await.unwrap().unwrap();
     let first = edit(&draft, vec![good]).await.unwrap();
     let second = edit(&draft, vec![set(1, "n", longs([8]))]).await.unwrap();
-    let committed = change.commit(vec![first, second], Reads::new(Keys::new([0]), [], [])).await;
+    let committed =
+        change.commit(vec![first, second], Reads::new(SourceKeys::new([0]), [], [])).await;
     assert_eq!(kind(committed), ErrorKind::InvalidInput);
     assert_eq!((site.paths("bucket-0").len(), table.history().await.unwrap().len()), (2, 2));
 }
@@ -127,7 +129,7 @@ async fn an_update_moves_a_row_to_its_new_partition() {
     let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     let draft = change.next().await.unwrap().unwrap();
     let edits = edit(&draft, vec![batch([addresses([1]), ("p", longs([5]))])]).await.unwrap();
-    change.commit(vec![edits], Reads::new(Keys::new([0]), [], [])).await.unwrap();
+    change.commit(vec![edits], Reads::new(SourceKeys::new([0]), [], [])).await.unwrap();
     assert_eq!(content(&table).await, [(3, (0, 0, None)), (6, (5, 0, None))].into());
     let partitions = Base::pin(&table, None).await.unwrap().statistics(1).unwrap().min;
     assert_eq!(partitions.as_primitive::<Int32Type>().values(), &[0, 5]);
@@ -150,7 +152,7 @@ async fn a_large_file_is_rewritten_in_pieces() {
         assert_eq!(last.unwrap(), [batch([addresses(1_199_990..1_200_000)])]);
         let rows = batch([("b", flags(changed.len(), true)), addresses(changed)]);
         let edits = edit(&draft, vec![rows]).await.unwrap();
-        change.commit(vec![edits], Reads::new(Keys::new([]), [], [])).await.unwrap();
+        change.commit(vec![edits], Reads::new(SourceKeys::new([]), [], [])).await.unwrap();
     }
     let (base, mut set) = (Base::pin(&table, None).await.unwrap(), Vec::new());
     for rows in base.read(0..u64::MAX, &[0], true).try_collect::<Vec<_>>().await.unwrap() {
@@ -158,7 +160,7 @@ async fn a_large_file_is_rewritten_in_pieces() {
         set.extend(found.map(|at| rows[ADDRESS].as_primitive::<UInt64Type>().value(at)));
     }
     // The first half was rewritten last, so it now comes second.
-    assert_eq!((base.units().len(), set), (2, vec![0, 599_999, 600_000, 1_199_999]));
+    assert_eq!((base.file_groups().len(), set), (2, vec![0, 599_999, 600_000, 1_199_999]));
 }
 
 #[tokio::test]

@@ -19,19 +19,19 @@ const BLOCK_BYTES: usize = 64 << 10;
 const ZSTD_LEVEL: i32 = 1;
 
 /// A schema that we write, parsed once so that reading our own files need not parse it.
-pub(crate) struct Format {
+pub(crate) struct KnownSchema {
     text: String,
     shape: Option<Shape>,
 }
 
-impl Format {
+impl KnownSchema {
     pub(crate) fn new(text: String) -> Self {
         Self { shape: Shape::parse(text.as_bytes()).ok(), text }
     }
 }
 
 /// Builds a container file, a record at a time.
-pub(crate) struct FileWriter {
+pub(crate) struct ContainerWriter {
     codec: Codec,
     file: Writer,
     block: Writer,
@@ -39,8 +39,8 @@ pub(crate) struct FileWriter {
     decoded_bytes: usize,
 }
 
-impl FileWriter {
-    pub(crate) fn new(format: &Format, codec: Codec) -> Self {
+impl ContainerWriter {
+    pub(crate) fn new(format: &KnownSchema, codec: Codec) -> Self {
         let name = match codec {
             Codec::None => "null",
             Codec::Deflate => "deflate",
@@ -95,7 +95,7 @@ impl FileWriter {
 /// Decodes every record with `read`, by the schema in the file's header.
 pub(crate) fn read_file<T>(
     bytes: &[u8],
-    known: &Format,
+    known: &KnownSchema,
     read: impl Fn(&mut Reader<'_>, &Shape) -> CodecResult<T>,
 ) -> CodecResult<Vec<T>> {
     read_records(bytes, Some(known), read)
@@ -111,7 +111,7 @@ pub(crate) fn read_foreign_file<T>(
 
 fn read_records<T>(
     bytes: &[u8],
-    known: Option<&Format>,
+    known: Option<&KnownSchema>,
     read: impl Fn(&mut Reader<'_>, &Shape) -> CodecResult<T>,
 ) -> CodecResult<Vec<T>> {
     let body = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
@@ -124,7 +124,7 @@ fn read_records<T>(
     let sync = file.take(SYNC.len())?;
     let parsed;
     let shape = match known {
-        Some(Format { text, shape: Some(shape) }) if schema == text.as_bytes() => shape,
+        Some(KnownSchema { text, shape: Some(shape) }) if schema == text.as_bytes() => shape,
         _ => {
             parsed = Shape::parse(schema)?;
             &parsed

@@ -7,14 +7,14 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use crate::codec::avro::Format;
+use crate::codec::avro::KnownSchema;
 
-pub(super) static MANIFEST: LazyLock<Format> = LazyLock::new(|| manifest(false));
-pub(super) static MANIFEST_EXTENDED: LazyLock<Format> = LazyLock::new(|| manifest(true));
-pub(super) static LIST: LazyLock<Format> = LazyLock::new(|| list(false));
-pub(super) static LIST_EXTENDED: LazyLock<Format> = LazyLock::new(|| list(true));
+pub(super) static MANIFEST: LazyLock<KnownSchema> = LazyLock::new(|| manifest(false));
+pub(super) static MANIFEST_EXTENDED: LazyLock<KnownSchema> = LazyLock::new(|| manifest(true));
+pub(super) static LIST: LazyLock<KnownSchema> = LazyLock::new(|| list(false));
+pub(super) static LIST_EXTENDED: LazyLock<KnownSchema> = LazyLock::new(|| list(true));
 
-fn manifest(extended: bool) -> Format {
+fn manifest(extended: bool) -> KnownSchema {
     let mut file = vec![
         required("_FILE_NAME", "string"),
         required("_FILE_SIZE", "long"),
@@ -50,7 +50,7 @@ fn manifest(extended: bool) -> Format {
     ])
 }
 
-fn list(extended: bool) -> Format {
+fn list(extended: bool) -> KnownSchema {
     let mut fields = vec![
         required("_VERSION", "int"),
         required("_FILE_NAME", "string"),
@@ -81,10 +81,10 @@ fn stats(name: &str) -> Value {
     )
 }
 
-fn top_record(fields: Vec<Value>) -> Format {
+fn top_record(fields: Vec<Value>) -> KnownSchema {
     let mut record = record("record", fields);
     record["namespace"] = "org.apache.paimon.avro.generated".into();
-    Format::new(record.to_string())
+    KnownSchema::new(record.to_string())
 }
 
 fn record(name: &str, fields: Vec<Value>) -> Value {

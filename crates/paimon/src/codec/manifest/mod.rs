@@ -17,7 +17,7 @@ pub use self::index::{GlobalIndex, IndexEntry, decode_index};
 pub use self::meta::ManifestMeta;
 use lakelatch_core::{CodecResult, quote, unsupported};
 
-use crate::codec::avro::{FileWriter, read_file};
+use crate::codec::avro::{ContainerWriter, read_file};
 use crate::codec::schema::{ManifestCompression, SchemaFile};
 
 /// The decompressed size at which a manifest is closed whatever the target, well within what
@@ -73,7 +73,7 @@ pub fn encode_list(manifests: &[ManifestMeta]) -> CodecResult<Vec<u8>> {
     let extended =
         manifests.iter().any(|meta| meta.total_buckets.is_some() || meta.extra_files.is_some());
     let format = if extended { &formats::LIST_EXTENDED } else { &formats::LIST };
-    let mut file = FileWriter::new(format, ManifestCompression::Zstd);
+    let mut file = ContainerWriter::new(format, ManifestCompression::Zstd);
     for meta in manifests {
         file.record(|out| records::write_meta(out, meta, extended))?;
     }
@@ -115,7 +115,7 @@ fn is_extended(entries: &[ManifestEntry]) -> bool {
     entries.iter().any(|entry| entry.file.write_column_sequences.is_some())
 }
 
-fn manifest_writer(extended: bool, compression: ManifestCompression) -> FileWriter {
+fn manifest_writer(extended: bool, compression: ManifestCompression) -> ContainerWriter {
     let format = if extended { &formats::MANIFEST_EXTENDED } else { &formats::MANIFEST };
-    FileWriter::new(format, compression)
+    ContainerWriter::new(format, compression)
 }

@@ -11,14 +11,14 @@ use crate::convert::relabel;
 
 /// The values as a column `v` of type `kind` holds them, or the error.
 fn fit(kind: &str, values: ArrayRef) -> String {
-    match Conformer::new(schema(&format!("v {kind}")).fields()).conform(&batch([("v", values)])) {
+    match LosslessCast::new(schema(&format!("v {kind}")).fields()).cast(&batch([("v", values)])) {
         Ok(rows) => show(rows.column(0)),
         Err(error) => error.to_string(),
     }
 }
 
 fn refused(columns: &str, rows: RecordBatch, expected: &str) {
-    let message = Conformer::new(schema(columns).fields()).conform(&rows).unwrap_err().to_string();
+    let message = LosslessCast::new(schema(columns).fields()).cast(&rows).unwrap_err().to_string();
     assert!(message.starts_with(expected), "{message}");
 }
 
@@ -87,7 +87,8 @@ fn a_zone_may_change_but_not_come_or_go() {
         relabel(&parse("7", &Arrow::Int64), &Arrow::Timestamp(Second, zone.map(Into::into)))
             .unwrap()
     };
-    let rows = conformed(&schema(&format!("v {zoned}")), &batch([("v", at(Some("Asia/Tokyo")))]));
+    let rows =
+        cast_to_table(&schema(&format!("v {zoned}")), &batch([("v", at(Some("Asia/Tokyo")))]));
     assert_eq!(show(&relabel(rows.column(0), &Arrow::Int64).unwrap()), "7000");
     assert!(fit(zoned, at(None)).contains("it needs a time zone"));
     assert!(fit("TIMESTAMP(3)", at(Some("UTC"))).contains("it has no time zone"));
@@ -111,11 +112,11 @@ fn columns_match_by_name() {
     let rows = batch([("É", one("1")), ("AB", one("2")), ("ab", one("3"))]);
     // Other engines create columns that differ only in case.
     let twins = evolved("ab INT, AB INT, c INT, é INT", &[0, 1, 2, 3]);
-    let rows = conformed(&twins, &rows);
+    let rows = cast_to_table(&twins, &rows);
     assert_eq!(Vec::from_iter(rows.columns().iter().map(show)), ["3", "2", "-", "1"]);
     refused("a INT", batch([("b\n", one("1"))]), r#"column "b\n": the table has no such column"#);
     refused("a INT", batch([("a", one("1")), ("A", one("1"))]), r#"column "A": it is given twice"#);
-    let error = Conformer::new(twins.fields()).conform(&batch([("Ab", one("1"))])).unwrap_err();
+    let error = LosslessCast::new(twins.fields()).cast(&batch([("Ab", one("1"))])).unwrap_err();
     assert!(error.to_string().contains("several other letter cases"));
     refused(
         "a INT, b INT NOT NULL",
@@ -136,9 +137,9 @@ fn nested_faults_name_their_row_within_the_task() {
         r#"row 3, column "m.key" (INT NOT NULL): the value is null"#,
     );
     refused("m ARRAY<ROW<k INT>>", rows("1|2|3"), r#"column "m.element.v""#);
-    let mut conformer = Conformer::new(schema("m ARRAY<ROW<v INT, k TINYINT>>").fields());
-    conformer.conform(&rows("1|2|3")).unwrap();
-    let message = conformer.conform(&rows("1|300|3")).unwrap_err().to_string();
+    let mut caster = LosslessCast::new(schema("m ARRAY<ROW<v INT, k TINYINT>>").fields());
+    caster.cast(&rows("1|2|3")).unwrap();
+    let message = caster.cast(&rows("1|300|3")).unwrap_err().to_string();
     assert!(
         message.starts_with(r#"row 4, column "m.element.k" (TINYINT): the value "300""#),
         "{message}"
@@ -183,11 +184,11 @@ fn a_batch_that_fits_is_not_copied() {
         let mut random = Random::new(seed);
         let schema = table(random.fields(2), &[], &[]);
         let rows = random.batch(&schema, 20).slice(3, 15);
-        assert_eq!(conformed(&schema, &rows), rows);
+        assert_eq!(cast_to_table(&schema, &rows), rows);
     }
     let schema = schema("s VARCHAR(9), l ARRAY<STRING>");
     let texts = parse("a|b", &Arrow::Utf8);
-    let rows = conformed(
+    let rows = cast_to_table(
         &schema,
         &batch([("s", texts.clone()), ("l", list_of(texts.clone(), &[1, 1], &[true; 2]))]),
     );

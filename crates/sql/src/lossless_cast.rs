@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Float64Array, make_array};
 use arrow::datatypes::{DataType, Field, Float64Type, Metadata, TimeUnit};
 use lakelatch::internal::{DECLARED_TYPE_KEY, cast_field};
 
-use crate::fault::{Fallible, invalid};
+use crate::error::{SqlResult, invalid};
 use crate::spool::laid_out;
 
 /// Where values come from.
@@ -28,12 +28,12 @@ pub(crate) fn type_metadata(field: &Field) -> Metadata {
 
 /// `values`, which came as the field `source`, in the type of `column`. Nulls are left for the
 /// writer to refuse.
-pub(crate) fn fit(
+pub(crate) fn lossless_cast(
     values: &ArrayRef,
     source: &Field,
     column: &Field,
     origin: Provenance,
-) -> Fallible<ArrayRef> {
+) -> SqlResult<ArrayRef> {
     let is_alike = type_metadata(source) == type_metadata(column);
     let values = match (values.data_type(), column.data_type()) {
         (given, wanted) if given == wanted && is_alike => return Ok(values.clone()),
@@ -59,7 +59,7 @@ pub(crate) fn fit(
 
 /// Refuses floats that an integer may have been rounded to. SQL makes a float of an integer that
 /// stands beside one, as in `coalesce(n, 0.0)` or `VALUES (9007199254740993), (2.0)`.
-fn check_not_rounded(floats: &ArrayRef, column: &Field) -> Fallible<()> {
+fn check_not_rounded(floats: &ArrayRef, column: &Field) -> SqlResult<()> {
     let digits = match floats.data_type() {
         DataType::Float64 => f64::MANTISSA_DIGITS,
         _ => f32::MANTISSA_DIGITS,
@@ -83,7 +83,7 @@ fn as_printed(value: f64) -> f64 {
 }
 
 /// Parses to the finest unit, so that digits which the column cannot hold are seen.
-fn parsed(texts: &ArrayRef, column: &Field) -> Fallible<ArrayRef> {
+fn parsed(texts: &ArrayRef, column: &Field) -> SqlResult<ArrayRef> {
     let zone = match column.data_type() {
         DataType::Timestamp(_, zone) => zone.clone(),
         _ => None,
@@ -94,7 +94,7 @@ fn parsed(texts: &ArrayRef, column: &Field) -> Fallible<ArrayRef> {
         // Nanoseconds end in the year 2262.
         _ => instants(TimeUnit::Nanosecond).or_else(|_| instants(TimeUnit::Microsecond)),
     };
-    parsed.map_err(|fault| invalid(format_args!("column {:?}: {}", column.name(), fault.0)))
+    parsed.map_err(|error| invalid(format_args!("column {:?}: {}", column.name(), error.0)))
 }
 
 /// The position of `name` among `names`: spelled exactly, or else in one other letter case.
@@ -114,7 +114,7 @@ pub(crate) fn column_of(
     whose: &str,
     schema: &arrow::datatypes::Schema,
     name: &str,
-) -> Fallible<usize> {
+) -> SqlResult<usize> {
     let names = schema.fields().iter().map(|field| field.name());
     position(names.clone(), name).ok_or_else(|| {
         let names: Vec<_> = names.collect();

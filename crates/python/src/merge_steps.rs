@@ -8,7 +8,7 @@ use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use arrow_pyarrow::{FromPyArrow, ToPyArrow};
 use futures::{TryStreamExt, stream};
-use lakelatch::internal::{self, ADDRESS, Edits, Keys, Reads, SourceDigest};
+use lakelatch::internal::{self, ADDRESS, Edits, Reads, SourceDigest, SourceKeys};
 use lakelatch::{Error, ErrorKind, IntoBatch, Result};
 use lakelatch_sql::datafusion::common::float_semantics::normalize_floats;
 use lakelatch_sql::internal::{Clauses, merge_content};
@@ -16,7 +16,7 @@ use pyo3::prelude::*;
 use tokio::sync::Mutex;
 
 use crate::error::raise;
-use crate::input::feed;
+use crate::input::stream_into;
 use crate::job::{decode, encode};
 use crate::process::{Local, run};
 use crate::sql::decode_merge;
@@ -47,7 +47,7 @@ fn join_key(keys: &[ArrayRef]) -> Result<ArrayRef> {
 /// The serialized digest of some rows of a source.
 #[pyfunction]
 pub(crate) fn source_digest(data: &Bound<'_, PyAny>) -> PyResult<String> {
-    let digest = feed(data, |rows| async move {
+    let digest = stream_into(data, |rows| async move {
         let mut digest = SourceDigest::default();
         for batch in rows {
             digest.add(&batch.into_batch()?).await?;
@@ -125,10 +125,10 @@ impl Change {
 /// One try at a merge, with its clauses, in any process.
 #[pyclass(frozen, module = "lakelatch._native")]
 pub(crate) struct Draft {
-    draft: Local<internal::Draft>,
+    draft: Local<internal::MergeAttempt>,
     clauses: Arc<Clauses>,
     /// The source's, once [`Draft::with_keys`] has gathered them.
-    keys: Keys,
+    keys: SourceKeys,
     /// Whether some clause inserts.
     #[pyo3(get)]
     inserts: bool,
@@ -142,20 +142,20 @@ impl Draft {
         let (ticket, merge) = (decode(py, ticket)?, decode_merge(py, merge)?);
         let source = Arc::new(Schema::from_pyarrow_bound(source)?);
         let (draft, clauses) = table.call(py, |table| async move {
-            let draft = internal::Draft::join(&table, ticket).await?;
+            let draft = internal::MergeAttempt::join(&table, ticket).await?;
             let clauses = Clauses::compile(&merge, &draft.base().schema(), &source)?;
             draft.check(&clauses.updated(), clauses.deletes())?;
             Ok((draft, Arc::new(clauses)))
         })?;
-        let (keys, inserts) = (Keys::new(clauses.keys().to_vec()), clauses.inserts());
+        let (keys, inserts) = (SourceKeys::new(clauses.keys().to_vec()), clauses.inserts());
         Ok(Self { draft: Local::new(py, draft)?, clauses, keys, inserts })
     }
 
     /// A summary of the keys of some source rows.
     fn summarize(&self, source: &Bound<'_, PyAny>) -> PyResult<String> {
         let (draft, clauses) = (self.draft.get(source.py())?, self.clauses.clone());
-        let keys = feed(source, |rows| async move {
-            let mut keys = Keys::new(clauses.keys().to_vec());
+        let keys = stream_into(source, |rows| async move {
+            let mut keys = SourceKeys::new(clauses.keys().to_vec());
             for batch in rows {
                 keys.add(&draft.base().schema(), &clauses.source_keys(&batch.into_batch()?)?)?;
             }
@@ -174,26 +174,28 @@ impl Draft {
         Ok(Self { draft, clauses: self.clauses.clone(), keys, inserts: self.inserts })
     }
 
-    /// The first address, the rows and the stored size of each unit that may hold one of the keys.
+    /// The first address, the rows and the stored size of each file group that may hold one of the keys.
     fn candidates(&self, py: Python<'_>) -> PyResult<Vec<(u64, u64, u64)>> {
         let draft = self.draft.get(py)?;
         let found = self.keys.candidates(draft.base()).map_err(|error| raise(py, &error))?;
-        let units = found.into_iter().map(|index| &draft.base().units()[index]);
-        Ok(units.map(|unit| (unit.addresses().start, unit.rows(), unit.stored_size())).collect())
+        let groups = found.into_iter().map(|index| &draft.base().file_groups()[index]);
+        Ok(groups
+            .map(|group| (group.addresses().start, group.rows(), group.stored_size()))
+            .collect())
     }
 
     /// The join keys of some source rows, in chunks.
     fn source_keys<'py>(&self, source: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let clauses = self.clauses.clone();
-        let chunks = feed(source, |rows| async move {
+        let chunks = stream_into(source, |rows| async move {
             let keys = rows.map(|batch| join_key(&clauses.source_keys(&batch.into_batch()?)?));
             keys.collect::<Result<Vec<_>>>()
         })?;
         chunks.iter().map(|chunk| chunk.to_data().to_pyarrow(source.py())).collect()
     }
 
-    /// The rows at some addresses of one unit: the columns that clauses read, the address, the
-    /// unit and the join key, or else only the last.
+    /// The rows at some addresses of one file group: the columns that clauses read, the address, the
+    /// file group and the join key, or else only the last.
     fn read<'py>(
         &self,
         py: Python<'py>,
@@ -204,14 +206,14 @@ impl Draft {
         let (base, clauses) = (self.draft.get(py)?.base().clone(), self.clauses.clone());
         let batches = run(py, move || async move {
             let columns = if only_keys { clauses.keys() } else { clauses.target_columns() };
-            let unit = base.unit_of(start).unwrap_or(0) as i64;
+            let group = base.file_group_of(start).unwrap_or(0) as i64;
             let label = |rows: RecordBatch| {
                 let key =
                     ("key".to_owned(), join_key(&rows.columns()[..clauses.keys().len()])?, true);
-                let units: ArrayRef = Arc::new(Int64Array::from_value(unit, rows.num_rows()));
+                let groups: ArrayRef = Arc::new(Int64Array::from_value(group, rows.num_rows()));
                 let names = (0..columns.len()).map(|at| format!("t{at}"));
-                let names = names.chain(["address".into(), "unit".into()]);
-                let rest = names.zip(rows.columns().iter().cloned().chain([units]));
+                let names = names.chain(["address".into(), "file_group".into()]);
+                let rest = names.zip(rows.columns().iter().cloned().chain([groups]));
                 let rest = rest.filter(|_| !only_keys).map(|(name, values)| (name, values, true));
                 RecordBatch::try_from_iter_with_nullable(rest.chain([key])).map_err(failed)
             };
@@ -221,11 +223,11 @@ impl Draft {
         batches.iter().map(|batch| batch.to_pyarrow(py)).collect()
     }
 
-    /// Applies the clauses to all matches of one unit: the source's columns, then those that
+    /// Applies the clauses to all matches of one file group: the source's columns, then those that
     /// clauses read of the table and the address, by which they are sorted.
     fn edit(&self, pairs: &Bound<'_, PyAny>) -> PyResult<EditsFields> {
         let (draft, clauses) = (self.draft.get(pairs.py())?, self.clauses.clone());
-        let edits = feed(pairs, |pairs| async move {
+        let edits = stream_into(pairs, |pairs| async move {
             let mut last = None;
             let edits = pairs.map(move |pairs| edits_of(&clauses, &pairs.into_batch()?, &mut last));
             draft.edit(stream::iter(edits)).await
@@ -236,7 +238,7 @@ impl Draft {
     /// Applies the clauses to source rows that matched nothing.
     fn insert(&self, source: &Bound<'_, PyAny>) -> PyResult<EditsFields> {
         let (draft, clauses) = (self.draft.get(source.py())?, self.clauses.clone());
-        let edits = feed(source, |rows| async move {
+        let edits = stream_into(source, |rows| async move {
             let rows = rows.map(move |rows| clauses.not_matched(&rows.into_batch()?));
             draft.insert(stream::iter(rows)).await
         })?;

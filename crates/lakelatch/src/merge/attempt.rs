@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use futures::{Stream, TryStreamExt};
 use lakelatch_core::v1::FileRecord;
 use lakelatch_core::{DataFile, Error, FileStats, Result, Schema, SchemaId};
-use lakelatch_data::{Conformer, FileWriter, WriteSettings};
+use lakelatch_data::{FileWriter, LosslessCast, WriteSettings};
 use lakelatch_protocol::{self as protocol, Attempt, Owner, TaskKey};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -21,18 +21,18 @@ use crate::write::writer::file_prefix;
 /// One try of a [`MergeTransaction`](super::MergeTransaction): a base to read, and the means to
 /// write what follows.
 ///
-/// Clones are cheap. It serializes as a [`DraftTicket`].
+/// Clones are cheap. It serializes as a [`AttemptTicket`].
 #[derive(Clone, Debug)]
-pub struct Draft {
+pub struct MergeAttempt {
     pub(super) job: Job,
     pub(super) attempt: Attempt,
     pub(super) base: Base,
 }
 
-/// A [`Draft`] on its way to another process. It holds the base's list of files, so that
-/// [`Draft::join`] reads no manifest.
+/// A [`MergeAttempt`] on its way to another process. It holds the base's list of files, so that
+/// [`MergeAttempt::join`] reads no manifest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DraftTicket {
+pub struct AttemptTicket {
     job: Ticket,
     attempt: Attempt,
     snapshot_id: Option<u64>,
@@ -40,14 +40,14 @@ pub struct DraftTicket {
     files: Vec<FileRecord>,
 }
 
-/// The files that one call of [`Draft::edit`] or [`Draft::insert`] wrote. It can be serialized.
+/// The files that one call of [`MergeAttempt::edit`] or [`MergeAttempt::insert`] wrote. It can be serialized.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use = "the table does not change until they are committed"]
 pub struct Edits {
     version: Version,
     pub(super) attempt: Attempt,
-    /// The units that were edited, and the columns that were set in them.
-    pub(super) units: Vec<usize>,
+    /// The file groups that were edited, and the columns that were set in them.
+    pub(super) file_groups: Vec<usize>,
     pub(super) columns: Vec<String>,
     pub(super) files: Vec<FileRecord>,
     pub(super) updated: u64,
@@ -59,11 +59,11 @@ pub struct Edits {
 }
 
 impl Edits {
-    pub(super) fn new(draft: &Draft) -> Self {
+    pub(super) fn new(draft: &MergeAttempt) -> Self {
         Self {
             version: Version,
             attempt: draft.attempt,
-            units: Vec::new(),
+            file_groups: Vec::new(),
             columns: Vec::new(),
             files: Vec::new(),
             updated: 0,
@@ -89,9 +89,9 @@ impl Edits {
     }
 }
 
-impl Draft {
+impl MergeAttempt {
     /// Works on a draft that another process began on `table`.
-    pub async fn join(table: &Table, ticket: DraftTicket) -> Result<Self> {
+    pub async fn join(table: &Table, ticket: AttemptTicket) -> Result<Self> {
         let (job, driver) = (table.join(&ticket.job)?, table.driver());
         let schemas = &driver.table.schemas;
         let stored = schemas.get(ticket.schema_id).await?;
@@ -148,12 +148,12 @@ impl Draft {
         rows: impl Stream<Item = Result<RecordBatch, E>> + Send,
     ) -> Result<Edits, E> {
         let (schema, mut edits) = (&self.base.0.schema, Edits::new(self));
-        let (mut conformer, mut writer) =
-            (Conformer::new(schema.fields()), self.writer(schema.clone())?);
+        let (mut caster, mut writer) =
+            (LosslessCast::new(schema.fields()), self.writer(schema.clone())?);
         let mut rows = std::pin::pin!(rows);
         let written = async {
             while let Some(batch) = rows.try_next().await? {
-                writer.write(&conformer.conform(&batch)?).await?;
+                writer.write(&caster.cast(&batch)?).await?;
                 edits.inserted += batch.num_rows() as u64;
             }
             Ok::<_, E>(())
@@ -209,9 +209,9 @@ pub(super) async fn finish<E: From<Error>>(
     Ok(finished?.files)
 }
 
-impl Serialize for Draft {
+impl Serialize for MergeAttempt {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let layers = self.base.units().iter().flat_map(|unit| &unit.file_group.layers);
+        let layers = self.base.file_groups().iter().flat_map(|file_group| &file_group.files.layers);
         let partitioner = &self.base.0.driver.table.partitioner;
         let files = layers.map(|Layer { file, written }| {
             // Statistics only save work, so a file whose own cannot be decoded goes without.
@@ -219,7 +219,7 @@ impl Serialize for Draft {
             FileRecord::of(file, written, partitioner)
                 .or_else(|_| FileRecord::of(&bare(), written, partitioner))
         });
-        let ticket = DraftTicket {
+        let ticket = AttemptTicket {
             job: self.job.ticket(),
             attempt: self.attempt,
             snapshot_id: self.base.snapshot_id(),

@@ -17,14 +17,14 @@ use futures::{StreamExt, TryStreamExt};
 use lakelatch::internal::{ADDRESS, Base};
 
 use crate::budget::cores;
-use crate::fault::Fallible;
+use crate::error::SqlResult;
 use crate::spool::copy;
 
 /// Fewer rows than these are not worth a part of their own.
 const PART_ROWS_MIN: u64 = 1 << 16;
 
-pub(crate) type Batches = BoxStream<'static, Fallible<RecordBatch>>;
-pub(crate) type Mapping = Arc<dyn Fn(RecordBatch) -> Fallible<RecordBatch> + Send + Sync>;
+pub(crate) type Batches = BoxStream<'static, SqlResult<RecordBatch>>;
+pub(crate) type Mapping = Arc<dyn Fn(RecordBatch) -> SqlResult<RecordBatch> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct ReplayableRows {
@@ -38,7 +38,7 @@ pub(crate) fn batch_of(
     schema: &SchemaRef,
     columns: Vec<ArrayRef>,
     rows: usize,
-) -> Fallible<RecordBatch> {
+) -> SqlResult<RecordBatch> {
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
 }
@@ -62,7 +62,7 @@ pub(crate) fn part_count(rows: u64) -> usize {
 pub(crate) fn execute(
     plan: Arc<dyn ExecutionPlan>,
     context: Arc<TaskContext>,
-) -> Fallible<Batches> {
+) -> SqlResult<Batches> {
     Ok(execute_stream(plan, context)?.err_into().boxed())
 }
 
@@ -75,25 +75,26 @@ impl ReplayableRows {
         Self { schema, parts, open: Arc::new(open) }
     }
 
-    /// Some columns of the `chosen` units, and the number of their rows.
-    pub(crate) fn of_units(
+    /// Some columns of the `chosen` file groups, and the number of their rows.
+    pub(crate) fn of_file_groups(
         base: &Base,
         chosen: &[bool],
         columns: &[usize],
         with_address: bool,
-    ) -> Fallible<(Self, u64)> {
-        let units = base.units().iter().zip(chosen).filter(|(_, is_chosen)| **is_chosen);
-        let ranges: Vec<_> = units.map(|(unit, _)| unit.addresses()).collect();
+    ) -> SqlResult<(Self, u64)> {
+        let file_groups =
+            base.file_groups().iter().zip(chosen).filter(|(_, is_chosen)| **is_chosen);
+        let ranges: Vec<_> = file_groups.map(|(file_group, _)| file_group.addresses()).collect();
         let rows = ranges.iter().map(|range| range.end - range.start).sum();
         let shares = share_out(ranges, rows, part_count(rows));
         let schema = extended(&base.schema().project(columns)?, with_address.then(address_field));
         let (base, columns, own) = (base.clone(), columns.to_vec(), schema.clone());
-        let feed = Self::new(schema, shares.len(), move |part| {
+        let replayable = Self::new(schema, shares.len(), move |part| {
             let (base, columns) = (base.clone(), columns.clone());
             let read = move |range| base.read(range, &columns, with_address);
             stream::iter(shares[part].clone()).flat_map(read).err_into().boxed()
         });
-        Ok((feed.relabelled(own), rows))
+        Ok((replayable.relabelled(own), rows))
     }
 
     /// The first columns, under exactly this schema.
@@ -131,12 +132,12 @@ impl ReplayableRows {
         stream::iter(0..self.parts).flat_map(move |part| open(part)).boxed()
     }
 
-    pub(crate) fn plan(&self) -> Fallible<Arc<dyn ExecutionPlan>> {
+    pub(crate) fn plan(&self) -> SqlResult<Arc<dyn ExecutionPlan>> {
         let (schema, parts) = (self.schema.clone(), self.partitions());
         Ok(Arc::new(StreamingTableExec::try_new(schema, parts, None, [], false, None)?))
     }
 
-    pub(crate) fn provider(&self) -> Fallible<Arc<dyn TableProvider>> {
+    pub(crate) fn provider(&self) -> SqlResult<Arc<dyn TableProvider>> {
         Ok(Arc::new(StreamingTable::try_new(self.schema.clone(), self.partitions())?))
     }
 

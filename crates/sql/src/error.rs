@@ -11,50 +11,50 @@ use lakelatch::{Error, ErrorKind};
 
 /// The library's error, which passes through DataFusion unchanged.
 #[derive(Debug)]
-pub(crate) struct Fault(pub(crate) Error);
+pub(crate) struct SqlError(pub(crate) Error);
 
-pub(crate) type Fallible<T> = Result<T, Fault>;
+pub(crate) type SqlResult<T> = Result<T, SqlError>;
 
-pub(crate) fn invalid(message: impl Display) -> Fault {
-    Fault(Error::new(ErrorKind::InvalidInput, message))
+pub(crate) fn invalid(message: impl Display) -> SqlError {
+    SqlError(Error::new(ErrorKind::InvalidInput, message))
 }
 
-pub(crate) fn unsupported(message: impl Display) -> Fault {
-    Fault(Error::new(ErrorKind::Unsupported, message))
+pub(crate) fn unsupported(message: impl Display) -> SqlError {
+    SqlError(Error::new(ErrorKind::Unsupported, message))
 }
 
 /// DataFusion panics on some statements and values that it does not expect.
-pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Fault {
+pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> SqlError {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or_default();
     unsupported(format_args!("the SQL engine failed on this statement ({text}); rephrase it"))
 }
 
-impl From<Error> for Fault {
+impl From<Error> for SqlError {
     fn from(error: Error) -> Self {
         Self(error)
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        fault.0
+impl From<SqlError> for Error {
+    fn from(error: SqlError) -> Self {
+        error.0
     }
 }
 
-impl From<Fault> for DataFusionError {
-    fn from(fault: Fault) -> Self {
-        Self::External(Box::new(fault.0))
+impl From<SqlError> for DataFusionError {
+    fn from(error: SqlError) -> Self {
+        Self::External(Box::new(error.0))
     }
 }
 
-impl From<ArrowError> for Fault {
+impl From<ArrowError> for SqlError {
     fn from(error: ArrowError) -> Self {
         DataFusionError::from(error).into()
     }
 }
 
-impl From<ParserError> for Fault {
+impl From<ParserError> for SqlError {
     fn from(error: ParserError) -> Self {
         match error {
             ParserError::TokenizerError(cause) | ParserError::ParserError(cause) => {
@@ -65,7 +65,7 @@ impl From<ParserError> for Fault {
     }
 }
 
-impl From<DataFusionError> for Fault {
+impl From<DataFusionError> for SqlError {
     fn from(error: DataFusionError) -> Self {
         let root = error.find_root();
         if let DataFusionError::External(cause) = root

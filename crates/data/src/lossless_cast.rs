@@ -18,7 +18,9 @@ use arrow::datatypes::{
 use lakelatch_core::types::{DataType, DeclaredType, Field, TypeKind, arrow_children};
 use lakelatch_core::{Error, Result};
 
-use super::convert::{Fit, Misfit, NANOS_PER_DAY, exactly, masked, refuse_if, tick_nanos, ticks};
+use super::convert::{
+    CastError, CastResult, NANOS_PER_DAY, exactly, masked, refuse_if, tick_nanos, ticks,
+};
 use super::declared::restore;
 use super::extension::{Extension, interpret};
 use super::failed;
@@ -26,13 +28,13 @@ use super::lists::Lists;
 
 /// Fits the batches of one task, counting its rows from 1 for messages.
 #[derive(Debug)]
-pub struct Conformer {
+pub struct LosslessCast {
     fields: Vec<Field>,
     arrow: SchemaRef,
     row_count: u64,
 }
 
-impl Conformer {
+impl LosslessCast {
     /// One that gives batches these columns.
     pub fn new(fields: &[Field]) -> Self {
         let arrow = ArrowSchema::new(fields.iter().map(Field::to_arrow).collect::<Vec<_>>());
@@ -40,17 +42,21 @@ impl Conformer {
     }
 
     /// The rows of `batch` in the table's canonical Arrow schema. Values that fit are not copied.
-    pub fn conform(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+    pub fn cast(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let given = StructArray::from(batch.clone());
-        let columns = fit_fields(&given, &self.fields, Types::default())
+        let columns = cast_fields(&given, &self.fields, Types::default())
             .map_err(|fault| fault.explain(Some(self.row_count)))?;
         self.row_count += batch.num_rows() as u64;
         RecordBatch::try_new(self.arrow.clone(), columns).map_err(failed)
     }
 
     /// One column's values in its canonical Arrow type. They belong to no task, so no row is named.
-    pub(super) fn cast(values: &ArrayRef, given: &ArrowField, column: &Field) -> Result<ArrayRef> {
-        fit_column(values, given, column, None)
+    pub(super) fn cast_one(
+        values: &ArrayRef,
+        given: &ArrowField,
+        column: &Field,
+    ) -> Result<ArrayRef> {
+        cast_column(values, given, column, None)
             .map_err(|fault| fault.within(&column.name, &column.data_type).explain(None))
     }
 }
@@ -74,28 +80,28 @@ impl<'a> Types<'a> {
 }
 
 /// A misfit on its way out of nested types.
-struct Fault {
+struct NestedCastError {
     /// Innermost first.
     path: Vec<String>,
     kind: Option<String>,
-    misfit: Misfit,
+    error: CastError,
 }
 
-impl From<Misfit> for Fault {
-    fn from(misfit: Misfit) -> Self {
-        Self { path: Vec::new(), kind: None, misfit }
+impl From<CastError> for NestedCastError {
+    fn from(error: CastError) -> Self {
+        Self { path: Vec::new(), kind: None, error }
     }
 }
 
-impl Fault {
+impl NestedCastError {
     /// `first_row` is the position in its task of the batch that failed.
     fn explain(self, first_row: Option<u64>) -> Error {
-        let Self { path, kind, misfit } = self;
-        let at = first_row.zip(misfit.index).map(|(first, index)| first + index as u64);
+        let Self { path, kind, error } = self;
+        let at = first_row.zip(error.index).map(|(first, index)| first + index as u64);
         let row = at.map(|at| format!("row {}, ", at + 1)).unwrap_or_default();
         let path: Vec<_> = path.into_iter().rev().collect();
         let kind = kind.map(|kind| format!(" ({kind})")).unwrap_or_default();
-        let (path, cause) = (path.join("."), misfit.cause);
+        let (path, cause) = (path.join("."), error.cause);
         Error::invalid(format_args!(
             "{row}column {path:?}{kind}: {cause}; correct or convert the input"
         ))
@@ -110,21 +116,23 @@ impl Fault {
 }
 
 /// Fits the columns of a batch, for which no `types` are given, or the fields of a struct.
-fn fit_fields(
+fn cast_fields(
     given: &StructArray,
     fields: &[Field],
     types: Types<'_>,
-) -> Result<Vec<ArrayRef>, Fault> {
+) -> Result<Vec<ArrayRef>, NestedCastError> {
     let has_rows = given.null_count() < given.len();
     let fit_one = |(index, (field, position)): (usize, (&Field, Option<usize>))| {
         let (data_type, nulls) = (&field.data_type, given.nulls());
         let fitted = match position {
             Some(at) if types.given.is_none() => {
-                fit_column(given.column(at), &given.fields()[at], field, nulls)
+                cast_column(given.column(at), &given.fields()[at], field, nulls)
             }
-            Some(at) => fit(given.column(at), data_type, types.child(at, index), nulls),
-            None if has_rows && !data_type.nullable => Err(Misfit::of_type("it is missing").into()),
-            None => fit(
+            Some(at) => cast_array(given.column(at), data_type, types.child(at, index), nulls),
+            None if has_rows && !data_type.nullable => {
+                Err(CastError::of_type("it is missing").into())
+            }
+            None => cast_array(
                 &(Arc::new(NullArray::new(given.len())) as _),
                 data_type,
                 Types::default(),
@@ -136,27 +144,30 @@ fn fit_fields(
     fields.iter().zip(match_names(given.fields(), fields)?).enumerate().map(fit_one).collect()
 }
 
-fn fit_column(
+fn cast_column(
     array: &ArrayRef,
     given: &ArrowField,
     column: &Field,
     parent: Option<&NullBuffer>,
-) -> Result<ArrayRef, Fault> {
+) -> Result<ArrayRef, NestedCastError> {
     // Rows that were read from a table may still be in their stored type.
     let carried = DeclaredType::carried_by(given).filter(|_| given.extension_type_name().is_none());
     let types = Types {
         given: Some(carried.as_ref().map_or(given, DeclaredType::field)),
         declared: column.declared.as_ref().map(DeclaredType::field),
     };
-    fit(array, &column.data_type, types, parent)
+    cast_array(array, &column.data_type, types, parent)
 }
 
 /// For each of `fields`, its position among `given`.
-fn match_names(given: &Fields, fields: &[Field]) -> Result<Vec<Option<usize>>, Fault> {
+fn match_names(given: &Fields, fields: &[Field]) -> Result<Vec<Option<usize>>, NestedCastError> {
     let mut positions = vec![None; fields.len()];
     for (position, name) in given.iter().map(|field| field.name()).enumerate() {
-        let refuse =
-            |cause| Fault { path: vec![name.clone()], kind: None, misfit: Misfit::of_type(cause) };
+        let refuse = |cause| NestedCastError {
+            path: vec![name.clone()],
+            kind: None,
+            error: CastError::of_type(cause),
+        };
         let is_exact = |index: &usize| fields.get(*index).is_some_and(|field| field.name == *name);
         let index = match std::iter::once(position).chain(0..fields.len()).find(is_exact) {
             Some(index) => index,
@@ -186,19 +197,19 @@ fn match_ignoring_case(name: &str, fields: &[Field]) -> Result<usize, String> {
 }
 
 /// Fits one array. Its values count only where the struct that holds it, `parent`, is not null.
-fn fit(
+fn cast_array(
     array: &ArrayRef,
     data_type: &DataType,
     types: Types<'_>,
     parent: Option<&NullBuffer>,
-) -> Result<ArrayRef, Fault> {
+) -> Result<ArrayRef, NestedCastError> {
     let array = masked(&unpacked(array)?, parent)?;
     let null_count = array.logical_null_count();
     if !data_type.nullable && null_count > parent.map_or(0, NullBuffer::null_count) {
         let nulls = array.logical_nulls().unwrap_or_else(|| NullBuffer::new_valid(array.len()));
         let counts = |index| parent.is_none_or(|parent| parent.is_valid(index));
         let index = (0..array.len()).find(|&index| nulls.is_null(index) && counts(index));
-        return Err(Misfit { index, cause: "the value is null".into() }.into());
+        return Err(CastError { index, cause: "the value is null".into() }.into());
     }
     let target = data_type.to_arrow();
     // Data frames give a column without values whatever type they like.
@@ -208,27 +219,27 @@ fn fit(
     let (given, declared) =
         (types.given.and_then(Extension::of), types.declared.and_then(Extension::of));
     let array = interpret(array, given.as_ref(), declared.as_ref(), &target)?;
-    let fitted = fit_values(&array, &data_type.kind, &target, types)?;
+    let fitted = cast_values(&array, &data_type.kind, &target, types)?;
     declared.map(|extension| extension.check(&fitted)).transpose()?;
     Ok(fitted)
 }
 
 /// Converts an array that has some values to `target`, the canonical Arrow type of `kind`.
-fn fit_values(
+fn cast_values(
     array: &ArrayRef,
     kind: &TypeKind,
     target: &Arrow,
     types: Types<'_>,
-) -> Result<ArrayRef, Fault> {
+) -> Result<ArrayRef, NestedCastError> {
     let declared = types.declared.map(ArrowField::data_type);
     match (kind, target) {
         (TypeKind::Row(fields), Arrow::Struct(targets)) => {
             let given =
-                array.as_struct_opt().ok_or_else(|| Misfit::of_arrow_type(array.data_type()))?;
-            let (children, nulls) = (fit_fields(given, fields, types)?, given.nulls().cloned());
+                array.as_struct_opt().ok_or_else(|| CastError::of_arrow_type(array.data_type()))?;
+            let (children, nulls) = (cast_fields(given, fields, types)?, given.nulls().cloned());
             let fitted =
                 StructArray::try_new_with_length(targets.clone(), children, nulls, given.len());
-            Ok(Arc::new(fitted.map_err(Misfit::from)?))
+            Ok(Arc::new(fitted.map_err(CastError::from)?))
         }
         (TypeKind::Array(element), _) => {
             let lists = Lists::of(array)?;
@@ -236,7 +247,7 @@ fn fit_values(
                 lists.check_length(*size as usize)?;
             }
             let elements =
-                fit_inside(&lists, &lists.values, "element", element, types.child(0, 0))?;
+                cast_inside(&lists, &lists.values, "element", element, types.child(0, 0))?;
             Ok(lists.rebuild(target, vec![elements])?)
         }
         (TypeKind::Map(key, value), _) => {
@@ -247,8 +258,8 @@ fn fit_values(
             }
             let (keys, values) = lists.pairs()?;
             let (key, pair) = (DataType::not_null(key.kind.clone()), types.child(0, 0));
-            let keys = fit_inside(&lists, keys, "key", &key, pair.child(0, 0))?;
-            let values = fit_inside(&lists, values, "value", value, pair.child(1, 1))?;
+            let keys = cast_inside(&lists, keys, "key", &key, pair.child(0, 0))?;
+            let values = cast_inside(&lists, values, "value", value, pair.child(1, 1))?;
             Ok(lists.rebuild(target, vec![keys, values])?)
         }
         (kind, _) => {
@@ -261,21 +272,21 @@ fn fit_values(
     }
 }
 
-fn fit_inside(
+fn cast_inside(
     lists: &Lists,
     values: &ArrayRef,
     name: &str,
     data_type: &DataType,
     types: Types<'_>,
-) -> Result<ArrayRef, Fault> {
-    fit(values, data_type, types, None).map_err(|mut fault| {
-        fault.misfit.index = fault.misfit.index.map(|index| lists.row_of(index));
+) -> Result<ArrayRef, NestedCastError> {
+    cast_array(values, data_type, types, None).map_err(|mut fault| {
+        fault.error.index = fault.error.index.map(|index| lists.row_of(index));
         fault.within(name, data_type)
     })
 }
 
 /// Spells out dictionaries and runs, whose unused values must not be checked.
-fn unpacked(array: &ArrayRef) -> Fit<ArrayRef> {
+fn unpacked(array: &ArrayRef) -> CastResult<ArrayRef> {
     match array.data_type() {
         Arrow::Dictionary(_, values) => unpacked(&cast(array, values)?),
         Arrow::RunEndEncoded(_, values) => unpacked(&cast(array, values.data_type())?),
@@ -283,18 +294,18 @@ fn unpacked(array: &ArrayRef) -> Fit<ArrayRef> {
     }
 }
 
-fn check_zone(source: &Arrow, target: &Arrow) -> Fit<()> {
+fn check_zone(source: &Arrow, target: &Arrow) -> CastResult<()> {
     let is_zoned = |data_type: &Arrow| matches!(data_type, Arrow::Timestamp(_, Some(_)));
     match (is_zoned(source), is_zoned(target)) {
         _ if tick_nanos(source).and(tick_nanos(target)).is_none() => Ok(()),
-        (true, false) => Err(Misfit::of_type("it has no time zone, but the values have one")),
-        (false, true) => Err(Misfit::of_type("it needs a time zone, but the values have none")),
+        (true, false) => Err(CastError::of_type("it has no time zone, but the values have one")),
+        (false, true) => Err(CastError::of_type("it needs a time zone, but the values have none")),
         _ => Ok(()),
     }
 }
 
 /// Checks what a type demands beyond its canonical Arrow type.
-fn check_limits(array: &ArrayRef, kind: &TypeKind) -> Fit<()> {
+fn check_limits(array: &ArrayRef, kind: &TypeKind) -> CastResult<()> {
     match *kind {
         TypeKind::Decimal { precision, .. } => {
             let values = array.as_primitive::<Decimal128Type>().values();
@@ -321,7 +332,7 @@ fn check_limits(array: &ArrayRef, kind: &TypeKind) -> Fit<()> {
     }
 }
 
-fn check_precision(array: &ArrayRef, precision: u8) -> Fit<()> {
+fn check_precision(array: &ArrayRef, precision: u8) -> CastResult<()> {
     let step = 10_i64.pow(9 - u32::from(precision)) / tick_nanos(array.data_type()).unwrap_or(1);
     if step <= 1 {
         return Ok(());
