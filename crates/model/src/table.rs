@@ -24,15 +24,15 @@ pub enum LogKind {
 /// Something that a script does to a table. It writes at most one data file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Appends rows that no merge matches, although their statistics rule out no key.
+    /// Appends a row whose key the model does not follow. Any merge conflicts with it.
     Append,
     /// Appends a row with the key 0 or 1.
     Insert(usize),
-    /// Replaces all rows with such rows.
+    /// Replaces all rows with such a row.
     Overwrite,
     /// Rewrites all files as one.
     Compact,
-    /// Another tool appends such rows.
+    /// Another tool appends such a row.
     ForeignAppend,
     /// Another tool commits the files of an older snapshot again.
     ForeignRestore(SnapshotId),

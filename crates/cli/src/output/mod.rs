@@ -19,7 +19,7 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempPath;
 
-use self::table::Table;
+use self::table::TextTable;
 pub(crate) use self::table::{Align, aligned};
 
 /// A Parquet row group is held in memory until it ends.
@@ -76,7 +76,7 @@ pub(crate) struct RowSink<'a> {
 }
 
 enum Writer<'a> {
-    Text { out: BufWriter<Box<dyn Write + Send + 'a>>, format: TextFormat, table: Table },
+    Text { out: BufWriter<Box<dyn Write + Send + 'a>>, format: TextFormat, table: TextTable },
     Parquet(Box<ArrowWriter<File>>),
 }
 
@@ -105,7 +105,7 @@ impl<'a> RowSink<'a> {
             TextFormat::Table | TextFormat::JsonLines => {}
         }
         Ok(Self {
-            writer: Writer::Text { out, format, table: Table::new(schema) },
+            writer: Writer::Text { out, format, table: TextTable::new(schema) },
             pending: None,
             rows: 0,
         })

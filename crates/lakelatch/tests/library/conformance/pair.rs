@@ -149,7 +149,7 @@ impl Pair {
 
     /// Changes the real table, and returns whether its format has such a change.
     async fn make(&self, table: &Table, change: Change, next: SnapshotId) -> bool {
-        let unkeyed = [new_rows(&[-100, 100])];
+        let unkeyed = [new_rows(&[100])];
         match change {
             Change::Append => drop(table.append(unkeyed).await.unwrap()),
             Change::Insert(key) => drop(table.append([new_rows(&[key as i64])]).await.unwrap()),

@@ -101,10 +101,9 @@ async fn random_scripts(format: TableFormat) {
 async fn the_same_commits_conflict_with_a_merge(format: TableFormat) {
     let mut outcomes = Vec::new();
     for before in [Insert(0), Insert(1)] {
-        for meanwhile in [Append, Insert(0), Insert(1), Overwrite, ForeignAppend, ForeignRestore(1)]
-        {
+        for meanwhile in [Insert(0), Insert(1), Compact, ForeignRestore(1), ForeignRestore(2)] {
             let mut pair = Pair::new(format).await;
-            pair.run([Make(Append), Make(before)]).await;
+            pair.run([Make(Insert(1)), Make(before)]).await;
             let table = pair.open().await;
             let mut merge = MergeTransaction::begin(&table, None, None).await.unwrap();
             let draft = merge.next().await.unwrap().unwrap();
