@@ -23,6 +23,7 @@ impl ReadError {
     }
 }
 
+#[doc(hidden)]
 impl From<ReadError> for Error {
     fn from(error: ReadError) -> Self {
         match error {
