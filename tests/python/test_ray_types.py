@@ -97,14 +97,14 @@ def test_a_merge_of_a_source_without_blocks_reaches_its_commit(table, monkeypatc
     commits = []
 
     class Watched:
-        def __init__(self, *arguments, of=lakelatch._native.Change):
+        def __init__(self, *arguments, of=lakelatch._native.MergeTransaction):
             self.change = of(*arguments)
 
         def __getattr__(self, name):
             commits.extend([name] * (name == "commit"))
             return getattr(self.change, name)
 
-    monkeypatch.setattr(lakelatch._native, "Change", Watched)
+    monkeypatch.setattr(lakelatch._native, "MergeTransaction", Watched)
     update = WhenMatched.update({"name": "s.other"})
     merged = merge_into(table, ray.data.from_items([]), "id", when_matched=update, job="j")
     assert (merged.num_matched, commits) == (0, ["commit"])

@@ -190,7 +190,8 @@ impl Partitioner {
     }
 
     fn check_value(&self, value: Option<&Datum>, data_type: &DataType) -> CodecResult<()> {
-        // Python's readers turn each partition into their own values, and else fail on the whole table.
+        // Python's readers turn each partition into their own values, and else fail on the whole
+        // table.
         const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
         const MILLIS_PER_DAY: i64 = 86_400_000;
         let value = match value {

@@ -9,7 +9,8 @@ use crate::v1::row;
 /// A row upserts if it holds `+I` or `+U`, and deletes its key if it holds `-D` or `-U`.
 pub const KIND_COLUMN: &str = "rowkind";
 
-/// The rules of a table with a primary key, from [`Schema::keys`](crate::Schema::keys). Columns are given by position.
+/// The rules of a table with a primary key, from [`Schema::keys`](crate::Schema::keys). Columns are
+/// given by position.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub struct PrimaryKey {
     /// The key's columns without the partition's. Files are sorted by them.

@@ -66,7 +66,7 @@ impl RowDigest {
         Self { fields: fields.into(), sum: 0 }
     }
 
-    /// Adds the rows of a conformed batch.
+    /// Adds the rows of a batch that has the table's types.
     pub async fn update(&mut self, batch: &RecordBatch) -> Result<()> {
         let slices = slices(batch, SLICE_SIZE).map(|slice| (batch_size(&slice), slice));
         let fields = self.fields.clone();

@@ -246,7 +246,8 @@ fn round_half_up(digits: i128, from: i32, precision: u8, scale: i32) -> Option<i
     (rounded.unsigned_abs() < 10_u128.pow(precision.into())).then_some(rounded)
 }
 
-/// As in Java, fractions are dropped, floats stop at the limits of 32 or 64 bits, and the rest wraps.
+/// As in Java, fractions are dropped, floats stop at the limits of 32 or 64 bits, and the rest
+/// wraps.
 fn to_integer(array: &ArrayRef, target: &Arrow) -> CastResult<ArrayRef> {
     let wide = if array.data_type().is_floating() {
         let is_long = target == &Arrow::Int64;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
@@ -11,6 +11,7 @@ use arrow::ipc::reader::StreamDecoder;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt};
 use lakelatch_core::{Error, ErrorKind, Result};
+use tokio::sync::Mutex;
 
 use crate::blocking::unblock;
 use crate::failed;
@@ -69,8 +70,8 @@ impl ScratchFile {
         size: usize,
         action: impl FnOnce(&mut File) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let slot = self.file.clone();
-        let work = move || match &mut *slot.lock().unwrap_or_else(PoisonError::into_inner) {
+        let mut slot = self.file.clone().lock_owned().await;
+        let work = move || match &mut *slot {
             Some(file) => action(file),
             unopened => action(unopened.insert(tempfile::tempfile()?)),
         };

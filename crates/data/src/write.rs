@@ -1,8 +1,9 @@
 //! Writes one task's rows as data files, within a memory budget.
 //!
 //! The first few partitions get a file at once, and stream to it. Rows of the others wait in a
-//! [`WaitingRows`] until the end, when they are written partition by partition. So any input, however
-//! interleaved, gives one file per partition (more where it rolls), and few files are ever open.
+//! [`WaitingRows`] until the end, when they are written partition by partition. So any input,
+//! however interleaved, gives one file per partition (more where it rolls), and few files are ever
+//! open.
 //!
 //! The budget, `write-buffer-size`, is shared: a row group exists twice while it is ended, so those
 //! of the open files get half of it, or a quarter beside a backlog, which gets the rest. The
@@ -16,6 +17,7 @@ use arrow::compute::take_record_batch;
 use futures::stream::{BoxStream, TryStreamExt};
 use lakelatch_core::{DataFile, Error, FileStats, KeyRange, Result, Schema};
 use lakelatch_protocol::storage::Storage;
+use tokio::sync::Semaphore;
 
 use super::backlog::WaitingRows;
 use super::encode::Encoder;
@@ -55,7 +57,8 @@ pub struct Written {
     pub staged: Option<Staged>,
 }
 
-/// Writes conformed batches. Once a call has failed or was dropped, only `abort` works.
+/// Writes batches that have the table's types. Once a call has failed or was dropped, only `abort`
+/// works.
 #[derive(Debug)]
 pub struct FileWriter {
     shared: WriterContext,
@@ -73,6 +76,8 @@ struct WriterContext {
     settings: WriteSettings,
     layout: ParquetLayout,
     sink: Sink,
+    /// One permit for each partition that may be encoded at a time, once the input has ended.
+    encoders: Semaphore,
     budget: usize,
     file_size: usize,
     row_group_size: usize,
@@ -95,16 +100,18 @@ impl FileWriter {
         let budget =
             size(schema.options().write_buffer_size()?.unwrap_or(BUDGET_DEFAULT).min(BUDGET_MAX));
         let leaves: usize = schema.fields().iter().map(|field| leaf_count(&field.data_type)).sum();
+        // Each leaf of an open file also holds a compressor, which the encoder cannot count.
+        let streaming_count = (budget / PAGE_SIZE / leaves.max(1)).clamp(1, STREAMING_MAX);
         Ok(Self {
             router: Router::new(&schema)?,
             series: Vec::new(),
-            // Each leaf of an open file also holds a compressor, which the encoder cannot count.
-            streaming_count: (budget / PAGE_SIZE / leaves.max(1)).clamp(1, STREAMING_MAX),
+            streaming_count,
             backlog: WaitingRows::new(schema.to_arrow()),
             is_usable: true,
             shared: WriterContext {
                 layout: ParquetLayout::new(&schema)?,
                 sink: Sink::new(storage, settings.stage_locally),
+                encoders: Semaphore::new(streaming_count),
                 budget,
                 file_size: size(schema.options().target_file_size()?),
                 row_group_size: size(schema.options().parquet_block_size()?.unwrap_or(u64::MAX)),
@@ -274,6 +281,7 @@ impl Series {
         mut rows: BoxStream<'_, Result<RecordBatch>>,
         budget: usize,
     ) -> Result<()> {
+        let permit = shared.encoders.acquire().await;
         while let Some(batch) = rows.try_next().await? {
             for slice in slices(&batch, shared.slice_size()) {
                 self.write(shared, partition, &slice).await?;
@@ -282,6 +290,11 @@ impl Series {
                 }
             }
         }
+        // This frees the compressors, so the next partition is encoded while this one is sent.
+        if let Some(file) = &mut self.open {
+            file.encoder.end_row_group().await?;
+        }
+        drop(permit);
         self.close(shared, partition).await
     }
 

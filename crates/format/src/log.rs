@@ -38,8 +38,8 @@ pub trait SnapshotLog: Debug + Send + Sync {
 
     /// How foreign `child` relates to `parent`, which was found in the slot below it.
     ///
-    /// It must not answer [`Link::Continues`] if `parent` is a zombie of ours, or if `child` restores
-    /// an older snapshot. The receipts in `parent` would then be false.
+    /// It must not answer [`Link::Continues`] if `parent` is a zombie of ours, or if `child`
+    /// restores an older snapshot. The receipts in `parent` would then be false.
     async fn link(&self, child: &LogEntry, parent: &LogEntry) -> ReadResult<Link>;
 }
 

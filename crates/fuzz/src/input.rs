@@ -95,7 +95,8 @@ pub(crate) fn run(bytes: &[u8]) -> bool {
     if inferred.schema.fields().is_empty() || inferred.has_unread_rows {
         return true;
     }
-    // The types were found from every row, so they hold every row. Only a row's syntax is checked later.
+    // The types were found from every row, so they hold every row. Only a row's syntax is checked
+    // later.
     if let Err(error) = rows(&inferred.schema) {
         assert!(error.to_string().contains("given twice"), "{error}, in {}", inferred.schema);
     }

@@ -152,7 +152,8 @@ fn with_numbers(json: &str, choices: &[u8]) -> String {
     String::from_utf8(parts.concat()).unwrap()
 }
 
-/// The input chooses a place, and changes to its numbers. Other targets try other bytes, much faster.
+/// The input chooses a place, and changes to its numbers. Other targets try other bytes, much
+/// faster.
 pub(crate) fn tables(bytes: &[u8]) -> bool {
     let (choice, choices) = choose(bytes, PLACES.len());
     let JsonSpot { sample, path, record } = &PLACES[choice];

@@ -53,7 +53,8 @@ pub(crate) fn ending_of(folder: &Path) -> PathBuf {
 
 /// One folder for each column, outermost first. Of two with one name, the inner one counts.
 ///
-/// `input` has the ends of the file's paths that belong to the input, and `whole` those paths in full.
+/// `input` has the ends of the file's paths that belong to the input, and `whole` those paths in
+/// full.
 pub(crate) fn folders_of(input: [&Path; 2], whole: [&Path; 2]) -> Vec<Folder> {
     let own = input.into_iter().flat_map(parents).map(|name| (name, true));
     let others = whole.into_iter().flat_map(parents).map(|name| (name, false));

@@ -285,7 +285,8 @@ impl Profile {
         own.or(Convention::agreed(&self.children().map(Self::evidence).collect::<Vec<_>>()))
     }
 
-    /// The column's kind. `resolve` says how to read a doubtful value; if it cannot, `open` says why.
+    /// The column's kind. `resolve` says how to read a doubtful value; if it cannot, `open` says
+    /// why.
     pub(crate) fn kind(
         &self,
         resolve: &dyn Fn(&str) -> Convention,

@@ -226,7 +226,8 @@ impl Ghost {
         self.acknowledged |= rows & applied;
     }
 
-    /// A call has reported that it did not commit `file`, and with `is_final` that its run never will.
+    /// A call has reported that it did not commit `file`, and with `is_final` that its run never
+    /// will.
     pub(crate) fn refuse(&mut self, store: &Store, file: u32, is_final: bool) {
         let task_of = |bit: u32| match store.data[&bit].origin {
             Origin::Task(owner) => Some((owner.run, owner.task)),

@@ -243,7 +243,8 @@ impl Store {
         {
             let is_retained = matches!(root, GcRoot::Retained(_));
             let mut files = changes.references(ids, is_retained, &self.log)?;
-            // What was removed up to the oldest entry belongs to none, and may have been left behind.
+            // What was removed up to the oldest entry belongs to none, and may have been left
+            // behind.
             let oldest =
                 self.log.range(ids.start()..=&(ids.end() + 1)).next().filter(|_| !is_retained);
             files |= oldest.map_or(0, |(_, entry)| changes.leftovers(entry) & self.present);

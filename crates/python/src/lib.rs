@@ -43,8 +43,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     #[cfg(feature = "sql")]
     {
         module.add_function(wrap_pyfunction!(merge_steps::source_digest, module)?)?;
-        module.add_class::<merge_steps::Change>()?;
-        module.add_class::<merge_steps::Draft>()?;
+        module.add_class::<merge_steps::MergeTransaction>()?;
+        module.add_class::<merge_steps::MergeAttempt>()?;
         module.add_class::<sql::Session>()?;
     }
     module.add_class::<job::Job>()?;

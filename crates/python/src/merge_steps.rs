@@ -59,10 +59,10 @@ pub(crate) fn source_digest(data: &Bound<'_, PyAny>) -> PyResult<String> {
 
 /// The tries at one merge, on the driver.
 #[pyclass(frozen, module = "lakelatch._native")]
-pub(crate) struct Change(Local<Arc<Mutex<internal::MergeTransaction>>>);
+pub(crate) struct MergeTransaction(Local<Arc<Mutex<internal::MergeTransaction>>>);
 
 #[pymethods]
-impl Change {
+impl MergeTransaction {
     #[new]
     fn new(
         table: &Bound<'_, Table>,
@@ -89,20 +89,20 @@ impl Change {
     /// The ticket of the next draft.
     fn next(&self, py: Python<'_>) -> PyResult<Option<String>> {
         let change = self.0.get(py)?;
-        let draft = run(py, || async move { change.lock().await.next().await })?;
-        draft.map(|draft| encode(py, &draft)).transpose()
+        let attempt = run(py, || async move { change.lock().await.next().await })?;
+        attempt.map(|attempt| encode(py, &attempt)).transpose()
     }
 
     fn commit(
         &self,
-        draft: &Bound<'_, Draft>,
+        attempt: &Bound<'_, MergeAttempt>,
         edits: Vec<String>,
         matched: Vec<usize>,
     ) -> PyResult<()> {
-        let (py, draft) = (draft.py(), draft.get());
+        let (py, attempt) = (attempt.py(), attempt.get());
         let edits = edits.iter().map(|it| decode(py, it)).collect::<PyResult<_>>()?;
         let reads =
-            Reads::new(draft.keys.clone(), draft.clauses.target_columns().to_vec(), matched);
+            Reads::new(attempt.keys.clone(), attempt.clauses.target_columns().to_vec(), matched);
         let change = self.0.get(py)?;
         run(py, || async move { change.lock().await.commit(edits, reads).await })
     }
@@ -124,10 +124,10 @@ impl Change {
 
 /// One try at a merge, with its clauses, in any process.
 #[pyclass(frozen, module = "lakelatch._native")]
-pub(crate) struct Draft {
-    draft: Local<internal::MergeAttempt>,
+pub(crate) struct MergeAttempt {
+    attempt: Local<internal::MergeAttempt>,
     clauses: Arc<Clauses>,
-    /// The source's, once [`Draft::with_keys`] has gathered them.
+    /// The source's, once [`MergeAttempt::with_keys`] has gathered them.
     keys: SourceKeys,
     /// Whether some clause inserts.
     #[pyo3(get)]
@@ -135,29 +135,29 @@ pub(crate) struct Draft {
 }
 
 #[pymethods]
-impl Draft {
+impl MergeAttempt {
     #[new]
     fn new(table: &Table, ticket: &str, merge: &str, source: &Bound<'_, PyAny>) -> PyResult<Self> {
         let py = source.py();
         let (ticket, merge) = (decode(py, ticket)?, decode_merge(py, merge)?);
         let source = Arc::new(Schema::from_pyarrow_bound(source)?);
-        let (draft, clauses) = table.call(py, |table| async move {
-            let draft = internal::MergeAttempt::join(&table, ticket).await?;
-            let clauses = Clauses::compile(&merge, &draft.base().schema(), &source)?;
-            draft.check(&clauses.updated(), clauses.deletes())?;
-            Ok((draft, Arc::new(clauses)))
+        let (attempt, clauses) = table.call(py, |table| async move {
+            let attempt = internal::MergeAttempt::join(&table, ticket).await?;
+            let clauses = Clauses::compile(&merge, &attempt.base().schema(), &source)?;
+            attempt.check(&clauses.updated(), clauses.deletes())?;
+            Ok((attempt, Arc::new(clauses)))
         })?;
         let (keys, inserts) = (SourceKeys::new(clauses.keys().to_vec()), clauses.inserts());
-        Ok(Self { draft: Local::new(py, draft)?, clauses, keys, inserts })
+        Ok(Self { attempt: Local::new(py, attempt)?, clauses, keys, inserts })
     }
 
     /// A summary of the keys of some source rows.
     fn summarize(&self, source: &Bound<'_, PyAny>) -> PyResult<String> {
-        let (draft, clauses) = (self.draft.get(source.py())?, self.clauses.clone());
+        let (attempt, clauses) = (self.attempt.get(source.py())?, self.clauses.clone());
         let keys = stream_into(source, |rows| async move {
             let mut keys = SourceKeys::new(clauses.keys().to_vec());
             for batch in rows {
-                keys.add(&draft.base().schema(), &clauses.source_keys(&batch.into_batch()?)?)?;
+                keys.add(&attempt.base().schema(), &clauses.source_keys(&batch.into_batch()?)?)?;
             }
             Ok(keys)
         })?;
@@ -170,15 +170,16 @@ impl Draft {
         for summary in summaries.try_iter()? {
             keys.extend(decode(py, &summary?.extract::<String>()?)?);
         }
-        let draft = Local::new(py, self.draft.get(py)?)?;
-        Ok(Self { draft, clauses: self.clauses.clone(), keys, inserts: self.inserts })
+        let attempt = Local::new(py, self.attempt.get(py)?)?;
+        Ok(Self { attempt, clauses: self.clauses.clone(), keys, inserts: self.inserts })
     }
 
-    /// The first address, the rows and the stored size of each file group that may hold one of the keys.
+    /// The first address, the rows and the stored size of each file group that may hold one of the
+    /// keys.
     fn candidates(&self, py: Python<'_>) -> PyResult<Vec<(u64, u64, u64)>> {
-        let draft = self.draft.get(py)?;
-        let found = self.keys.candidates(draft.base()).map_err(|error| raise(py, &error))?;
-        let groups = found.into_iter().map(|index| &draft.base().file_groups()[index]);
+        let attempt = self.attempt.get(py)?;
+        let found = self.keys.candidates(attempt.base()).map_err(|error| raise(py, &error))?;
+        let groups = found.into_iter().map(|index| &attempt.base().file_groups()[index]);
         Ok(groups
             .map(|group| (group.addresses().start, group.rows(), group.stored_size()))
             .collect())
@@ -203,7 +204,7 @@ impl Draft {
         end: u64,
         only_keys: bool,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let (base, clauses) = (self.draft.get(py)?.base().clone(), self.clauses.clone());
+        let (base, clauses) = (self.attempt.get(py)?.base().clone(), self.clauses.clone());
         let batches = run(py, move || async move {
             let columns = if only_keys { clauses.keys() } else { clauses.target_columns() };
             let group = base.file_group_of(start).unwrap_or(0) as i64;
@@ -226,21 +227,21 @@ impl Draft {
     /// Applies the clauses to all matches of one file group: the source's columns, then those that
     /// clauses read of the table and the address, by which they are sorted.
     fn edit(&self, pairs: &Bound<'_, PyAny>) -> PyResult<EditsFields> {
-        let (draft, clauses) = (self.draft.get(pairs.py())?, self.clauses.clone());
+        let (attempt, clauses) = (self.attempt.get(pairs.py())?, self.clauses.clone());
         let edits = stream_into(pairs, |pairs| async move {
             let mut last = None;
             let edits = pairs.map(move |pairs| edits_of(&clauses, &pairs.into_batch()?, &mut last));
-            draft.edit(stream::iter(edits)).await
+            attempt.edit(stream::iter(edits)).await
         })?;
         edits_fields(pairs.py(), &edits)
     }
 
     /// Applies the clauses to source rows that matched nothing.
     fn insert(&self, source: &Bound<'_, PyAny>) -> PyResult<EditsFields> {
-        let (draft, clauses) = (self.draft.get(source.py())?, self.clauses.clone());
+        let (attempt, clauses) = (self.attempt.get(source.py())?, self.clauses.clone());
         let edits = stream_into(source, |rows| async move {
             let rows = rows.map(move |rows| clauses.not_matched(&rows.into_batch()?));
-            draft.insert(stream::iter(rows)).await
+            attempt.insert(stream::iter(rows)).await
         })?;
         edits_fields(source.py(), &edits)
     }

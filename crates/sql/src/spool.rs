@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::threads::unblock;
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{CastOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -16,6 +15,7 @@ use crate::budget::{BATCH_ROWS_MAX, Budget, Width, runtime};
 use crate::error::{SqlError, SqlResult, invalid};
 use crate::lossless_cast::type_metadata;
 use crate::replayable::{ReplayableRows, batch_of};
+use crate::threads::unblock;
 
 /// What a hash table adds to each row that it is built on.
 const HASH_ENTRY_SIZE: usize = 16;

@@ -94,7 +94,7 @@ def _slices(groups: Iterable[tuple[int, int, int]]) -> list[_Range]:
 
 def _compute(
     work: Work, source: _Source, partitions: int | None, remote_args: dict[str, Any]
-) -> tuple[_native.Draft, list[dict[str, Any]]]:
+) -> tuple[_native.MergeAttempt, list[dict[str, Any]]]:
     """One try: its draft, and a report from each task that wrote for it."""
     # Here first, so that bad clauses are refused before any task runs.
     draft, task = work.join(), ray.remote(type(work).summarize)
@@ -164,7 +164,7 @@ def merge_into(
     spec = to_spec(on, when_matched, when_not_matched)
     try:
         kept = _Source.keep(source, job is not None)
-        change = _native.Change(table._handle(), job, spec, kept.digests)
+        change = _native.MergeTransaction(table._handle(), job, spec, kept.digests)
         if kept.schema is None:
             # A dataset without blocks has no columns to check the clauses against. It changes
             # nothing under any clauses, and a named merge must still be recorded as done.
@@ -180,7 +180,7 @@ def merge_into(
 
 def _merge(
     table: Table,
-    change: _native.Change,
+    change: _native.MergeTransaction,
     source: _Source,
     spec: str,
     partitions: int | None,

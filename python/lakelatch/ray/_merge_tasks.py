@@ -15,7 +15,7 @@ from lakelatch._arguments import validated
 KEY, GROUP, ADDRESS = "key", "file_group", "address"
 
 # The draft that this process worked on last, by its ticket's reference.
-_joined: dict[object, _native.Draft] = {}
+_joined: dict[object, _native.MergeAttempt] = {}
 
 
 def survey(block: pa.Table, wants_digest: bool) -> tuple[pa.Schema, int, int, str | None]:
@@ -33,7 +33,7 @@ class Work:
     spec: str
     schema: pa.Schema
 
-    def draft(self) -> _native.Draft:
+    def draft(self) -> _native.MergeAttempt:
         """The try in this process."""
         draft = _joined.get(self.ticket)
         if draft is None:
@@ -42,8 +42,10 @@ class Work:
             _joined[self.ticket] = draft
         return draft
 
-    def join(self) -> _native.Draft:
-        return _native.Draft(self.table._handle(), ray.get(self.ticket), self.spec, self.schema)
+    def join(self) -> _native.MergeAttempt:
+        return _native.MergeAttempt(
+            self.table._handle(), ray.get(self.ticket), self.spec, self.schema
+        )
 
     def _source_names(self) -> list[str]:
         return [f"s{at}" for at in range(len(self.schema))]

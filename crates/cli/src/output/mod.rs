@@ -128,7 +128,8 @@ impl<'a> RowSink<'a> {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
             }
         };
-        // Opened by hand, since a temporary file's own permissions would hide the result from others.
+        // Opened by hand, since a temporary file's own permissions would hide the result from
+        // others.
         let (file, temporary) = tempfile::Builder::new()
             .prefix(".lakelatch-")
             .make_in(path.parent().unwrap_or(Path::new(".")), |name| File::create_new(name))

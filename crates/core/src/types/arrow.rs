@@ -48,8 +48,8 @@ impl DataType {
 
     /// The type that holds the values of an Arrow type. Fields inside it are numbered from 0.
     ///
-    /// `Time64` becomes `TIME(3)`, the finest there is, and `Date64` becomes `DATE`: whoever converts
-    /// the values must refuse those that would lose digits.
+    /// `Time64` becomes `TIME(3)`, the finest there is, and `Date64` becomes `DATE`: whoever
+    /// converts the values must refuse those that would lose digits.
     pub fn from_arrow(arrow: &Arrow, nullable: bool) -> CodecResult<Self> {
         let mut data_type = convert(arrow, nullable, 0)?;
         data_type.number_fields(&mut 0);

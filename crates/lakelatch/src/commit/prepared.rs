@@ -126,7 +126,8 @@ impl Prepared {
         self.files.as_deref().unwrap_or_default()
     }
 
-    /// The task as the protocol sees it, and its files, if it is whole and belongs to the job of `run`.
+    /// The task as the protocol sees it, and its files, if it is whole and belongs to the job of
+    /// `run`.
     pub(crate) fn to_task(
         &self,
         run: Run,

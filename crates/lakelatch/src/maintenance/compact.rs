@@ -1,4 +1,5 @@
-//! Merging the small files of a table, or the buckets of a keyed one, as an anonymous job of one task.
+//! Merging the small files of a table, or the buckets of a keyed one, as an anonymous job of one
+//! task.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

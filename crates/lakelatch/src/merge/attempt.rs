@@ -21,7 +21,7 @@ use crate::write::writer::file_prefix;
 /// One try of a [`MergeTransaction`](super::MergeTransaction): a base to read, and the means to
 /// write what follows.
 ///
-/// Clones are cheap. It serializes as a [`AttemptTicket`].
+/// Clones are cheap. It serializes as an [`AttemptTicket`].
 #[derive(Clone, Debug)]
 pub struct MergeAttempt {
     pub(super) job: Job,
@@ -40,13 +40,15 @@ pub struct AttemptTicket {
     files: Vec<FileRecord>,
 }
 
-/// The files that one call of [`MergeAttempt::edit`] or [`MergeAttempt::insert`] wrote. It can be serialized.
+/// The files that one call of [`MergeAttempt::edit`] or [`MergeAttempt::insert`] wrote. It can be
+/// serialized.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[must_use = "the table does not change until they are committed"]
 pub struct Edits {
     version: Version,
     pub(super) attempt: Attempt,
     /// The file groups that were edited, and the columns that were set in them.
+    #[serde(rename = "units")]
     pub(super) file_groups: Vec<usize>,
     pub(super) columns: Vec<String>,
     pub(super) files: Vec<FileRecord>,
@@ -59,17 +61,17 @@ pub struct Edits {
 }
 
 impl Edits {
-    pub(super) fn new(draft: &MergeAttempt) -> Self {
+    pub(super) fn new(attempt: &MergeAttempt) -> Self {
         Self {
             version: Version,
-            attempt: draft.attempt,
+            attempt: attempt.attempt,
             file_groups: Vec::new(),
             columns: Vec::new(),
             files: Vec::new(),
             updated: 0,
             deleted: 0,
             inserted: 0,
-            begun_ms: Some(draft.base.0.driver.environment.now_ms()),
+            begun_ms: Some(attempt.base.0.driver.environment.now_ms()),
         }
     }
 
@@ -90,7 +92,7 @@ impl Edits {
 }
 
 impl MergeAttempt {
-    /// Works on a draft that another process began on `table`.
+    /// Works on an attempt that another process began on `table`.
     pub async fn join(table: &Table, ticket: AttemptTicket) -> Result<Self> {
         let (job, driver) = (table.join(&ticket.job)?, table.driver());
         let schemas = &driver.table.schemas;

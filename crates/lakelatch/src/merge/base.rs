@@ -19,8 +19,8 @@ use crate::table::Table;
 
 /// One snapshot of an append table, pinned. Clones are cheap.
 ///
-/// Its rows are numbered from 0, file group after file group. That number is a row's address, and means
-/// nothing in another base.
+/// Its rows are numbered from 0, file group after file group. That number is a row's address, and
+/// means nothing in another base.
 #[derive(Clone, Debug)]
 pub struct Base(pub(super) Arc<Pinned>);
 

@@ -19,7 +19,8 @@ use crate::driver::{ConflictCheck, GroupFiles};
 use crate::read::file_group::Layer;
 use crate::read::plan::Plan;
 
-/// An exact test of whether another commit's rows match the source, for when [`SourceKeys`] cannot tell.
+/// An exact test of whether another commit's rows match the source, for when [`SourceKeys`] cannot
+/// tell.
 ///
 /// It runs within a commit, so it must not commit to the same table.
 #[async_trait]
@@ -39,8 +40,8 @@ pub struct Reads {
 }
 
 impl Reads {
-    /// The source's `keys`, the table's other `columns` that were read, and the file groups in which a
-    /// row was `matched`, even if it was left unchanged. What is edited need not be named.
+    /// The source's `keys`, the table's other `columns` that were read, and the file groups in
+    /// which a row was `matched`, even if it was left unchanged. What is edited need not be named.
     pub fn new(
         keys: SourceKeys,
         columns: impl IntoIterator<Item = usize>,
@@ -115,7 +116,8 @@ impl Footprint {
             }
         }
 
-        // What is left of a file group that lost a file counts as new, since older keys may show again.
+        // What is left of a file group that lost a file counts as new, since older keys may show
+        // again.
         let is_new = |file: &DataFile| !intact.contains_key(&file.key());
         let touched: BTreeSet<_> =
             files.iter().filter(|it| is_new(it)).filter_map(|it| it.first_row_id).collect();

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 /// widths of its types. Receipts keep it for good, so **this definition never changes**.
 ///
 /// It is the digest of a task with the source's columns in the order of their names, plus, for each
-/// row, the digest of those names as a JSON array. Times, and types that no table has, count as text.
+/// row, the digest of those names as a JSON array. Times, and types that no table has, count as
+/// text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceDigest(Digest);
 

@@ -1,7 +1,7 @@
 //! Applying a sorted stream of edits to the file groups that they touch, on several cores.
 //!
-//! A touched file group is divided into pieces, each written by a task of its own. A rewritten file is
-//! divided by rows. A column file must hold its whole range, so that work is divided by columns.
+//! A touched file group is divided into pieces, each written by a task of its own. A rewritten file
+//! is divided by rows. A column file must hold its whole range, so that work is divided by columns.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -63,7 +63,7 @@ struct Slice {
 }
 
 struct Editor<'a> {
-    draft: &'a MergeAttempt,
+    attempt: &'a MergeAttempt,
     edits: Edits,
     tasks_max: usize,
     tasks: JoinSet<Result<(usize, Vec<DataFile>)>>,
@@ -78,11 +78,11 @@ struct Editor<'a> {
 }
 
 impl<'a> Editor<'a> {
-    fn new(draft: &'a MergeAttempt) -> Self {
+    fn new(attempt: &'a MergeAttempt) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
-            draft,
-            edits: Edits::new(draft),
+            attempt,
+            edits: Edits::new(attempt),
             tasks_max: cores.clamp(2, TASKS_MAX),
             tasks: JoinSet::new(),
             written: Vec::new(),
@@ -103,10 +103,10 @@ impl<'a> Editor<'a> {
             if batch.num_rows() == 0 {
                 continue;
             }
-            let schema = &self.draft.base().0.schema;
+            let schema = &self.attempt.base().0.schema;
             let patcher = patcher.get_or_insert_with(|| Patcher::new(schema, &batch));
             let patch = patcher.patch(&batch)?;
-            self.draft.check(&patcher.columns, patch.deleted() > 0)?;
+            self.attempt.check(&patcher.columns, patch.deleted() > 0)?;
             self.edits.columns.clone_from(&patcher.columns);
             self.edits.deleted += patch.deleted() as u64;
             self.edits.updated += patch.values.num_rows() as u64;
@@ -141,7 +141,7 @@ impl<'a> Editor<'a> {
 
     /// Turns to the file group that holds `address`.
     fn enter(&mut self, address: u64) -> Result<()> {
-        let base = self.draft.base();
+        let base = self.attempt.base();
         let no_row = || Error::invalid(format_args!("the base has no row at address {address}"));
         self.file_group = base.file_group_of(address).ok_or_else(no_row)?;
         self.edits.file_groups.push(self.file_group);
@@ -167,9 +167,9 @@ impl<'a> Editor<'a> {
                 self.join().await?;
             }
             let (sender, patches) = mpsc::channel(PATCHES_MAX);
-            let (draft, is_cancelled) = (self.draft.clone(), self.is_cancelled.clone());
+            let (attempt, is_cancelled) = (self.attempt.clone(), self.is_cancelled.clone());
             let (file_group, addresses) = (self.file_group, addresses.clone());
-            let piece = Piece { draft, file_group, addresses, columns, patches, is_cancelled };
+            let piece = Piece { attempt, file_group, addresses, columns, patches, is_cancelled };
             let number = self.written.len() + self.tasks.len();
             self.tasks.spawn(async move { Ok((number, piece.write().await?)) });
             self.open.push(sender);
@@ -193,7 +193,7 @@ impl<'a> Editor<'a> {
 
     /// A column file lies in the partition of the rows that it overlays.
     fn check_partition(&self, patch: &Patch) -> Result<()> {
-        let base = self.draft.base();
+        let base = self.attempt.base();
         let (schema, file_group) = (&base.0.schema, &base.file_groups()[self.file_group].files);
         for field in schema.partition_fields().into_iter().filter(|_| schema.has_data_evolution()) {
             let Some(new) = patch.values.column_by_name(&field.name) else { continue };
@@ -227,7 +227,7 @@ fn divide(all: Range<u64>, columns: Vec<usize>, count: u64, by_columns: bool) ->
 
 /// The work of one task.
 struct Piece {
-    draft: MergeAttempt,
+    attempt: MergeAttempt,
     file_group: usize,
     addresses: Range<u64>,
     columns: Vec<usize>,
@@ -237,9 +237,9 @@ struct Piece {
 
 impl Piece {
     async fn write(mut self) -> Result<Vec<DataFile>> {
-        let draft = self.draft.clone();
+        let attempt = self.attempt.clone();
         let (schema, file_group): (_, &AddressedGroup) =
-            (&draft.base().0.schema, &draft.base().file_groups()[self.file_group]);
+            (&attempt.base().0.schema, &attempt.base().file_groups()[self.file_group]);
         let names = self.columns.iter().map(|column| schema.fields()[*column].name.clone());
         let names: Vec<_> = names.collect();
         let mut writer = if schema.has_data_evolution() {
@@ -251,9 +251,9 @@ impl Piece {
                     top.name()
                 )));
             }
-            draft.writer(Arc::new(schema.project(&names)))?.beside(top)
+            attempt.writer(Arc::new(schema.project(&names)))?.beside(top)
         } else {
-            draft.writer(schema.clone())?
+            attempt.writer(schema.clone())?
         };
         let copied = self.copy(&mut writer).await;
         let mut files = super::attempt::finish(writer, copied).await?;
@@ -265,7 +265,7 @@ impl Piece {
     }
 
     async fn copy(&mut self, writer: &mut FileWriter) -> Result<()> {
-        let mut rows = self.draft.base().read(self.addresses.clone(), &self.columns, false);
+        let mut rows = self.attempt.base().read(self.addresses.clone(), &self.columns, false);
         let (mut start, mut pending) = (self.addresses.start, self.patches.recv().await);
         while let Some(mut old) = rows.try_next().await? {
             while old.num_rows() > 0 {

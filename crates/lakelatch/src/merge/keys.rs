@@ -91,7 +91,8 @@ impl SourceKeys {
         Ok(found)
     }
 
-    /// Whether a file group with `rows` rows may hold one of the keys, by each key column's statistics.
+    /// Whether a file group with `rows` rows may hold one of the keys, by each key column's
+    /// statistics.
     fn may_lie_in(&self, columns: &[Statistics], file_group: usize, rows: u64) -> Result<bool> {
         if self.is_open {
             return Ok(true);

@@ -1,15 +1,16 @@
 //! Updating, deleting and inserting rows in one snapshot: what a merge needs of a table.
 //!
 //! An engine finds the rows, and this module does the rest. Each try reads a pinned [`Base`], hands
-//! its [`MergeAttempt`] the changes by row address, and commits the [`Edits`] with what it [`Reads`]. If a
-//! commit since the base would have changed the outcome, the change is computed again.
+//! its [`MergeAttempt`] the changes by row address, and commits the [`Edits`] with what it
+//! [`Reads`]. If a commit since the base would have changed the outcome, the change is computed
+//! again.
 //!
 //! ```
 //! # use std::sync::Arc;
 //! use futures::TryStreamExt;
 //! use lakelatch::arrow::array::{ArrayRef, AsArray, RecordBatch};
 //! use lakelatch::arrow::datatypes::Int64Type;
-//! use lakelatch::internal::{ADDRESS, MergeTransaction, Keys, Reads};
+//! use lakelatch::internal::{ADDRESS, MergeTransaction, SourceKeys, Reads};
 //! # use lakelatch::{Definition, Table};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
@@ -19,20 +20,21 @@
 //! # let n: ArrayRef = Arc::new(lakelatch::arrow::array::Int64Array::from(vec![1, 2]));
 //! # table.append([RecordBatch::try_from_iter([("n", n)])?]).await?;
 //! // Doubles every `n`, once however often this runs.
-//! let mut change = MergeTransaction::begin(&table, Some("double"), None).await?;
-//! while let Some(draft) = change.next().await? {
-//!     let rows = draft.base().read(0..u64::MAX, &[0], true).map_ok(|old| {
+//! let mut transaction = MergeTransaction::begin(&table, Some("double"), None).await?;
+//! let reads = || Reads::new(SourceKeys::new([]), [0], []);
+//! while let Some(attempt) = transaction.next().await? {
+//!     let rows = attempt.base().read(0..u64::MAX, &[0], true).map_ok(|old| {
 //!         let doubled = old["n"].as_primitive::<Int64Type>().unary::<_, Int64Type>(|n| 2 * n);
 //!         let doubled: ArrayRef = Arc::new(doubled);
 //!         RecordBatch::try_from_iter([(ADDRESS, old[ADDRESS].clone()), ("n", doubled)]).unwrap()
 //!     });
-//!     match draft.edit(rows).await {
-//!         Ok(edits) => change.commit(vec![edits], Reads::new(Keys::new([]), [0], [])).await?,
-//!         Err(_) if change.discard().await => {}
+//!     match attempt.edit(rows).await {
+//!         Ok(edits) => transaction.commit(vec![edits], reads()).await?,
+//!         Err(_) if transaction.discard().await => {}
 //!         Err(error) => return Err(error.into()),
 //!     }
 //! }
-//! assert_eq!(change.snapshot_id(), Some(2));
+//! assert_eq!(transaction.snapshot_id(), Some(2));
 //! # Ok(())
 //! # }
 //! ```

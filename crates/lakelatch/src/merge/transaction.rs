@@ -18,7 +18,7 @@ use crate::write::job::Job;
 
 /// A change to a table's rows that is committed once, as if nothing ran beside it.
 ///
-/// Call [`next`](Self::next) until it gives no more drafts, and end each draft with
+/// Call [`next`](Self::next) until it gives no more attempts, and end each attempt with
 /// [`commit`](Self::commit) or [`discard`](Self::discard).
 #[derive(Debug)]
 pub struct MergeTransaction {
@@ -48,10 +48,10 @@ async fn begin_job(table: &Table, name: Option<&str>) -> Result<Job> {
 }
 
 impl MergeTransaction {
-    /// Begins a change, as the job `job` if it is named.
+    /// Begins a merge, as the job `job` if it is named.
     ///
-    /// `content` tells it from other changes under that name: the same is a replay, and any other
-    /// an error. Without it, whatever the job has committed counts as this change.
+    /// `content` tells it from other merges under that name: the same is a replay, and any other
+    /// an error. Without it, whatever the job has committed counts as this merge.
     pub async fn begin(table: &Table, job: Option<&str>, content: Option<&[u8]>) -> Result<Self> {
         base::check_kind(&table.driver().table.schemas.current())?;
         Ok(Self {
@@ -64,7 +64,7 @@ impl MergeTransaction {
         })
     }
 
-    /// The next try, on the latest snapshot. There is none once the change is committed, is found
+    /// The next try, on the latest snapshot. There is none once the merge is committed, is found
     /// to be a replay, or has changed nothing without a name.
     #[allow(clippy::should_implement_trait)]
     pub async fn next(&mut self) -> Result<Option<MergeAttempt>> {
@@ -73,7 +73,7 @@ impl MergeTransaction {
             Progress::Done { .. } => return Ok(None),
             Progress::Failed(error) => return Err(error.clone()),
             Progress::Computing(_) => {
-                return Err(Error::invalid("commit or discard one draft before the next"));
+                return Err(Error::invalid("commit or discard one attempt before the next"));
             }
             Progress::Due(Recompute::SameRun) => {}
             Progress::Due(Recompute::NewRun) => {
@@ -85,31 +85,34 @@ impl MergeTransaction {
             driver.spread_out(self.tried_at.elapsed(), self.tries.into()).await;
         }
         self.tried_at = Instant::now();
-        let attempt = driver.environment.attempt()?;
-        let draft =
-            MergeAttempt { job: self.job.clone(), attempt, base: Base::pin(&table, None).await? };
-        draft.base.0.schema.check_writable()?;
-        // After the base: without a receipt now, the base does not hold this change either.
+        let id = driver.environment.attempt()?;
+        let attempt = MergeAttempt {
+            job: self.job.clone(),
+            attempt: id,
+            base: Base::pin(&table, None).await?,
+        };
+        attempt.base.0.schema.check_writable()?;
+        // After the base: without a receipt now, the base does not hold this merge either.
         if self.job.name().is_some() && self.job.receipt(KEY).await?.is_some() {
             let work = GroupFiles::default();
-            let replayed = self.submit(self.task(attempt, 0, Payload::Withheld), work).await;
+            let replayed = self.submit(self.task(id, 0, Payload::Withheld), work).await;
             return replayed.map(|()| None).map_err(|refusal| refusal.error);
         }
         self.tries += 1;
-        self.state = Progress::Computing(draft.clone());
-        Ok(Some(draft))
+        self.state = Progress::Computing(attempt.clone());
+        Ok(Some(attempt))
     }
 
-    /// Commits what was written for the present draft, in one snapshot. A named change that wrote
+    /// Commits what was written for the present attempt, in one snapshot. A named merge that wrote
     /// nothing commits its receipt alone, so that a retry on a later table does nothing either.
     ///
-    /// A conflict is no error while tries are left: [`next`](Self::next) then gives another draft.
+    /// A conflict is no error while tries are left: [`next`](Self::next) then gives another attempt.
     pub async fn commit(&mut self, edits: Vec<Edits>, reads: Reads) -> Result<()> {
-        let Progress::Computing(draft) = &self.state else {
-            return Err(Error::invalid("there is no draft to commit; call `next` first"));
+        let Progress::Computing(attempt) = &self.state else {
+            return Err(Error::invalid("there is no attempt to commit; call `next` first"));
         };
-        let draft = draft.clone();
-        let (work, rows, payload) = match self.gather(&draft, edits, reads) {
+        let attempt = attempt.clone();
+        let (work, rows, payload) = match self.gather(&attempt, edits, reads) {
             Ok(Some(gathered)) => gathered,
             Ok(None) => {
                 self.state = Progress::Done { snapshot_id: None, is_replay: false };
@@ -119,7 +122,7 @@ impl MergeTransaction {
                 return Ok(());
             }
             Err(error) => {
-                draft.remove_files().await;
+                attempt.remove_files().await;
                 return self.fail(error);
             }
         };
@@ -128,7 +131,8 @@ impl MergeTransaction {
         self.state = Progress::Failed(dropped);
         // Another process may have written the same part twice.
         self.has_strays |= payload == Payload::Unchecked;
-        let Err(refusal) = self.submit(self.task(draft.attempt, rows, payload), work).await else {
+        let Err(refusal) = self.submit(self.task(attempt.attempt, rows, payload), work).await
+        else {
             if self.has_strays || self.is_replay() {
                 self.sweep().await;
             }
@@ -136,11 +140,12 @@ impl MergeTransaction {
         };
         let Refusal { error, failure } = *refusal;
         if failure.as_ref().is_some_and(Failure::allows_discard) {
-            draft.remove_files().await;
+            attempt.remove_files().await;
         } else {
             self.has_strays = true;
         }
-        match failure.and_then(|failure| failure.recompute(self.tries, draft.base.0.driver.limits))
+        match failure
+            .and_then(|failure| failure.recompute(self.tries, attempt.base.0.driver.limits))
         {
             Some(how) => self.state = Progress::Due(how),
             None => return self.fail(error),
@@ -148,21 +153,21 @@ impl MergeTransaction {
         Ok(())
     }
 
-    /// Ends a draft that could not be computed, and removes its files.
+    /// Ends an attempt that could not be computed, and removes its files.
     ///
     /// Returns whether to go on with [`next`](Self::next), because the base has expired meanwhile,
-    /// which may be what the draft failed of.
+    /// which may be what the attempt failed of.
     pub async fn discard(&mut self) -> bool {
-        let Progress::Computing(draft) = &self.state else { return false };
-        draft.remove_files().await;
-        let pinned = &draft.base.0;
+        let Progress::Computing(attempt) = &self.state else { return false };
+        attempt.remove_files().await;
+        let pinned = &attempt.base.0;
         let is_expired = match &pinned.entry {
             Some(entry) => plan::is_expired(&pinned.driver, entry).await.unwrap_or(false),
             None => false,
         };
         let how = Recompute::after_failed_read(is_expired, self.tries, pinned.driver.limits);
         let discarded =
-            || Progress::Failed(Error::invalid("the change was discarded; begin another"));
+            || Progress::Failed(Error::invalid("the merge was discarded; begin another"));
         self.state = how.map_or_else(discarded, Progress::Due);
         how.is_some()
     }
@@ -188,12 +193,12 @@ impl MergeTransaction {
     /// The commit of `edits`, the number of rows that it changes, and where its files come from.
     fn gather(
         &self,
-        draft: &MergeAttempt,
+        attempt: &MergeAttempt,
         edits: Vec<Edits>,
         mut reads: Reads,
     ) -> Result<Option<(GroupFiles, u64, Payload)>> {
         let (driver, schema, file_groups) =
-            (&draft.base.0.driver, &draft.base.0.schema, draft.base.file_groups());
+            (&attempt.base.0.driver, &attempt.base.0.schema, attempt.base.file_groups());
         let now_ms = driver.environment.now_ms();
         // An edit from another process has no time, which is lower than any.
         let begun_ms = edits.iter().map(|edits| edits.begun_ms).min().unwrap_or(Some(now_ms));
@@ -205,10 +210,10 @@ impl MergeTransaction {
             let written: Vec<_> =
                 records.filter_map(|it| it.to_file(&driver.table.partitioner).ok()).collect();
             let is_own = |file: &DataFile| {
-                Origin::of(&file.path, driver.table.branch_id) == Origin::Task(draft.owner())
+                Origin::of(&file.path, driver.table.branch_id) == Origin::Task(attempt.owner())
                     && paths.insert(file.path.clone())
             };
-            if edits.attempt != draft.attempt
+            if edits.attempt != attempt.attempt
                 || !edits
                     .file_groups
                     .iter()
@@ -239,7 +244,7 @@ impl MergeTransaction {
         let work = GroupFiles {
             tasks: vec![files.into()],
             removal: Removal::Files(removed),
-            conflicts: Some(Arc::new(Footprint::new(draft.base.clone(), reads))),
+            conflicts: Some(Arc::new(Footprint::new(attempt.base.clone(), reads))),
             ..GroupFiles::default()
         };
         Ok(Some((work, rows, payload)))

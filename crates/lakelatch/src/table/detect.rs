@@ -5,26 +5,23 @@ use std::path::Path;
 use futures::future::join_all;
 use lakelatch_format::Files;
 
+use super::formats::{self, TableFormat};
+
 /// The file that gives a table of some format away.
-struct Marker {
-    format: &'static str,
+#[derive(Clone, Copy)]
+pub(super) struct Marker {
+    pub(super) format: &'static str,
     /// The folder that holds it, right below the table's.
-    folder: &'static str,
-    is_match: fn(&str) -> bool,
+    pub(super) folder: &'static str,
+    pub(super) is_match: fn(&str) -> bool,
 }
 
 /// The formats that Lakelatch writes come first, since they can also carry Iceberg's metadata.
-const MARKERS: [Marker; 6] = [
-    Marker {
-        format: "Paimon",
-        folder: "schema",
-        is_match: |name| name.strip_prefix("schema-").is_some_and(|id| id.parse::<u64>().is_ok()),
-    },
-    Marker {
-        format: "Delta",
-        folder: "_delta_log",
-        is_match: |name| name.starts_with(|first: char| first.is_ascii_digit()),
-    },
+fn markers() -> impl Iterator<Item = Marker> {
+    formats::ALL.into_iter().map(TableFormat::marker).chain(UNSUPPORTED)
+}
+
+const UNSUPPORTED: [Marker; 4] = [
     Marker {
         format: "Iceberg",
         folder: "metadata",
@@ -42,11 +39,11 @@ const MARKERS: [Marker; 6] = [
 /// The name of the format whose table a local folder is, such as `Paimon`, `Delta` or `Iceberg`.
 /// A folder that cannot be listed counts as empty.
 pub fn format_of_folder(folder: &Path) -> Option<&'static str> {
-    let is_there = |marker: &&Marker| {
+    let is_there = |marker: &Marker| {
         let files = std::fs::read_dir(folder.join(marker.folder)).into_iter().flatten().flatten();
         files.map(|file| file.file_name()).any(|name| name.to_str().is_some_and(marker.is_match))
     };
-    MARKERS.iter().find(is_there).map(|marker| marker.format)
+    markers().find(is_there).map(|marker| marker.format)
 }
 
 /// Like [`format_of_folder`], on any store.
@@ -80,9 +77,9 @@ pub(crate) async fn table_within(files: &Files) -> Option<(String, &'static str)
 
 /// `prefix` is empty, or a folder with a slash at its end.
 async fn format_at(files: &Files, prefix: &str) -> Option<&'static str> {
-    let folders = MARKERS.map(|marker| format!("{prefix}{}", marker.folder));
+    let folders = Vec::from_iter(markers().map(|marker| format!("{prefix}{}", marker.folder)));
     let listings = join_all(folders.iter().map(|folder| files.list(folder, ""))).await;
-    let found = MARKERS.iter().zip(listings).find(|(marker, listing)| {
+    let found = markers().zip(listings).find(|(marker, listing)| {
         listing.iter().flat_map(|listing| &listing.files).any(|file| (marker.is_match)(&file.name))
     });
     found.map(|(marker, _)| marker.format)

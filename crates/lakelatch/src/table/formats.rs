@@ -1,10 +1,12 @@
-//! The table formats. No other module of the library names one.
+//! The table formats. No other module of the library imports one, or tells them apart.
 
 use std::fmt;
 use std::str::FromStr;
 
 use lakelatch_core::{Error, ErrorKind, Options, Result};
 use lakelatch_format::{Files, FormatProvider, TableStore};
+
+use super::detect::Marker;
 
 /// Every format, whether or not this build has it.
 pub const ALL: [TableFormat; 2] = [TableFormat::Paimon, TableFormat::Delta];
@@ -41,6 +43,24 @@ impl TableFormat {
         match self {
             Self::Paimon => "paimon",
             Self::Delta => "delta",
+        }
+    }
+
+    /// How its tables are recognised, also by a build that cannot open them.
+    pub(super) fn marker(self) -> Marker {
+        match self {
+            Self::Paimon => Marker {
+                format: "Paimon",
+                folder: "schema",
+                is_match: |name| {
+                    name.strip_prefix("schema-").is_some_and(|id| id.parse::<u64>().is_ok())
+                },
+            },
+            Self::Delta => Marker {
+                format: "Delta",
+                folder: "_delta_log",
+                is_match: |name| name.starts_with(|first: char| first.is_ascii_digit()),
+            },
         }
     }
 

@@ -146,7 +146,8 @@ impl Table {
     }
 
     /// Waits until the hint of the latest snapshot is written. On S3 a commit returns before that,
-    /// so call this, or [`Job::finish`](crate::Job::finish), before the process ends. It only saves readers a listing.
+    /// so call this, or [`Job::finish`](crate::Job::finish), before the process ends. It only saves
+    /// readers a listing.
     pub async fn flush(&self) {
         self.driver.flush().await;
     }

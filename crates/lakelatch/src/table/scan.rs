@@ -44,7 +44,8 @@ pub struct Scan {
 /// The rows of one snapshot, file by file in commit order. A table with a primary key gives each
 /// key's row, bucket by bucket.
 ///
-/// If the snapshot expires meanwhile, the stream ends with [`SnapshotExpired`](crate::ErrorKind::SnapshotExpired).
+/// If the snapshot expires meanwhile, the stream ends with
+/// [`SnapshotExpired`](crate::ErrorKind::SnapshotExpired).
 ///
 /// ```
 /// # use lakelatch::arrow::array::record_batch;

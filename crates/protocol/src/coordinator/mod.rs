@@ -1,7 +1,8 @@
 //! Tables whose commit point is a coordinator. Spec: "Coordinators".
 //!
 //! The state names the coordinator, so each entry says how the next one is made: ratified if it has
-//! a [`CoordinatorSession`], and put on the store if not. Registering and releasing are commits like any other.
+//! a [`CoordinatorSession`], and put on the store if not. Registering and releasing are commits
+//! like any other.
 
 mod backfill;
 mod handover;

@@ -153,7 +153,8 @@ impl Clauses {
         Ok(keys.map(|(key, at)| key.of(&rows, self.table.field(*at))).collect::<SqlResult<_>>()?)
     }
 
-    /// What becomes of matched rows, as [`MergeAttempt::edit`](lakelatch::internal::Draft::edit) takes it.
+    /// What becomes of matched rows, as
+    /// [`MergeAttempt::edit`](lakelatch::internal::MergeAttempt::edit) takes it.
     ///
     /// Each row of `source` matches the same row of `target`, which has the
     /// [`target_columns`](Self::target_columns) and then the rows' addresses.

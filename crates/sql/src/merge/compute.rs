@@ -44,12 +44,12 @@ struct Matches {
 
 pub(super) async fn compute(
     budget: Budget,
-    draft: &MergeAttempt,
+    attempt: &MergeAttempt,
     clauses: &Arc<Clauses>,
     source: &Spool,
 ) -> SqlResult<Computed> {
-    draft.check(&clauses.updated(), clauses.deletes())?;
-    let base = draft.base();
+    attempt.check(&clauses.updated(), clauses.deletes())?;
+    let base = attempt.base();
     let (keys, chosen) = choose_units(base, clauses, source).await?;
     let keyed = Arc::new(Keyed::new(budget, clauses, source));
     let (target, rows) =
@@ -61,7 +61,7 @@ pub(super) async fn compute(
     let Matches { edits, numbers, file_groups } =
         gather(budget, base, clauses, source, joined).await?;
 
-    let edit = async { draft.edit(sort(budget, &edits, &[0])?).await.map(Some) };
+    let edit = async { attempt.edit(sort(budget, &edits, &[0])?).await.map(Some) };
     let insert = async {
         if !clauses.inserts() {
             return Ok(None);
@@ -73,7 +73,7 @@ pub(super) async fn compute(
             let clauses = clauses.clone();
             rows.map(move |rows| Ok(clauses.not_matched(&rows?)?)).boxed()
         };
-        draft.insert(rows).await.map(Some)
+        attempt.insert(rows).await.map(Some)
     };
     // Both run to their end, so that no file is written after a failed try was cleared away.
     let (edited, inserted) = futures::join!(edit, insert);

@@ -14,7 +14,6 @@ mod statement;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use crate::threads::unblock;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::DFSchema;
@@ -36,6 +35,7 @@ use crate::inputs::Inputs;
 use crate::provider::Provider;
 use crate::query::Query;
 use crate::session::Session;
+use crate::threads::unblock;
 
 /// What a merge did. A replay does nothing, so its counts are 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -116,7 +116,7 @@ struct MergeRun<'a> {
     budget: Budget,
     table: &'a Table,
     rules: Arc<Rules>,
-    origin: SourceRows<'a>,
+    source_rows: SourceRows<'a>,
 }
 
 pub(crate) async fn of_rows(
@@ -131,14 +131,16 @@ pub(crate) async fn of_rows(
     let rules = Arc::new(unblock(move || owned.rules()).await?);
     let qualifiers = builder::source_qualifiers(schema);
     let scope = source::scope(qualifiers.clone(), schema)?;
-    // A source may be long, and come only once, so mistakes are found before it is read. The handle's
-    // schema may be old, and only a base tells why a table takes no merge.
+    // A source may be long, and come only once, so mistakes are found before it is read. The
+    // handle's schema may be old, and only a base tells why a table takes no merge.
     if !table.primary_key().is_empty() || rules.bind(table.schema(), &[], &scope).await.is_err() {
         rules.bind(Base::pin(table, None).await?.schema(), &[], &scope).await?;
     }
     let source = MergeSource::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
-    MergeRun { budget, table, rules, origin: SourceRows::Kept(source) }.run(job, &content).await
+    MergeRun { budget, table, rules, source_rows: SourceRows::Kept(source) }
+        .run(job, &content)
+        .await
 }
 
 pub(crate) async fn of_sql(
@@ -149,7 +151,7 @@ pub(crate) async fn of_sql(
 ) -> SqlResult<Merged> {
     let (table, query, rules) = statement::take_apart(session, statement).await?;
     let (budget, inputs) = (session.budget(), query.inputs(Some(table)).await?);
-    let origin = if inputs.has_target() {
+    let source_rows = if inputs.has_target() {
         SourceRows::Target(&query, &inputs)
     } else {
         SourceRows::Kept(
@@ -157,12 +159,12 @@ pub(crate) async fn of_sql(
         )
     };
     let with_text = |source: &MergeSource| [text.as_bytes(), &source.digest].concat();
-    let content = match &origin {
+    let content = match &source_rows {
         _ if job.is_none() => Vec::new(),
         SourceRows::Kept(source) if !source.digest.is_empty() => with_text(source),
         _ => inputs.content(text).await?,
     };
-    let task = MergeRun { budget, table, rules: Arc::new(rules), origin };
+    let task = MergeRun { budget, table, rules: Arc::new(rules), source_rows };
     let mut merged = task.run(job, &content).await;
     // Lakelatch 0.1 kept the text alone, or the source's rows if it did not recognise the target.
     let is_changed = |merged: &SqlResult<Merged>| {
@@ -180,43 +182,45 @@ pub(crate) async fn of_sql(
 
 impl MergeRun<'_> {
     async fn run(&self, job: Option<&str>, content: &[u8]) -> SqlResult<Merged> {
-        let mut change = MergeTransaction::begin(self.table, job, job.map(|_| content)).await?;
+        let mut transaction =
+            MergeTransaction::begin(self.table, job, job.map(|_| content)).await?;
         let mut merged = Merged::default();
-        while let Some(draft) = change.next().await? {
-            let computed = AssertUnwindSafe(self.try_on(&draft)).catch_unwind().await;
+        while let Some(attempt) = transaction.next().await? {
+            let computed = AssertUnwindSafe(self.try_on(&attempt)).catch_unwind().await;
             match computed.unwrap_or_else(|panic| Err(panicked(panic))) {
                 Ok(computed) => {
                     merged = counts(&computed);
-                    change.commit(computed.edits, computed.reads).await?;
+                    transaction.commit(computed.edits, computed.reads).await?;
                 }
-                Err(_) if change.discard().await => {}
+                Err(_) if transaction.discard().await => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(match change.is_replay() {
+        Ok(match transaction.is_replay() {
             true => Merged { replayed: true, ..Merged::default() },
-            false => Merged { snapshot_id: change.snapshot_id(), ..merged },
+            false => Merged { snapshot_id: transaction.snapshot_id(), ..merged },
         })
     }
 
-    async fn try_on(&self, draft: &MergeAttempt) -> SqlResult<Computed> {
-        let (query, inputs) = match &self.origin {
-            SourceRows::Kept(source) => return self.compute(draft, source).await,
+    async fn try_on(&self, attempt: &MergeAttempt) -> SqlResult<Computed> {
+        let (query, inputs) = match &self.source_rows {
+            SourceRows::Kept(source) => return self.compute(attempt, source).await,
             SourceRows::Target(query, inputs) => (query, inputs),
         };
-        let base = draft.base();
+        let base = attempt.base();
         let rows = query.run(inputs, Some(Provider::of(base.clone()))).await?;
         let source = MergeSource::of_query(self.budget, rows, false).await?;
         // Any row may have shaped the source, so any commit of data is a conflict.
         let (columns, file_groups) = (base.schema().fields().len(), base.file_groups().len());
         let reads = Reads::new(SourceKeys::new([]), 0..columns, 0..file_groups);
-        Ok(Computed { reads, ..self.compute(draft, &source).await? })
+        Ok(Computed { reads, ..self.compute(attempt, &source).await? })
     }
 
-    async fn compute(&self, draft: &MergeAttempt, source: &MergeSource) -> SqlResult<Computed> {
+    async fn compute(&self, attempt: &MergeAttempt, source: &MergeSource) -> SqlResult<Computed> {
         let partition_keys = self.table.partition_by();
-        let clauses = self.rules.bind(draft.base().schema(), partition_keys, &source.scope).await?;
-        compute(self.budget, draft, &Arc::new(clauses), &source.spool).await
+        let clauses =
+            self.rules.bind(attempt.base().schema(), partition_keys, &source.scope).await?;
+        compute(self.budget, attempt, &Arc::new(clauses), &source.spool).await
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::threads::unblock;
 use datafusion::common::TableReference;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
@@ -16,6 +15,7 @@ use crate::error::{SqlError, SqlResult, invalid, unsupported};
 use crate::parse;
 use crate::query::Query;
 use crate::session::Session;
+use crate::threads::unblock;
 
 fn refuse(what: &str, advice: &str) -> SqlError {
     unsupported(format_args!("MERGE with {what} is not supported; {advice}"))

@@ -181,7 +181,8 @@ impl<'a> Choice<'a> {
         !is_other_partition
             && match rule {
                 Rule::BothPaths | Rule::RealPath => true,
-                // One relative path names two files from two working folders, which a root tells apart.
+                // One relative path names two files from two working folders, which a root tells
+                // apart.
                 Rule::Path => {
                     !self.has_root
                         || without_gzip(&earlier.name) == without_gzip(&file.name)

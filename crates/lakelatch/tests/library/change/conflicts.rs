@@ -12,8 +12,8 @@ use crate::support::kind;
 /// Runs `meanwhile` between the first try's work and its commit. Returns whether it was recomputed.
 async fn is_recomputed(table: &Table, source: &[(i64, Action)], meanwhile: impl Future) -> bool {
     let mut change = MergeTransaction::begin(table, None, None).await.unwrap();
-    let draft = change.next().await.unwrap().unwrap();
-    let (edits, reads) = compute(&draft, source).await.unwrap();
+    let attempt = change.next().await.unwrap().unwrap();
+    let (edits, reads) = compute(&attempt, source).await.unwrap();
     meanwhile.await;
     change.commit(edits, reads).await.unwrap();
     complete(&mut change, source).await.unwrap() > 0
@@ -22,7 +22,8 @@ async fn is_recomputed(table: &Table, source: &[(i64, Action)], meanwhile: impl 
 #[tokio::test]
 async fn only_related_merges_conflict() {
     type Source = &'static [(i64, Action)];
-    // The two merges, whether they conflict without and with column files, and the counts afterwards.
+    // The two merges, whether they conflict without and with column files, and the counts
+    // afterwards.
     type Case = (Source, Source, [bool; 2], &'static [(i64, i64)]);
     let cases: [Case; 7] = [
         (&[(1, Count)], &[(1, Count)], [true, true], &[(1, 2), (2, 0), (5, 0)]),
@@ -51,8 +52,8 @@ async fn a_column_file_that_gives_a_row_a_matching_key_is_a_conflict() {
         let (_site, table) = table_of(definition(Kind::Evolving), &[&[1]]).await;
         let rekey = async {
             let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-            let draft = change.next().await.unwrap().unwrap();
-            let edits = edit(&draft, vec![batch([addresses([0]), ("id", longs([key]))])]).await;
+            let attempt = change.next().await.unwrap().unwrap();
+            let edits = edit(&attempt, vec![batch([addresses([0]), ("id", longs([key]))])]).await;
             change
                 .commit(vec![edits.unwrap()], Reads::new(SourceKeys::new([]), [], []))
                 .await
@@ -93,10 +94,10 @@ async fn maintenance_beside_a_change() {
 async fn a_base_that_expires_while_it_is_read_is_given_up_for_a_new_one() {
     let (_site, table) = table_of(definition(Kind::Plain), &[&[1], &[2]]).await;
     let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-    let draft = change.next().await.unwrap().unwrap();
+    let attempt = change.next().await.unwrap().unwrap();
     table.compact().await.unwrap();
     table.expire(Retention::last(1)).await.unwrap();
-    assert_eq!(kind(compute(&draft, &[(1, Count)]).await), ErrorKind::SnapshotExpired);
+    assert_eq!(kind(compute(&attempt, &[(1, Count)]).await), ErrorKind::SnapshotExpired);
     assert!(change.discard().await);
     assert_eq!(complete(&mut change, &[(1, Count)]).await.unwrap(), 1);
     assert_eq!(counts(&table).await, [(1, 1), (2, 0)]);
@@ -106,8 +107,8 @@ async fn a_base_that_expires_while_it_is_read_is_given_up_for_a_new_one() {
 async fn of_two_runs_of_a_job_one_commits() {
     let (site, table) = table_of(definition(Kind::Plain), &[&[1]]).await;
     let mut slow = MergeTransaction::begin(&table, Some("count"), None).await.unwrap();
-    let draft = slow.next().await.unwrap().unwrap();
-    let (edits, reads) = compute(&draft, &[(1, Count)]).await.unwrap();
+    let attempt = slow.next().await.unwrap().unwrap();
+    let (edits, reads) = compute(&attempt, &[(1, Count)]).await.unwrap();
     let mut fast = MergeTransaction::begin(&table, Some("count"), None).await.unwrap();
     complete(&mut fast, &[(1, Count)]).await.unwrap();
     slow.commit(edits, reads).await.unwrap();
@@ -122,8 +123,8 @@ async fn tries_are_bounded() {
     let table = site.builder().0.create(&definition(Kind::Plain)).await.unwrap();
     let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
     for is_last in [false, false, true] {
-        let draft = change.next().await.unwrap().unwrap();
-        let (edits, reads) = compute(&draft, &[(1, Count)]).await.unwrap();
+        let attempt = change.next().await.unwrap().unwrap();
+        let (edits, reads) = compute(&attempt, &[(1, Count)]).await.unwrap();
         merge(&table, &[(1, Count)]).await.unwrap();
         let failure = change.commit(edits, reads).await.err().map(|error| error.kind());
         assert_eq!(failure, is_last.then_some(ErrorKind::Conflict));
@@ -148,8 +149,8 @@ async fn keys_of_another_kind_need_the_callers_test() {
     for (appended, has_test, conflicts) in [(5, false, true), (5, true, false), (9, true, true)] {
         let (_site, table) = table_of(definition(Kind::Plain), &[]).await;
         let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-        let draft = change.next().await.unwrap().unwrap();
-        let (edits, _) = compute(&draft, &[(9, Count)]).await.unwrap();
+        let attempt = change.next().await.unwrap().unwrap();
+        let (edits, _) = compute(&attempt, &[(9, Count)]).await.unwrap();
         let mut keys = SourceKeys::new([0]);
         keys.add(&table.schema(), &[Arc::new(StringArray::from(vec!["09"]))]).unwrap();
         let reads = Reads::new(keys, [], []);

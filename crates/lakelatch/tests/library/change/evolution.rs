@@ -84,10 +84,10 @@ async fn what_column_files_cannot_say_is_refused() {
     let (_site, table) = table_of(definition(Kind::Evolving).partition_by(["p"]), &[&[1]]).await;
     assert_eq!(kind(merge(&table, &[(1, Delete)]).await), ErrorKind::Unsupported);
     let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-    let draft = change.next().await.unwrap().unwrap();
+    let attempt = change.next().await.unwrap().unwrap();
     let set = |p| vec![batch([addresses([0]), ("p", longs([p])), ("n", longs([7]))])];
-    assert_eq!(kind(edit(&draft, set(2)).await), ErrorKind::Unsupported);
-    let edits = edit(&draft, set(1)).await.unwrap();
+    assert_eq!(kind(edit(&attempt, set(2)).await), ErrorKind::Unsupported);
+    let edits = edit(&attempt, set(1)).await.unwrap();
     change.commit(vec![edits], Reads::new(SourceKeys::new([0]), [], [])).await.unwrap();
     assert_eq!(content(&table).await, [(1, (1, 7, None))].into());
 }

@@ -104,16 +104,16 @@ pub(crate) enum Action {
     Look,
 }
 
-async fn edit(draft: &MergeAttempt, batches: Vec<RecordBatch>) -> Result<Edits> {
-    draft.edit(stream::iter(batches.into_iter().map(Ok::<_, Error>))).await
+async fn edit(attempt: &MergeAttempt, batches: Vec<RecordBatch>) -> Result<Edits> {
+    attempt.edit(stream::iter(batches.into_iter().map(Ok::<_, Error>))).await
 }
 
 /// A small merge engine. Its edits come in batches of two rows.
 pub(crate) async fn compute(
-    draft: &MergeAttempt,
+    attempt: &MergeAttempt,
     source: &[(i64, Action)],
 ) -> Result<(Vec<Edits>, Reads)> {
-    let (base, mut unmatched) = (draft.base(), BTreeMap::from_iter(source.iter().copied()));
+    let (base, mut unmatched) = (attempt.base(), BTreeMap::from_iter(source.iter().copied()));
     let does = |action| source.iter().any(|(_, own)| *own == action);
     let (mut matched, mut edits) = (Vec::new(), Vec::new());
     for old in base.read(0..u64::MAX, &[0, 2, 3], true).try_collect::<Vec<_>>().await? {
@@ -136,10 +136,10 @@ pub(crate) async fn compute(
         columns.extend(does(Action::Mark).then_some(("s", texts)));
         RecordBatch::try_from_iter(columns).unwrap()
     });
-    let edited = edit(draft, batches.collect()).await?;
+    let edited = edit(attempt, batches.collect()).await?;
     unmatched.retain(|_, action| *action == Action::Count);
     let new = new_rows(&Vec::from_iter(unmatched.into_keys()));
-    let inserted = draft.insert(stream::iter([Ok::<_, Error>(new)])).await?;
+    let inserted = attempt.insert(stream::iter([Ok::<_, Error>(new)])).await?;
     let mut keys = SourceKeys::new([0]);
     keys.add(&base.schema(), &[longs(source.iter().map(|(id, _)| *id))])?;
     Ok((vec![edited, inserted], Reads::new(keys, does(Action::Look).then_some(2), matched)))
@@ -148,9 +148,9 @@ pub(crate) async fn compute(
 /// Computes and commits until the change is done, and returns the number of tries.
 async fn complete(change: &mut MergeTransaction, source: &[(i64, Action)]) -> Result<usize> {
     let mut tries = 0;
-    while let Some(draft) = change.next().await? {
+    while let Some(attempt) = change.next().await? {
         tries += 1;
-        match compute(&draft, source).await {
+        match compute(&attempt, source).await {
             Ok((edits, reads)) => change.commit(edits, reads).await?,
             Err(_) if change.discard().await => {}
             Err(error) => return Err(error),

@@ -83,11 +83,11 @@ async fn other_processes_write_the_edits_and_retried_ones_are_swept() {
         let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
         let ticket = serde_json::to_string(&change.next().await.unwrap().unwrap()).unwrap();
         let worker = site.builder().0.open().await.unwrap();
-        let draft =
+        let attempt =
             MergeAttempt::join(&worker, serde_json::from_str(&ticket).unwrap()).await.unwrap();
         let source = [(2, Action::Count), (3, Action::Count)];
-        drop(compute(&draft, &source).await.unwrap());
-        let (edits, reads) = compute(&draft, &source).await.unwrap();
+        drop(compute(&attempt, &source).await.unwrap());
+        let (edits, reads) = compute(&attempt, &source).await.unwrap();
         change.commit(sent(&edits), reads).await.unwrap();
         assert_eq!(counts(&table).await, [(1, 0), (2, 1), (3, 0)]);
         assert_eq!(site.paths("data-").len(), 3);
@@ -108,15 +108,15 @@ async fn bad_edits_commit_nothing_and_leave_nothing() {
         (batch([("n", longs([8]))]), ADDRESS),
     ] {
         let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-        let draft = change.next().await.unwrap().unwrap();
-        let error = edit(&draft, vec![good.clone(), bad]).await.unwrap_err();
+        let attempt = change.next().await.unwrap().unwrap();
+        let error = edit(&attempt, vec![good.clone(), bad]).await.unwrap_err();
         assert!(error.to_string().contains(complaint), "{error}");
         assert!(!change.discard().await);
     }
     let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-    let draft = change.next().await.unwrap().unwrap();
-    let first = edit(&draft, vec![good]).await.unwrap();
-    let second = edit(&draft, vec![set(1, "n", longs([8]))]).await.unwrap();
+    let attempt = change.next().await.unwrap().unwrap();
+    let first = edit(&attempt, vec![good]).await.unwrap();
+    let second = edit(&attempt, vec![set(1, "n", longs([8]))]).await.unwrap();
     let committed =
         change.commit(vec![first, second], Reads::new(SourceKeys::new([0]), [], [])).await;
     assert_eq!(kind(committed), ErrorKind::InvalidInput);
@@ -127,8 +127,8 @@ async fn bad_edits_commit_nothing_and_leave_nothing() {
 async fn an_update_moves_a_row_to_its_new_partition() {
     let (_site, table) = table_of(definition(Kind::Plain).partition_by(["p"]), &[&[3, 6]]).await;
     let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-    let draft = change.next().await.unwrap().unwrap();
-    let edits = edit(&draft, vec![batch([addresses([1]), ("p", longs([5]))])]).await.unwrap();
+    let attempt = change.next().await.unwrap().unwrap();
+    let edits = edit(&attempt, vec![batch([addresses([1]), ("p", longs([5]))])]).await.unwrap();
     change.commit(vec![edits], Reads::new(SourceKeys::new([0]), [], [])).await.unwrap();
     assert_eq!(content(&table).await, [(3, (0, 0, None)), (6, (5, 0, None))].into());
     let partitions = Base::pin(&table, None).await.unwrap().statistics(1).unwrap().min;
@@ -147,11 +147,12 @@ async fn a_large_file_is_rewritten_in_pieces() {
         .unwrap();
     for changed in [vec![599_999, 600_000, 1_199_999], vec![0]] {
         let mut change = MergeTransaction::begin(&table, None, None).await.unwrap();
-        let draft = change.next().await.unwrap().unwrap();
-        let last = draft.base().read(1_199_990..u64::MAX, &[], true).try_collect::<Vec<_>>().await;
+        let attempt = change.next().await.unwrap().unwrap();
+        let last =
+            attempt.base().read(1_199_990..u64::MAX, &[], true).try_collect::<Vec<_>>().await;
         assert_eq!(last.unwrap(), [batch([addresses(1_199_990..1_200_000)])]);
         let rows = batch([("b", flags(changed.len(), true)), addresses(changed)]);
-        let edits = edit(&draft, vec![rows]).await.unwrap();
+        let edits = edit(&attempt, vec![rows]).await.unwrap();
         change.commit(vec![edits], Reads::new(SourceKeys::new([]), [], [])).await.unwrap();
     }
     let (base, mut set) = (Base::pin(&table, None).await.unwrap(), Vec::new());

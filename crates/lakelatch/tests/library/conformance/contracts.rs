@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lakelatch::internal::{answer, is_same_table, store_of};
-use lakelatch::{Definition, Error, ErrorKind, Retention, TableFormat};
+use lakelatch::{
+    CommitOptions, Definition, Depth, Error, ErrorKind, Overwrite, Retention, Table, TableFormat,
+};
 use lakelatch_core::{ChangeSet, DeletionVector};
+use lakelatch_model::table::Change;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::{Change, Draft, Fault, GcRoot, Request, Response};
+use lakelatch_protocol::{Draft, Fault, GcRoot, Origin, Request, Response};
 
 use super::other_tool;
+use super::pair::{Pair, Step};
 use crate::coordinated::Registered;
 use crate::support::*;
 
@@ -17,6 +21,9 @@ on_both_formats!(
     a_hint_changes_no_file_but_its_own,
     a_question_changes_no_file,
     references_are_whole_or_an_error,
+    what_no_reference_names_is_needed_by_nobody,
+    a_jobs_inventory_is_its_own_files,
+    a_merge_conflicts_with_what_it_could_have_matched,
     a_table_keeps_its_identity_and_shares_it_with_none,
     later_files_of_a_keyed_table_have_higher_sequence_numbers,
     an_abandoned_coordinator_is_not_heard,
@@ -83,6 +90,75 @@ async fn references_are_whole_or_an_error(format: TableFormat) {
     assert!(errors > 0);
 }
 
+/// This covers metadata too, which the model's table names in its own way.
+async fn what_no_reference_names_is_needed_by_nobody(format: TableFormat) {
+    let (site, other_tool) = (Site::of(format), other_tool::of(format));
+    let table = site.open().await;
+    for id in 1..=4 {
+        overwrite(&table, id).await;
+    }
+    let (has_tag, has_branch) = (other_tool.tag(&site, 1), other_tool.branch(&site, 2));
+    other_tool.expire(&site, 4);
+
+    let table = site.open().await;
+    let store = store_of(&table);
+    let head = GcRoot::Entry(store.log.read(4).await.unwrap().unwrap());
+    let mut unnamed = store.garbage.inventory(None).await.unwrap();
+    for root in [head, GcRoot::Outside(Vec::new())] {
+        let named = store.garbage.references(&root).await.unwrap();
+        unnamed.retain(|file| named.iter().all(|it| it.path != file.path));
+    }
+    unnamed.iter().for_each(|file| assert!(site.store.remove(file.path.as_str())));
+
+    assert_eq!(site.paths("data-").len(), 1 + usize::from(has_tag) + usize::from(has_branch));
+    assert_eq!(site.ids().await, [4]);
+    assert_eq!(site.open().await.check(Depth::Rows).await.unwrap(), []);
+    if has_branch {
+        let branch = site.builder().0.branch("audit").open().await.unwrap();
+        assert_eq!(ids_of(&branch.scan().collect().await.unwrap()), [2]);
+    }
+}
+
+async fn overwrite(table: &Table, id: i64) {
+    let job = table.begin_anonymous().await.unwrap();
+    let task = job.prepare("all", rows(&[id])).await.unwrap();
+    job.commit_with(&[task], &CommitOptions::new().overwrite(Overwrite::Table)).await.unwrap();
+}
+
+async fn a_jobs_inventory_is_its_own_files(format: TableFormat) {
+    let site = Site::of(format);
+    let table = site.open().await;
+    table.begin("one").await.unwrap().write("a", rows(&[1])).await.unwrap();
+    drop(table.begin("two").await.unwrap().prepare("a", rows(&[2])).await.unwrap());
+    let (garbage, mut owned) = (&store_of(&table).garbage, 0);
+    for file in garbage.inventory(None).await.unwrap() {
+        let Origin::Task(owner) = file.origin else { continue };
+        assert_eq!(garbage.inventory(Some(owner.run.job)).await.unwrap(), [file]);
+        owned += 1;
+    }
+    assert_eq!(owned, 2);
+}
+
+/// The model takes any file whose keys it does not follow for a conflict. A format knows better.
+async fn a_merge_conflicts_with_what_it_could_have_matched(format: TableFormat) {
+    // The table holds key 0. An append or an overwrite writes the keys -100 and 100.
+    let cases = [
+        (0, Change::Append, false),
+        (100, Change::Append, true),
+        (0, Change::ForeignAppend, true),
+        (1, Change::ForeignAppend, false),
+        (0, Change::Overwrite, true),
+        (1, Change::Overwrite, false),
+    ];
+    for (key, meanwhile, expected) in cases {
+        let mut pair = Pair::new(format).await;
+        pair.run([Step::Make(Change::Insert(0))]).await;
+        let merge = pair.begin_merge(key).await;
+        pair.take(Step::Make(meanwhile)).await;
+        assert_eq!(merge.conflicts().await, expected, "key {key}, then {meanwhile:?}");
+    }
+}
+
 /// A merge whose source is its target is found by this, and so is another table's ticket.
 async fn a_table_keeps_its_identity_and_shares_it_with_none(format: TableFormat) {
     let site = Site::of(format);
@@ -91,6 +167,11 @@ async fn a_table_keeps_its_identity_and_shares_it_with_none(format: TableFormat)
     first.compact().await.unwrap();
     first.expire(Retention::last(1)).await.unwrap();
     assert_eq!(store_of(&site.open().await).id, store_of(&first).id);
+    assert!(is_same_table(&first, &site.open().await).await.unwrap());
+
+    let copy = Site::of(format);
+    site.files().into_iter().for_each(|(path, bytes)| copy.store.write(&path, bytes));
+    assert!(!is_same_table(&first, &copy.open().await).await.unwrap());
 
     site.store.paths().iter().for_each(|path| assert!(site.store.remove(path)));
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
@@ -103,13 +184,11 @@ async fn a_table_keeps_its_identity_and_shares_it_with_none(format: TableFormat)
 async fn later_files_of_a_keyed_table_have_higher_sequence_numbers(format: TableFormat) {
     let site = Site::of(format);
     let definition = Definition::parse("id BIGINT, p INT").unwrap().primary_key(["id"]);
-    let table = match site.builder().0.create(&definition.format(format)).await {
-        Ok(table) => table,
-        Err(error) => {
-            assert_eq!(error.kind(), ErrorKind::Unsupported);
-            return assert!(error.to_string().contains("primary key"), "{error}");
-        }
-    };
+    let created = site.builder().0.create(&definition.format(format)).await;
+    if !other_tool::of(format).has_primary_keys() {
+        return assert_eq!(kind(created), ErrorKind::Unsupported);
+    }
+    let table = created.unwrap();
     let job = table.begin("job").await.unwrap();
     let early = job.prepare("early", rows(&[1])).await.unwrap();
     let late = job.prepare("late", rows(&[1])).await.unwrap();
@@ -156,7 +235,7 @@ async fn what_a_format_cannot_store_is_refused(format: TableFormat) {
         parent: Some(parent),
         id: 2,
         stamp,
-        change: Change::None,
+        change: lakelatch_protocol::Change::None,
         nodes: Default::default(),
     };
     let before = site.files();

@@ -17,6 +17,8 @@ use crate::{delta, foreign};
 pub(super) trait OtherTool {
     /// Which of the model's logs stands for the format.
     fn log_kind(&self) -> LogKind;
+    /// Whether the format has tables with a primary key.
+    fn has_primary_keys(&self) -> bool;
     /// Commits a copy of the table's first data file as snapshot `id`.
     fn append(&self, site: &Site, id: u64);
     /// Commits the files of `target` as snapshot `id`.
@@ -25,6 +27,8 @@ pub(super) trait OtherTool {
     fn expire(&self, site: &Site, floor: u64);
     /// Tags a snapshot, unless the format has no tags.
     fn tag(&self, site: &Site, id: u64) -> bool;
+    /// Makes the branch `audit` from a snapshot, unless the format has no branches.
+    fn branch(&self, site: &Site, id: u64) -> bool;
     /// Notes that a stream has yet to read a snapshot, unless the format keeps no such notes.
     fn consume(&self, site: &Site, id: u64) -> bool;
 }
@@ -63,6 +67,10 @@ impl Paimon {
 impl OtherTool for Paimon {
     fn log_kind(&self) -> LogKind {
         LogKind::Snapshots
+    }
+
+    fn has_primary_keys(&self) -> bool {
+        true
     }
 
     fn append(&self, site: &Site, id: u64) {
@@ -111,6 +119,14 @@ impl OtherTool for Paimon {
         true
     }
 
+    fn branch(&self, site: &Site, id: u64) -> bool {
+        for path in ["schema/schema-0", &snapshot_path(id)] {
+            site.store
+                .write(&format!("branch/branch-audit/{path}"), site.store.read(path).unwrap());
+        }
+        true
+    }
+
     fn consume(&self, site: &Site, id: u64) -> bool {
         site.store.write("consumer/consumer-a", json!({"nextSnapshot": id}).to_string());
         true
@@ -130,6 +146,10 @@ impl Delta {
 impl OtherTool for Delta {
     fn log_kind(&self) -> LogKind {
         LogKind::Changes
+    }
+
+    fn has_primary_keys(&self) -> bool {
+        false
     }
 
     fn append(&self, site: &Site, id: u64) {
@@ -153,6 +173,10 @@ impl OtherTool for Delta {
     }
 
     fn tag(&self, _: &Site, _: u64) -> bool {
+        false
+    }
+
+    fn branch(&self, _: &Site, _: u64) -> bool {
         false
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lakelatch::internal::{answer, store_of};
+use lakelatch::internal::{Edits, MergeTransaction, Reads, answer, store_of};
 use lakelatch::{CommitOptions, Definition, Overwrite, Table, TableFormat};
 use lakelatch_core::ReadError;
 use lakelatch_model::table::{Change, ModelTable};
@@ -10,7 +10,7 @@ use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{GcRoot, LogEntry, Request, Response, SnapshotId, Uuid};
 
 use super::other_tool::{self, OtherTool};
-use crate::change::{COLUMNS, new_rows};
+use crate::change::{Action, COLUMNS, compute, new_rows};
 use crate::support::{Site, stored_as};
 
 /// One step of a script.
@@ -78,8 +78,22 @@ impl Side for Real<'_> {
     }
 }
 
+pub(super) struct OpenMerge {
+    transaction: MergeTransaction,
+    edits: Vec<Edits>,
+    reads: Reads,
+}
+
+impl OpenMerge {
+    /// Commits it, and returns whether it must be computed again.
+    pub(super) async fn conflicts(mut self) -> bool {
+        self.transaction.commit(self.edits, self.reads).await.unwrap();
+        self.transaction.next().await.unwrap().is_some()
+    }
+}
+
 pub(super) struct Pair {
-    pub(super) site: Site,
+    site: Site,
     pub(super) model: ModelTable,
     other_tool: &'static dyn OtherTool,
     /// The real table's data files, in the order in which they were written.
@@ -104,8 +118,17 @@ impl Pair {
     }
 
     /// A handle with nothing cached.
-    pub(super) async fn open(&self) -> Table {
+    async fn open(&self) -> Table {
         self.site.builder().0.open().await.unwrap()
+    }
+
+    /// Computes a merge on the real table, which updates the row with `key` or else inserts it.
+    pub(super) async fn begin_merge(&self, key: i64) -> OpenMerge {
+        let mut transaction =
+            MergeTransaction::begin(&self.open().await, None, None).await.unwrap();
+        let attempt = transaction.next().await.unwrap().unwrap();
+        let (edits, reads) = compute(&attempt, &[(key, Action::Count)]).await.unwrap();
+        OpenMerge { transaction, edits, reads }
     }
 
     /// Takes each step on both tables, and compares all their answers after it.
@@ -149,7 +172,7 @@ impl Pair {
 
     /// Changes the real table, and returns whether its format has such a change.
     async fn make(&self, table: &Table, change: Change, next: SnapshotId) -> bool {
-        let unkeyed = [new_rows(&[100])];
+        let unkeyed = [new_rows(&[-100, 100])];
         match change {
             Change::Append => drop(table.append(unkeyed).await.unwrap()),
             Change::Insert(key) => drop(table.append([new_rows(&[key as i64])]).await.unwrap()),
@@ -173,7 +196,7 @@ impl Pair {
         let table = self.open().await;
         let [real_uuids, model_uuids] = &mut self.uuids;
         let expected = interview(&mut self.model, model_uuids).await;
-        // Caches must not change an answer, so the handle is asked cold and then warm.
+        // The second round finds what the first has cached.
         for _ in 0..2 {
             let mut real = Real { table: &table, data_files: &self.data_files };
             let found = interview(&mut real, real_uuids).await;
@@ -195,7 +218,7 @@ async fn read(side: &mut impl Side, id: SnapshotId) -> Option<LogEntry> {
     }
 }
 
-/// Asks everything that the protocol can ask without changing the table.
+/// Asks about the log, and about what its entries hold and reference.
 async fn interview(side: &mut impl Side, uuids: &mut Vec<Uuid>) -> Answers {
     let mut answers = Answers::new();
     let Response::Id(Some(head)) = side.ask(Request::ListHighest).await else { return answers };

@@ -1,7 +1,7 @@
 //! Scripts after each step of which a format must answer as the model's table does.
 
 use lakelatch::TableFormat;
-use lakelatch::internal::MergeTransaction;
+
 use lakelatch_model::table::Change::{self, *};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::pair::Pair;
 use super::pair::Step::{self, *};
-use crate::change::{Action, compute};
+
 use crate::support::on_both_formats;
 
 on_both_formats!(
@@ -104,15 +104,11 @@ async fn the_same_commits_conflict_with_a_merge(format: TableFormat) {
         for meanwhile in [Insert(0), Insert(1), Compact, ForeignRestore(1), ForeignRestore(2)] {
             let mut pair = Pair::new(format).await;
             pair.run([Make(Insert(1)), Make(before)]).await;
-            let table = pair.open().await;
-            let mut merge = MergeTransaction::begin(&table, None, None).await.unwrap();
-            let draft = merge.next().await.unwrap().unwrap();
-            let (edits, reads) = compute(&draft, &[(0, Action::Count)]).await.unwrap();
+            let merge = pair.begin_merge(0).await;
             pair.model.begin_merge(0);
 
             pair.take(Make(meanwhile)).await;
-            merge.commit(edits, reads).await.unwrap();
-            let conflicts = merge.next().await.unwrap().is_some();
+            let conflicts = merge.conflicts().await;
             assert_eq!(conflicts, pair.model.merge_conflicts(), "{before:?}, then {meanwhile:?}");
             outcomes.push(conflicts);
         }
