@@ -67,8 +67,8 @@ pub(crate) struct Actor {
     pub(crate) has_missed: bool,
     /// Whether a put of this call got no answer.
     pub(crate) is_in_doubt: bool,
-    /// The last view of its last commit, for a follower.
-    pub(crate) led: Option<View>,
+    /// The last view of its last commit, for a successor.
+    pub(crate) last_view: Option<View>,
     /// The ids that its foreign expiry or rollback has yet to delete.
     pub(crate) doomed: Vec<u64>,
 }
@@ -84,9 +84,9 @@ impl Actor {
     }
 
     /// What is left at the end of the script, so that equal futures merge.
-    pub(crate) fn retired(&mut self, is_leader: bool) -> Self {
-        let led = self.led.take().filter(|_| is_leader);
-        Self { line: usize::MAX, led, ..Self::new(self.index) }
+    pub(crate) fn retired(&mut self, is_predecessor: bool) -> Self {
+        let last_view = self.last_view.take().filter(|_| is_predecessor);
+        Self { line: usize::MAX, last_view, ..Self::new(self.index) }
     }
 
     /// A number that nobody else uses.
@@ -235,7 +235,7 @@ impl Actor {
             digest: None,
             payload,
         };
-        let size = if matches!(op, Op::CommitEach | Op::Follow(_)) { 1 } else { usize::MAX };
+        let size = if matches!(op, Op::CommitEach | Op::Succeed(_)) { 1 } else { usize::MAX };
         let groups = self.prepared.chunks(size);
         self.is_overwriting = matches!(op, Op::Overwrite);
         self.groups = groups.clone().map(|group| group.iter().map(|it| it.1).collect()).collect();
@@ -261,7 +261,7 @@ impl Actor {
                 }
                 self.prepared.clear();
                 self.footprint = Footprint::default();
-                self.led = view.clone();
+                self.last_view = view.clone();
             }
             Ended::Looked => {
                 if let Some((view, oldest)) = view.as_ref().zip(self.oldest.take()) {

@@ -30,7 +30,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::SecondOverwrite => ("overwrite-twice", S1),
         Mutant::NoConflictCheck => ("two-compactions", S1),
         Mutant::DuplicateInBatch => ("batch", S1),
-        Mutant::FollowUnconfirmed => ("pipeline", S2),
+        Mutant::PutOnUnconfirmed => ("pipeline", S2),
         Mutant::IgnoreSpill => ("spill", S1),
         Mutant::CountedEpoch => ("rollback", S4),
         Mutant::RollbackKeepsLedger => ("replay-after-rollback", S2),

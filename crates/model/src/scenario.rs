@@ -38,7 +38,7 @@ pub(crate) enum Op {
     /// Commit them as a batch, each in a group of its own.
     CommitEach,
     /// Like `CommitEach`, staged while another actor's commit is being put.
-    Follow(usize),
+    Succeed(usize),
     Overwrite,
     Compact,
     Merge,

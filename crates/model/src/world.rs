@@ -84,7 +84,7 @@ impl World {
         while actor.line == 0 {
             self.step(&mut actor, Answer::Truly, &[op], scenario);
         }
-        self.actors[index] = Shared::new(Actor { line: 0, led: None, ..actor });
+        self.actors[index] = Shared::new(Actor { line: 0, last_view: None, ..actor });
     }
 
     pub(crate) fn actions(&self, scenario: &Scenario, actions: &mut Vec<Action>) {
@@ -93,10 +93,10 @@ impl World {
             let Some(op) = scenario.scripts[index].get(actor.line) else { continue };
             let request = actor.call.as_ref().map(Procedure::request);
             let is_ready = match (op, &request) {
-                (Op::Follow(leader), None) => {
-                    self.has_ended(*leader) || self.promise(*leader).is_some()
+                (Op::Succeed(predecessor), None) => {
+                    self.has_ended(*predecessor) || self.promise(*predecessor).is_some()
                 }
-                (Op::Follow(leader), Some(Request::AwaitLeader)) => self.has_ended(*leader),
+                (Op::Succeed(predecessor), Some(Request::AwaitPredecessor)) => self.has_ended(*predecessor),
                 _ => true,
             };
             if is_ready {
@@ -120,7 +120,7 @@ impl World {
         allow(Answer::SecondFirst, is_double && actor.half.is_none());
         allow(Answer::LostReply, lost_replies > 0 && is_write(request));
         allow(Answer::Timeout, timeouts > 0 && is_write(request));
-        allow(Answer::Failure, failures > 0 && *request != Request::AwaitLeader);
+        allow(Answer::Failure, failures > 0 && *request != Request::AwaitPredecessor);
         let may_be_wrong = match request {
             Request::ListHighest => misses > 0 && !actor.has_missed,
             Request::ReadHint => bad_hints > 0,
@@ -171,7 +171,7 @@ impl World {
                 if actor.line >= scenario.scripts[index].len() {
                     let mut ops = scenario.scripts.iter().flatten();
                     actor =
-                        actor.retired(ops.any(|op| matches!(op, Op::Follow(it) if *it == index)));
+                        actor.retired(ops.any(|op| matches!(op, Op::Succeed(it) if *it == index)));
                 }
                 self.actors[index] = Shared::new(actor);
             }
@@ -214,9 +214,9 @@ impl World {
                     return None;
                 }
             }
-            Op::Follow(leader) => {
-                let promised = self.promise(leader);
-                self.ghost.note(Event::Followed, promised.is_some());
+            Op::Succeed(predecessor) => {
+                let promised = self.promise(predecessor);
+                self.ghost.note(Event::Pipelined, promised.is_some());
                 actor.prepare(op, scenario, &self.store, promised);
                 self.start(actor);
                 self.advance(actor, script, scenario);
@@ -245,7 +245,7 @@ impl World {
                 Op::Write(_) | Op::WriteCompacted | Op::WriteEdit(..) | Op::WriteNumbered(..) => {
                     return;
                 }
-                Op::WriteBad(_) | Op::Foreign(_) | Op::Follow(_) => return,
+                Op::WriteBad(_) | Op::Foreign(_) | Op::Succeed(_) => return,
                 Op::Recompute => {
                     if let Some(recompute) = actor.recompute.take() {
                         self.ghost.note(Event::Recomputed, true);
@@ -328,8 +328,8 @@ impl World {
             actor.has_missed = matches!(answer, Answer::Wrongly(_));
         }
         match (answer, op) {
-            (_, Op::Follow(leader)) if *request == Request::AwaitLeader => {
-                return Response::View(self.actors[leader].led.clone());
+            (_, Op::Succeed(predecessor)) if *request == Request::AwaitPredecessor => {
+                return Response::View(self.actors[predecessor].last_view.clone());
             }
             (Answer::Truly | Answer::SecondFirst, _) => {
                 return serve(request, actor, &mut self.store, &mut self.ghost);

@@ -116,7 +116,7 @@ pub type Verdict = Result<Acknowledgement, Failure>;
 pub type Commit = Decide<Batch>;
 
 impl Commit {
-    /// With `promised`, the batch is staged on the snapshot that its leader is confirming.
+    /// With `promised`, the batch is staged on the snapshot that its predecessor is confirming.
     pub fn new(groups: Vec<Group>, context: Context, promised: Option<View>) -> Self {
         let members = groups.into_iter().map(Member::new).collect();
         Self::eager(Batch { members, asked: None, groups_max: usize::MAX }, context, promised)

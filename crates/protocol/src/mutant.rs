@@ -88,7 +88,7 @@ mutants! {
     /// Publishes two attempts of one task in one batch.
     DuplicateInBatch,
     /// Puts a batch on top of the previous one before that is confirmed.
-    FollowUnconfirmed,
+    PutOnUnconfirmed,
     /// Takes a spilled node that is not at hand as empty.
     IgnoreSpill,
     /// Counts rollbacks instead of taking the epoch from the snapshot id.

@@ -20,7 +20,7 @@ pub enum Request {
     /// Wait a little; the driver picks how long. Answer: [`Response::Done`].
     Pause(Pause),
     /// Wait for the commit that this one follows to end. Answer: [`Response::View`], its last.
-    AwaitLeader,
+    AwaitPredecessor,
 
     /// Read the hint of the latest id. Answer: [`Response::Id`].
     ReadHint,
@@ -300,7 +300,7 @@ pub enum Response {
     Staged(LogEntry),
     /// What became of a conditional put.
     Put(PutReply),
-    /// A view, if the leader has one.
+    /// A view, if the predecessor has one.
     View(Option<View>),
     /// Parts of a ledger.
     Nodes(Vec<(NodeName, Arc<Node>)>),

@@ -28,7 +28,7 @@ pub(crate) struct Call<'a> {
     /// What earlier tries have learnt of those files, and made of them.
     pub(super) regrouped: Regrouped,
     /// Gives the last view of the commit that this one follows.
-    leader: Mutex<Option<oneshot::Receiver<Option<View>>>>,
+    predecessor: Mutex<Option<oneshot::Receiver<Option<View>>>>,
     is_reading: bool,
     scope: Scope<'a>,
     limits: Limits,
@@ -65,14 +65,14 @@ impl<'a> Call<'a> {
     pub(crate) fn committing(
         driver: &'a Driver,
         groups: &'a [GroupFiles],
-        leader: Option<oneshot::Receiver<Option<View>>>,
+        predecessor: Option<oneshot::Receiver<Option<View>>>,
     ) -> Self {
-        let (leader, tried_at) = (Mutex::new(leader), Mutex::new(Instant::now()));
+        let (predecessor, tried_at) = (Mutex::new(predecessor), Mutex::new(Instant::now()));
         Self {
             driver,
             groups,
             regrouped: Regrouped::default(),
-            leader,
+            predecessor,
             is_reading: false,
             scope: Scope::Table,
             limits: driver.limits,
@@ -150,7 +150,7 @@ impl<'a> Call<'a> {
         Ok(match request {
             Request::Both(_) => Response::Failed(Fault::Permanent),
             Request::Pause(pause) => self.pause(pause).await,
-            Request::AwaitLeader => Response::View(self.await_leader().await),
+            Request::AwaitPredecessor => Response::View(self.await_predecessor().await),
             Request::ReadHint => Response::Id(self.read_hint().await?),
             Request::ListHighest => Response::Id(table.log.ids().await?.pop()),
             Request::ListBelow(floor) => Response::Ids(self.list_below(floor).await?),
@@ -227,9 +227,9 @@ impl<'a> Call<'a> {
         Response::Done
     }
 
-    async fn await_leader(&self) -> Option<View> {
-        let leader = lock(&self.leader).take();
-        leader?.await.ok()?
+    async fn await_predecessor(&self) -> Option<View> {
+        let predecessor = lock(&self.predecessor).take();
+        predecessor?.await.ok()?
     }
 
     /// Begins a cold view. A handle that has lost its place may be looking at another table.

@@ -125,10 +125,10 @@ fn batches() -> Vec<Scenario> {
             .first(B, &[Join(A), Write(0), Write(1)])
             .first(C, &[JOB, Write(2)])
             .actor(&[CommitEach])
-            .actor(&[Follow(A)])
+            .actor(&[Succeed(A)])
             .actor(&[Commit, Foreign(Other::Commit), Foreign(Other::Commit), Expire(4)])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::Followed, Event::Zombie, Event::Replayed]),
+            .reaches(&[Event::Pipelined, Event::Zombie, Event::Replayed]),
         Scenario::new("spill")
             .spilling()
             .first(A, &[JOB, Write(0), Write(1), Commit])

@@ -78,9 +78,9 @@ fn backfills() -> Vec<Scenario> {
             .first(C, &[Join(A), Write(2)])
             .actor(&[Commit])
             .actor(&[CommitEach])
-            .actor(&[Follow(A)])
+            .actor(&[Succeed(A)])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::Replayed, Event::LostReplyResolved, Event::Followed]),
+            .reaches(&[Event::Replayed, Event::LostReplyResolved, Event::Pipelined]),
         registered("crash-before-backfill", 1)
             .actor(&[JOB, Write(0), Commit])
             .actor(&[JOB, Write(1), Commit])

@@ -92,11 +92,11 @@ fn rollbacks() -> Vec<Scenario> {
             .first(A, &[JOB, Write(0), Commit, Write(1)])
             .first(B, &[Join(A), Write(0), Write(2)])
             .actor(&[CommitEach])
-            .actor(&[Follow(A)])
+            .actor(&[Succeed(A)])
             .actor(&[Foreign(Other::RollbackUpward(2)), Foreign(Other::Commit)])
             .foreign_maintenance()
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::Followed, Event::IdReused]),
+            .reaches(&[Event::Pipelined, Event::IdReused]),
         Scenario::new("foreign-rollback-and-sweep")
             .history(1)
             .first(A, &[JOB, Write(0), Commit, Write(0), Receive])

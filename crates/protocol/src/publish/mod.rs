@@ -80,8 +80,8 @@ enum Phase {
         draft: Arc<Draft>,
         freshness: Freshness,
     },
-    /// `next` is staged on the leader's promise, unless that gave nothing to publish.
-    Following {
+    /// `next` is staged on the predecessor's promise, unless that gave nothing to publish.
+    Succeeding {
         next: Option<Next>,
     },
     Putting(Next),
@@ -124,7 +124,7 @@ impl<I: Intent> Decide<I> {
         Call { is_on_store_alone: true, ..Call::new(intent, context) }.look()
     }
 
-    /// Starts from the known view, or from the one that a leader has `promised`.
+    /// Starts from the known view, or from the one that a predecessor has `promised`.
     pub(crate) fn eager(intent: I, context: Context, promised: Option<View>) -> Self {
         let call = Call::new(intent, context);
         let start = match promised {
@@ -223,7 +223,7 @@ impl<I: Intent> Call<I> {
         }
         match self.consult(view, freshness) {
             Consulted::Next(phase) => self.at(phase),
-            _ if freshness == Freshness::Promised => self.at(Phase::Following { next: None }),
+            _ if freshness == Freshness::Promised => self.at(Phase::Succeeding { next: None }),
             _ => self.look(),
         }
     }
@@ -339,25 +339,25 @@ impl<I: Intent> Call<I> {
         // With the new nodes at hand, deciding on the confirmed entry reads nothing.
         self.nodes.extend(draft.nodes.clone());
         let next = Next { parent, entry };
-        let phase = if freshness == Freshness::Promised && !mutant!(FollowUnconfirmed) {
-            Phase::Following { next: Some(next) }
+        let phase = if freshness == Freshness::Promised && !mutant!(PutOnUnconfirmed) {
+            Phase::Succeeding { next: Some(next) }
         } else {
             self.sending(next)
         };
         Step::Continue(self.at(phase))
     }
 
-    fn followed(mut self, next: Option<Next>, leader: Option<View>) -> Decide<I> {
-        let Some(leader) = leader else { return self.look() };
-        let is_kept = |next: &Next| next.parent.as_ref().is_some_and(|it| it.is(leader.head()));
+    fn succeeded(mut self, next: Option<Next>, predecessor: Option<View>) -> Decide<I> {
+        let Some(predecessor) = predecessor else { return self.look() };
+        let is_kept = |next: &Next| next.parent.as_ref().is_some_and(|it| it.is(predecessor.head()));
         let next = next.filter(is_kept);
-        self.context.known = Some(leader.clone());
+        self.context.known = Some(predecessor.clone());
         match next {
             Some(next) => {
                 let phase = self.sending(next);
                 self.at(phase)
             }
-            None if leader.head.is_some() => self.speculate(leader, Freshness::Known),
+            None if predecessor.head.is_some() => self.speculate(predecessor, Freshness::Known),
             None => self.look(),
         }
     }
@@ -381,7 +381,7 @@ impl<I: Intent> Procedure for Decide<I> {
                 Request::Both(Box::new((Request::Stage(draft.clone()), reread)))
             }
             Phase::Staging { draft, .. } => Request::Stage(draft.clone()),
-            Phase::Following { .. } => Request::AwaitLeader,
+            Phase::Succeeding { .. } => Request::AwaitPredecessor,
             Phase::Putting(next) => Request::Put(next.entry.clone()),
             Phase::Confirming(next) => Request::Read(next.entry.id() - 1),
             Phase::Ratifying { session, entry } => {
@@ -407,8 +407,8 @@ impl<I: Intent> Procedure for Decide<I> {
             (Phase::Staging { draft, freshness }, response) => {
                 call.staged(&draft, freshness, response)
             }
-            (Phase::Following { next }, Response::View(leader)) => {
-                Step::Continue(call.followed(next, leader))
+            (Phase::Succeeding { next }, Response::View(predecessor)) => {
+                Step::Continue(call.succeeded(next, predecessor))
             }
             (Phase::Putting(next), Response::Put(reply)) => call.put(next, reply),
             (Phase::Confirming(next), Response::Entry(read)) => match &next.parent {

@@ -9,10 +9,10 @@ fn commit(table: &mut Table) -> Verdict {
     table.commit(append(RUN, &["a"]))
 }
 
-/// Commits behind a leader that has promised the known view, and ends with the view `led`.
-fn follow(table: &mut Table, led: View) -> Verdict {
+/// Commits behind a predecessor that has promised the known view, and ends with the view `last_view`.
+fn follow(table: &mut Table, last_view: View) -> Verdict {
     let promised = table.known.clone();
-    table.answer("AwaitLeader", 1, Response::View(Some(led)));
+    table.answer("AwaitPredecessor", 1, Response::View(Some(last_view)));
     table.call(|context| Commit::new(vec![append(RUN, &["a"])], context, promised)).remove(0)
 }
 
@@ -49,30 +49,30 @@ fn a_snapshot_is_promised_once_its_put_has_created_it() {
 }
 
 #[test]
-fn a_follower_stages_at_once_and_puts_when_its_leader_is_confirmed() {
+fn a_successor_stages_at_once_and_puts_when_its_predecessor_is_confirmed() {
     let mut table = Table::of(2);
-    let led = table.look().unwrap();
-    follow(&mut table, led).unwrap();
-    assert_eq!(table.asked(), "Stage(3) AwaitLeader Put(3) Read(2)");
+    let last_view = table.look().unwrap();
+    follow(&mut table, last_view).unwrap();
+    assert_eq!(table.asked(), "Stage(3) AwaitPredecessor Put(3) Read(2)");
 
-    let led = table.look().unwrap();
-    follow(&mut table, led).unwrap();
-    assert_eq!(table.asked(), "AwaitLeader Read(4) Read(3)");
+    let last_view = table.look().unwrap();
+    follow(&mut table, last_view).unwrap();
+    assert_eq!(table.asked(), "AwaitPredecessor Read(4) Read(3)");
 }
 
 #[test]
-fn a_follower_builds_on_where_its_leader_ended() {
+fn a_successor_builds_on_where_its_predecessor_ended() {
     let mut table = Table::of(1);
     let promised = table.look().unwrap();
     table.append(1);
-    let led = table.known.replace(promised).unwrap();
-    follow(&mut table, led).unwrap();
-    assert_eq!(table.asked(), "Stage(2) AwaitLeader Stage(3)+Read(2) Put(3) Read(2)");
+    let last_view = table.known.replace(promised).unwrap();
+    follow(&mut table, last_view).unwrap();
+    assert_eq!(table.asked(), "Stage(2) AwaitPredecessor Stage(3)+Read(2) Put(3) Read(2)");
 
     let mut table = Table::of(1);
     table.look().unwrap();
     follow(&mut table, View::default()).unwrap();
-    assert!(table.asked().starts_with("Stage(2) AwaitLeader ReadHint"));
+    assert!(table.asked().starts_with("Stage(2) AwaitPredecessor ReadHint"));
 }
 
 #[test]

@@ -56,7 +56,7 @@ type Queue = Handoff<Item, Reply>;
 type Worker = handoff::Worker<Item, Reply>;
 type Taken = handoff::Taken<Item, Reply>;
 /// The snapshot that the batch before has created, and word of how that batch ended.
-type Leader = (View, oneshot::Receiver<Option<View>>);
+type Predecessor = (View, oneshot::Receiver<Option<View>>);
 
 #[derive(Debug)]
 pub(crate) struct Committer {
@@ -93,16 +93,16 @@ impl Committer {
     }
 }
 
-/// Commits `batch`, and then whatever is queued, until it retires or hands over to a follower.
+/// Commits `batch`, and then whatever is queued, until it retires or hands over to a successor.
 fn run(
     driver: Arc<Driver>,
     mut worker: Option<Worker>,
     batch: Taken,
-    leader: Option<Leader>,
+    predecessor: Option<Predecessor>,
 ) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         if !batch.is_empty() {
-            commit(&driver, batch, leader, &mut worker).await;
+            commit(&driver, batch, predecessor, &mut worker).await;
         }
         while let Some(own) = worker.take() {
             driver.give_way().await;
@@ -116,7 +116,7 @@ fn run(
 async fn commit(
     driver: &Arc<Driver>,
     batch: Taken,
-    leader: Option<Leader>,
+    predecessor: Option<Predecessor>,
     worker: &mut Option<Worker>,
 ) {
     let (items, replies): (Vec<Item>, Vec<_>) = batch.into_iter().unzip();
@@ -136,9 +136,9 @@ async fn commit(
         }
     };
 
-    let (promised, leader) = leader.unzip();
-    let call = Call::committing(driver, &work, leader);
-    let mut follower = None;
+    let (promised, predecessor) = predecessor.unzip();
+    let call = Call::committing(driver, &work, predecessor);
+    let mut successor = None;
     let hand_over = |commit: &Commit| {
         let promise = commit.promise().filter(|_| !driver.owes_turn());
         if let Some((promise, own)) = promise.zip(worker.as_mut())
@@ -146,7 +146,7 @@ async fn commit(
             && !next.is_empty()
         {
             let (sender, receiver) = oneshot::channel();
-            follower = Some(sender);
+            successor = Some(sender);
             tokio::spawn(run(driver.clone(), worker.take(), next, Some((promise, receiver))));
         }
     };
@@ -155,7 +155,7 @@ async fn commit(
         call.drive(Commit::new(groups, context, promised), hand_over).instrument(span).await;
     let view = outcome.view.clone();
     let verdicts = driver.absorb(outcome, schema);
-    follower.map(|follower| follower.send(view));
+    successor.map(|successor| successor.send(view));
 
     // On a remote store the callers do not wait a round trip for the hint.
     if driver.table.files.storage.is_remote() {
