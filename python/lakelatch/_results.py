@@ -153,6 +153,8 @@ class Metrics:
         batched_tasks: The tasks in those batches.
         batch_size_max: The tasks in the largest batch.
         requests: Calls to the store.
+        offered_tasks: Tasks that it offered to another process to commit.
+        guest_tasks: Tasks of other processes that were in its batches.
     """
 
     commits: int
@@ -162,3 +164,5 @@ class Metrics:
     batched_tasks: int
     batch_size_max: int
     requests: int
+    offered_tasks: int = 0
+    guest_tasks: int = 0

@@ -10,12 +10,13 @@ const MEBIBYTE: u64 = 1 << 20;
 
 /// The options of a writer in any format, beside `fields.<column>.stats-mode`. A handle can set
 /// them for itself.
-pub const WRITER_OPTIONS: [&str; 7] = [
+pub const WRITER_OPTIONS: [&str; 8] = [
     "file.block-size",
     "file.compression",
     "file.compression.zstd-level",
     "metadata.stats-mode",
     "parquet.block.size",
+    "share-snapshots",
     "target-file-size",
     "write-buffer-size",
 ];
@@ -121,12 +122,18 @@ impl Options {
         Ok(mode.unwrap_or(StatsMode::Truncate(16)))
     }
 
+    /// `share-snapshots`: whether processes commit each other's appends, as they do by default.
+    pub fn shares_snapshots(&self) -> CodecResult<bool> {
+        Ok(self.flag("share-snapshots")?.unwrap_or(true))
+    }
+
     /// Refuses a bad value of any option that a writer of these columns uses.
     pub fn check_for_writers(&self, fields: &[Field]) -> CodecResult<()> {
         self.target_file_size()?;
         self.write_buffer_size()?;
         self.parquet_block_size()?;
         self.file_compression()?;
+        self.shares_snapshots()?;
         fields.iter().try_for_each(|field| self.stats_mode(&field.name).map(drop))
     }
 

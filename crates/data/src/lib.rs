@@ -57,7 +57,7 @@ pub use self::sorted::{
     Batches, Destination, Digested, Moves, SortedFile, SortedFiles, SortingWriter, StoredKeys,
     Versions,
 };
-pub use self::write::{FileWriter, WriteSettings, Written};
+pub use self::write::{FileWriter, Staging, WriteSettings, Written};
 
 /// A failure of Arrow or Parquet on rows that were found to fit.
 pub fn failed(cause: impl Display) -> Error {

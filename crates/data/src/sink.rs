@@ -1,4 +1,4 @@
-//! Where encoded bytes go: to the store, or to a local file from which they are sent later.
+//! Where encoded bytes go: to the store, or to a place from which they are sent later.
 
 use std::mem::take;
 use std::ops::Range;
@@ -11,6 +11,7 @@ use lakelatch_core::Result;
 use lakelatch_protocol::storage::{Path, Storage, Upload};
 
 use super::scratch::ScratchFile;
+use super::write::Staging;
 
 /// How many files are sent at once. Each may wait for a round trip or for a disk sync.
 pub(super) const UPLOADS_MAX: usize = 8;
@@ -21,9 +22,16 @@ const STAGED_PIECE_SIZE: usize = 4 << 20;
 #[derive(Debug)]
 pub(super) struct Sink {
     storage: Arc<dyn Storage>,
-    stage: Option<ScratchFile>,
+    staging: Option<Staging>,
+    scratch: ScratchFile,
     /// Every file that was begun, noted before its first request, with its staged pieces.
-    files: Mutex<Vec<(Path, Vec<Range<u64>>)>>,
+    files: Mutex<Vec<(Path, Vec<Piece>)>>,
+}
+
+#[derive(Debug)]
+enum Piece {
+    OnDisk(Range<u64>),
+    InMemory(Bytes),
 }
 
 /// One file on its way to a [`Sink`].
@@ -49,8 +57,8 @@ impl Output {
 }
 
 impl Sink {
-    pub(super) fn new(storage: Arc<dyn Storage>, stage_locally: bool) -> Self {
-        Self { storage, stage: stage_locally.then(ScratchFile::default), files: Mutex::default() }
+    pub(super) fn new(storage: Arc<dyn Storage>, staging: Option<Staging>) -> Self {
+        Self { storage, staging, scratch: ScratchFile::default(), files: Mutex::default() }
     }
 
     /// Begins a file whose path depends on how many came before it.
@@ -69,32 +77,35 @@ impl Sink {
         bytes: Bytes,
         is_last: bool,
     ) -> Result<()> {
-        let Some(stage) = &self.stage else {
-            return send(self.storage.as_ref(), output, bytes, is_last).await;
-        };
-        for piece in bytes.chunks(STAGED_PIECE_SIZE) {
-            let range = stage.append(bytes.slice_ref(piece)).await?;
-            self.files()[output.number].1.push(range);
+        match self.staging {
+            None => send(self.storage.as_ref(), output, bytes, is_last).await?,
+            Some(Staging::Memory) => self.files()[output.number].1.push(Piece::InMemory(bytes)),
+            Some(Staging::Disk) => {
+                for piece in bytes.chunks(STAGED_PIECE_SIZE) {
+                    let range = self.scratch.append(bytes.slice_ref(piece)).await?;
+                    self.files()[output.number].1.push(Piece::OnDisk(range));
+                }
+            }
         }
         Ok(())
     }
 
     /// Hands over the staged files, if the sink stages.
     pub(super) fn take_staged(&mut self) -> Option<Staged> {
-        let stage = self.stage.as_mut().map(take)?;
-        Some(Staged { stage, files: take(&mut self.files()) })
+        let scratch = self.staging.map(|_| take(&mut self.scratch))?;
+        Some(Staged { scratch, files: take(&mut self.files()) })
     }
 
     /// Removes every file that was begun.
     pub(super) async fn remove_all(&self) -> Result<()> {
         let paths: Vec<_> = self.files().iter().map(|(path, _)| path.clone()).collect();
-        if self.stage.is_none() && !paths.is_empty() {
+        if self.staging.is_none() && !paths.is_empty() {
             self.storage.delete_all(&paths).await?;
         }
         Ok(())
     }
 
-    fn files(&self) -> MutexGuard<'_, Vec<(Path, Vec<Range<u64>>)>> {
+    fn files(&self) -> MutexGuard<'_, Vec<(Path, Vec<Piece>)>> {
         self.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -102,8 +113,8 @@ impl Sink {
 /// Finished files that are not in the store yet. Dropping this discards them.
 #[derive(Debug)]
 pub struct Staged {
-    stage: ScratchFile,
-    files: Vec<(Path, Vec<Range<u64>>)>,
+    scratch: ScratchFile,
+    files: Vec<(Path, Vec<Piece>)>,
 }
 
 impl Staged {
@@ -123,10 +134,12 @@ impl Staged {
         let (path, pieces) = &self.files[number];
         let mut output = Output { number, path: path.clone(), upload: None };
         for (index, piece) in pieces.iter().enumerate() {
-            let sent = match self.stage.read(piece.clone()).await {
-                Ok(bytes) => {
-                    send(storage, &mut output, bytes.into(), index + 1 == pieces.len()).await
-                }
+            let bytes = match piece {
+                Piece::OnDisk(range) => self.scratch.read(range.clone()).await.map(Bytes::from),
+                Piece::InMemory(bytes) => Ok(bytes.clone()),
+            };
+            let sent = match bytes {
+                Ok(bytes) => send(storage, &mut output, bytes, index + 1 == pieces.len()).await,
                 Err(error) => Err(error),
             };
             if sent.is_err() {

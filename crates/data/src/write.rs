@@ -44,8 +44,17 @@ pub struct WriteSettings {
     pub prefix: String,
     /// The creation time of the files, in milliseconds since 1970.
     pub created_ms: i64,
-    /// Whether files stay in a local temporary file, and come back as [`Staged`].
-    pub stage_locally: bool,
+    /// Where files stay, if they are to come back as [`Staged`].
+    pub staging: Option<Staging>,
+}
+
+/// Where files wait to be sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Staging {
+    /// In a local temporary file.
+    Disk,
+    /// In memory.
+    Memory,
 }
 
 /// The files of a finished writer.
@@ -53,7 +62,7 @@ pub struct WriteSettings {
 pub struct Written {
     /// One for each file, in the order of their partitions' first rows.
     pub files: Vec<DataFile>,
-    /// The files themselves, under [`WriteSettings::stage_locally`].
+    /// The files themselves, under [`WriteSettings::staging`].
     pub staged: Vec<Staged>,
 }
 
@@ -131,7 +140,7 @@ impl FileWriter {
             is_usable: true,
             shared: WriterContext {
                 layout: ParquetLayout::new(&schema)?,
-                sink: Sink::new(storage, settings.stage_locally),
+                sink: Sink::new(storage, settings.staging),
                 encoders: Semaphore::new(streaming_count),
                 budget,
                 file_size: size(schema.options().target_file_size()?),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use lakelatch_core::Result;
 use lakelatch_core::sync::{REQUESTS_MAX, gather};
 use lakelatch_protocol::storage::{Listed, Listing, Path};
-use lakelatch_protocol::stored::LEDGER_FOLDER;
+use lakelatch_protocol::stored::{INBOX_FOLDER, LEDGER_FOLDER};
 use lakelatch_protocol::{BranchId, File, JobId, Origin, Owner};
 
 use super::DATA_PREFIX;
@@ -64,7 +64,7 @@ impl<'a> Inventory<'a> {
         let mut places: Vec<_> =
             data.into_iter().map(|folder| (folder, format!("{DATA_PREFIX}{mark}"))).collect();
         if self.job.is_none() {
-            for folder in metadata.iter().chain(&[LEDGER_FOLDER, Path::SCRATCH]) {
+            for folder in metadata.iter().chain(&[LEDGER_FOLDER, INBOX_FOLDER, Path::SCRATCH]) {
                 places.push((Path::parse(folder)?, String::new()));
             }
         }

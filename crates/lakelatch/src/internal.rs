@@ -47,7 +47,8 @@ pub async fn begin_one_off(table: &Table) -> Result<Job> {
 /// Whether an expiry has closed a one-off job whose task is not in the table. It may be written
 /// again under another job.
 pub fn is_closed(job: &Job) -> bool {
-    job.restart_cause() == Some(&lakelatch_protocol::Error::Closed)
+    job.failure()
+        .is_some_and(|it| it.allows_restart() && it.error == lakelatch_protocol::Error::Closed)
 }
 
 /// Like [`Table::check`], with its warnings.

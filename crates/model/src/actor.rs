@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use lakelatch_protocol::{
     Abort, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context,
-    Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, Limits, Mode, Origin,
-    Owner, Patient, Payload, Query, Recompute, Register, Release, Reset, Response, Rollback, Run,
-    SnapshotId, TakeView, Task, TaskKey, Verdict, View,
+    Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, JobId, Limits, Mode,
+    Offer, Origin, Owner, Patient, Payload, Query, Recompute, Register, Release, Reset, Response,
+    Rollback, Run, Sharing, SnapshotId, TakeView, Task, TaskKey, Uuid, Verdict, View,
 };
 
 use crate::call::{Call, Ended};
@@ -55,6 +55,11 @@ pub(crate) struct Actor {
     pub(crate) is_overwriting: bool,
     pub(crate) acknowledged: Vec<u8>,
     pub(crate) is_restartable: bool,
+    /// The job that its next run is one of, after a commit that allows no other.
+    pub(crate) rerun: Option<JobId>,
+    /// The offers that it has read, and how many of its groups are theirs.
+    pub(crate) offers: Vec<Uuid>,
+    pub(crate) guests: usize,
     /// Whether its script discards files, and the attempt whose files it may discard.
     pub(crate) discards: bool,
     pub(crate) discardable: Option<Owner>,
@@ -67,7 +72,9 @@ pub(crate) struct Actor {
     pub(crate) has_missed: bool,
     /// Whether a put of this call got no answer.
     pub(crate) is_in_doubt: bool,
-    /// The last view of its last commit, for a successor.
+    /// Whether a notice has answered the offer of this call.
+    pub(crate) is_answered: bool,
+    /// The last view of its last commit, for a successor or a notice.
     pub(crate) last_view: Option<View>,
     /// The ids that its foreign expiry or rollback has yet to delete.
     pub(crate) doomed: Vec<u64>,
@@ -170,7 +177,7 @@ impl Actor {
         let call = match (op, run) {
             (Op::Look, _) => Call::Look(TakeView::new(context.known, context.limits)),
             (Op::Begin(name), _) => Call::Begin(Begin::new(Some(name.into()), context)),
-            (Op::BeginAnonymous, _) => Call::Begin(Begin::new(None, context)),
+            (Op::BeginAnonymous | Op::BeginAgain, _) => Call::Begin(Begin::new(None, context)),
             (Op::Reset(name), _) => Call::Reset(Reset::new(name.into(), context)),
             (Op::Clean, _) => Call::Clean(Clean::new(0, Mode::Delete, context)),
             (Op::Rollback(id), _) => Call::Rollback(Rollback::new(id, context)),
@@ -203,15 +210,31 @@ impl Actor {
                     if matches!(op, Op::Finish) { Finish::new } else { Finish::after_rewrite };
                 Call::Finish(finish(run, tasks.collect(), context))
             }
+            (Op::Lead, _) => {
+                let mut groups = run.map(|run| self.batch(op, run, store)).unwrap_or_default();
+                groups.extend(self.take_in_guests(store));
+                Call::Commit(Commit::new(groups, context, None, Sharing::Never))
+            }
             (_, Some(run)) => {
                 let mut script = scenario.scripts.get(self.index).into_iter().flatten();
                 self.discards = script.any(|op| matches!(op, Op::Discard));
-                Call::Commit(Commit::new(self.batch(op, run, store), context, promised))
+                let sharing = if let Op::Offer(sharing) = op { sharing } else { Sharing::Never };
+                Call::Commit(Commit::new(self.batch(op, run, store), context, promised, sharing))
             }
             (_, None) => return false,
         };
         self.call = Some(Patient::new(call, scenario.limits));
         true
+    }
+
+    /// The groups in the inbox. A task's attempt is the bit of its file.
+    fn take_in_guests(&mut self, store: &Store) -> Vec<Group> {
+        self.offers = store.inbox.keys().copied().collect();
+        let guests: Vec<_> = store.inbox.values().cloned().flat_map(Offer::into_guests).collect();
+        let files = |group: &Group| group.tasks.iter().map(|it| it.attempt.0 as u32).collect();
+        self.groups.extend(guests.iter().map(files));
+        self.guests = guests.len();
+        guests
     }
 
     fn batch(&mut self, op: Op, run: Run, store: &Store) -> Vec<Group> {
@@ -235,11 +258,12 @@ impl Actor {
             digest: None,
             payload,
         };
-        let size = if matches!(op, Op::CommitEach | Op::Succeed(_)) { 1 } else { usize::MAX };
+        let is_each = matches!(op, Op::CommitEach | Op::Succeed(_) | Op::Offer(_));
+        let size = if is_each { 1 } else { usize::MAX };
         let groups = self.prepared.chunks(size);
         self.is_overwriting = matches!(op, Op::Overwrite);
         self.groups = groups.clone().map(|group| group.iter().map(|it| it.1).collect()).collect();
-        groups.map(|group| Group { run, tasks: group.iter().map(task).collect(), effect }).collect()
+        groups.map(|group| Group::new(run, group.iter().map(task).collect(), effect)).collect()
     }
 
     /// Takes the result of its call, and holds it against the promises.
@@ -252,11 +276,14 @@ impl Actor {
     ) {
         match ended {
             Ended::Begun(run) => {
+                let run = Run { job: self.rerun.take().unwrap_or(run.job), ..run };
                 self.run = Some((run, store.head_content().rollbacks));
                 self.acknowledged.clear();
             }
             Ended::Committed(verdicts) => {
-                for (verdict, files) in verdicts.iter().zip(std::mem::take(&mut self.groups)) {
+                // Nobody hears a leader's verdicts on its guests.
+                let own = &verdicts[..verdicts.len() - std::mem::take(&mut self.guests)];
+                for (verdict, files) in own.iter().zip(std::mem::take(&mut self.groups)) {
                     self.judge(verdict, &files, store, ghost);
                 }
                 self.prepared.clear();
@@ -275,7 +302,7 @@ impl Actor {
             Ended::Failed(error) => note_error(&error, ghost),
         }
         self.known = view.or(self.known.take());
-        self.sought = 0;
+        (self.sought, self.is_answered) = (0, false);
         (self.is_started, self.is_in_doubt, self.has_missed) = (false, false, false);
         ghost.undone[self.index] = None;
     }
@@ -290,6 +317,8 @@ impl Actor {
                     note_error(&failure.error, ghost);
                 }
                 self.is_restartable = failure.allows_restart();
+                let is_rerun = failure.allows_rerun() && !self.is_restartable;
+                self.rerun = self.run.filter(|_| is_rerun).map(|(run, _)| run.job);
                 if let Origin::Task(owner) = store.data[&files[0]].origin {
                     self.discardable = (self.discards && failure.allows_discard()).then_some(owner);
                 }
@@ -310,6 +339,7 @@ impl Actor {
             let is_replay = receipt.as_ref().is_some_and(|(_, is_replay)| *is_replay);
             ghost.require(Promise::L1, receipt.is_some());
             ghost.note(Event::Replayed, is_replay);
+            ghost.note(Event::Served, self.is_answered && !is_replay);
             ghost.note(Event::LostReplyResolved, self.is_in_doubt && !is_replay);
             ghost.acknowledge(store, self.index, store.data[file].rows & !store.data[file].kept);
             self.acknowledged

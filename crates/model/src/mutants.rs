@@ -71,6 +71,13 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::ExpirePastBackfill => ("expiry-and-backlog", S8),
         Mutant::IgnorePending => ("clean-and-backlog", S3),
         Mutant::DiscardInDoubt | Mutant::DiscardWholeJob => ("merge-discarded", S3),
+        Mutant::TrustAnyNotice => ("old-notice", S2),
+        Mutant::NoticeById => ("notice-meets-zombie", S2),
+        Mutant::ForgetOffer => ("offer-given-up", S3),
+        Mutant::ViewEndsOffer => ("offer-given-up", S5),
+        Mutant::OfferBehindHorizon => ("offer-and-expiry", S1),
+        Mutant::PublishBelowOffer => ("offer-and-foreign-rollback", S1),
+        Mutant::RestartOffered => ("offer-and-two-rollbacks", S1),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }
 }

@@ -74,6 +74,7 @@ pub(crate) enum Event {
     Forked,
     Rejected,
     Moved,
+    Served,
 }
 
 impl Event {
@@ -110,6 +111,7 @@ impl Event {
             Self::BacklogRead => "a reader gets commits from the coordinator",
             Self::LateBackfill => "a backfill brings back an expired snapshot",
             Self::Forked => "a fork is reported",
+            Self::Served => "a leader commits a task for its owner",
             Self::Rejected => "the format rejects a task",
         }
     }
@@ -126,7 +128,7 @@ pub(crate) struct Ghost {
     /// One bit for each broken [`Promise`].
     broken: u16,
     /// One bit for each [`Event`] of the last step.
-    pub(crate) events: u32,
+    pub(crate) events: u64,
     /// The rows that were acknowledged and not rolled back since.
     acknowledged: u64,
     /// For each actor in a commit, the rows that were rolled back during that call.
@@ -156,7 +158,7 @@ impl Ghost {
     }
 
     pub(crate) fn note(&mut self, event: Event, happened: bool) {
-        self.events |= u32::from(happened) << event as u8;
+        self.events |= u64::from(happened) << event as u8;
     }
 
     pub(crate) fn saw(&self, event: Event) -> bool {

@@ -1,6 +1,6 @@
 //! What a scenario is made of: actors with scripts, a prelude, and budgets for faults.
 
-use lakelatch_protocol::{Limits, SnapshotId};
+use lakelatch_protocol::{Limits, Sharing, SnapshotId};
 
 use crate::promises::{Event, Promise};
 use crate::values::Edit;
@@ -39,6 +39,14 @@ pub(crate) enum Op {
     CommitEach,
     /// Like `CommitEach`, staged while another actor's commit is being put.
     Succeed(usize),
+    /// Like `CommitEach`, but it finds a leader when it asks for one.
+    Offer(Sharing),
+    /// Read the inbox, and commit what it holds along with the prepared tasks.
+    Lead,
+    /// Put the notice of that commit on the board.
+    Post,
+    /// Delete the offers that it has read.
+    ClearInbox,
     Overwrite,
     Compact,
     Merge,
@@ -48,6 +56,8 @@ pub(crate) enum Op {
     Recompute,
     /// End the script unless the last commit may be written again as a new job.
     StopUnlessRestartable,
+    /// Begin again if the last commit allows it, as a new job or a new run, or else end the script.
+    BeginAgain,
     /// Delete the files of the last commit, if it failed in a way that allows it.
     Discard,
     /// Announce the cached head.

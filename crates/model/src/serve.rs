@@ -15,6 +15,7 @@ use crate::values::{self, Values};
 pub(crate) fn is_local(request: &Request, store: &Store) -> bool {
     match request {
         Request::Pause(_) | Request::HintLatest(_) | Request::HintEarliest(_) => true,
+        Request::FindLeader { .. } => true,
         Request::Carried { .. }
         | Request::Checkpoint(_)
         | Request::OfferCheckpoint(_)
@@ -34,6 +35,7 @@ pub(crate) fn is_write(request: &Request) -> bool {
         request,
         Request::Put(_)
             | Request::PutPin { .. }
+            | Request::Offer(_)
             | Request::Register { .. }
             | Request::Ratify { .. }
             | Request::Copy(_)
@@ -121,6 +123,8 @@ pub(crate) fn serve(
             let missing = tasks.iter().filter(|at| is_missing(actor.groups[at.group][at.task]));
             Response::Tasks(missing.copied().collect())
         }
+        Request::FindLeader { .. } => Response::Id(Some(0)),
+        Request::AwaitNotice(_) => Response::Notice(store.board.clone()),
         Request::Stage(draft) => stage(draft, actor, store, ghost),
         Request::Inventory(job) => Response::Files(store.inventory(*job)),
         Request::References(root) => {
@@ -170,6 +174,10 @@ pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Gh
             ghost.note(Event::NameFreed, slot % 2 == 1);
             store.update(|store| store.pins.insert(key, *job));
             Response::Put(PutReply::Created)
+        }
+        Request::Offer(offer) => {
+            store.update(|store| store.inbox.insert(offer.id, offer.clone()));
+            Response::Done
         }
         Request::DeleteEntry(id) => {
             let before = store.head_content();

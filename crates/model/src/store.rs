@@ -10,7 +10,8 @@ use bytes::Bytes;
 use lakelatch_protocol::ledger::{Node, NodeName};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    Fault, File, GcRoot, Guard, JobId, LogEntry, Origin, RetentionLimits, SnapshotId, Uuid,
+    Fault, File, GcRoot, Guard, JobId, LogEntry, Notice, Offer, Origin, RetentionLimits,
+    SnapshotId, Uuid,
 };
 
 use crate::changes::{Changes, Tombstones};
@@ -178,6 +179,8 @@ pub(crate) struct Store {
     pub(crate) garbage: BTreeMap<Path, Arc<[File]>>,
     /// Present if entries hold only changes.
     pub(crate) changes: Option<Changes>,
+    pub(crate) inbox: BTreeMap<Uuid, Offer>,
+    pub(crate) board: Option<Notice>,
     pub(crate) coordinator: Coordinator,
     pub(crate) ignores_conditions: bool,
 }
@@ -202,6 +205,10 @@ fn file(text: &str, origin: Origin) -> File {
 
 fn manifest_file(uuid: Uuid, slot: SnapshotId) -> File {
     file(&format!("manifest-{uuid:?}"), Origin::Slot(slot))
+}
+
+fn offer_file(id: Uuid) -> File {
+    file(&format!("offer-{id:?}"), Origin::Scratch)
 }
 
 fn node_file(name: NodeName) -> File {
@@ -328,7 +335,8 @@ impl Store {
         });
         let manifests = self.manifests.iter().map(|(uuid, slot)| manifest_file(*uuid, *slot));
         let nodes = self.nodes.keys().copied().map(node_file);
-        data.chain(manifests.chain(nodes).filter(|_| job.is_none())).collect()
+        let offers = self.inbox.keys().copied().map(offer_file);
+        data.chain(manifests.chain(nodes).chain(offers).filter(|_| job.is_none())).collect()
     }
 
     pub(crate) fn holds(&self) -> RetentionLimits {
@@ -342,6 +350,7 @@ impl Store {
         }
         self.manifests.retain(|uuid, slot| manifest_file(*uuid, *slot).path != *path);
         self.nodes.retain(|name, _| node_file(*name).path != *path);
+        self.inbox.retain(|id, _| offer_file(*id).path != *path);
         self.garbage.remove(path);
     }
 }

@@ -75,6 +75,8 @@ fn ask(request: &Request) -> String {
         }
         Request::Differences { head, .. } => format!("Differences({})", entry(head)),
         Request::References(GcRoot::Entry(it)) => format!("References({})", entry(it)),
+        Request::Offer(offer) => format!("Offer(above {})", offer.above),
+        Request::AwaitNotice(_) => "AwaitNotice".into(),
         Request::ReadNodes(_) => "ReadNodes".into(),
         Request::SaveGarbage(_) => "SaveGarbage".into(),
         Request::Inventory(_) => "Inventory".into(),
@@ -102,6 +104,7 @@ fn reply(response: &Response) -> String {
                 it.latest
             )
         }
+        Response::Notice(it) => it.as_ref().map_or("none".into(), |it| it.id().to_string()),
         Response::Stamp(it) => if it.is_some() { "a stamp" } else { "none" }.into(),
         Response::Nodes(nodes) => format!("{} nodes", nodes.len()),
         Response::Files(files) | Response::Garbage { files, .. } => {

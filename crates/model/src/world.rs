@@ -1,7 +1,7 @@
 //! The state that the checker explores, and its steps: one storage request each.
 
 use lakelatch_protocol::{
-    Fault, LogEntry, Procedure, Recompute, Request, Response, SnapshotId, Step, View,
+    Fault, LogEntry, Notice, Procedure, Recompute, Request, Response, SnapshotId, Step, View,
 };
 
 use crate::actor::Actor;
@@ -96,7 +96,9 @@ impl World {
                 (Op::Succeed(predecessor), None) => {
                     self.has_ended(*predecessor) || self.promise(*predecessor).is_some()
                 }
-                (Op::Succeed(predecessor), Some(Request::AwaitPredecessor)) => self.has_ended(*predecessor),
+                (Op::Succeed(predecessor), Some(Request::AwaitPredecessor)) => {
+                    self.has_ended(*predecessor)
+                }
                 _ => true,
             };
             if is_ready {
@@ -177,7 +179,7 @@ impl World {
             }
         }
         // An event that nobody asks for would only keep equal states apart.
-        self.ghost.events &= scenario.reaches.iter().map(|event| 1 << *event as u8).sum::<u32>();
+        self.ghost.events &= scenario.reaches.iter().map(|event| 1 << *event as u8).sum::<u64>();
         exchange
     }
 
@@ -208,11 +210,28 @@ impl World {
             Op::Foreign(op) => {
                 if matches!(op, Foreign::RollbackDownward(_) | Foreign::RollbackUpward(_)) {
                     let is_calling = self.actors.iter().any(|actor| actor.is_started);
-                    self.ghost.is_overlapped |= is_calling || !self.late.is_empty();
+                    self.ghost.is_overlapped |=
+                        is_calling || !self.late.is_empty() || !self.store.inbox.is_empty();
                 }
                 if !foreign::step(op, actor, &mut self.store, &mut self.ghost) {
                     return None;
                 }
+            }
+            Op::Lead => {
+                actor.prepare(op, scenario, &self.store, None);
+                self.start(actor);
+                self.advance(actor, script, scenario);
+                return None;
+            }
+            Op::Post => {
+                let notice = |view| Notice::new(actor.offers.clone(), &view);
+                if let Some(notice) = actor.last_view.take().and_then(notice) {
+                    self.store.update(|store| store.board = Some(notice));
+                }
+            }
+            Op::ClearInbox => {
+                let offers = std::mem::take(&mut actor.offers);
+                self.store.update(|store| store.inbox.retain(|id, _| !offers.contains(id)));
             }
             Op::Succeed(predecessor) => {
                 let promised = self.promise(predecessor);
@@ -246,6 +265,7 @@ impl World {
                     return;
                 }
                 Op::WriteBad(_) | Op::Foreign(_) | Op::Succeed(_) => return,
+                Op::Lead | Op::Post | Op::ClearInbox => return,
                 Op::Recompute => {
                     if let Some(recompute) = actor.recompute.take() {
                         self.ghost.note(Event::Recomputed, true);
@@ -268,6 +288,9 @@ impl World {
                     self.ghost.note(Event::Restarted, true)
                 }
                 Op::StopUnlessRestartable => actor.line = script.len(),
+                Op::BeginAgain if !actor.is_restartable && actor.rerun.is_none() => {
+                    actor.line = script.len()
+                }
                 op if actor.prepare(*op, scenario, &self.store, None) => continue,
                 _ => {}
             }
@@ -313,6 +336,10 @@ impl World {
             (request, _) => (request, None),
         };
         let response = self.answer(&request, answer, actor, op);
+        if let (Request::AwaitNotice(offer), Response::Notice(Some(notice))) = (&request, &response)
+        {
+            actor.is_answered = notice.answers(*offer);
+        }
         let whole = match (other_half, response.clone()) {
             (Some((true, first)), second) | (Some((false, second)), first) => {
                 Response::Both(Box::new((first, second)))

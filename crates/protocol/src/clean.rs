@@ -91,7 +91,7 @@ impl CleanPass {
 
     fn sweep(mut self, assumed: Vec<(JobId, SnapshotId)>) -> Stepped {
         let files = std::mem::take(&mut self.files);
-        // Deleting a scratch file can only make a put fail, so here age is enough.
+        // Deleting a scratch file can only make a put fail or an offer go unanswered, so here age is enough.
         let is_left =
             |file: &&File| file.origin == Origin::Scratch && file.modified_ms <= self.cutoff_ms;
         let scratch = files.iter().filter(is_left).map(|file| file.path.clone()).collect();

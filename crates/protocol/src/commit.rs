@@ -15,6 +15,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use crate::coordinator::Duty;
 use crate::error::{Error, Failure};
 use crate::ids::{Attempt, Digest, JobId, Run, SnapshotId, TaskKey, Uuid};
@@ -23,9 +25,10 @@ use crate::log::{Operation, View};
 use crate::procedure::Context;
 use crate::publish::{Decide, Decision, DecisionInput, Intent, Need, Plan};
 use crate::request::{Change, Fault, Request, Response, TaskAt};
+use crate::share::Sharing;
 
 /// One attempt at a task, ready to commit.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Task {
     /// Its key within the job.
     pub key: TaskKey,
@@ -42,11 +45,12 @@ pub struct Task {
 }
 
 /// Where a task's files are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Payload {
     /// It has no rows, and commits nothing.
     Empty,
-    /// This process has just written them.
+    /// The process that commits or offers it has just written them.
     Written,
     /// Another process says that it wrote them, or they have waited long.
     Unchecked,
@@ -98,6 +102,8 @@ pub struct Group {
     pub tasks: Vec<Task>,
     /// What else the commit does.
     pub effect: Effect,
+    /// If it is a guest from another process's offer: the id above which it may be published.
+    pub offered_above: Option<SnapshotId>,
 }
 
 /// A group is in the table.
@@ -117,9 +123,15 @@ pub type Commit = Decide<Batch>;
 
 impl Commit {
     /// With `promised`, the batch is staged on the snapshot that its predecessor is confirming.
-    pub fn new(groups: Vec<Group>, context: Context, promised: Option<View>) -> Self {
+    pub fn new(
+        groups: Vec<Group>,
+        context: Context,
+        promised: Option<View>,
+        sharing: Sharing,
+    ) -> Self {
         let members = groups.into_iter().map(Member::new).collect();
-        Self::eager(Batch { members, asked: None, groups_max: usize::MAX }, context, promised)
+        let batch = Batch { members, asked: None, groups_max: usize::MAX };
+        Self::eager(batch, context, promised, sharing)
     }
 }
 
@@ -192,6 +204,11 @@ impl Member {
 }
 
 impl Group {
+    /// A group of this process.
+    pub fn new(run: Run, tasks: Vec<Task>, effect: Effect) -> Self {
+        Self { run, tasks, effect, offered_above: None }
+    }
+
     fn job(&self) -> JobId {
         self.run.job
     }
@@ -263,6 +280,8 @@ impl Group {
             Err(Error::Fenced { epoch })
         } else if view.id() < bound && !mutant!(PublishBelowBound) {
             Err(Error::HistoryChanged)
+        } else if self.offered_above > Some(view.id()) && !mutant!(PublishBelowOffer) {
+            Err(Error::HistoryChanged)
         } else if found.aborted_below(job) > began && !mutant!(NoAbortFence) {
             Err(Error::Aborted)
         } else if let Some((snapshot, _)) = found.overwrite(job)
@@ -296,7 +315,7 @@ impl Group {
         let tasks = self.tasks.iter().map(|task| {
             let receipt = found.receipt(job, task.key.hash())?;
             let is_own = receipt.attempt == task.attempt
-                && input.sent.contains(&receipt.snapshot)
+                && input.may_have_made(receipt.snapshot)
                 && claimed.insert(Key::task(job, task.key.hash()));
             published = published.max(is_own.then_some(receipt.snapshot));
             Some((receipt.clone(), !is_own))
@@ -489,6 +508,23 @@ impl Intent for Batch {
             Some(_) => self.groups_max = groups.len() / 2,
         }
         self.members.iter().any(|member| member.verdict.is_none())
+    }
+
+    fn is_shareable(&self) -> bool {
+        let mut open = self.members.iter().filter(|member| member.verdict.is_none());
+        open.all(|member| member.group.effect == Effect::Append)
+    }
+
+    fn offer(&mut self) -> Vec<(usize, Group)> {
+        let open = self.members.iter_mut().enumerate().filter(|(_, it)| it.verdict.is_none());
+        let mut own = Vec::new();
+        for (index, member) in open {
+            match member.group.offered_above {
+                Some(_) => member.verdict = Some(Err(Error::Contended.into())),
+                None => own.push((index, member.group.clone())),
+            }
+        }
+        own
     }
 
     fn duty(&self) -> Duty {

@@ -188,8 +188,8 @@ impl Certainty {
     }
 }
 
-/// What became of the puts of one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// What became of the puts of one call, and of those that others make for its offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Puts {
     /// None was stored.
     None,
@@ -240,6 +240,13 @@ impl Failure {
         );
         (is_stale && self.puts == Puts::None)
             || (self.error == Error::Closed && self.puts != Puts::Open)
+            || (self.allows_rerun() && mutant!(RestartOffered))
+    }
+
+    /// Whether such a task may be written again in a new run of the same job, and no other job: a
+    /// rollback has fenced its offer, but may have undone it too, and a second one could restore it.
+    pub fn allows_rerun(&self) -> bool {
+        matches!(self.error, Error::Fenced { .. }) && self.is_final && self.puts == Puts::Open
     }
 }
 

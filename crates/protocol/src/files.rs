@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use crate::ids::{Attempt, BranchId, JobId, Run, SnapshotId, TaskHash};
 use crate::storage::Path;
+use crate::stored::INBOX_FOLDER;
 
 const TASK_MARK: &str = "llt-";
 const SLOT_MARK: &str = "lls-";
@@ -30,7 +31,7 @@ pub enum Origin {
     Task(Owner),
     /// One try to publish this snapshot id. No other snapshot can be the first to reference it.
     Slot(SnapshotId),
-    /// The store, during an atomic put.
+    /// The store during an atomic put, or a process with an offer. No snapshot ever needs it.
     Scratch,
     /// Another tool, or a writer on another branch.
     Other,
@@ -68,7 +69,7 @@ impl Origin {
 
     /// Reads the mark in a file's name, as seen from the branch `branch_id`.
     pub fn of(path: &Path, branch_id: BranchId) -> Self {
-        if path.parent().as_str() == Path::SCRATCH {
+        if [Path::SCRATCH, INBOX_FOLDER].contains(&path.parent().as_str()) {
             return Self::Scratch;
         }
         let branch_id = Short(branch_id).to_string();

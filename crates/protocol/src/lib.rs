@@ -58,6 +58,7 @@ mod reset;
 mod retention;
 mod rollback;
 mod scan;
+mod share;
 pub mod storage;
 pub mod stored;
 mod sweep;
@@ -92,5 +93,6 @@ pub use request::{
 pub use reset::Reset;
 pub use retention::{Countdown, Summary, Tally, head_at};
 pub use rollback::Rollback;
+pub use share::{Notice, Offer, Sharing};
 pub use sweep::{Mode, Swept};
 pub use view::{FindHead, TakeView};

@@ -183,6 +183,20 @@ mutants! {
     DiscardInDoubt,
     /// Deletes all files of a job in place of those of one attempt.
     DiscardWholeJob,
+    /// Takes a view from a notice that does not answer its offer.
+    TrustAnyNotice,
+    /// Takes whatever lies at a notice's id for the snapshot that it names.
+    NoticeById,
+    /// Judges a failure by its own puts, as if it had offered nothing.
+    ForgetOffer,
+    /// Reports an offer that is not in its last view as not committed.
+    ViewEndsOffer,
+    /// Writes a closed job again, although its offer may have been committed below the horizon.
+    OfferBehindHorizon,
+    /// Publishes an offer at an id that its owner has ruled out.
+    PublishBelowOffer,
+    /// Writes a fenced offer again under a new job.
+    RestartOffered,
 }
 
 #[cfg(feature = "mutants")]

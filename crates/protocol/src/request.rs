@@ -7,9 +7,10 @@ use std::sync::Arc;
 use crate::conflict::Difference;
 use crate::coordinator::{Commits, CoordinatorSession, TableConfig};
 use crate::files::{File, Guard};
-use crate::ids::{JobId, SnapshotId};
+use crate::ids::{JobId, SnapshotId, Uuid};
 use crate::ledger::{Node, NodeName, Nodes};
 use crate::log::{LogEntry, Stamp, View};
+use crate::share::{Notice, Offer};
 use crate::storage::Path;
 
 /// One step of a procedure. Any request may also be answered with [`Response::Failed`].
@@ -21,6 +22,18 @@ pub enum Request {
     Pause(Pause),
     /// Wait for the commit that this one follows to end. Answer: [`Response::View`], its last.
     AwaitPredecessor,
+
+    /// Whether another process publishes what is offered. Any answer is safe. Answer:
+    /// [`Response::Id`], the latest snapshot that it is known to have reached.
+    FindLeader {
+        /// Whether the commit has just lost a race.
+        has_lost: bool,
+    },
+    /// Put an offer in the inbox, once its files are stored. Answer: [`Response::Done`].
+    Offer(Offer),
+    /// Wait for a notice that answers this offer, for as long as one is likely. Answer:
+    /// [`Response::Notice`].
+    AwaitNotice(Uuid),
 
     /// Read the hint of the latest id. Answer: [`Response::Id`].
     ReadHint,
@@ -302,6 +315,8 @@ pub enum Response {
     Put(PutReply),
     /// A view, if the predecessor has one.
     View(Option<View>),
+    /// A leader's notice, if there is one.
+    Notice(Option<Notice>),
     /// Parts of a ledger.
     Nodes(Vec<(NodeName, Arc<Node>)>),
     /// The job in a slot, unless it is absent.

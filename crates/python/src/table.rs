@@ -156,6 +156,8 @@ impl Table {
             ("batched_tasks", metrics.batched_tasks),
             ("batch_size_max", metrics.batch_size_max),
             ("requests", metrics.requests),
+            ("offered_tasks", metrics.offered_tasks),
+            ("guest_tasks", metrics.guest_tasks),
         ]))
     }
 

@@ -79,7 +79,7 @@ impl SortedFiles {
         let stored = schema.with_system_fields(&shape.keys);
         Ok(Self {
             layout: ParquetLayout::new(&stored)?,
-            sink: Sink::new(storage, settings.stage_locally),
+            sink: Sink::new(storage, settings.staging),
             place: None,
             layers: Vec::new(),
             closed: Vec::new(),

@@ -48,7 +48,8 @@ fn cast_to_table(schema: &Arc<Schema>, batch: &RecordBatch) -> RecordBatch {
 }
 
 fn writer(storage: Arc<dyn Storage>, schema: &Arc<Schema>, stage_locally: bool) -> FileWriter {
-    let settings = WriteSettings { prefix: "data-x-".into(), created_ms: 7, stage_locally };
+    let staging = stage_locally.then_some(crate::Staging::Disk);
+    let settings = WriteSettings { prefix: "data-x-".into(), created_ms: 7, staging };
     FileWriter::new(storage, schema.clone(), settings).unwrap()
 }
 

@@ -10,6 +10,8 @@ use lakelatch_format::TableStore;
 use lakelatch_protocol::{Attempt, BranchId, Digest, Origin, Owner, Payload, Run, Task, TaskKey};
 use serde::{Deserialize, Serialize};
 
+use crate::driver::Sending;
+
 /// The version of the serialized forms. Reading any other fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
@@ -100,6 +102,9 @@ pub struct Prepared {
     /// Whether it gets a receipt even if it has no rows.
     #[serde(skip)]
     pub(crate) is_always_recorded: bool,
+    /// Its files, if they may still be on their way. No caller ever gets such a task.
+    #[serde(skip)]
+    pub(crate) sending: Option<Sending>,
 }
 
 impl Prepared {

@@ -6,15 +6,24 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
-use lakelatch_core::{DataFile, Marks, ReadResult, Removal};
+use futures::future::{BoxFuture, Shared};
+use lakelatch_core::v1::FileRecord;
+use lakelatch_core::{DataFile, Marks, ReadResult, Removal, Result};
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Difference, LogEntry};
+
+/// Data files on their way to the store.
+pub(crate) type Sending = Shared<BoxFuture<'static, Result<()>>>;
 
 /// What a group's snapshot is made of.
 #[derive(Debug, Default)]
 pub(crate) struct GroupFiles {
     /// The data files of each task, in the order of the group's tasks.
     pub(crate) tasks: Vec<Arc<[DataFile]>>,
+    /// The same as they travel, if the group may be offered to another process.
+    pub(crate) records: Vec<Arc<[FileRecord]>>,
+    /// Until this has ended well, nothing that names the files is put or offered.
+    pub(crate) sending: Option<Sending>,
     pub(crate) removal: Removal,
     /// The rows of its base that it marks as deleted.
     pub(crate) marks: Vec<Marks>,
@@ -23,6 +32,16 @@ pub(crate) struct GroupFiles {
     pub(crate) conflicts: Option<Arc<dyn ConflictCheck>>,
     /// Set once a try has put other files in the place of some of these.
     pub(crate) is_rewritten: Arc<AtomicBool>,
+}
+
+impl GroupFiles {
+    /// Waits until its files are stored.
+    pub(super) async fn sent(&self) -> Result<()> {
+        match &self.sending {
+            Some(sending) => sending.clone().await,
+            None => Ok(()),
+        }
+    }
 }
 
 /// Reports how the table has changed since a group's base. The protocol decides what follows.

@@ -1,10 +1,13 @@
 //! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
 
+mod board;
 mod change_set;
 mod coordinated;
 pub(crate) mod coordinators;
+mod follow;
 mod group;
 mod held;
+mod inbox;
 mod joined;
 mod log_prefetch;
 mod markers;
@@ -22,13 +25,16 @@ use lakelatch_core::{Error, ErrorKind, Result, SchemaId};
 use lakelatch_format::{Cache, TableStore};
 use lakelatch_protocol::{
     self as protocol, Announce, Begin, Context, Discard, Failure, Limits, LogEntry, Mode, Outcome,
-    Owner, Procedure, SnapshotId, TakeView, Uuid, View,
+    Owner, Procedure, Sharing, SnapshotId, TakeView, Uuid, View,
 };
 use tokio::sync::OnceCell;
 use tokio::time::{Duration, Instant};
 
-pub(crate) use self::group::{ConflictCheck, GroupFiles};
+use self::board::Board;
+pub(crate) use self::board::{TICK, Term};
+pub(crate) use self::group::{ConflictCheck, GroupFiles, Sending};
 pub(crate) use self::held::Held;
+pub(crate) use self::inbox::Found;
 pub(crate) use self::joined::Joined;
 use self::pace::Pace;
 pub(crate) use self::scope::Scope;
@@ -40,6 +46,8 @@ use crate::runtime::metrics::Counters;
 
 /// Too short for an expiry to pass the snapshots that are made within it.
 const VIEW_AGE_MAX: Duration = Duration::from_secs(1);
+/// A batch with more files gains little from sharing a snapshot, and would make a large offer.
+const SHARED_FILES_MAX: usize = 8192;
 
 #[derive(Debug)]
 pub(crate) struct Driver {
@@ -48,6 +56,7 @@ pub(crate) struct Driver {
     pub(crate) environment: Environment,
     pub(crate) counters: Counters,
     pub(crate) limits: Limits,
+    pub(crate) board: Board,
     known: Mutex<Option<Known>>,
     /// Entries that are known to survive power loss.
     durable: Cache<Uuid, ()>,
@@ -81,8 +90,10 @@ impl Driver {
         environment: Environment,
         counters: Counters,
         limits: Limits,
+        fsync: bool,
     ) -> Self {
         Self {
+            board: Board::new(table.files.clone(), table.branch_id, environment.clone(), fsync),
             pace: Pace::new(table.files.clone(), table.branch_id, environment.clone()),
             known: Mutex::default(),
             durable: Cache::new(16),
@@ -265,8 +276,25 @@ impl Driver {
         self.pace.owes_turn()
     }
 
+    /// When a batch of these groups looks for a leader.
+    pub(crate) fn sharing(&self, groups: &[GroupFiles]) -> Sharing {
+        let files: usize = groups.iter().flat_map(|it| &it.records).map(|task| task.len()).sum();
+        match self.table.schemas.current().options().shares_snapshots() {
+            _ if files > SHARED_FILES_MAX => Sharing::Never,
+            Ok(true) if self.board.is_crowded() => Sharing::AtOnce,
+            Ok(true) => Sharing::AfterLoss,
+            _ => Sharing::Never,
+        }
+    }
+
     /// Does what follows a batch of commits.
     pub(crate) async fn tidy(&self) {
-        futures::join!(self.flush(), self.pace.listen());
+        let listen = async {
+            // A follower stands in nobody's way.
+            if !self.board.is_following() && self.pace.listen().await {
+                self.board.alert();
+            }
+        };
+        futures::join!(self.flush(), listen);
     }
 }

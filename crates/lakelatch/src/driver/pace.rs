@@ -63,7 +63,10 @@ impl Pace {
         }
     }
 
-    pub(super) async fn after_loss(&self, losses: u32, tried_for: Duration) {
+    /// A leader holds up its followers too, so it asks for a turn at once. That also tells a writer
+    /// which has won every race so far that there is a leader to follow.
+    pub(super) async fn after_loss(&self, losses: u32, tried_for: Duration, is_leading: bool) {
+        let losses = if is_leading { losses + LOSSES_TO_ASK - 1 } else { losses };
         let is_starving = losses >= LOSSES_TO_ASK;
         if !is_starving {
             self.jitter(tried_for, losses).await;
@@ -89,26 +92,26 @@ impl Pace {
         lock(&self.heard).until.is_some()
     }
 
-    /// Reads the file after a commit, but not so often that it costs anything.
-    pub(super) async fn listen(&self) {
+    /// Reads the file after a commit, but not so often that it costs anything. Returns whether
+    /// somebody has asked for a turn since the last time.
+    pub(super) async fn listen(&self) -> bool {
         let interval = Duration::from_millis(if self.files.storage.is_remote() { 200 } else { 5 });
         let is_due = lock(&self.heard).at.is_none_or(|at| at.elapsed() >= interval);
-        if is_due {
-            self.hear(0).await;
-        }
+        is_due && self.hear(0).await
     }
 
-    /// Grants a turn to a new request from a writer that has lost more often.
-    async fn hear(&self, losses: u32) {
+    /// Returns whether there is a new request, and grants it if its writer has lost more often.
+    async fn hear(&self, losses: u32) -> bool {
         let was_listening = lock(&self.heard).at.replace(Instant::now()).is_some();
-        let Ok(Some(bytes)) = self.files.read(&self.path, 1024).await else { return };
-        let Ok(turn) = stored::Turn::decode(&bytes) else { return };
+        let Ok(Some(bytes)) = self.files.read(&self.path, 1024).await else { return false };
+        let Ok(turn) = stored::Turn::decode(&bytes) else { return false };
         let mut heard = lock(&self.heard);
-        let is_new = heard.request.replace(turn.request.0) != Some(turn.request.0);
         // What the first read finds may be of any age.
-        if is_new && was_listening && turn.losses > losses {
+        let is_new = heard.request.replace(turn.request.0) != Some(turn.request.0) && was_listening;
+        if is_new && turn.losses > losses {
             heard.until = Some(Instant::now() + TURN_MAX.min(Duration::from_micros(turn.micros)));
         }
+        is_new
     }
 
     async fn ask(&self, losses: u32, tried_for: Duration) {

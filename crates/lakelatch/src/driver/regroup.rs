@@ -186,7 +186,7 @@ impl<'a> Regroup<'a> {
         };
         let prefix =
             format!("{DATA_PREFIX}{}{:016x}-", owner.mark(branch_id), environment.random()? as u64);
-        Ok(WriteSettings { prefix, created_ms: environment.now_ms(), stage_locally: false })
+        Ok(WriteSettings { prefix, created_ms: environment.now_ms(), staging: None })
     }
 }
 

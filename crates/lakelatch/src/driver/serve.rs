@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use futures::channel::oneshot;
-use futures::future::OptionFuture;
+use futures::future::{OptionFuture, join_all};
 use lakelatch_core::sync::{gather, lock};
 use lakelatch_core::{ChangeSet, DataFile, Error, ErrorKind, ReadError, ReadResult, Result};
 use lakelatch_format::Link;
@@ -39,7 +39,7 @@ pub(crate) struct Call<'a> {
     /// The highest entry that a commit has read, until its lists are fetched.
     highest: Mutex<Option<LogEntry>>,
     /// When the present try began.
-    tried_at: Mutex<Instant>,
+    pub(super) tried_at: Mutex<Instant>,
     log_prefetch: Mutex<LogPrefetch>,
     pub(super) exchange: Exchange,
 }
@@ -151,6 +151,9 @@ impl<'a> Call<'a> {
             Request::Both(_) => Response::Failed(Fault::Permanent),
             Request::Pause(pause) => self.pause(pause).await,
             Request::AwaitPredecessor => Response::View(self.await_predecessor().await),
+            Request::FindLeader { has_lost } => Response::Id(self.find_leader(has_lost).await),
+            Request::Offer(offer) => done(self.offer(&offer).await?),
+            Request::AwaitNotice(offer) => Response::Notice(self.await_notice(offer).await),
             Request::ReadHint => Response::Id(self.read_hint().await?),
             Request::ListHighest => Response::Id(table.log.ids().await?.pop()),
             Request::ListBelow(floor) => Response::Ids(self.list_below(floor).await?),
@@ -184,7 +187,7 @@ impl<'a> Call<'a> {
             | Request::ProposePin { .. }
             | Request::CopyPin { .. } => self.serve_coordinated(request).await?,
             Request::Checkpoint(id) => done(table.checkpoints.require(id).await?),
-            Request::Stage(draft) => Response::Staged(self.stage(&draft).await?),
+            Request::Stage(draft) => self.stage_while_sending(&draft).await?,
             Request::Put(entry) => Response::Put(self.put(&entry).await?),
             Request::Inventory(job) => Response::Files(self.scope.inventory(table, job).await?),
             Request::References(root) => {
@@ -221,7 +224,10 @@ impl<'a> Call<'a> {
             Pause::Contention(count) if self.is_reading => {
                 self.driver.pace.jitter(tried_for, count).await
             }
-            Pause::Contention(count) => self.driver.pace.after_loss(count, tried_for).await,
+            Pause::Contention(count) => {
+                let is_leading = !self.groups.is_empty() && self.driver.board.term().is_some();
+                self.driver.pace.after_loss(count, tried_for, is_leading).await
+            }
         }
         *lock(&self.tried_at) = Instant::now();
         Response::Done
@@ -331,6 +337,21 @@ impl<'a> Call<'a> {
             }
             size => Ok(size? == Some(file.size)),
         }
+    }
+
+    /// A file that could not be sent fails its own group alone.
+    async fn stage_while_sending(&self, draft: &Arc<Draft>) -> ReadResult<Response> {
+        let groups = Request::Stage(draft.clone()).groups();
+        let sending = groups.iter().filter(|group| self.groups[**group].sending.is_some());
+        let sent = sending.map(async |group| (*group, self.groups[*group].sent().await));
+        let (entry, sent) = futures::join!(self.stage(draft), join_all(sent.collect::<Vec<_>>()));
+        let failed: Vec<_> =
+            sent.into_iter().filter_map(|(it, sent)| Some((it, sent.err()?))).collect();
+        if failed.is_empty() {
+            return entry.map(Response::Staged);
+        }
+        lock(&self.rejections).extend(failed);
+        Ok(Response::Rejected)
     }
 
     async fn stage(&self, draft: &Arc<Draft>) -> ReadResult<LogEntry> {

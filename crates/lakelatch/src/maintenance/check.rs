@@ -87,6 +87,7 @@ impl Table {
             own.environment.clone(),
             own.counters.clone(),
             own.limits,
+            own.board.is_synced,
         );
         let mut check = Check::new(driver);
         let hinted = check.driver.table.hints.latest().await?;

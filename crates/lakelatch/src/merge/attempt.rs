@@ -191,7 +191,7 @@ impl MergeAttempt {
         let settings = WriteSettings {
             prefix: format!("{prefix}{:016x}-", driver.environment.random()? as u64),
             created_ms: driver.environment.now_ms(),
-            stage_locally: false,
+            staging: None,
         };
         FileWriter::new(driver.table.files.storage.clone(), schema, settings)
     }

@@ -305,7 +305,7 @@ impl MergeTransaction {
 
     async fn submit(&mut self, task: Task, work: GroupFiles) -> Result<(), Box<Refusal>> {
         let (table, run) = (self.job.table(), self.job.run());
-        let group = Group { run, tasks: vec![task], effect: Effect::Merge };
+        let group = Group::new(run, vec![task], Effect::Merge);
         table.driver().catch_up().await;
         let snapshot_id = table.committer().commit(group, work).await?.published;
         self.state = Progress::Done { snapshot_id, is_replay: snapshot_id.is_none() };

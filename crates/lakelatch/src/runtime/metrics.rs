@@ -42,6 +42,10 @@ pub struct Metrics {
     pub batched_tasks: u64,
     /// The tasks in the largest batch.
     pub batch_size_max: u64,
+    /// Tasks that it offered to another process to commit.
+    pub offered_tasks: u64,
+    /// Tasks of other processes that were in its batches.
+    pub guest_tasks: u64,
     /// Calls to the store. A call counts once, whatever parts, pages or retries it takes.
     pub requests: u64,
 }

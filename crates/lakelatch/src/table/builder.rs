@@ -228,6 +228,7 @@ impl TableBuilder {
                     self.environment.clone(),
                     site.counters.clone(),
                     self.limits,
+                    self.fsync,
                 ),
                 self.options.clone(),
             )))

@@ -74,7 +74,7 @@ impl Table {
         &self.driver
     }
 
-    pub(crate) fn committer(&self) -> &Committer {
+    pub(crate) fn committer(&self) -> &Arc<Committer> {
         &self.committer
     }
 

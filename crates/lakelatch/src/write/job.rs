@@ -11,8 +11,7 @@ use lakelatch_core::sync::lock;
 use lakelatch_core::{DataFile, Error, Removal, Result};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    self as protocol, Abort, Digest, Effect, Finish, Group, Inspect, Mode, Query, Run, TaskHash,
-    TaskKey,
+    Abort, Digest, Effect, Failure, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
 };
 
 use super::sequence;
@@ -63,8 +62,8 @@ pub struct Job {
     folders: Arc<Mutex<Option<BTreeSet<Path>>>>,
     /// Once this process has declared tasks: those that it has since found to have no rows.
     empty: Arc<Mutex<Option<declared::DeclaredKeys>>>,
-    /// For a one-off job: why its task was refused, once it is certain that it may be written again.
-    one_off: Option<Arc<OnceLock<protocol::Error>>>,
+    /// For a one-off job: the protocol's verdict, once that has refused its task.
+    one_off: Option<Arc<OnceLock<Failure>>>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -97,8 +96,8 @@ impl Job {
         Self { one_off: Some(Arc::default()), ..self }
     }
 
-    /// If it is one-off and its task may be written again under another job: why it was refused.
-    pub(crate) fn restart_cause(&self) -> Option<&protocol::Error> {
+    /// If it is one-off and its task was refused: why, and how it may be written again.
+    pub(crate) fn failure(&self) -> Option<&Failure> {
         self.one_off.as_ref()?.get()
     }
 
@@ -263,22 +262,29 @@ impl Job {
             let conflicts =
                 (effect == Effect::AppendChecked).then(|| Arc::new(sequence::SequenceCheck) as _);
             let now_ms = driver.environment.now_ms();
+            let records = tasks.iter().map(|task| task.files.clone().unwrap_or_default()).collect();
+            let sending = tasks.iter().find_map(|task| task.sending.clone());
             let tasks = tasks.iter().map(|task| task.to_task(run, &driver.table, now_ms));
             let (tasks, files): (_, Vec<Arc<[DataFile]>>) = tasks.collect::<Result<_>>()?;
             files.iter().for_each(|files| self.note_folders(files));
-            let (marks, is_rewritten) = (Vec::new(), self.is_rewritten.clone());
-            let files =
-                GroupFiles { tasks: files, removal, marks, metadata, conflicts, is_rewritten };
+            let files = GroupFiles {
+                tasks: files,
+                records,
+                sending,
+                removal,
+                marks: Vec::new(),
+                metadata,
+                conflicts,
+                is_rewritten: self.is_rewritten.clone(),
+            };
             if self.one_off.is_some() {
                 driver.catch_up().await;
             }
-            let done = self.table.committer().commit(Group { run, tasks, effect }, files).await;
+            let done = self.table.committer().commit(Group::new(run, tasks, effect), files).await;
             let done = done.map_err(|refusal| sequence::explain(effect, refusal));
             let failure = done.as_ref().err().and_then(|refusal| refusal.failure.as_ref());
-            if let Some((cause, failure)) = self.one_off.as_ref().zip(failure)
-                && failure.allows_restart()
-            {
-                cause.get_or_init(|| failure.error.clone());
+            if let Some((kept, failure)) = self.one_off.as_ref().zip(failure) {
+                kept.get_or_init(|| failure.clone());
             }
             let done = done?;
             // A one-off job's receipt may be gone by the time that it finishes.

@@ -10,9 +10,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use lakelatch_core::{Error, ErrorKind, Result};
-use lakelatch_protocol::{Begin, Run};
+use lakelatch_protocol::{Begin, Failure, Run};
 
 use self::job::{Job, check_name};
 use self::writer::{IntoBatch, WriterOptions};
@@ -143,17 +143,40 @@ impl Table {
             None => self.begin_anonymous().await?,
         };
         let job = job.one_off();
-        let written = job.writer_with(APPEND_KEY, options)?.write_all(rows.to_vec());
-        let task = match futures::join!(written, self.driver().catch_up()).0 {
+        match Self::commit_rows(&job, options, rows).await {
             // The rows may fit a newer schema, which a proper beginning takes up.
-            Err(error) if known.is_some() && error.kind() == ErrorKind::InvalidInput => {
-                return Ok(Continue(()));
+            Err(error)
+                if known.is_some()
+                    && job.failure().is_none()
+                    && error.kind() == ErrorKind::InvalidInput =>
+            {
+                Ok(Continue(()))
             }
-            task => task?,
-        };
-        match job.commit(&task).await {
-            Err(_) if job.restart_cause().is_some() => Ok(Continue(())),
+            Err(_) if job.failure().is_some_and(Failure::allows_restart) => Ok(Continue(())),
+            Err(_) if job.failure().is_some_and(Failure::allows_rerun) => {
+                let run = Run { job: job.run().job, ..self.begin_anonymous().await?.run() };
+                let rerun = Job::new(self.clone(), None, run).one_off();
+                Self::commit_rows(&rerun, options, rows).await.map(Break)
+            }
             committed => committed.map(Break),
         }
+    }
+
+    /// Writes and commits a one-off job's task.
+    async fn commit_rows(
+        job: &Job,
+        options: &WriterOptions,
+        rows: &[RecordBatch],
+    ) -> Result<Option<Receipt>> {
+        let (table, mut options) = (job.table(), options.clone());
+        // It saves a round trip, but the commit of a keyed table may have to read the files.
+        if table.driver().table.files.storage.is_remote() && table.primary_key().is_empty() {
+            options = options.overlapped();
+        }
+        let written =
+            async { job.writer_with(APPEND_KEY, &options)?.write_all(rows.to_vec()).await };
+        let task = futures::join!(written, table.driver().catch_up()).0?;
+        let sending = OptionFuture::from(task.sending.clone());
+        futures::join!(sending, job.commit(&task)).1
     }
 }

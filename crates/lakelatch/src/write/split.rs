@@ -108,6 +108,7 @@ impl Split {
             files: files.map(Into::into),
             written: None,
             is_always_recorded: false,
+            sending: None,
         })
     }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::error::ArrowError;
+use futures::FutureExt;
 use lakelatch_core::types::without_extensions;
 use lakelatch_core::v1::FileRecord;
 use lakelatch_core::{Error, ErrorKind, Result, Schema};
 use lakelatch_data::{
-    Digested, FileWriter, LosslessCast, RowDigest, SortingWriter, WriteSettings, Written,
+    Digested, FileWriter, LosslessCast, RowDigest, SortingWriter, Staging, WriteSettings, Written,
     storage_batch,
 };
 use lakelatch_format::DATA_PREFIX;
@@ -18,8 +19,13 @@ use serde::{Deserialize, Serialize};
 
 use super::sequence;
 use crate::commit::prepared::{Prepared, Version, mark_of_parts, records};
+use crate::driver::Sending;
 use crate::runtime::rules::RowRules;
 use crate::write::job::Job;
+
+/// More than this is sent before the commit begins, since its whole batch would wait for it.
+const OVERLAPPED_SIZE_MAX: u64 = 1 << 20;
+const OVERLAPPED_FILES_MAX: usize = 8;
 
 /// A batch of rows, or the failure to get one: what iterators and Arrow's readers yield.
 ///
@@ -122,6 +128,9 @@ enum Destination {
     #[default]
     Table,
     Local,
+    /// To the table, while the task's commit is staged.
+    #[serde(skip)]
+    Overlapped,
     Nowhere,
 }
 
@@ -149,6 +158,11 @@ impl WriterOptions {
     #[must_use]
     pub fn stage_locally(self) -> Self {
         Self(Writing { place: Destination::Local, ..self.0 })
+    }
+
+    /// Ends the writer before its files are stored. Its task must go straight to a commit.
+    pub(crate) fn overlapped(self) -> Self {
+        Self(Writing { place: Destination::Overlapped, ..self.0 })
     }
 
     /// Writes no files, for a task that is known to have a receipt. Committing it still checks
@@ -194,6 +208,8 @@ pub struct Writer {
     attempt: Attempt,
     part: Option<u64>,
     rule: DigestRule,
+    place: Destination,
+    sending: Option<Sending>,
     schema: Arc<Schema>,
     body: Body,
     rows: u64,
@@ -241,7 +257,11 @@ impl Writer {
         let settings = WriteSettings {
             prefix,
             created_ms: driver.environment.now_ms(),
-            stage_locally: options.place == Destination::Local,
+            staging: match options.place {
+                Destination::Local => Some(Staging::Disk),
+                Destination::Overlapped => Some(Staging::Memory),
+                Destination::Table | Destination::Nowhere => None,
+            },
         };
         let place = (options.place != Destination::Nowhere)
             .then(|| (driver.table.files.storage.clone(), settings));
@@ -276,6 +296,8 @@ impl Writer {
             attempt,
             part,
             rule: options.digest,
+            place: options.place,
+            sending: None,
             schema,
             body,
             rows: 0,
@@ -364,7 +386,8 @@ impl Writer {
         });
         let task = prepared(&self.job, self.key, self.attempt, self.rows, digest, files);
         let stored: u64 = task.data_files().map(|record| record.file.rows).sum();
-        Ok(Prepared { part: self.part, folded: self.rows.saturating_sub(stored), ..task })
+        let folded = self.rows.saturating_sub(stored);
+        Ok(Prepared { part: self.part, folded, sending: self.sending, ..task })
     }
 
     async fn complete(&mut self) -> Result<Option<Arc<[FileRecord]>>> {
@@ -379,11 +402,24 @@ impl Writer {
         let Some(Written { files, staged }) = written else { return Ok(None) };
         self.job.note_folders(&files);
         if !staged.is_empty() && self.rows > 0 {
-            if self.job.receipt(self.key.as_str()).await?.is_some() {
-                return Ok(None);
-            }
-            for staged in staged {
-                staged.upload(&*self.job.table().driver().table.files.storage).await?;
+            let storage = self.job.table().driver().table.files.storage.clone();
+            let upload = async move {
+                for staged in staged {
+                    staged.upload(&*storage).await?;
+                }
+                Ok(())
+            };
+            let size: u64 = files.iter().map(|file| file.size).sum();
+            match self.place {
+                Destination::Overlapped
+                    if files.len() <= OVERLAPPED_FILES_MAX && size <= OVERLAPPED_SIZE_MAX =>
+                {
+                    self.sending = Some(upload.boxed().shared());
+                }
+                Destination::Local if self.job.receipt(self.key.as_str()).await?.is_some() => {
+                    return Ok(None);
+                }
+                _ => upload.await?,
             }
         }
         Ok(Some(records(&files, &self.schema, &self.job.table().driver().table)?.into()))
@@ -455,5 +491,6 @@ pub(crate) fn prepared(
         files,
         written,
         is_always_recorded: false,
+        sending: None,
     }
 }

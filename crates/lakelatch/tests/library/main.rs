@@ -23,6 +23,7 @@ mod meddled;
 mod options;
 mod reference;
 mod requests;
+mod sharing;
 mod simulation;
 mod split;
 mod support;

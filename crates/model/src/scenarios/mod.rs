@@ -8,6 +8,7 @@ mod foreign;
 mod forgetting;
 mod maintenance;
 mod rows;
+mod sharing;
 
 use crate::scenario::{Op, Scenario};
 
@@ -28,6 +29,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         rows::all(),
         changes::all(),
         coordinated::all(),
+        sharing::all(),
         crowds::all(),
     ]
     .concat()

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::hash::Hash;
 
+use crate::commit::Group;
 use crate::coordinator::Duty;
 use crate::error::{Error, Failure, Puts};
 use crate::ids::SnapshotId;
@@ -29,6 +30,16 @@ pub trait Intent: Clone + Eq + Hash + Debug {
         false
     }
 
+    /// Whether another process could publish all that it still wants.
+    fn is_shareable(&self) -> bool {
+        false
+    }
+
+    /// Gives up the groups of other processes, and returns its own open ones, by index.
+    fn offer(&mut self) -> Vec<(usize, Group)> {
+        Vec::new()
+    }
+
     /// What it does about entries that are not backfilled.
     fn duty(&self) -> Duty {
         Duty::None
@@ -47,15 +58,29 @@ pub struct DecisionInput<'a> {
     pub(crate) nodes: &'a Nodes,
     /// The ids at which a put of this call may have been stored.
     pub(crate) sent: &'a BTreeSet<SnapshotId>,
+    /// Once it has made an offer: the id above which another process may publish that.
+    pub(crate) offered_above: Option<SnapshotId>,
 }
 
 impl DecisionInput<'_> {
     pub(crate) fn failure(&self, error: Error) -> Failure {
         // A put up to the horizon may have been committed, and its receipt dropped since.
-        let is_hidden = error == Error::Closed
-            && self.sent.first().is_some_and(|first| *first <= self.view.state().horizon)
+        let horizon = self.view.state().horizon;
+        let is_put_hidden = self.sent.first().is_some_and(|first| *first <= horizon)
             && !mutant!(RestartBehindHorizon);
-        Failure::new(error, if is_hidden { Puts::Open } else { puts(self.sent, self.view.id()) })
+        let is_offer_hidden =
+            self.offered_above.is_some_and(|above| above < horizon) && !mutant!(OfferBehindHorizon);
+        let puts = if error == Error::Closed && (is_put_hidden || is_offer_hidden) {
+            Puts::Open
+        } else {
+            puts(&error, self.sent, self.offered_above, self.view.id())
+        };
+        Failure::new(error, puts)
+    }
+
+    /// Whether snapshot `id` may have been made by this call, or for it.
+    pub(crate) fn may_have_made(&self, id: SnapshotId) -> bool {
+        self.sent.contains(&id) || self.offered_above.is_some_and(|above| id > above)
     }
 
     /// The snapshot that this call made, for an intent that finds its effect in the view.
@@ -64,11 +89,28 @@ impl DecisionInput<'_> {
     }
 }
 
-pub(super) fn puts(sent: &BTreeSet<SnapshotId>, seen: SnapshotId) -> Puts {
-    match sent.last() {
+/// What became of a call's puts and of its offer, if it ends with `error` on the view `seen`.
+pub(super) fn puts(
+    error: &Error,
+    sent: &BTreeSet<SnapshotId>,
+    offered_above: Option<SnapshotId>,
+    seen: SnapshotId,
+) -> Puts {
+    let own = match sent.last() {
         None => Puts::None,
         Some(last) if *last <= seen || mutant!(UnknownIsNotCommitted) => Puts::Resolved,
         Some(_) => Puts::Open,
+    };
+    // No view rules an offer out, unless every later one refuses it too.
+    let is_lasting = matches!(
+        error,
+        Error::Closed | Error::ContentChanged { .. } | Error::OverwriteChanged { .. }
+    );
+    match offered_above {
+        Some(_) if mutant!(ForgetOffer) => own,
+        Some(_) if is_lasting || mutant!(ViewEndsOffer) => own.max(Puts::Resolved),
+        Some(_) => Puts::Open,
+        None => own,
     }
 }
 

@@ -12,9 +12,11 @@
 //! Before an intent ends on a view with a backlog, it backfills as its duty is.
 //!
 //! A commit may start from a view that is merely known. That view chooses what to publish and
-//! nothing else, and its head is read again before the put.
+//! nothing else, and its head is read again before the put. It may also [`offer`] its groups to
+//! another process.
 
 mod intent;
+mod offer;
 mod send;
 
 use std::collections::BTreeSet;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 
 use self::intent::puts;
 pub(crate) use self::intent::{Decision, DecisionInput, Intent, Need, Plan};
+use self::offer::{Offering, Share};
 use crate::coordinator::{Backfill, CoordinatorSession};
 use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
@@ -29,6 +32,7 @@ use crate::ledger::{Missing, NodeName, Nodes, Spill};
 use crate::log::{LogEntry, Stamp, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::request::{Draft, Fault, Pause, Request, Response};
+use crate::share::Sharing;
 use crate::view::TakeView;
 
 /// Runs an intent to its end.
@@ -55,6 +59,7 @@ struct Call<I> {
     /// Whether its last backfill succeeded, if it has made one. After a failure it makes no more.
     has_backfilled: Option<bool>,
     is_on_store_alone: bool,
+    share: Share,
 }
 
 /// Why a view may be built on.
@@ -94,6 +99,7 @@ enum Phase {
         view: View,
         backfill: Backfill,
     },
+    Offering(Offering),
     Pausing(Pause),
 }
 
@@ -125,15 +131,18 @@ impl<I: Intent> Decide<I> {
     }
 
     /// Starts from the known view, or from the one that a predecessor has `promised`.
-    pub(crate) fn eager(intent: I, context: Context, promised: Option<View>) -> Self {
-        let call = Call::new(intent, context);
-        let start = match promised {
-            Some(view) => Some((view, Freshness::Promised)),
-            None => call.context.known.clone().map(|view| (view, Freshness::Known)),
-        };
-        match start.filter(|(view, _)| view.head.is_some()) {
-            Some((view, freshness)) => call.speculate(view, freshness),
-            None => call.look(),
+    pub(crate) fn eager(
+        intent: I,
+        context: Context,
+        promised: Option<View>,
+        sharing: Sharing,
+    ) -> Self {
+        let share = if sharing == Sharing::Never { Share::Barred } else { Share::Allowed };
+        let call = Call { share, ..Call::new(intent, context) };
+        if sharing == Sharing::AtOnce && promised.is_none() && call.may_offer() {
+            call.seek(false)
+        } else {
+            call.start(promised)
         }
     }
 
@@ -162,6 +171,18 @@ impl<I: Intent> Call<I> {
             vanished,
             has_backfilled,
             is_on_store_alone,
+            share: Share::Barred,
+        }
+    }
+
+    fn start(self, promised: Option<View>) -> Decide<I> {
+        let start = match promised {
+            Some(view) => Some((view, Freshness::Promised)),
+            None => self.context.known.clone().map(|view| (view, Freshness::Known)),
+        };
+        match start.filter(|(view, _)| view.head.is_some()) {
+            Some((view, freshness)) => self.speculate(view, freshness),
+            None => self.look(),
         }
     }
 
@@ -182,7 +203,8 @@ impl<I: Intent> Call<I> {
     /// Shows the intent a view, and turns its plan, if any, into the next phase.
     fn consult(&mut self, view: View, freshness: Freshness) -> Consulted<I::Output> {
         let is_fresh = freshness == Freshness::Fresh || mutant!(StaleAcknowledgement);
-        let input = DecisionInput { view: &view, is_fresh, nodes: &self.nodes, sent: &self.sent };
+        let (nodes, sent, offered_above) = (&self.nodes, &self.sent, self.offered_above());
+        let input = DecisionInput { view: &view, is_fresh, nodes, sent, offered_above };
         let drafted = match self.intent.decide(&input) {
             Ok(Decision::Done(output)) => return Consulted::Done(output),
             Ok(Decision::LookAgain) => return Consulted::LookAgain,
@@ -244,7 +266,10 @@ impl<I: Intent> Call<I> {
                 if matches!(phase, Phase::Staging { .. }) || mutant!(GivenUpUnread) {
                     self.seen = id;
                 }
-                Step::Continue(self.at(phase))
+                match (self.share, &phase) {
+                    (Share::Invited(head), Phase::Staging { .. }) => self.offer(head),
+                    _ => Step::Continue(self.at(phase)),
+                }
             }
             Consulted::Done(value) => {
                 let wants_hint = !self.sent.is_empty() || self.has_backfilled == Some(true);
@@ -254,8 +279,13 @@ impl<I: Intent> Call<I> {
         }
     }
 
+    fn failure(&self, error: Error) -> Failure {
+        let puts = puts(&error, &self.sent, self.offered_above(), self.seen);
+        Failure::new(error, puts)
+    }
+
     fn fail(self, error: Error) -> Stepped<I> {
-        let failure = Failure::new(error, puts(&self.sent, self.seen));
+        let failure = self.failure(error);
         Step::Done(Outcome::bare(self.intent.fail(failure)))
     }
 
@@ -265,8 +295,12 @@ impl<I: Intent> Call<I> {
         if self.losses > self.context.limits.losses_max {
             return self.fail(Error::Contended);
         }
+        Step::Continue(if self.may_offer() { self.seek(true) } else { self.pause_after_loss() })
+    }
+
+    fn pause_after_loss(self) -> Decide<I> {
         let pause = Pause::Contention(self.losses.into());
-        Step::Continue(self.at(Phase::Pausing(pause)))
+        self.at(Phase::Pausing(pause))
     }
 
     /// Goes on after a request about `head` failed.
@@ -290,7 +324,7 @@ impl<I: Intent> Call<I> {
     /// Goes on after the format has rejected `request`.
     fn rejected(mut self, request: &Request) -> Stepped<I> {
         let error = Error::Storage(Fault::Permanent);
-        let failure = Failure::new(error.clone(), puts(&self.sent, self.seen));
+        let failure = self.failure(error.clone());
         if self.intent.take_rejection(request, failure) {
             Step::Continue(self.look())
         } else {
@@ -349,7 +383,8 @@ impl<I: Intent> Call<I> {
 
     fn succeeded(mut self, next: Option<Next>, predecessor: Option<View>) -> Decide<I> {
         let Some(predecessor) = predecessor else { return self.look() };
-        let is_kept = |next: &Next| next.parent.as_ref().is_some_and(|it| it.is(predecessor.head()));
+        let is_kept =
+            |next: &Next| next.parent.as_ref().is_some_and(|it| it.is(predecessor.head()));
         let next = next.filter(is_kept);
         self.context.known = Some(predecessor.clone());
         match next {
@@ -388,6 +423,7 @@ impl<I: Intent> Procedure for Decide<I> {
                 Request::Ratify { session: session.clone(), entry: entry.clone() }
             }
             Phase::Backfilling { backfill, .. } => backfill.request(),
+            Phase::Offering(offering) => offering.request(),
             Phase::Pausing(pause) => Request::Pause(*pause),
         }
     }
@@ -424,6 +460,7 @@ impl<I: Intent> Procedure for Decide<I> {
                 }
                 Step::Done(result) => call.backfilled(view, result),
             },
+            (Phase::Offering(offering), response) => call.offering(offering, response),
             (Phase::Pausing(_), _) => Step::Continue(call.look()),
             (_, other) => call.faulted(other.fault(), None),
         }

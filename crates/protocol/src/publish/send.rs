@@ -89,8 +89,8 @@ impl<I: Intent> Call<I> {
         let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due)
             && self.has_backfilled != Some(false);
         let is_ending = || {
-            let input =
-                DecisionInput { view, is_fresh: true, nodes: &self.nodes, sent: &self.sent };
+            let (nodes, sent, offered_above) = (&self.nodes, &self.sent, self.offered_above());
+            let input = DecisionInput { view, is_fresh: true, nodes, sent, offered_above };
             matches!(self.intent.clone().decide(&input), Ok(Decision::Done(_)))
         };
         self.intent.duty() != Duty::None && (self.needs_backfill(view) || (is_due && is_ending()))

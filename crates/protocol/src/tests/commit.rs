@@ -55,7 +55,7 @@ fn of_two_attempts_in_one_batch_only_the_stored_one_is_no_replay() {
     let other = Task { attempt: Attempt(2), ..task(RUN, "a") };
     let alone = Group { effect: Effect::AppendAlone, ..of(&[task(RUN, "b"), other]) };
     let groups = vec![append(RUN, &["c"]), alone, append(RUN, &["a"])];
-    let verdicts = table.call(|context| Commit::new(groups, context, None));
+    let verdicts = table.call(|context| Commit::new(groups, context, None, Sharing::Never));
     let replays: Vec<_> = verdicts.into_iter().map(|verdict| summary(verdict).1).collect();
     assert_eq!(replays[1..], [vec![Some(false), Some(true)], vec![Some(false)]]);
 }
@@ -80,7 +80,7 @@ fn an_overwrite_without_rows_is_published_only_if_it_clears() {
     let mut table = Table::of(1);
     assert_eq!(summary(table.commit(overwrite(&[], 0, false))).0, None);
     let groups = vec![overwrite(&[], 0, true), of(&[])];
-    let verdicts = table.call(|context| Commit::new(groups, context, None));
+    let verdicts = table.call(|context| Commit::new(groups, context, None, Sharing::Never));
     assert_eq!(verdicts.into_iter().map(|it| summary(it).0).collect::<Vec<_>>(), [Some(2), None]);
     assert_eq!(summary(table.commit(overwrite(&[], 0, true))).0, None);
 }
@@ -154,7 +154,7 @@ fn a_merge_that_cannot_be_compared_fails_alone() {
     let mut table = Table::of(1);
     table.answer("Differences", 9, Response::Rejected);
     let groups = vec![Group { effect: Effect::Merge, ..append(RUN, &["a"]) }, append(RUN, &["b"])];
-    let verdicts = table.call(|context| Commit::new(groups, context, None));
+    let verdicts = table.call(|context| Commit::new(groups, context, None, Sharing::Never));
     assert_eq!(verdicts.iter().map(Result::is_ok).collect::<Vec<_>>(), [false, true]);
 }
 
@@ -166,7 +166,7 @@ fn a_rejected_batch_is_halved_until_its_bad_group_is_alone_and_then_grows_again(
         false => table.serve(request),
     });
     let groups = ["a", "b", "c", "d", "e", "f", "g", "h"].map(|key| append(RUN, &[key]));
-    let verdicts = table.call(|context| Commit::new(groups.into(), context, None));
+    let verdicts = table.call(|context| Commit::new(groups.into(), context, None, Sharing::Never));
     let snapshots = verdicts.into_iter().map(|it| it.map_or(0, |it| it.published.unwrap()));
     assert_eq!(snapshots.collect::<Vec<_>>(), [2, 0, 3, 4, 4, 5, 5, 5]);
 }

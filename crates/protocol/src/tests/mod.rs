@@ -37,7 +37,7 @@ fn task(run: Run, key: &str) -> Task {
 }
 
 fn append(run: Run, keys: &[&str]) -> Group {
-    Group { run, tasks: keys.iter().map(|key| task(run, key)).collect(), effect: Effect::Append }
+    Group::new(run, keys.iter().map(|key| task(run, key)).collect(), Effect::Append)
 }
 
 fn file(name: &str, origin: Origin) -> File {

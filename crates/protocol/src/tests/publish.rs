@@ -9,11 +9,13 @@ fn commit(table: &mut Table) -> Verdict {
     table.commit(append(RUN, &["a"]))
 }
 
-/// Commits behind a predecessor that has promised the known view, and ends with the view `last_view`.
+/// Commits behind a predecessor that has promised the known view, and ends with `last_view`.
 fn follow(table: &mut Table, last_view: View) -> Verdict {
     let promised = table.known.clone();
     table.answer("AwaitPredecessor", 1, Response::View(Some(last_view)));
-    table.call(|context| Commit::new(vec![append(RUN, &["a"])], context, promised)).remove(0)
+    table
+        .call(|context| Commit::new(vec![append(RUN, &["a"])], context, promised, Sharing::Never))
+        .remove(0)
 }
 
 #[test]
@@ -21,7 +23,8 @@ fn a_commit_from_a_known_head_takes_three_round_trips() {
     let mut table = Table::of(2);
     table.look().unwrap();
     let mut commit = || {
-        let outcome = table.outcome(|it| Commit::new(vec![append(RUN, &["a"])], it, None));
+        let outcome =
+            table.outcome(|it| Commit::new(vec![append(RUN, &["a"])], it, None, Sharing::Never));
         (outcome.wants_hint, table.asked())
     };
     assert_eq!(commit(), (true, "Stage(3)+Read(2) Put(3) Read(2)".into()));
@@ -38,7 +41,12 @@ fn the_first_snapshot_has_no_parent_to_confirm_it() {
 #[test]
 fn a_snapshot_is_promised_once_its_put_has_created_it() {
     let mut table = Table::of(1);
-    let mut step = Step::Continue(Commit::new(vec![append(RUN, &["a"])], table.context(), None));
+    let mut step = Step::Continue(Commit::new(
+        vec![append(RUN, &["a"])],
+        table.context(),
+        None,
+        Sharing::Never,
+    ));
     let mut promised = Vec::new();
     while let Step::Continue(commit) = step {
         promised.extend(commit.promise().map(|view| (view.id(), commit.request())));
@@ -136,7 +144,7 @@ fn patience_repeats_a_request_that_is_safe_to_repeat() {
         let mut table = Table::of(1);
         table.look().unwrap();
         table.answer(start, 1, TRANSIENT);
-        let commit = Commit::new(vec![append(RUN, &["a"])], table.context(), None);
+        let commit = Commit::new(vec![append(RUN, &["a"])], table.context(), None, Sharing::Never);
         table.run(Patient::new(commit, table.limits)).value.remove(0).unwrap();
         assert!(table.asked().contains("Pause(Fault(1)) Read(2) Read(1) Stage(2) Put(2)"));
     }

@@ -174,7 +174,7 @@ impl Table {
     }
 
     pub(super) fn commit(&mut self, group: Group) -> Verdict {
-        self.call(|context| Commit::new(vec![group], context, None)).remove(0)
+        self.call(|context| Commit::new(vec![group], context, None, Sharing::Never)).remove(0)
     }
 
     /// Commits `count` anonymous jobs.

@@ -1,9 +1,11 @@
 //! The committer of a table handle: commits that wait together go into one batch.
 //!
 //! A batch is whatever has queued up while the one before ran, so a lone commit waits for nothing.
-//! While one batch is confirmed, the next is staged on top of it.
+//! While one batch is confirmed, the next is staged on top of it. If the process [leads](lead), the
+//! groups of other processes wait in the same queue.
 
 mod handoff;
+mod lead;
 #[cfg(test)]
 mod loom_tests;
 
@@ -15,6 +17,7 @@ use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::{Acknowledgement, Commit, Failure, Group, View};
 use tokio::runtime;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::handoff::Handoff;
@@ -51,7 +54,9 @@ impl From<Error> for Box<Refusal> {
 }
 
 type Item = (Group, GroupFiles);
-type Reply = Result<Acknowledgement, Box<Refusal>>;
+type Verdict = Result<Acknowledgement, Box<Refusal>>;
+/// A group's verdict, and the last view of its batch.
+type Reply = (Verdict, Option<View>);
 type Queue = Handoff<Item, Reply>;
 type Worker = handoff::Worker<Item, Reply>;
 type Taken = handoff::Taken<Item, Reply>;
@@ -63,20 +68,27 @@ pub(crate) struct Committer {
     driver: Arc<Driver>,
     /// A queue for each runtime, since a worker on a runtime that nobody drives would stand still.
     queues: Mutex<Vec<(runtime::Id, Weak<Queue>)>>,
+    /// When the process last had a group of its own to commit.
+    used_at: Mutex<Instant>,
 }
 
 impl Committer {
     pub(crate) fn new(driver: Arc<Driver>) -> Self {
-        Self { driver, queues: Mutex::default() }
+        Self { driver, queues: Mutex::default(), used_at: Mutex::new(Instant::now()) }
     }
 
-    pub(crate) async fn commit(&self, group: Group, files: GroupFiles) -> Reply {
-        let start =
-            |worker| drop(tokio::spawn(run(self.driver.clone(), Some(worker), Vec::new(), None)));
-        Queue::submit(&self.queue(), (group, files), start).await.unwrap_or_else(|| {
+    pub(crate) async fn commit(self: &Arc<Self>, group: Group, files: GroupFiles) -> Verdict {
+        *lock(&self.used_at) = Instant::now();
+        let Some((verdict, _)) = self.submit((group, files)).await else {
             let error = Error::new(ErrorKind::Interrupted, "the committer stopped");
-            Err(Box::new(error.in_doubt().into()))
-        })
+            return Err(Box::new(error.in_doubt().into()));
+        };
+        verdict
+    }
+
+    async fn submit(self: &Arc<Self>, item: Item) -> Option<Reply> {
+        let start = |worker| drop(tokio::spawn(run(self.clone(), Some(worker), Vec::new(), None)));
+        Queue::submit(&self.queue(), item, start).await
     }
 
     fn queue(&self) -> Arc<Queue> {
@@ -95,51 +107,62 @@ impl Committer {
 
 /// Commits `batch`, and then whatever is queued, until it retires or hands over to a successor.
 fn run(
-    driver: Arc<Driver>,
+    committer: Arc<Committer>,
     mut worker: Option<Worker>,
     batch: Taken,
     predecessor: Option<Predecessor>,
 ) -> BoxFuture<'static, ()> {
     Box::pin(async move {
         if !batch.is_empty() {
-            commit(&driver, batch, predecessor, &mut worker).await;
+            commit(&committer, batch, predecessor, &mut worker).await;
         }
         while let Some(own) = worker.take() {
-            driver.give_way().await;
+            committer.driver.give_way().await;
             let Some((own, batch)) = own.take_or_retire() else { return };
             worker = Some(own);
-            commit(&driver, batch, None, &mut worker).await;
+            commit(&committer, batch, None, &mut worker).await;
         }
     })
 }
 
 async fn commit(
-    driver: &Arc<Driver>,
+    committer: &Arc<Committer>,
     batch: Taken,
     predecessor: Option<Predecessor>,
     worker: &mut Option<Worker>,
 ) {
     let (items, replies): (Vec<Item>, Vec<_>) = batch.into_iter().unzip();
     let (groups, work): (Vec<Group>, Vec<GroupFiles>) = items.into_iter().unzip();
-    let tasks = work.iter().map(|work| work.tasks.len() as u64).sum::<u64>();
+    let driver = &committer.driver;
+    let is_own: Vec<_> = groups.iter().map(|group| group.offered_above.is_none()).collect();
+    let count = |own| -> u64 {
+        let groups = groups.iter().zip(&is_own).filter(|(_, is_own)| **is_own == own);
+        groups.map(|(group, _)| group.tasks.len() as u64).sum()
+    };
+    let (tasks, guests) = (count(true), count(false));
     driver.counters.add(|metrics| {
         metrics.batches += 1;
-        metrics.batched_tasks += tasks;
-        metrics.batch_size_max = metrics.batch_size_max.max(tasks);
+        metrics.batched_tasks += tasks + guests;
+        metrics.batch_size_max = metrics.batch_size_max.max(tasks + guests);
+        metrics.guest_tasks += guests;
     });
     let (context, schema) = match driver.context() {
         Ok(context) => context,
         Err(error) => {
             return replies
                 .into_iter()
-                .for_each(|reply| reply.send(Err(Box::new(error.clone().into()))));
+                .for_each(|reply| reply.send((Err(Box::new(error.clone().into())), None)));
         }
     };
 
     let (promised, predecessor) = predecessor.unzip();
     let call = Call::committing(driver, &work, predecessor);
     let mut successor = None;
-    let hand_over = |commit: &Commit| {
+    let watch = |commit: &Commit| {
+        if let Some(term) = driver.board.take_new_term() {
+            *lock(&committer.used_at) = Instant::now();
+            tokio::spawn(lead::lead(committer.clone(), term));
+        }
         let promise = commit.promise().filter(|_| !driver.owes_turn());
         if let Some((promise, own)) = promise.zip(worker.as_mut())
             && let next = own.take()
@@ -147,15 +170,15 @@ async fn commit(
         {
             let (sender, receiver) = oneshot::channel();
             successor = Some(sender);
-            tokio::spawn(run(driver.clone(), worker.take(), next, Some((promise, receiver))));
+            tokio::spawn(run(committer.clone(), worker.take(), next, Some((promise, receiver))));
         }
     };
     let span = tracing::info_span!("commit", groups = groups.len(), tasks);
-    let outcome =
-        call.drive(Commit::new(groups, context, promised), hand_over).instrument(span).await;
+    let commit = Commit::new(groups, context, promised, driver.sharing(&work));
+    let outcome = call.drive(commit, watch).instrument(span).await;
     let view = outcome.view.clone();
     let verdicts = driver.absorb(outcome, schema);
-    successor.map(|successor| successor.send(view));
+    successor.map(|successor| successor.send(view.clone()));
 
     // On a remote store the callers do not wait a round trip for the hint.
     if driver.table.files.storage.is_remote() {
@@ -165,13 +188,15 @@ async fn commit(
         driver.tidy().await;
     }
     for (group, (verdict, reply)) in verdicts.into_iter().zip(replies).enumerate() {
-        for (_, is_replay) in verdict.iter().flat_map(|done| &done.tasks).flatten() {
+        let done = verdict.iter().filter(|_| is_own[group]);
+        for (_, is_replay) in done.flat_map(|done| &done.tasks).flatten() {
             driver.counters.add(|metrics| {
                 *if *is_replay { &mut metrics.replays } else { &mut metrics.commits } += 1
             });
         }
-        reply.send(verdict.map_err(|failure| {
+        let verdict = verdict.map_err(|failure| {
             Box::new(Refusal { error: call.explain_group(group, &failure), failure: Some(failure) })
-        }));
+        });
+        reply.send((verdict, view.clone()));
     }
 }

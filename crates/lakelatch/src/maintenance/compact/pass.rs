@@ -122,8 +122,7 @@ impl<'a> Pass<'a> {
             conflicts: Some(Arc::new(InputCheck)),
             ..GroupFiles::default()
         };
-        let (table, group) =
-            (self.job.table(), Group { run: self.job.run(), tasks, effect: Effect::Compact });
+        let (table, group) = (self.job.table(), Group::new(self.job.run(), tasks, Effect::Compact));
         table.driver().catch_up().await;
         let committed = table.committer().commit(group, files).await?;
         table.flush().await;

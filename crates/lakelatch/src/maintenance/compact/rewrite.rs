@@ -82,7 +82,7 @@ impl Source<'_> {
 
     async fn merge(&self, bin: &[DataFile], prefix: String) -> Result<Vec<DataFile>> {
         let created_ms = self.driver.environment.now_ms();
-        let settings = WriteSettings { prefix, created_ms, stage_locally: false };
+        let settings = WriteSettings { prefix, created_ms, staging: None };
         match self.schema.keys()? {
             Some(keys) => self.merge_keyed(bin, keys, settings).await,
             None => self.concatenate(bin, settings).await,

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use lakelatch::{Certainty, Error, ErrorKind, Prepared, Receipt};
 use lakelatch_paimon::codec::layout;
 use lakelatch_protocol::Operation;
+use lakelatch_protocol::stored::INBOX_FOLDER;
 use lakelatch_testkit::Event;
 
 use super::Report;
@@ -38,12 +39,14 @@ pub(super) enum Case {
     Compaction,
     Rollback,
     Spill,
+    Offer,
+    Guest,
     Ratified,
     Release,
 }
 
 impl Case {
-    pub(super) const ALL: [Self; 13] = {
+    pub(super) const ALL: [Self; 15] = {
         use Case::*;
         [
             PutInExpiredSlot,
@@ -59,9 +62,11 @@ impl Case {
             Compaction,
             Rollback,
             Spill,
+            Offer,
+            Guest,
         ]
     };
-    pub(super) const COORDINATED: [Self; 2] = [Self::Ratified, Self::Release];
+    pub(super) const COORDINATED: [Self; 3] = [Self::Ratified, Self::Release, Self::Guest];
 }
 
 /// A snapshot that has been the head.
@@ -157,6 +162,9 @@ impl Oracle {
 
     fn changed(&mut self, path: &str, bytes: Option<Bytes>) {
         self.assert_unreferenced(path);
+        if path.starts_with(INBOX_FOLDER) && bytes.is_some() {
+            self.reach(Case::Offer);
+        }
         if let Some(id) = snapshot_id(path).filter(|id| self.is_ratified(*id)) {
             return self.backfilled(id, path, bytes);
         }
@@ -387,7 +395,7 @@ impl Oracle {
         let is_permanent = |path: &str| {
             ["snapshot/LATEST", "snapshot/EARLIEST", "_lakelatch/jobs", "_lakelatch/turn"]
                 .iter()
-                .chain(&["_lakelatch/coordinated", RATIFIED])
+                .chain(&["_lakelatch/board", "_lakelatch/held", "_lakelatch/coordinated", RATIFIED])
                 .any(|start| path.starts_with(start))
                 || super::delta::is_needed_from(path, self.latest().floor)
         };

@@ -102,7 +102,7 @@ impl Plan {
         let usual = Limits { faults_max: pick(random, &[1, 8, 8]), ..Limits::default() };
         let jobs: Vec<_> =
             (0..random.random_range(1..=3)).map(|n| job(random, n, is_partitioned)).collect();
-        Self {
+        let mut plan = Self {
             seed,
             definition: if random.random_bool(0.95) { stored_as(plain, format) } else { plain },
             is_remote,
@@ -112,7 +112,12 @@ impl Plan {
             scripts: (0..random.random_range(2..=4)).map(|_| script(random, jobs.len())).collect(),
             uptimes: durations(random, if is_remote { 0 } else { 3 }, 3000),
             jobs,
-        }
+        };
+        // A busy writer makes the others lose races, and so leads or follows them.
+        let busy =
+            Script { actions: [Action::Append; 5].into(), lifetimes: durations(random, 1, 2000) };
+        plan.scripts.extend(random.random_bool(0.3).then_some(busy));
+        plan
     }
 
     /// The same plan, on a table that is handed to a coordinator early, and perhaps back and forth.

@@ -85,6 +85,9 @@ impl World {
             }
             script.actions.pop_front();
         }
+        if process.table.metrics().guest_tasks > 0 {
+            self.oracle().reach(Case::Guest);
+        }
     }
 
     async fn open(&self, storage: Arc<SimStorage>) -> Result<Table> {

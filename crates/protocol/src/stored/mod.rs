@@ -3,6 +3,8 @@
 //! Each is JSON in one envelope: a version, a checksum, and the body. The checksum is there because
 //! a flipped bit in a key would otherwise hide a receipt, and so double a task's rows.
 
+mod inbox;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::ParseIntError;
@@ -13,6 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+pub use self::inbox::{Board, INBOX_FOLDER, StoredOffer, board_path, offer_prefix};
 use crate::coordinator::CoordinatorSession;
 use crate::files::Origin;
 use crate::ids::{Attempt, BranchId, Digest, JobId, SnapshotId, TaskKey, Uuid, serde_as_text};
@@ -486,7 +489,7 @@ mod tests {
     /// Tables hold these bytes for good: a change here needs a new version and a migration.
     #[test]
     fn the_stamp_format_is_pinned() {
-        let text = include_str!("stored/stamp-1.json").trim_end();
+        let text = include_str!("stamp-1.json").trim_end();
         assert_eq!(stamp().encode(), text);
         assert_eq!(Stamp::decode(text), Ok(stamp()));
     }
@@ -517,7 +520,7 @@ mod tests {
     #[test]
     fn the_pin_format_is_pinned() {
         let pin = PinFile { name: "a/b".into(), slot: 0, job: JobId { bound: 2, token: Token(1) } };
-        let text = include_str!("stored/pin-1.json").trim_end();
+        let text = include_str!("pin-1.json").trim_end();
         assert_eq!(pin.encode(), text);
         assert_eq!(PinFile::decode(text.as_bytes()), Ok(pin));
         assert_eq!(pin_name("abc", 0), "ba7816bf8f01cfea414140de5dae2223-0");

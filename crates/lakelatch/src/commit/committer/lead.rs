@@ -1,0 +1,65 @@
+//! A leader's work for other processes: their offers join its queue, and notices answer them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use lakelatch_core::sync::lock;
+use lakelatch_protocol::{Notice, View};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use super::Committer;
+use crate::driver::{Found, TICK, Term};
+
+/// A leader resigns once nobody has offered anything for this long.
+const IDLE_MAX: Duration = Duration::from_millis(500);
+/// It also does so this long after its own last commit.
+const LINGER_MAX: Duration = Duration::from_secs(2);
+/// How many of its finds may await their notice. More would only make each smaller.
+const ROUNDS_MAX: usize = 2;
+
+/// Serves the inbox until the term ends.
+pub(super) async fn lead(committer: Arc<Committer>, term: Term) {
+    let driver = &committer.driver;
+    let (mut taken, mut rounds, mut busy_at) = (BTreeSet::new(), JoinSet::new(), Instant::now());
+    while driver.board.term() == Some(term)
+        && busy_at.elapsed() < IDLE_MAX
+        && lock(&committer.used_at).elapsed() < LINGER_MAX
+    {
+        let began = Instant::now();
+        match driver.find_offers(&mut taken).await {
+            Ok(found) if !found.offers.is_empty() => {
+                rounds.spawn(answer(committer.clone(), term, found, began));
+                if rounds.len() >= ROUNDS_MAX {
+                    rounds.join_next().await;
+                }
+                busy_at = Instant::now();
+            }
+            _ => {
+                busy_at = if rounds.is_empty() { busy_at } else { Instant::now() };
+                sleep(TICK.max(busy_at.elapsed() / 8)).await;
+            }
+        }
+        while rounds.try_join_next().is_some() {}
+    }
+    while rounds.join_next().await.is_some() {}
+    driver.board.resign(term).await;
+}
+
+/// Commits the guests that were found from `began` on, and tells their owners where to look.
+async fn answer(committer: Arc<Committer>, term: Term, found: Found, began: Instant) {
+    let (driver, Found { offers, guests }) = (&committer.driver, found);
+    let replies = join_all(guests.into_iter().map(|guest| committer.submit(guest))).await;
+    let view = match replies.into_iter().flatten().filter_map(|it| it.1).max_by_key(View::id) {
+        _ if driver.board.term() != Some(term) => None,
+        None => driver.view().await.ok(),
+        view => view,
+    };
+    let Some(notice) = view.and_then(|view| Notice::new(offers.clone(), &view)) else { return };
+    if driver.board.post(term, notice, began.elapsed()).await {
+        let driver = driver.clone();
+        tokio::spawn(async move { driver.remove_offers(&offers).await });
+    }
+}
