@@ -54,6 +54,20 @@ ON_DISK = ("synced", "Delta")
 ROWS = {
     "threads": Row("S3, 16 threads", "appends", True, CROWD | {"threads": True, "appends": 500}),
     "processes": Row("S3, 16 processes", "appends", True, CROWD | {"seconds": 30}),
+    "crowd": Row(
+        "S3, 64 processes",
+        "appends",
+        True,
+        CROWD | {"writers": 64, "seconds": 30},
+        unable=("pypaimon", "paimon-rust", "deltalake", "pyiceberg"),
+    ),
+    "prepared": Row(
+        "S3, 512 prepared tasks in flight",
+        "appends",
+        True,
+        {"workload": "prepared", "appends": 10_240},
+        unable=tuple(PACKAGES),
+    ),
     "writer": Row("S3, one writer", "appends", True, {"workload": "serial", "appends": 50}),
     "local": Row(
         "Disk, 1,000 appends",
@@ -64,14 +78,14 @@ ROWS = {
         rounds=5,
     ),
     "bulk": Row(
-        "Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, ON_DISK, rounds=3
+        "Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, (*ON_DISK, "Parquet v2"), rounds=3
     ),
     "upsert": Row(
         "Disk, upsert of 100,000 rows",
         "rows",
         False,
         {"workload": "merge", "case": "upsert", "evolving": True},
-        (*ON_DISK, "data evolution", "primary key"),
+        (*ON_DISK, "vectors", "Delta vectors", "data evolution", "primary key"),
         unable=("pyiceberg",),
         rounds=3,
     ),
@@ -135,6 +149,9 @@ def describe(peer: str, found: dict[str, Figures]) -> str:
     figures = found[peer]
     forms = {
         "rate": "{:,.1f} a second",
+        "requests": "{:.3g} requests each",
+        "wait": "longest wait {:.2f} s",
+        "scan": "scan afterwards {:.2f} s",
         "slowing": "slowing {:.2f} times",
         "megabytes": "{:.0f} MB",
         "failed": "{} failed",
@@ -164,6 +181,7 @@ def draw(results: dict[str, dict[str, Figures]], path: str) -> None:
 
     matplotlib.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "lakelatch", "font.size": 9}
     rated = {name: found for name, found in results.items() if ROWS[name].unit}
+    rated = {name: found for name, found in rated.items() if set(found) & set(PACKAGES)}
     figure = Figure(figsize=(9, 2.4 * ((len(rated) + 1) // 2)), layout="constrained")
     for number, (name, found) in enumerate(rated.items(), 1):
         scale, unit = (1e3, "thousand rows") if ROWS[name].unit == "rows" else (1, "appends")

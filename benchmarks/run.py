@@ -179,7 +179,7 @@ def merge() -> None:
 def batching() -> None:
     bench, rates = commits_bench(), []
     with slow_store() as store:
-        for tasks, in_flight in [(100, 1), (20_480, 512)]:
+        for tasks, in_flight in [(100, 1), (20_480, 512), (20_480, 2048)]:
             table = store.new_table()
             store.take_request_count()
             found = figures(bench, "batching", table, store.direct, tasks, in_flight, env=store.env)
@@ -190,7 +190,7 @@ def batching() -> None:
                 f"{in_flight} in flight: {rates[-1]:.0f} task commits a second,",
                 f"{requests / tasks:.3f} requests a task, {found['batches']} batches",
             )
-    print(f"ratio {rates[1] / rates[0]:.0f}")
+    print("ratios", *(f"{rate / rates[0]:.0f}" for rate in rates[1:]))
 
 
 def race(table: str, tasks: list[int], seconds: int, env: dict[str, str] | None) -> str:

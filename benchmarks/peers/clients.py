@@ -308,6 +308,19 @@ class EvolvingLakelatch(Lakelatch):
     definition: ClassVar[dict[str, Any]] = {"options": EVOLVING}
 
 
+class MarkingLakelatch(Lakelatch):
+    definition: ClassVar[dict[str, Any]] = {"options": {"deletion-vectors.enabled": "true"}}
+
+
+class MarkingDeltaLakelatch(Lakelatch):
+    options: ClassVar[dict[str, str]] = {"delta.enableDeletionVectors": "true"}
+    definition: ClassVar[dict[str, Any]] = {"format": "delta", "options": options}
+
+
+class EncodingLakelatch(Lakelatch):
+    definition: ClassVar[dict[str, Any]] = {"options": {"parquet.writer.version": "v2"}}
+
+
 class KeyedLakelatch(Lakelatch):
     definition: ClassVar[dict[str, Any]] = {"primary_key": ["id"]}
 
@@ -320,6 +333,9 @@ PEERS: dict[str, type[Peer]] = {
     "lakelatch, synced": SyncedLakelatch,
     "lakelatch, Delta": DeltaLakelatch,
     "lakelatch, data evolution": EvolvingLakelatch,
+    "lakelatch, vectors": MarkingLakelatch,
+    "lakelatch, Delta vectors": MarkingDeltaLakelatch,
+    "lakelatch, Parquet v2": EncodingLakelatch,
     "lakelatch, primary key": KeyedLakelatch,
     "pypaimon": Paimon,
     "paimon-rust": PaimonRust,

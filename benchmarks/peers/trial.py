@@ -20,6 +20,7 @@ class Trial:
     appends: int = 0
     seconds: int = 20
     """When the appends are cut short."""
+    writers: int = 16
     threads: bool = False
     patient: bool = False
     latency_ms: int = 0

@@ -23,7 +23,7 @@ from trial import ROWS, Trial, batch, rows
 
 Figures = dict[str, Any]
 PATIENCE_S = 30
-WRITERS = 16
+IN_FLIGHT = 512
 BULK_ROWS = 5_000_000
 MERGED_ROWS = 100_000
 ACKNOWLEDGED, FAILED = 1, 2
@@ -41,6 +41,10 @@ def proxy(trial: Trial, action: str, **body: Any) -> Figures:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"{os.environ['AWS_ENDPOINT_URL']}/_proxy/{action}", data, 10) as reply:
         return dict(json.load(reply))
+
+
+def take_request_count(trial: Trial) -> int:
+    return sum(proxy(trial, "reset").get("requests", {}).values())
 
 
 def attempt(peer: Peer, number: int, task: str | None = None) -> bool:
@@ -64,6 +68,7 @@ def audit(trial: Trial, acknowledged: set[int]) -> Figures:
 def serial(trial: Trial) -> Figures:
     peer = connect(trial, create=True)
     proxy(trial, "config", latency_ms=trial.latency_ms)
+    take_request_count(trial)
     times: list[float] = []
     while len(times) < trial.appends and sum(times) < trial.seconds:
         data, start = batch(len(times)), time.perf_counter()
@@ -72,15 +77,19 @@ def serial(trial: Trial) -> Figures:
     tenth = max(1, len(times) // 10)
     slowing = statistics.median(times[-tenth:]) / statistics.median(times[:tenth])
     figures = {"rate": len(times) / sum(times), "slowing": slowing, "appends": len(times)}
+    figures["requests"] = take_request_count(trial) / len(times)
     return figures | audit(trial, set(range(len(times))))
 
 
-def run_writers(trial: Trial, writers: list[int], barrier: Any, states: Any) -> None:
+def run_writers(trial: Trial, writers: list[int], barrier: Any, states: Any, waits: Any) -> None:
     def write(writer: int) -> None:
         peer = connect(trial)
         barrier.wait(120)
         for number in range(writer * trial.appends, (writer + 1) * trial.appends):
-            states[number] = ACKNOWLEDGED if attempt(peer, number) else FAILED
+            start = time.perf_counter()
+            is_acknowledged = attempt(peer, number)
+            waits[writer] = max(waits[writer], time.perf_counter() - start)
+            states[number] = ACKNOWLEDGED if is_acknowledged else FAILED
 
     with ThreadPoolExecutor(len(writers)) as pool:
         list(pool.map(write, writers))
@@ -91,19 +100,23 @@ def contention(trial: Trial) -> Figures:
     connect(trial, create=True)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["pandas", "pyarrow.dataset", PEERS[trial.peer].module])
-    barrier = context.Barrier(WRITERS + 1)
-    states = context.RawArray("b", WRITERS * trial.appends)
-    writers = list(range(WRITERS))
+    barrier = context.Barrier(trial.writers + 1)
+    states = context.RawArray("b", trial.writers * trial.appends)
+    waits = context.RawArray("d", trial.writers)
+    writers = list(range(trial.writers))
     children = [
-        context.Process(target=run_writers, args=(trial, group, barrier, states), daemon=True)
-        for group in ([writers] if trial.threads else [[writer] for writer in writers])
+        context.Process(target=run_writers, args=(trial, it, barrier, states, waits), daemon=True)
+        for it in ([writers] if trial.threads else [[writer] for writer in writers])
     ]
     proxy(trial, "config", latency_ms=trial.latency_ms)
     for child in children:
         child.start()
+    while barrier.n_waiting < trial.writers and all(child.is_alive() for child in children):
+        time.sleep(0.01)
+    take_request_count(trial)
     barrier.wait(120)
     start = time.perf_counter()
-    while 0 in states[:] and time.perf_counter() - start < trial.seconds:
+    while 0 in bytes(states) and time.perf_counter() - start < trial.seconds:
         time.sleep(0.01)
     seconds = time.perf_counter() - start
     for child in children:
@@ -111,7 +124,32 @@ def contention(trial: Trial) -> Figures:
         child.join()
     acknowledged = {number for number, state in enumerate(states) if state == ACKNOWLEDGED}
     figures = {"rate": len(acknowledged) / seconds, "failed": states[:].count(FAILED)}
+    figures |= {"requests": take_request_count(trial) / len(acknowledged), "wait": max(waits)}
     return figures | audit(trial, acknowledged)
+
+
+def prepared(trial: Trial) -> Figures:
+    """Threads commit tasks whose files are already written, through one of Lakelatch's handles."""
+    job = connect(trial, create=True).table.begin("job")  # type: ignore[attr-defined]
+    with ThreadPoolExecutor(16) as pool:
+        tasks = list(pool.map(lambda it: job.prepare(str(it), batch(it)), range(trial.appends)))
+    barrier = threading.Barrier(IN_FLIGHT + 1)
+
+    def commit(first: int) -> None:
+        barrier.wait(120)
+        for task in tasks[first::IN_FLIGHT]:
+            job.commit(task)
+
+    proxy(trial, "config", latency_ms=trial.latency_ms)
+    take_request_count(trial)
+    with ThreadPoolExecutor(IN_FLIGHT) as pool:
+        done = pool.map(commit, range(IN_FLIGHT))
+        barrier.wait(120)
+        start = time.perf_counter()
+        list(done)
+        rate = len(tasks) / (time.perf_counter() - start)
+    figures = {"rate": rate, "requests": take_request_count(trial) / len(tasks)}
+    return figures | audit(trial, set(range(len(tasks))))
 
 
 def bulk_rows() -> pa.Table:
@@ -127,12 +165,17 @@ def timed(call: Callable[[pa.Table], None], data: pa.Table) -> Figures:
 
 def compare_values(trial: Trial, expected: pa.Table) -> Figures:
     """Reads the table afresh, and compares every value. An expected row's id is its position."""
-    found = connect(trial).read().select(expected.column_names).cast(expected.schema)
+    peer, start = connect(trial), time.perf_counter()
+    found = peer.read()
+    scan = time.perf_counter() - start
+    found = found.select(expected.column_names).cast(expected.schema)
     distinct = int(np.count_nonzero(np.bincount(found["id"].to_numpy())))
     figures = {"lost": expected.num_rows - distinct, "doubled": found.num_rows - distinct}
-    if any(figures.values()) or found.equals(expected.take(found["id"])):
+    if any(figures.values()):
         return figures
-    return {"error": "wrong values"}
+    wanted = expected.take(found["id"])
+    wrong = [name for name in expected.column_names if not found[name].equals(wanted[name])]
+    return {"error": f"wrong values in {', '.join(wrong)}"} if wrong else figures | {"scan": scan}
 
 
 def merged(old: pa.Table, changes: pa.Table) -> pa.Table:
@@ -206,7 +249,7 @@ def replay(trial: Trial) -> Figures:
     return audit(trial, {0, 1})
 
 
-WORKLOADS = {run.__name__: run for run in (serial, contention, bulk, merge, fault, replay)}
+WORKLOADS = {it.__name__: it for it in (serial, contention, prepared, bulk, merge, fault, replay)}
 
 if __name__ == "__main__":
     asked = Trial(**json.loads(sys.argv[1]))

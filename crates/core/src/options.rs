@@ -10,12 +10,13 @@ const MEBIBYTE: u64 = 1 << 20;
 
 /// The options of a writer in any format, beside `fields.<column>.stats-mode`. A handle can set
 /// them for itself.
-pub const WRITER_OPTIONS: [&str; 8] = [
+pub const WRITER_OPTIONS: [&str; 9] = [
     "file.block-size",
     "file.compression",
     "file.compression.zstd-level",
     "metadata.stats-mode",
     "parquet.block.size",
+    "parquet.writer.version",
     "share-snapshots",
     "target-file-size",
     "write-buffer-size",
@@ -85,6 +86,16 @@ impl Options {
         Ok(self.size("file.block-size")?.or(self.size("parquet.block.size")?))
     }
 
+    /// `parquet.writer.version`: whether files may have the encodings of Parquet's version 2.
+    pub fn has_parquet_v2(&self) -> CodecResult<bool> {
+        let is_v2 = self.parsed("parquet.writer.version", "v1 or v2", |text| match text {
+            "v1" | "parquet_1_0" => Some(false),
+            "v2" | "parquet_2_0" => Some(true),
+            _ => None,
+        })?;
+        Ok(is_v2.unwrap_or(false))
+    }
+
     /// `file.compression`, with its level.
     pub fn file_compression(&self) -> CodecResult<Compression> {
         let level =
@@ -133,6 +144,7 @@ impl Options {
         self.write_buffer_size()?;
         self.parquet_block_size()?;
         self.file_compression()?;
+        self.has_parquet_v2()?;
         self.shares_snapshots()?;
         fields.iter().try_for_each(|field| self.stats_mode(&field.name).map(drop))
     }

@@ -8,12 +8,12 @@ use lakelatch_core::types::{DataType, Field, TypeKind};
 use lakelatch_core::{Compression, Result, Schema, StatsMode};
 use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::basic::{
-    Compression as Codec, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel,
+    Compression as Codec, Encoding, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel,
 };
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::{Type, TypePtr};
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::stats::leaf_count;
 use super::{failed, int96};
@@ -46,18 +46,25 @@ impl ParquetLayout {
         let stats_modes = stats_modes.collect::<Result<Vec<_>, _>>()?;
         let mut fields = schema.fields().to_vec();
         fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
-        Self::build(&fields, schema.options().file_compression()?, stats_modes).map_err(failed)
+        let options = schema.options();
+        Self::build(&fields, options.file_compression()?, options.has_parquet_v2()?, stats_modes)
+            .map_err(failed)
     }
 
     fn build(
         fields: &[Field],
         compression: Compression,
+        is_v2: bool,
         stats_modes: Vec<StatsMode>,
     ) -> Result<Self, ParquetError> {
-        let root = Type::group_type_builder("table").with_fields(nodes(fields)?).build()?.into();
+        let root: TypePtr =
+            Type::group_type_builder("table").with_fields(nodes(fields)?).build()?.into();
         let leaves: usize = fields.iter().map(|field| leaf_count(&field.data_type)).sum();
-        let properties =
-            Arc::new(properties(compression, &stats_modes, leaves <= DICTIONARIES_MAX)?);
+        let mut properties = properties(compression, &stats_modes, leaves <= DICTIONARIES_MAX)?;
+        if is_v2 {
+            properties = with_delta_encodings(properties, &SchemaDescriptor::new(root.clone()));
+        }
+        let properties = Arc::new(properties.build());
         let disguised = fields.iter().map(Field::to_arrow).map(|field| {
             let sample = int96::encode(&new_empty_array(field.data_type()))
                 .map_err(|error| ParquetError::General(error.cause))?;
@@ -80,7 +87,7 @@ fn properties(
     compression: Compression,
     modes: &[StatsMode],
     has_dictionaries: bool,
-) -> Result<WriterProperties, ParquetError> {
+) -> Result<WriterPropertiesBuilder, ParquetError> {
     let codec = match compression {
         Compression::None => Codec::UNCOMPRESSED,
         Compression::Snappy => Codec::SNAPPY,
@@ -103,7 +110,22 @@ fn properties(
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_statistics_truncate_length(bound_size)
         .set_offset_index_disabled(true);
-    Ok(builder.build())
+    Ok(builder)
+}
+
+/// Stores integers, and the lengths of text, as differences wherever a dictionary does not pay.
+fn with_delta_encodings(
+    builder: WriterPropertiesBuilder,
+    schema: &SchemaDescriptor,
+) -> WriterPropertiesBuilder {
+    schema.columns().iter().fold(builder, |builder, column| {
+        let encoding = match column.physical_type() {
+            Physical::INT32 | Physical::INT64 => Encoding::DELTA_BINARY_PACKED,
+            Physical::BYTE_ARRAY => Encoding::DELTA_LENGTH_BYTE_ARRAY,
+            _ => return builder,
+        };
+        builder.set_column_encoding(column.path().clone(), encoding)
+    })
 }
 
 /// Java 0.9 silently reads wrong values from a required array element or map value. Every reader

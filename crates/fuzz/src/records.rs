@@ -1,9 +1,14 @@
-//! The protocol's records: stamps, ledger nodes, pins, garbage lists, turns and file names.
+//! The protocol's records: stamps, ledger nodes, pins, garbage lists, turns, offers, boards and
+//! file names.
 
 use lakelatch_protocol::ledger::Node;
 use lakelatch_protocol::storage::Path;
-use lakelatch_protocol::stored::{self, PinFile, Turn};
-use lakelatch_protocol::{BranchId, Digest, Guard, Origin, Stamp, Uuid};
+use lakelatch_protocol::stored::{self, Board, PinFile, StoredOffer, Turn};
+use lakelatch_protocol::{
+    Attempt, BranchId, Digest, Effect, Group, Guard, JobId, Offer, Origin, Payload, Run, Stamp,
+    Task, TaskKey, Token, Uuid,
+};
+use serde_json::{Map, Value};
 
 use crate::tables;
 
@@ -20,9 +25,18 @@ pub(crate) fn body_of(record: &str) -> &str {
     record.split_once(BODY_KEY).unwrap().1.strip_suffix('}').unwrap()
 }
 
+fn offer() -> Offer {
+    let run = Run { job: JobId { bound: 1, token: Token(2) }, began: 1 };
+    let (key, payload) = (TaskKey::new("a"), Payload::Written);
+    let task = Task { key, began: 1, attempt: Attempt(3), rows: 4, digest: None, payload };
+    Offer { id: Uuid(5), above: 1, groups: vec![(0, Group::new(run, vec![task], Effect::Append))] }
+}
+
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut records = tables::records();
     records.push(Turn { request: Uuid(1), losses: 2, micros: 3 }.encode());
+    records.push(Board { leader: Some(Uuid(1)), ..Board::default() }.encode());
+    records.push(StoredOffer::encode(&offer(), Map::new()));
     records.push(stored::encode_garbage(&["p=1/bucket-0/data-1.parquet", "manifest/manifest-1"]));
     let mut seeds = Vec::from_iter(records.iter().map(|record| body_of(record).into()));
     seeds.push(records.swap_remove(0).into());
@@ -51,7 +65,13 @@ fn decode(bytes: &[u8]) -> bool {
         let again = stored::encode_garbage(&Vec::from_iter(paths.iter().map(String::as_str)));
         assert_eq!(stored::decode_garbage(again.as_bytes()), Ok(paths));
     });
-    [stamp, node, pin, turn, garbage].iter().any(Result::is_ok)
+    let board = Board::decode(bytes)
+        .map(|board| assert_eq!(Board::decode(board.encode().as_bytes()), Ok(board)));
+    let offer = StoredOffer::<Map<String, Value>>::decode(bytes).map(|(offer, _)| {
+        let again = StoredOffer::encode(&offer, Map::new());
+        assert_eq!(StoredOffer::decode(again.as_bytes()), Ok((offer, Map::new())));
+    });
+    [stamp, node, pin, turn, garbage, board, offer].iter().any(Result::is_ok)
 }
 
 fn name(text: &str) -> bool {

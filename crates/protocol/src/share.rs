@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::commit::Group;
 use crate::ids::{SnapshotId, Uuid};
+use crate::ledger::NodeName;
 use crate::log::{LogEntry, View};
 
 /// When a commit asks whether another process would publish its groups.
@@ -44,12 +45,15 @@ pub struct Notice {
     offers: Vec<Uuid>,
     id: SnapshotId,
     uuid: Uuid,
+    /// The top node of its ledger, which an owner can then read at the same time.
+    pub(crate) node: Option<NodeName>,
 }
 
 impl Notice {
     /// `view` must be that of a call which began after the `offers` were found.
     pub fn new(offers: Vec<Uuid>, view: &View) -> Option<Self> {
-        view.head().map(|head| Self { offers, id: head.id(), uuid: head.uuid() })
+        let node = view.state().ledger.root().children().next().map(|(name, _)| name);
+        view.head().map(|head| Self { offers, id: head.id(), uuid: head.uuid(), node })
     }
 
     /// The snapshot's id.

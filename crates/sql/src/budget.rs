@@ -95,7 +95,10 @@ impl Budget {
 
     /// For a hash join, which cannot spill, and so is only built on a spool that is in memory.
     pub(crate) fn hashing(self, width: Width) -> SqlResult<Arc<TaskContext>> {
-        context(self.config(width.expected(), 0), Arc::new(UnboundedMemoryPool::default()))
+        let mut config = self.config(width.expected(), 0);
+        // Integer keys within this span index an array, at four bytes each, and are not hashed.
+        config.options_mut().execution.perfect_hash_join_small_build_threshold = self.size / 128;
+        context(config, Arc::new(UnboundedMemoryPool::default()))
     }
 
     /// For a user's query, whose plan is not ours to choose.

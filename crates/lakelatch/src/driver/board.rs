@@ -5,6 +5,7 @@
 //! there. Once the board stands still, a follower takes over. Of two leaders, the one that loses a
 //! race steps down.
 
+use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -23,11 +24,12 @@ const BOARD_AGE_MAX_MS: i64 = 5_000;
 const PATIENCE_MAX: Duration = Duration::from_secs(5);
 /// The part of the patience that allows for a leader which waits for a core.
 const PATIENCE_MIN: Duration = Duration::from_millis(50);
-/// A new leader's first notice takes about this many requests in a row.
-const FIRST_NOTICE_REQUESTS: u32 = 16;
+/// A new leader's first notice takes up to this many requests in a row.
+const FIRST_NOTICE_REQUESTS: u32 = 30;
 /// An offer that so many notices have passed over is lost.
 const NOTICES_TO_MISS: u64 = 8;
 const NOTICES_KEPT: usize = 16;
+const SPANS_KEPT: usize = 4;
 /// What timers count in.
 pub(crate) const TICK: Duration = Duration::from_millis(1);
 
@@ -46,9 +48,7 @@ pub(crate) struct Board {
 #[derive(Debug, Default)]
 struct State {
     role: Role,
-    /// How long after an offer the first look at the board is worth its request.
-    wait: Duration,
-    /// How long the last look took.
+    /// How long the last look at the board took.
     round_trip: Duration,
 }
 
@@ -70,6 +70,8 @@ struct Lead {
     is_served: bool,
     /// The count of notices that the stored board has.
     posted: u64,
+    /// How long its last few rounds took, from listing the inbox to having a notice.
+    spans: VecDeque<Duration>,
 }
 
 /// One process's time as the leader.
@@ -180,6 +182,7 @@ impl Board {
         let trip = lock(&self.state).round_trip;
         let mut own = stored::Board { leader, is_synced: self.is_synced, ..old };
         own.written_ms = self.environment.now_ms();
+        own.wait_ms = millis(trip * FIRST_NOTICE_REQUESTS / 4);
         own.patience_ms = millis(PATIENCE_MIN + trip * FIRST_NOTICE_REQUESTS);
         self.write(&own).await.ok()?;
         // Those who found the same board write theirs at about the same time, and the last wins.
@@ -189,47 +192,66 @@ impl Board {
             self.follow(&board);
             return Some(board);
         }
-        let lead = Lead { posted: own.count, board: own, is_served: false };
+        let lead = Lead { posted: own.count, board: own, is_served: false, spans: VecDeque::new() };
         lock(&self.state).role = Role::Leading(lead);
         None
     }
 
     /// Waits for the notice that answers `offer`, unless that is lost or this process takes over.
     pub(super) async fn await_notice(&self, offer: Uuid) -> Option<Notice> {
-        let (began, wait) = (Instant::now(), lock(&self.state).wait);
-        let (mut seen, mut missed_after) = (None, None);
-        let (mut changed_at, mut first_count) = (began, None);
-        // Followers that run out of patience one by one need not race for the lead.
-        let stretch =
-            1.0 + self.environment.random().map_or(0.0, |it| f64::from(it as u8) / 1024.0);
+        let mut board = match &lock(&self.state).role {
+            Role::Following(board, _) => board.clone(),
+            _ => stored::Board::default(),
+        };
+        let (mut changed_at, mut first_count) = (Instant::now(), None);
+        let wait = self.wait_for(&board);
         sleep(wait).await;
         loop {
-            let asked_after = began.elapsed();
-            let mut board = self.read().await;
-            if let Some(notice) = board.notices.iter().rfind(|notice| notice.answers(offer)) {
+            let before = (board.leader, board.count);
+            board = self.read().await;
+            if let Some(notice) = board.notices.iter().find(|notice| notice.answers(offer)) {
                 self.follow(&board);
-                lock(&self.state).wait = next_wait(wait, missed_after);
                 return Some(notice.clone());
             }
-            missed_after = Some(asked_after);
-            if seen.replace((board.leader, board.count)) != Some((board.leader, board.count)) {
+            if (board.leader, board.count) != before {
                 changed_at = Instant::now();
             }
-            let is_still = changed_at.elapsed() > patience_of(&board).mul_f64(stretch);
-            if is_still || !self.serves_us(&board) {
+            if changed_at.elapsed() > patience_of(&board) || !self.serves_us(&board) {
                 board = self.claim(board).await?;
+                changed_at = Instant::now();
             }
             if board.count.abs_diff(*first_count.get_or_insert(board.count)) >= NOTICES_TO_MISS {
                 return None;
             }
-            sleep(TICK.max(wait / 8)).await;
+            sleep(TICK.max(wait / 16)).await;
         }
+    }
+
+    /// How long a notice is likely to take. A round that met a rival says little about the next.
+    fn wait_for(&self, board: &stored::Board) -> Duration {
+        let trip = lock(&self.state).round_trip.max(TICK);
+        Duration::from_millis(board.wait_ms).min(trip * FIRST_NOTICE_REQUESTS / 3)
+    }
+
+    /// While this process leads: how long its followers wait for a notice.
+    pub(crate) fn wait(&self) -> Option<Duration> {
+        self.lead(self.term()?, |lead| Duration::from_millis(lead.board.wait_ms))
+    }
+
+    /// How long a new leader needs for its first snapshot.
+    pub(super) fn first_try(&self) -> Duration {
+        lock(&self.state).round_trip * FIRST_NOTICE_REQUESTS / 6
     }
 
     /// Adds a notice to the board, if the term lasts. Its offers took `span` to be answered.
     pub(crate) async fn post(&self, term: Term, notice: Notice, span: Duration) -> bool {
-        let is_added = self.lead(term, |Lead { board, .. }| {
-            board.patience_ms = millis(PATIENCE_MIN + span * 2);
+        let is_added = self.lead(term, |Lead { board, spans, .. }| {
+            spans.truncate(SPANS_KEPT - 1);
+            spans.push_front(span);
+            let (shortest, longest) =
+                spans.iter().fold((span, span), |(min, max), it| (min.min(*it), max.max(*it)));
+            board.wait_ms = millis(shortest * 4 / 3);
+            board.patience_ms = millis(PATIENCE_MIN + longest * 2);
             (board.head, board.count) = (board.head.max(notice.id()), board.count.wrapping_add(1));
             board.notices.push(notice);
             board.notices.drain(..board.notices.len().saturating_sub(NOTICES_KEPT));
@@ -268,12 +290,4 @@ impl Board {
 
 fn millis(span: Duration) -> u64 {
     PATIENCE_MAX.min(span).as_millis() as u64
-}
-
-/// Aims the first look at about when notices come: later if one has missed, and else sooner.
-fn next_wait(wait: Duration, missed_after: Option<Duration>) -> Duration {
-    match missed_after {
-        Some(missed) => (wait + missed.min(wait * 2 + TICK * 200)) / 2 + wait / 16,
-        None => wait * 7 / 8,
-    }
 }

@@ -20,8 +20,10 @@ pub(crate) type Sending = Shared<BoxFuture<'static, Result<()>>>;
 pub(crate) struct GroupFiles {
     /// The data files of each task, in the order of the group's tasks.
     pub(crate) tasks: Vec<Arc<[DataFile]>>,
-    /// The same as they travel, if the group may be offered to another process.
+    /// The same as they travel, for an offer.
     pub(crate) records: Vec<Arc<[FileRecord]>>,
+    /// Whether it must not land after a write that begins once its caller has died or given up.
+    pub(crate) keeps_order: bool,
     /// Until this has ended well, nothing that names the files is put or offered.
     pub(crate) sending: Option<Sending>,
     pub(crate) removal: Removal,

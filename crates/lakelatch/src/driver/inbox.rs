@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{Driver, GroupFiles};
 
 /// An older offer is left to its owner. If that has died, its user may have run it again by now.
-const OFFER_AGE_MAX_MS: i64 = 20_000;
+const OFFER_AGE_MAX_MS: i64 = 10_000;
 /// How many offers a leader takes in at once.
 const OFFERS_MAX: usize = 512;
 

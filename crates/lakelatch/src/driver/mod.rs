@@ -280,11 +280,18 @@ impl Driver {
     pub(crate) fn sharing(&self, groups: &[GroupFiles]) -> Sharing {
         let files: usize = groups.iter().flat_map(|it| &it.records).map(|task| task.len()).sum();
         match self.table.schemas.current().options().shares_snapshots() {
-            _ if files > SHARED_FILES_MAX => Sharing::Never,
+            _ if files > SHARED_FILES_MAX || groups.iter().any(|it| it.keeps_order) => {
+                Sharing::Never
+            }
             Ok(true) if self.board.is_crowded() => Sharing::AtOnce,
             Ok(true) => Sharing::AfterLoss,
             _ => Sharing::Never,
         }
+    }
+
+    /// Tells a writer which has won every race so far that there is now a leader to follow.
+    pub(crate) async fn call_followers(&self) {
+        self.pace.ask_at_once(self.board.first_try()).await;
     }
 
     /// Does what follows a batch of commits.

@@ -63,10 +63,15 @@ impl Pace {
         }
     }
 
-    /// A leader holds up its followers too, so it asks for a turn at once. That also tells a writer
-    /// which has won every race so far that there is a leader to follow.
-    pub(super) async fn after_loss(&self, losses: u32, tried_for: Duration, is_leading: bool) {
-        let losses = if is_leading { losses + LOSSES_TO_ASK - 1 } else { losses };
+    /// A leader holds up its followers too. It has had a turn from its start, so it tries again at
+    /// once, and then asks for another.
+    pub(super) async fn after_leaders_loss(&self, losses: u32, tried_for: Duration) {
+        if losses > 1 {
+            self.after_loss(losses + LOSSES_TO_ASK - 2, tried_for).await;
+        }
+    }
+
+    pub(super) async fn after_loss(&self, losses: u32, tried_for: Duration) {
         let is_starving = losses >= LOSSES_TO_ASK;
         if !is_starving {
             self.jitter(tried_for, losses).await;
@@ -112,6 +117,11 @@ impl Pace {
             heard.until = Some(Instant::now() + TURN_MAX.min(Duration::from_micros(turn.micros)));
         }
         is_new
+    }
+
+    /// Asks for a turn of `span` before any race is lost.
+    pub(super) async fn ask_at_once(&self, span: Duration) {
+        self.ask(LOSSES_TO_ASK, span).await;
     }
 
     async fn ask(&self, losses: u32, tried_for: Duration) {

@@ -224,10 +224,10 @@ impl<'a> Call<'a> {
             Pause::Contention(count) if self.is_reading => {
                 self.driver.pace.jitter(tried_for, count).await
             }
-            Pause::Contention(count) => {
-                let is_leading = !self.groups.is_empty() && self.driver.board.term().is_some();
-                self.driver.pace.after_loss(count, tried_for, is_leading).await
+            Pause::Contention(count) if self.driver.board.term().is_some() => {
+                self.driver.pace.after_leaders_loss(count, tried_for).await
             }
+            Pause::Contention(count) => self.driver.pace.after_loss(count, tried_for).await,
         }
         *lock(&self.tried_at) = Instant::now();
         Response::Done

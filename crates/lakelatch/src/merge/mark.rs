@@ -20,6 +20,12 @@ use super::{Edits, MergeAttempt};
 use crate::read::plan;
 
 impl MergeAttempt {
+    /// Whether edits that have all columns, even unchanged ones, spare it reading the old rows.
+    pub fn prefers_whole_rows(&self) -> bool {
+        let capabilities = self.base.0.schema.capabilities();
+        capabilities.marks_rows && capabilities.rules.is_empty()
+    }
+
     pub(super) async fn mark<E: From<Error>>(
         &self,
         rows: impl Stream<Item = Result<RecordBatch, E>>,

@@ -270,6 +270,8 @@ impl Job {
             let files = GroupFiles {
                 tasks: files,
                 records,
+                // No receipt stops a late offer from undoing what the next anonymous job writes.
+                keeps_order: self.name().is_none() && !self.table.primary_key().is_empty(),
                 sending,
                 removal,
                 marks: Vec::new(),

@@ -130,7 +130,9 @@ pub(crate) struct Child {
 }
 
 /// Names a spilled node by the try that wrote it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct NodeName {
     /// The branch of that try.
     pub branch_id: BranchId,

@@ -266,10 +266,7 @@ impl<I: Intent> Call<I> {
                 if matches!(phase, Phase::Staging { .. }) || mutant!(GivenUpUnread) {
                     self.seen = id;
                 }
-                match (self.share, &phase) {
-                    (Share::Invited(head), Phase::Staging { .. }) => self.offer(head),
-                    _ => Step::Continue(self.at(phase)),
-                }
+                Step::Continue(self.at(phase))
             }
             Consulted::Done(value) => {
                 let wants_hint = !self.sent.is_empty() || self.has_backfilled == Some(true);

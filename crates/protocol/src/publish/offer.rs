@@ -1,6 +1,6 @@
 //! Leaving a batch to the process that leads, in place of racing it. Spec: "Sharing".
 //!
-//! 1. Ask for a leader. After a lost race take a view first, which may decide the batch.
+//! 1. Ask for a leader.
 //! 2. Put the open groups in the inbox, once. From now on anyone may publish them, at any time.
 //! 3. Wait for a notice that answers the offer, and read the snapshot that it names. That is a view.
 //! 4. Decide on it as on any other. Without one, or if a group is still wanted, go on alone.
@@ -18,8 +18,6 @@ use crate::share::{Notice, Offer};
 pub(super) enum Share {
     Barred,
     Allowed,
-    /// There is a leader, which has reached this snapshot.
-    Invited(SnapshotId),
     /// Its groups may be published above this id.
     Offered(SnapshotId),
 }
@@ -38,14 +36,19 @@ impl Offering {
             Self::Seeking { has_lost } => Request::FindLeader { has_lost: *has_lost },
             Self::Putting(offer) => Request::Offer(offer.clone()),
             Self::Waiting(offer) => Request::AwaitNotice(*offer),
-            Self::Reading(notice) => Request::Read(notice.id()),
+            Self::Reading(notice) => match (Request::Read(notice.id()), notice.node) {
+                (read, Some(node)) => {
+                    Request::Both(Box::new((read, Request::ReadNodes(vec![node]))))
+                }
+                (read, None) => read,
+            },
         }
     }
 }
 
 impl<I: Intent> Call<I> {
     pub(super) fn may_offer(&self) -> bool {
-        matches!(self.share, Share::Allowed | Share::Invited(_)) && self.intent.is_shareable()
+        self.share == Share::Allowed && self.intent.is_shareable()
     }
 
     pub(super) fn offered_above(&self) -> Option<SnapshotId> {
@@ -60,12 +63,13 @@ impl<I: Intent> Call<I> {
     }
 
     /// Offers the open groups to a leader that has reached snapshot `head`.
-    pub(super) fn offer(mut self, head: SnapshotId) -> Stepped<I> {
+    fn offer(mut self, head: SnapshotId, has_lost: bool) -> Stepped<I> {
         let groups = self.intent.offer();
         if groups.is_empty() {
             return self.fail(Error::Contended);
         }
-        let above = head.max(self.context.known.as_ref().map_or(0, View::id));
+        // The higher this is, the more the owner can tell from a later view.
+        let above = head.max(self.context.known.as_ref().map_or(0, View::id) + u64::from(has_lost));
         self.share = Share::Offered(above);
         self.context.nonce = self.context.nonce.wrapping_add(1);
         let offer = Offer { id: Uuid(self.context.nonce), above, groups };
@@ -74,23 +78,22 @@ impl<I: Intent> Call<I> {
 
     pub(super) fn offering(mut self, phase: Offering, response: Response) -> Stepped<I> {
         let next = match (phase, response) {
-            (Offering::Seeking { has_lost: false }, Response::Id(Some(head))) => {
-                return self.offer(head);
-            }
-            (Offering::Seeking { has_lost: true }, Response::Id(Some(head))) => {
-                self.share = Share::Invited(head);
-                self.look()
+            (Offering::Seeking { has_lost }, Response::Id(Some(head))) => {
+                return self.offer(head, has_lost);
             }
             (Offering::Seeking { has_lost: false }, _) => self.start(None),
-            (Offering::Seeking { has_lost: true }, _) => {
-                self.share = Share::Allowed;
-                self.pause_after_loss()
-            }
+            (Offering::Seeking { has_lost: true }, _) => self.pause_after_loss(),
             (Offering::Putting(offer), Response::Done) => {
                 self.at(Phase::Offering(Offering::Waiting(offer.id)))
             }
             (Offering::Waiting(offer), Response::Notice(Some(notice))) if notice.answers(offer) => {
                 self.at(Phase::Offering(Offering::Reading(notice)))
+            }
+            (phase @ Offering::Reading(_), Response::Both(both)) => {
+                if let Response::Nodes(nodes) = both.1 {
+                    self.nodes.extend(nodes);
+                }
+                return self.offering(phase, both.0);
             }
             (Offering::Reading(notice), Response::Entry(Some(read))) => match notice.view(&read) {
                 Some(view) => return self.decide(view, Freshness::Fresh),

@@ -53,7 +53,9 @@ pub struct Board {
     pub leader: Option<Uuid>,
     /// When this was written, by the leader's clock.
     pub written_ms: i64,
-    /// How long a follower should wait for it to change.
+    /// How long after an offer its notice usually comes.
+    pub wait_ms: u64,
+    /// How long a follower should wait for the board to change.
     pub patience_ms: u64,
     /// Whether the leader's snapshots survive power loss.
     pub is_synced: bool,

@@ -12,6 +12,7 @@ mod garbage;
 mod inspect;
 mod publish;
 mod rollback;
+mod share;
 mod storage;
 mod table;
 mod view;

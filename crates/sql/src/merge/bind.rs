@@ -28,6 +28,14 @@ use crate::threads::on_deep_stack;
 /// A column of the table, and its value in the source.
 type Key = (usize, Expr);
 
+/// What binding needs to know of how a table is stored. The default suits any table.
+#[derive(Clone, Default)]
+pub(super) struct Storage {
+    pub(super) partition_keys: Vec<String>,
+    /// Whether an edit that has every column spares reading the old row.
+    pub(super) prefers_whole_rows: bool,
+}
+
 /// A clause whose names are resolved.
 struct Bound {
     condition: Option<Expr>,
@@ -51,7 +59,7 @@ struct Binder<'a> {
 pub(super) fn bind(
     rules: &Rules,
     table: &SchemaRef,
-    partition_keys: &[String],
+    storage: &Storage,
     source: &DFSchema,
 ) -> SqlResult<Clauses> {
     on_deep_stack(|| {
@@ -65,7 +73,7 @@ pub(super) fn bind(
             read: BTreeSet::new(),
             has_star: false,
         };
-        binder.bind(rules, partition_keys)
+        binder.bind(rules, storage)
     })
 }
 
@@ -74,7 +82,7 @@ fn column(scope: &DFSchema, index: usize) -> Expr {
 }
 
 impl Binder<'_> {
-    fn bind(mut self, rules: &Rules, partition_keys: &[String]) -> SqlResult<Clauses> {
+    fn bind(mut self, rules: &Rules, storage: &Storage) -> SqlResult<Clauses> {
         let (keys, rest) = self.on(&rules.on)?;
         let mut matched = self.clauses(&rules.matched, true)?;
         let not_matched = self.clauses(&rules.not_matched, false)?;
@@ -83,8 +91,13 @@ impl Binder<'_> {
             let is_same = |at, value: &Expr| keys.iter().any(|key| (key.0, &key.1) == (at, value));
             clause.values.retain(|at, value| !is_same(*at, value));
         }
-        let updated: BTreeSet<_> =
+        let mut updated: BTreeSet<_> =
             matched.iter().flat_map(|it| it.values.keys().copied()).collect();
+        let with_keys = BTreeSet::from_iter(keys.iter().map(|key| key.0).chain(updated.clone()));
+        let is_whole = !updated.is_empty() && with_keys.len() == self.table.fields().len();
+        if is_whole && storage.prefers_whole_rows {
+            updated = with_keys;
+        }
         // An edit has every updated column, so a clause keeps those that it does not set.
         for clause in matched.iter_mut().filter(|clause| !clause.values.is_empty()) {
             for at in &updated {
@@ -102,8 +115,9 @@ impl Binder<'_> {
             self.source.join(&scope(qualifiers, &self.table.project(&target_columns)?)?)?;
 
         let is_of_partition = |it: &&Expr| {
-            let is_key =
-                |of: &&Column| self.target.has_column(of) && partition_keys.contains(&of.name);
+            let is_key = |of: &&Column| {
+                self.target.has_column(of) && storage.partition_keys.contains(&of.name)
+            };
             it.column_refs().iter().all(is_key)
         };
         let filters = rest.iter().filter(is_of_partition).cloned();

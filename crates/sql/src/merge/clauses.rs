@@ -118,7 +118,7 @@ impl Clauses {
     /// Resolves all names, and fails on a merge that is not valid.
     pub fn compile(merge: &Merge, table: &SchemaRef, source: &SchemaRef) -> Result<Self> {
         let source = source::scope(source_qualifiers(source), source)?;
-        Ok(bind::bind(&merge.rules()?, table, &[], &source)?)
+        Ok(bind::bind(&merge.rules()?, table, &bind::Storage::default(), &source)?)
     }
 
     /// The table's key columns.

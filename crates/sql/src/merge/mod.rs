@@ -25,6 +25,7 @@ use lakelatch::internal::{Base, Edits, MergeAttempt, MergeTransaction, Reads, So
 use lakelatch::{ErrorKind, Table};
 use serde::{Deserialize, Serialize};
 
+use self::bind::Storage;
 pub use self::builder::{Merge, WhenMatched, WhenNotMatched};
 pub use self::clauses::Clauses;
 use self::compute::{Computed, compute};
@@ -97,12 +98,11 @@ impl Rules {
     async fn bind(
         self: &Arc<Self>,
         table: SchemaRef,
-        partition_keys: &[String],
+        storage: Storage,
         source: &DFSchema,
     ) -> SqlResult<Clauses> {
-        let (rules, partition_keys, source) =
-            (self.clone(), partition_keys.to_vec(), source.clone());
-        unblock(move || bind::bind(&rules, &table, &partition_keys, &source)).await
+        let (rules, source) = (self.clone(), source.clone());
+        unblock(move || bind::bind(&rules, &table, &storage, &source)).await
     }
 }
 
@@ -133,8 +133,9 @@ pub(crate) async fn of_rows(
     let scope = source::scope(qualifiers.clone(), schema)?;
     // A source may be long, and come only once, so mistakes are found before it is read. The
     // handle's schema may be old, and only a base tells why a table takes no merge.
-    if !table.primary_key().is_empty() || rules.bind(table.schema(), &[], &scope).await.is_err() {
-        rules.bind(Base::pin(table, None).await?.schema(), &[], &scope).await?;
+    let check = |schema| rules.bind(schema, Storage::default(), &scope);
+    if !table.primary_key().is_empty() || check(table.schema()).await.is_err() {
+        check(Base::pin(table, None).await?.schema()).await?;
     }
     let source = MergeSource::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
@@ -217,9 +218,11 @@ impl MergeRun<'_> {
     }
 
     async fn compute(&self, attempt: &MergeAttempt, source: &MergeSource) -> SqlResult<Computed> {
-        let partition_keys = self.table.partition_by();
-        let clauses =
-            self.rules.bind(attempt.base().schema(), partition_keys, &source.scope).await?;
+        let storage = Storage {
+            partition_keys: self.table.partition_by().to_vec(),
+            prefers_whole_rows: attempt.prefers_whole_rows(),
+        };
+        let clauses = self.rules.bind(attempt.base().schema(), storage, &source.scope).await?;
         compute(self.budget, attempt, &Arc::new(clauses), &source.spool).await
     }
 }

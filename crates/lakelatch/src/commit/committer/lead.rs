@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use lakelatch_core::sync::lock;
 use lakelatch_protocol::{Notice, View};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -14,23 +13,29 @@ use super::Committer;
 use crate::driver::{Found, TICK, Term};
 
 /// A leader resigns once nobody has offered anything for this long.
-const IDLE_MAX: Duration = Duration::from_millis(500);
+const IDLE_MAX: Duration = Duration::from_secs(1);
 /// It also does so this long after its own last commit.
 const LINGER_MAX: Duration = Duration::from_secs(2);
 /// How many of its finds may await their notice. More would only make each smaller.
-const ROUNDS_MAX: usize = 2;
+const ROUNDS_MAX: usize = 3;
 
 /// Serves the inbox until the term ends.
 pub(super) async fn lead(committer: Arc<Committer>, term: Term) {
+    futures::join!(committer.driver.call_followers(), serve(&committer, term));
+    committer.driver.board.resign(term).await;
+}
+
+async fn serve(committer: &Arc<Committer>, term: Term) {
     let driver = &committer.driver;
     let (mut taken, mut rounds, mut busy_at) = (BTreeSet::new(), JoinSet::new(), Instant::now());
     while driver.board.term() == Some(term)
         && busy_at.elapsed() < IDLE_MAX
-        && lock(&committer.used_at).elapsed() < LINGER_MAX
+        && committer.rhythm.idle_for() < LINGER_MAX
     {
         let began = Instant::now();
         match driver.find_offers(&mut taken).await {
             Ok(found) if !found.offers.is_empty() => {
+                committer.rhythm.note_offers(found.offers.len());
                 rounds.spawn(answer(committer.clone(), term, found, began));
                 if rounds.len() >= ROUNDS_MAX {
                     rounds.join_next().await;
@@ -38,14 +43,17 @@ pub(super) async fn lead(committer: Arc<Committer>, term: Term) {
                 busy_at = Instant::now();
             }
             _ => {
-                busy_at = if rounds.is_empty() { busy_at } else { Instant::now() };
+                if rounds.is_empty() {
+                    committer.rhythm.note_offers(0);
+                } else {
+                    busy_at = Instant::now();
+                }
                 sleep(TICK.max(busy_at.elapsed() / 8)).await;
             }
         }
         while rounds.try_join_next().is_some() {}
     }
     while rounds.join_next().await.is_some() {}
-    driver.board.resign(term).await;
 }
 
 /// Commits the guests that were found from `began` on, and tells their owners where to look.

@@ -8,6 +8,7 @@ mod handoff;
 mod lead;
 #[cfg(test)]
 mod loom_tests;
+mod rhythm;
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -17,10 +18,11 @@ use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::{Acknowledgement, Commit, Failure, Group, View};
 use tokio::runtime;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use self::handoff::Handoff;
+use self::rhythm::Rhythm;
 use crate::driver::{Call, Driver, GroupFiles};
 
 mod sync {
@@ -68,21 +70,25 @@ pub(crate) struct Committer {
     driver: Arc<Driver>,
     /// A queue for each runtime, since a worker on a runtime that nobody drives would stand still.
     queues: Mutex<Vec<(runtime::Id, Weak<Queue>)>>,
-    /// When the process last had a group of its own to commit.
-    used_at: Mutex<Instant>,
+    rhythm: Rhythm,
 }
 
 impl Committer {
     pub(crate) fn new(driver: Arc<Driver>) -> Self {
-        Self { driver, queues: Mutex::default(), used_at: Mutex::new(Instant::now()) }
+        Self { driver, queues: Mutex::default(), rhythm: Rhythm::new() }
     }
 
     pub(crate) async fn commit(self: &Arc<Self>, group: Group, files: GroupFiles) -> Verdict {
-        *lock(&self.used_at) = Instant::now();
+        let _caller = self.rhythm.arrive();
         let Some((verdict, _)) = self.submit((group, files)).await else {
             let error = Error::new(ErrorKind::Interrupted, "the committer stopped");
             return Err(Box::new(error.in_doubt().into()));
         };
+        // A leader among equals keeps their pace. It would otherwise spend a snapshot on each task
+        // of its own, and be the first to finish and leave them waiting for another.
+        if let Some(wait) = self.driver.board.wait().filter(|_| self.rhythm.is_outnumbered()) {
+            sleep(wait * 4 / 3).await;
+        }
         verdict
     }
 
@@ -133,7 +139,7 @@ async fn commit(
 ) {
     let (items, replies): (Vec<Item>, Vec<_>) = batch.into_iter().unzip();
     let (groups, work): (Vec<Group>, Vec<GroupFiles>) = items.into_iter().unzip();
-    let driver = &committer.driver;
+    let (driver, began) = (&committer.driver, Instant::now());
     let is_own: Vec<_> = groups.iter().map(|group| group.offered_above.is_none()).collect();
     let count = |own| -> u64 {
         let groups = groups.iter().zip(&is_own).filter(|(_, is_own)| **is_own == own);
@@ -160,10 +166,10 @@ async fn commit(
     let mut successor = None;
     let watch = |commit: &Commit| {
         if let Some(term) = driver.board.take_new_term() {
-            *lock(&committer.used_at) = Instant::now();
             tokio::spawn(lead::lead(committer.clone(), term));
         }
-        let promise = commit.promise().filter(|_| !driver.owes_turn());
+        let promise =
+            commit.promise().filter(|_| !driver.owes_turn() && committer.rhythm.favours_overlap());
         if let Some((promise, own)) = promise.zip(worker.as_mut())
             && let next = own.take()
             && !next.is_empty()
@@ -187,6 +193,8 @@ async fn commit(
     } else {
         driver.tidy().await;
     }
+    let callers = if guests == 0 { is_own.len() as u64 } else { 0 };
+    let returns = committer.rhythm.returns(callers, began.elapsed());
     for (group, (verdict, reply)) in verdicts.into_iter().zip(replies).enumerate() {
         let done = verdict.iter().filter(|_| is_own[group]);
         for (_, is_replay) in done.flat_map(|done| &done.tasks).flatten() {
@@ -199,4 +207,5 @@ async fn commit(
         });
         reply.send((verdict, view.clone()));
     }
+    returns.await;
 }
