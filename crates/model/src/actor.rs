@@ -60,6 +60,8 @@ pub(crate) struct Actor {
     /// The offers that it has read, and how many of its groups are theirs.
     pub(crate) offers: Vec<Uuid>,
     pub(crate) guests: usize,
+    /// What it has last read on the board about the head.
+    pub(crate) leaders_head: SnapshotId,
     /// Whether its script discards files, and the attempt whose files it may discard.
     pub(crate) discards: bool,
     pub(crate) discardable: Option<Owner>,

@@ -78,6 +78,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::OfferBehindHorizon => ("offer-and-expiry", S1),
         Mutant::PublishBelowOffer => ("offer-and-foreign-rollback", S1),
         Mutant::RestartOffered => ("offer-and-two-rollbacks", S1),
+        Mutant::RestartBehindRollback => ("closed-offer-and-two-rollbacks", S1),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }
 }

@@ -41,6 +41,8 @@ pub(crate) enum Op {
     Succeed(usize),
     /// Like `CommitEach`, but it finds a leader when it asks for one.
     Offer(Sharing),
+    /// Take this for the leader's latest snapshot.
+    Hear(SnapshotId),
     /// Read the inbox, and commit what it holds along with the prepared tasks.
     Lead,
     /// Put the notice of that commit on the board.

@@ -123,7 +123,7 @@ pub(crate) fn serve(
             let missing = tasks.iter().filter(|at| is_missing(actor.groups[at.group][at.task]));
             Response::Tasks(missing.copied().collect())
         }
-        Request::FindLeader { .. } => Response::Id(Some(0)),
+        Request::FindLeader { .. } => Response::Id(Some(actor.leaders_head)),
         Request::AwaitNotice(_) => Response::Notice(store.board.clone()),
         Request::Stage(draft) => stage(draft, actor, store, ghost),
         Request::Inventory(job) => Response::Files(store.inventory(*job)),

@@ -274,6 +274,7 @@ impl World {
                     }
                 }
                 Op::BeginAtOnce => actor.begin_at_once(scenario),
+                Op::Hear(head) => actor.leaders_head = *head,
                 Op::GoCold => actor.known = None,
                 Op::Receive => actor.is_received = true,
                 Op::Join(other) => {

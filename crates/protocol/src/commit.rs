@@ -295,6 +295,14 @@ impl Group {
         }
     }
 
+    /// Whether it only appends, and shows no cause for a refusal that an offer would put in doubt.
+    fn is_shareable(&self, known: Option<&View>) -> bool {
+        let (all, nothing) = (Vec::from_iter(0..self.tasks.len()), Found::default());
+        self.effect == Effect::Append
+            && self.unreceipted(&nothing).is_ok()
+            && known.is_none_or(|view| self.admit(&all, view, &nothing).is_ok())
+    }
+
     /// Whether none of its tasks is in the table, and no run behind them can put one there.
     fn is_wholly_fenced(&self, view: &View, found: &Found<'_>) -> bool {
         let began = self.tasks.iter().map(|task| task.began).fold(self.run.began, SnapshotId::max);
@@ -510,9 +518,9 @@ impl Intent for Batch {
         self.members.iter().any(|member| member.verdict.is_none())
     }
 
-    fn is_shareable(&self) -> bool {
+    fn is_shareable(&self, known: Option<&View>) -> bool {
         let mut open = self.members.iter().filter(|member| member.verdict.is_none());
-        open.all(|member| member.group.effect == Effect::Append)
+        open.all(|member| member.group.offered_above.is_some() || member.group.is_shareable(known))
     }
 
     fn offer(&mut self) -> Vec<(usize, Group)> {

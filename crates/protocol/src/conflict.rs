@@ -73,8 +73,11 @@ impl Effect {
 pub enum Recompute {
     /// On a new base, as another attempt at the same task.
     SameRun,
-    /// The same, after beginning again: a rollback has fenced its run, or the horizon has closed it.
+    /// The same, in a new run of its job, since a rollback has fenced this one. A second rollback
+    /// could restore its commit, and only the job's receipt would tell.
     NewRun,
+    /// The same, under a new job, since the horizon has closed this one.
+    NewJob,
 }
 
 impl Recompute {
@@ -102,7 +105,8 @@ impl Failure {
         match self.error {
             _ if self.certainty() == Certainty::Unknown => None,
             Error::Conflict => Recompute::SameRun.within(tries, limits),
-            Error::Fenced { .. } | Error::Closed => Recompute::NewRun.within(tries, limits),
+            Error::Fenced { .. } => Recompute::NewRun.within(tries, limits),
+            Error::Closed => Recompute::NewJob.within(tries, limits),
             _ => None,
         }
     }
@@ -152,6 +156,7 @@ mod tests {
                 .map(|error| Failure::new(error, puts).recompute(tries, limits))
         };
         assert_eq!(after(Puts::Resolved, 31), [Some(SameRun), Some(NewRun), None]);
+        assert_eq!(Failure::from(Error::Closed).recompute(1, limits), Some(Recompute::NewJob));
         assert_eq!(after(Puts::Resolved, 32), [None; 3]);
         assert_eq!(after(Puts::Open, 1), [None; 3]);
         let after_read = [(true, 31), (true, 32), (false, 1)]

@@ -197,6 +197,8 @@ mutants! {
     PublishBelowOffer,
     /// Writes a fenced offer again under a new job.
     RestartOffered,
+    /// Writes a closed job again, although a rollback may have undone its commit.
+    RestartBehindRollback,
 }
 
 #[cfg(feature = "mutants")]

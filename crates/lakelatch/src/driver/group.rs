@@ -11,6 +11,7 @@ use lakelatch_core::v1::FileRecord;
 use lakelatch_core::{DataFile, Marks, ReadResult, Removal, Result};
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Difference, LogEntry};
+use tokio::time::Instant;
 
 /// Data files on their way to the store.
 pub(crate) type Sending = Shared<BoxFuture<'static, Result<()>>>;
@@ -22,8 +23,10 @@ pub(crate) struct GroupFiles {
     pub(crate) tasks: Vec<Arc<[DataFile]>>,
     /// The same as they travel, for an offer.
     pub(crate) records: Vec<Arc<[FileRecord]>>,
-    /// Whether it must not land after a write that begins once its caller has died or given up.
-    pub(crate) keeps_order: bool,
+    /// Whether it must not be offered.
+    pub(crate) is_private: bool,
+    /// For a guest: after this, no snapshot is staged with it.
+    pub(crate) deadline: Option<Instant>,
     /// Until this has ended well, nothing that names the files is put or offered.
     pub(crate) sending: Option<Sending>,
     pub(crate) removal: Removal,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lakelatch_core::sync::gather;
 use lakelatch_core::v1::FileRecord;
@@ -11,11 +12,12 @@ use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::stored::{INBOX_FOLDER, StoredOffer, offer_prefix};
 use lakelatch_protocol::{Group, Offer, Uuid};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::{Driver, GroupFiles};
 
 /// An older offer is left to its owner. If that has died, its user may have run it again by now.
-const OFFER_AGE_MAX_MS: i64 = 10_000;
+const OFFER_AGE_MAX: Duration = Duration::from_secs(10);
 /// How many offers a leader takes in at once.
 const OFFERS_MAX: usize = 512;
 
@@ -32,7 +34,7 @@ struct Details {
 
 /// What a leader has found in the inbox.
 #[derive(Debug, Default)]
-pub(crate) struct Found {
+pub(crate) struct Intake {
     /// All offers, also those that it will not commit. Their owners are answered all the same.
     pub(crate) offers: Vec<Uuid>,
     pub(crate) guests: Vec<(Group, GroupFiles)>,
@@ -59,23 +61,21 @@ impl Driver {
     }
 
     /// Reads the offers that are not among those `taken`, and adds them to those.
-    pub(crate) async fn find_offers(&self, taken: &mut BTreeSet<Uuid>) -> Result<Found> {
+    pub(crate) async fn take_in_offers(&self, taken: &mut BTreeSet<Uuid>) -> Result<Intake> {
         let prefix = offer_prefix(self.table.branch_id);
         let listing = self.table.files.list(INBOX_FOLDER, &prefix).await?;
         let names = listing.files.iter().filter_map(|file| file.name.strip_prefix(&prefix));
         let listed: BTreeSet<Uuid> = names.filter_map(|id| id.parse().ok()).collect();
         taken.retain(|id| listed.contains(id));
         let offers: Vec<_> = listed.difference(taken).copied().take(OFFERS_MAX).collect();
-        let read = async |id| match self.guests_of(id).await {
-            Err(error) if !error.is_transient() => {
-                tracing::debug!(%error, %id, "an offer is left to its owner");
-                Ok(Vec::new())
-            }
-            guests => guests,
+        let read = async |id| {
+            let guests = self.guests_of(id).await;
+            let log = |error: &Error| tracing::debug!(%error, %id, "an offer is left to its owner");
+            Ok::<_, Error>(guests.inspect_err(log).unwrap_or_default())
         };
         let guests = gather(offers.iter().copied().map(read)).await?;
         taken.extend(&offers);
-        Ok(Found { offers, guests: guests.into_iter().flatten().collect() })
+        Ok(Intake { offers, guests: guests.into_iter().flatten().collect() })
     }
 
     async fn guests_of(&self, id: Uuid) -> Result<Vec<(Group, GroupFiles)>> {
@@ -89,7 +89,9 @@ impl Driver {
         if details.table != table.id || !counts.eq(details.files.iter().map(Vec::len)) {
             return Err(Error::invalid("it is not for this table, or lacks files"));
         }
-        if self.environment.now_ms().saturating_sub(details.written_ms) > OFFER_AGE_MAX_MS {
+        let age = Duration::from_millis(self.environment.now_ms().abs_diff(details.written_ms));
+        let deadline = OFFER_AGE_MAX.checked_sub(age).map(|left| Instant::now() + left);
+        if deadline.is_none() {
             return Err(Error::invalid("it is too old"));
         }
         if details.is_synced && !self.board.is_synced {
@@ -100,7 +102,7 @@ impl Driver {
                 task.iter().map(|record| record.to_file(&table.partitioner)).collect()
             };
             let tasks = records.iter().map(files).collect::<Result<_, _>>()?;
-            Ok(GroupFiles { tasks, ..GroupFiles::default() })
+            Ok(GroupFiles { tasks, deadline, ..GroupFiles::default() })
         };
         let guests = offer.into_guests().into_iter().zip(details.files);
         guests.map(|(group, records)| Ok((group, files_of(records)?))).collect()

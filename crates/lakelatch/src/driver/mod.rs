@@ -34,7 +34,7 @@ use self::board::Board;
 pub(crate) use self::board::{TICK, Term};
 pub(crate) use self::group::{ConflictCheck, GroupFiles, Sending};
 pub(crate) use self::held::Held;
-pub(crate) use self::inbox::Found;
+pub(crate) use self::inbox::Intake;
 pub(crate) use self::joined::Joined;
 use self::pace::Pace;
 pub(crate) use self::scope::Scope;
@@ -152,16 +152,15 @@ impl Driver {
         value.map_err(|failure| call.explain(&failure.into()))
     }
 
-    /// Replaces the last view if it is old and the table has moved on. A one-off job's put on top of
-    /// it could land behind the horizon, and nobody could then tell its outcome.
+    /// Replaces the last view if it is old and the table has moved on. A one-off job's put or offer on
+    /// top of it could land behind the horizon, and nobody could then tell its outcome.
     pub(crate) fn catch_up(self: &Arc<Self>) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            let is_old = |known: &&Known| {
-                known.seen_at.elapsed() > VIEW_AGE_MAX && known.view.state().session.is_none()
-            };
-            let old = lock(&self.known).as_ref().filter(is_old).map(|known| known.view.id());
-            let Some(id) = old else { return };
-            if !matches!(self.table.log.read(id + 1).await, Ok(None)) {
+            let is_old = |known: &&Known| known.seen_at.elapsed() > VIEW_AGE_MAX;
+            let old = lock(&self.known).as_ref().filter(is_old).map(|known| known.view.clone());
+            let Some((id, view)) = old.map(|view| (view.id(), view)) else { return };
+            // The store may lack what a coordinator has ratified.
+            if view.session().is_some() || !matches!(self.table.log.read(id + 1).await, Ok(None)) {
                 // The commit meets any fault again, and reports it.
                 self.run(|context| Begin::new(None, context)).await.ok();
             } else if let Some(known) = lock(&self.known).as_mut().filter(|it| it.view.id() == id) {
@@ -280,7 +279,7 @@ impl Driver {
     pub(crate) fn sharing(&self, groups: &[GroupFiles]) -> Sharing {
         let files: usize = groups.iter().flat_map(|it| &it.records).map(|task| task.len()).sum();
         match self.table.schemas.current().options().shares_snapshots() {
-            _ if files > SHARED_FILES_MAX || groups.iter().any(|it| it.keeps_order) => {
+            _ if files > SHARED_FILES_MAX || groups.iter().any(|it| it.is_private) => {
                 Sharing::Never
             }
             Ok(true) if self.board.is_crowded() => Sharing::AtOnce,

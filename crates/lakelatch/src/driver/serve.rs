@@ -339,7 +339,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// A file that could not be sent fails its own group alone.
+    /// A group whose file could not be sent fails alone, and so does a guest past its deadline.
     async fn stage_while_sending(&self, draft: &Arc<Draft>) -> ReadResult<Response> {
         let groups = Request::Stage(draft.clone()).groups();
         let sending = groups.iter().filter(|group| self.groups[**group].sending.is_some());
@@ -347,7 +347,9 @@ impl<'a> Call<'a> {
         let (entry, sent) = futures::join!(self.stage(draft), join_all(sent.collect::<Vec<_>>()));
         let failed: Vec<_> =
             sent.into_iter().filter_map(|(it, sent)| Some((it, sent.err()?))).collect();
-        if failed.is_empty() {
+        let is_late =
+            |group: &usize| self.groups[*group].deadline.is_some_and(|it| it < Instant::now());
+        if failed.is_empty() && !groups.iter().any(is_late) {
             return entry.map(Response::Staged);
         }
         lock(&self.rejections).extend(failed);

@@ -14,7 +14,7 @@ use lakelatch_core::{Error, Result};
 use lakelatch_data::deleted_rows;
 
 use super::attempt::MarkedRows;
-use super::output::Output;
+use super::output::{Output, needs_old_rows};
 use super::patch::{Patch, Patches};
 use super::{Edits, MergeAttempt};
 use crate::read::plan;
@@ -22,8 +22,8 @@ use crate::read::plan;
 impl MergeAttempt {
     /// Whether edits that have all columns, even unchanged ones, spare it reading the old rows.
     pub fn prefers_whole_rows(&self) -> bool {
-        let capabilities = self.base.0.schema.capabilities();
-        capabilities.marks_rows && capabilities.rules.is_empty()
+        let schema = &self.base.0.schema;
+        schema.capabilities().marks_rows && !needs_old_rows(schema)
     }
 
     pub(super) async fn mark<E: From<Error>>(

@@ -13,6 +13,14 @@ use super::MergeAttempt;
 use super::patch::Patch;
 use crate::runtime::rules::RowRules;
 
+/// Whether an update has to be seen with the row that it changes.
+pub(super) fn needs_old_rows(table: &Schema) -> bool {
+    let capabilities = table.capabilities();
+    matches!(capabilities.changelog, Some(Changelog::Merges { .. }))
+        || !capabilities.rules.is_empty()
+        || capabilities.row_id_fields.is_some()
+}
+
 pub(super) struct Output {
     pub(super) rows: FileWriter,
     table: Arc<Schema>,
@@ -39,11 +47,8 @@ impl Output {
         Ok(Self { rows, caster: LosslessCast::new(rules.input_fields()), rules, changelog, table })
     }
 
-    /// Whether an update has to be seen with the row that it changes.
     pub(super) fn needs_old_rows(&self) -> bool {
-        self.changelog.is_some()
-            || !self.rules.is_empty()
-            || self.table.capabilities().row_id_fields.is_some()
+        needs_old_rows(&self.table)
     }
 
     pub(super) fn insert<'a>(&'a mut self, batch: &'a RecordBatch) -> BoxFuture<'a, Result<()>> {

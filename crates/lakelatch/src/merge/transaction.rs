@@ -94,7 +94,10 @@ impl MergeTransaction {
                 return Err(Error::invalid("commit or discard one attempt before the next"));
             }
             Progress::Due(Recompute::SameRun) => {}
-            Progress::Due(Recompute::NewRun) => {
+            Progress::Due(Recompute::NewRun) if self.job.name().is_none() => {
+                self.job = self.job.rerun().await?;
+            }
+            Progress::Due(Recompute::NewRun | Recompute::NewJob) => {
                 self.job = begin_job(&table, self.job.name()).await?;
                 self.key = TaskKey::new(KEY);
             }

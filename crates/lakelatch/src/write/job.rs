@@ -96,6 +96,13 @@ impl Job {
         Self { one_off: Some(Arc::default()), ..self }
     }
 
+    /// A new run of this anonymous job.
+    pub(crate) async fn rerun(&self) -> Result<Self> {
+        let run = Run { job: self.run().job, ..self.table.begin_anonymous().await?.run() };
+        let one_off = self.one_off.as_ref().map(|_| Arc::default());
+        Ok(Self { one_off, ..Self::new(self.table.clone(), None, run) })
+    }
+
     /// If it is one-off and its task was refused: why, and how it may be written again.
     pub(crate) fn failure(&self) -> Option<&Failure> {
         self.one_off.as_ref()?.get()
@@ -270,8 +277,9 @@ impl Job {
             let files = GroupFiles {
                 tasks: files,
                 records,
-                // No receipt stops a late offer from undoing what the next anonymous job writes.
-                keeps_order: self.name().is_none() && !self.table.primary_key().is_empty(),
+                deadline: None,
+                // No receipt would stop a late offer from undoing what the next anonymous job writes.
+                is_private: self.name().is_none() && !self.table.primary_key().is_empty(),
                 sending,
                 removal,
                 marks: Vec::new(),

@@ -154,9 +154,7 @@ impl Table {
             }
             Err(_) if job.failure().is_some_and(Failure::allows_restart) => Ok(Continue(())),
             Err(_) if job.failure().is_some_and(Failure::allows_rerun) => {
-                let run = Run { job: job.run().job, ..self.begin_anonymous().await?.run() };
-                let rerun = Job::new(self.clone(), None, run).one_off();
-                Self::commit_rows(&rerun, options, rows).await.map(Break)
+                Self::commit_rows(&job.rerun().await?, options, rows).await.map(Break)
             }
             committed => committed.map(Break),
         }

@@ -203,6 +203,66 @@ async fn a_leader_that_does_not_sync_commits_nothing_for_one_that_does() {
     assert!(tables[0].metrics().offered_tasks > 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_has_stalled_commits_no_old_guest() {
+    let site = Site::remote();
+    let [(leader, log), (follower, own)] = pair(&site).await;
+    let (path, bytes) = intercept(&site, &follower, &own).await;
+    let held = log.hold_next(Verb::Upload, "manifest-");
+    site.store.write(&path, bytes);
+    held.arrived().await;
+    sleep(Duration::from_secs(11)).await;
+    held.release();
+    append_each(&leader, [101]).await;
+    assert_eq!(later_ids(&site).await, [101]);
+}
+
+#[test]
+fn a_leader_whose_runtime_is_gone_writes_at_full_speed_on_another() {
+    let (site, first, second) = (Site::remote(), paused_runtime(), paused_runtime());
+    let [(leader, _), _] = first.block_on(pair(&site));
+    drop(first);
+    second.block_on(async {
+        sleep(Duration::from_secs(60)).await;
+        append_each(&leader, [100]).await;
+        let start = Instant::now();
+        append_each(&leader, [101]).await;
+        assert_eq!(start.elapsed(), LATENCY * 3);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_named_jobs_of_a_keyed_table_are_offered() {
+    let site = Site::remote();
+    let definition = uncompressed(definition(false)).primary_key(["id"]);
+    site.builder().0.create(&definition).await.unwrap();
+    let tables = open_all(&site, 4).await;
+    crowd(&tables, 3).await;
+    assert_eq!(total(&tables, |it| it.offered_tasks), 0);
+    let write = async |(first, table): (i64, &Table)| {
+        let job = table.begin("job").await.unwrap();
+        for id in first..first + 10 {
+            job.write(&id.to_string(), rows(&[0, id])).await.unwrap();
+        }
+        job.finish().await.unwrap();
+    };
+    join_all((12..).step_by(10).zip(&tables).map(write)).await;
+    assert!(total(&tables, |it| it.offered_tasks) > 20);
+    assert_eq!(site.ids().await, Vec::from_iter(0..52));
+    assert_eq!(tables[0].check(lakelatch::Depth::Footers).await.unwrap(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_are_back_at_once_end_up_in_one_batch() {
+    let table = Site::remote().open().await;
+    let write = async |first: i64| {
+        sleep(LATENCY * first as u32 / 20).await;
+        append_each(&table, first..first + 20).await;
+    };
+    join_all([0, 20, 40, 60].map(write)).await;
+    assert!(table.metrics().batches < 26, "{:?}", table.metrics());
+}
+
 async fn appends_at_once(table: &Table, ids: [i64; 3]) -> Vec<Result<()>> {
     join_all(ids.map(async |id| table.append(rows(&[id])).await.map(drop))).await
 }

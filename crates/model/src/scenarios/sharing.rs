@@ -125,6 +125,12 @@ fn maintenance() -> Vec<Scenario> {
             .actor(&[Lead, Post])
             .actor(&[Rollback(1), Rollback(2)])
             .reaches(&[Event::Served, Event::Fenced, Event::Replayed]),
+        append("closed-offer-and-two-rollbacks")
+            .first(SETUP, &[JOB, Write(1), Commit, Write(2), Commit])
+            .first(A, &[Hear(3)])
+            .actor(APPEND)
+            .actor(&[Lead, Expire(3), Rollback(3), Rollback(4)])
+            .reaches(&[Event::OutcomeUnknown]),
         append("offer-and-foreign-rollback")
             .first(SETUP, &[JOB, Write(1), Commit])
             .first(A, &[Look])

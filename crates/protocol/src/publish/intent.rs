@@ -30,8 +30,8 @@ pub trait Intent: Clone + Eq + Hash + Debug {
         false
     }
 
-    /// Whether another process could publish all that it still wants.
-    fn is_shareable(&self) -> bool {
+    /// Whether another process could publish all that it still wants, as far as the `known` view tells.
+    fn is_shareable(&self, _known: Option<&View>) -> bool {
         false
     }
 
@@ -64,12 +64,16 @@ pub struct DecisionInput<'a> {
 
 impl DecisionInput<'_> {
     pub(crate) fn failure(&self, error: Error) -> Failure {
-        // A put up to the horizon may have been committed, and its receipt dropped since.
-        let horizon = self.view.state().horizon;
-        let is_put_hidden = self.sent.first().is_some_and(|first| *first <= horizon)
+        // What was committed up to the horizon may have lost its receipt since, and what a rollback
+        // has undone, another can restore.
+        let state = self.view.state();
+        let is_hidden =
+            |id| id <= state.horizon || (id < state.epoch && !mutant!(RestartBehindRollback));
+        let is_put_hidden = self.sent.first().is_some_and(|first| is_hidden(*first))
             && !mutant!(RestartBehindHorizon);
         let is_offer_hidden =
-            self.offered_above.is_some_and(|above| above < horizon) && !mutant!(OfferBehindHorizon);
+            self.offered_above.is_some_and(|above| is_hidden(above.saturating_add(1)))
+                && !mutant!(OfferBehindHorizon);
         let puts = if error == Error::Closed && (is_put_hidden || is_offer_hidden) {
             Puts::Open
         } else {

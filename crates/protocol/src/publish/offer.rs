@@ -48,7 +48,7 @@ impl Offering {
 
 impl<I: Intent> Call<I> {
     pub(super) fn may_offer(&self) -> bool {
-        self.share == Share::Allowed && self.intent.is_shareable()
+        self.share == Share::Allowed && self.intent.is_shareable(self.context.known.as_ref())
     }
 
     pub(super) fn offered_above(&self) -> Option<SnapshotId> {

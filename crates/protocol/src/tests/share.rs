@@ -107,6 +107,36 @@ fn only_a_batch_of_plain_appends_is_offered() {
 }
 
 #[test]
+fn what_is_bound_to_be_refused_is_not_offered() {
+    let mut table = table();
+    table.answer("FindLeader", 1, LEADER);
+    let mut twins = append(RUN, &["a", "a"]);
+    twins.tasks[1].digest = Some(Digest(2));
+    commit(&mut table, vec![twins], Sharing::AtOnce);
+    assert_eq!(table.asked_among(&["FindLeader"]), "");
+    table.append(1);
+    table.rollback(1).unwrap();
+    assert!(offer(&mut table).unwrap_err().allows_restart());
+}
+
+#[test]
+fn a_closed_offer_that_a_rollback_may_have_undone_is_in_doubt() {
+    for (head, is_restarted) in [(5, true), (4, false)] {
+        let mut table = table();
+        table.limits.grace = 0;
+        table.aside(|table| {
+            table.append(3);
+            table.raise_floor(4, false);
+            assert_eq!(table.rollback(4), Ok(6));
+        });
+        table.answer("FindLeader", 1, Response::Id(Some(head)));
+        let verdict = commit(&mut table, vec![append(RUN, &[""])], Sharing::AtOnce).remove(0);
+        let failure = verdict.unwrap_err();
+        assert_eq!((failure.allows_restart(), failure.error), (is_restarted, Error::Closed));
+    }
+}
+
+#[test]
 fn a_process_that_finds_a_leader_gives_up_its_guests() {
     let guest = || Group { offered_above: Some(1), ..append(RUN, &["guest"]) };
     let mut table = table();

@@ -10,13 +10,13 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::Committer;
-use crate::driver::{Found, TICK, Term};
+use crate::driver::{Intake, TICK, Term};
 
 /// A leader resigns once nobody has offered anything for this long.
 const IDLE_MAX: Duration = Duration::from_secs(1);
 /// It also does so this long after its own last commit.
 const LINGER_MAX: Duration = Duration::from_secs(2);
-/// How many of its finds may await their notice. More would only make each smaller.
+/// How many of its intakes may await their notice. More would only make each smaller.
 const ROUNDS_MAX: usize = 3;
 
 /// Serves the inbox until the term ends.
@@ -28,15 +28,16 @@ pub(super) async fn lead(committer: Arc<Committer>, term: Term) {
 async fn serve(committer: &Arc<Committer>, term: Term) {
     let driver = &committer.driver;
     let (mut taken, mut rounds, mut busy_at) = (BTreeSet::new(), JoinSet::new(), Instant::now());
-    while driver.board.term() == Some(term)
+    while driver.board.renew(term)
         && busy_at.elapsed() < IDLE_MAX
         && committer.rhythm.idle_for() < LINGER_MAX
     {
         let began = Instant::now();
-        match driver.find_offers(&mut taken).await {
-            Ok(found) if !found.offers.is_empty() => {
-                committer.rhythm.note_offers(found.offers.len());
-                rounds.spawn(answer(committer.clone(), term, found, began));
+        let intake = driver.take_in_offers(&mut taken).await;
+        match intake.inspect_err(|error| tracing::debug!(%error, "the inbox was not listed")) {
+            Ok(intake) if !intake.offers.is_empty() => {
+                committer.rhythm.note_offers(intake.offers.len());
+                rounds.spawn(answer(committer.clone(), term, intake, began));
                 if rounds.len() >= ROUNDS_MAX {
                     rounds.join_next().await;
                 }
@@ -57,8 +58,8 @@ async fn serve(committer: &Arc<Committer>, term: Term) {
 }
 
 /// Commits the guests that were found from `began` on, and tells their owners where to look.
-async fn answer(committer: Arc<Committer>, term: Term, found: Found, began: Instant) {
-    let (driver, Found { offers, guests }) = (&committer.driver, found);
+async fn answer(committer: Arc<Committer>, term: Term, intake: Intake, began: Instant) {
+    let (driver, Intake { offers, guests }) = (&committer.driver, intake);
     let replies = join_all(guests.into_iter().map(|guest| committer.submit(guest))).await;
     let view = match replies.into_iter().flatten().filter_map(|it| it.1).max_by_key(View::id) {
         _ if driver.board.term() != Some(term) => None,

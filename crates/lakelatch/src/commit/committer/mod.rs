@@ -1,6 +1,7 @@
 //! The committer of a table handle: commits that wait together go into one batch.
 //!
 //! A batch is whatever has queued up while the one before ran, so a lone commit waits for nothing.
+//! Several callers may [wait a little](rhythm) for each other.
 //! While one batch is confirmed, the next is staged on top of it. If the process [leads](lead), the
 //! groups of other processes wait in the same queue.
 
@@ -11,12 +12,13 @@ mod loom_tests;
 mod rhythm;
 
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use futures::channel::oneshot;
 use futures::future::BoxFuture;
 use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Result};
-use lakelatch_protocol::{Acknowledgement, Commit, Failure, Group, View};
+use lakelatch_protocol::{Acknowledgement, Commit, Effect, Failure, Group, View};
 use tokio::runtime;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
@@ -33,6 +35,8 @@ mod sync {
 
 /// How many commits may wait. It is also the size of the largest batch.
 const QUEUE_MAX: usize = 4096;
+/// How long a leader holds back the verdict on an append of its own, at most.
+const HOLD_MAX: Duration = Duration::from_secs(1);
 
 /// Why a group was not acknowledged.
 #[derive(Debug)]
@@ -70,24 +74,28 @@ pub(crate) struct Committer {
     driver: Arc<Driver>,
     /// A queue for each runtime, since a worker on a runtime that nobody drives would stand still.
     queues: Mutex<Vec<(runtime::Id, Weak<Queue>)>>,
-    rhythm: Rhythm,
+    rhythm: Arc<Rhythm>,
 }
 
 impl Committer {
     pub(crate) fn new(driver: Arc<Driver>) -> Self {
-        Self { driver, queues: Mutex::default(), rhythm: Rhythm::new() }
+        Self { driver, queues: Mutex::default(), rhythm: Arc::new(Rhythm::new()) }
     }
 
     pub(crate) async fn commit(self: &Arc<Self>, group: Group, files: GroupFiles) -> Verdict {
-        let _caller = self.rhythm.arrive();
+        let (_caller, is_append) = (self.rhythm.arrive(), group.effect == Effect::Append);
         let Some((verdict, _)) = self.submit((group, files)).await else {
             let error = Error::new(ErrorKind::Interrupted, "the committer stopped");
             return Err(Box::new(error.in_doubt().into()));
         };
         // A leader among equals keeps their pace. It would otherwise spend a snapshot on each task
         // of its own, and be the first to finish and leave them waiting for another.
-        if let Some(wait) = self.driver.board.wait().filter(|_| self.rhythm.is_outnumbered()) {
-            sleep(wait * 4 / 3).await;
+        if let Some(wait) = self.driver.board.followers_wait()
+            && is_append
+            && verdict.is_ok()
+            && self.rhythm.is_outnumbered()
+        {
+            sleep(HOLD_MAX.min(wait * 4 / 3)).await;
         }
         verdict
     }
@@ -207,5 +215,9 @@ async fn commit(
         });
         reply.send((verdict, view.clone()));
     }
-    returns.await;
+    match returns {
+        Some(returns) if committer.rhythm.favours_overlap() => drop(tokio::spawn(returns)),
+        Some(returns) => returns.await,
+        None => {}
+    }
 }

@@ -1,12 +1,15 @@
 //! When a batch is worth waiting for. Only speed depends on this.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lakelatch_core::sync::lock;
 use tokio::time::{Instant, sleep};
 
 use crate::driver::TICK;
+
+/// Callers that take longer to come back are not quick.
+const RETURN_MAX: Duration = Duration::from_millis(30);
 
 #[derive(Debug)]
 pub(super) struct Rhythm(Mutex<State>);
@@ -20,7 +23,7 @@ struct State {
     arrived_at: Instant,
     /// Whether the callers of the last batch were back at once.
     is_quick: bool,
-    /// How many offers the last finds held, with the older counting less and less.
+    /// How many offers the last intakes held, with the older counting less and less.
     offers: usize,
 }
 
@@ -70,19 +73,25 @@ impl Rhythm {
     }
 
     /// To be called just before `count` callers get their answers from a batch that took `span`.
-    /// The future ends once they are back, or are not about to be.
-    pub(super) fn returns(&self, count: u64, span: Duration) -> impl Future<Output = ()> {
-        let (began, state) = (Instant::now(), lock(&self.0));
+    /// The future, unless there is nobody to wait for, ends once they are back or are not about to be.
+    pub(super) fn returns(
+        self: &Arc<Self>,
+        count: u64,
+        span: Duration,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let (this, limit, began) = (self.clone(), RETURN_MAX.min(span / 4), Instant::now());
+        let state = &mut *lock(&self.0);
         let (first, is_worth) =
-            (state.arrivals, count > 0 && state.waiting > 1 && span > TICK * 16);
-        async move {
-            let is_back = || lock(&self.0).arrivals - first >= count;
-            let is_coming = || began.max(lock(&self.0).arrived_at).elapsed() < span / 8;
-            while is_worth && !is_back() && is_coming() && began.elapsed() < span / 4 {
+            (state.arrivals, count > 0 && state.waiting > 1 && limit > TICK * 4);
+        state.is_quick &= is_worth;
+        is_worth.then_some(async move {
+            let is_back = || lock(&this.0).arrivals - first >= count;
+            let is_coming = || began.max(lock(&this.0).arrived_at).elapsed() < limit / 2;
+            while !is_back() && is_coming() && began.elapsed() < limit {
                 sleep(TICK).await;
             }
-            let is_quick = is_worth && is_back();
-            lock(&self.0).is_quick = is_quick;
-        }
+            let is_quick = is_back();
+            lock(&this.0).is_quick = is_quick;
+        })
     }
 }

@@ -1,0 +1,111 @@
+//! Who leads, and how its followers wait for it. No promise depends on this.
+//!
+//! A process looks at the board only after it has lost a race, or heard that another has. If that
+//! names a leader it follows, and otherwise a loser claims the lead. The leader posts each notice
+//! there. Once the board stands still, a follower takes over. Of two leaders, the one that loses a
+//! race steps down.
+
+mod follower;
+mod leader;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use lakelatch_core::Result;
+use lakelatch_core::sync::lock;
+use lakelatch_format::{Files, RECORD_SIZE_MAX};
+use lakelatch_protocol::storage::Path;
+use lakelatch_protocol::{BranchId, stored};
+use tokio::time::Instant;
+
+use self::leader::Lead;
+pub(crate) use self::leader::Term;
+use crate::runtime::environment::Environment;
+
+/// No leader is waited for longer, whatever the board says.
+const PATIENCE_MAX: Duration = Duration::from_secs(5);
+/// What timers count in.
+pub(crate) const TICK: Duration = Duration::from_millis(1);
+
+#[derive(Debug)]
+pub(crate) struct Board {
+    files: Files,
+    path: String,
+    environment: Environment,
+    /// Whether this handle's snapshots survive power loss.
+    pub(crate) is_synced: bool,
+    role: Mutex<Role>,
+    /// How long the last look at the board took.
+    round_trip: Mutex<Duration>,
+    /// Held while the board is written, so that this process never moves it backwards.
+    posting: tokio::sync::Mutex<()>,
+}
+
+#[derive(Debug, Default)]
+enum Role {
+    #[default]
+    Alone,
+    /// It has heard of other writers, and looks at the board before its next commit.
+    Alerted,
+    /// With the board as it was last read, and when that was.
+    Following(stored::Board, Instant),
+    Leading(Lead),
+}
+
+impl Board {
+    pub(super) fn new(
+        files: Files,
+        branch_id: BranchId,
+        environment: Environment,
+        fsync: bool,
+    ) -> Self {
+        let (path, is_synced) = (stored::board_path(branch_id), fsync || files.storage.is_remote());
+        let (role, round_trip, posting) = Default::default();
+        Self { files, path, environment, is_synced, role, round_trip, posting }
+    }
+
+    /// Notes that another writer keeps losing races.
+    pub(super) fn alert(&self) {
+        if self.term().is_none() && !self.is_following() {
+            *lock(&self.role) = Role::Alerted;
+        }
+    }
+
+    /// Whether there may be a leader other than this process.
+    pub(super) fn is_crowded(&self) -> bool {
+        matches!(*lock(&self.role), Role::Alerted | Role::Following(..))
+    }
+
+    pub(super) fn is_following(&self) -> bool {
+        matches!(*lock(&self.role), Role::Following(..))
+    }
+
+    /// How long so many requests take in a row.
+    fn trips(&self, count: u32) -> Duration {
+        PATIENCE_MAX.min(*lock(&self.round_trip) * count)
+    }
+
+    /// A board that is absent, damaged or too new is one without a leader.
+    async fn read(&self) -> stored::Board {
+        let began = Instant::now();
+        let bytes = self.files.read(&self.path, RECORD_SIZE_MAX).await.ok().flatten();
+        *lock(&self.round_trip) = began.elapsed();
+        bytes.and_then(|bytes| stored::Board::decode(&bytes).ok()).unwrap_or_default()
+    }
+
+    async fn write(&self, board: &stored::Board) -> Result<()> {
+        Ok(self.files.storage.put_hint(&Path::parse(&self.path)?, board.encode().into()).await?)
+    }
+
+    /// Whether it names a leader that commits as this process must.
+    fn serves_us(&self, board: &stored::Board) -> bool {
+        board.leader.is_some() && (board.is_synced || !self.is_synced)
+    }
+
+    /// Follows the leader on `board`, unless that is this process.
+    fn follow(&self, board: &stored::Board) {
+        if self.term().is_none_or(|term| !term.is_on(board)) {
+            *lock(&self.role) = Role::Following(board.clone(), Instant::now());
+        }
+    }
+}
