@@ -75,14 +75,21 @@ async fn a_lone_writer_never_looks_for_others(format: TableFormat) {
     assert_eq!(paths.filter(|path| path.starts_with(INBOX) || path == BOARD).count(), 0);
 }
 
-async fn a_writer_that_does_not_share_gets_its_turns(format: TableFormat) {
-    let site = Site::of(format).far_away();
-    let mut tables = open_all(&site, 6).await;
-    tables.push(site.builder().0.option("share-snapshots", "false").open().await.unwrap());
-    assert!(crowd(&tables, 30).await < Duration::from_secs(6));
-    assert_eq!(site.ids().await, Vec::from_iter(0..210));
-    assert_eq!((tables[6].metrics().offered_tasks, tables[6].metrics().guest_tasks), (0, 0));
-    assert!(total(&tables, |it| it.offered_tasks) > 90);
+async fn a_writer_that_does_not_share_is_no_worse_off_beside_those_that_do(format: TableFormat) {
+    let longest_wait = async |others_share: bool| {
+        let (site, mut tables) = (Site::of(format).far_away(), Vec::new());
+        site.open().await;
+        for shares in [false].into_iter().chain([others_share; 6]) {
+            let builder = site.builder().0.option("share-snapshots", shares.to_string());
+            tables.push(builder.open().await.unwrap());
+        }
+        let longest = crowd(&tables, 30).await;
+        assert_eq!(site.ids().await, Vec::from_iter(0..210));
+        assert_eq!((tables[0].metrics().offered_tasks, tables[0].metrics().guest_tasks), (0, 0));
+        assert_eq!(total(&tables, |it| it.offered_tasks) > 90, others_share);
+        longest
+    };
+    assert!(longest_wait(true).await < longest_wait(false).await);
 }
 
 async fn a_follower_takes_over_from_a_leader_that_stalls(format: TableFormat) {
@@ -141,7 +148,7 @@ async fn a_plain_append_that_was_offered_outlives_a_rollback(format: TableFormat
 on_both_formats!(
     a_crowd_shares_snapshots_and_leaves_nothing_behind,
     a_lone_writer_never_looks_for_others,
-    a_writer_that_does_not_share_gets_its_turns,
+    a_writer_that_does_not_share_is_no_worse_off_beside_those_that_do,
     a_follower_takes_over_from_a_leader_that_stalls,
     entries_that_cannot_be_read_stop_nobody,
     a_follower_gets_the_verdicts_of_a_lone_writer,
