@@ -107,6 +107,9 @@ class Proxy:
         """Replace the rules. Without any, requests pass unharmed."""
         self._call("POST", "config", {"faults": faults, "seed": seed})
 
+    def delay(self, milliseconds: int) -> None:
+        self._call("POST", "config", {"latency_ms": milliseconds})
+
     def release(self) -> None:
         """Let the stalled requests go on."""
         self._call("POST", "release")

@@ -8,9 +8,11 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from command import Command, assert_same, rows_of
+from harness import BOTH_FORMATS
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,25 @@ def assert_filters_miss_nothing(cli: Command, column: Column) -> None:
 def test_a_scalar_is_read_back_and_never_pruned(disk_cli: Command, column: Column) -> None:
     disk_cli.assert_rows(load(disk_cli, column))
     assert_filters_miss_nothing(disk_cli, column)
+
+
+@BOTH_FORMATS
+def test_the_encodings_of_parquet_v2_are_read_back(disk_cli: Command) -> None:
+    count = 40_000
+    edges = [-(2**63), 2**63 - 1, None, 0]
+    rows = pa.table(
+        {
+            "id": range(count),
+            "number": pa.array([*range(count - len(edges)), *edges], pa.int64()),
+            "text": [None if row % 7 == 0 else f"é{row}" * (row % 3) for row in range(count)],
+        }
+    )
+    disk_cli.run("load", disk_cli.save("rows", rows), "--option", "parquet.writer.version=v2")
+    disk_cli.assert_rows(rows)
+    (path,) = disk_cli.place.data_files()
+    columns = pq.read_metadata(f"{disk_cli.place.uri}/{path}").row_group(0)
+    assert "DELTA_BINARY_PACKED" in columns.column(1).encodings
+    assert "DELTA_LENGTH_BYTE_ARRAY" in columns.column(2).encodings
 
 
 @each([*NESTED, NANOSECONDS])

@@ -60,6 +60,13 @@ PLAIN = pa.schema({"id": pa.int64(), "part": pa.int32(), "n": pa.int64()})
 PLAIN_COLUMNS = "id BIGINT, part INT, n BIGINT"
 
 
+def distinct(count: int) -> pa.Table:
+    """Too many different values for a dictionary."""
+    texts = [None if row % 7 == 0 else f"é{row}" * (row % 3) for row in range(count)]
+    numbers = [-(2**63), 2**63 - 1, None, *range(count - 3)]
+    return pa.table({"id": range(count), "number": numbers, "text": texts})
+
+
 def plain(values: dict[int, int | None]) -> pa.Table:
     """A row for each id, with its ``n``."""
     return pa.Table.from_pylist(

@@ -17,6 +17,7 @@ from sample_rows import (
     PLAIN_COLUMNS,
     TYPED,
     assert_rows,
+    distinct,
     literals,
     plain,
 )
@@ -159,6 +160,12 @@ def test_flinks_stream_gets_a_buckets_rows_in_the_order_of_our_commits(flink, na
             table.compact()
     assert [row[2] for _, row in stream(flink, name, 7)] == list(range(7))
     assert flink.query(f"SELECT * FROM {name}", PLAIN)["n"].to_pylist() == list(range(7))
+
+
+def test_an_older_paimon_reads_the_encodings_of_parquet_v2(old_flink, name):
+    rows = distinct(20_000)
+    create(old_flink, name, rows.schema, options={"parquet.writer.version": "v2"}).append(rows)
+    assert_holds(old_flink, name, rows)
 
 
 def test_check_names_the_bucket_that_an_older_paimon_misreads(old_flink, name, caplog):

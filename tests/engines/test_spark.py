@@ -18,6 +18,7 @@ from sample_rows import (
     SCALARS,
     TYPED,
     assert_rows,
+    distinct,
     literals,
     plain,
     with_nulls,
@@ -56,6 +57,13 @@ each_kind = pytest.mark.parametrize(("format", "options"), KINDS.values(), ids=K
 @pytest.fixture
 def table(spark, format, name):
     return Shared(spark, format, name)
+
+
+@each_format
+def test_spark_reads_the_encodings_of_parquet_v2(table):
+    rows = distinct(20_000)
+    table.create(rows.schema, options={"parquet.writer.version": "v2"}).append(rows)
+    table.holds(rows)
 
 
 @each_format

@@ -15,6 +15,7 @@ KINDS = [{}, {"format": "delta"}, {"primary_key": "id"}]
     [
         ("target_file_size", "1mb", 'did you mean "target-file-size"'),
         ("targetFileSize", "1mb", 'did you mean "target-file-size"'),
+        ("share-snapshot", "false", 'did you mean "share-snapshots"'),
         ("file.compresion", "zstd", 'did you mean "file.compression"'),
         ("fields.name.stat-mode", "full", 'did you mean "fields.name.stats-mode"'),
         ("field.name.stats-mode", "full", 'did you mean "fields.name.stats-mode"'),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use lakelatch_core::sync::gather;
 use lakelatch_core::v1::FileRecord;
 use lakelatch_core::{Error, Result, TableId};
@@ -53,8 +54,9 @@ impl Driver {
             is_synced: self.board.is_synced,
             files: offer.groups.iter().map(|(index, _)| groups[*index].records.clone()).collect(),
         };
-        let bytes = StoredOffer::encode(offer, details).into();
-        self.table.files.storage.put_hint(&self.offer_path(offer.id)?, bytes).await?;
+        let (path, bytes) =
+            (self.offer_path(offer.id)?, StoredOffer::encode(offer, details).into());
+        self.board.ask(self.table.files.storage.put_hint(&path, bytes).err_into()).await?;
         let tasks: usize = offer.groups.iter().map(|(_, group)| group.tasks.len()).sum();
         self.counters.add(|metrics| metrics.offered_tasks += tasks as u64);
         Ok(())
@@ -63,7 +65,7 @@ impl Driver {
     /// Reads the offers that are not among those `taken`, and adds them to those.
     pub(crate) async fn take_in_offers(&self, taken: &mut BTreeSet<Uuid>) -> Result<Intake> {
         let prefix = offer_prefix(self.table.branch_id);
-        let listing = self.table.files.list(INBOX_FOLDER, &prefix).await?;
+        let listing = self.board.ask(self.table.files.list(INBOX_FOLDER, &prefix)).await?;
         let names = listing.files.iter().filter_map(|file| file.name.strip_prefix(&prefix));
         let listed: BTreeSet<Uuid> = names.filter_map(|id| id.parse().ok()).collect();
         taken.retain(|id| listed.contains(id));
@@ -111,7 +113,8 @@ impl Driver {
     /// What stays behind is removed by the next leader, or by a clean.
     pub(crate) async fn remove_offers(&self, ids: &[Uuid]) {
         let paths: Vec<_> = ids.iter().filter_map(|id| self.offer_path(*id).ok()).collect();
-        if let Err(error) = self.table.files.storage.delete_all(&paths).await {
+        let removal = self.table.files.storage.delete_all(&paths).err_into();
+        if let Err(error) = self.board.ask(removal).await {
             tracing::debug!(%error, "offers were not removed");
         }
     }

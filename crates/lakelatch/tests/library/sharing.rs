@@ -270,6 +270,19 @@ async fn callers_that_are_back_at_once_end_up_in_one_batch() {
     assert!(table.metrics().batches < 26, "{:?}", table.metrics());
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_inbox_or_a_board_that_takes_no_writes_holds_nobody_up_for_long() {
+    for (path, who) in [(INBOX, 1), (BOARD, 0)] {
+        let site = Site::remote();
+        let pair = pair(&site).await;
+        let _held: Vec<_> = (0..9).map(|_| pair[who].1.hold_next(Verb::PutHint, path)).collect();
+        let start = Instant::now();
+        append_each(&pair[1].0, 100..110).await;
+        assert!(start.elapsed() < Duration::from_secs(5), "{path}");
+        assert_eq!(later_ids(&site).await, Vec::from_iter(100..110));
+    }
+}
+
 async fn appends_at_once(table: &Table, ids: [i64; 3]) -> Vec<Result<()>> {
     join_all(ids.map(async |id| table.append(rows(&[id])).await.map(drop))).await
 }

@@ -83,6 +83,7 @@ impl Rhythm {
         let state = &mut *lock(&self.0);
         let (first, is_worth) =
             (state.arrivals, count > 0 && state.waiting > 1 && limit > TICK * 4);
+        let share = count as f64 / state.waiting.max(1) as f64;
         state.is_quick &= is_worth;
         is_worth.then_some(async move {
             let is_back = || lock(&this.0).arrivals - first >= count;
@@ -90,7 +91,9 @@ impl Rhythm {
             while !is_back() && is_coming() && began.elapsed() < limit {
                 sleep(TICK).await;
             }
-            let is_quick = is_back();
+            // In one batch, all the callers would have to be back as soon.
+            let is_quick =
+                is_back() && began.elapsed().saturating_sub(TICK * 2) <= limit.mul_f64(share);
             lock(&this.0).is_quick = is_quick;
         })
     }

@@ -26,6 +26,9 @@ impl Board {
         has_lost: bool,
         known: SnapshotId,
     ) -> Option<SnapshotId> {
+        if self.is_resting() {
+            return None;
+        }
         let before = match &*lock(&self.role) {
             Role::Following(board, at) if !has_lost && at.elapsed() < patience_of(board) => {
                 return Some(board.head);

@@ -52,7 +52,7 @@ impl Board {
         old: stored::Board,
         head: SnapshotId,
     ) -> Option<stored::Board> {
-        if self.term().is_some() {
+        if self.term().is_some() || self.is_resting() {
             return None;
         }
         *lock(&self.role) = Role::Alone;
@@ -106,7 +106,7 @@ impl Board {
 
     /// Keeps the term from lapsing, and returns whether it lasts.
     pub(crate) fn renew(&self, term: Term) -> bool {
-        self.during(term, |lead| lead.renewed_at = Instant::now()).is_some()
+        self.during(term, |lead| lead.renewed_at = Instant::now()).is_some() && !self.is_resting()
     }
 
     /// While this process is at work as the leader: how long its followers wait for a notice.

@@ -11,12 +11,13 @@ mod leader;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use lakelatch_core::Result;
+use futures::TryFutureExt;
 use lakelatch_core::sync::lock;
+use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_format::{Files, RECORD_SIZE_MAX};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{BranchId, stored};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::leader::Lead;
 pub(crate) use self::leader::Term;
@@ -24,6 +25,10 @@ use crate::runtime::environment::Environment;
 
 /// No leader is waited for longer, whatever the board says.
 const PATIENCE_MAX: Duration = Duration::from_secs(5);
+/// A request for the board or the inbox is given up after this. The store would retry for longer.
+const REQUEST_MAX: Duration = Duration::from_secs(3);
+/// After such a failure, the process commits by itself for this long.
+const REST: Duration = Duration::from_secs(30);
 /// What timers count in.
 pub(crate) const TICK: Duration = Duration::from_millis(1);
 
@@ -37,6 +42,8 @@ pub(crate) struct Board {
     role: Mutex<Role>,
     /// How long the last look at the board took.
     round_trip: Mutex<Duration>,
+    /// When a request last failed.
+    failed_at: Mutex<Option<Instant>>,
     /// Held while the board is written, so that this process never moves it backwards.
     posting: tokio::sync::Mutex<()>,
 }
@@ -60,8 +67,8 @@ impl Board {
         fsync: bool,
     ) -> Self {
         let (path, is_synced) = (stored::board_path(branch_id), fsync || files.storage.is_remote());
-        let (role, round_trip, posting) = Default::default();
-        Self { files, path, environment, is_synced, role, round_trip, posting }
+        let (role, round_trip, failed_at, posting) = Default::default();
+        Self { files, path, environment, is_synced, role, round_trip, failed_at, posting }
     }
 
     /// Notes that another writer keeps losing races.
@@ -77,7 +84,23 @@ impl Board {
     }
 
     pub(super) fn is_following(&self) -> bool {
-        matches!(*lock(&self.role), Role::Following(..))
+        matches!(*lock(&self.role), Role::Following(..)) && !self.is_resting()
+    }
+
+    /// Whether sharing has failed so lately that a commit is better off without it.
+    pub(super) fn is_resting(&self) -> bool {
+        lock(&self.failed_at).is_some_and(|at| at.elapsed() < REST)
+    }
+
+    /// Makes a request that only sharing needs, and rests if that is refused or takes long.
+    pub(super) async fn ask<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        let cause = match timeout(REQUEST_MAX, request).await {
+            Ok(Err(error)) if !error.is_transient() => error.to_string(),
+            Ok(answer) => return answer,
+            Err(_) => "the store does not answer".into(),
+        };
+        *lock(&self.failed_at) = Some(Instant::now());
+        Err(Error::new(ErrorKind::Storage, format_args!("cannot share a snapshot: {cause}")))
     }
 
     /// How long so many requests take in a row.
@@ -88,13 +111,14 @@ impl Board {
     /// A board that is absent, damaged or too new is one without a leader.
     async fn read(&self) -> stored::Board {
         let began = Instant::now();
-        let bytes = self.files.read(&self.path, RECORD_SIZE_MAX).await.ok().flatten();
+        let bytes = self.ask(self.files.read(&self.path, RECORD_SIZE_MAX)).await.ok().flatten();
         *lock(&self.round_trip) = began.elapsed();
         bytes.and_then(|bytes| stored::Board::decode(&bytes).ok()).unwrap_or_default()
     }
 
     async fn write(&self, board: &stored::Board) -> Result<()> {
-        Ok(self.files.storage.put_hint(&Path::parse(&self.path)?, board.encode().into()).await?)
+        let path = Path::parse(&self.path)?;
+        self.ask(self.files.storage.put_hint(&path, board.encode().into()).err_into()).await
     }
 
     /// Whether it names a leader that commits as this process must.

@@ -4,7 +4,7 @@
 //! refused if it is no option of Paimon's, and is very near to one.
 
 use lakelatch_core::spelling::{check_column, nearest};
-use lakelatch_core::{CodecResult, invalid, parse_size, quote};
+use lakelatch_core::{CodecResult, WRITER_OPTIONS, invalid, parse_size, quote};
 
 use super::SchemaFile;
 
@@ -71,9 +71,9 @@ impl SchemaFile {
         check_column(&self.fields, key, columns)
     }
 
-    /// The first option that is near one of Paimon's without being one, and that one.
+    /// The first option that is near one of Paimon's or ours without being one, and that one.
     pub(super) fn misspelled_option(&self) -> Option<(&str, String)> {
-        let names = || paimon_options().map(|(name, _)| name);
+        let names = || paimon_options().map(|(name, _)| name).chain(WRITER_OPTIONS);
         let is_known = |key: &str| column_of(key).is_some() || names().any(|name| name == key);
         self.options.keys().filter(|key| !is_known(key)).find_map(|key| {
             let known = names().map(String::from).chain(self.column_options(&COLUMN_OPTIONS));
