@@ -78,7 +78,12 @@ ROWS = {
         rounds=5,
     ),
     "bulk": Row(
-        "Disk, 5 million rows at once", "rows", False, {"workload": "bulk"}, (*ON_DISK, "Parquet v2"), rounds=3
+        "Disk, 5 million rows at once",
+        "rows",
+        False,
+        {"workload": "bulk"},
+        (*ON_DISK, "Parquet v2"),
+        rounds=3,
     ),
     "upsert": Row(
         "Disk, upsert of 100,000 rows",

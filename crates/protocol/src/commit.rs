@@ -278,9 +278,9 @@ impl Group {
             Err(Error::Closed)
         } else if epoch > began && !mutant!(NoEpochFence) {
             Err(Error::Fenced { epoch })
-        } else if view.id() < bound && !mutant!(PublishBelowBound) {
-            Err(Error::HistoryChanged)
-        } else if self.offered_above > Some(view.id()) && !mutant!(PublishBelowOffer) {
+        } else if (view.id() < bound && !mutant!(PublishBelowBound))
+            || (self.offered_above > Some(view.id()) && !mutant!(PublishBelowOffer))
+        {
             Err(Error::HistoryChanged)
         } else if found.aborted_below(job) > began && !mutant!(NoAbortFence) {
             Err(Error::Aborted)

@@ -164,7 +164,7 @@ async fn intercept(site: &Site, follower: &Table, log: &Recorded) -> (String, by
     let bytes = site.store.read(&path).unwrap();
     site.store.remove(&path);
     // The owner never goes on, as if it had died.
-    std::mem::forget((held, append));
+    std::mem::forget((held, log.hold_next(Verb::Get, "snapshot-"), append));
     (path, bytes)
 }
 
