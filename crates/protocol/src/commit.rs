@@ -271,6 +271,8 @@ impl Group {
         // Files are as old as the run that wrote them, whoever commits them.
         let began = tasks().map(|task| task.began).fold(self.run.began, SnapshotId::min);
         let began = if mutant!(IgnoreWritingRun) { self.run.began } else { began };
+        let is_below_bound = view.id() < bound && !mutant!(PublishBelowBound);
+        let is_below_offer = self.offered_above > Some(view.id()) && !mutant!(PublishBelowOffer);
         if since > bound && !mutant!(NoFailClosed) {
             Err(Error::EvidenceMissing { bound, since })
         } else if tasks().any(|task| state.closes(job, task.key.hash())) && !mutant!(IgnoreHorizon)
@@ -278,9 +280,7 @@ impl Group {
             Err(Error::Closed)
         } else if epoch > began && !mutant!(NoEpochFence) {
             Err(Error::Fenced { epoch })
-        } else if (view.id() < bound && !mutant!(PublishBelowBound))
-            || (self.offered_above > Some(view.id()) && !mutant!(PublishBelowOffer))
-        {
+        } else if is_below_bound || is_below_offer {
             Err(Error::HistoryChanged)
         } else if found.aborted_below(job) > began && !mutant!(NoAbortFence) {
             Err(Error::Aborted)
