@@ -20,15 +20,19 @@ def start_load(cli: Command, tasks: range, *arguments: object):
     return cli.start("load", *files, "--job", tasks.start, "--commit", "incremental", *arguments)
 
 
-def test_sixteen_processes_commit_while_postgres_is_killed(disk_cli: Command, postgres: Postgres):
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_sixteen_processes_commit_while_postgres_is_killed(
+    disk_cli: Command, postgres: Postgres, is_shared: bool
+):
     cli, shares = disk_cli, [range(first, first + 6) for first in range(0, 96, 6)]
     cli.create("--coordinator", postgres.url, "--backfill-batch", 3)
     patient = ["--parallelism", 1, "--no-fsync", "--storage-option", "coordinator.timeout=300"]
+    patient += ["--option", f"share-snapshots={is_shared}"]
     # They wait for the server, and so all begin at once.
     with postgres.killed():
         loads = [start_load(cli, tasks, *patient) for tasks in shares]
     running = []
-    for snapshots in (3, 30):
+    for snapshots in (3, 6 if is_shared else 30):
         wait_until(lambda: len(cli.place.snapshot_ids()) >= snapshots)  # noqa: B023
         with postgres.killed():
             running.append(sum(load.process.poll() is None for load in loads))
@@ -36,8 +40,9 @@ def test_sixteen_processes_commit_while_postgres_is_killed(disk_cli: Command, po
     results = [load.finish() for load in loads]
     assert [result["committed"] + result["replayed"] for result in results] == [6] * 16
 
-    assert cli.run("coordinator backfill")["backfilled"] == 97
-    assert cli.place.snapshot_ids() == list(range(1, 98))
+    last = cli.run("coordinator backfill")["backfilled"]
+    assert last < 97 if is_shared else last == 97
+    assert cli.place.snapshot_ids() == list(range(1, last + 1))
     cli.assert_tasks(*range(96))
 
 
