@@ -163,7 +163,7 @@ def test_the_encodings_of_parquet_v2_are_read_back(disk_cli: Command) -> None:
     (path,) = disk_cli.place.data_files()
     columns = pq.read_metadata(f"{disk_cli.place.uri}/{path}").row_group(0)
     assert "DELTA_BINARY_PACKED" in columns.column(1).encodings
-    assert not any(it.startswith("DELTA") for it in columns.column(2).encodings)
+    assert "DELTA_BYTE_ARRAY" in columns.column(2).encodings
 
 
 @each([*NESTED, NANOSECONDS])

@@ -113,16 +113,19 @@ fn properties(
     Ok(builder)
 }
 
-/// Stores integers as differences wherever a dictionary does not pay. Text stays plain, since
-/// Paimon 1.3 fails on `DELTA_LENGTH_BYTE_ARRAY`.
+/// Stores integers and text as differences wherever a dictionary does not pay. These are the
+/// encodings of Java's writer. Paimon 1.3 fails on `DELTA_LENGTH_BYTE_ARRAY`.
 fn with_delta_encodings(
     builder: WriterPropertiesBuilder,
     schema: &SchemaDescriptor,
 ) -> WriterPropertiesBuilder {
-    let is_integer = |physical| matches!(physical, Physical::INT32 | Physical::INT64);
-    let integers = schema.columns().iter().filter(|column| is_integer(column.physical_type()));
-    integers.fold(builder, |builder, column| {
-        builder.set_column_encoding(column.path().clone(), Encoding::DELTA_BINARY_PACKED)
+    schema.columns().iter().fold(builder, |builder, column| {
+        let encoding = match column.physical_type() {
+            Physical::INT32 | Physical::INT64 => Encoding::DELTA_BINARY_PACKED,
+            Physical::BYTE_ARRAY => Encoding::DELTA_BYTE_ARRAY,
+            _ => return builder,
+        };
+        builder.set_column_encoding(column.path().clone(), encoding)
     })
 }
 
