@@ -102,6 +102,9 @@ pub struct Group {
     pub tasks: Vec<Task>,
     /// What else the commit does.
     pub effect: Effect,
+    /// Whether it must not be offered, since nothing would stop a late commit from undoing what its
+    /// owner writes next. That is so for an anonymous job of a keyed table.
+    pub is_private: bool,
     /// If it is a guest from another process's offer: the id above which it may be published.
     pub offered_above: Option<SnapshotId>,
 }
@@ -206,7 +209,7 @@ impl Member {
 impl Group {
     /// A group of this process.
     pub fn new(run: Run, tasks: Vec<Task>, effect: Effect) -> Self {
-        Self { run, tasks, effect, offered_above: None }
+        Self { run, tasks, effect, is_private: false, offered_above: None }
     }
 
     fn job(&self) -> JobId {
@@ -299,6 +302,7 @@ impl Group {
     fn is_shareable(&self, known: Option<&View>) -> bool {
         let (all, nothing) = (Vec::from_iter(0..self.tasks.len()), Found::default());
         self.effect == Effect::Append
+            && !self.is_private
             && self.unreceipted(&nothing).is_ok()
             && known.is_none_or(|view| self.admit(&all, view, &nothing).is_ok())
     }
@@ -453,7 +457,7 @@ impl Batch {
             records.extend(self.members[*group].group.records(tasks, view.id() + 1));
             added.extend(tasks.iter().map(|task| TaskAt { group: *group, task: *task }));
         }
-        let change = Change::Tasks { lead: first, tasks: added };
+        let change = Change::Tasks { first, tasks: added };
         Ok(Plan { operation, change, state: view.state().clone(), edit: Edit::Insert(records) })
     }
 }

@@ -183,12 +183,7 @@ impl Request {
     pub fn groups(&self) -> BTreeSet<usize> {
         match self {
             Self::Differences { group, .. } => [*group].into(),
-            Self::Stage(draft) => match &draft.change {
-                Change::Tasks { lead, tasks } => {
-                    tasks.iter().map(|at| at.group).chain([*lead]).collect()
-                }
-                Change::None | Change::Restore(_) => BTreeSet::new(),
-            },
+            Self::Stage(draft) => draft.groups(),
             _ => BTreeSet::new(),
         }
     }
@@ -236,6 +231,18 @@ pub struct Draft {
     pub nodes: Nodes,
 }
 
+impl Draft {
+    /// The groups of the batch that it publishes, by index.
+    pub fn groups(&self) -> BTreeSet<usize> {
+        match &self.change {
+            Change::Tasks { first, tasks } => {
+                tasks.iter().map(|at| at.group).chain([*first]).collect()
+            }
+            Change::None | Change::Restore(_) => BTreeSet::new(),
+        }
+    }
+}
+
 /// What a new entry does to the table's files.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
@@ -244,7 +251,7 @@ pub enum Change {
     /// Adds the files of tasks.
     Tasks {
         /// The first group. If it replaces files or carries metadata, it is the only one.
-        lead: usize,
+        first: usize,
         /// The tasks.
         tasks: Vec<TaskAt>,
     },

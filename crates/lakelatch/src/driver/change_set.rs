@@ -12,16 +12,16 @@ use super::regroup::Regroup;
 use super::{Call, GroupFiles};
 
 impl Call<'_> {
-    /// The changes of some `tasks`, of which only those of the group `lead` may do more than add.
+    /// The changes of some `tasks`, of which only those of the group `first` may do more than add.
     pub(super) async fn change_set(
         &self,
         draft: &Draft,
-        lead: usize,
+        first: usize,
         tasks: &[TaskAt],
     ) -> ReadResult<ChangeSet> {
         let files = tasks.iter().flat_map(|at| self.groups[at.group].tasks[at.task].iter());
         let (changelog, add) = files.cloned().partition(DataFile::is_changelog);
-        let GroupFiles { removal, marks, metadata, .. } = &self.groups[lead];
+        let GroupFiles { removal, marks, metadata, .. } = &self.groups[first];
         let (remove, properties) = (removal.clone(), metadata.clone());
         let mut changes = ChangeSet { add, remove, changelog, properties, ..ChangeSet::default() };
         if !marks.is_empty() {

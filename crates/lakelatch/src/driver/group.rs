@@ -23,8 +23,6 @@ pub(crate) struct GroupFiles {
     pub(crate) tasks: Vec<Arc<[DataFile]>>,
     /// The same as they travel, for an offer.
     pub(crate) records: Vec<Arc<[FileRecord]>>,
-    /// Whether it must not be offered.
-    pub(crate) is_private: bool,
     /// For a guest: after this, no snapshot is staged with it.
     pub(crate) deadline: Option<Instant>,
     /// Until this has ended well, nothing that names the files is put or offered.

@@ -56,7 +56,7 @@ impl Driver {
         };
         let (path, bytes) =
             (self.offer_path(offer.id)?, StoredOffer::encode(offer, details).into());
-        self.board.ask(self.table.files.storage.put_hint(&path, bytes).err_into()).await?;
+        self.board.promptly(self.table.files.storage.put_hint(&path, bytes).err_into()).await?;
         let tasks: usize = offer.groups.iter().map(|(_, group)| group.tasks.len()).sum();
         self.counters.add(|metrics| metrics.offered_tasks += tasks as u64);
         Ok(())
@@ -65,7 +65,7 @@ impl Driver {
     /// Reads the offers that are not among those `taken`, and adds them to those.
     pub(crate) async fn take_in_offers(&self, taken: &mut BTreeSet<Uuid>) -> Result<Intake> {
         let prefix = offer_prefix(self.table.branch_id);
-        let listing = self.board.ask(self.table.files.list(INBOX_FOLDER, &prefix)).await?;
+        let listing = self.board.promptly(self.table.files.list(INBOX_FOLDER, &prefix)).await?;
         let names = listing.files.iter().filter_map(|file| file.name.strip_prefix(&prefix));
         let listed: BTreeSet<Uuid> = names.filter_map(|id| id.parse().ok()).collect();
         taken.retain(|id| listed.contains(id));
@@ -114,7 +114,7 @@ impl Driver {
     pub(crate) async fn remove_offers(&self, ids: &[Uuid]) {
         let paths: Vec<_> = ids.iter().filter_map(|id| self.offer_path(*id).ok()).collect();
         let removal = self.table.files.storage.delete_all(&paths).err_into();
-        if let Err(error) = self.board.ask(removal).await {
+        if let Err(error) = self.board.promptly(removal).await {
             tracing::debug!(%error, "offers were not removed");
         }
     }

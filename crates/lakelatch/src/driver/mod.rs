@@ -157,10 +157,11 @@ impl Driver {
     pub(crate) fn catch_up(self: &Arc<Self>) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             let is_old = |known: &&Known| known.seen_at.elapsed() > VIEW_AGE_MAX;
-            let old = lock(&self.known).as_ref().filter(is_old).map(|known| known.view.clone());
-            let Some((id, view)) = old.map(|view| (view.id(), view)) else { return };
+            let place = |Known { view, .. }: &Known| (view.id(), view.session().is_some());
+            let old = lock(&self.known).as_ref().filter(is_old).map(place);
+            let Some((id, is_coordinated)) = old else { return };
             // The store may lack what a coordinator has ratified.
-            if view.session().is_some() || !matches!(self.table.log.read(id + 1).await, Ok(None)) {
+            if is_coordinated || !matches!(self.table.log.read(id + 1).await, Ok(None)) {
                 // The commit meets any fault again, and reports it.
                 self.run(|context| Begin::new(None, context)).await.ok();
             } else if let Some(known) = lock(&self.known).as_mut().filter(|it| it.view.id() == id) {
@@ -256,6 +257,14 @@ impl Driver {
         self.fsync_schemas().await
     }
 
+    /// Saves a first commit the round trip of that check. The commit reports any failure.
+    pub(crate) async fn verify_ahead(&self) {
+        let is_first = lock(&self.known).is_none() && self.table.schemas.writable().is_ok();
+        if is_first && self.table.files.storage.is_remote() {
+            self.verify().await.ok();
+        }
+    }
+
     async fn fsync_schemas(&self) -> Result<()> {
         self.synced.get_or_try_init(|| self.table.schemas.fsync()).await.map(drop)
     }
@@ -279,9 +288,7 @@ impl Driver {
     pub(crate) fn sharing(&self, groups: &[GroupFiles]) -> Sharing {
         let files: usize = groups.iter().flat_map(|it| &it.records).map(|task| task.len()).sum();
         match self.table.schemas.current().options().shares_snapshots() {
-            _ if files > SHARED_FILES_MAX || groups.iter().any(|it| it.is_private) => {
-                Sharing::Never
-            }
+            _ if files > SHARED_FILES_MAX => Sharing::Never,
             Ok(true) if self.board.is_crowded() => Sharing::AtOnce,
             Ok(true) => Sharing::AfterLoss,
             _ => Sharing::Never,

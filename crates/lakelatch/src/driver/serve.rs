@@ -341,14 +341,17 @@ impl<'a> Call<'a> {
 
     /// A group whose file could not be sent fails alone, and so does a guest past its deadline.
     async fn stage_while_sending(&self, draft: &Arc<Draft>) -> ReadResult<Response> {
-        let groups = Request::Stage(draft.clone()).groups();
+        let groups = draft.groups();
+        let is_late =
+            |group: &usize| self.groups[*group].deadline.is_some_and(|it| it < Instant::now());
+        if groups.iter().any(is_late) {
+            return Ok(Response::Rejected);
+        }
         let sending = groups.iter().filter(|group| self.groups[**group].sending.is_some());
         let sent = sending.map(async |group| (*group, self.groups[*group].sent().await));
         let (entry, sent) = futures::join!(self.stage(draft), join_all(sent.collect::<Vec<_>>()));
         let failed: Vec<_> =
             sent.into_iter().filter_map(|(it, sent)| Some((it, sent.err()?))).collect();
-        let is_late =
-            |group: &usize| self.groups[*group].deadline.is_some_and(|it| it < Instant::now());
         if failed.is_empty() && !groups.iter().any(is_late) {
             return entry.map(Response::Staged);
         }
@@ -358,7 +361,7 @@ impl<'a> Call<'a> {
 
     async fn stage(&self, draft: &Arc<Draft>) -> ReadResult<LogEntry> {
         let changes = match &draft.change {
-            Change::Tasks { lead, tasks } => self.change_set(draft, *lead, tasks).await?,
+            Change::Tasks { first, tasks } => self.change_set(draft, *first, tasks).await?,
             Change::None | Change::Restore(_) => ChangeSet::default(),
         };
         let draft = &tallied(draft, &changes);

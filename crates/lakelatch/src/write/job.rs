@@ -277,20 +277,19 @@ impl Job {
             let files = GroupFiles {
                 tasks: files,
                 records,
-                deadline: None,
-                // No receipt would stop a late offer from undoing what the next anonymous job writes.
-                is_private: self.name().is_none() && !self.table.primary_key().is_empty(),
                 sending,
                 removal,
-                marks: Vec::new(),
                 metadata,
                 conflicts,
                 is_rewritten: self.is_rewritten.clone(),
+                ..GroupFiles::default()
             };
+            let is_private = self.name().is_none() && !self.table.primary_key().is_empty();
+            let group = Group { is_private, ..Group::new(run, tasks, effect) };
             if self.one_off.is_some() {
                 driver.catch_up().await;
             }
-            let done = self.table.committer().commit(Group::new(run, tasks, effect), files).await;
+            let done = self.table.committer().commit(group, files).await;
             let done = done.map_err(|refusal| sequence::explain(effect, refusal));
             let failure = done.as_ref().err().and_then(|refusal| refusal.failure.as_ref());
             if let Some((kept, failure)) = self.one_off.as_ref().zip(failure) {

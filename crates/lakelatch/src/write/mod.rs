@@ -40,9 +40,13 @@ impl Table {
     #[tracing::instrument(name = "begin", skip(self))]
     fn begin_run(&self, name: Option<Arc<str>>) -> BoxFuture<'_, Result<Job>> {
         Box::pin(async move {
-            self.check_writable().await?;
-            let run = self.driver().run(|context| Begin::new(name.clone(), context)).await?;
-            Ok(Job::new(self.clone(), name, run))
+            let begin = self.driver().run(|context| Begin::new(name.clone(), context));
+            // Only a name is stored, so without one nothing has to wait for the check.
+            let (checked, run) = match name {
+                Some(_) => (Ok(self.check_writable().await?), begin.await),
+                None => futures::join!(self.check_writable(), begin),
+            };
+            Ok(Job::new(self.clone(), name, checked.and(run)?))
         })
     }
 
@@ -140,7 +144,7 @@ impl Table {
     ) -> Result<ControlFlow<Option<Receipt>>> {
         let job = match known {
             Some(run) => Job::new(self.clone(), None, run),
-            None => self.begin_anonymous().await?,
+            None => futures::join!(self.begin_anonymous(), self.driver().verify_ahead()).0?,
         };
         let job = job.one_off();
         match Self::commit_rows(&job, options, rows).await {

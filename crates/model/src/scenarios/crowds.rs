@@ -1,18 +1,13 @@
 //! Writers beside several kinds of maintenance at once.
 
-use super::{A, ANONYMOUS, B, C, D, JOB};
+use super::{A, ANONYMOUS, B, C, D, JOB, prepared};
 use crate::promises::{Event, Promise};
 use crate::scenario::Op::*;
 use crate::scenario::{Foreign as Other, SETUP, Scenario};
 
 pub(super) fn all() -> Vec<Scenario> {
     let maintenance = |name| {
-        Scenario::new(name)
-            .history(1)
-            .first(A, &[JOB, Write(0)])
-            .first(B, &[Look])
-            .first(C, &[Look])
-            .first(D, &[Look])
+        prepared(name)
             .actor(&[Commit])
             .actor(&[Clean])
             .actor(&[Rollback(1)])

@@ -20,6 +20,12 @@ const B: usize = 1;
 const C: usize = 2;
 const D: usize = 3;
 
+/// A has prepared a task of its job, and the others know the head.
+fn prepared(name: &'static str) -> Scenario {
+    let scenario = Scenario::new(name).history(1).first(A, &[JOB, Op::Write(0)]);
+    [B, C, D].into_iter().fold(scenario, |scenario, actor| scenario.first(actor, &[Op::Look]))
+}
+
 pub(crate) fn all() -> Vec<Scenario> {
     [
         commits::all(),

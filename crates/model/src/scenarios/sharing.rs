@@ -3,7 +3,7 @@
 
 use lakelatch_protocol::Sharing::{AfterLoss, AtOnce};
 
-use super::{A, ANONYMOUS, B, C, D, JOB};
+use super::{A, ANONYMOUS, B, C, JOB, prepared};
 use crate::promises::{Event, Promise};
 use crate::scenario::Op::*;
 use crate::scenario::{Foreign as Other, ONE_OFF, Op, SETUP, Scenario};
@@ -16,19 +16,9 @@ pub(super) fn all() -> Vec<Scenario> {
     [crowds(), notices(), maintenance()].concat()
 }
 
-/// A offers a task of its job, and B leads.
-fn shared(name: &'static str) -> Scenario {
-    Scenario::new(name)
-        .history(1)
-        .first(A, &[JOB, Write(0)])
-        .first(B, &[Look])
-        .first(C, &[Look])
-        .first(D, &[Look])
-}
-
 fn crowds() -> Vec<Scenario> {
     vec![
-        shared("leader-and-followers")
+        prepared("leader-and-followers")
             .first(B, &[ANONYMOUS, Write(1)])
             .first(C, &[JOB, Write(0), Write(2)])
             .actor(&[Offer(AtOnce)])
@@ -42,19 +32,19 @@ fn crowds() -> Vec<Scenario> {
             .actor(LEADER)
             .faults(|faults| (faults.crashes, faults.lost_replies) = (1, 1))
             .reaches(&[Event::Served, Event::Replayed, Event::DataDeleted]),
-        shared("two-leaders")
+        prepared("two-leaders")
             .actor(&[Offer(AtOnce)])
             .actor(LEADER)
             .actor(LEADER)
             .faults(|faults| (faults.timeouts, faults.failures) = (1, 1))
             .reaches(&[Event::Served]),
-        shared("offer-with-a-bad-task")
+        prepared("offer-with-a-bad-task")
             .first(A, &[WriteBad(1), Write(3)])
             .first(B, &[ANONYMOUS, Write(2)])
             .actor(&[Offer(AtOnce)])
             .actor(LEADER)
             .reaches(&[Event::Served, Event::Rejected]),
-        shared("offer-given-up")
+        prepared("offer-given-up")
             .actor(&[Offer(AtOnce), Discard])
             .actor(LEADER)
             .impatient()
@@ -82,7 +72,7 @@ fn notices() -> Vec<Scenario> {
             .actor(&[Lead, Post, Lead, Post])
             .reaches(&[Event::Served]),
         // C stalls at a put of both of A's tasks, while B's snapshot at that id expires.
-        shared("notice-meets-zombie")
+        prepared("notice-meets-zombie")
             .first(C, &[Join(A), Write(0), Write(1)])
             .actor(&[Offer(AtOnce), Write(1), Commit])
             .actor(&[Lead, Post, Foreign(Other::Commit), Foreign(Other::Commit), Expire(4)])
@@ -93,7 +83,7 @@ fn notices() -> Vec<Scenario> {
 
 fn maintenance() -> Vec<Scenario> {
     let beside = |name, script: &[Op]| {
-        shared(name).actor(&[Offer(AtOnce), JOB, Write(0), Commit]).actor(LEADER).actor(script)
+        prepared(name).actor(&[Offer(AtOnce), JOB, Write(0), Commit]).actor(LEADER).actor(script)
     };
     let append = |name| {
         Scenario::new(name)
@@ -139,7 +129,7 @@ fn maintenance() -> Vec<Scenario> {
             .foreign_maintenance()
             .waive(&[Promise::S2])
             .reaches(&[Event::IdReused]),
-        shared("offer-and-all-maintenance")
+        prepared("offer-and-all-maintenance")
             .actor(&[Offer(AtOnce)])
             .actor(LEADER)
             .actor(&[Clean, Expire(2)])

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Call, Decision, DecisionInput, Freshness, Intent, Next, Phase, Stepped};
+use super::{Call, Consulted, Freshness, Intent, Next, Phase, Stepped};
 use crate::coordinator::{Backlog, CoordinatorSession, Duty};
 use crate::error::Error;
 use crate::log::{LogEntry, View};
@@ -88,11 +88,8 @@ impl<I: Intent> Call<I> {
     pub(super) fn backfills_first(&self, view: &View) -> bool {
         let is_due = view.backlog.as_ref().is_some_and(Backlog::is_due)
             && self.has_backfilled != Some(false);
-        let is_ending = || {
-            let (nodes, sent, offered_above) = (&self.nodes, &self.sent, self.offered_above());
-            let input = DecisionInput { view, is_fresh: true, nodes, sent, offered_above };
-            matches!(self.intent.clone().decide(&input), Ok(Decision::Done(_)))
-        };
+        let is_ending =
+            || matches!(self.clone().consult(view.clone(), Freshness::Fresh), Consulted::Done(_));
         self.intent.duty() != Duty::None && (self.needs_backfill(view) || (is_due && is_ending()))
     }
 

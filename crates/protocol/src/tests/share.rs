@@ -102,8 +102,11 @@ fn only_a_batch_of_plain_appends_is_offered() {
     let mut table = table();
     table.answer("FindLeader", 1, LEADER);
     let alone = Group { effect: Effect::AppendAlone, ..append(RUN, &["a"]) };
-    commit(&mut table, vec![append(RUN, &["b"]), alone], Sharing::AtOnce);
-    assert_eq!(table.asked_among(&["FindLeader", "Offer"]), "");
+    let private = Group { is_private: true, ..append(RUN, &["c"]) };
+    for (key, other) in [("b", alone), ("d", private)] {
+        commit(&mut table, vec![append(RUN, &[key]), other], Sharing::AtOnce);
+        assert_eq!(table.asked_among(&["FindLeader", "Offer"]), "");
+    }
 }
 
 #[test]
@@ -119,21 +122,32 @@ fn what_is_bound_to_be_refused_is_not_offered() {
     assert!(offer(&mut table).unwrap_err().allows_restart());
 }
 
+/// Whether a one-off job is written again, if the floor was raised to 4 before `then`, and it
+/// heard of snapshot `head` when it made its offer.
+fn is_closed_offer_restarted(head: SnapshotId, then: fn(&mut Table)) -> bool {
+    let mut table = table();
+    table.limits.grace = 0;
+    table.aside(|table| {
+        table.append(3);
+        table.raise_floor(4, false);
+        then(table);
+    });
+    table.answer("FindLeader", 1, Response::Id(Some(head)));
+    let verdict = commit(&mut table, vec![append(RUN, &[""])], Sharing::AtOnce).remove(0);
+    let failure = verdict.unwrap_err();
+    assert_eq!(failure.error, Error::Closed);
+    failure.allows_restart()
+}
+
+#[test]
+fn a_closed_offer_is_written_again_unless_its_receipt_may_be_gone() {
+    assert_eq!([3, 2].map(|head| is_closed_offer_restarted(head, |_| {})), [true, false]);
+}
+
 #[test]
 fn a_closed_offer_that_a_rollback_may_have_undone_is_in_doubt() {
-    for (head, is_restarted) in [(5, true), (4, false)] {
-        let mut table = table();
-        table.limits.grace = 0;
-        table.aside(|table| {
-            table.append(3);
-            table.raise_floor(4, false);
-            assert_eq!(table.rollback(4), Ok(6));
-        });
-        table.answer("FindLeader", 1, Response::Id(Some(head)));
-        let verdict = commit(&mut table, vec![append(RUN, &[""])], Sharing::AtOnce).remove(0);
-        let failure = verdict.unwrap_err();
-        assert_eq!((failure.allows_restart(), failure.error), (is_restarted, Error::Closed));
-    }
+    let roll_back = |table: &mut Table| assert_eq!(table.rollback(4), Ok(6));
+    assert_eq!([5, 4].map(|head| is_closed_offer_restarted(head, roll_back)), [true, false]);
 }
 
 #[test]
@@ -188,22 +202,6 @@ fn only_a_rollback_that_fences_an_offer_allows_a_rerun() {
     assert_eq!(failure.certainty(), Certainty::NeverCommitted);
     assert!(failure.allows_rerun() && !failure.allows_restart());
     assert!(!table.commit(append(RUN, &["a"])).unwrap_err().allows_rerun());
-}
-
-#[test]
-fn a_closed_offer_is_written_again_unless_its_receipt_may_be_gone() {
-    for (head, is_restarted) in [(3, true), (2, false)] {
-        let mut table = table();
-        table.limits.grace = 0;
-        table.aside(|table| {
-            table.append(3);
-            table.raise_floor(4, false);
-        });
-        table.answer("FindLeader", 1, Response::Id(Some(head)));
-        let verdict = commit(&mut table, vec![append(RUN, &[""])], Sharing::AtOnce).remove(0);
-        let failure = verdict.unwrap_err();
-        assert_eq!((failure.allows_restart(), failure.error), (is_restarted, Error::Closed));
-    }
 }
 
 #[test]

@@ -149,17 +149,7 @@ async fn commit(
     let (groups, work): (Vec<Group>, Vec<GroupFiles>) = items.into_iter().unzip();
     let (driver, began) = (&committer.driver, Instant::now());
     let is_own: Vec<_> = groups.iter().map(|group| group.offered_above.is_none()).collect();
-    let count = |own| -> u64 {
-        let groups = groups.iter().zip(&is_own).filter(|(_, is_own)| **is_own == own);
-        groups.map(|(group, _)| group.tasks.len() as u64).sum()
-    };
-    let (tasks, guests) = (count(true), count(false));
-    driver.counters.add(|metrics| {
-        metrics.batches += 1;
-        metrics.batched_tasks += tasks + guests;
-        metrics.batch_size_max = metrics.batch_size_max.max(tasks + guests);
-        metrics.guest_tasks += guests;
-    });
+    let (tasks, guests) = count_batch(driver, &groups);
     let (context, schema) = match driver.context() {
         Ok(context) => context,
         Err(error) => {
@@ -176,15 +166,8 @@ async fn commit(
         if let Some(term) = driver.board.take_new_term() {
             tokio::spawn(lead::lead(committer.clone(), term));
         }
-        let promise =
-            commit.promise().filter(|_| !driver.owes_turn() && committer.rhythm.favours_overlap());
-        if let Some((promise, own)) = promise.zip(worker.as_mut())
-            && let next = own.take()
-            && !next.is_empty()
-        {
-            let (sender, receiver) = oneshot::channel();
-            successor = Some(sender);
-            tokio::spawn(run(committer.clone(), worker.take(), next, Some((promise, receiver))));
+        if let Some(promise) = commit.promise() {
+            successor = hand_over(committer, worker, promise).or(successor.take());
         }
     };
     let span = tracing::info_span!("commit", groups = groups.len(), tasks);
@@ -194,22 +177,11 @@ async fn commit(
     let verdicts = driver.absorb(outcome, schema);
     successor.map(|successor| successor.send(view.clone()));
 
-    // On a remote store the callers do not wait a round trip for the hint.
-    if driver.table.files.storage.is_remote() {
-        let driver = driver.clone();
-        tokio::spawn(async move { driver.tidy().await });
-    } else {
-        driver.tidy().await;
-    }
+    tidy(driver).await;
     let callers = if guests == 0 { is_own.len() as u64 } else { 0 };
     let returns = committer.rhythm.returns(callers, began.elapsed());
     for (group, (verdict, reply)) in verdicts.into_iter().zip(replies).enumerate() {
-        let done = verdict.iter().filter(|_| is_own[group]);
-        for (_, is_replay) in done.flat_map(|done| &done.tasks).flatten() {
-            driver.counters.add(|metrics| {
-                *if *is_replay { &mut metrics.replays } else { &mut metrics.commits } += 1
-            });
-        }
+        verdict.iter().filter(|_| is_own[group]).for_each(|done| count_receipts(driver, done));
         let verdict = verdict.map_err(|failure| {
             Box::new(Refusal { error: call.explain_group(group, &failure), failure: Some(failure) })
         });
@@ -219,5 +191,55 @@ async fn commit(
         Some(returns) if committer.rhythm.favours_overlap() => drop(tokio::spawn(returns)),
         Some(returns) => returns.await,
         None => {}
+    }
+}
+
+/// Has a successor stage what is queued on the `promise`d snapshot, if that pays. It then waits to
+/// hear how this batch ended.
+fn hand_over(
+    committer: &Arc<Committer>,
+    worker: &mut Option<Worker>,
+    promise: View,
+) -> Option<oneshot::Sender<Option<View>>> {
+    if committer.driver.owes_turn() || !committer.rhythm.favours_overlap() {
+        return None;
+    }
+    let next = Some(worker.as_mut()?.take()).filter(|next| !next.is_empty())?;
+    let (sender, receiver) = oneshot::channel();
+    tokio::spawn(run(committer.clone(), worker.take(), next, Some((promise, receiver))));
+    Some(sender)
+}
+
+/// On a remote store the callers do not wait a round trip for the hint.
+async fn tidy(driver: &Arc<Driver>) {
+    if driver.table.files.storage.is_remote() {
+        let driver = driver.clone();
+        tokio::spawn(async move { driver.tidy().await });
+    } else {
+        driver.tidy().await;
+    }
+}
+
+/// Adds a batch to the metrics, and returns how many of its tasks are our own and how many guests.
+fn count_batch(driver: &Driver, groups: &[Group]) -> (u64, u64) {
+    let count = |is_guest| -> u64 {
+        let groups = groups.iter().filter(|group| group.offered_above.is_some() == is_guest);
+        groups.map(|group| group.tasks.len() as u64).sum()
+    };
+    let (tasks, guests) = (count(false), count(true));
+    driver.counters.add(|metrics| {
+        metrics.batches += 1;
+        metrics.batched_tasks += tasks + guests;
+        metrics.batch_size_max = metrics.batch_size_max.max(tasks + guests);
+        metrics.guest_tasks += guests;
+    });
+    (tasks, guests)
+}
+
+fn count_receipts(driver: &Driver, done: &Acknowledgement) {
+    for (_, is_replay) in done.tasks.iter().flatten() {
+        driver.counters.add(|metrics| {
+            *if *is_replay { &mut metrics.replays } else { &mut metrics.commits } += 1
+        });
     }
 }

@@ -30,7 +30,7 @@ impl Term {
 }
 
 #[derive(Debug)]
-pub(super) struct Lead {
+pub(super) struct Tenure {
     board: stored::Board,
     /// Whether a task serves the inbox, and when that last showed itself. Its runtime may be gone.
     is_served: bool,
@@ -75,43 +75,48 @@ impl Board {
             return Some(board);
         }
         let (posted, renewed_at, spans) = (own.count, Instant::now(), VecDeque::new());
-        let lead = Lead { board: own, is_served: false, renewed_at, posted, spans };
-        *lock(&self.role) = Role::Leading(lead);
+        let tenure = Tenure { board: own, is_served: false, renewed_at, posted, spans };
+        *lock(&self.role) = Role::Leading(tenure);
         None
     }
 
     /// Acts on the lead, if this process has it and it has not lapsed.
-    fn with_lead<T>(&self, act: impl FnOnce(&mut Lead) -> Option<T>) -> Option<T> {
+    fn with_tenure<T>(&self, act: impl FnOnce(&mut Tenure) -> Option<T>) -> Option<T> {
         match &mut *lock(&self.role) {
-            Role::Leading(lead) if lead.renewed_at.elapsed() < PATIENCE_MAX => act(lead),
+            Role::Leading(tenure) if tenure.renewed_at.elapsed() < PATIENCE_MAX => act(tenure),
             _ => None,
         }
     }
 
-    fn during<T>(&self, term: Term, act: impl FnOnce(&mut Lead) -> T) -> Option<T> {
-        self.with_lead(|lead| term.is_on(&lead.board).then(|| act(lead)))
+    fn during<T>(&self, term: Term, act: impl FnOnce(&mut Tenure) -> T) -> Option<T> {
+        self.with_tenure(|tenure| term.is_on(&tenure.board).then(|| act(tenure)))
     }
 
     /// The term of this process, if it leads.
     pub(crate) fn term(&self) -> Option<Term> {
-        self.with_lead(|lead| lead.board.leader.map(Term))
+        self.with_tenure(|tenure| tenure.board.leader.map(Term))
     }
 
     /// The term that this process has just begun. It is given once, to whoever serves the inbox.
     pub(crate) fn take_new_term(&self) -> Option<Term> {
-        self.with_lead(|lead| {
-            lead.board.leader.map(Term).filter(|_| !std::mem::replace(&mut lead.is_served, true))
+        self.with_tenure(|tenure| {
+            tenure
+                .board
+                .leader
+                .map(Term)
+                .filter(|_| !std::mem::replace(&mut tenure.is_served, true))
         })
     }
 
     /// Keeps the term from lapsing, and returns whether it lasts.
     pub(crate) fn renew(&self, term: Term) -> bool {
-        self.during(term, |lead| lead.renewed_at = Instant::now()).is_some() && !self.is_resting()
+        self.during(term, |tenure| tenure.renewed_at = Instant::now()).is_some()
+            && !self.is_resting()
     }
 
     /// While this process is at work as the leader: how long its followers wait for a notice.
     pub(crate) fn followers_wait(&self) -> Option<Duration> {
-        self.with_lead(|Lead { board, renewed_at, .. }| {
+        self.with_tenure(|Tenure { board, renewed_at, .. }| {
             let is_at_work = millis(renewed_at.elapsed()) < board.patience_ms;
             is_at_work.then(|| Duration::from_millis(board.wait_ms))
         })
@@ -124,7 +129,7 @@ impl Board {
 
     /// Posts the notice of a round that took `span`, and returns whether the term lasts.
     pub(crate) async fn post(&self, term: Term, notice: Notice, span: Duration) -> bool {
-        self.during(term, |Lead { board, spans, .. }| {
+        self.during(term, |Tenure { board, spans, .. }| {
             spans.truncate(SPANS_KEPT - 1);
             spans.push_front(span);
             let (shortest, longest) =
@@ -137,10 +142,10 @@ impl Board {
             board.notices.drain(..board.notices.len().saturating_sub(NOTICES_KEPT));
         });
         let _turn = self.posting.lock().await;
-        let due = self.during(term, |lead| {
-            lead.board.written_ms = self.environment.now_ms();
-            let posted = std::mem::replace(&mut lead.posted, lead.board.count);
-            (posted != lead.board.count).then(|| lead.board.clone())
+        let due = self.during(term, |tenure| {
+            tenure.board.written_ms = self.environment.now_ms();
+            let posted = std::mem::replace(&mut tenure.posted, tenure.board.count);
+            (posted != tenure.board.count).then(|| tenure.board.clone())
         });
         if let Some(Some(board)) = &due
             && let Err(error) = self.write(board).await
@@ -153,7 +158,7 @@ impl Board {
     /// Ends the term, and lets the next follower take over at once.
     pub(crate) async fn resign(&self, term: Term) {
         let _turn = self.posting.lock().await;
-        let Some(board) = self.during(term, |lead| lead.board.clone()) else { return };
+        let Some(board) = self.during(term, |tenure| tenure.board.clone()) else { return };
         *lock(&self.role) = Role::Alerted;
         if term.is_on(&self.read().await) {
             self.write(&stored::Board { leader: None, ..board }).await.ok();

@@ -19,7 +19,7 @@ use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{BranchId, stored};
 use tokio::time::{Instant, timeout};
 
-use self::leader::Lead;
+use self::leader::Tenure;
 pub(crate) use self::leader::Term;
 use crate::runtime::environment::Environment;
 
@@ -56,7 +56,7 @@ enum Role {
     Alerted,
     /// With the board as it was last read, and when that was.
     Following(stored::Board, Instant),
-    Leading(Lead),
+    Leading(Tenure),
 }
 
 impl Board {
@@ -93,7 +93,7 @@ impl Board {
     }
 
     /// Makes a request that only sharing needs, and rests if that is refused or takes long.
-    pub(super) async fn ask<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn promptly<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
         let cause = match timeout(REQUEST_MAX, request).await {
             Ok(Err(error)) if !error.is_transient() => error.to_string(),
             Ok(answer) => return answer,
@@ -111,14 +111,15 @@ impl Board {
     /// A board that is absent, damaged or too new is one without a leader.
     async fn read(&self) -> stored::Board {
         let began = Instant::now();
-        let bytes = self.ask(self.files.read(&self.path, RECORD_SIZE_MAX)).await.ok().flatten();
+        let bytes =
+            self.promptly(self.files.read(&self.path, RECORD_SIZE_MAX)).await.ok().flatten();
         *lock(&self.round_trip) = began.elapsed();
         bytes.and_then(|bytes| stored::Board::decode(&bytes).ok()).unwrap_or_default()
     }
 
     async fn write(&self, board: &stored::Board) -> Result<()> {
         let path = Path::parse(&self.path)?;
-        self.ask(self.files.storage.put_hint(&path, board.encode().into()).err_into()).await
+        self.promptly(self.files.storage.put_hint(&path, board.encode().into()).err_into()).await
     }
 
     /// Whether it names a leader that commits as this process must.
