@@ -4,12 +4,14 @@ use std::sync::LazyLock;
 
 use lakelatch_protocol::{
     Abort, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context,
-    Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, JobId, Limits, Mode,
-    Offer, Origin, Owner, Patient, Payload, Query, Recompute, Register, Release, Reset, Response,
-    Rollback, Run, Sharing, SnapshotId, TakeView, Task, TaskKey, Uuid, Verdict, View,
+    Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, JobId, Limits, Locate,
+    Mode, Offer, Origin, Owner, Patient, Payload, Query, Recompute, Register, Release, Reset,
+    Response, Rollback, Run, Seek, Sharing, SnapshotId, TakeView, Task, TaskKey, Uuid, Verdict,
+    View,
 };
 
 use crate::call::{Call, Ended};
+use crate::consumer::{self, Consumer, Offsets, STREAM};
 use crate::promises::{Event, Ghost, Promise};
 use crate::scenario::{ONE_OFF, Op, Scenario};
 use crate::store::{Content, DataFile, Store};
@@ -41,6 +43,7 @@ pub(crate) struct Actor {
     /// The tasks and files that it has written and not yet committed.
     pub(crate) prepared: Vec<(u8, u32)>,
     pub(crate) is_received: bool,
+    pub(crate) consumer: Consumer,
     /// What its task was computed from.
     pub(crate) footprint: Footprint,
     /// How often its merge was computed, and whether it is again.
@@ -147,6 +150,19 @@ impl Actor {
         self.write_rows(task, 1 << task, values, store);
     }
 
+    pub(crate) fn write_batch(&mut self, offsets: &[Offsets], is_empty: bool, store: &mut Store) {
+        let (advance, rows) = self.consumer.read(offsets);
+        let (run, rollbacks) =
+            (advance.run(self.known.as_ref().map_or(0, View::id)), self.base().rollbacks);
+        let (bit, values) = (self.next_file(), Values::None);
+        let owner = Owner { run, task: advance.key().hash(), attempt: Attempt(bit.into()) };
+        store
+            .write(bit, DataFile { origin: Origin::Task(owner), rows, kept: 0, values, rollbacks });
+        self.consumer.batches.insert(bit, (advance.into(), is_empty));
+        self.prepared.push((0, bit));
+        self.run = self.run.or(Some((run, rollbacks)));
+    }
+
     fn base(&self) -> Content {
         self.known.as_ref().and_then(View::head).map(Content::of).unwrap_or_default()
     }
@@ -181,6 +197,12 @@ impl Actor {
             (Op::Begin(name), _) => Call::Begin(Begin::new(Some(name.into()), context)),
             (Op::BeginAnonymous | Op::BeginAgain, _) => Call::Begin(Begin::new(None, context)),
             (Op::Reset(name), _) => Call::Reset(Reset::new(name.into(), context)),
+            (Op::Locate, _) => Call::Locate(Locate::new(Some(STREAM.into()), context)),
+            (Op::Seek(position), _) => {
+                let positions = [(consumer::name(0), position.into())].into();
+                Call::Seek(Seek::new(STREAM.into(), Some(positions), context))
+            }
+            (Op::DropStream, _) => Call::Seek(Seek::new(STREAM.into(), None, context)),
             (Op::Clean, _) => Call::Clean(Clean::new(0, Mode::Delete, context)),
             (Op::Rollback(id), _) => Call::Rollback(Rollback::new(id, context)),
             (Op::Expire(floor), _) => expire(below(floor), context),
@@ -265,7 +287,16 @@ impl Actor {
         let groups = self.prepared.chunks(size);
         self.is_overwriting = matches!(op, Op::Overwrite);
         self.groups = groups.clone().map(|group| group.iter().map(|it| it.1).collect()).collect();
-        groups.map(|group| Group::new(run, group.iter().map(task).collect(), effect)).collect()
+        let mut batches = std::mem::take(&mut self.consumer.batches);
+        let groups = groups.map(|prepared| {
+            let mut group = Group::new(run, prepared.iter().map(task).collect(), effect);
+            if let Some((advance, is_empty)) = batches.remove(&prepared[0].1) {
+                group.tasks[0].payload = if is_empty { Payload::Empty } else { payload };
+                (group.run, group.advance) = (advance.run(group.tasks[0].began), Some(advance));
+            }
+            group
+        });
+        groups.collect()
     }
 
     /// Takes the result of its call, and holds it against the promises.
@@ -300,6 +331,11 @@ impl Actor {
             Ended::LookedUp(has_receipt) => {
                 ghost.require(Promise::S5, has_receipt || self.sought == 0);
             }
+            Ended::Located(positions) => {
+                let head = view.as_ref().and_then(View::head).map(Content::of).unwrap_or_default();
+                ghost.require(Promise::S9, consumer::are_true(&positions, head.applied));
+                self.consumer.rewind(&positions);
+            }
             Ended::Succeeded => {}
             Ended::Failed(error) => note_error(&error, ghost),
         }
@@ -317,6 +353,9 @@ impl Actor {
                     ghost.note(Event::Rejected, true);
                 } else {
                     note_error(&failure.error, ghost);
+                }
+                if let Error::Misplaced { positions, .. } = &failure.error {
+                    self.consumer.rewind(positions);
                 }
                 self.is_restartable = failure.allows_restart();
                 let is_rerun = failure.allows_rerun() && !self.is_restartable;
@@ -341,6 +380,12 @@ impl Actor {
             let is_replay = receipt.as_ref().is_some_and(|(_, is_replay)| *is_replay);
             ghost.require(Promise::L1, receipt.is_some());
             ghost.note(Event::Replayed, is_replay);
+            if let Origin::Task(owner) = store.data[file].origin
+                && owner.run.job.is_stream()
+            {
+                let is_spare = is_replay && acknowledgement.allows_discard;
+                self.discardable = (self.discards && is_spare).then_some(owner);
+            }
             ghost.note(Event::Served, self.is_answered && !is_replay);
             ghost.note(Event::LostReplyResolved, self.is_in_doubt && !is_replay);
             ghost.acknowledge(store, self.index, store.data[file].rows & !store.data[file].kept);
@@ -359,7 +404,8 @@ fn note_error(error: &Error, ghost: &mut Ghost) {
         Error::SnapshotExpired { .. }
         | Error::ReceiptsExpired { .. }
         | Error::NoSuchSnapshot { .. } => (Event::RollbackRefused, true),
-        Error::EvidenceMissing { .. } => (Event::FailedClosed, false),
+        Error::Misplaced { .. } => (Event::Misplaced, true),
+        Error::EvidenceMissing { .. } | Error::PositionsLost { .. } => (Event::FailedClosed, false),
         Error::Forgotten | Error::Closed => (Event::FailedClosed, true),
         Error::HistoryChanged => (Event::HistoryChanged, false),
         Error::Forked { .. } => (Event::Forked, false),

@@ -2,8 +2,8 @@
 
 use lakelatch_protocol::{
     Abort, Announce, BackfillAll, Begin, Clean, Commit, Discard, Error, Expire, Failure, Finish,
-    Inspect, Outcome, Procedure, Register, Release, Request, Reset, Response, Rollback, Run, Step,
-    TakeView, Verdict, View,
+    Inspect, Locate, Outcome, Positions, Procedure, Register, Release, Request, Reset, Response,
+    Rollback, Run, Seek, Step, TakeView, Verdict, View,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +23,8 @@ pub(crate) enum Call {
     Backfill(BackfillAll),
     Announce(Announce),
     Discard(Discard),
+    Locate(Locate),
+    Seek(Seek),
 }
 
 /// How a call ended.
@@ -33,6 +35,7 @@ pub(crate) enum Ended {
     Looked,
     /// Whether the task has a receipt.
     LookedUp(bool),
+    Located(Positions),
     Succeeded,
     Failed(Error),
 }
@@ -65,6 +68,8 @@ impl Procedure for Call {
             Self::Backfill(call) => call.request(),
             Self::Announce(call) => call.request(),
             Self::Discard(call) => call.request(),
+            Self::Locate(call) => call.request(),
+            Self::Seek(call) => call.request(),
         }
     }
 
@@ -96,6 +101,17 @@ impl Procedure for Call {
             Self::Register(call) => call.resume(response).map(Self::Register, ended),
             Self::Release(call) => call.resume(response).map(Self::Release, ended),
             Self::Backfill(call) => call.resume(response).map(Self::Backfill, ended),
+            Self::Locate(call) => call.resume(response).map(Self::Locate, |outcome| {
+                let ended = match outcome.value {
+                    Ok(streams) => {
+                        let sources = streams.into_values().flatten();
+                        Ended::Located(sources.map(|(name, it)| (name, it.position)).collect())
+                    }
+                    Err(failure) => Ended::Failed(failure.error),
+                };
+                (ended, outcome.view)
+            }),
+            Self::Seek(call) => call.resume(response).map(Self::Seek, ended),
             // Their callers go on whatever becomes of them.
             Self::Announce(call) => {
                 call.resume(response).map(Self::Announce, |_| (Ended::Succeeded, None))

@@ -13,6 +13,7 @@ mod changes;
 mod check;
 #[cfg(feature = "checker")]
 pub mod command;
+mod consumer;
 mod coordinator;
 mod foreign;
 #[cfg(feature = "checker")]

@@ -2,7 +2,7 @@
 
 use lakelatch_protocol::Mutant;
 
-use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6, S7, S8};
+use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6, S7, S8, S9};
 
 /// The scenario that catches `mutant`, and the promise that it breaks there.
 pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
@@ -79,6 +79,21 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::PublishBelowOffer => ("offer-and-foreign-rollback", S1),
         Mutant::RestartOffered => ("offer-and-two-rollbacks", S1),
         Mutant::RestartBehindRollback => ("closed-offer-and-two-rollbacks", S1),
+        Mutant::AcceptOverlap => ("rival-consumers", S1),
+        Mutant::IgnoreEarlierBatch => ("batches-in-one-snapshot", S1),
+        Mutant::LostIsNew => ("stream-and-foreign-expiry", S1),
+        Mutant::NoMark => ("stream-and-foreign-expiry", S1),
+        Mutant::ReplayOverlap => ("rival-consumers", S2),
+        Mutant::ReplayBelowFirst => ("range-below-the-first", S2),
+        Mutant::SettleUnpassed => ("stream-and-clean", S3),
+        Mutant::NoSeekFence => ("seek-beside-a-zombie", S3),
+        Mutant::IgnoreDelay => ("sweep-of-a-late-batch", S3),
+        Mutant::IgnoreEarlierDelay => ("sweep-of-a-late-batch", S3),
+        Mutant::DiscardReplayed => ("batch-discarded", S3),
+        Mutant::CertainAfterSeek => ("seek-beside-a-writer", S5),
+        Mutant::AcceptGap => ("consumer-that-missed-a-rollback", S9),
+        Mutant::VanishedIsNew => ("consumer-that-missed-a-rollback", S9),
+        Mutant::ForgetPositions => ("stream-and-forgetting", L1),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lakelatch_protocol::{LogEntry, Operation, Origin, Run, SnapshotId, TaskHash, View};
 
 use crate::store::{Content, Store, bits};
-use crate::values;
+use crate::{consumer, values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Promise {
@@ -17,12 +17,23 @@ pub(crate) enum Promise {
     S6,
     S7,
     S8,
+    S9,
     L1,
 }
 
 impl Promise {
-    pub(crate) const ALL: [Self; 9] =
-        [Self::S1, Self::S2, Self::S3, Self::S4, Self::S5, Self::S6, Self::S7, Self::S8, Self::L1];
+    pub(crate) const ALL: [Self; 10] = [
+        Self::S1,
+        Self::S2,
+        Self::S3,
+        Self::S4,
+        Self::S5,
+        Self::S6,
+        Self::S7,
+        Self::S8,
+        Self::S9,
+        Self::L1,
+    ];
 
     pub(crate) fn text(self) -> &'static str {
         match self {
@@ -34,6 +45,7 @@ impl Promise {
             Self::S6 => "S6: a foreign rollback is not undone",
             Self::S7 => "S7: rows are those of the commits in their order",
             Self::S8 => "S8: a coordinated log is read whole",
+            Self::S9 => "S9: a stream has every offset up to its position, and no other",
             Self::L1 => "L1: calls end with a proper answer",
         }
     }
@@ -75,6 +87,7 @@ pub(crate) enum Event {
     Rejected,
     Moved,
     Served,
+    Misplaced,
 }
 
 impl Event {
@@ -112,6 +125,7 @@ impl Event {
             Self::LateBackfill => "a backfill brings back an expired snapshot",
             Self::Forked => "a fork is reported",
             Self::Served => "a leader commits a task for its owner",
+            Self::Misplaced => "a batch does not fit its positions",
             Self::Rejected => "the format rejects a task",
         }
     }
@@ -174,6 +188,7 @@ impl Ghost {
             rows |= of_file;
         }
         self.require(Promise::S7, values::scan(content, store) == values::unpack(content.serial));
+        self.require(Promise::S9, consumer::is_gapless(content.applied));
         let is_zombie = store.head().is_some_and(|head| head.id() > entry.id());
         self.zombies = self.zombies & !(1 << entry.id()) | u64::from(is_zombie) << entry.id();
         self.note(Event::Zombie, is_zombie);

@@ -2,6 +2,7 @@
 
 use lakelatch_protocol::{Limits, Sharing, SnapshotId};
 
+use crate::consumer::Offsets;
 use crate::promises::{Event, Promise};
 use crate::values::Edit;
 
@@ -31,6 +32,17 @@ pub(crate) enum Op {
     WriteNumbered(u8, Edit),
     /// Write a file that the format rejects, as one with outdated columns is.
     WriteBad(u8),
+    /// Read the stream's positions, and go on from there.
+    Locate,
+    /// Write a batch of the next so many offsets of each source. It begins at the cached head.
+    Consume([u8; 2]),
+    /// The same for offsets that turn out to hold no rows.
+    ConsumeGap([u8; 2]),
+    /// Write a batch of these very offsets.
+    ConsumeRange(Offsets),
+    /// Set the position of the first source.
+    Seek(u8),
+    DropStream,
     /// Treat the prepared files as another process's.
     Receive,
     /// Commit the prepared tasks in one snapshot.

@@ -35,6 +35,7 @@ pub(crate) fn is_write(request: &Request) -> bool {
         request,
         Request::Put(_)
             | Request::PutPin { .. }
+            | Request::PutMark { .. }
             | Request::Offer(_)
             | Request::Register { .. }
             | Request::Ratify { .. }
@@ -118,6 +119,7 @@ pub(crate) fn serve(
         Request::ReadPin { name, slot } => {
             Response::Job(store.pins.get(&(name.clone(), *slot)).copied())
         }
+        Request::ReadMarks(_) => Response::Id(store.marks.first().copied()),
         Request::FindMissing(tasks) => {
             let is_missing = |file: u32| store.present & 1 << file == 0;
             let missing = tasks.iter().filter(|at| is_missing(actor.groups[at.group][at.task]));
@@ -174,6 +176,10 @@ pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Gh
             ghost.note(Event::NameFreed, slot % 2 == 1);
             store.update(|store| store.pins.insert(key, *job));
             Response::Put(PutReply::Created)
+        }
+        Request::PutMark { above, .. } => {
+            store.update(|store| store.marks.insert(*above));
+            Response::Done
         }
         Request::Offer(offer) => {
             store.update(|store| store.inbox.insert(offer.id, offer.clone()));

@@ -173,6 +173,8 @@ pub(crate) struct Store {
     pub(crate) manifests: BTreeMap<Uuid, SnapshotId>,
     pub(crate) nodes: BTreeMap<NodeName, Arc<Node>>,
     pub(crate) pins: BTreeMap<(Arc<str>, u32), JobId>,
+    /// The marks of the one stream.
+    pub(crate) marks: BTreeSet<SnapshotId>,
     pub(crate) tags: Vec<LogEntry>,
     pub(crate) guards: BTreeMap<Guard, LogEntry>,
     pub(crate) consumer: Option<SnapshotId>,

@@ -202,6 +202,14 @@ impl World {
                 actor.write(task, store);
                 store.bad |= actor.prepared.last().map_or(0, |(_, bit)| 1 << bit);
             }),
+            Op::Consume(counts) | Op::ConsumeGap(counts) => {
+                let (next, is_empty) =
+                    (actor.consumer.next(counts), matches!(op, Op::ConsumeGap(_)));
+                self.store.update(|store| actor.write_batch(&next, is_empty, store));
+            }
+            Op::ConsumeRange(offsets) => {
+                self.store.update(|store| actor.write_batch(&[offsets], false, store));
+            }
             Op::WriteCompacted => self.store.update(|store| actor.write_compacted(store)),
             Op::WriteEdit(task, edit) | Op::WriteNumbered(task, edit) => {
                 let is_numbered = matches!(op, Op::WriteNumbered(..));
@@ -265,6 +273,7 @@ impl World {
                     return;
                 }
                 Op::WriteBad(_) | Op::Foreign(_) | Op::Succeed(_) => return,
+                Op::Consume(_) | Op::ConsumeGap(_) | Op::ConsumeRange(_) => return,
                 Op::Lead | Op::Post | Op::ClearInbox => return,
                 Op::Recompute => {
                     if let Some(recompute) = actor.recompute.take() {

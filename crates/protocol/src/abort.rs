@@ -31,7 +31,7 @@ impl Intent for Fence {
         let mut records = Vec::new();
         for (job, below) in &mut self.0 {
             *below = snapshot.min(*below);
-            if view.id() < job.bound {
+            if view.id() < job.bound_of(0) {
                 return Ok(Decision::Done(Err(input.failure(Error::HistoryChanged))));
             }
             if !view.fences(*job, below.saturating_sub(1), &found) {

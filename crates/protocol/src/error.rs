@@ -1,7 +1,10 @@
 //! Why a procedure failed, and what is known about its effect.
 
+use std::sync::Arc;
+
 use crate::ids::{SnapshotId, TaskKey};
 use crate::request::Fault;
+use crate::stream::Positions;
 
 /// Why a procedure failed. Each message names the cause and the next step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -90,6 +93,32 @@ pub enum Error {
     AlreadyAppended {
         /// The task.
         key: TaskKey,
+    },
+    /// A batch neither comes next in its stream nor lies within what is committed.
+    #[error(
+        "the batch holds offsets {start}..{end} of source {name:?}, but the table {}; read on from \
+         the stream's positions",
+        positions.get(&**name).map_or("has no position for it".into(), |it| format!("is at {it}"))
+    )]
+    Misplaced {
+        /// The first source that does not come next.
+        name: Arc<str>,
+        /// Where its range starts.
+        start: u64,
+        /// Where it ends.
+        end: u64,
+        /// All positions of the stream.
+        positions: Arc<Positions>,
+    },
+    /// The ledger lacks a stream that has been used, and does not reach back to that time.
+    #[error(
+        "stream {stream:?} has been used, but its positions may be lost to another tool's expiry \
+         or restore; find out from the rows how far each source was read, and seek there with \
+         `lakelatch streams TABLE STREAM --seek SOURCE=OFFSET`"
+    )]
+    PositionsLost {
+        /// The stream.
+        stream: Arc<str>,
     },
     /// A prepared file is not in the store.
     #[error("a file of task {:?} is missing, cut short or unreadable; prepare the task again", key.as_str())]
@@ -218,9 +247,9 @@ impl Failure {
     pub fn certainty(&self) -> Certainty {
         match (&self.error, self.puts) {
             _ if self.is_final => Certainty::NeverCommitted,
-            (Error::EvidenceMissing { .. } | Error::Forgotten, _) | (_, Puts::Open) => {
-                Certainty::Unknown
-            }
+            (Error::EvidenceMissing { .. } | Error::Forgotten, _)
+            | (Error::PositionsLost { .. }, Puts::Resolved)
+            | (_, Puts::Open) => Certainty::Unknown,
             (_, Puts::None | Puts::Resolved) => Certainty::NotByThisCall,
         }
     }
@@ -241,6 +270,18 @@ impl Failure {
         (is_stale && self.puts == Puts::None)
             || (self.error == Error::Closed && self.puts != Puts::Open)
             || (self.allows_rerun() && mutant!(RestartOffered))
+    }
+
+    /// Whether a batch of a stream fits its positions, and only began too early to be committed.
+    pub fn is_outdated(&self) -> bool {
+        matches!(
+            self.error,
+            Error::Fenced { .. }
+                | Error::Aborted
+                | Error::EvidenceMissing { .. }
+                | Error::HistoryChanged
+                | Error::Conflict
+        )
     }
 
     /// Whether such a task may be written again in a new run of the same job, and no other job: a

@@ -14,12 +14,13 @@ use std::sync::Arc;
 use crate::error::{Error, Failure};
 use crate::files::{File, Guard, Origin, Owner};
 use crate::holders::{self, Settled, Spans};
-use crate::ids::{JobId, SnapshotId};
+use crate::ids::{JobId, Run, SnapshotId};
 use crate::ledger::{Found, Key};
 use crate::log::{LogEntry, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::publish::{Decide, Decision, DecisionInput, Intent, Need};
 use crate::request::{Fault, GcRoot, Request, Response};
+use crate::stream::is_passed;
 use crate::view::TakeView;
 
 /// Files that may be garbage, and what is known about them beforehand.
@@ -61,12 +62,13 @@ impl Suspects {
         let receipt = found.receipt(job, owner.task);
         let is_winner = receipt.is_some_and(|receipt| receipt.attempt == owner.attempt);
         // A run from above the head belongs to a history that another tool rolled back.
-        if began.max(job.bound) > view.id() || (is_winner && self.spares_winners) {
+        if began.max(job.bound_of(began)) > view.id() || (is_winner && self.spares_winners) {
             return None;
         }
         let began = if mutant!(IgnoreRunInName) { job.bound } else { began };
         Some(
             receipt.is_some()
+                || is_passed(owner, found)
                 || found.overwrite(job).is_some()
                 || view.state().closes(job, owner.task)
                 || view.fences(job, began, found)
@@ -100,8 +102,9 @@ impl Intent for Suspects {
 
     fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
         let keys = self.files.iter().filter_map(|file| match file.origin {
-            Origin::Task(Owner { run, task, .. }) => {
-                Some([Key::task(run.job, task), Key::abort(run.job), Key::overwrite(run.job)])
+            Origin::Task(owner @ Owner { run: Run { job, .. }, .. }) => {
+                let whole = if job.is_stream() { Key::stream(job) } else { Key::overwrite(job) };
+                Some([Key::of_file(owner), Key::abort(job), whole])
             }
             _ => None,
         });
@@ -109,6 +112,10 @@ impl Intent for Suspects {
         let mut judged = Judged::default();
         for file in self.files.iter() {
             let committed = match file.origin {
+                Origin::Task(Owner { run, .. }) if run.job.is_stream() => {
+                    let delay = |max| if mutant!(IgnoreDelay) { 1 } else { max };
+                    found.stream(run.job).map(|it| run.began.saturating_add(delay(it.delay.max())))
+                }
                 Origin::Task(Owner { run, task, .. }) => {
                     // Only receipts from below the floor are dropped, and any id there will do.
                     let is_dropped =

@@ -2,12 +2,13 @@
 //!
 //! A file of ours enters the log in one known snapshot, and once it has left, only a restore brings
 //! it back. So if any retained snapshot holds it, one of these does: the snapshot that it entered in,
-//! the floor if that is higher, or one that lies at or below the last restore.
+//! the floor if that is higher, or one that lies at or below the last restore. A stream's file
+//! has no receipt, so all snapshots in which it can have entered are asked.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use crate::files::{File, Origin};
+use crate::files::{File, Origin, Owner};
 use crate::ids::SnapshotId;
 use crate::log::{LogEntry, View};
 
@@ -20,7 +21,8 @@ const SPANS_MAX: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Settled {
     pub(crate) file: File,
-    /// The snapshot of its task's receipt, if it has one.
+    /// The snapshot of its task's receipt, if it has one. For a stream's file, the last in which it
+    /// can have entered.
     pub(crate) committed: Option<SnapshotId>,
 }
 
@@ -33,16 +35,22 @@ pub(crate) fn spans(files: &[Settled], view: &View, kept: SnapshotId) -> Spans {
     let mut wanted = Vec::new();
     for Settled { file, committed } in files {
         let (lowest, entered) = match file.origin {
-            Origin::Task(_) if mutant!(IgnoreEntering) => (1, Some(1)),
-            Origin::Task(owner) => (owner.run.job.bound.saturating_add(1), *committed),
-            Origin::Slot(slot) => (slot, Some(slot)),
+            Origin::Task(_) if mutant!(IgnoreEntering) => (1, Some((1, 1))),
+            Origin::Task(Owner { run, .. }) if run.job.is_stream() => {
+                let lowest = run.began.saturating_add(1);
+                (lowest, committed.map(|last| (lowest, last.max(lowest))))
+            }
+            Origin::Task(owner) => {
+                (owner.run.job.bound.saturating_add(1), committed.map(|id| (id, id)))
+            }
+            Origin::Slot(slot) => (slot, Some((slot, slot))),
             // Another tool may use a name again.
             Origin::Scratch | Origin::Other => {
                 wanted.push((1, head));
                 continue;
             }
         };
-        wanted.extend(entered.map(|id| (id, id)));
+        wanted.extend(entered);
         wanted.extend((lowest <= restore).then_some((lowest, restore)));
     }
     wanted.sort_unstable();

@@ -86,6 +86,10 @@ hex_id! {
     TaskHash(u128)
 }
 hex_id! {
+    /// The name of a stream's source, in a form that is safe in a file name.
+    SourceHash(u64)
+}
+hex_id! {
     /// Which branch of a table a file was written for.
     BranchId(u64)
 }
@@ -105,6 +109,12 @@ impl Digest {
 impl TaskHash {
     /// That of [`TaskKey::one_off`].
     pub const ONE_OFF: Self = Self(0xe3b0c442_98fc1c14_9afbf4c8_996fb924);
+}
+
+impl SourceHash {
+    pub(crate) fn of(name: &str) -> Self {
+        Self(hash(name.as_bytes()) as u64)
+    }
 }
 
 impl BranchId {
@@ -128,6 +138,30 @@ impl JobId {
         bound: SnapshotId::MAX,
         token: Token(u64::MAX),
     };
+
+    /// What a stream has in place of a bound. No snapshot reaches it.
+    const STREAM_BOUND: SnapshotId = i64::MAX as SnapshotId;
+
+    pub(crate) const STREAMS: RangeInclusive<Self> =
+        Self { bound: Self::STREAM_BOUND, token: Token(0) }..=Self {
+            bound: Self::STREAM_BOUND,
+            token: Token(u64::MAX),
+        };
+
+    /// The job that a stream's records and files belong to.
+    pub fn of_stream(name: &str) -> Self {
+        Self { bound: Self::STREAM_BOUND, token: Token(hash(name.as_bytes()) as u64) }
+    }
+
+    /// Whether it is that of a stream.
+    pub fn is_stream(self) -> bool {
+        self.bound == Self::STREAM_BOUND
+    }
+
+    /// The id above which its run that `began` there commits. A stream's runs each have their own.
+    pub(crate) fn bound_of(self, began: SnapshotId) -> SnapshotId {
+        if self.is_stream() { began } else { self.bound }
+    }
 }
 
 impl fmt::Display for JobId {
@@ -175,6 +209,11 @@ impl TaskKey {
     /// overtakes it. So its receipt need not be kept for ever.
     pub fn one_off() -> Self {
         Self { hash: TaskHash::ONE_OFF, text: "".into() }
+    }
+
+    /// A key for file names alone: its text does not give its hash.
+    pub(crate) fn with_hash(text: Arc<str>, hash: TaskHash) -> Self {
+        Self { hash, text }
     }
 
     /// What identifies the task in the ledger and in file names.

@@ -157,7 +157,7 @@ impl Intent for Query {
         if let Err(error) = self.check_evidence(input.view, &found) {
             return Ok(Decision::Done(Err(error.into())));
         }
-        for (key, record) in found.0 {
+        for (key, record) in found.0.into_iter().filter(|(key, _)| !key.job.is_stream()) {
             jobs.entry(key.job).or_default().push(record);
         }
         let reports = jobs.iter().map(|(job, records)| (*job, report(*job, records, input.view)));

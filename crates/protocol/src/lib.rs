@@ -61,6 +61,7 @@ mod scan;
 mod share;
 pub mod storage;
 pub mod stored;
+mod stream;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -81,7 +82,9 @@ pub use error::{Certainty, Error, Failure};
 pub use expire::{Expire, Expired, Expiry};
 pub use files::{File, Guard, Origin, Owner};
 pub use finish::{Finish, Finished};
-pub use ids::{Attempt, BranchId, Digest, JobId, Run, SnapshotId, TaskHash, TaskKey, Token, Uuid};
+pub use ids::{
+    Attempt, BranchId, Digest, JobId, Run, SnapshotId, SourceHash, TaskHash, TaskKey, Token, Uuid,
+};
 pub use inspect::{Inspect, Inspection, JobReport, JobState, Query};
 pub use log::{LogEntry, Operation, Stamp, State, View};
 #[cfg(feature = "mutants")]
@@ -94,5 +97,6 @@ pub use reset::Reset;
 pub use retention::{Countdown, Summary, Tally, head_at};
 pub use rollback::Rollback;
 pub use share::{Notice, Offer, Sharing};
+pub use stream::{Advance, Locate, Positions, Seek, Source, SourceRange, Sources};
 pub use sweep::{Mode, Swept};
 pub use view::{FindHead, TakeView};

@@ -104,6 +104,8 @@ pub enum Operation {
     Rollback,
     /// Fenced runs.
     Abort,
+    /// Set or removed the positions of a stream.
+    Seek,
     /// Raised the floor.
     Expire,
     /// Handed the table to a coordinator, or changed how it is backfilled.
@@ -201,6 +203,6 @@ impl View {
         self.state.epoch > began
             || found.aborted_below(job) > began
             // A scan that broke for us may be whole for a process that knows an older view.
-            || (self.is_stamped && self.state.ledger.since() > job.bound)
+            || (self.is_stamped && self.state.ledger.since() > job.bound_of(began))
     }
 }

@@ -199,6 +199,36 @@ mutants! {
     RestartOffered,
     /// Writes a closed job again, although a rollback may have undone its commit.
     RestartBehindRollback,
+    /// Publishes a batch that starts below its position.
+    AcceptOverlap,
+    /// Judges a batch without those before it in the same snapshot.
+    IgnoreEarlierBatch,
+    /// Takes a stream that the ledger has lost for a new one.
+    LostIsNew,
+    /// Publishes a new stream without marking it.
+    NoMark,
+    /// Takes a batch that reaches past its position for a replay.
+    ReplayOverlap,
+    /// Takes a batch below the first of its source for a replay.
+    ReplayBelowFirst,
+    /// Takes the files of the batch that comes next for garbage.
+    SettleUnpassed,
+    /// Seeks without fencing the batches that have begun.
+    NoSeekFence,
+    /// Looks for the files of a batch only in the snapshot after its beginning.
+    IgnoreDelay,
+    /// Forgets the delay of batches that are still retained.
+    IgnoreEarlierDelay,
+    /// Deletes the files of a replay, although its put may have been stored.
+    DiscardReplayed,
+    /// Reports a batch as not committed, although a seek may hide it.
+    CertainAfterSeek,
+    /// Publishes a batch that starts above its position.
+    AcceptGap,
+    /// Takes a source that a rollback has removed for a new one.
+    VanishedIsNew,
+    /// Drops positions along with old receipts.
+    ForgetPositions,
 }
 
 #[cfg(feature = "mutants")]

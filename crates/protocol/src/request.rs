@@ -79,6 +79,16 @@ pub enum Request {
         job: JobId,
     },
 
+    /// Read the marks of a stream. Answer: [`Response::Id`], the lowest.
+    ReadMarks(JobId),
+    /// Put a mark of a stream, durably. Answer: [`Response::Done`].
+    PutMark {
+        /// The stream.
+        stream: Arc<str>,
+        /// Its first record is published above this id.
+        above: SnapshotId,
+    },
+
     /// Which of these tasks lack a file. Answer: [`Response::Tasks`].
     FindMissing(Vec<TaskAt>),
     /// How the files of `head` differ from a group's base. Answer: [`Response::Differences`], or

@@ -9,6 +9,7 @@ mod forgetting;
 mod maintenance;
 mod rows;
 mod sharing;
+mod streams;
 
 use crate::scenario::{Op, Scenario};
 
@@ -36,6 +37,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         changes::all(),
         coordinated::all(),
         sharing::all(),
+        streams::all(),
         crowds::all(),
     ]
     .concat()

@@ -1,4 +1,5 @@
-//! The ledger: a receipt for every committed task of a lineage, and each job's fences.
+//! The ledger: a receipt for every committed task of a lineage, each job's fences, and the
+//! positions of streams.
 //!
 //! It is a copy-on-write tree whose root rides in the stamp. Keys are ordered by job, and jobs by
 //! their bound, so new jobs touch only the right edge. Every node buffers records, and passes a
@@ -15,7 +16,11 @@ use std::sync::Arc;
 
 pub(crate) use spill::{Edit, Spill};
 
-use crate::ids::{Attempt, BranchId, Digest, JobId, SnapshotId, TaskHash, TaskKey, Uuid};
+use crate::files::Owner;
+use crate::ids::{
+    Attempt, BranchId, Digest, JobId, SnapshotId, SourceHash, TaskHash, TaskKey, Uuid,
+};
+use crate::stream::{SourceRecord, StreamRecord};
 
 /// The records of a lineage. It is complete for snapshots above `since`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,6 +54,8 @@ pub(crate) struct Key {
 pub(crate) enum Item {
     Abort,
     Overwrite,
+    Stream,
+    Source(SourceHash),
     Task(TaskHash),
 }
 
@@ -63,6 +70,27 @@ impl Key {
 
     pub(crate) fn task(job: JobId, task: TaskHash) -> Self {
         Self { job, item: Item::Task(task) }
+    }
+
+    pub(crate) fn stream(job: JobId) -> Self {
+        Self { job, item: Item::Stream }
+    }
+
+    pub(crate) fn source(job: JobId, source: SourceHash) -> Self {
+        Self { job, item: Item::Source(source) }
+    }
+
+    /// That of the record which says whether an attempt's files can still be committed.
+    pub(crate) fn of_file(Owner { run, task, .. }: Owner) -> Self {
+        match run.job.is_stream() {
+            true => Self::source(run.job, SourceHash((task.0 >> 64) as u64)),
+            false => Self::task(run.job, task),
+        }
+    }
+
+    /// The snapshot that `record` counts as being of. A stream's never grow old.
+    pub(crate) fn age_of(&self, record: &Record) -> SnapshotId {
+        if self.job.is_stream() && !mutant!(ForgetPositions) { LASTING } else { record.snapshot() }
     }
 
     pub(crate) fn is_one_off(&self) -> bool {
@@ -87,7 +115,12 @@ pub(crate) enum Record {
         plan: Digest,
     },
     Task(Receipt),
+    Stream(Arc<StreamRecord>),
+    Source(Arc<SourceRecord>),
 }
+
+/// The snapshot that the records of streams count as being of.
+const LASTING: SnapshotId = SnapshotId::MAX;
 
 /// The plan of no overwrite. Version 0.1 takes a tombstone for one, and so refuses the job too.
 const TOMBSTONE: Digest = Digest(0);
@@ -106,6 +139,8 @@ impl Record {
         match self {
             Self::Abort { snapshot, .. } | Self::Overwrite { snapshot, .. } => *snapshot,
             Self::Task(receipt) => receipt.snapshot,
+            Self::Stream(stream) => stream.snapshot,
+            Self::Source(source) => source.snapshot,
         }
     }
 }
@@ -166,6 +201,12 @@ impl Node {
         self.children.iter().map(|child| (child.name, child.height > 0))
     }
 
+    /// Whether it or a node below it has a record of a stream.
+    pub(crate) fn has_streams(&self) -> bool {
+        self.records.last_key_value().is_some_and(|(key, _)| key.job.is_stream())
+            || self.children.iter().any(|child| child.newest == LASTING)
+    }
+
     /// The index of the child that holds `key`.
     fn route(&self, key: &Key) -> usize {
         self.children.get(1..).map_or(0, |rest| rest.partition_point(|child| child.from <= *key))
@@ -202,7 +243,9 @@ impl Ledger {
                     break;
                 }
                 let child = node.children.get(node.route(&key));
-                let Some(child) = child.filter(|child| child.newest > key.job.bound) else { break };
+                let Some(child) = child.filter(|child| child.newest > key.job.bound_of(0)) else {
+                    break;
+                };
                 let Some(next) = nodes.get(&child.name) else {
                     missing.0.extend((!mutant!(IgnoreSpill)).then_some(child.name));
                     break;
@@ -219,7 +262,7 @@ impl Ledger {
         span: &RangeInclusive<Key>,
         nodes: &'a Nodes,
     ) -> Result<Found<'a>, Missing> {
-        self.gather(span, |child| child.newest > span.start().job.bound, nodes)
+        self.gather(span, |child| child.newest > span.start().job.bound_of(0), nodes)
     }
 
     /// At least the records of the snapshots above `above` and up to `last`.
@@ -269,6 +312,24 @@ impl Found<'_> {
             Some(Record::Task(receipt)) => Some(receipt),
             _ => None,
         }
+    }
+
+    pub(crate) fn stream(&self, job: JobId) -> Option<&StreamRecord> {
+        match self.0.get(&Key::stream(job)) {
+            Some(Record::Stream(stream)) => Some(stream),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn source(&self, key: Key) -> Option<&SourceRecord> {
+        match self.0.get(&key) {
+            Some(Record::Source(source)) => Some(source),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn sources(&self, job: JobId) -> impl Iterator<Item = &SourceRecord> {
+        self.0.range(Key::span(job..=job)).filter_map(|(key, _)| self.source(*key))
     }
 
     /// The job's runs that began below this are fenced.

@@ -73,7 +73,7 @@ impl<'a> Spill<'a> {
     }
 
     fn write(&mut self, from: Key, node: Node) -> Child {
-        let snapshots = || node.records.values().map(Record::snapshot);
+        let snapshots = || node.records.iter().map(|(key, record)| key.age_of(record));
         let below = || node.children.iter();
         let child = Child {
             from,
@@ -181,7 +181,7 @@ impl<'a> Spill<'a> {
 
     /// Drops the records up to `since`. Only subtrees that straddle it are read and rewritten.
     fn prune(&mut self, mut node: Node, since: SnapshotId) -> Result<Node, Missing> {
-        node.records.retain(|_, record| record.snapshot() > since);
+        node.records.retain(|key, record| key.age_of(record) > since);
         node.children.retain(|child| child.newest > since);
         for child in node.children.iter_mut().filter(|child| child.oldest <= since) {
             let below = self.take(child)?;

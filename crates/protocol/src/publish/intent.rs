@@ -82,6 +82,11 @@ impl DecisionInput<'_> {
         Failure::new(error, puts)
     }
 
+    /// Whether no snapshot can have been made by this call, or for it.
+    pub(crate) fn is_unsent(&self) -> bool {
+        self.sent.is_empty() && self.offered_above.is_none()
+    }
+
     /// Whether snapshot `id` may have been made by this call, or for it.
     pub(crate) fn may_have_made(&self, id: SnapshotId) -> bool {
         self.sent.contains(&id) || self.offered_above.is_some_and(|above| id > above)

@@ -1,5 +1,8 @@
 //! Offers, and the board on which their leader answers. Spec: "Sharing".
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -7,6 +10,7 @@ use super::{DecodeError, open, seal};
 use crate::commit::{Effect, Group, Task};
 use crate::ids::{BranchId, Run, SnapshotId, Uuid};
 use crate::share::{Notice, Offer};
+use crate::stream::Advance;
 
 /// The folder of the offers of all branches.
 pub const INBOX_FOLDER: &str = "_lakelatch/inbox";
@@ -27,6 +31,9 @@ pub struct StoredOffer<T> {
     id: Uuid,
     above: SnapshotId,
     groups: Vec<(Run, Vec<Task>)>,
+    /// Those of the groups that are batches of streams, each with its group's index.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    advances: Vec<(usize, Arc<Advance>)>,
     #[serde(flatten)]
     details: T,
 }
@@ -35,14 +42,28 @@ impl<T: Serialize + DeserializeOwned> StoredOffer<T> {
     /// The content of the file.
     pub fn encode(offer: &Offer, details: T) -> String {
         let groups = offer.groups.iter().map(|(_, it)| (it.run, it.tasks.clone())).collect();
-        seal(&Self { id: offer.id, above: offer.above, groups, details })
+        let advances = offer.groups.iter().enumerate();
+        let advances =
+            advances.filter_map(|(at, (_, it))| Some((at, it.advance.clone()?))).collect();
+        seal(&Self { id: offer.id, above: offer.above, groups, advances, details })
     }
 
     /// Reads the file.
     pub fn decode(bytes: &[u8]) -> Result<(Offer, T), DecodeError> {
-        let Self { id, above, groups, details } = open(bytes)?;
-        let groups = groups.into_iter().map(|(run, tasks)| Group::new(run, tasks, Effect::Append));
-        Ok((Offer { id, above, groups: groups.enumerate().collect() }, details))
+        let Self { id, above, groups, advances, details } = open(bytes)?;
+        let mut advances = BTreeMap::from_iter(advances);
+        let groups = groups.into_iter().enumerate().map(|(at, (run, tasks))| {
+            (at, Group { advance: advances.remove(&at), ..Group::new(run, tasks, Effect::Append) })
+        });
+        let groups: Vec<_> = groups.collect();
+        let is_whole = |(_, group): &(usize, Group)| match &group.advance {
+            Some(advance) => advance.run(group.run.began) == group.run && group.tasks.len() == 1,
+            None => !group.run.job.is_stream(),
+        };
+        if !groups.iter().all(is_whole) {
+            return Err(DecodeError::Damaged("a batch does not match its stream".into()));
+        }
+        Ok((Offer { id, above, groups }, details))
     }
 }
 

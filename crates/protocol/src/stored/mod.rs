@@ -18,8 +18,10 @@ use crate::files::Origin;
 use crate::ids::{BranchId, Digest, JobId, SnapshotId, Uuid};
 use crate::ledger::NodeName;
 
-/// The version of every format here.
-pub const VERSION: u32 = 1;
+/// The version of every format here, but for a stamp or a node whose ledger has streams.
+const VERSION: u32 = 1;
+/// The folder of the marks of streams, on any branch.
+pub const MARKS_FOLDER: &str = "_lakelatch/streams";
 /// The snapshot property that holds the stamp.
 pub const STAMP_PROPERTY: &str = "lakelatch.stamp";
 /// The folder of spilled ledger nodes.
@@ -71,6 +73,11 @@ pub fn is_pin_name(file_name: &str) -> bool {
     parts.is_some_and(|(name, slot)| name.parse::<Digest>().is_ok() && slot.parse::<u32>().is_ok())
 }
 
+/// How the file names of a stream's marks begin. The mark's id follows.
+pub fn mark_prefix(stream: JobId) -> String {
+    format!("{}-", stream.token)
+}
+
 /// The file name of a spilled node.
 pub fn node_name(name: NodeName) -> String {
     format!("{}{}-{}", Origin::slot_mark(name.branch_id, name.slot), name.uuid, name.index)
@@ -80,9 +87,7 @@ pub fn node_name(name: NodeName) -> String {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     /// A later release wrote them.
-    #[error(
-        "it has format version {0}, and this Lakelatch reads only {VERSION}; upgrade Lakelatch"
-    )]
+    #[error("it has format version {0}, which this Lakelatch does not read; upgrade Lakelatch")]
     Newer(u64),
     /// They are not what was written.
     #[error("{0}")]
@@ -111,12 +116,20 @@ fn checksum(body: &str) -> String {
 }
 
 fn seal(body: &impl Serialize) -> String {
+    seal_as(VERSION, body)
+}
+
+fn seal_as(version: u32, body: &impl Serialize) -> String {
     // All keys in these bodies are text, and only other keys can make serde_json fail.
     let body = serde_json::to_string(body).unwrap_or_default();
-    format!(r#"{{"version":{VERSION},"checksum":"{}","body":{body}}}"#, checksum(&body))
+    format!(r#"{{"version":{version},"checksum":"{}","body":{body}}}"#, checksum(&body))
 }
 
 fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    open_up_to(VERSION, bytes)
+}
+
+fn open_up_to<T: DeserializeOwned>(highest: u32, bytes: &[u8]) -> Result<T, DecodeError> {
     #[derive(Deserialize)]
     struct Envelope<'a> {
         version: u64,
@@ -127,9 +140,9 @@ fn open<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
     }
     let Envelope { version, checksum: stored, body } = serde_json::from_slice(bytes)?;
     match stored.zip(body) {
-        _ if version > VERSION.into() => Err(DecodeError::Newer(version)),
+        _ if version > highest.into() => Err(DecodeError::Newer(version)),
         Some((stored, body))
-            if version == u64::from(VERSION)
+            if version >= VERSION.into()
                 && stored.get().trim_matches('"') == checksum(body.get()) =>
         {
             Ok(serde_json::from_str(body.get())?)
@@ -233,6 +246,16 @@ impl Turn {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         open(bytes)
     }
+}
+
+/// The content of a stream's mark: its name.
+pub fn encode_mark(stream: &str) -> String {
+    seal(&stream)
+}
+
+/// Reads a stream's mark.
+pub fn decode_mark(bytes: &[u8]) -> Result<String, DecodeError> {
+    open(bytes)
 }
 
 /// The content of a garbage list: the paths of files that expired snapshots referenced.

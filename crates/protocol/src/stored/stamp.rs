@@ -7,12 +7,22 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{DecodeError, Malformed, open, seal};
+use super::{DecodeError, Malformed, VERSION, open_up_to, seal_as};
 use crate::coordinator::CoordinatorSession;
-use crate::ids::{Attempt, BranchId, Digest, JobId, SnapshotId, TaskKey, Uuid, serde_as_text};
+use crate::ids::{
+    Attempt, BranchId, Digest, JobId, SnapshotId, SourceHash, TaskKey, Token, Uuid, serde_as_text,
+};
 use crate::ledger::{Child, HEIGHT_MAX, Item, Key, Ledger, Node, NodeName, Receipt, Record};
 use crate::log::{Operation, Stamp, State};
 use crate::retention::Tally;
+use crate::stream::{Delay, Source, SourceRecord, StreamRecord};
+
+/// Lakelatch 0.1 would drop the positions of streams, so it must refuse a ledger that has any.
+const VERSION_OF_STREAMS: u32 = 2;
+
+fn version_of(node: &Node) -> u32 {
+    if node.has_streams() { VERSION_OF_STREAMS } else { VERSION }
+}
 
 #[derive(Serialize, Deserialize)]
 struct StoredStamp {
@@ -41,6 +51,8 @@ fn implied_horizon(floor: SnapshotId) -> SnapshotId {
 }
 
 type StoredReceipt = (JobId, TaskKey, SnapshotId, Attempt, u64, Option<Digest>);
+type StoredStream = (Arc<str>, SnapshotId, Option<Uuid>, [SnapshotId; 3]);
+type StoredSource = (Token, Arc<str>, u64, u64, Option<String>, SnapshotId, Vec<Attempt>);
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -51,6 +63,10 @@ struct StoredNode {
     aborts: Vec<(JobId, SnapshotId, SnapshotId)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     overwrites: Vec<(JobId, SnapshotId, Digest)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    streams: Vec<StoredStream>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sources: Vec<StoredSource>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     children: Vec<StoredChild>,
 }
@@ -69,6 +85,8 @@ impl fmt::Display for Key {
         match self.item {
             Item::Abort => write!(formatter, "{}/abort", self.job),
             Item::Overwrite => write!(formatter, "{}/overwrite", self.job),
+            Item::Stream => write!(formatter, "{}/stream", self.job),
+            Item::Source(source) => write!(formatter, "{}/source-{source}", self.job),
             Item::Task(task) => write!(formatter, "{}/{task}", self.job),
         }
     }
@@ -82,6 +100,8 @@ impl FromStr for Key {
         let item = match item {
             "abort" => Item::Abort,
             "overwrite" => Item::Overwrite,
+            "stream" => Item::Stream,
+            _ if let Some(source) = item.strip_prefix("source-") => Item::Source(source.parse()?),
             task => Item::Task(task.parse()?),
         };
         Ok(Self { job: job.parse()?, item })
@@ -98,6 +118,19 @@ impl From<&Node> for StoredNode {
                 Record::Abort { snapshot, below } => stored.aborts.push((*job, snapshot, below)),
                 Record::Overwrite { snapshot, plan } => {
                     stored.overwrites.push((*job, snapshot, plan))
+                }
+                Record::Stream(stream) => {
+                    let StreamRecord { name, snapshot, seek, delay } = Arc::unwrap_or_clone(stream);
+                    let delay = [delay.from, delay.recent, delay.earlier];
+                    stored.streams.push((name, snapshot, seek, delay));
+                }
+                Record::Source(record) => {
+                    let SourceRecord { name, source, snapshot, attempts } =
+                        Arc::unwrap_or_clone(record);
+                    let Source { first, position, note } = source;
+                    stored
+                        .sources
+                        .push((job.token, name, first, position, note, snapshot, attempts));
                 }
                 Record::Task(Receipt { key, snapshot, attempt, rows, digest }) => {
                     stored.receipts.push((*job, key, snapshot, attempt, rows, digest));
@@ -127,6 +160,17 @@ impl TryFrom<StoredNode> for Node {
         for (job, snapshot, plan) in stored.overwrites {
             records.insert(Key::overwrite(job), Record::Overwrite { snapshot, plan });
         }
+        for (name, snapshot, seek, [from, recent, earlier]) in stored.streams {
+            let (at, delay) =
+                (Key::stream(JobId::of_stream(&name)), Delay { from, recent, earlier });
+            records.insert(at, Record::Stream(StreamRecord { name, snapshot, seek, delay }.into()));
+        }
+        for (token, name, first, position, note, snapshot, attempts) in stored.sources {
+            let at = Key::source(JobId { token, ..*JobId::STREAMS.start() }, SourceHash::of(&name));
+            let record =
+                SourceRecord { name, source: Source { first, position, note }, snapshot, attempts };
+            records.insert(at, Record::Source(record.into()));
+        }
         let child = |StoredChild {
                          from,
                          name: (branch_id, slot, uuid, index),
@@ -151,21 +195,25 @@ impl Stamp {
         let Self { uuid, parent, operation, ref state, last_foreign, tally } = *self;
         let State { floor, horizon, epoch, restored, ref ledger, ref session } = **state;
         let session = session.clone();
+        let version = version_of(&ledger.root);
         let (since, ledger) = (ledger.since, StoredNode::from(&ledger.root));
-        seal(&StoredStamp {
-            uuid,
-            parent,
-            operation,
-            floor,
-            epoch,
-            restored,
-            since,
-            ledger,
-            session,
-            last_foreign,
-            tally,
-            horizon: (horizon != implied_horizon(floor)).then_some(horizon),
-        })
+        seal_as(
+            version,
+            &StoredStamp {
+                uuid,
+                parent,
+                operation,
+                floor,
+                epoch,
+                restored,
+                since,
+                ledger,
+                session,
+                last_foreign,
+                tally,
+                horizon: (horizon != implied_horizon(floor)).then_some(horizon),
+            },
+        )
     }
 
     /// Reads the value of [`STAMP_PROPERTY`].
@@ -183,7 +231,7 @@ impl Stamp {
             last_foreign,
             tally,
             horizon,
-        } = open(text.as_bytes())?;
+        } = open_up_to(VERSION_OF_STREAMS, text.as_bytes())?;
         let horizon = horizon.unwrap_or(implied_horizon(floor));
         let ledger = Ledger { since, root: ledger.try_into()? };
         if ledger.root.children.len() > 1 {
@@ -203,12 +251,12 @@ impl Stamp {
 impl Node {
     /// The content of its file.
     pub fn encode(&self) -> String {
-        seal(&StoredNode::from(self))
+        seal_as(version_of(self), &StoredNode::from(self))
     }
 
     /// Reads its file.
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        open::<StoredNode>(bytes)?.try_into()
+        open_up_to::<StoredNode>(VERSION_OF_STREAMS, bytes)?.try_into()
     }
 }
 
@@ -217,7 +265,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::ids::Token;
     use crate::ledger::tests::{Store, config, receipt};
 
     fn stamp() -> Stamp {
@@ -288,7 +335,7 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_refused_whatever_its_shape() {
-        assert_eq!(Stamp::decode(r#"{"version":2,"checksum":[1]}"#), Err(DecodeError::Newer(2)));
+        assert_eq!(Stamp::decode(r#"{"version":3,"checksum":[1]}"#), Err(DecodeError::Newer(3)));
     }
 
     proptest! {

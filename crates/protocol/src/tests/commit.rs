@@ -24,7 +24,7 @@ fn overwrite(tasks: &[Task], scope: u128, clears: bool) -> Group {
 
 /// The snapshot that was made, and for each task with a receipt whether it is a replay.
 fn summary(verdict: Verdict) -> (Option<SnapshotId>, Vec<Option<bool>>) {
-    let Acknowledgement { tasks, published } = verdict.unwrap();
+    let Acknowledgement { tasks, published, .. } = verdict.unwrap();
     (published, tasks.into_iter().map(|task| task.map(|(_, is_replay)| is_replay)).collect())
 }
 

@@ -14,6 +14,7 @@ mod publish;
 mod rollback;
 mod share;
 mod storage;
+mod stream;
 mod table;
 mod view;
 

@@ -24,6 +24,7 @@ pub(super) struct Table {
     /// What the coordinator holds, by the snapshot of each registration.
     pub(super) sessions: BTreeMap<SnapshotId, Commits>,
     pub(super) pins: BTreeMap<u32, JobId>,
+    marks: Vec<SnapshotId>,
     nodes: Nodes,
     calls: u128,
     asked: Vec<String>,
@@ -230,6 +231,11 @@ impl Table {
             }
             Request::ReadPin { slot, .. } => Response::Job(self.pins.get(slot).copied()),
             Request::PutPin { slot, job, .. } => put(self.pins.entry(*slot).or_insert(*job) == job),
+            Request::ReadMarks(_) => Response::Id(self.marks.iter().min().copied()),
+            Request::PutMark { above, .. } => {
+                self.marks.push(*above);
+                Response::Done
+            }
             Request::FindMissing(_) => Response::Tasks(Vec::new()),
             Request::Differences { .. } => Response::Differences(Vec::new()),
             Request::Stage(draft) => {
