@@ -21,6 +21,7 @@ from lakelatch._errors import (
     InvalidInputError,
     LakelatchError,
     NotFoundError,
+    PositionError,
     SnapshotExpiredError,
     StorageError,
     UnsupportedError,
@@ -32,6 +33,7 @@ from lakelatch._results import (
     Compacted,
     CoordinatorStatus,
     JobInfo,
+    Maintained,
     Metrics,
     Problem,
     Receipt,
@@ -40,12 +42,14 @@ from lakelatch._results import (
 )
 from lakelatch._scan import Scan
 from lakelatch._sql import Inserted, sql
+from lakelatch._stream import Advanced, Source, Stream
 from lakelatch._table import Table
 
 __version__: str = _native.VERSION
 
 __all__ = [
     "AbortedError",
+    "Advanced",
     "AlreadyExistsError",
     "Certainty",
     "Committed",
@@ -66,10 +70,12 @@ __all__ = [
     "Job",
     "JobInfo",
     "LakelatchError",
+    "Maintained",
     "Merged",
     "Metrics",
     "NotFoundError",
     "Overwrite",
+    "PositionError",
     "Prepared",
     "Problem",
     "Receipt",
@@ -77,8 +83,10 @@ __all__ = [
     "Scan",
     "SnapshotExpiredError",
     "SnapshotInfo",
+    "Source",
     "Split",
     "StorageError",
+    "Stream",
     "Table",
     "UnsupportedError",
     "WhenMatched",

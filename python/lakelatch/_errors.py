@@ -124,6 +124,17 @@ class CommitterInterruptedError(LakelatchError):
     kind = "interrupted"
 
 
+class PositionError(LakelatchError):
+    """A batch does not start at its stream's positions.
+
+    Attributes:
+        positions: Where each source of the stream must be read next.
+    """
+
+    kind = "position"
+    positions: dict[str, int]
+
+
 _CLASSES = {error.kind: error for error in LakelatchError.__subclasses__()}
 
 # Tracebacks then show the name by which they are caught.
@@ -138,8 +149,11 @@ def _of_kind(
     is_transient: bool,
     task: str | None,
     row: int | None,
+    positions: dict[str, int] | None,
 ) -> LakelatchError:
     """The exception that the native module raises."""
     error = _CLASSES.get(kind, LakelatchError)(message)
     error.certainty, error.is_transient, error.task, error.row = certainty, is_transient, task, row
+    if isinstance(error, PositionError):
+        error.positions = positions or {}
     return error

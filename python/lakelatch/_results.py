@@ -66,13 +66,29 @@ class Compacted:
 
 
 @dataclass(frozen=True)
+class Maintained:
+    """What :meth:`Table.maintain` did.
+
+    Attributes:
+        compacted: The files that it merged.
+        expired: What it expired.
+        cleaned: The files of failed writes that it removed.
+    """
+
+    compacted: Compacted
+    expired: Removed
+    cleaned: Removed
+
+
+@dataclass(frozen=True)
 class SnapshotInfo:
     """One snapshot.
 
     Attributes:
         id: Its id.
         kind: ``append``, ``overwrite``, ``merge``, ``compact`` or ``rollback``; or, if it changed
-            no data, ``abort``, ``expire``, ``register``, ``release``, ``analyze`` or ``metadata``.
+            no data, ``abort``, ``seek``, ``expire``, ``register``, ``release``, ``analyze`` or
+            ``metadata``.
         time: When it was made, in UTC.
         rows: The rows that it added, less those that it removed, if its writer said.
         total_rows: The rows in the table as of it, if its writer said.

@@ -37,6 +37,7 @@ from lakelatch._results import (
     Compacted,
     CoordinatorStatus,
     JobInfo,
+    Maintained,
     Metrics,
     Problem,
     Receipt,
@@ -44,6 +45,7 @@ from lakelatch._results import (
     SnapshotInfo,
 )
 from lakelatch._scan import Scan
+from lakelatch._stream import Stream
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -53,6 +55,11 @@ class _Default(str):
 
 
 DEFAULT_FORMAT = _Default("paimon")
+
+
+def _retention(keep: int | None, older_than: timedelta | None) -> tuple[int, timedelta | None]:
+    count = 1 if keep is None else to_count("keep", keep, least=1)
+    return count, None if older_than is None else to_age(older_than)
 
 
 class Table:
@@ -213,6 +220,14 @@ class Table:
         self._columns = self._handle().columns()
         return Job(self, name, job)
 
+    def stream(self, name: str) -> Stream:
+        """A handle on the stream ``name``, for a consumer of a topic or a log."""
+        return Stream(self, name)
+
+    def streams(self) -> dict[str, dict[str, int]]:
+        """The positions of each stream that has any."""
+        return self._handle().streams()
+
     def append(self, data: Data, *, metadata: Options | None = None) -> Receipt | None:
         """Add rows, once. No rows give no receipt. ``metadata`` is stored in the snapshot.
 
@@ -348,6 +363,16 @@ class Table:
         """Restore ``snapshot`` as a new one, and return that one's id. Earlier runs are fenced."""
         return self._handle().rollback(to_count("snapshot", snapshot))
 
+    def maintain(self, keep: int | None = None, older_than: timedelta | None = None) -> Maintained:
+        """Do what is due. Call it as often as you like, from any number of processes.
+
+        It merges files once eight are of about one size. Given ``keep`` or ``older_than``, it
+        expires as :meth:`expire` does. On a handle's first call, and then once an hour, it cleans.
+        """
+        kept = None if keep is None and older_than is None else _retention(keep, older_than)
+        compacted, expired, cleaned = self._handle().maintain(kept)
+        return Maintained(Compacted(*compacted), Removed(*expired), Removed(*cleaned))
+
     def expire(
         self,
         *,
@@ -371,8 +396,7 @@ class Table:
         """
         if keep is None and older_than is None:
             raise InvalidInputError("say which snapshots stay: give keep, older_than or both")
-        count = 1 if keep is None else to_count("keep", keep, least=1)
-        age = None if older_than is None else to_age(older_than)
+        count, age = _retention(keep, older_than)
         idle = None if forget_idle_jobs is None else to_age(forget_idle_jobs, "forget_idle_jobs")
         return Removed(*self._handle().expire(count, age, forget_receipts, idle, dry_run))
 

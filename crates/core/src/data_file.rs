@@ -115,6 +115,11 @@ impl DataFile {
         self.rows.saturating_sub(self.deletes.as_ref().map_or(0, |deletes| deletes.rows))
     }
 
+    /// What its name shares with those of the other files of its writer: all but the last number.
+    pub fn writer(&self) -> Option<&str> {
+        Some(self.name().rsplit_once('-')?.0)
+    }
+
     /// What it is known by. A compaction or a merge that read it conflicts once that key is gone.
     pub fn key(&self) -> FileKey {
         let (path, deletes) = (self.path.clone(), self.deletes.clone());

@@ -1,15 +1,20 @@
 //! The library's one error type.
 
 use std::fmt;
+use std::sync::Arc;
 
 use lakelatch_protocol::storage::{StorageError, StorageErrorKind};
 use lakelatch_protocol::stored::DecodeError;
-use lakelatch_protocol::{self as protocol, Certainty};
+use lakelatch_protocol::{self as protocol, Certainty, Positions};
 
 use crate::CodecError;
 
 /// How a message about damage ends, except in a check.
 pub const CHECK_ADVICE: &str = "; `lakelatch check` lists all damage";
+
+const DOUBT: &str = ". It cannot be told whether the commit landed: ";
+const DOUBT_ADVICE: &str =
+    "run a named job again to settle it, or else look at `lakelatch history`";
 
 /// The result of a library call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -46,6 +51,7 @@ pub struct Error {
     is_transient: bool,
     task: Option<Box<str>>,
     row: Option<u64>,
+    positions: Option<Arc<Positions>>,
 }
 
 /// The kinds of [`Error`].
@@ -84,6 +90,8 @@ pub enum ErrorKind {
     Conflict,
     /// The committer stopped, because its runtime shut down or it panicked.
     Interrupted,
+    /// A batch does not start at its stream's positions, which [`Error::positions`] gives.
+    Position,
 }
 
 impl ErrorKind {
@@ -106,6 +114,7 @@ impl ErrorKind {
             Self::FilesMissing => "files_missing",
             Self::Conflict => "conflict",
             Self::Interrupted => "interrupted",
+            Self::Position => "position",
         }
     }
 }
@@ -114,7 +123,15 @@ impl Error {
     /// An error of a call that committed nothing, for code that builds on the library.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let (message, certainty) = (message.to_string(), Certainty::NotByThisCall);
-        Self { kind, message, certainty, is_transient: false, task: None, row: None }
+        Self {
+            kind,
+            message,
+            certainty,
+            is_transient: false,
+            task: None,
+            row: None,
+            positions: None,
+        }
     }
 
     #[doc(hidden)]
@@ -163,6 +180,8 @@ impl Error {
             Cause::OtherCoordinator { .. } => (ErrorKind::AlreadyExists, None),
             Cause::Contended | Cause::Conflict | Cause::Closed => (ErrorKind::Conflict, None),
             Cause::EvidenceMissing { .. } | Cause::Forgotten => (ErrorKind::EvidenceMissing, None),
+            Cause::PositionsLost { .. } => (ErrorKind::EvidenceMissing, None),
+            Cause::Misplaced { .. } => (ErrorKind::Position, None),
             Cause::Fenced { .. } => (ErrorKind::Fenced, None),
             Cause::Aborted => (ErrorKind::Aborted, None),
             Cause::HistoryChanged => (ErrorKind::HistoryChanged, None),
@@ -179,9 +198,17 @@ impl Error {
         };
         let cause = cause.filter(|_| kind == ErrorKind::Storage);
         let error = cause.unwrap_or_else(|| Self::new(kind, &failure.error));
-        let error = Self { task: task.map(|key| key.as_str().into()), ..error };
+        let positions = match &failure.error {
+            Cause::Misplaced { positions, .. } => Some(positions.clone()),
+            _ => None,
+        };
+        let error = Self { task: task.map(|key| key.as_str().into()), positions, ..error };
         match failure.certainty() {
-            Certainty::Unknown if kind != ErrorKind::EvidenceMissing => error.in_doubt(),
+            Certainty::Unknown
+                if !matches!(kind, ErrorKind::EvidenceMissing | ErrorKind::Position) =>
+            {
+                error.in_doubt()
+            }
             certainty => Self { certainty, ..error },
         }
     }
@@ -189,11 +216,20 @@ impl Error {
     /// The same error, from a call whose commit may have landed.
     #[doc(hidden)]
     pub fn in_doubt(self) -> Self {
-        let message = format!(
-            "{self}. It cannot be told whether the commit landed: run a named job again to settle \
-             it, or else look at `lakelatch history`"
-        );
+        let message = format!("{self}{DOUBT}{DOUBT_ADVICE}");
         Self { message, certainty: Certainty::Unknown, ..self }
+    }
+
+    /// The same error, from a call of a stream, which has no job to run again. `is_outdated` says
+    /// that the batch only began too early.
+    #[doc(hidden)]
+    pub fn of_stream(self, is_outdated: bool) -> Self {
+        if is_outdated && self.kind != ErrorKind::Conflict {
+            let message =
+                "a seek, a rollback, a clean or an expiry overtook this batch; write it again";
+            return Self { kind: ErrorKind::Conflict, message: message.into(), ..self };
+        }
+        Self { message: self.message.replace(DOUBT_ADVICE, "the stream's positions tell"), ..self }
     }
 
     #[doc(hidden)]
@@ -235,6 +271,11 @@ impl Error {
     /// The row that does not fit the table, counted from 0 within its task.
     pub fn row(&self) -> Option<u64> {
         self.row
+    }
+
+    /// For [`ErrorKind::Position`]: where each source of the stream must be read next.
+    pub fn positions(&self) -> Option<&Positions> {
+        self.positions.as_deref()
     }
 }
 

@@ -28,6 +28,8 @@ pub enum SnapshotKind {
     Analyze,
     /// Created a Delta table, or recorded something about it. It changed no data.
     Metadata,
+    /// Set or removed the positions of a stream. It changed no data.
+    Seek,
 }
 
 impl SnapshotKind {
@@ -45,6 +47,7 @@ impl SnapshotKind {
             Self::Expire => "expire",
             Self::Analyze => "analyze",
             Self::Metadata => "metadata",
+            Self::Seek => "seek",
         }
     }
 
@@ -59,6 +62,7 @@ impl SnapshotKind {
                 | Self::Release
                 | Self::Analyze
                 | Self::Metadata
+                | Self::Seek
         )
     }
 }

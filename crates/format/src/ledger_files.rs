@@ -1,4 +1,4 @@
-//! The protocol's own files under `_lakelatch/`: ledger nodes, pins and garbage lists.
+//! The protocol's own files under `_lakelatch/`: ledger nodes, pins, marks and garbage lists.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -160,6 +160,39 @@ impl LedgerFiles {
         let young = gather(young.iter().map(|file| self.read_pin_file(&file.name))).await?;
         let bounds = young.iter().flatten().filter(|pin| pin.is_pinning()).map(|pin| pin.job.bound);
         Ok((lowest.unwrap_or(0), bounds.min().unwrap_or(SnapshotId::MAX)))
+    }
+
+    /// The marks of one `stream` or of all, each with its file's name.
+    async fn marks(&self, stream: Option<JobId>) -> Result<Vec<(SnapshotId, String)>> {
+        let prefix = stream.map(stored::mark_prefix).unwrap_or_default();
+        let files = self.files.list(stored::MARKS_FOLDER, &prefix).await?.files.into_iter();
+        Ok(files
+            .filter_map(|it| Some((it.name.split_once('-')?.1.parse().ok()?, it.name)))
+            .collect())
+    }
+
+    /// The id in the lowest mark of a stream, if it has one.
+    pub async fn lowest_mark(&self, stream: JobId) -> Result<Option<SnapshotId>> {
+        Ok(self.marks(Some(stream)).await?.into_iter().map(|(id, _)| id).min())
+    }
+
+    /// The streams that have a mark below `since`.
+    pub async fn marked_below(&self, since: SnapshotId) -> Result<BTreeSet<String>> {
+        let marks = self.marks(None).await?.into_iter().filter(|(id, _)| *id < since);
+        let reads = marks.map(async |(_, name)| {
+            let path = format!("{}/{name}", stored::MARKS_FOLDER);
+            let bytes = self.files.read(&path, RECORD_SIZE_MAX).await?;
+            let stream = bytes.map(|bytes| stored::decode_mark(&bytes)).transpose();
+            stream.map_err(|error| Error::unreadable(self.files.name(&path), error))
+        });
+        Ok(gather(Vec::from_iter(reads)).await?.into_iter().flatten().collect())
+    }
+
+    /// Notes that a stream's first record is about to be published `above` this id.
+    pub async fn put_mark(&self, stream: &str, above: SnapshotId) -> Result<()> {
+        let prefix = stored::mark_prefix(JobId::of_stream(stream));
+        let path = Path::parse(&format!("{}/{prefix}{above}", stored::MARKS_FOLDER))?;
+        Ok(self.files.storage.put(&path, stored::encode_mark(stream).into()).await?)
     }
 
     /// Stores a list of garbage under a name made of `nonce`, and returns its path.

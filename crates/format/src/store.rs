@@ -75,6 +75,7 @@ impl TableStore {
             Some(Operation::Register) => SnapshotKind::Register,
             Some(Operation::Release) => SnapshotKind::Release,
             Some(Operation::Abort) => SnapshotKind::Abort,
+            Some(Operation::Seek) => SnapshotKind::Seek,
             Some(Operation::Expire) => SnapshotKind::Expire,
             _ => summary.kind,
         };

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use lakelatch_core::Rule;
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Limits, Query, Request, Response};
 
@@ -59,14 +58,6 @@ pub async fn findings(table: &Table, depth: Depth) -> Result<Findings> {
 /// How far the handle's compactions, checks and expiries have come.
 pub fn progress(table: &Table) -> Progress {
     table.driver().counters.progress()
-}
-
-/// Whether the table computes `column` for the rows that lack it.
-pub fn is_generated(table: &Table, column: &str) -> bool {
-    let schema = table.driver().table.schemas.current();
-    let generates =
-        |rule: &Rule| matches!(rule, Rule::Generated { column: own, .. } if own == column);
-    schema.capabilities().rules.iter().any(generates)
 }
 
 /// The same task, which gets a receipt even if it has no rows. A retry is then a replay.

@@ -32,10 +32,11 @@
 //! | Overwrite, or store metadata | [`Job::commit_with`] |
 //! | Run tasks in other processes | [`Ticket`], [`Table::join`], [`Prepared`] |
 //! | Write one task from many processes | [`Job::split`] |
+//! | Consume a topic or a log | [`Table::stream`] |
 //! | Update, delete and insert in one snapshot | The crate `lakelatch-sql` |
 //! | Upsert and delete by key | [`Definition::primary_key`], [`Table::delete`], [`KIND_COLUMN`] |
 //! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
-//! | Maintain beside running writers | [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
+//! | Maintain beside running writers | [`Table::maintain`], [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
 //! | Commit through a database | [`Coordinator`], [`Table::register`] |
 //! | Keep tables on another store | [`TableBuilder::on`], [`storage`] |
 //!
@@ -72,7 +73,7 @@ pub use lakelatch_core::{
     Error, ErrorKind, KIND_COLUMN, Result, SnapshotInfo, SnapshotKind, TableId,
 };
 #[doc(inline)]
-pub use lakelatch_protocol::{Certainty, JobState, storage};
+pub use lakelatch_protocol::{Certainty, JobState, Positions, Source, storage};
 #[cfg(feature = "s3")]
 #[doc(inline)]
 pub use lakelatch_storage_s3 as s3;
@@ -83,11 +84,12 @@ pub use self::commit::{CommitOptions, Committed, Receipt};
 
 pub use self::driver::coordinators::Coordinator;
 
-pub use self::maintenance::{Compacted, Depth, DryRun, JobInfo, Problem, Retention};
+pub use self::maintenance::{Compacted, Depth, DryRun, JobInfo, Maintained, Problem, Retention};
 pub use self::runtime::metrics::Metrics;
 pub use self::table::{
     CoordinatorStatus, Definition, Removed, Rows, Scan, Table, TableBuilder, TableFormat,
 };
 pub use self::write::job::Job;
 pub use self::write::split::Split;
+pub use self::write::stream::{Advanced, Offsets, PreparedBatch, Stream};
 pub use self::write::writer::{IntoBatch, Writer, WriterOptions};

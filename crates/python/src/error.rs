@@ -36,6 +36,7 @@ fn build(
         details.is_some_and(Error::is_transient),
         details.and_then(Error::task),
         details.and_then(Error::row),
+        details.and_then(Error::positions).cloned(),
     );
     py.import("lakelatch._errors")
         .and_then(|errors| errors.call_method1("_of_kind", arguments))

@@ -12,6 +12,7 @@ mod process;
 mod rows;
 #[cfg(feature = "sql")]
 mod sql;
+mod stream;
 mod table;
 mod warnings;
 
@@ -51,5 +52,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<job::Job>()?;
     module.add_class::<job::Prepared>()?;
     module.add_class::<rows::Rows>()?;
+    module.add_class::<stream::Stream>()?;
     module.add_class::<table::Table>()
 }

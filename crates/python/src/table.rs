@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arrow::datatypes::Schema;
 use arrow_pyarrow::{FromPyArrow, ToPyArrow};
-use lakelatch::{Coordinator, Definition, Depth, Retention, TableBuilder};
+use lakelatch::{Compacted, Coordinator, Definition, Depth, Positions, Retention, TableBuilder};
 use pyo3::prelude::*;
 
 use crate::error::raise;
@@ -17,11 +17,21 @@ use crate::job::{
 };
 use crate::process::{Local, Process, run, run_brief};
 use crate::rows::Rows;
+use crate::stream::Stream;
 
 type Options = BTreeMap<String, String>;
 type SnapshotFields = (u64, &'static str, i64, Option<i64>, Option<i64>, bool, Options);
 type StatusFields = (Option<String>, Option<u64>, Option<u32>, u64, u64);
 type JobFields = (String, u64, &'static str, Vec<ReceiptFields>, Vec<String>);
+type CompactedFields = (Option<u64>, usize, usize, usize);
+
+fn compacted_fields(done: Compacted) -> CompactedFields {
+    (done.snapshot_id, done.files_replaced, done.files_written, done.files_contended)
+}
+
+fn retention(keep: usize, age: Option<Duration>) -> Retention {
+    age.into_iter().fold(Retention::last(keep), Retention::or_younger_than)
+}
 
 /// The attributes of `lakelatch._handles.Settings`.
 #[derive(FromPyObject)]
@@ -278,7 +288,7 @@ impl Table {
         idle_age: Option<Duration>,
         is_dry: bool,
     ) -> PyResult<RemovedFields> {
-        let kept = age.into_iter().fold(Retention::last(keep), Retention::or_younger_than);
+        let kept = retention(keep, age);
         let kept = if forgets { kept.forget_receipts() } else { kept };
         let kept = idle_age.into_iter().fold(kept, Retention::forget_jobs_idle_for);
         let removed = self.call(py, move |table| async move {
@@ -299,7 +309,7 @@ impl Table {
         py: Python<'_>,
         partitions: Option<Vec<PartitionFields>>,
         is_dry: bool,
-    ) -> PyResult<(Option<u64>, usize, usize, usize)> {
+    ) -> PyResult<CompactedFields> {
         let partitions = partitions.map(|all| Vec::from_iter(all.into_iter().map(partition)));
         let done = self.call(py, move |table| async move {
             match (is_dry, partitions) {
@@ -309,7 +319,30 @@ impl Table {
                 (true, Some(some)) => table.dry_run().compact_partitions(&some).await,
             }
         })?;
-        Ok((done.snapshot_id, done.files_replaced, done.files_written, done.files_contended))
+        Ok(compacted_fields(done))
+    }
+
+    fn maintain(
+        &self,
+        py: Python<'_>,
+        kept: Option<(usize, Option<Duration>)>,
+    ) -> PyResult<(CompactedFields, RemovedFields, RemovedFields)> {
+        let kept = kept.map(|(keep, age)| retention(keep, age));
+        let done = self.call(py, move |table| async move { table.maintain(kept).await })?;
+        Ok((
+            compacted_fields(done.compacted),
+            removed_fields(done.expired),
+            removed_fields(done.cleaned),
+        ))
+    }
+
+    fn stream(&self, py: Python<'_>, name: &str) -> PyResult<Stream> {
+        let stream = self.0.get(py)?.stream(name).map_err(|error| raise(py, &error))?;
+        Local::new(py, stream).map(Stream)
+    }
+
+    fn streams(&self, py: Python<'_>) -> PyResult<BTreeMap<String, Positions>> {
+        self.call(py, |table| async move { table.streams().await })
     }
 
     fn check(&self, py: Python<'_>, reads_rows: bool) -> PyResult<Vec<(Option<u64>, String)>> {

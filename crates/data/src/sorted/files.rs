@@ -39,6 +39,8 @@ pub struct SortedFiles {
     sink: Sink,
     settings: WriteSettings,
     source: FileSource,
+    /// The level of layer 0.
+    level: i32,
     place: Option<PartitionBucket>,
     layers: Vec<LayerFiles>,
     /// Closed files with their last bytes, which are sent some at a time.
@@ -80,6 +82,7 @@ impl SortedFiles {
         Ok(Self {
             layout: ParquetLayout::new(&stored)?,
             sink: Sink::new(storage, settings.staging),
+            level: if source == FileSource::Compact { shape.keys.top_level } else { 0 },
             place: None,
             layers: Vec::new(),
             closed: Vec::new(),
@@ -90,6 +93,10 @@ impl SortedFiles {
             settings,
             source,
         })
+    }
+
+    pub(super) fn at_level_zero(self) -> Self {
+        Self { level: 0, ..self }
     }
 
     /// Adds all versions of some keys, which follow those that the bucket was given before.
@@ -163,13 +170,12 @@ impl SortedFiles {
         let output = self.sink.begin(|number| {
             Ok(folder.join(&format!("{}{number}.parquet", self.settings.prefix))?)
         })?;
-        // The files of a level above 0 must not overlap, so only one layer can be there.
-        let is_top = self.source == FileSource::Compact && layer == 0;
         let file = DataFile {
             bucket: *bucket,
             created_ms: Some(self.settings.created_ms),
             source: Some(self.source),
-            level: if is_top { self.shape.keys.top_level } else { 0 },
+            // The files of a level above 0 must not overlap, so only one layer can be there.
+            level: if layer == 0 { self.level } else { 0 },
             min_sequence_number: i64::MAX,
             max_sequence_number: i64::MIN,
             ..DataFile::new(output.path().clone(), 0, 0, self.schema.id(), partition.clone())

@@ -21,6 +21,8 @@ use crate::read::read_within;
 use crate::stats::leaf_count;
 use crate::{WriteSettings, failed};
 
+/// What the names of a partial compaction's files hold.
+const PARTIAL_MARK: &str = "tier-";
 /// The size of a row group from Paimon's own writers, unless the table says otherwise.
 const FOREIGN_ROW_GROUP_SIZE: u64 = 128 << 20;
 /// What decoding one column takes beside its decompressor: at most a page and a dictionary.
@@ -100,6 +102,23 @@ impl Versions {
         self.writer(settings, FileSource::Compact)
     }
 
+    /// What must be kept of the newest files of a bucket, for [`Self::partial_files`]. Deletes stay,
+    /// since older files may hold their keys.
+    pub fn partly_compacted(&self, files: Vec<SortedFile>) -> Result<Batches> {
+        Ok(fold(self.shape.clone(), self.merged(files)?, Keep::Stored))
+    }
+
+    /// A writer of files that replace only the newest of a bucket, and so stay at level 0.
+    pub fn partial_files(&self, mut settings: WriteSettings) -> Result<SortedFiles> {
+        settings.prefix.push_str(PARTIAL_MARK);
+        Ok(self.files(settings)?.at_level_zero())
+    }
+
+    /// Whether it is one of those.
+    pub fn is_partial(file: &DataFile) -> bool {
+        file.source == Some(FileSource::Compact) && file.name().contains(PARTIAL_MARK)
+    }
+
     pub(super) fn writer(
         &self,
         settings: WriteSettings,
@@ -136,7 +155,9 @@ impl Versions {
             runs[at].push(source);
         }
         // A compaction commits after the writes that it overlaps, but its rows are older.
-        runs.sort_by_key(|files| files[0].file.source != Some(FileSource::Compact));
+        runs.sort_by_key(|files| {
+            (files[0].file.source != Some(FileSource::Compact), Self::is_partial(&files[0].file))
+        });
         let runs = runs.into_iter().map(|files| self.run(files));
         Ok(merge(self.shape.clone(), runs.collect::<Result<_>>()?))
     }

@@ -260,6 +260,7 @@ fn describe(draft: &Draft, before: &State, time_ms: i64) -> Result<Actions> {
         Operation::Merge => ("MERGE", json!({})),
         Operation::Rollback => (RESTORE, json!({"version": stamp.state.restored.to_string()})),
         Operation::Abort => ("ABORT JOB", json!({})),
+        Operation::Seek => ("SEEK STREAM", json!({})),
         Operation::Expire => ("EXPIRE", json!({"below": stamp.state.floor.to_string()})),
         Operation::Register | Operation::Release => ("SET TBLPROPERTIES", json!({})),
     };

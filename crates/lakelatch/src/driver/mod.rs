@@ -232,7 +232,7 @@ impl Driver {
         Box::pin(async move { self.read(TakeView::new(self.known_view(), self.limits)).await })
     }
 
-    fn known_view(&self) -> Option<View> {
+    pub(crate) fn known_view(&self) -> Option<View> {
         lock(&self.known).as_ref().map(|known| known.view.clone())
     }
 

@@ -194,8 +194,6 @@ fn paths(files: &[DataFile]) -> Vec<Path> {
     files.iter().map(|file| file.path.clone()).collect()
 }
 
-/// The names of one writer's files differ only in their last number.
 fn is_of_one_writer(files: &[DataFile]) -> bool {
-    let writer = |file: &DataFile| file.name().rsplit_once('-').map(|(start, _)| start.to_owned());
-    files.windows(2).all(|pair| writer(&pair[0]) == writer(&pair[1]))
+    files.windows(2).all(|pair| pair[0].writer() == pair[1].writer())
 }

@@ -175,6 +175,10 @@ impl<'a> Call<'a> {
                 self.driver.verify().await?;
                 Response::Put(self.reply(table.ledger.put_pin(&name, slot, job).await?)?)
             }
+            Request::ReadMarks(stream) => Response::Id(table.ledger.lowest_mark(stream).await?),
+            Request::PutMark { stream, above } => {
+                done(table.ledger.put_mark(&stream, above).await?)
+            }
             Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
             Request::Differences { head, group } => {
                 Response::Differences(self.differences(&head, &self.groups[group]).await?)

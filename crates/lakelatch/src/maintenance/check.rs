@@ -387,6 +387,7 @@ impl Check {
         for file in files {
             let name = file.name();
             if let Origin::Task(owner) = Origin::of(&file.path, self.driver.table.branch_id)
+                && !owner.run.job.is_stream()
                 && owner.run.job.bound >= state.ledger.since()
                 && !state.closes(owner.run.job, owner.task)
                 && ledger.get(&owner.run.job).is_none_or(|it| it.state != JobState::EvidenceMissing)
@@ -404,6 +405,7 @@ impl Check {
     async fn beside(&mut self) -> Result<()> {
         let driver = self.driver.clone();
         self.note(None, driver.table.ledger.pins().await)?;
+        self.note(None, driver.table.ledger.marked_below(u64::MAX).await)?;
         self.note(None, crate::commit::declared::all(&driver.table).await)?;
         for fault in crate::write::claims::Claims::check(&driver.table.files).await? {
             self.report(None, fault);

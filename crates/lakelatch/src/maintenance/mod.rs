@@ -7,8 +7,10 @@ mod compact;
 mod floor;
 mod history;
 mod idle;
+mod maintain;
 
 pub use self::calls::{DryRun, Retention};
 pub use self::check::{Depth, Findings, Problem};
 pub use self::compact::Compacted;
 pub use self::history::JobInfo;
+pub use self::maintain::Maintained;

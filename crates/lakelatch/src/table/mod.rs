@@ -16,12 +16,12 @@ mod scan;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
 use lakelatch_core::Options;
 use lakelatch_core::types::display_fields;
-use lakelatch_core::{Result, TableId};
+use lakelatch_core::{Result, Rule, TableId};
 
 pub use self::builder::TableBuilder;
 pub use self::coordination::CoordinatorStatus;
@@ -61,13 +61,21 @@ pub struct Table {
     committer: Arc<Committer>,
     /// What the handle was opened with, including options that only another format acts on.
     handle_options: Arc<Options>,
+    /// When [`Table::maintain`] last cleaned, in milliseconds since 1970.
+    pub(crate) cleaned_ms: Arc<Mutex<Option<i64>>>,
 }
 
 impl Table {
     pub(crate) fn new(format: TableFormat, driver: Driver, handle_options: Options) -> Self {
         let driver = Arc::new(driver);
         let committer = Arc::new(Committer::new(driver.clone()));
-        Self { format, driver, committer, handle_options: Arc::new(handle_options) }
+        Self {
+            format,
+            driver,
+            committer,
+            handle_options: Arc::new(handle_options),
+            cleaned_ms: Arc::default(),
+        }
     }
 
     pub(crate) fn driver(&self) -> &Arc<Driver> {
@@ -116,6 +124,18 @@ impl Table {
     /// Its columns. A change by another tool is taken up when a job or a scan begins.
     pub fn schema(&self) -> SchemaRef {
         self.driver.table.schemas.current().to_declared_arrow()
+    }
+
+    /// Its columns in the types that a reader of CSV or JSON should build. A UUID, say, is text.
+    pub fn text_schema(&self) -> SchemaRef {
+        lakelatch_data::text_schema(&self.schema())
+    }
+
+    /// Whether the table computes `column` for the rows that lack it.
+    pub fn is_generated(&self, column: &str) -> bool {
+        let generates =
+            |rule: &Rule| matches!(rule, Rule::Generated { column: own, .. } if own == column);
+        self.driver.table.schemas.current().capabilities().rules.iter().any(generates)
     }
 
     /// Its columns, as [`Definition::parse`] reads them.

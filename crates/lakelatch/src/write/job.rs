@@ -11,7 +11,8 @@ use lakelatch_core::sync::lock;
 use lakelatch_core::{DataFile, Error, Removal, Result};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    Abort, Digest, Effect, Failure, Finish, Group, Inspect, Mode, Query, Run, TaskHash, TaskKey,
+    Abort, Acknowledgement, Advance, Digest, Effect, Failure, Finish, Group, Inspect, Mode, Query,
+    Run, TaskHash, TaskKey,
 };
 
 use super::sequence;
@@ -64,6 +65,8 @@ pub struct Job {
     empty: Arc<Mutex<Option<declared::DeclaredKeys>>>,
     /// For a one-off job: the protocol's verdict, once that has refused its task.
     one_off: Option<Arc<OnceLock<Failure>>>,
+    /// For the run of one batch of a stream: what that does to the stream.
+    advance: Option<Arc<Advance>>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -88,7 +91,14 @@ impl Job {
             folders: Arc::new(Mutex::new(Some(BTreeSet::new()))),
             empty: Arc::default(),
             one_off: None,
+            advance: None,
         }
+    }
+
+    /// The run of one batch of a stream, which begins at snapshot `began`.
+    pub(super) fn of_batch(table: Table, advance: Arc<Advance>, began: u64) -> Self {
+        let job = Self::new(table, None, advance.run(began));
+        Self { advance: Some(advance), ..job }
     }
 
     /// Makes a new anonymous job one-off. It must get only one task, whose key is not kept.
@@ -229,7 +239,7 @@ impl Job {
             submitted = self.carriers(tasks, &metadata)?;
         }
         let committed = self.submit(effect, submitted, removal, metadata).await;
-        let mut committed = committed.map_err(|refusal| refusal.error)?;
+        let mut committed = Committed::new(&committed.map_err(|refusal| refusal.error)?);
         if is_metadata_only {
             committed.receipts = vec![None; tasks.len()];
         }
@@ -261,7 +271,7 @@ impl Job {
         mut tasks: Vec<Prepared>,
         removal: Removal,
         metadata: BTreeMap<String, String>,
-    ) -> BoxFuture<'_, Result<Committed, Box<Refusal>>> {
+    ) -> BoxFuture<'_, Result<Acknowledgement, Box<Refusal>>> {
         Box::pin(async move {
             let (run, driver) = (self.run(), self.table.driver());
             self.take_up_schemas(&tasks).await?;
@@ -284,8 +294,9 @@ impl Job {
                 is_rewritten: self.is_rewritten.clone(),
                 ..GroupFiles::default()
             };
-            let is_private = self.name().is_none() && !self.table.primary_key().is_empty();
-            let group = Group { is_private, ..Group::new(run, tasks, effect) };
+            let (advance, is_keyed) = (self.advance.clone(), !self.table.primary_key().is_empty());
+            let is_private = is_keyed && self.name().is_none() && advance.is_none();
+            let group = Group { advance, is_private, ..Group::new(run, tasks, effect) };
             if self.one_off.is_some() {
                 driver.catch_up().await;
             }
@@ -299,7 +310,7 @@ impl Job {
             // A one-off job's receipt may be gone by the time that it finishes.
             let receipts = done.tasks.iter().flatten().filter(|_| self.one_off.is_none());
             lock(&self.acknowledged).extend(receipts.map(|(receipt, _)| receipt.key.hash()));
-            Ok(Committed::new(&done))
+            Ok(done)
         })
     }
 

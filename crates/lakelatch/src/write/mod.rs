@@ -2,8 +2,10 @@
 
 pub(crate) mod claims;
 pub(crate) mod job;
+mod misfits;
 mod sequence;
 pub(crate) mod split;
+pub(crate) mod stream;
 pub(crate) mod writer;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -108,17 +110,11 @@ impl Table {
         options: WriterOptions,
         batches: impl IntoIterator<Item: IntoBatch>,
     ) -> Result<Option<Receipt>> {
-        let (mut batches, mut held, mut size) = (batches.into_iter().fuse(), Vec::new(), 0);
-        while size <= SMALL_WRITE_SIZE
-            && let Some(batch) = batches.next()
-        {
-            let batch = batch.into_batch()?;
-            size += batch.get_array_memory_size();
-            held.push(batch);
-        }
+        let mut batches = batches.into_iter().fuse();
+        let (held, is_small) = hold(&mut batches)?;
         // Nothing else knows this task, so there is no other content to tell it from.
         let options = options.without_digest();
-        if size <= SMALL_WRITE_SIZE {
+        if is_small {
             let known = Begin::at_once(&self.driver().context()?.0);
             for run in known.map(Some).into_iter().chain([None]) {
                 if let Break(receipt) = self.write_one_off(run, &options, &held).await? {
@@ -170,15 +166,24 @@ impl Table {
         options: &WriterOptions,
         rows: &[RecordBatch],
     ) -> Result<Option<Receipt>> {
-        let (table, mut options) = (job.table(), options.clone());
-        // It saves a round trip, but the commit of a keyed table may have to read the files.
-        if table.driver().table.files.storage.is_remote() && table.primary_key().is_empty() {
-            options = options.overlapped();
-        }
+        let (table, options) = (job.table(), options.clone().overlapped_on(job.table()));
         let written =
             async { job.writer_with(APPEND_KEY, &options)?.write_all(rows.to_vec()).await };
         let task = futures::join!(written, table.driver().catch_up()).0?;
         let sending = OptionFuture::from(task.sending.clone());
         futures::join!(sending, job.commit(&task)).1
     }
+}
+
+/// Takes `batches` for as long as the write is small, and returns whether that was all of them.
+fn hold(batches: &mut impl Iterator<Item: IntoBatch>) -> Result<(Vec<RecordBatch>, bool)> {
+    let (mut held, mut size) = (Vec::new(), 0);
+    while size <= SMALL_WRITE_SIZE
+        && let Some(batch) = batches.next()
+    {
+        let batch = batch.into_batch()?;
+        size += batch.get_array_memory_size();
+        held.push(batch);
+    }
+    Ok((held, size <= SMALL_WRITE_SIZE))
 }

@@ -21,6 +21,7 @@ use super::sequence;
 use crate::commit::prepared::{Prepared, Version, mark_of_parts, records};
 use crate::driver::Sending;
 use crate::runtime::rules::RowRules;
+use crate::table::Table;
 use crate::write::job::Job;
 
 /// More than this is sent before the commit begins, since its whole batch would wait for it.
@@ -160,8 +161,17 @@ impl WriterOptions {
         Self(Writing { place: Destination::Local, ..self.0 })
     }
 
-    /// Ends the writer before its files are stored. Its task must go straight to a commit.
-    pub(crate) fn overlapped(self) -> Self {
+    /// Ends the writer before its files are stored, where that saves a round trip. Its task must go
+    /// straight to a commit. That of a keyed table may have to read the files, and so waits for them.
+    pub(super) fn overlapped_on(self, table: &Table) -> Self {
+        match table.driver().table.files.storage.is_remote() && table.primary_key().is_empty() {
+            true => Self(Writing { place: Destination::Overlapped, ..self.0 }),
+            false => self,
+        }
+    }
+
+    /// Keeps the files in memory. The writer is to be dropped before it finishes.
+    pub(super) fn rehearsed(self) -> Self {
         Self(Writing { place: Destination::Overlapped, ..self.0 })
     }
 

@@ -259,6 +259,7 @@ impl PaimonTable {
         let kind = match draft.stamp.operation {
             Operation::Append
             | Operation::Abort
+            | Operation::Seek
             | Operation::Expire
             | Operation::Register
             | Operation::Release => CommitKind::Append,

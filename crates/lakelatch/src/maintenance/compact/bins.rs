@@ -1,5 +1,6 @@
 //! Choosing the files that are rewritten together.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use lakelatch_core::{DataFile, FileSource, PrimaryKey, Result, Schema, Scope};
@@ -7,11 +8,20 @@ use lakelatch_data::Versions;
 use lakelatch_format::TableStore;
 use lakelatch_protocol::Origin;
 
-use super::row_ids;
+use super::{row_ids, tiers};
 use crate::read::keyed::buckets;
 
 /// Files of one bucket of one partition. There is at least one.
 pub(super) type Bin = Vec<DataFile>;
+
+/// How much a compaction takes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// All small files, and all that hold deleted rows.
+    Full,
+    /// Only what has [piled up](tiers).
+    Tiers,
+}
 
 /// Marks the compacted files under `sequence.field` in which no deleted or superseded value is
 /// left. Earlier releases kept such values, so their files are compacted once more.
@@ -28,6 +38,7 @@ pub(super) fn due(
     schema: &Schema,
     mut files: Vec<DataFile>,
     scope: &Scope,
+    effort: Effort,
 ) -> Result<Vec<Bin>> {
     files.retain(|file| scope.holds(&file.partition));
     let mut all = Vec::new();
@@ -38,25 +49,35 @@ pub(super) fn due(
             matches!(Origin::of(&file.path, table.branch_id), Origin::Task(_))
                 && file.source == Some(FileSource::Compact)
                 && file.name().contains(mark(&keys))
+                && !Versions::is_partial(file)
         };
         all = buckets(files)?;
         all.retain(|files| {
             is_writable(files) && !Versions::is_merged(files) && !files.iter().all(is_compacted)
         });
+        if effort == Effort::Tiers {
+            all = all.iter().filter_map(|files| tiers::of_bucket(files, &keys)).collect();
+        }
         return Ok(all);
     }
     let (mut places, target) = (BTreeMap::<_, Vec<_>>::new(), schema.options().target_file_size()?);
     for file in files {
         places.entry((file.partition.clone(), file.bucket.number)).or_default().push(file);
     }
-    for files in places.into_values().filter(is_writable) {
+    for mut files in places.into_values().filter(is_writable) {
         all.extend(if schema.has_row_tracking() {
             row_ids::bins(files, schema, target)?
         } else if schema.capabilities().bucketing.is_some() {
-            ordered_bins(files, target)
+            ordered_bins(files, target, effort)
         } else {
-            bins(files, target)
+            if effort == Effort::Tiers {
+                files.sort_by_key(|file| Reverse(file.rows));
+            }
+            bins(files, target, effort)
         });
+    }
+    if effort == Effort::Tiers {
+        all = all.iter().flat_map(|bin| tiers::of_bin(bin, target)).collect();
     }
     if !all.is_empty() {
         schema.check_rewritable()?;
@@ -70,9 +91,9 @@ pub(super) fn size(bin: &[DataFile]) -> u64 {
 
 /// Groups a partition's small files, in order, into bins of two or more that fit the target size.
 /// A file with deleted rows is taken whatever its size, and also alone.
-fn bins(files: Vec<DataFile>, target: u64) -> Vec<Bin> {
+fn bins(files: Vec<DataFile>, target: u64, effort: Effort) -> Vec<Bin> {
     let (mut bins, mut size) = (Vec::<Vec<_>>::new(), 0);
-    for file in files.into_iter().filter(|file| is_due(file, target)) {
+    for file in files.into_iter().filter(|file| is_due(file, target, effort)) {
         size = file.size.saturating_add(size);
         match bins.last_mut() {
             Some(bin) if size <= target => bin.push(file),
@@ -86,13 +107,17 @@ fn bins(files: Vec<DataFile>, target: u64) -> Vec<Bin> {
     bins
 }
 
-fn is_due(file: &DataFile, target: u64) -> bool {
-    file.deletes.is_some() || (file.size < target / 2 && file.rows > 0)
+fn is_due(file: &DataFile, target: u64, effort: Effort) -> bool {
+    let is_worn = effort == Effort::Full || file.live_rows() <= file.rows / 4 * 3;
+    (file.deletes.is_some() && is_worn) || (file.size < target / 2 && file.rows > 0)
 }
 
 /// The same for a bucket whose rows must keep their order, so that no bin reaches past a file that
 /// stays.
-fn ordered_bins(mut files: Vec<DataFile>, target: u64) -> Vec<Bin> {
+fn ordered_bins(mut files: Vec<DataFile>, target: u64, effort: Effort) -> Vec<Bin> {
     files.sort_by_key(|file| file.min_sequence_number);
-    files.split(|file| !is_due(file, target)).flat_map(|run| bins(run.into(), target)).collect()
+    files
+        .split(|file| !is_due(file, target, effort))
+        .flat_map(|run| bins(run.into(), target, effort))
+        .collect()
 }

@@ -4,14 +4,17 @@ mod bins;
 mod pass;
 mod rewrite;
 mod row_ids;
+mod tiers;
 
 use futures::future::BoxFuture;
 use lakelatch_core::{ErrorKind, Result, Scope};
 use lakelatch_protocol::Replan;
 use tokio::time::{Duration, Instant};
 
+use self::bins::Effort;
 use self::pass::{Pass, keeps_deleted_values};
 use super::DryRun;
+use crate::commit::committer::Refusal;
 use crate::commit::overwrite::{Partition, scope_of};
 use crate::driver::Turns;
 use crate::read::plan::{self, Plan};
@@ -81,6 +84,33 @@ impl Table {
         })
     }
 
+    /// Merges what has piled up, and what that makes due in turn. Whatever another commit gets to
+    /// first is left to that, or to the next call.
+    pub(super) fn compact_tiers(&self) -> BoxFuture<'_, Result<Compacted>> {
+        Box::pin(async move {
+            let mut done = Compacted::default();
+            for _ in 0..self.driver().limits.plans_max {
+                let (before, job) = (done.files_replaced, self.begin_anonymous().await?);
+                let mut pass = Pass::new(&job, Effort::Tiers, &mut done);
+                let outcome = pass.run(&Scope::all(), true).await;
+                done.files_contended = pass.into_lost().iter().flatten().map(Vec::len).sum();
+                let Err(Refusal { error, .. }) = outcome.map_err(|refusal| *refusal) else {
+                    if done.files_replaced > before {
+                        continue;
+                    }
+                    break;
+                };
+                match error.kind() {
+                    ErrorKind::Conflict | ErrorKind::Fenced | ErrorKind::SnapshotExpired => {}
+                    ErrorKind::Unsupported => tracing::warn!("no files were merged: {error}"),
+                    _ => return Err(error),
+                }
+                break;
+            }
+            Ok(done)
+        })
+    }
+
     async fn plan_until_done(
         &self,
         mut scope: Scope,
@@ -91,7 +121,7 @@ impl Table {
         loop {
             plans += 1;
             let (began, job) = (Instant::now(), self.begin_anonymous().await?);
-            let mut pass = Pass::new(&job, done);
+            let mut pass = Pass::new(&job, Effort::Full, done);
             let Err(refusal) = pass.run(&scope, plans == 1).await else { return Ok(()) };
             let lost = pass.into_lost();
             let is_expired = refusal.error.kind() == ErrorKind::SnapshotExpired;
@@ -136,7 +166,7 @@ async fn foresee(table: &Table, scope: &Scope) -> Result<Compacted> {
     let Plan { schema, files, .. } = plan::latest(table.driver()).await?;
     schema.check_writable()?;
     let (bins, target) = (
-        bins::due(&table.driver().table, &schema, files, scope)?,
+        bins::due(&table.driver().table, &schema, files, scope, Effort::Full)?,
         schema.options().target_file_size()?,
     );
     let written = bins.iter().map(|bin| bins::size(bin).div_ceil(target.max(1)).max(1) as usize);

@@ -11,8 +11,8 @@ use lakelatch_format::TableStore;
 use lakelatch_protocol::Error::Closed;
 use lakelatch_protocol::{Difference, Effect, Failure, Group, LogEntry, Payload, Task, TaskKey};
 
-use super::bins::{self, Bin};
-use super::rewrite::{Rewritten, Source, discard, row_count};
+use super::bins::{self, Bin, Effort};
+use super::rewrite::{Rewritten, Source, bucket_counts, discard, row_count};
 use super::{Compacted, row_ids};
 use crate::commit::committer::Refusal;
 use crate::driver::{ConflictCheck, Driver, GroupFiles};
@@ -27,6 +27,7 @@ const PART_FILES: usize = 10_000;
 
 pub(super) struct Pass<'a> {
     job: &'a Job,
+    effort: Effort,
     /// What has been committed, also by earlier passes.
     done: &'a mut Compacted,
     /// The bins that other commits have changed first.
@@ -38,8 +39,8 @@ pub(super) struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(job: &'a Job, done: &'a mut Compacted) -> Self {
-        Self { job, done, lost: Vec::new(), is_through: false, conflict: None }
+    pub(super) fn new(job: &'a Job, effort: Effort, done: &'a mut Compacted) -> Self {
+        Self { job, effort, done, lost: Vec::new(), is_through: false, conflict: None }
     }
 
     /// Compacts what is due in `scope`. It ends with a conflict if any bin was lost. A first plan of
@@ -49,12 +50,15 @@ impl<'a> Pass<'a> {
         let Plan { entry, schema, files } = plan::latest(driver).await?;
         schema.check_writable().map_err(Error::from)?;
         let Some(entry) = entry else { return Ok(()) };
-        let bins = bins::due(&driver.table, &schema, files, scope)?;
-        if bins.is_empty() && !keeps_deleted_values(driver).await? {
+        let counts = bucket_counts(&files);
+        let bins = bins::due(&driver.table, &schema, files, scope, self.effort)?;
+        if bins.is_empty()
+            && (self.effort == Effort::Tiers || !keeps_deleted_values(driver).await?)
+        {
             return Ok(());
         }
         driver.counters.expect(bins.iter().map(Vec::len).sum());
-        let source = Source { driver, entry, schema };
+        let source = Source { driver, entry, schema, counts };
         let parts = parts(bins);
         let is_one_off = is_first && parts.len() == 1;
         for (number, part) in parts.into_iter().enumerate() {

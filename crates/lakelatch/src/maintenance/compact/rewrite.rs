@@ -1,12 +1,13 @@
 //! Writing the files that replace some bins.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lakelatch_core::sync::REQUESTS_MAX;
-use lakelatch_core::{DataFile, Error, FileSource, PrimaryKey, Result, Schema};
+use lakelatch_core::{DataFile, Error, FileSource, PartitionValues, PrimaryKey, Result, Schema};
 use lakelatch_data::{FileWriter, Versions, WriteSettings};
 use lakelatch_protocol::LogEntry;
 use tokio::sync::Semaphore;
@@ -34,6 +35,18 @@ pub(super) struct Source<'a> {
     pub(super) driver: &'a Arc<Driver>,
     pub(super) entry: LogEntry,
     pub(super) schema: Arc<Schema>,
+    pub(super) counts: BucketCounts,
+}
+
+/// How many files each bucket of each partition has.
+pub(super) type BucketCounts = BTreeMap<(PartitionValues, i32), usize>;
+
+pub(super) fn bucket_counts(files: &[DataFile]) -> BucketCounts {
+    let mut counts = BucketCounts::new();
+    for file in files {
+        *counts.entry((file.partition.clone(), file.bucket.number)).or_default() += 1;
+    }
+    counts
 }
 
 pub(super) fn row_count<'a>(files: impl IntoIterator<Item = &'a DataFile>) -> u64 {
@@ -89,7 +102,7 @@ impl Source<'_> {
         }
     }
 
-    /// All files of a bucket are taken, so nothing older stays behind and deletes can be dropped. Each
+    /// If all files of a bucket are taken, nothing older stays behind and deletes can be dropped. Each
     /// row keeps its own number, so whatever is committed meanwhile is newer.
     async fn merge_keyed(
         &self,
@@ -100,9 +113,14 @@ impl Source<'_> {
         let (table, all) = (&self.driver.table, (0..self.schema.fields().len()).collect());
         settings.prefix.push_str(bins::mark(&keys));
         let versions = Versions::new(table.files.storage.clone(), self.schema.clone(), keys, all)?;
-        let (mut writer, place) =
-            (versions.files(settings)?, (bin[0].partition.clone(), bin[0].bucket));
-        let rows = versions.compacted(sources(table, bin.into()).await?)?;
+        let (place, files) =
+            ((bin[0].partition.clone(), bin[0].bucket), sources(table, bin.into()).await?);
+        let (mut writer, rows) =
+            if self.counts.get(&(place.0.clone(), place.1.number)) == Some(&bin.len()) {
+                (versions.files(settings)?, versions.compacted(files)?)
+            } else {
+                (versions.partial_files(settings)?, versions.partly_compacted(files)?)
+            };
         let mut rows = plan::explained(self.driver, self.entry.clone(), rows);
         let written = async {
             while let Some(batch) = rows.try_next().await? {
