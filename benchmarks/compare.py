@@ -68,7 +68,9 @@ ROWS = {
         {"workload": "prepared", "appends": 10_240},
         unable=tuple(PACKAGES),
     ),
-    "writer": Row("S3, one writer", "appends", True, {"workload": "serial", "appends": 50}, rounds=3),
+    "writer": Row(
+        "S3, one writer", "appends", True, {"workload": "serial", "appends": 50}, rounds=3
+    ),
     "local": Row(
         "Disk, 1,000 appends",
         "appends",

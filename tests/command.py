@@ -71,7 +71,7 @@ class Command:
 
     def start(self, verb: str, *arguments: object, **variables: str) -> Running:
         keys = self.place.s3.variables if self.place.s3 else {}
-        if self.place.format != "paimon" and verb in ("create", "load"):
+        if self.place.format != "paimon" and verb in ("create", "load", "ingest"):
             arguments = (*arguments, "--format", self.place.format)
         process = subprocess.Popen(
             [self.executable, *verb.split(), self.place.uri, *map(str, arguments), "--json"],

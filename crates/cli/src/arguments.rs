@@ -34,11 +34,14 @@ Example:
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 unknown whether something was committed";
 
+/// Their values may be secrets.
+const SECRET_FLAGS: [&str; 2] = ["--storage-option", "--kafka-option"];
+
 impl Arguments {
     /// The arguments, or else the whole outcome: help, the version, or wrong usage.
     pub(crate) fn read(words: &[OsString]) -> Result<Self, Box<Result<Report>>> {
-        if has_bad_storage_option(words) {
-            return Err(Box::new(Err(Failure::usage("write --storage-option as KEY=VALUE"))));
+        if let Some(flag) = SECRET_FLAGS.iter().find(|flag| has_bad_option(words, flag)) {
+            return Err(Box::new(Err(Failure::usage(format!("write {flag} as KEY=VALUE")))));
         }
         Self::try_parse_from(words).map_err(|error| Box::new(outcome_of(error, words)))
     }
@@ -54,9 +57,9 @@ pub(crate) fn ask_for_json(words: &[OsString]) -> bool {
 }
 
 /// Found before clap runs, which would repeat a mistyped secret in its message.
-fn has_bad_storage_option(words: &[OsString]) -> bool {
+fn has_bad_option(words: &[OsString], flag: &str) -> bool {
     let mut values = flags(words).filter_map(|(index, word)| {
-        match word.to_string_lossy().strip_prefix("--storage-option")? {
+        match word.to_string_lossy().strip_prefix(flag)? {
             "" => Some(words.get(index + 1)?.to_string_lossy().into_owned()),
             rest => rest.strip_prefix('=').map(str::to_owned),
         }
@@ -68,8 +71,9 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
     // A stray word may be a secret that a space has cut off from its key.
     let is_stray = error.kind() == ErrorKind::UnknownArgument
         && error.get(ContextKind::InvalidArg).is_some_and(|it| !it.to_string().starts_with("--"));
-    if is_stray && words.iter().any(|word| word.to_string_lossy().starts_with("--storage-option")) {
-        let message = "unexpected argument; write each setting as --storage-option KEY=VALUE";
+    let is_given = |flag: &&str| words.iter().any(|word| word.to_string_lossy().starts_with(flag));
+    if let Some(flag) = SECRET_FLAGS.into_iter().find(is_given).filter(|_| is_stray) {
+        let message = format!("unexpected argument; write each setting as {flag} KEY=VALUE");
         return Err(Failure::usage(message));
     }
     let has_login =
@@ -149,6 +153,17 @@ impl Target {
         std::fs::canonicalize(lakelatch::internal::local_folder(&self.table)?).ok()
     }
 
+    /// Another table on the same store, on its main branch.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn neighbour(&self, table: &OsStr) -> TableBuilder {
+        self.access.builder(table).branch("main")
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn branch(&self) -> &str {
+        self.access.branch.as_deref().unwrap_or("main")
+    }
+
     pub(crate) fn is_branch(&self) -> bool {
         self.access.branch.as_ref().is_some_and(|name| name != "main")
     }
@@ -169,4 +184,25 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "give a duration such as 0s, 90m, 12h or 7d")
+}
+
+pub(crate) fn interval(text: &str) -> Result<Duration, &'static str> {
+    duration(text).ok().filter(|it| !it.is_zero()).ok_or("give a duration such as 500ms, 10s or 5m")
+}
+
+#[cfg(any(feature = "kafka", feature = "sql"))]
+pub(crate) fn size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit: usize = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1_000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "k" | "kib" => 1 << 10,
+        "m" | "mib" => 1 << 20,
+        "g" | "gib" => 1 << 30,
+        _ => 0,
+    };
+    let bytes = number.trim().parse().ok().and_then(|number| unit.checked_mul(number));
+    bytes.filter(|_| unit > 0).ok_or("give a whole number and a unit, such as 512MiB or 4GB")
 }

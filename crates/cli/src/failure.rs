@@ -25,6 +25,8 @@ pub(crate) enum Kind {
     Library(ErrorKind),
     Usage,
     Io,
+    #[cfg(feature = "kafka")]
+    Kafka,
     Internal,
     /// Never shown: the reader has seen enough, as `head` does.
     ClosedPipe,
@@ -36,6 +38,8 @@ impl Kind {
             Self::Library(kind) => kind.as_str(),
             Self::Usage => "usage",
             Self::Io | Self::ClosedPipe => "io",
+            #[cfg(feature = "kafka")]
+            Self::Kafka => "kafka",
             Self::Internal => "internal",
         }
     }
@@ -117,5 +121,16 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         let is_closed = error.kind() == io::ErrorKind::BrokenPipe;
         Self::new(if is_closed { Kind::ClosedPipe } else { Kind::Io }, error)
+    }
+}
+
+#[cfg(feature = "kafka")]
+impl From<lakelatch_kafka::Error> for Failure {
+    fn from(error: lakelatch_kafka::Error) -> Self {
+        match error {
+            lakelatch_kafka::Error::Table(error) => error.into(),
+            lakelatch_kafka::Error::Stopped => Self::of(ErrorKind::Interrupted, error),
+            error => Self::new(Kind::Kafka, error),
+        }
     }
 }

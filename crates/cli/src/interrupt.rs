@@ -10,7 +10,6 @@ use signal_hook::flag;
 use crate::failure::{Failure, Result};
 
 /// How long a signal can wait to be noticed.
-#[cfg(feature = "sql")]
 const SIGNAL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(50);
 
 /// Whether the user has asked to stop.
@@ -28,6 +27,22 @@ impl Interrupt {
         Ok(interrupt)
     }
 
+    /// The flag that the first signal sets.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn flag(&self) -> Arc<AtomicBool> {
+        self.0.clone()
+    }
+
+    /// Waits for the first signal.
+    pub(crate) async fn arrival(&self) -> Failure {
+        loop {
+            if let Err(failure) = self.check() {
+                return failure;
+            }
+            tokio::time::sleep(SIGNAL_INTERVAL).await;
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         match self.0.load(Ordering::Relaxed) {
             true => Err(Failure::of(ErrorKind::Interrupted, "interrupted")),
@@ -43,18 +58,10 @@ pub(crate) async fn interruptibly<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let interrupt = Interrupt::catch()?;
-    let signal = async {
-        loop {
-            if let Err(failure) = interrupt.check() {
-                return failure;
-            }
-            tokio::time::sleep(SIGNAL_INTERVAL).await;
-        }
-    };
     tokio::select! {
         // First, because busy work uses up the task's turn, and the timer would never be looked at.
         biased;
-        failure = signal => Err(if writes { failure.in_doubt() } else { failure }),
+        failure = interrupt.arrival() => Err(if writes { failure.in_doubt() } else { failure }),
         outcome = work => outcome,
     }
 }

@@ -30,8 +30,9 @@ fn main() -> ExitCode {
     let (outcome, is_json) = match Arguments::read(&words) {
         Ok(arguments) => {
             // A command that this build lacks takes all that follows it unread, --json too.
-            let is_json =
-                arguments.json || (cfg!(not(feature = "sql")) && arguments::ask_for_json(&words));
+            let is_json = arguments.json
+                || (cfg!(not(all(feature = "kafka", feature = "sql")))
+                    && arguments::ask_for_json(&words));
             let writes = arguments.command.writes_rows();
             (without_panics(writes, || run(arguments)), is_json)
         }

@@ -77,8 +77,10 @@ impl Group {
         is_row: bool,
     ) -> Result<()> {
         self.present.fill(false);
+        let mut likely = 0;
         for (name, value) in members {
-            let position = self.names.claim(&name, &mut self.present)?;
+            let position = self.names.claim_at(likely, &name, &mut self.present)?;
+            likely = position + 1;
             if is_row {
                 parser.column = position;
             }

@@ -28,9 +28,10 @@ impl<'a> Json<'a> {
         let text = raw.get();
         Ok(match text.as_bytes().first() {
             Some(b'n') => Self::Null,
+            Some(b'"') if !text.contains('\\') => Self::String(text[1..text.len() - 1].into()),
             Some(b'"') => Self::String(from_str::<Borrowed>(text)?.0),
             Some(b'[') => Self::Array(from_str(text)?),
-            Some(b'{') => Self::Object(from_str::<Object>(text)?.0),
+            Some(b'{') => Self::Object(members(text)?),
             _ => Self::Literal(text),
         })
     }
@@ -46,6 +47,17 @@ pub(crate) fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
     })
 }
 
+pub(crate) fn members(object: &str) -> Result<Members<'_>> {
+    Ok(from_str::<Object>(object)?.0)
+}
+
+/// An object with quotes around NaN and Infinity, if it has any of those.
+pub(crate) fn respelled(object: &str) -> Option<String> {
+    let mut words = Vec::new();
+    object_length(object.starts_with('{').then_some(object.as_bytes())?, &mut words).ok()?;
+    (!words.is_empty()).then(|| quote_words(object, &words))
+}
+
 #[derive(serde::Deserialize)]
 struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
 
@@ -54,7 +66,7 @@ struct Object<'a>(Members<'a>);
 
 impl<'de> Deserialize<'de> for Object<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Object(Vec::new()))
+        deserializer.deserialize_map(Object(Vec::with_capacity(16)))
     }
 }
 
@@ -106,7 +118,7 @@ impl JsonFile {
 
     pub(crate) fn members(&self) -> Result<Members<'_>> {
         let row = &self.text.rest()[..self.row_bytes];
-        Ok(from_str::<Object>(if self.respelled.is_empty() { row } else { &self.respelled })?.0)
+        members(if self.respelled.is_empty() { row } else { &self.respelled })
     }
 
     fn advance(&mut self) -> Result<bool> {

@@ -3,7 +3,7 @@
 //! This crate is internal to the `lakelatch` command, and makes no promise of stability.
 //!
 //! [`sources`] lists the files, [`infer_schema`] finds a schema for a new table, and [`read`] gives
-//! one file's rows. All of it blocks. Notes are returned, never printed, and are safe to print.
+//! one file's rows. A [`MessageDecoder`] reads JSON that comes in messages instead. All of it blocks. Notes are returned, never printed, and are safe to print.
 
 mod columns;
 mod csv;
@@ -16,6 +16,7 @@ mod infer;
 mod json;
 mod kinds;
 mod layout;
+mod messages;
 mod names;
 mod numbers;
 mod open;
@@ -45,6 +46,7 @@ pub use self::error::InputError;
 use self::error::Result;
 pub use self::folders::Folder;
 pub use self::infer::{Inferred, infer_schema};
+pub use self::messages::{Decoded, MessageDecoder};
 pub use self::names::{FILLED, computed, fold};
 use self::open::Content;
 pub use self::options::InputOptions;

@@ -53,7 +53,18 @@ impl Names {
 
     /// Marks the field that `name` matches as present, once.
     pub(crate) fn claim(&self, name: &str, present: &mut [bool]) -> Result<usize> {
-        let position = self.find(name)?;
+        self.claim_at(0, name, present)
+    }
+
+    /// The same, and faster if that is the field at `likely`.
+    pub(crate) fn claim_at(
+        &self,
+        likely: usize,
+        name: &str,
+        present: &mut [bool],
+    ) -> Result<usize> {
+        let is_likely = self.fields.get(likely).is_some_and(|field| field.name() == name);
+        let position = if is_likely { likely } else { self.find(name)? };
         if std::mem::replace(&mut present[position], true) {
             return Err(InputError::new("given twice; remove one").in_column(name));
         }

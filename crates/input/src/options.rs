@@ -130,6 +130,19 @@ impl InputOptions {
         flags.iter().map(|flag| format!("{flag} has no effect on what {name} files hold")).collect()
     }
 
+    /// The flags that mean nothing to a [`MessageDecoder`](crate::MessageDecoder).
+    pub const ONLY_FOR_FILES: [&str; 9] = [
+        "input-format",
+        "delimiter",
+        "quote",
+        "escapes",
+        "encoding",
+        "skip-rows",
+        "no-header",
+        "keep-spaces",
+        "no-folder-columns",
+    ];
+
     /// A note for each flag that was given to a command which reads no file.
     pub fn unused(&self) -> Vec<String> {
         let others = given([

@@ -34,6 +34,12 @@ impl Parser {
         Self { options, column: 0, names, row_values: 0, conventions, path, survey: None, scratch }
     }
 
+    /// Forgets what earlier rows have shown.
+    pub(crate) fn start_afresh(&mut self) {
+        self.conventions.fill(Convention::given(&self.options));
+        self.row_values = 0;
+    }
+
     /// Counts values before they are built. Absent ones take memory but no input.
     pub(crate) fn count_values(&mut self, count: usize) -> Result<()> {
         self.row_values = self.row_values.saturating_add(count);

@@ -4,6 +4,7 @@ use clap::Args;
 use lakelatch_sql::{Merged, Session};
 use serde_json::json;
 
+use crate::arguments::size;
 use crate::failure::{Failure, Result};
 use crate::report::{Report, count};
 
@@ -15,22 +16,6 @@ pub(super) struct Engine {
     /// Memory beyond the command's own 300 MB; the rest spills to TMPDIR [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<usize>,
-}
-
-fn size(text: &str) -> Result<usize, &'static str> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit: usize = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => 1,
-        "kb" => 1_000,
-        "mb" => 1_000_000,
-        "gb" => 1_000_000_000,
-        "k" | "kib" => 1 << 10,
-        "m" | "mib" => 1 << 20,
-        "g" | "gib" => 1 << 30,
-        _ => 0,
-    };
-    let bytes = number.trim().parse().ok().and_then(|number| unit.checked_mul(number));
-    bytes.filter(|_| unit > 0).ok_or("give a whole number and a unit, such as 512MiB or 4GB")
 }
 
 impl Engine {

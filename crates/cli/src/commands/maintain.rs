@@ -1,16 +1,17 @@
-//! `abort`, `rollback`, `expire`, `clean` and `compact`.
+//! `abort`, `rollback`, `expire`, `clean`, `compact` and `maintain`.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args};
-use lakelatch::{Compacted, Removed, Retention, Table};
+use lakelatch::{Compacted, ErrorKind, Maintained, Removed, Retention, Table};
 use serde_json::json;
 
 use super::partitions::{Values, partition, partitions_of};
-use crate::arguments::{Target, duration};
+use crate::arguments::{Target, duration, interval};
 use crate::console::{self, following};
 use crate::failure::Result;
+use crate::interrupt::Interrupt;
 use crate::report::{Report, count};
 
 /// The arguments of a command that deletes.
@@ -106,12 +107,13 @@ fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "give a whole number of 1 or more: the last snapshot always stays")
 }
 
+fn retention(keep: Option<NonZeroUsize>, age: Option<Duration>) -> Retention {
+    age.into_iter().fold(Retention::last(keep.map_or(1, usize::from)), Retention::or_younger_than)
+}
+
 impl Expire {
     pub(super) async fn run(self) -> Result<Report> {
-        let mut retention = Retention::last(self.keep.map_or(1, usize::from));
-        if let Some(age) = self.older_than {
-            retention = retention.or_younger_than(age);
-        }
+        let mut retention = retention(self.keep, self.older_than);
         if self.forget_receipts {
             retention = retention.forget_receipts();
         }
@@ -210,6 +212,111 @@ impl Compact {
             (false, false) => table.compact_partitions(&partitions).await,
             (true, true) => table.dry_run().compact().await,
             (true, false) => table.dry_run().compact_partitions(&partitions).await,
+        }
+    }
+}
+
+/// What a command that maintains a table keeps. With neither, it expires nothing.
+#[derive(Args)]
+pub(super) struct Kept {
+    /// Expire all but the last N snapshots of data
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    keep: Option<NonZeroUsize>,
+    /// Expire the snapshots older than this, such as 7d
+    #[arg(long, value_name = "AGE", value_parser = duration)]
+    older_than: Option<Duration>,
+}
+
+impl Kept {
+    pub(super) fn retention(&self) -> Option<Retention> {
+        let is_given = self.keep.is_some() || self.older_than.is_some();
+        is_given.then(|| retention(self.keep, self.older_than))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Maintain {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    kept: Kept,
+    /// Go on until stopped, with this pause between passes, such as 5m
+    #[arg(long, value_name = "AGE", value_parser = interval)]
+    every: Option<Duration>,
+}
+
+/// What the passes of `maintain` have done.
+#[derive(Default)]
+struct Totals {
+    passes: u64,
+    replaced: usize,
+    written: usize,
+    snapshots: usize,
+    files: usize,
+}
+
+impl Totals {
+    fn add(&mut self, Maintained { compacted, expired, cleaned, .. }: &Maintained) {
+        self.passes += 1;
+        self.replaced += compacted.files_replaced;
+        self.written += compacted.files_written;
+        self.snapshots += expired.snapshots.len();
+        self.files += expired.files.len() + cleaned.files.len();
+    }
+
+    fn line(&self) -> Option<String> {
+        let (replaced, written) = (count(self.replaced, "file"), self.written);
+        let (snapshots, files) = (count(self.snapshots, "snapshot"), count(self.files, "file"));
+        let sentences = [
+            (self.replaced > 0).then(|| format!("Compacted {replaced} into {written}.")),
+            (self.snapshots + self.files > 0).then(|| format!("Removed {snapshots} and {files}.")),
+        ];
+        sentences.into_iter().flatten().reduce(|first, second| format!("{first} {second}"))
+    }
+}
+
+impl Maintain {
+    pub(super) async fn run(self) -> Result<Report> {
+        let mut totals = Totals::default();
+        self.target.with(async |table| self.run_on(table, &mut totals).await).await?;
+        let json = json!({
+            "passes": totals.passes,
+            "files_replaced": totals.replaced,
+            "files_written": totals.written,
+            "snapshots_deleted": totals.snapshots,
+            "files_deleted": totals.files,
+        });
+        Ok(Report::new(json, [totals.line().unwrap_or_else(|| "Nothing was due.".into())]))
+    }
+
+    async fn run_on(&self, table: &Table, totals: &mut Totals) -> Result<()> {
+        let retention = self.kept.retention();
+        let Some(pause) = self.every else {
+            totals.add(&following("Maintaining", table, table.maintain(retention)).await?);
+            return Ok(());
+        };
+        let passes = async {
+            loop {
+                match table.maintain(retention).await {
+                    Ok(done) => {
+                        let mut own = Totals::default();
+                        own.add(&done);
+                        totals.add(&done);
+                        own.line().inspect(|line| console::say("", line));
+                    }
+                    Err(error) if error.is_transient() || error.kind() == ErrorKind::Conflict => {
+                        console::warn(format_args!("the next pass tries again: {error}"));
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+                tokio::time::sleep(pause).await;
+            }
+        };
+        let interrupt = Interrupt::catch()?;
+        tokio::select! {
+            biased;
+            _ = interrupt.arrival() => Ok(()),
+            failure = passes => failure,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The commands. Each turns its arguments into library calls, and their results into a report.
 
+#[cfg(not(all(feature = "kafka", feature = "sql")))]
+mod absent;
 mod completions;
 mod coordinator;
 mod create;
@@ -7,6 +9,8 @@ mod create;
 mod engine;
 mod export;
 mod files;
+#[cfg(feature = "kafka")]
+mod ingest;
 mod inspect;
 mod load;
 mod maintain;
@@ -19,14 +23,17 @@ mod scan;
 mod source;
 #[cfg(feature = "sql")]
 mod sql;
-#[cfg(not(feature = "sql"))]
-mod without_sql;
+mod streams;
 
 use arrow::datatypes::Schema;
 use clap::Subcommand;
 
+#[cfg(not(feature = "kafka"))]
+use self::absent::Absent as Ingest;
 #[cfg(not(feature = "sql"))]
-use self::without_sql::{Merge, Sql};
+use self::absent::{Absent as Merge, Absent as Sql};
+#[cfg(feature = "kafka")]
+use self::ingest::Ingest;
 #[cfg(feature = "sql")]
 use self::{merge::Merge, sql::Sql};
 use crate::failure::Result;
@@ -38,6 +45,9 @@ pub(crate) enum Command {
     /// Load CSV, JSON Lines or Parquet files, and create the table if it is absent
     #[command(after_help = example("load TABLE examples/data --job march --partition-by city"))]
     Load(Box<load::Load>),
+    /// Load a Kafka topic as it grows, and create the table if it is absent
+    #[command(after_help = example("ingest TABLE --kafka localhost:9092 --topic trips --stream trips"))]
+    Ingest(Box<Ingest>),
     /// Create an empty table
     #[command(after_help = example("create TABLE --schema 'id BIGINT NOT NULL, name STRING'"))]
     Create(Box<create::Create>),
@@ -56,6 +66,9 @@ pub(crate) enum Command {
     /// List named jobs with their state and receipts
     #[command(after_help = example("jobs TABLE march"))]
     Jobs(inspect::Jobs),
+    /// List streams and their positions, or set those
+    #[command(after_help = example("streams TABLE"))]
+    Streams(streams::Streams),
     /// Verify history, receipts and files
     #[command(after_help = example("check TABLE --rows"))]
     Check(inspect::Check),
@@ -74,6 +87,9 @@ pub(crate) enum Command {
     /// Combine small files, or each bucket of a keyed table
     #[command(after_help = example("compact TABLE"))]
     Compact(maintain::Compact),
+    /// Compact, expire and clean, as far as each is due
+    #[command(after_help = example("maintain TABLE --older-than 7d"))]
+    Maintain(maintain::Maintain),
     /// Commit through a database: register, status, backfill, release
     #[command(subcommand, after_help = example("coordinator register TABLE --url sqlite:commits.db"))]
     Coordinator(coordinator::Action),
@@ -104,8 +120,20 @@ impl Command {
             Self::Load(load) => load.run().await,
             Self::Create(create) => create.run().await,
             Self::Scan(scan) => scan.run(is_json).await,
+            #[cfg(feature = "kafka")]
+            Self::Ingest(ingest) => ingest.run().await,
+            #[cfg(not(feature = "kafka"))]
+            Self::Ingest(absent) => Err(absent.refusal("ingest", "kafka")),
+            #[cfg(feature = "sql")]
             Self::Merge(merge) => merge.run().await,
+            #[cfg(not(feature = "sql"))]
+            Self::Merge(absent) => Err(absent.refusal("merge", "sql")),
+            #[cfg(feature = "sql")]
             Self::Sql(sql) => sql.run(is_json).await,
+            #[cfg(not(feature = "sql"))]
+            Self::Sql(absent) => Err(absent.refusal("sql", "sql")),
+            Self::Streams(streams) => streams.run().await,
+            Self::Maintain(maintain) => maintain.run().await,
             Self::History(history) => history.run().await,
             Self::Jobs(jobs) => jobs.run().await,
             Self::Check(check) => check.run().await,

@@ -65,6 +65,17 @@ impl NewTable {
         options: &InputOptions,
         needs_partitions: bool,
     ) -> Result<Option<PlannedTable>> {
+        self.draft_with(sources, options, needs_partitions, &[]).await
+    }
+
+    /// The same, with `more` columns after those that are found in the files.
+    pub(super) async fn draft_with(
+        &self,
+        sources: &[Source],
+        options: &InputOptions,
+        needs_partitions: bool,
+        more: &[Field],
+    ) -> Result<Option<PlannedTable>> {
         let format = self.format.unwrap_or_default();
         let (definition, schema, has_unread_rows) = if let Some(columns) = &self.schema {
             let definition = Definition::parse(columns)?.format(format);
@@ -81,7 +92,9 @@ impl NewTable {
             }
             console::notes(&inferred.notes);
             let keys = self.partition_keys(&inferred.schema, sources, needs_partitions);
-            let schema = Arc::new(with_coarser_keys(&inferred.schema, &keys));
+            let mut fields = with_coarser_keys(&inferred.schema, &keys).fields().to_vec();
+            fields.extend(more.iter().cloned().map(Arc::new));
+            let schema = Arc::new(Schema::new(fields));
             let has_unread_rows = inferred.has_unread_rows || schema != inferred.schema;
             (Definition::from_arrow(&schema)?, schema, has_unread_rows)
         };
@@ -94,6 +107,12 @@ impl NewTable {
             definition = definition.option(key, value);
         }
         Ok(Some(PlannedTable { definition, has_unread_rows }))
+    }
+
+    /// Whether the arguments name its columns.
+    #[cfg(feature = "kafka")]
+    pub(super) fn has_columns(&self) -> bool {
+        self.schema.is_some()
     }
 
     fn partition_keys(&self, schema: &Schema, sources: &[Source], is_needed: bool) -> Vec<String> {

@@ -1,0 +1,107 @@
+//! Where one partition is read, and whether it is still the one that the table knows.
+
+use std::ops::Range;
+
+use lakelatch::{ErrorKind, Source};
+
+use crate::error::{Error, Result};
+
+/// A record's offset and checksum. That of the last one is the note of its partition's position.
+///
+/// A topic that was made anew has its old name and may have its old offsets, but not that record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Landmark {
+    pub(crate) offset: u64,
+    pub(crate) checksum: u32,
+}
+
+impl Landmark {
+    pub(crate) fn to_note(self) -> String {
+        format!("kafka:{}:{:08x}", self.offset, self.checksum)
+    }
+
+    fn of_note(note: &str) -> Option<Self> {
+        let (offset, checksum) = note.strip_prefix("kafka:")?.split_once(':')?;
+        Some(Self {
+            offset: offset.parse().ok()?,
+            checksum: u32::from_str_radix(checksum, 16).ok()?,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Cursor {
+    pub(crate) source: String,
+    /// The table's position, or for a new source where it begins.
+    pub(crate) committed: u64,
+    pub(crate) is_new: bool,
+    /// The offset after all that the open batch has.
+    pub(crate) next: u64,
+    /// Until a record has come, the one that is expected first.
+    pub(crate) landmark: Option<Landmark>,
+    /// Whether it has been read to its end at some time.
+    pub(crate) has_ended: bool,
+}
+
+impl Cursor {
+    /// For a partition that has the offsets `extent`.
+    pub(crate) fn new(
+        source: String,
+        stored: Option<&Source>,
+        extent: &Range<u64>,
+    ) -> Result<Self> {
+        let committed = stored.map_or(extent.start, |stored| stored.position);
+        if committed > extent.end {
+            let end = extent.end;
+            return Err(made_anew(
+                &source,
+                &format!("it ends at offset {end}, and the table is at {committed}"),
+            ));
+        }
+        if committed < extent.start {
+            let first = extent.start;
+            return Err(Error::of(
+                ErrorKind::Position,
+                format_args!(
+                    "Kafka has deleted offsets {committed}..{first} of {source:?}, which the table \
+                     lacks; to go on without them, run `lakelatch streams TABLE STREAM --seek {source}={first}`"
+                ),
+            ));
+        }
+        let landmark = stored.and_then(|stored| Landmark::of_note(stored.note.as_ref()?));
+        let landmark = landmark.filter(|it| (extent.start..committed).contains(&it.offset));
+        Ok(Self {
+            source,
+            committed,
+            is_new: stored.is_none(),
+            next: committed,
+            landmark,
+            has_ended: false,
+        })
+    }
+
+    pub(crate) fn first_to_read(&self) -> u64 {
+        self.landmark.map_or(self.committed, |landmark| landmark.offset)
+    }
+
+    /// Moves past a record, and returns whether the table lacks it.
+    pub(crate) fn pass(&mut self, offset: u64, checksum: impl FnOnce() -> u32) -> Result<bool> {
+        if self.landmark.take().is_some_and(|it| it.offset == offset && it.checksum != checksum()) {
+            let sign = format!("offset {offset} holds another record than the table was given");
+            return Err(made_anew(&self.source, &sign));
+        }
+        let is_due = offset >= self.next;
+        self.next = self.next.max(offset + 1);
+        Ok(is_due)
+    }
+}
+
+pub(crate) fn made_anew(source: &str, sign: &str) -> Error {
+    Error::of(
+        ErrorKind::Position,
+        format_args!(
+            "the topic was made anew or cut back, since for {source:?} {sign}; to load it from its \
+             beginning, give another --stream, or run `lakelatch streams TABLE STREAM --drop`"
+        ),
+    )
+}

@@ -1,0 +1,199 @@
+//! Turning records into the rows of a table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use lakelatch::arrow::array::{
+    ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+    TimestampMillisecondArray,
+};
+use lakelatch::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use lakelatch::{KIND_COLUMN, Table};
+use lakelatch_input::{Decoded, MessageDecoder, computed, fold};
+
+use crate::error::{Error, Result};
+use crate::records::{Record, Records};
+use crate::{Settings, debezium};
+
+/// The names of the columns that take what a record has beside its value.
+#[derive(Clone, Debug, Default)]
+pub struct RecordColumns {
+    /// Its key, as text or bytes.
+    pub key: Option<String>,
+    /// Its partition.
+    pub partition: Option<String>,
+    /// Its offset.
+    pub offset: Option<String>,
+    /// Its timestamp.
+    pub timestamp: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Part {
+    KeyText,
+    KeyBytes,
+    Partition,
+    Offset,
+    Timestamp,
+}
+
+impl Part {
+    fn data_type(self) -> DataType {
+        match self {
+            Self::KeyText => DataType::Utf8,
+            Self::KeyBytes => DataType::Binary,
+            Self::Partition => DataType::Int32,
+            Self::Offset => DataType::Int64,
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Millisecond, Some("UTC".into())),
+        }
+    }
+
+    pub(crate) fn of<'a>(self, records: impl Iterator<Item = Record<'a>>) -> ArrayRef {
+        match self {
+            Self::KeyText => {
+                Arc::new(StringArray::from_iter(records.map(|it| str::from_utf8(it.key?).ok())))
+            }
+            Self::KeyBytes => Arc::new(BinaryArray::from_iter(records.map(|it| it.key))),
+            Self::Partition => {
+                Arc::new(Int32Array::from_iter_values(records.map(|it| it.partition)))
+            }
+            Self::Offset => {
+                Arc::new(Int64Array::from_iter_values(records.map(|it| it.offset.cast_signed())))
+            }
+            Self::Timestamp => Arc::new(
+                TimestampMillisecondArray::from_iter(records.map(|it| it.time_ms))
+                    .with_timezone("UTC"),
+            ),
+        }
+    }
+}
+
+impl RecordColumns {
+    fn parts(&self) -> impl Iterator<Item = (&String, Part)> {
+        let names = [&self.key, &self.partition, &self.offset, &self.timestamp];
+        let parts = [Part::KeyText, Part::Partition, Part::Offset, Part::Timestamp];
+        names.into_iter().zip(parts).filter_map(|(name, part)| Some((name.as_ref()?, part)))
+    }
+
+    /// The columns as a new table has them.
+    pub fn fields(&self) -> Vec<Field> {
+        self.parts().map(|(name, part)| Field::new(name, part.data_type(), true)).collect()
+    }
+}
+
+/// The rows of some records.
+#[derive(Debug)]
+pub(crate) struct Rows {
+    pub(crate) batch: RecordBatch,
+    /// The index of each row's record. A record has up to two.
+    pub(crate) origins: Vec<u32>,
+    /// Why some records are bad, by index. One of their rows may still be in the batch.
+    pub(crate) faults: BTreeMap<u32, String>,
+}
+
+/// Makes rows for one version of a table's columns.
+#[derive(Debug)]
+pub(crate) struct RowMaker {
+    pub(crate) schema: SchemaRef,
+    values: MessageDecoder,
+    parts: Vec<(String, Part)>,
+    key: Vec<String>,
+    is_debezium: bool,
+}
+
+impl RowMaker {
+    /// Fails unless the table can take the columns that the settings name.
+    pub(crate) async fn new(table: &Table, settings: &Settings) -> Result<Self> {
+        let (schema, key, is_debezium) =
+            (table.schema(), table.primary_key(), settings.is_debezium);
+        if is_debezium && key.is_empty() {
+            return Err(Error::invalid(
+                "Debezium's changes need a table with a primary key; create one with --primary-key",
+            ));
+        }
+        let mut fields =
+            Vec::from_iter(table.text_schema().fields().iter().map(|it| Field::clone(it)));
+        let mut parts = Vec::new();
+        for (name, part) in settings.columns.parts() {
+            let Some(at) = fields.iter().position(|field| fold(field.name()) == fold(name)) else {
+                return Err(Error::invalid(format_args!(
+                    "the table has no column {name:?}, or it is named twice; name one of its own"
+                )));
+            };
+            let field = fields.remove(at);
+            let is_bytes = part == Part::KeyText && *field.data_type() == DataType::Binary;
+            parts.push((field.name().clone(), if is_bytes { Part::KeyBytes } else { part }));
+        }
+        // A delete has only its key, and the table checks the other rows.
+        let fields = fields.into_iter().map(|field| match field {
+            field if table.is_generated(field.name()) => computed(field),
+            field if is_debezium => field.with_nullable(true),
+            field => field,
+        });
+        let values =
+            MessageDecoder::new(Schema::new(Vec::from_iter(fields)).into(), &settings.input)?;
+        let mut maker = Self { schema, values, parts, key, is_debezium };
+        table.misfits(&maker.rows(&Records::default())?.batch).await?;
+        Ok(maker)
+    }
+
+    /// The JSON of a record's rows: one that deletes its key, and one that is written.
+    fn objects<'a>(&self, record: &Record<'a>) -> Result<[Option<&'a [u8]>; 2], String> {
+        let is_key_text = || self.parts.iter().any(|(_, part)| *part == Part::KeyText);
+        if is_key_text() && record.key.is_some_and(|key| str::from_utf8(key).is_err()) {
+            return Err("the key is not text in UTF-8; give its column the type BYTES".into());
+        }
+        match record.value {
+            Some(value) if self.is_debezium => {
+                let change = debezium::change(value, &self.key)?;
+                Ok([change.deleted, change.upserted].map(|row| row.map(str::as_bytes)))
+            }
+            None if !self.is_debezium && !self.key.is_empty() => {
+                Err("it is a tombstone, and only Debezium's envelope deletes from a table".into())
+            }
+            value => Ok([None, value]),
+        }
+    }
+
+    pub(crate) fn rows(&mut self, records: &Records) -> Result<Rows> {
+        let (mut objects, mut owners) =
+            (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
+        let mut faults = BTreeMap::new();
+        for (record, index) in records.iter().zip(0..) {
+            match self.objects(&record) {
+                Ok(rows) => {
+                    for (object, kind) in rows.into_iter().zip(["-D", "+I"]) {
+                        objects.extend(object);
+                        owners.extend(object.map(|_| (index, kind)));
+                    }
+                }
+                Err(fault) => drop(faults.insert(index, fault)),
+            }
+        }
+        let Decoded { rows, faults: unread } = self.values.decode(&objects)?;
+        let mut unread = unread.into_iter().peekable();
+        let mut kept = Vec::with_capacity(owners.len());
+        for (at, owner) in owners.into_iter().enumerate() {
+            match unread.next_if(|(index, _)| *index == at) {
+                Some((_, fault)) => drop(faults.insert(owner.0, fault.to_string())),
+                None => kept.push(owner),
+            }
+        }
+        let (schema, mut columns, count) = rows.into_parts();
+        let mut fields = schema.fields().to_vec();
+        let mut add = |name: &str, column: ArrayRef| {
+            fields.push(Field::new(name, column.data_type().clone(), true).into());
+            columns.push(column);
+        };
+        for (name, part) in &self.parts {
+            add(name, part.of(kept.iter().map(|(index, _)| records.get(*index as usize))));
+        }
+        if self.is_debezium {
+            add(KIND_COLUMN, Arc::new(StringArray::from_iter_values(kept.iter().map(|it| it.1))));
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(count));
+        let batch =
+            RecordBatch::try_new_with_options(Schema::new(fields).into(), columns, &options)?;
+        Ok(Rows { batch, origins: kept.into_iter().map(|(index, _)| index).collect(), faults })
+    }
+}

@@ -1,0 +1,112 @@
+"""What records become, and what becomes of bad ones."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+from topics import ids
+
+both_formats = pytest.mark.parametrize("table_format", ["paimon", "delta"])
+
+
+def rows(cli, *columns):
+    return sorted(tuple(row[column] for column in columns) for row in cli.scan().to_pylist())
+
+
+def rejects_of(cli):
+    return replace(cli, place=type(cli.place)(str(cli.folder / "rejects")))
+
+
+@both_formats
+def test_a_table_is_made_from_the_records_and_a_second_run_adds_only_the_new(disk_cli, topic):
+    flags = [*topic.flags, "--until-end", "--key-column=k", "--partition-column=p"]
+    flags += ["--offset-column=o", "--timestamp-column=t"]
+    assert disk_cli.run("ingest", *flags)["rows"] == 0
+    topic.send({"id": 1, "day": "2026-03-01"}, None, key="é", timestamp=1_800_000_000_123)
+    topic.send(b'{\n "ID": 2\n}', partition=1, timestamp=1_800_000_001_000)
+    done = disk_cli.run("ingest", *flags)
+    assert (done["rows"], done["lag"], topic.positions(disk_cli)) == (2, 0, [2, 1])
+    first, second = rows(disk_cli, "id", "k", "p", "o", "t", "day")
+    time = datetime.fromtimestamp(1_800_000_000.123, UTC)
+    assert (first[:5], str(first[5]), second[:4]) == (
+        (1, "é", 0, 0, time),
+        "2026-03-01",
+        (2, None, 1, 0),
+    )
+    assert disk_cli.run("ingest", *flags)["commits"] == 0
+    topic.send_ids([3])
+    assert (disk_cli.run("ingest", *flags)["rows"], ids(disk_cli)) == (1, [1, 2, 3])
+
+
+def test_packed_records_are_read(disk_cli, topic):
+    for id, codec in enumerate(["gzip", "snappy", "lz4", "zstd"]):
+        topic.producer = topic.new_producer(compression_type=codec)
+        topic.send(*[{"id": id, "text": "a" * 1000}] * 2)
+    disk_cli.run("ingest", *topic.flags, "--until-end")
+    assert ids(disk_cli) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize("bad", [b"{", {"id": 9, "code": "too long"}], ids=["json", "constraint"])
+def test_a_bad_record_stops_it_and_can_be_skipped(disk_cli, topic, bad):
+    topic.send({"id": 1}, bad, {"id": 2})
+    flags = [*topic.flags, "--until-end", "--schema=id BIGINT, code VARCHAR(2)"]
+    for _ in range(2):
+        error = disk_cli.fail("ingest", *flags)
+        assert error["kind"] == "invalid_input"
+        assert "partition 0, offset 1" in error["message"]
+    assert (ids(disk_cli), topic.positions(disk_cli)) == ([1], [1, 0])
+    disk_cli.run("streams", "s", f"--seek={topic.name}-0=2")
+    disk_cli.run("ingest", *flags)
+    assert ids(disk_cli) == [1, 2]
+
+
+@both_formats
+def test_bad_records_are_set_aside_once_also_when_they_are_read_again(disk_cli, topic):
+    rejects = rejects_of(disk_cli)
+    flags = [*topic.flags, "--until-end", "--schema=id BIGINT NOT NULL, code VARCHAR(2)"]
+    flags += ["--rejects", rejects.place.uri]
+    empty = disk_cli.run("ingest", *flags)["snapshot_id"]
+    topic.send({"id": 1, "code": "abc"}, {"id": 2}, b"\xff", {"id": 3, "new": 1}, {}, key=b"k")
+    topic.send({"id": "x"}, {"id": 4}, partition=1)
+    for _ in range(2):
+        done = disk_cli.run("ingest", *flags)
+        assert (done["rows"], done["rejected"], ids(disk_cli)) == (2, 5, [2, 4])
+        found = rows(rejects, "partition", "offset", "key", "value", "reason")
+        assert [row[:2] for row in found] == [(0, 0), (0, 2), (0, 3), (0, 4), (1, 0)]
+        assert found[1][2:4] == (b"k", b"\xff")
+        assert "code" in found[0][4]
+        assert "new" in found[2][4]
+        disk_cli.run("rollback", "--to", empty)
+
+
+def test_a_record_that_is_only_bad_the_second_time_is_set_aside_too(disk_cli, topic):
+    rejects = rejects_of(disk_cli)
+    topic.send(b"first", b"second")
+    flags = [*topic.flags, "--until-end", "--rejects", rejects.place.uri]
+    disk_cli.run("create", "--schema=id BIGINT")
+    for position in (1, 0, 0):
+        disk_cli.run("streams", "s", f"--seek={topic.name}-0={position}")
+        disk_cli.run("ingest", *flags)
+    assert rows(rejects, "value") == [(b"first",), (b"second",)]
+
+
+def test_debezium_upserts_and_deletes(disk_cli, topic):
+    def row(id, name):
+        return {"id": id, "name": name}
+
+    flags = [*topic.flags, "--until-end", "--debezium"]
+    topic.send(*({"op": "r", "before": None, "after": row(id, "old")} for id in (1, 2, 3)))
+    assert "primary key" in disk_cli.fail("ingest", *flags)["message"]
+    disk_cli.run("ingest", *flags, "--primary-key=id")
+    topic.send(
+        {"schema": {}, "payload": {"op": "u", "before": None, "after": row(1, "new")}},
+        {"op": "d", "before": row(2, None), "after": None},
+        None,
+        {"op": "u", "before": row(3, "old"), "after": row(4, "moved")},
+        {"op": "c", "after": row(5, "brief")},
+        {"op": "d", "before": {"id": 5}},
+    )
+    disk_cli.run("ingest", *flags)
+    assert (rows(disk_cli, "id", "name"), ids(disk_cli)) == ([(1, "new"), (4, "moved")], [1, 4])
+    topic.send({"op": "t"})
+    assert "offset 9" in disk_cli.fail("ingest", *flags)["message"]
