@@ -216,6 +216,9 @@ impl Error {
     /// The same error, from a call whose commit may have landed.
     #[doc(hidden)]
     pub fn in_doubt(self) -> Self {
+        if self.certainty == Certainty::Unknown {
+            return self;
+        }
         let message = format!("{self}{DOUBT}{DOUBT_ADVICE}");
         Self { message, certainty: Certainty::Unknown, ..self }
     }

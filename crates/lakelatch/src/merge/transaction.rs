@@ -36,6 +36,8 @@ pub struct MergeTransaction {
     turns: Turns,
     /// Whether there may be files that only a sweep of the job can prove to be garbage.
     has_strays: bool,
+    /// Whether a rollback may have undone a try, which a second one could restore.
+    is_in_doubt: bool,
 }
 
 #[derive(Debug)]
@@ -69,6 +71,7 @@ impl MergeTransaction {
             tried_at: Instant::now(),
             turns: Turns::default(),
             has_strays: false,
+            is_in_doubt: false,
         })
     }
 
@@ -81,7 +84,7 @@ impl MergeTransaction {
             if !matches!(next, Ok(Some(_))) {
                 self.turns.end(self.job.table().driver()).await;
             }
-            next
+            next.map_err(|error| self.qualify(error))
         })
     }
 
@@ -165,7 +168,8 @@ impl MergeTransaction {
                 return Ok(());
             };
             let Refusal { error, failure } = *refusal;
-            if failure.as_ref().is_some_and(Failure::allows_discard) {
+            let was_stored = !failure.as_ref().is_some_and(Failure::allows_discard);
+            if !was_stored {
                 attempt.remove_files().await;
             } else {
                 self.has_strays = true;
@@ -173,7 +177,10 @@ impl MergeTransaction {
             match failure
                 .and_then(|failure| failure.recompute(self.tries, attempt.base.0.driver.limits))
             {
-                Some(how) => self.state = Progress::Due(how),
+                Some(how) => {
+                    self.is_in_doubt |= was_stored && how == Recompute::NewRun;
+                    self.state = Progress::Due(how);
+                }
                 None if error.kind() == ErrorKind::Conflict && self.tries > 1 => {
                     let note = format!(
                         "The merge was computed {} times, and each time another writer changed a file \
@@ -208,6 +215,10 @@ impl MergeTransaction {
             self.turns.end(self.job.table().driver()).await;
         }
         how.is_some()
+    }
+
+    fn qualify(&self, error: Error) -> Error {
+        if self.is_in_doubt { error.in_doubt() } else { error }
     }
 
     /// The snapshot that this call made, if it made one.
@@ -325,6 +336,7 @@ impl MergeTransaction {
 
     async fn fail(&mut self, error: Error) -> Result<()> {
         self.turns.end(self.job.table().driver()).await;
+        let error = self.qualify(error);
         self.state = Progress::Failed(error.clone());
         Err(error)
     }

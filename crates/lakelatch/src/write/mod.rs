@@ -154,7 +154,9 @@ impl Table {
             }
             Err(_) if job.failure().is_some_and(Failure::allows_restart) => Ok(Continue(())),
             Err(_) if job.failure().is_some_and(Failure::allows_rerun) => {
-                Self::commit_rows(&job.rerun().await?, options, rows).await.map(Break)
+                let again = async { Self::commit_rows(&job.rerun().await?, options, rows).await };
+                // A second rollback may restore the first try.
+                again.await.map(Break).map_err(Error::in_doubt)
             }
             committed => committed.map(Break),
         }

@@ -185,24 +185,29 @@ impl Stream {
         driver.catch_up().await;
         let (mut known, mut writes) = (driver.context()?.0.known.map(|view| view.id()), 0);
         let options = options.overlapped_on(&self.table);
-        loop {
+        // Whether an earlier try may be in the table, or be restored by a rollback.
+        let mut is_in_doubt = false;
+        let error = loop {
             writes += 1;
             let began = known.take();
-            let refusal =
+            let Refusal { error, failure } =
                 match self.write_files(advance.clone(), began, &options, held.clone()).await {
                     // The rows may fit a newer schema, which a proper beginning takes up.
                     Err(error) if began.is_some() && error.kind() == ErrorKind::InvalidInput => {
                         continue;
                     }
-                    batch => match self.submit(batch?).await {
+                    Err(error) => break error,
+                    Ok(batch) => match self.submit(batch).await {
                         Ok(advanced) => return Ok(advanced),
-                        Err(refusal) => refusal,
+                        Err(refusal) => *refusal,
                     },
                 };
-            if writes == WRITES_MAX || !refusal.failure.as_ref().is_some_and(Failure::is_outdated) {
-                return Err(refusal.error);
+            match failure.filter(|failure| writes < WRITES_MAX && failure.is_outdated()) {
+                Some(failure) => is_in_doubt |= !failure.allows_discard(),
+                None => break error,
             }
-        }
+        };
+        Err(if is_in_doubt { error.in_doubt().of_stream(false) } else { error })
     }
 
     /// Writes the files of a batch, and commits nothing. So the next can be written meanwhile.
