@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -29,9 +30,18 @@ pub(crate) fn notes(notes: impl IntoIterator<Item: Display>) {
     notes.into_iter().for_each(|note| say_once("note: ", note));
 }
 
+/// Set by a command that runs for ever, in which the same warning an hour later is news.
+static REPEATS: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn repeat_warnings() {
+    REPEATS.store(true, Ordering::Relaxed);
+}
+
 fn say_once(label: &str, text: impl Display) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    if SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_string()) {
+    if REPEATS.load(Ordering::Relaxed)
+        || SAID.lock().unwrap_or_else(PoisonError::into_inner).insert(text.to_string())
+    {
         say(label, text);
     }
 }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lakelatch::ErrorKind;
 use rdkafka::config::RDKafkaLogLevel;
@@ -14,6 +15,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
+use crate::cursor::made_anew;
 use crate::error::{Error, Result};
 
 /// How long one question waits for its answer.
@@ -100,6 +102,9 @@ impl Topic {
             }
             config.set(key, value);
         }
+        // See `is_new_id`.
+        let areas = config.get("debug").map_or("topic".into(), |own| format!("topic,{own}"));
+        config.set("debug", areas);
         Ok(config)
     }
 }
@@ -111,6 +116,17 @@ struct Events {
     assigned: Mutex<Option<Vec<i32>>>,
     /// The last thing that went wrong, in the client's words.
     trouble: Mutex<String>,
+    /// Whether another topic has taken the name.
+    is_made_anew: AtomicBool,
+}
+
+/// Whether this line of the client's log says that a topic's id has changed.
+///
+/// The client reads on in the new topic at the old offsets, and tells of it in no other way. The
+/// line comes before the first such record.
+fn is_new_id(line: &str) -> bool {
+    const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+    line.split_once(" changed id from ").is_some_and(|(_, ids)| !ids.contains(NO_ID))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -119,6 +135,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl ClientContext for Events {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.is_made_anew.fetch_or(is_new_id(message), Ordering::SeqCst);
         tracing::debug!(facility, "{}", self.topic.redact(message));
     }
 
@@ -169,8 +186,8 @@ pub(crate) struct Broker {
 impl Broker {
     /// Contacts nobody yet. The user's settings may name another `group`.
     pub(crate) fn new(topic: &Topic, group: &str) -> Result<Self> {
-        let (assigned, trouble) = Default::default();
-        let events = Events { topic: topic.clone(), assigned, trouble };
+        let (assigned, trouble, is_made_anew) = Default::default();
+        let events = Events { topic: topic.clone(), assigned, trouble, is_made_anew };
         let consumer = topic.config(group)?.create_with_context(events).map_err(|error| {
             // The error's own text holds the value.
             let cause = match error {
@@ -213,7 +230,11 @@ impl Broker {
     }
 
     pub(crate) fn poll(&self, wait: Duration) -> Result<Polled<'_>> {
-        let error = match self.consumer.poll(wait) {
+        let polled = self.consumer.poll(wait);
+        if self.consumer.context().is_made_anew.load(Ordering::SeqCst) {
+            return Err(made_anew("its id has changed"));
+        }
+        let error = match polled {
             None => return Ok(Polled::Nothing),
             Some(Ok(record)) => return Ok(Polled::Record(record)),
             Some(Err(KafkaError::PartitionEOF(partition))) => return Ok(Polled::End(partition)),
@@ -308,8 +329,9 @@ impl Broker {
         });
         if let Err(Error::Unreachable(_)) = extents {
             // Only the client's events tell a wrong password from a broker that is away.
-            for _ in 0..100 {
-                self.poll(Duration::ZERO)?;
+            let began = Instant::now();
+            while began.elapsed() < ANSWER_MAX / 10 {
+                self.poll(ANSWER_MAX / 100)?;
             }
             return Err(self.silence(&KafkaError::MetadataFetch(Code::OperationTimedOut)));
         }

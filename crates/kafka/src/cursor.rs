@@ -53,10 +53,8 @@ impl Cursor {
         let committed = stored.map_or(extent.start, |stored| stored.position);
         if committed > extent.end {
             let end = extent.end;
-            return Err(made_anew(
-                &source,
-                &format!("it ends at offset {end}, and the table is at {committed}"),
-            ));
+            let sign = format!("{source:?} ends at offset {end}, and the table is at {committed}");
+            return Err(made_anew(&sign));
         }
         if committed < extent.start {
             let first = extent.start;
@@ -87,8 +85,10 @@ impl Cursor {
     /// Moves past a record, and returns whether the table lacks it.
     pub(crate) fn pass(&mut self, offset: u64, checksum: impl FnOnce() -> u32) -> Result<bool> {
         if self.landmark.take().is_some_and(|it| it.offset == offset && it.checksum != checksum()) {
-            let sign = format!("offset {offset} holds another record than the table was given");
-            return Err(made_anew(&self.source, &sign));
+            let source = &self.source;
+            return Err(made_anew(&format!(
+                "offset {offset} of {source:?} holds another record than the table was given"
+            )));
         }
         let is_due = offset >= self.next;
         self.next = self.next.max(offset + 1);
@@ -96,11 +96,11 @@ impl Cursor {
     }
 }
 
-pub(crate) fn made_anew(source: &str, sign: &str) -> Error {
+pub(crate) fn made_anew(sign: &str) -> Error {
     Error::of(
         ErrorKind::Position,
         format_args!(
-            "the topic was made anew or cut back, since for {source:?} {sign}; to load it from its \
+            "the topic was made anew or cut back, since {sign}; to load it from its \
              beginning, give another --stream, or run `lakelatch streams TABLE STREAM --drop`"
         ),
     )

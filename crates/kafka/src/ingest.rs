@@ -153,7 +153,7 @@ impl<'a> Ingest<'a> {
             topic.partition_of(source).is_some_and(|it| !extents.contains_key(&it))
         };
         if let Some(source) = sources.keys().find(is_gone) {
-            return Err(made_anew(source, "it has no partition"));
+            return Err(made_anew(&format!("it has no partition for {source:?}")));
         }
         let mut cursors = BTreeMap::new();
         for (partition, extent) in

@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use lakelatch::ErrorKind;
+
 use crate::error::{Error, Result};
 
 const PAUSE_MIN: Duration = Duration::from_millis(100);
 const PAUSE_MAX: Duration = Duration::from_secs(10);
+/// A call gets this long before it counts as unanswered, and to end once the connector is stopped.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// How long the connector goes on trying.
 #[derive(Clone, Debug)]
@@ -28,7 +32,12 @@ impl Patience {
     pub async fn insist<T>(&self, mut call: impl AsyncFnMut() -> Result<T>) -> Result<T> {
         let (began, mut pause) = (Instant::now(), PAUSE_MIN);
         loop {
-            match call().await {
+            let outcome = tokio::select! {
+                biased;
+                outcome = call() => outcome,
+                error = self.watch(began) => return Err(error),
+            };
+            match outcome {
                 Err(error)
                     if error.may_pass() && self.limit.is_none_or(|it| began.elapsed() < it) =>
                 {
@@ -39,6 +48,26 @@ impl Patience {
             self.wait(pause).await?;
             pause = PAUSE_MAX.min(pause * 2);
         }
+    }
+
+    /// Ends when a call is to be given up. The library may retry a store for many minutes by itself.
+    async fn watch(&self, began: Instant) -> Error {
+        let (mut warning, called) = (GRACE, Instant::now());
+        while self.wait(PAUSE_MIN).await.is_ok() {
+            let silence = format!("the store has not answered for {} s", began.elapsed().as_secs());
+            if called.elapsed() >= warning {
+                tracing::warn!("trying again: {silence}");
+                warning *= 2;
+            }
+            if called.elapsed() >= GRACE && self.limit.is_some_and(|it| began.elapsed() >= it) {
+                return Error::of(
+                    ErrorKind::Storage,
+                    format_args!("{silence}; run it again later"),
+                );
+            }
+        }
+        tokio::time::sleep(GRACE).await;
+        Error::Stopped
     }
 
     /// Waits, unless it is stopped meanwhile.

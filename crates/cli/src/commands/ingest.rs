@@ -132,6 +132,7 @@ impl Ingest {
         let (settings, patience) =
             (self.settings()?, Patience { limit, stop: Interrupt::catch()?.flag() });
         let mut progress = Progress::default();
+        console::repeat_warnings();
         let outcome = self.consume(&settings, &patience, &mut progress).await;
         let Progress { rows, rejected, commits, snapshot_id, lag } = progress;
         let json = json!({"rows": rows, "rejected": rejected, "commits": commits, "snapshot_id": snapshot_id, "lag": lag});

@@ -295,6 +295,7 @@ impl Maintain {
             totals.add(&following("Maintaining", table, table.maintain(retention)).await?);
             return Ok(());
         };
+        console::repeat_warnings();
         let passes = async {
             loop {
                 match table.maintain(retention).await {

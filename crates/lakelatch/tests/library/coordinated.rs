@@ -57,7 +57,7 @@ impl Registered {
         )
     }
 
-    async fn open(&self) -> Table {
+    pub(crate) async fn open(&self) -> Table {
         self.open_recorded().await.0
     }
 

@@ -55,7 +55,7 @@ async fn every_damaged_file_is_named(format: TableFormat) {
 
 async fn a_stamp_that_is_newer_or_altered_is_refused(format: TableFormat) {
     let changes = [
-        (r#"\"version\":1"#, r#"\"version\":2"#, ErrorKind::Unsupported),
+        (r#"\"version\":1"#, r#"\"version\":3"#, ErrorKind::Unsupported),
         (r#"\"floor\":0"#, r#"\"floor\":1"#, ErrorKind::Corrupt),
     ];
     for (old, new, expected) in changes {

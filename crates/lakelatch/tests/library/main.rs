@@ -26,4 +26,6 @@ mod requests;
 mod sharing;
 mod simulation;
 mod split;
+mod streams;
 mod support;
+mod tiers;

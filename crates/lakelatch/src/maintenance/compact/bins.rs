@@ -56,7 +56,7 @@ pub(super) fn due(
             is_writable(files) && !Versions::is_merged(files) && !files.iter().all(is_compacted)
         });
         if effort == Effort::Tiers {
-            all = all.iter().filter_map(|files| tiers::of_bucket(files, &keys)).collect();
+            all = all.iter().filter_map(|files| tiers::of_bucket(files, schema, &keys)).collect();
         }
         return Ok(all);
     }

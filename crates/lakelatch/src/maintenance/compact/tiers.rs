@@ -7,7 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use lakelatch_core::{DataFile, FileSource, MergeEngine, PrimaryKey};
+use lakelatch_core::types::{Field, TypeKind};
+use lakelatch_core::{AggregateFunction, DataFile, FileSource, MergeEngine, PrimaryKey, Schema};
 use lakelatch_data::Versions;
 
 use super::bins::{Bin, size};
@@ -43,7 +44,7 @@ pub(super) fn of_bin(bin: &[DataFile], target: u64) -> Vec<Bin> {
 /// What is due of a keyed bucket, in the order given: all of it, or its newest runs.
 ///
 /// Readers take compacted rows for the older in a tie, so no file of a writer is left out.
-pub(super) fn of_bucket(files: &[DataFile], keys: &PrimaryKey) -> Option<Bin> {
+pub(super) fn of_bucket(files: &[DataFile], schema: &Schema, keys: &PrimaryKey) -> Option<Bin> {
     let is_written = |file: &DataFile| file.level == 0 && file.source != Some(FileSource::Compact);
     let mut oldest_first = files.to_vec();
     oldest_first
@@ -55,12 +56,21 @@ pub(super) fn of_bucket(files: &[DataFile], keys: &PrimaryKey) -> Option<Bin> {
     let lowest = newer.iter().map(|file| file.min_sequence_number).min()?;
     let is_apart = !keys.sequence_columns.is_empty()
         || older.iter().all(|file| file.max_sequence_number < lowest);
-    // Paimon shows the first row of a key only once it has left level 0.
     let is_partial =
-        is_apart && keys.engine != MergeEngine::FirstRow && newer.iter().all(|it| it.level == 0);
+        is_apart && merges_in_part(schema, keys) && newer.iter().all(|it| it.level == 0);
     let left = BTreeSet::from_iter(older.iter().map(|file| &file.path).filter(|_| is_partial));
     let is_taken = |file: &&DataFile| !left.contains(&file.path);
     Some(files.iter().filter(is_taken).cloned().collect())
+}
+
+/// Paimon shows the first row of a key only once it has left level 0, and a sum of floats depends on
+/// which are added first.
+fn merges_in_part(schema: &Schema, keys: &PrimaryKey) -> bool {
+    let is_float_sum = |(at, field): (usize, &Field)| {
+        keys.engine.function(at) == AggregateFunction::Sum
+            && matches!(field.data_type.kind, TypeKind::Float | TypeKind::Double)
+    };
+    keys.engine != MergeEngine::FirstRow && !schema.fields().iter().enumerate().any(is_float_sum)
 }
 
 /// A level above 0 is one run, and so are the files of one writer.

@@ -6,6 +6,7 @@
 mod database;
 mod newer;
 mod samples;
+mod streams;
 mod write;
 
 use std::fs;

@@ -9,8 +9,8 @@ use super::samples::{NEW, rows};
 use super::{in_memory, kept, version_1};
 use crate::support::{Site, on_both_formats};
 
-const RECORD: [&str; 2] = [r#"{"version":1,"checksum""#, r#"{"version":2,"checksum""#];
-const STAMP: [&str; 2] = [r#"{\"version\":1,\"checksum\""#, r#"{\"version\":2,\"checksum\""#];
+const RECORD: [&str; 2] = [r#"{"version":1,"checksum""#, r#"{"version":3,"checksum""#];
+const STAMP: [&str; 2] = [r#"{\"version\":1,\"checksum\""#, r#"{\"version\":3,\"checksum\""#];
 const CALLS: [&str; 10] = [
     "scan", "append", "begin", "commit", "abort", "reset", "rollback", "compact", "expire", "clean",
 ];

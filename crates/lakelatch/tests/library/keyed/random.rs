@@ -80,6 +80,8 @@ struct World {
     job: Job,
     /// Unused values for `t`, so that no two rows tie.
     times: Vec<i64>,
+    /// How many keys a partition may have.
+    key_count: i64,
     waiting: Vec<Task>,
     /// The committed tasks' keys and changes, in commit order.
     committed: Vec<(String, Vec<Change>)>,
@@ -106,7 +108,19 @@ impl World {
         times.shuffle(&mut random);
         let (other, job) = (site.open().await, table.begin("job").await.unwrap());
         let (waiting, committed, history) = Default::default();
-        Self { random, engine, order, table, other, job, times, waiting, committed, history }
+        Self {
+            random,
+            engine,
+            order,
+            table,
+            other,
+            job,
+            times,
+            key_count: 5,
+            waiting,
+            committed,
+            history,
+        }
     }
 
     async fn head(&self) -> u64 {
@@ -128,7 +142,8 @@ impl World {
         for _ in 0..self.random.random_range(1..14) {
             let mut row: Row = std::array::from_fn(|_| self.random.random_range(-40..60).max(NULL));
             row[0] = self.random.random_range(0..5) / 4;
-            (row[1], row[2]) = (self.random.random_range(0..5), self.times.pop().unwrap());
+            (row[1], row[2]) =
+                (self.random.random_range(0..self.key_count), self.times.pop().unwrap());
             changes.push((row, self.random.random_bool(0.2)));
         }
         let key = format!("task-{}", self.times.len());
@@ -185,6 +200,24 @@ impl World {
             choice @ 2..8 if !self.waiting.is_empty() => self.commit(choice < 4).await,
             _ => return self.prepare().await,
         }
+        self.compare().await;
+    }
+
+    /// Commits one task after the other, so that runs pile up and are merged in part.
+    async fn pile_up(&mut self) {
+        self.waiting.clear();
+        self.key_count = 40;
+        for _ in 0..24 {
+            self.prepare().await;
+            self.commit(false).await;
+            if self.other.maintain(None).await.unwrap().compacted.files_replaced > 0 {
+                self.compare().await;
+            }
+        }
+        self.compare().await;
+    }
+
+    async fn compare(&mut self) {
         let mut changes: Vec<_> = self.committed.iter().flat_map(|task| task.1.clone()).collect();
         if self.order == ORDERS[2] {
             changes.sort_by_key(|(row, _)| row[2]);
@@ -205,6 +238,9 @@ fn run(engine: &'static str, orders: &[&'static str]) {
                 let mut world = World::new(seed, engine, order).await;
                 for _ in 0..STEPS {
                     world.step().await;
+                }
+                if seed % 2 == 1 || seed > 6 {
+                    world.pile_up().await;
                 }
                 assert_holds::<{ NAMES.len() }>(&world.table, &read(&world.table).await).await;
             });

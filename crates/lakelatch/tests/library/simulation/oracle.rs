@@ -255,7 +255,7 @@ impl Oracle {
             Operation::Compact => self.reach(Case::Compaction),
             Operation::Abort | Operation::Expire | Operation::Register => {}
             Operation::Release => self.reach(Case::Release),
-            Operation::Merge => unreachable!("no plan merges"),
+            Operation::Merge | Operation::Seek => unreachable!("no plan merges or seeks"),
         }
         let emptied = self.emptied_by(id, &added);
         let source = &self.versions[source as usize];
