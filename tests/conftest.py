@@ -17,7 +17,7 @@ os.environ.update(
     NO_PROXY="*",
     no_proxy="*",
 )
-pytest.register_assert_rewrite("harness", "command", "workspace")
+pytest.register_assert_rewrite("harness", "command", "manual", "workspace")
 
 from delta_place import DeltaPlace  # noqa: E402
 from workspace import Workspace  # noqa: E402

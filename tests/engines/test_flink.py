@@ -90,6 +90,24 @@ def test_flinks_default_keyed_table_takes_our_rows_under_each_engine(flink, name
     assert_holds(flink, name, keyed(rows))
 
 
+@pytest.mark.parametrize("engine", ENGINES)
+def test_flink_reads_and_compacts_a_bucket_that_we_merged_in_part(flink, name, engine):
+    options = ENGINES[engine][0] | {"merge-engine": engine, "bucket": "1"}
+    pairs = ", ".join(f"'{key}' = '{value}'" for key, value in options.items())
+    flink.run(f"CREATE TABLE {name} (id BIGINT, a BIGINT, b BIGINT, {KEY}) WITH ({pairs})")
+    table = ours(flink, name)
+    table.append(keyed([(id, 0, 0) for id in range(100)]))
+    table.compact()
+    for at, rows in enumerate([*TASKS, *TASKS[:3]]):
+        table.stream("changes").write(keyed(rows), {"a": (at, at + 1)})
+    expected = table.to_arrow()
+    assert table.maintain().compacted.files_replaced == (9 if engine == "first-row" else 8)
+    assert_holds(flink, name, expected)
+    flink.run(f"CALL sys.compact(`table` => 'default.{name}')")
+    assert_holds(flink, name, expected)
+    assert table.streams() == {"changes": {"a": 8}}
+
+
 def test_a_job_replays_after_flinks_writes_and_maintenance(flink, name):
     flink.run(
         f"CREATE TABLE {name} ({PLAIN_COLUMNS}, {KEY}) "

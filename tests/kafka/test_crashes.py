@@ -66,7 +66,7 @@ def test_every_record_is_in_one_of_the_tables_once(s3_cli, proxy, broker, start)
 
 
 def test_it_rides_out_an_absent_store_and_maintains_the_table(s3_cli, proxy, topic, start):
-    running = start(s3_cli.through(proxy), topic, "--schema=id BIGINT", "--keep=2")
+    running = start(s3_cli.through(proxy), topic, "--schema=id BIGINT", "--keep=1")
     for id in range(10):
         topic.send_ids([id])
         wait_until(lambda sent=id + 1: sum(topic.positions(s3_cli)) == sent)

@@ -22,12 +22,12 @@ def test_a_table_is_made_from_the_records_and_a_second_run_adds_only_the_new(dis
     flags = [*topic.flags, "--until-end", "--key-column=k", "--partition-column=p"]
     flags += ["--offset-column=o", "--timestamp-column=t"]
     assert disk_cli.run("ingest", *flags)["rows"] == 0
-    topic.send({"id": 1, "day": "2026-03-01"}, None, key="é", timestamp=1_800_000_000_123)
-    topic.send(b'{\n "ID": 2\n}', partition=1, timestamp=1_800_000_001_000)
+    time = datetime.now(UTC).replace(minute=0, microsecond=125_000)
+    topic.send({"id": 1, "day": "2026-03-01"}, None, key="é", timestamp=int(time.timestamp() * 1e3))
+    topic.send(b'{\n "ID": 2\n}', partition=1)
     done = disk_cli.run("ingest", *flags)
     assert (done["rows"], done["lag"], topic.positions(disk_cli)) == (2, 0, [2, 1])
     first, second = rows(disk_cli, "id", "k", "p", "o", "t", "day")
-    time = datetime.fromtimestamp(1_800_000_000.123, UTC)
     assert (first[:5], str(first[5]), second[:4]) == (
         (1, "é", 0, 0, time),
         "2026-03-01",
@@ -63,7 +63,8 @@ def test_a_bad_record_stops_it_and_can_be_skipped(disk_cli, topic, bad):
 @both_formats
 def test_bad_records_are_set_aside_once_also_when_they_are_read_again(disk_cli, topic):
     rejects = rejects_of(disk_cli)
-    flags = [*topic.flags, "--until-end", "--schema=id BIGINT NOT NULL, code VARCHAR(2)"]
+    code = {"paimon": "VARCHAR(2)", "delta": "INT"}[disk_cli.place.format]
+    flags = [*topic.flags, "--until-end", f"--schema=id BIGINT NOT NULL, code {code}"]
     flags += ["--rejects", rejects.place.uri]
     empty = disk_cli.run("ingest", *flags)["snapshot_id"]
     topic.send({"id": 1, "code": "abc"}, {"id": 2}, b"\xff", {"id": 3, "new": 1}, {}, key=b"k")

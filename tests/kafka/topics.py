@@ -15,8 +15,8 @@ from harness import PATIENCE_S, wait_until
 
 
 class Topic:
-    def __init__(self, brokers: str) -> None:
-        self.brokers, self.name = brokers, f"t{uuid.uuid4().hex[:8]}"
+    def __init__(self, brokers: str, name: str | None = None) -> None:
+        self.brokers, self.name = brokers, name or f"t{uuid.uuid4().hex[:8]}"
         self.admin = AdminClient({"bootstrap.servers": brokers})
         self.flags = ["--kafka", brokers, "--topic", self.name, "--stream", "s"]
 
@@ -61,10 +61,12 @@ class Topic:
 
     def send(self, *values: object, partition: int = 0, **record: Any) -> None:
         """Bytes and None go as they are, and anything else as JSON."""
+        errors = []
+        record["on_delivery"] = lambda error, _: errors.append(error)
         for value in values:
             raw = value if value is None or isinstance(value, bytes) else json.dumps(value)
             self.producer.produce(self.name, raw, partition=partition, **record)
-        assert self.producer.flush(PATIENCE_S) == 0
+        assert (self.producer.flush(PATIENCE_S), any(errors)) == (0, False), errors
 
     def send_ids(self, ids: Iterable[int]) -> None:
         for id in ids:
