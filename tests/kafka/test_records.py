@@ -1,7 +1,7 @@
 """What records become, and what becomes of bad ones."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 from topics import ids
@@ -111,3 +111,15 @@ def test_debezium_upserts_and_deletes(disk_cli, topic):
     assert (rows(disk_cli, "id", "name"), ids(disk_cli)) == ([(1, "new"), (4, "moved")], [1, 4])
     topic.send({"op": "t"})
     assert "offset 9" in disk_cli.fail("ingest", *flags)["message"]
+
+
+def test_debeziums_schema_explains_its_decimals_and_times(disk_cli, topic):
+    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    fields = [{"field": "day", "type": "int32", "name": "io.debezium.time.Date"}]
+    fields += [{"field": "price", "type": "bytes", **decimal}]
+    schema = {"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]}
+    changes = [{"op": "c", "after": {"day": day, "price": "AeI="}} for day in (1, 2)]
+    changes += [{"op": "d", "before": {"day": 2}}]
+    topic.send(*({"schema": schema, "payload": change} for change in changes))
+    disk_cli.run("ingest", *topic.flags, "--until-end", "--debezium", "--primary-key=day")
+    assert rows(disk_cli, "day", "price") == [(date(1970, 1, 2), 4.82)]

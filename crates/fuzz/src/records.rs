@@ -15,9 +15,9 @@ use crate::tables;
 const BODY_KEY: &str = r#""body":"#;
 
 /// A record with this body. The fuzzer would never find its checksum.
-pub(crate) fn seal(body: &str) -> String {
+pub(crate) fn seal(version: u32, body: &str) -> String {
     let checksum = Digest::of(body.as_bytes()).0 >> 64;
-    format!(r#"{{"version":1,"checksum":"{checksum:016x}",{BODY_KEY}{body}}}"#)
+    format!(r#"{{"version":{version},"checksum":"{checksum:016x}",{BODY_KEY}{body}}}"#)
 }
 
 /// The body of a record that Lakelatch wrote.
@@ -34,6 +34,7 @@ fn offer() -> Offer {
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut records = tables::records();
+    records.push(include_str!("../../protocol/src/stored/stamp-2.json").trim_end().into());
     records.push(Turn { request: Uuid(1), losses: 2, micros: 3 }.encode());
     records.push(Board { leader: Some(Uuid(1)), ..Board::default() }.encode());
     records.push(StoredOffer::encode(&offer(), Map::new()));
@@ -47,7 +48,8 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 
 pub(crate) fn run(bytes: &[u8]) -> bool {
     let text = String::from_utf8_lossy(bytes);
-    decode(bytes) | decode(seal(&text).as_bytes()) | name(&text)
+    let sealed = [1, 2].map(|version| decode(seal(version, &text).as_bytes()));
+    decode(bytes) | sealed.contains(&true) | name(&text)
 }
 
 fn decode(bytes: &[u8]) -> bool {

@@ -161,7 +161,7 @@ pub(crate) fn tables(bytes: &[u8]) -> bool {
     let content = match record {
         None => with_numbers(file, choices),
         Some(old) => {
-            let new = seal(&with_numbers(body_of(old), choices));
+            let new = seal(1, &with_numbers(body_of(old), choices));
             let quoted = |record: &str| Value::from(record).to_string();
             if file == old { new } else { file.replace(&quoted(old), &quoted(&new)) }
         }

@@ -1,5 +1,6 @@
 //! Turning records into the rows of a table.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -98,7 +99,8 @@ pub(crate) struct RowMaker {
     values: MessageDecoder,
     parts: Vec<(String, Part)>,
     key: Vec<String>,
-    is_debezium: bool,
+    /// If the values are Debezium's.
+    changes: Option<debezium::Reader>,
 }
 
 impl RowMaker {
@@ -132,26 +134,31 @@ impl RowMaker {
         });
         let values =
             MessageDecoder::new(Schema::new(Vec::from_iter(fields)).into(), &settings.input)?;
-        let mut maker = Self { schema, values, parts, key, is_debezium };
+        let changes = is_debezium.then(debezium::Reader::default);
+        let mut maker = Self { schema, values, parts, key, changes };
         table.misfits(&maker.rows(&Records::default())?.batch).await?;
         Ok(maker)
     }
 
     /// The JSON of a record's rows: one that deletes its key, and one that is written.
-    fn objects<'a>(&self, record: &Record<'a>) -> Result<[Option<&'a [u8]>; 2], String> {
+    fn objects<'a>(&mut self, record: &Record<'a>) -> Result<[Option<Cow<'a, [u8]>>; 2], String> {
         let is_key_text = || self.parts.iter().any(|(_, part)| *part == Part::KeyText);
         if is_key_text() && record.key.is_some_and(|key| str::from_utf8(key).is_err()) {
             return Err("the key is not text in UTF-8; give its column the type BYTES".into());
         }
-        match record.value {
-            Some(value) if self.is_debezium => {
-                let change = debezium::change(value, &self.key)?;
-                Ok([change.deleted, change.upserted].map(|row| row.map(str::as_bytes)))
+        match (record.value, &mut self.changes) {
+            (Some(value), Some(changes)) => {
+                let change = changes.change(value, &self.key)?;
+                let bytes = |row| match row {
+                    Cow::<str>::Borrowed(row) => row.as_bytes().into(),
+                    Cow::Owned(row) => row.into_bytes().into(),
+                };
+                Ok([change.deleted, change.upserted].map(|row| row.map(bytes)))
             }
-            None if !self.is_debezium && !self.key.is_empty() => {
+            (None, None) if !self.key.is_empty() => {
                 Err("it is a tombstone, and only Debezium's envelope deletes from a table".into())
             }
-            value => Ok([None, value]),
+            (value, _) => Ok([None, value.map(Cow::Borrowed)]),
         }
     }
 
@@ -163,13 +170,16 @@ impl RowMaker {
             match self.objects(&record) {
                 Ok(rows) => {
                     for (object, kind) in rows.into_iter().zip(["-D", "+I"]) {
-                        objects.extend(object);
-                        owners.extend(object.map(|_| (index, kind)));
+                        if let Some(object) = object {
+                            objects.push(object);
+                            owners.push((index, kind));
+                        }
                     }
                 }
                 Err(fault) => drop(faults.insert(index, fault)),
             }
         }
+        let objects = Vec::from_iter(objects.iter().map(|object| &**object));
         let Decoded { rows, faults: unread } = self.values.decode(&objects)?;
         let mut unread = unread.into_iter().peekable();
         let mut kept = Vec::with_capacity(owners.len());
@@ -188,7 +198,7 @@ impl RowMaker {
         for (name, part) in &self.parts {
             add(name, part.of(kept.iter().map(|(index, _)| records.get(*index as usize))));
         }
-        if self.is_debezium {
+        if self.changes.is_some() {
             add(KIND_COLUMN, Arc::new(StringArray::from_iter_values(kept.iter().map(|it| it.1))));
         }
         let options = RecordBatchOptions::new().with_row_count(Some(count));

@@ -1,5 +1,6 @@
 //! The first rows of a topic, from which a new table gets its columns.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -39,12 +40,12 @@ fn read(broker: &Broker, settings: &Settings, patience: &Patience) -> Result<Vec
     broker.read_from(&firsts)?;
     let mut open = BTreeSet::from_iter(firsts.into_iter().map(|(partition, _)| partition));
     let (mut lines, mut rows) = (Vec::new(), 0);
+    let mut changes = settings.is_debezium.then(debezium::Reader::default);
     while !open.is_empty() && rows < ROWS_MAX && lines.len() < SIZE_MAX {
         match broker.poll(POLL_WAIT)? {
             _ if patience.is_stopped() => return Err(Error::Stopped),
             Polled::Record(record) => {
-                if let Some(row) = record.payload().and_then(|it| row_of(it, settings.is_debezium))
-                {
+                if let Some(row) = record.payload().and_then(|it| row_of(it, changes.as_mut())) {
                     lines.extend(row.bytes().chain([b'\n']));
                     rows += 1;
                 }
@@ -59,10 +60,10 @@ fn read(broker: &Broker, settings: &Settings, patience: &Patience) -> Result<Vec
     Ok(lines)
 }
 
-fn row_of(value: &[u8], is_debezium: bool) -> Option<&str> {
-    let row = match is_debezium {
-        true => debezium::change(value, &[]).ok()?.upserted?,
-        false => serde_json::from_slice::<&RawValue>(value).ok()?.get(),
+fn row_of<'a>(value: &'a [u8], changes: Option<&mut debezium::Reader>) -> Option<Cow<'a, str>> {
+    let row = match changes {
+        Some(changes) => changes.change(value, &[]).ok()?.upserted?,
+        None => serde_json::from_slice::<&RawValue>(value).ok()?.get().into(),
     };
     row.starts_with('{').then_some(row)
 }
