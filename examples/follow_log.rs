@@ -57,7 +57,9 @@ fn read_lines(log: &str, start: u64) -> Result<(RecordBatch, u64), Box<dyn Error
         file.read_until(b'\n', &mut line)?;
         let Some(text) = line.strip_suffix(b"\n") else { break };
         offsets.push(i64::try_from(end)?);
-        lines.push(String::from_utf8(text.into())?);
+        let text =
+            str::from_utf8(text).map_err(|_| format!("the line at byte {end} is not UTF-8"))?;
+        lines.push(text.to_owned());
         end += line.len() as u64;
     }
     let offsets: ArrayRef = Arc::new(Int64Array::from(offsets));

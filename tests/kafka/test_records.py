@@ -4,7 +4,10 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 
 import pytest
+from deltalake import DeltaTable, Field
 from topics import ids
+
+from harness import wait_until
 
 both_formats = pytest.mark.parametrize("table_format", ["paimon", "delta"])
 
@@ -123,3 +126,40 @@ def test_debeziums_schema_explains_its_decimals_and_times(disk_cli, topic):
     topic.send(*({"schema": schema, "payload": change} for change in changes))
     disk_cli.run("ingest", *topic.flags, "--until-end", "--debezium", "--primary-key=day")
     assert rows(disk_cli, "day", "price") == [(date(1970, 1, 2), 4.82)]
+
+
+@both_formats
+def test_a_bad_record_of_a_new_topic_is_not_taken_for_the_old_one(disk_cli, topic):
+    rejects = rejects_of(disk_cli)
+    flags = [*topic.flags, "--until-end", "--rejects", rejects.place.uri]
+    for value in (b"old", b"new"):
+        topic.send(b'\xef\xbb\xbf{"id": 1}', value)
+        disk_cli.run("ingest", *flags)
+        disk_cli.run("streams", "s", "--drop")
+        topic.delete()
+        topic.create(2)
+    assert rows(rejects, "offset", "value") == [(1, b"new"), (1, b"old")]
+
+
+def test_no_table_is_made_of_records_that_are_all_bad(disk_cli, topic):
+    topic.send(None, b"1,2")
+    assert "partition 0, offset 1" in disk_cli.fail("ingest", *topic.flags)["message"]
+
+
+def test_a_delete_that_the_table_refuses_is_a_bad_record(disk_cli, topic):
+    topic.send({"op": "c", "after": {"id": 1, "n": "1.500"}}, {"op": "d", "before": {"id": 1}})
+    flags = ["--debezium", "--schema=id BIGINT, n DOUBLE", "--primary-key=id"]
+    flags += ["--option=merge-engine=partial-update"]
+    assert "offset 1: deleting" in disk_cli.fail("ingest", *topic.flags, *flags)["message"]
+    assert rows(disk_cli, "id", "n") == [(1, 1.5)]
+
+
+@pytest.mark.parametrize("table_format", ["delta"])
+def test_a_column_that_another_tool_adds_is_taken_up(disk_cli, topic, start):
+    topic.send({"id": 1})
+    running = start(disk_cli, topic)
+    wait_until(lambda: topic.positions(disk_cli) == [1, 0])
+    DeltaTable(disk_cli.place.uri).alter.add_columns(Field("x", "long"))
+    topic.send({"id": 2, "x": 3})
+    wait_until(lambda: running.process.poll() or topic.positions(disk_cli) == [2, 0])
+    assert rows(disk_cli, "id", "x") == [(1, None), (2, 3)]

@@ -74,6 +74,18 @@ def test_a_topic_that_was_made_anew_stops_it(disk_cli, topic, partitions, count)
     assert ids(disk_cli) == [0, 1, 2, 3]
 
 
+def test_a_new_topic_is_noticed_where_its_last_record_cannot_be_compared(disk_cli, topic):
+    topic.send({"id": 1}, {"id": 2})
+    disk_cli.run("ingest", *topic.flags, "--until-end")
+    topic.delete()
+    topic.create(2).send({"id": 11}, {"id": 12}, {"id": 13})
+    topic.delete_below(0, 2)
+    assert "id has changed" in disk_cli.fail("ingest", *topic.flags, "--until-end")["message"]
+    disk_cli.run("streams", "s", f"--seek={topic.name}-0=2", f"--seek={topic.name}-9=0")
+    disk_cli.run("ingest", *topic.flags, "--until-end")
+    assert ids(disk_cli) == [1, 2, 13]
+
+
 def test_it_notices_a_topic_that_was_made_anew_while_it_was_paused(disk_cli, topic, start):
     topic.send_ids(range(4))
     running = start(disk_cli, topic)
@@ -136,6 +148,7 @@ def test_tls_and_sasl_work_and_no_secret_is_shown(disk_cli, topic, broker, tmp_p
         (ingest(broker["password"]), "certificate"),
         (ingest(broker["password"], f"sasl.pasword={broker['password']}"), "sasl.pasword"),
         (ingest(broker["password"], broker["password"]), "line 7"),
+        (ingest("Secret", "sasl.password: Secret=="), "line 7"),
         (ingest(broker["password"], "auto.offset.reset=latest"), "cannot be changed"),
     ]:
         assert refused[0] == 1

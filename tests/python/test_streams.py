@@ -78,6 +78,7 @@ def test_the_command_lists_seeks_and_maintains(disk_cli):
     running = disk_cli.start("maintain", "--keep=1", "--every=50ms")
     for id in range(8, 16):
         table.append(rows(id))
+    next(line for line in running.process.stderr if "Compacted" in line)
     wait_until(lambda: len(disk_cli.place.data_files()) == 2)
     running.process.terminate()
     assert (running.finish()["files_replaced"], ids(table.to_arrow())) == (8, list(range(16)))

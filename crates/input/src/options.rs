@@ -98,6 +98,11 @@ impl InputOptions {
         !self.no_header
     }
 
+    /// Takes a point for the decimal mark, unless another was given.
+    pub fn expect_decimal_point(&mut self) {
+        self.decimal.get_or_insert(DecimalMark::Point);
+    }
+
     /// Whether an unquoted cell means null even in a text column.
     pub fn is_null_in_text(&self, text: &str) -> bool {
         if self.guesses_nulls() {

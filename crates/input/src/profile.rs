@@ -50,7 +50,7 @@ impl Convention {
 
 pub(crate) fn ambiguous_number(text: &str) -> InputError {
     InputError::new(format!(
-        "{} may have a decimal mark or a thousands separator, and the file does not settle it; \
+        "{} may have a decimal mark or a thousands separator, and nothing else settles it; \
          pass --decimal point or --decimal comma",
         quote(text)
     ))
@@ -58,7 +58,7 @@ pub(crate) fn ambiguous_number(text: &str) -> InputError {
 
 pub(crate) fn ambiguous_date(text: &str) -> InputError {
     InputError::new(format!(
-        "{} may start with the day or the month, and the file does not settle it; pass \
+        "{} may start with the day or the month, and nothing else settles it; pass \
          --date-order day-first or --date-order month-first",
         quote(text)
     ))

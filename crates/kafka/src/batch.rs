@@ -55,6 +55,14 @@ impl Batch {
         Ok(())
     }
 
+    /// For when the table's columns have changed.
+    pub(crate) fn decode_again(&mut self, maker: &mut RowMaker) -> Result<()> {
+        for chunk in &mut self.chunks {
+            chunk.rows = maker.rows(&chunk.records)?;
+        }
+        Ok(())
+    }
+
     /// Finds the records whose rows the table refuses.
     pub(crate) async fn screen(&mut self, table: &Table) -> Result<()> {
         for Chunk { rows, .. } in &mut self.chunks {
@@ -86,8 +94,8 @@ impl Batch {
 
     /// The rows of the good records.
     pub(crate) fn rows(&self) -> Result<Vec<RecordBatch>> {
-        let rows = self.chunks.iter().map(|Chunk { rows, length, .. }| {
-            if rows.faults.is_empty() {
+        let rows = self.chunks.iter().map(|Chunk { records, rows, length }| {
+            if rows.faults.is_empty() && *length as usize == records.len() {
                 return Ok(rows.batch.clone());
             }
             let is_good = |origin| origin < length && !rows.faults.contains_key(origin);

@@ -22,9 +22,8 @@ use crate::error::{Error, Result};
 const ANSWER_MAX: Duration = Duration::from_secs(3);
 
 /// Settings that a user may change.
-const DEFAULTS: [(&str, &str); 7] = [
+const DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "lakelatch"),
-    ("isolation.level", "read_committed"),
     ("session.timeout.ms", "15000"),
     ("topic.metadata.refresh.interval.ms", "10000"),
     // A small record takes several times its size in the client, and more still if it came packed.
@@ -33,12 +32,13 @@ const DEFAULTS: [(&str, &str); 7] = [
     ("fetch.queue.backoff.ms", "10"),
 ];
 /// Settings that it relies on.
-const FIXED: [(&str, &str); 6] = [
+const FIXED: [(&str, &str); 7] = [
     ("auto.offset.reset", "error"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
     ("enable.partition.eof", "true"),
     ("group.protocol", "classic"),
+    ("isolation.level", "read_committed"),
     ("partition.assignment.strategy", "range"),
 ];
 
@@ -96,13 +96,13 @@ impl Topic {
             let bare = key.strip_prefix("topic.").unwrap_or(key);
             if FIXED.iter().any(|(fixed, own)| *fixed == bare && own != value) {
                 return Err(Error::invalid(format_args!(
-                    "the Kafka setting {key} cannot be changed, since the table's positions decide \
-                     what is read; leave it out"
+                    "the Kafka setting {key} cannot be changed, since loading each record once \
+                     depends on it; leave it out"
                 )));
             }
             config.set(key, value);
         }
-        // See `is_new_id`.
+        // See `id_in`.
         let areas = config.get("debug").map_or("topic".into(), |own| format!("topic,{own}"));
         config.set("debug", areas);
         Ok(config)
@@ -116,17 +116,19 @@ struct Events {
     assigned: Mutex<Option<Vec<i32>>>,
     /// The last thing that went wrong, in the client's words.
     trouble: Mutex<String>,
-    /// Whether another topic has taken the name.
+    /// The id that the topic has had last, where the brokers have such a thing.
+    id: Mutex<Option<String>>,
     is_made_anew: AtomicBool,
 }
 
-/// Whether this line of the client's log says that a topic's id has changed.
+/// The topic's id, if this line of the client's log gives it.
 ///
-/// The client reads on in the new topic at the old offsets, and tells of it in no other way. The
-/// line comes before the first such record.
-fn is_new_id(line: &str) -> bool {
+/// The client tells it in no other way. When it changes, the client reads on in the new topic at the
+/// old offsets. The line comes before the first record under that id.
+fn id_in(line: &str) -> Option<&str> {
     const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
-    line.split_once(" changed id from ").is_some_and(|(_, ids)| !ids.contains(NO_ID))
+    let (_, id) = line.split_once(" changed id from ")?.1.split_once(" to ")?;
+    (id != NO_ID).then_some(id)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -135,7 +137,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl ClientContext for Events {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.is_made_anew.fetch_or(is_new_id(message), Ordering::SeqCst);
+        if let Some(id) = id_in(message)
+            && lock(&self.id).replace(id.into()).is_some_and(|old| old != id)
+        {
+            self.is_made_anew.store(true, Ordering::SeqCst);
+        }
         tracing::debug!(facility, "{}", self.topic.redact(message));
     }
 
@@ -186,8 +192,8 @@ pub(crate) struct Broker {
 impl Broker {
     /// Contacts nobody yet. The user's settings may name another `group`.
     pub(crate) fn new(topic: &Topic, group: &str) -> Result<Self> {
-        let (assigned, trouble, is_made_anew) = Default::default();
-        let events = Events { topic: topic.clone(), assigned, trouble, is_made_anew };
+        let (assigned, trouble, id, is_made_anew) = Default::default();
+        let events = Events { topic: topic.clone(), assigned, trouble, id, is_made_anew };
         let consumer = topic.config(group)?.create_with_context(events).map_err(|error| {
             // The error's own text holds the value.
             let cause = match error {
@@ -205,6 +211,11 @@ impl Broker {
 
     pub(crate) fn topic(&self) -> &Topic {
         &self.consumer.context().topic
+    }
+
+    /// It is known once a partition has been read.
+    pub(crate) fn topic_id(&self) -> Option<String> {
+        lock(&self.consumer.context().id).clone()
     }
 
     pub(crate) fn join_group(&self) -> Result<()> {

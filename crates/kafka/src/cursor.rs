@@ -16,16 +16,16 @@ pub(crate) struct Landmark {
 }
 
 impl Landmark {
-    pub(crate) fn to_note(self) -> String {
-        format!("kafka:{}:{:08x}", self.offset, self.checksum)
+    pub(crate) fn to_note(self, topic_id: Option<&str>) -> String {
+        format!("kafka:{}:{:08x}:{}", self.offset, self.checksum, topic_id.unwrap_or_default())
     }
 
-    fn of_note(note: &str) -> Option<Self> {
-        let (offset, checksum) = note.strip_prefix("kafka:")?.split_once(':')?;
-        Some(Self {
-            offset: offset.parse().ok()?,
-            checksum: u32::from_str_radix(checksum, 16).ok()?,
-        })
+    /// With the topic's id, which is empty if the brokers have none.
+    fn of_note(note: &str) -> Option<(Self, &str)> {
+        let mut parts = note.strip_prefix("kafka:")?.split(':');
+        let (offset, checksum) = (parts.next()?.parse().ok()?, parts.next()?);
+        let checksum = u32::from_str_radix(checksum, 16).ok()?;
+        Some((Self { offset, checksum }, parts.next().unwrap_or_default()))
     }
 }
 
@@ -39,6 +39,8 @@ pub(crate) struct Cursor {
     pub(crate) next: u64,
     /// Until a record has come, the one that is expected first.
     pub(crate) landmark: Option<Landmark>,
+    /// The topic's id, as it was when the table got this partition's last record.
+    topic_id: Option<String>,
     /// Whether it has been read to its end at some time.
     pub(crate) has_ended: bool,
 }
@@ -66,7 +68,8 @@ impl Cursor {
                 ),
             ));
         }
-        let landmark = stored.and_then(|stored| Landmark::of_note(stored.note.as_ref()?));
+        let (landmark, topic_id) =
+            stored.and_then(|stored| Landmark::of_note(stored.note.as_ref()?)).unzip();
         let landmark = landmark.filter(|it| (extent.start..committed).contains(&it.offset));
         Ok(Self {
             source,
@@ -74,12 +77,21 @@ impl Cursor {
             is_new: stored.is_none(),
             next: committed,
             landmark,
+            topic_id: topic_id.filter(|id| !id.is_empty()).map(Into::into),
             has_ended: false,
         })
     }
 
     pub(crate) fn first_to_read(&self) -> u64 {
         self.landmark.map_or(self.committed, |landmark| landmark.offset)
+    }
+
+    /// To be called once something has been read, when the topic's `id` is known.
+    pub(crate) fn check_topic(&mut self, id: impl FnOnce() -> Option<String>) -> Result<()> {
+        match self.topic_id.take() {
+            Some(old) if id().is_some_and(|id| id != old) => Err(made_anew("its id has changed")),
+            _ => Ok(()),
+        }
     }
 
     /// Moves past a record, and returns whether the table lacks it.
@@ -101,7 +113,8 @@ pub(crate) fn made_anew(sign: &str) -> Error {
         ErrorKind::Position,
         format_args!(
             "the topic was made anew or cut back, since {sign}; to load it from its \
-             beginning, give another --stream, or run `lakelatch streams TABLE STREAM --drop`"
+             beginning, beside the rows that the table has, give another --stream or run `lakelatch \
+             streams TABLE STREAM --drop`. If it is the same topic, correct the positions with --seek"
         ),
     )
 }

@@ -37,6 +37,12 @@ impl Error {
         matches!(self, Self::Table(error) if error.kind() == kind)
     }
 
+    /// Whether a write may succeed without some of its rows.
+    pub(crate) fn may_be_of_a_row(&self) -> bool {
+        self.is(ErrorKind::InvalidInput)
+            || matches!(self, Self::Table(error) if error.row().is_some())
+    }
+
     /// Whether the same call may succeed later.
     pub(crate) fn may_pass(&self) -> bool {
         use ErrorKind::{Conflict, FilesMissing, SnapshotExpired};

@@ -152,7 +152,8 @@ impl<'a> Ingest<'a> {
         let is_gone = |source: &&String| {
             topic.partition_of(source).is_some_and(|it| !extents.contains_key(&it))
         };
-        if let Some(source) = sources.keys().find(is_gone) {
+        let mut begun = sources.iter().filter(|(_, it)| it.position > 0).map(|(source, _)| source);
+        if let Some(source) = begun.find(is_gone) {
             return Err(made_anew(&format!("it has no partition for {source:?}")));
         }
         let mut cursors = BTreeMap::new();
@@ -165,6 +166,13 @@ impl<'a> Ingest<'a> {
         if self.assigned.as_ref().is_some_and(|assigned| assigned.len() > cursors.len()) {
             // The group has heard of a new partition before this broker has.
             return self.patience.wait(END_INTERVAL).await;
+        }
+        let mut late = cursors.values().filter(|it| it.is_new && it.committed > 0);
+        if let Some(Cursor { source, committed, .. }) = late.next() {
+            let others = if late.next().is_some() { ", nor those of other partitions" } else { "" };
+            tracing::warn!(
+                "Kafka no longer has the first {committed} offsets of {source:?}{others}, so they are not loaded"
+            );
         }
         if !cursors.is_empty() {
             broker.read_from(&Vec::from_iter(
@@ -184,14 +192,16 @@ impl<'a> Ingest<'a> {
             match self.broker.poll(std::mem::take(&mut wait))? {
                 Polled::Record(message) => {
                     let record = Record::of(&message);
-                    if let Some(cursor) = cursors.get_mut(&record.partition)
-                        && cursor.pass(record.offset, || record.checksum())?
-                    {
-                        self.batch.push(record);
+                    if let Some(cursor) = cursors.get_mut(&record.partition) {
+                        cursor.check_topic(|| self.broker.topic_id())?;
+                        if cursor.pass(record.offset, || record.checksum())? {
+                            self.batch.push(record);
+                        }
                     }
                 }
                 Polled::End(partition) => {
                     if let Some(cursor) = cursors.get_mut(&partition) {
+                        cursor.check_topic(|| self.broker.topic_id())?;
                         cursor.next = cursor.next.max(self.broker.position(partition).unwrap_or(0));
                         cursor.has_ended = true;
                     }
@@ -225,12 +235,16 @@ impl<'a> Ingest<'a> {
         self.batch.decode(&mut self.maker)?;
         let (mut batch, mut is_screened, mut stopper) =
             (std::mem::take(&mut self.batch), false, None);
+        if batch.bad().next().is_some() {
+            self.take_up_columns(&mut batch).await?;
+        }
         let done = loop {
             if self.rejects.is_none() {
                 stopper = self.cut(&mut batch, &mut cursors).or(stopper);
             }
             match self.patience.insist(async || self.write(&batch, &cursors).await).await {
-                Err(error) if error.is(ErrorKind::InvalidInput) && !is_screened => {
+                Err(error) if error.may_be_of_a_row() && !is_screened => {
+                    self.take_up_columns(&mut batch).await?;
                     self.patience.insist(async || batch.screen(self.stream.table()).await).await?;
                     is_screened = true;
                 }
@@ -252,10 +266,18 @@ impl<'a> Ingest<'a> {
         self.broker.advertise(cursors.iter().map(|(partition, it)| (*partition, it.committed)));
         // After a replay the table may be further on.
         self.cursors = Some(cursors).filter(|_| !done.replayed);
-        if self.stream.table().schema() != self.maker.schema {
-            self.maker = RowMaker::new(self.stream.table(), self.settings).await?;
-        }
         Ok(true)
+    }
+
+    /// No record is called bad by columns that are out of date.
+    async fn take_up_columns(&mut self, batch: &mut Batch) -> Result<()> {
+        let table = self.stream.table();
+        self.patience.insist(async || Ok(table.refresh().await?)).await?;
+        if table.schema() != self.maker.schema {
+            self.maker = RowMaker::new(table, self.settings).await?;
+            batch.decode_again(&mut self.maker)?;
+        }
+        Ok(())
     }
 
     /// Ends the batch before its first bad record, if it has one, and returns the error for that.
@@ -276,11 +298,12 @@ impl<'a> Ingest<'a> {
     }
 
     async fn write(&self, batch: &Batch, cursors: &BTreeMap<i32, Cursor>) -> Result<Advanced> {
-        let (landmarks, rows) = (batch.landmarks(), batch.rows()?);
+        let (landmarks, rows, id) = (batch.landmarks(), batch.rows()?, self.broker.topic_id());
         // A partition without records is named too, so that a change of its position is noticed.
         let offsets = cursors.iter().map(|(partition, cursor)| {
             let offsets = Offsets::new(&cursor.source, cursor.committed..cursor.next);
-            landmarks.get(partition).map(|it| it.to_note()).into_iter().fold(offsets, Offsets::note)
+            let note = landmarks.get(partition).map(|it| it.to_note(id.as_deref()));
+            note.into_iter().fold(offsets, Offsets::note)
         });
         let bad = Vec::from_iter(batch.bad());
         let Some(rejects) = self.rejects.as_ref().filter(|_| !bad.is_empty()) else {

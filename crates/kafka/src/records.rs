@@ -35,6 +35,11 @@ impl<'a> Record<'a> {
     }
 }
 
+/// A value without the mark that some tools put before UTF-8.
+pub(crate) fn without_bom(value: &[u8]) -> &[u8] {
+    value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value)
+}
+
 /// Some records, in the order in which they came.
 #[derive(Debug, Default)]
 pub(crate) struct Records {

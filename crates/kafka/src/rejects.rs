@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use lakelatch::arrow::array::{ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray};
 use lakelatch::arrow::compute::cast;
-use lakelatch::arrow::datatypes::{DataType, Int64Type};
+use lakelatch::arrow::datatypes::{Int32Type, Int64Type, TimestampMillisecondType};
 use lakelatch::{Definition, ErrorKind, Stream, Table};
 
 use crate::Topic;
@@ -26,6 +26,11 @@ pub fn rejects_definition() -> lakelatch::Result<Definition> {
 }
 
 type Bad<'a> = (Record<'a>, &'a str);
+type Identity = (i32, u64, u32);
+
+fn identity(record: &Record<'_>) -> Identity {
+    (record.partition, record.offset, record.checksum())
+}
 
 #[derive(Debug)]
 pub(crate) struct Rejects {
@@ -73,18 +78,18 @@ impl Rejects {
         let is_passed =
             |record: &Record<'_>| record.offset < position(&self.topic.source(record.partition));
         let passed = bad.iter().map(|(record, _)| record).filter(|record| is_passed(record));
-        let absent =
-            self.absent(passed.map(|it| (it.partition.into(), it.offset)).collect()).await?;
+        let absent = self.absent(passed.map(identity).collect()).await?;
         let (mut due, mut ranges) = (Vec::new(), BTreeMap::new());
         for &(record, reason) in bad {
             let source = self.topic.source(record.partition);
             if !is_passed(&record) {
                 ranges.insert(source.clone(), position(&source)..record.offset + 1);
-            } else if let own = format!("{source}@{}", record.offset)
-                && absent.contains(&(record.partition.into(), record.offset))
+            } else if let own = format!("{source}@{}:{:08x}", record.offset, record.checksum())
+                && absent.contains(&identity(&record))
                 && position(&own) == 0
             {
-                // It was good when it was first read, or was not read at all. So it is a source by itself.
+                // It was good when it was first read, or was not read at all, as in a topic that was
+                // made anew. So it is a source by itself.
                 ranges.insert(own, 0..1);
             } else {
                 continue;
@@ -94,28 +99,33 @@ impl Rejects {
         Ok(due.is_empty() || !self.stream.write([self.rows(&due)?], ranges).await?.replayed)
     }
 
-    /// Those of some partitions and offsets that the table has no row for.
-    async fn absent(&self, mut sought: BTreeSet<(i64, u64)>) -> Result<BTreeSet<(i64, u64)>> {
+    /// Those of some records that the table has no row for.
+    async fn absent(&self, mut sought: BTreeSet<Identity>) -> Result<BTreeSet<Identity>> {
         if sought.is_empty() {
             return Ok(sought);
         }
-        let scan = self.table().scan().columns(["stream", "topic", "partition", "offset"]);
-        let mut batches = scan.rows().await?;
+        let like = self.rows(&[])?.schema();
+        let names = like.fields().iter().map(|field| field.name());
+        let mut batches = self.table().scan().columns(names).rows().await?;
         while let Some(batch) = batches.try_next().await? {
-            let column = |at, data_type| cast(batch.column(at), &data_type);
-            let (streams, topics) = (column(0, DataType::Utf8)?, column(1, DataType::Utf8)?);
-            let (partitions, offsets) = (column(2, DataType::Int64)?, column(3, DataType::Int64)?);
-            let names = streams.as_string::<i32>().iter().zip(topics.as_string::<i32>());
-            let places = partitions
-                .as_primitive::<Int64Type>()
-                .iter()
-                .zip(offsets.as_primitive::<Int64Type>());
-            for (names, place) in names.zip(places) {
-                if let (Some(partition), Some(offset)) = place
-                    && names == (Some(self.stream.name()), Some(&self.topic.name))
-                {
-                    sought.remove(&(partition, offset.cast_unsigned()));
-                }
+            let typed = batch.columns().iter().zip(like.fields());
+            let columns: Vec<_> =
+                typed.map(|(it, field)| cast(it, field.data_type())).collect::<Result<_, _>>()?;
+            let has = |at: usize, row| columns[at].is_valid(row);
+            let text =
+                |at: usize, row| has(at, row).then(|| columns[at].as_string::<i32>().value(row));
+            let bytes =
+                |at: usize, row| has(at, row).then(|| columns[at].as_binary::<i32>().value(row));
+            let own = (Some(self.stream.name()), Some(&*self.topic.name));
+            for row in (0..batch.num_rows()).filter(|row| (text(0, *row), text(1, *row)) == own) {
+                let times = columns[4].as_primitive::<TimestampMillisecondType>();
+                sought.remove(&identity(&Record {
+                    partition: columns[2].as_primitive::<Int32Type>().value(row),
+                    offset: columns[3].as_primitive::<Int64Type>().value(row).cast_unsigned(),
+                    time_ms: has(4, row).then(|| times.value(row)),
+                    key: bytes(5, row),
+                    value: bytes(6, row),
+                }));
             }
         }
         Ok(sought)

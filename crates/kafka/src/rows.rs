@@ -134,7 +134,7 @@ impl RowMaker {
         });
         let values =
             MessageDecoder::new(Schema::new(Vec::from_iter(fields)).into(), &settings.input)?;
-        let changes = is_debezium.then(debezium::Reader::default);
+        let changes = is_debezium.then(|| debezium::Reader::new(table));
         let mut maker = Self { schema, values, parts, key, changes };
         table.misfits(&maker.rows(&Records::default())?.batch).await?;
         Ok(maker)
@@ -147,13 +147,16 @@ impl RowMaker {
             return Err("the key is not text in UTF-8; give its column the type BYTES".into());
         }
         match (record.value, &mut self.changes) {
+            (Some([0, _, _, _, _, ..]), _) => {
+                Err("the value is not JSON, but begins as those of a schema registry do".into())
+            }
             (Some(value), Some(changes)) => {
-                let change = changes.change(value, &self.key)?;
-                let bytes = |row| match row {
-                    Cow::<str>::Borrowed(row) => row.as_bytes().into(),
+                let debezium::Change { deleted, upserted } = changes.change(value)?;
+                let upserted = upserted.map(|row| match row {
+                    Cow::Borrowed(row) => row.as_bytes().into(),
                     Cow::Owned(row) => row.into_bytes().into(),
-                };
-                Ok([change.deleted, change.upserted].map(|row| row.map(bytes)))
+                });
+                Ok([deleted.map(|row| row.into_bytes().into()), upserted])
             }
             (None, None) if !self.key.is_empty() => {
                 Err("it is a tombstone, and only Debezium's envelope deletes from a table".into())

@@ -103,12 +103,20 @@ fn batch_size(text: &str) -> Result<usize, &'static str> {
 fn read_config(path: &Path) -> Result<Vec<(String, String)>> {
     let text = std::fs::read_to_string(path)
         .map_err(|error| Failure::new(Kind::Io, format!("cannot read {path:?}: {error}")))?;
+    // The client would name an unknown setting, and so repeat part of a secret that ends in `=`.
+    let is_name =
+        |key: &str| key.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'_'));
     let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
     let settings = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).map(
         |(line, number)| {
-            let (key, value) = pair(line).map_err(|advice| {
-                Failure::of(ErrorKind::InvalidInput, format!("{path:?}, line {number}: {advice}"))
-            })?;
+            let (key, value) =
+                pair(line).ok().filter(|(key, _)| is_name(key.trim())).ok_or_else(|| {
+                    let advice = "write each setting on one line, as KEY=VALUE";
+                    Failure::of(
+                        ErrorKind::InvalidInput,
+                        format!("{path:?}, line {number}: {advice}"),
+                    )
+                })?;
             Ok((key.trim().into(), value.trim().into()))
         },
     );
@@ -127,7 +135,10 @@ fn summary(Progress { rows, rejected, commits, lag, .. }: Progress) -> String {
 }
 
 impl Ingest {
-    pub(super) async fn run(self) -> Result<Report> {
+    pub(super) async fn run(mut self) -> Result<Report> {
+        if self.debezium {
+            self.input.expect_decimal_point();
+        }
         let limit = self.give_up_after.or(self.until_end.then_some(PATIENCE_UNTIL_END));
         let (settings, patience) =
             (self.settings()?, Patience { limit, stop: Interrupt::catch()?.flag() });
@@ -231,7 +242,7 @@ impl Ingest {
         let Some(draft) = self.new_table.draft_with(&sources, &self.input, false, &more).await?
         else {
             console::notes([
-                "the topic has no JSON object to take columns from, so no table was created",
+                "the topic has no record to take columns from, so no table was created",
             ]);
             return Ok(None);
         };

@@ -7,6 +7,7 @@ use lakelatch::{ErrorKind, Positions, Table};
 use serde_json::json;
 
 use crate::arguments::Target;
+use crate::console;
 use crate::failure::{Failure, Result};
 use crate::output::Align::{Left, Right};
 use crate::output::aligned;
@@ -57,7 +58,13 @@ impl Streams {
         let Some(name) = &self.stream else { return Ok(table.streams().await?) };
         let stream = table.stream(name)?;
         if !self.seek.is_empty() {
+            // A seek is also the way out when the positions are lost.
+            let known = stream.positions().await.ok();
             stream.seek(self.seek.clone()).await?;
+            let is_new = |source| known.as_ref().is_some_and(|known| !known.contains_key(source));
+            for (source, _) in self.seek.iter().filter(|(source, _)| is_new(source)) {
+                console::warn(format_args!("stream {name:?} had no source {source:?} so far"));
+            }
         }
         match stream.positions().await {
             Ok(positions) if positions.is_empty() => {

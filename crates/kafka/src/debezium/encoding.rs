@@ -34,6 +34,8 @@ pub(super) enum Encoding {
     Date,
     Time(TimeUnit),
     Timestamp(TimeUnit),
+    /// Text that ends in `Z`, though it has no zone.
+    Iso,
     Array(Box<Encoding>),
     Struct(BTreeMap<String, Encoding>),
 }
@@ -41,9 +43,14 @@ pub(super) enum Encoding {
 impl Encoding {
     /// That of the rows in an envelope with this `schema`, unless they are plain.
     pub(super) fn of_rows(schema: &str) -> Result<Option<Self>, String> {
-        let schema: Schema = serde_json::from_str(schema)
+        let schema: Option<Schema> = serde_json::from_str(schema)
             .map_err(|error| format!("the schema is not Kafka Connect's: {error}"))?;
-        Ok(schema.fields.into_iter().find(|it| it.field == "after").and_then(Self::of))
+        Ok(schema
+            .unwrap_or_default()
+            .fields
+            .into_iter()
+            .find(|it| it.field == "after")
+            .and_then(Self::of))
     }
 
     fn of(schema: Schema) -> Option<Self> {
@@ -61,6 +68,7 @@ impl Encoding {
             ("Timestamp", _) => Self::Timestamp(TimeUnit::Millisecond),
             ("MicroTimestamp", _) => Self::Timestamp(TimeUnit::Microsecond),
             ("NanoTimestamp", _) => Self::Timestamp(TimeUnit::Nanosecond),
+            ("IsoDate" | "IsoTime" | "IsoTimestamp", _) => Self::Iso,
             (_, "bytes") => Self::Bytes,
             (_, "array") => Self::Array(Self::of(*schema.items?)?.into()),
             _ => {
@@ -106,7 +114,7 @@ impl Encoding {
             TimeUnit::Nanosecond => times::timestamp_ns_to_datetime(number?),
             _ => times::timestamp_ms_to_datetime(number?),
         };
-        let quoted = match self {
+        let plain = match self {
             Self::Decimal { scale } => return decimal(&text()?, *scale),
             Self::ScaledDecimal => {
                 let Scaled { scale, value } = serde_json::from_str(json).ok()?;
@@ -123,9 +131,10 @@ impl Encoding {
                 moment(unit).filter(|it| is_first_day(it.and_utc().timestamp()))?.time().to_string()
             }
             Self::Timestamp(unit) => moment(unit)?.to_string(),
+            Self::Iso => text()?.trim_end_matches('Z').into(),
             Self::Array(_) | Self::Struct(_) => return None,
         };
-        Some(format!("\"{quoted}\""))
+        serde_json::to_string(&plain).ok()
     }
 }
 
@@ -181,6 +190,7 @@ mod tests {
             (named("data.VariableScaleDecimal"), r#"{"scale":-1,"value":"AeI="}"#, Some("4820")),
             (named("time.Date"), "-1", Some(r#""1969-12-31""#)),
             (named("time.Date"), "2147483647", None),
+            (named("time.IsoDate"), r#""2024-01-01Z""#, Some(r#""2024-01-01""#)),
             (named("time.Time"), "61500", Some(r#""00:01:01.500""#)),
             (named("time.MicroTime"), "86400000000", None),
             (named("time.Timestamp"), "-1", Some(r#""1969-12-31 23:59:59.999""#)),

@@ -3,17 +3,26 @@
 mod encoding;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use lakelatch::Table;
 use lakelatch_input::fold;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use self::encoding::Encoding;
+use crate::records::without_bom;
 
-/// What Debezium sends for a large value that an update left alone, as text and as bytes.
-const UNAVAILABLE: [&str; 2] =
-    ["\"__debezium_unavailable_value\"", "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\""];
+/// What Debezium sends for a large value that an update left alone: as text, as bytes in Base64 and
+/// in hexadecimal, and as arrays of numbers and of UUIDs.
+const UNAVAILABLE: [&str; 6] = [
+    "\"__debezium_unavailable_value",
+    "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"",
+    "\"5f5f646562657a69756d5f756e617661696c61626c655f76616c7565\"",
+    "[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,",
+    "[95.0,95.0,100.0,101.0,98.0,101.0,122.0,105.0,117.0,109.0,95.0,",
+    "[\"b68a35a7-17ad-35b3-af2a-ae46edb4545a\"]",
+];
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
@@ -23,57 +32,76 @@ struct Envelope<'a> {
     #[serde(borrow)]
     after: Option<&'a RawValue>,
     /// With its schema, the envelope is one level down.
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     payload: Option<&'a RawValue>,
-    #[serde(borrow)]
+    #[serde(borrow, default, deserialize_with = "even_null")]
     schema: Option<&'a RawValue>,
+}
+
+fn even_null<'a, D: Deserializer<'a>>(member: D) -> Result<Option<&'a RawValue>, D::Error> {
+    Deserialize::deserialize(member).map(Some)
 }
 
 /// What one record does to a table: it may delete one row's key, and may then upsert another.
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Change<'a> {
-    pub(crate) deleted: Option<Cow<'a, str>>,
+    pub(crate) deleted: Option<String>,
     pub(crate) upserted: Option<Cow<'a, str>>,
 }
 
 /// Reads records' values. It remembers the last schema, which the next is likely to repeat.
 #[derive(Debug, Default)]
 pub(crate) struct Reader {
+    key: Vec<String>,
+    /// The columns that a delete needs, folded. What a database sends for the others may be anything.
+    needed: BTreeSet<String>,
     schema: String,
     encoding: Option<Encoding>,
 }
 
 impl Reader {
-    /// The change to a table with these `key` columns.
-    pub(crate) fn change<'a>(
-        &mut self,
-        value: &'a [u8],
-        key: &[String],
-    ) -> Result<Change<'a>, String> {
-        let parse = |bytes| {
-            serde_json::from_slice::<Option<Envelope<'a>>>(bytes)
-                .map_err(|error| format!("the value is not Debezium's envelope in JSON: {error}"))
-        };
-        let (envelope, schema) = match parse(value)? {
-            Some(Envelope { op: None, payload: Some(payload), schema, .. }) => {
-                (parse(payload.get().as_bytes())?, schema)
+    pub(crate) fn new(table: &Table) -> Self {
+        let (key, sequence) = (table.primary_key(), table.options().remove("sequence.field"));
+        let sequence = sequence.iter().flat_map(|names| names.split(',')).map(str::trim);
+        let names = key.iter().chain(table.partition_by()).map(String::as_str).chain(sequence);
+        Self { needed: names.map(fold).collect(), key, ..Self::default() }
+    }
+
+    pub(crate) fn change<'a>(&mut self, value: &'a [u8]) -> Result<Change<'a>, String> {
+        let parse =
+            |bytes| serde_json::from_slice::<Option<Envelope<'a>>>(bytes).map_err(no_envelope);
+        let (envelope, schema) = match parse(without_bom(value))? {
+            Some(Envelope { op: None, payload: Some(payload), schema: Some(schema), .. }) => {
+                (parse(payload.get().as_bytes())?, schema.get())
             }
-            Some(Envelope { op: None, schema: Some(_), .. }) => (None, None),
-            envelope => (envelope, None),
+            envelope => (envelope, "null"),
         };
-        let Some(envelope) = envelope else { return Ok(Change::default()) };
-        let [deleted, upserted] = envelope.rows(key)?;
-        let schema = schema.map_or("{}", RawValue::get);
         if schema != self.schema {
-            *self = Self { encoding: Encoding::of_rows(schema)?, schema: schema.into() };
+            (self.encoding, self.schema) = (Encoding::of_rows(schema)?, schema.into());
         }
-        let decode =
-            |row: &'a str| self.encoding.as_ref().map_or(Ok(row.into()), |it| it.decode(row));
+        let Some(envelope) = envelope else { return Ok(Change::default()) };
+        let [deleted, upserted] = envelope.rows(&self.key)?;
         Ok(Change {
-            deleted: deleted.map(decode).transpose()?,
-            upserted: upserted.map(decode).transpose()?,
+            deleted: deleted.map(|row| self.needed_of(row)).transpose()?,
+            upserted: upserted.map(|row| self.decode(row)).transpose()?,
         })
     }
+
+    fn decode<'a>(&self, row: &'a str) -> Result<Cow<'a, str>, String> {
+        self.encoding.as_ref().map_or(Ok(row.into()), |encoding| encoding.decode(row))
+    }
+
+    fn needed_of(&self, row: &str) -> Result<String, String> {
+        let mut members: BTreeMap<String, &RawValue> =
+            serde_json::from_str(row).map_err(no_envelope)?;
+        members.retain(|name, _| self.needed.contains(&fold(name)));
+        self.decode(&serde_json::to_string(&members).map_err(no_envelope)?).map(Cow::into_owned)
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "it is given to `map_err`")]
+fn no_envelope(error: serde_json::Error) -> String {
+    format!("the value is not Debezium's envelope in JSON: {error}")
 }
 
 impl<'a> Envelope<'a> {
@@ -112,6 +140,8 @@ mod tests {
     #[test]
     fn each_change_gives_its_rows() {
         let (one, two) = (Some(r#"{"id":1}"#), Some(r#"{"id":2}"#));
+        let mut reader =
+            Reader { key: vec!["id".into()], needed: ["id".into()].into(), ..Reader::default() };
         for (value, expected) in [
             (r#"{"op":"c","before":null,"after":{"id":1}}"#, Some((None, one))),
             (r#"{"schema":{},"payload":{"op":"r","after":{"id":1}}}"#, Some((None, one))),
@@ -122,10 +152,18 @@ mod tests {
             (r#"{"schema":{},"payload":null}"#, Some((None, None))),
             (r#"{"op":"u","after":{"id":1,"a":"__debezium_unavailable_value"}}"#, None),
             (r#"{"op":"d","before":null}"#, None),
+            (r#"{"op":"d","before":{"id":1,"day":0}}"#, Some((one, None))),
+            (r#"{"schema":null,"payload":null}"#, Some((None, None))),
+            (r#"{"id":1,"schema":"public"}"#, None),
+            (r#"{"id":1,"schema":"public","payload":null}"#, None),
+            (
+                r#"{"op":"u","after":{"id":1,"a":[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]}}"#,
+                None,
+            ),
             (r#"{"op":"t"}"#, None),
             (r#"{"id":1}"#, None),
         ] {
-            let change = Reader::default().change(value.as_bytes(), &["id".into()]).ok();
+            let change = reader.change(value.as_bytes()).ok();
             let rows = change.as_ref().map(|it| (it.deleted.as_deref(), it.upserted.as_deref()));
             assert_eq!(rows, expected, "{value}");
         }

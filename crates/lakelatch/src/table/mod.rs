@@ -121,7 +121,8 @@ impl Table {
         self.driver.table.id
     }
 
-    /// Its columns. A change by another tool is taken up when a job or a scan begins.
+    /// Its columns. A change by another tool is taken up when a job or a scan begins, and by
+    /// [`Table::refresh`].
     pub fn schema(&self) -> SchemaRef {
         self.driver.table.schemas.current().to_declared_arrow()
     }
@@ -163,6 +164,11 @@ impl Table {
     /// What this handle has done so far.
     pub fn metrics(&self) -> Metrics {
         self.driver.counters.read()
+    }
+
+    /// Takes up what other tools have changed in its columns and options.
+    pub async fn refresh(&self) -> Result<()> {
+        self.driver.table.schemas.refresh().await.map(drop)
     }
 
     /// Waits until the hint of the latest snapshot is written. On S3 a commit returns before that,

@@ -31,7 +31,9 @@ impl Table {
         let (mut misfits, mut open) = (Vec::new(), vec![(0, rows.num_rows())]);
         while let Some((start, count)) = open.pop() {
             match self.rehearse(&rows.slice(start, count)).await {
-                Err(error) if error.kind() != ErrorKind::InvalidInput => return Err(error),
+                Err(error) if error.kind() != ErrorKind::InvalidInput && error.row().is_none() => {
+                    return Err(error);
+                }
                 Err(error) if count <= 1 => {
                     let text = error.to_string();
                     let cause = text.strip_prefix("row 1, ").unwrap_or(&text);
