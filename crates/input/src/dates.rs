@@ -22,15 +22,16 @@ pub(crate) struct Moment {
 impl Moment {
     /// The time since 1970 at `offset`, if `unit` holds it exactly.
     pub(crate) fn since_epoch(&self, unit: TimeUnit, offset: i32) -> Option<i64> {
-        let seconds = i128::from(self.days) * 86_400 - i128::from(offset);
-        let nanoseconds = seconds * i128::from(SECOND) + i128::from(self.time.unwrap_or(0));
+        let (midnight, time) =
+            (i64::from(self.days) * 86_400 - i64::from(offset), self.time.unwrap_or(0));
         let step = match unit {
             TimeUnit::Second => 1_000_000_000,
             TimeUnit::Millisecond => 1_000_000,
             TimeUnit::Microsecond => 1_000,
             TimeUnit::Nanosecond => 1,
         };
-        (nanoseconds % step == 0).then(|| i64::try_from(nanoseconds / step).ok()).flatten()
+        let steps = i128::from(midnight) * i128::from(SECOND / step) + i128::from(time / step);
+        i64::try_from(steps).ok().filter(|_| time % step == 0)
     }
 }
 
@@ -140,6 +141,7 @@ impl Scanner<'_> {
     }
 
     /// Up to nine digits, and how many there were.
+    #[inline(always)]
     fn number(&mut self) -> Option<(u32, usize)> {
         let length = self.0.bytes().take_while(u8::is_ascii_digit).count();
         let (digits, rest) = self.0.split_at(length);
@@ -170,12 +172,14 @@ impl Scanner<'_> {
         Some(month.number_from_month())
     }
 
+    #[inline(always)]
     fn one_of(&mut self, allowed: &[u8]) -> Option<u8> {
         let first = self.0.bytes().next().filter(|first| allowed.contains(first))?;
         self.0 = &self.0[1..];
         Some(first)
     }
 
+    #[inline(always)]
     fn word(&mut self, word: &str) -> bool {
         let split = self.0.split_at_checked(word.len());
         let found = split.filter(|(start, _)| start.eq_ignore_ascii_case(word));

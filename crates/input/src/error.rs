@@ -7,7 +7,11 @@ pub(crate) type Result<T, E = InputError> = std::result::Result<T, E>;
 
 /// A fault in an input. File content that it quotes is shortened and escaped.
 #[derive(Clone, Debug)]
-pub struct InputError {
+pub struct InputError(Box<Fault>);
+
+/// It is boxed, so that the result of reading one value fits in registers.
+#[derive(Clone, Debug)]
+struct Fault {
     path: Option<PathBuf>,
     line: Option<u64>,
     column: Option<String>,
@@ -16,26 +20,26 @@ pub struct InputError {
 
 impl InputError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { path: None, line: None, column: None, message: message.into() }
+        Self(Box::new(Fault { path: None, line: None, column: None, message: message.into() }))
     }
 
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
-        self.path.get_or_insert_with(|| path.to_owned());
+        self.0.path.get_or_insert_with(|| path.to_owned());
         self
     }
 
     pub(crate) fn at_line(mut self, line: u64) -> Self {
-        self.line.get_or_insert(line);
+        self.0.line.get_or_insert(line);
         self
     }
 
     /// Called from the inside out, so that a nested field reads `address.city`.
     pub(crate) fn in_column(mut self, name: &str) -> Self {
         // An error that already has its line was met elsewhere in the file, by a look ahead.
-        if self.line.is_some() && self.path.is_some() {
+        if self.0.line.is_some() && self.0.path.is_some() {
             return self;
         }
-        self.column = Some(match self.column {
+        self.0.column = Some(match self.0.column.take() {
             Some(inner) => format!("{name}.{inner}"),
             None => name.to_owned(),
         });
@@ -46,13 +50,13 @@ impl InputError {
 impl fmt::Display for InputError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut place = Vec::new();
-        place.extend(self.path.as_ref().map(|path| format!("{path:?}")));
-        place.extend(self.line.map(|line| format!("line {line}")));
-        place.extend(self.column.as_ref().map(|name| format!("column {}", quote(name))));
+        place.extend(self.0.path.as_ref().map(|path| format!("{path:?}")));
+        place.extend(self.0.line.map(|line| format!("line {line}")));
+        place.extend(self.0.column.as_ref().map(|name| format!("column {}", quote(name))));
         if !place.is_empty() {
             write!(formatter, "{}: ", place.join(", "))?;
         }
-        formatter.write_str(&self.message)
+        formatter.write_str(&self.0.message)
     }
 }
 

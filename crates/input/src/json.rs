@@ -24,6 +24,7 @@ pub(crate) enum Json<'a> {
 }
 
 impl<'a> Json<'a> {
+    #[inline(always)]
     pub(crate) fn of(raw: &'a RawValue) -> Result<Self> {
         let text = raw.get();
         Ok(match text.as_bytes().first() {

@@ -129,12 +129,12 @@ impl<'a> Ingest<'a> {
         let is_due = self.committed_at.elapsed() >= self.settings.commit_interval
             || self.batch.size() >= self.settings.batch_size
             || (self.rejects.is_none() && self.batch.bad().next().is_some());
-        if (is_due || !is_sound) && !self.commit().await? && is_sound {
-            self.notice_moves().await?;
-        }
         if !is_sound {
+            self.commit().await?;
             self.cursors = None;
             self.patience.wait(POLL_WAIT).await?;
+        } else if is_due && !self.commit().await? {
+            self.notice_moves().await?;
         }
         // One instance is enough, and several would repeat each other's work.
         if self.assigned.as_ref().is_some_and(|assigned| assigned.contains(&0)) {
