@@ -190,7 +190,7 @@ impl TryFrom<StoredNode> for Node {
 }
 
 impl Stamp {
-    /// The value of [`STAMP_PROPERTY`].
+    /// The value of [`STAMP_PROPERTY`](super::STAMP_PROPERTY).
     pub fn encode(&self) -> String {
         let Self { uuid, parent, operation, ref state, last_foreign, tally } = *self;
         let State { floor, horizon, epoch, restored, ref ledger, ref session } = **state;
@@ -216,7 +216,7 @@ impl Stamp {
         )
     }
 
-    /// Reads the value of [`STAMP_PROPERTY`].
+    /// Reads the value of [`STAMP_PROPERTY`](super::STAMP_PROPERTY).
     pub fn decode(text: &str) -> Result<Self, DecodeError> {
         let StoredStamp {
             uuid,
