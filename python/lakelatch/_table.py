@@ -363,7 +363,9 @@ class Table:
         """Restore ``snapshot`` as a new one, and return that one's id. Earlier runs are fenced."""
         return self._handle().rollback(to_count("snapshot", snapshot))
 
-    def maintain(self, keep: int | None = None, older_than: timedelta | None = None) -> Maintained:
+    def maintain(
+        self, *, keep: int | None = None, older_than: timedelta | None = None
+    ) -> Maintained:
         """Do what is due. Call it as often as you like, from any number of processes.
 
         It merges files once eight are of about one size. Given ``keep`` or ``older_than``, it
