@@ -1,7 +1,7 @@
 //! The first rows of a topic, from which a new table gets its columns.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use rdkafka::Message;
@@ -44,18 +44,23 @@ fn read(broker: &Broker, settings: &Settings, patience: &Patience) -> Result<Vec
         Vec::from_iter(broker.extents()?.into_iter().map(|(it, extent)| (it, extent.start)));
     broker.read_from(&firsts)?;
     let mut open = BTreeSet::from_iter(firsts.into_iter().map(|(partition, _)| partition));
-    let (mut lines, mut values, mut unusable) = (Vec::new(), 0, None);
+    // By partition, so that the columns' order and spelling do not depend on which answers first.
+    let mut rows = BTreeMap::<i32, Vec<u8>>::new();
+    let (mut values, mut size, mut unusable) = (0, 0, None);
     let mut changes = settings.is_debezium.then(debezium::Reader::default);
-    while !open.is_empty() && values < VALUES_MAX && lines.len() < SIZE_MAX {
+    while !open.is_empty() && values < VALUES_MAX && size < SIZE_MAX {
         match broker.poll(POLL_WAIT)? {
             _ if patience.is_stopped() => return Err(Error::Stopped),
             Polled::Record(record) => {
                 let Some(value) = record.payload() else { continue };
                 match row_of(value, changes.as_mut()) {
-                    Some(row) => lines.extend(row.bytes().chain([b'\n'])),
+                    Some(row) => rows
+                        .entry(record.partition())
+                        .or_default()
+                        .extend(row.bytes().chain([b'\n'])),
                     None => unusable = unusable.or(Some((record.partition(), record.offset()))),
                 }
-                values += 1;
+                (values, size) = (values + 1, size + value.len());
             }
             Polled::End(partition) => drop(open.remove(&partition)),
             Polled::Doubt => {
@@ -64,6 +69,7 @@ fn read(broker: &Broker, settings: &Settings, patience: &Patience) -> Result<Vec
             Polled::Nothing => {}
         }
     }
+    let lines = Vec::from_iter(rows.into_values().flatten());
     let Some((partition, offset)) = unusable.filter(|_| lines.is_empty()) else { return Ok(lines) };
     let wanted =
         if settings.is_debezium { "an upsert in Debezium's envelope" } else { "a JSON object" };
