@@ -101,18 +101,26 @@ class Stream:
         notes = notes or {}
         if stray := notes.keys() - offsets.keys():
             raise InvalidInputError(f"{min(stray)!r} has a note but no offsets; give both")
-        ranges = [(name, *_to_range(name, it), notes.get(name)) for name, it in offsets.items()]
+        ranges = [(_to_source(it), *_to_range(it, offsets[it]), notes.get(it)) for it in offsets]
         rows = to_input(data, lambda: self.table.schema)
         return Advanced(*self._handle().write(rows, is_small(rows), ranges))
 
     def seek(self, positions: Mapping[str, int]) -> None:
         """Set the positions of some sources. Offsets that are read again are in the table twice."""
-        checked = {it: to_count(f"the position of {it!r}", at) for it, at in positions.items()}
+        checked = {
+            _to_source(it): to_count(f"the position of {it!r}", at) for it, at in positions.items()
+        }
         self._handle().seek(checked)
 
     def drop(self) -> None:
         """Remove all of its positions, after which each source is new. Its rows stay."""
         self._handle().drop()
+
+
+def _to_source(source: object) -> str:
+    if not isinstance(source, str):
+        raise TypeError(f"a source's name must be text, such as {str(source)!r} for {source!r}")
+    return source
 
 
 def _to_range(source: str, offsets: object) -> tuple[int, int]:

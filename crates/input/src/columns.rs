@@ -10,7 +10,6 @@ use arrow::array::{
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
-use serde_json::value::RawValue;
 
 use crate::error::{InputError, Result, quote};
 use crate::json::{self, Json, Members};
@@ -172,18 +171,18 @@ impl Column {
                 if trimmed.starts_with('"') {
                     return Err(self.misfit(trimmed));
                 }
-                self.push_json(json::from_str(trimmed)?, parser)
+                self.push_json(json::value(trimmed)?, parser)
             }
             _ => self.push_scalar(trimmed, false, parser),
         }
     }
 
-    fn push_json(&mut self, raw: &RawValue, parser: &mut Parser) -> Result<()> {
+    fn push_json(&mut self, raw: &str, parser: &mut Parser) -> Result<()> {
         let is_map = matches!(self.field.data_type(), DataType::Map(..));
         match (Json::of(raw)?, &mut self.values) {
             (Json::Null, _) => return self.push_null(),
             (Json::String(text), _) => return self.push_string(&text, parser),
-            (_, Values::Text(builder)) => builder.append_value(raw.get()),
+            (_, Values::Text(builder)) => builder.append_value(raw),
             (Json::Literal(text), _) => return self.push_scalar(text, true, parser),
             (Json::Object(object), Values::Struct { members, nulls }) => {
                 members.push_object(object, parser, false)?;
@@ -225,7 +224,7 @@ impl Column {
                 lengths.push(array.len());
                 nulls.append_non_null();
             }
-            _ => return Err(self.misfit(raw.get())),
+            _ => return Err(self.misfit(raw)),
         }
         Ok(())
     }
@@ -237,7 +236,7 @@ impl Column {
     fn push_entry(
         &mut self,
         push_key: impl FnOnce(&mut Column, &mut Parser) -> Result<()>,
-        value: &RawValue,
+        value: &str,
         parser: &mut Parser,
     ) -> Result<()> {
         if let Values::Struct { members, nulls } = &mut self.values
@@ -247,7 +246,7 @@ impl Column {
             push_key(keys, parser)?;
             return values.push_json(value, parser);
         }
-        Err(self.misfit(value.get()))
+        Err(self.misfit(value))
     }
 
     fn push_scalar(&mut self, text: &str, literal: bool, parser: &mut Parser) -> Result<()> {

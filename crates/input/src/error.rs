@@ -16,11 +16,23 @@ struct Fault {
     line: Option<u64>,
     column: Option<String>,
     message: String,
+    is_unknown_column: bool,
 }
 
 impl InputError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Fault { path: None, line: None, column: None, message: message.into() }))
+        let (path, line, column, message) = (None, None, None, message.into());
+        Self(Box::new(Fault { path, line, column, message, is_unknown_column: false }))
+    }
+
+    pub(crate) fn of_unknown_column(mut self, name: &str) -> Self {
+        self.0.is_unknown_column = true;
+        self.in_column(name)
+    }
+
+    /// The column at fault, if the fault is that the table lacks it.
+    pub fn unknown_column(&self) -> Option<&str> {
+        self.0.column.as_deref().filter(|_| self.0.is_unknown_column)
     }
 
     pub(crate) fn in_file(mut self, path: &Path) -> Self {

@@ -1,17 +1,13 @@
-//! JSON Lines, or one array of objects, as rows whose numbers keep every digit.
+//! JSON values, taken apart one level at a time, so that numbers keep every digit.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::ops::Range;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use jiter::{Jiter, JiterError, JiterErrorType, Peek};
 
-use crate::NESTING_MAX;
 use crate::error::{InputError, Result, quote};
-use crate::text::{Text, count_lines};
 
-pub(crate) type Members<'a> = Vec<(Cow<'a, str>, &'a RawValue)>;
+/// Names with the text of their values: in their order and with repeats, which a map would hide.
+pub(crate) type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 /// One level of a JSON value.
 pub(crate) enum Json<'a> {
@@ -19,208 +15,112 @@ pub(crate) enum Json<'a> {
     /// A number or a boolean, as it is written.
     Literal(&'a str),
     String(Cow<'a, str>),
-    Array(Vec<&'a RawValue>),
+    Array(Vec<&'a str>),
     Object(Members<'a>),
 }
 
 impl<'a> Json<'a> {
+    /// `text` is one whole value, as the functions here give it.
     #[inline(always)]
-    pub(crate) fn of(raw: &'a RawValue) -> Result<Self> {
-        let text = raw.get();
+    pub(crate) fn of(text: &'a str) -> Result<Self> {
         Ok(match text.as_bytes().first() {
             Some(b'n') => Self::Null,
-            Some(b'"') if !text.contains('\\') => Self::String(text[1..text.len() - 1].into()),
-            Some(b'"') => Self::String(from_str::<Borrowed>(text)?.0),
-            Some(b'[') => Self::Array(from_str(text)?),
+            Some(b'"') => Self::String(string(text)?),
+            Some(b'[') => Self::Array(items(text)?),
             Some(b'{') => Self::Object(members(text)?),
             _ => Self::Literal(text),
         })
     }
 }
 
-pub(crate) fn from_str<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T> {
-    serde_json::from_str(text).map_err(|error| {
-        let cause = error.to_string();
-        let cause = cause.split(" at line ").next().unwrap_or_default();
-        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or(text);
-        let near = &line[line.floor_char_boundary(error.column().saturating_sub(30))..];
-        InputError::new(format!("not valid JSON near {}: {cause}", quote(near)))
+/// The one value that `text` holds.
+pub(crate) fn value(text: &str) -> Result<&str> {
+    parse(text, |parser| {
+        let first = parser.peek()?;
+        skip(parser, first, text)
     })
 }
 
 pub(crate) fn members(object: &str) -> Result<Members<'_>> {
-    Ok(from_str::<Object>(object)?.0)
-}
-
-/// An object with quotes around NaN and Infinity, if it has any of those.
-pub(crate) fn respelled(object: &str) -> Option<String> {
-    let mut words = Vec::new();
-    object_length(object.starts_with('{').then_some(object.as_bytes())?, &mut words).ok()?;
-    (!words.is_empty()).then(|| quote_words(object, &words))
-}
-
-#[derive(serde::Deserialize)]
-struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
-
-/// Members in their order and with repeats, which a map would hide.
-struct Object<'a>(Members<'a>);
-
-impl<'de> Deserialize<'de> for Object<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Object(Vec::with_capacity(16)))
-    }
-}
-
-impl<'de> Visitor<'de> for Object<'de> {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Borrowed(name), value)) = map.next_entry()? {
-            self.0.push((name, value));
+    parse(object, |parser| {
+        // Where a name lies, with its quotes.
+        let place = |name: &[u8]| {
+            let start = name.as_ptr().addr() - object.as_ptr().addr();
+            start - 1..start + name.len() + 1
+        };
+        let (mut members, mut next) =
+            (Vec::with_capacity(16), parser.next_object_bytes()?.map(place));
+        while let Some(name) = next {
+            let first = parser.peek()?;
+            let moved = |error: JiterError| JiterError { index: name.start, ..error };
+            members.push((
+                unescape(&object[name.clone()]).map_err(moved)?,
+                skip(parser, first, object)?,
+            ));
+            next = parser.next_key_bytes()?.map(place);
         }
-        Ok(self)
-    }
+        Ok(members)
+    })
 }
 
-/// Where the file stands with respect to an array that holds all its rows.
-#[derive(Clone, Copy, PartialEq)]
-enum ArrayPosition {
-    Start,
-    Lines,
-    InArray,
-    AfterArray,
-}
-
-pub(crate) struct JsonFile {
-    pub(crate) text: Text,
-    place: ArrayPosition,
-    row_bytes: usize,
-    /// The row with quotes around NaN and Infinity, which Python writes bare. Otherwise empty.
-    respelled: String,
-}
-
-impl JsonFile {
-    pub(crate) fn new(text: Text) -> Self {
-        Self { text, place: ArrayPosition::Start, row_bytes: 0, respelled: String::new() }
-    }
-
-    /// Moves to the next row. False at the end of the file.
-    pub(crate) fn next_row(&mut self) -> Result<bool> {
-        self.advance().map_err(|error| error.at_line(self.text.line()))
-    }
-
-    pub(crate) fn row_bytes(&self) -> usize {
-        self.row_bytes
-    }
-
-    pub(crate) fn members(&self) -> Result<Members<'_>> {
-        let row = &self.text.rest()[..self.row_bytes];
-        members(if self.respelled.is_empty() { row } else { &self.respelled })
-    }
-
-    fn advance(&mut self) -> Result<bool> {
-        let row = std::mem::take(&mut self.row_bytes);
-        self.text.consume(row, count_lines(&self.text.rest().as_bytes()[..row]));
-        loop {
-            let (rest, ended) = (self.text.rest(), self.text.ended());
-            let mut bare_words = Vec::new();
-            match (rest.as_bytes(), self.place) {
-                ([] | [b'\r'], _) if !ended => self.text.fill()?,
-                ([], ArrayPosition::InArray) => {
-                    return Err(InputError::new(
-                        "the JSON array is never closed; is the file cut short?",
-                    ));
-                }
-                ([], _) => return Ok(false),
-                ([b'\r', b'\n', ..], _) => self.text.consume(2, 1),
-                ([b'\r' | b'\n', ..], _) => self.text.consume(1, 1),
-                ([b' ' | b'\t' | 0x1a, ..], _)
-                | ([b',', ..], ArrayPosition::InArray | ArrayPosition::Lines) => {
-                    self.text.consume(1, 0);
-                }
-                // Files that were joined end to end each bring their byte order mark.
-                ([0xef, 0xbb, 0xbf, ..], _) => self.text.consume(3, 0),
-                ([b'[', ..], ArrayPosition::Start) => self.pass(ArrayPosition::InArray),
-                ([b']', ..], ArrayPosition::InArray) => self.pass(ArrayPosition::AfterArray),
-                ([b'{', ..], ArrayPosition::Start) => self.place = ArrayPosition::Lines,
-                ([b'{', ..], ArrayPosition::Lines | ArrayPosition::InArray) => {
-                    match object_length(rest.as_bytes(), &mut bare_words)? {
-                        Some(length) => {
-                            self.text.check_row_size(length)?;
-                            self.row_bytes = length;
-                            self.respelled = quote_words(&rest[..length], &bare_words);
-                            return Ok(true);
-                        }
-                        None if ended => {
-                            return Err(InputError::new("the JSON object is never closed"));
-                        }
-                        None => self.text.fill()?,
-                    }
-                }
-                _ => {
-                    let found = quote(rest.lines().next().unwrap_or_default());
-                    return Err(InputError::new(format!(
-                        "expected a JSON object for each row but found {found}; pass \
-                         --input-format if the file is not JSON"
-                    )));
-                }
-            }
+fn items(array: &str) -> Result<Vec<&str>> {
+    parse(array, |parser| {
+        let (mut items, mut next) = (Vec::new(), parser.next_array()?);
+        while let Some(first) = next {
+            items.push(skip(parser, first, array)?);
+            next = parser.array_step()?;
         }
-    }
-
-    fn pass(&mut self, place: ArrayPosition) {
-        self.text.consume(1, 0);
-        self.place = place;
-    }
+        Ok(items)
+    })
 }
 
-/// Finds where an object ends, leaving its syntax to the parser. `None` if not within `bytes`.
-///
-/// `bare_words` receives the places of NaN and Infinity outside strings.
-fn object_length(bytes: &[u8], bare_words: &mut Vec<Range<usize>>) -> Result<Option<usize>> {
-    let (mut depth, mut in_string, mut escaped) = (0, false, false);
-    for (index, byte) in bytes.iter().enumerate() {
-        match (byte, in_string) {
-            (b'\n' | b'\r', true) => return Err(InputError::new("a JSON string is never closed")),
-            _ if escaped => escaped = false,
-            (b'\\', true) => escaped = true,
-            (b'"', _) => in_string = !in_string,
-            // The row itself is not a level.
-            (b'{' | b'[', false) if depth > NESTING_MAX => {
-                return Err(InputError::new(format!(
-                    "values are nested more than {NESTING_MAX} deep, or a bracket is left open"
-                )));
-            }
-            (b'{' | b'[', false) => depth += 1,
-            (b'}' | b']', false) if depth == 1 => return Ok(Some(index + 1)),
-            (b'}' | b']', false) => depth -= 1,
-            (b'N', false) if bytes[index..].starts_with(b"NaN") => {
-                bare_words.push(index..index + 3)
-            }
-            (b'I', false) if bytes[index..].starts_with(b"Infinity") => {
-                bare_words.push(index - usize::from(bytes[index - 1] == b'-')..index + 8);
-            }
-            _ => {}
-        }
-    }
-    Ok(None)
+#[inline(always)]
+fn string(quoted: &str) -> Result<Cow<'_, str>> {
+    unescape(quoted).map_err(|error| invalid(quoted, &error))
 }
 
-fn quote_words(row: &str, words: &[Range<usize>]) -> String {
-    let (mut quoted, mut copied) = (String::new(), 0);
-    for word in words {
-        // Words overlap only in text such as NaNaN, which the parser then refuses.
-        if let Some(before) = row.get(copied..word.start) {
-            quoted.extend([before, "\"", &row[word.clone()], "\""]);
-            copied = word.end;
-        }
+#[inline(always)]
+fn unescape(quoted: &str) -> Result<Cow<'_, str>, JiterError> {
+    // Most strings are too short for a search that stops early to pay.
+    Ok(match quoted.bytes().fold(false, |found, byte| found | (byte == b'\\')) {
+        true => Jiter::new(quoted.as_bytes()).next_str()?.to_owned().into(),
+        false => quoted[1..quoted.len() - 1].into(),
+    })
+}
+
+/// Checks the value that begins with `first`, and returns that part of `text`.
+#[inline(always)]
+fn skip<'a>(parser: &mut Jiter<'_>, first: Peek, text: &'a str) -> Result<&'a str, JiterError> {
+    let start = parser.current_index();
+    match first {
+        Peek::String => drop(parser.known_bytes()?),
+        _ if first.is_num() => drop(parser.known_number_bytes(first)?),
+        _ => parser.known_skip(first)?,
     }
-    if copied > 0 {
-        quoted.push_str(&row[copied..]);
+    Ok(&text[start..parser.current_index()])
+}
+
+/// Reads all of `text`.
+#[inline(always)]
+fn parse<T>(text: &str, read: impl FnOnce(&mut Jiter<'_>) -> Result<T, JiterError>) -> Result<T> {
+    let mut parser = Jiter::new(text.as_bytes());
+    let read = read(&mut parser).and_then(|value| parser.finish().map(|()| value));
+    read.map_err(|error| invalid(text, &error))
+}
+
+#[cold]
+fn invalid(text: &str, error: &JiterError) -> InputError {
+    if let JiterErrorType::WrongType { .. } = error.error_type
+        && error.index <= text.len() - text.trim_ascii_start().len()
+    {
+        return InputError::new(format!(
+            "a row must be a JSON object, which {} is not",
+            quote(text)
+        ));
     }
-    quoted
+    let (before, _) = text.split_at(text.floor_char_boundary(error.index));
+    let line = before.rfind('\n').map_or(0, |end| end + 1);
+    let near = &text[line.max(text.floor_char_boundary(error.index.saturating_sub(30)))..];
+    let near = quote(near.lines().next().unwrap_or_default());
+    InputError::new(format!("not valid JSON near {near}: {}", error.error_type))
 }

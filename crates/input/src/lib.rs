@@ -14,6 +14,7 @@ mod error;
 mod folders;
 mod infer;
 mod json;
+mod json_file;
 mod kinds;
 mod layout;
 mod messages;

@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use crate::columns::Group;
 use crate::error::{InputError, Result};
 use crate::values::Parser;
-use crate::{InputOptions, json};
+use crate::{InputOptions, json, json_file};
 
 /// Turns messages into rows by the rules for files. But each message stands alone: no other settles
 /// how its numbers and dates are spelled, so it gives the same row wherever its batch begins.
@@ -70,7 +70,7 @@ impl MessageDecoder {
         match json::members(text) {
             Ok(members) => group.push_object(members, &mut self.parser, true),
             Err(error) => {
-                let respelled = json::respelled(text).ok_or(error)?;
+                let respelled = json_file::respelled(text).ok_or(error)?;
                 group.push_object(json::members(&respelled)?, &mut self.parser, true)
             }
         }

@@ -47,7 +47,7 @@ impl Names {
                 "rename or remove it"
             };
             InputError::new(format!("not in the table, which has {known}; {advice}"))
-                .in_column(name)
+                .of_unknown_column(name)
         })
     }
 

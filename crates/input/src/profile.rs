@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use arrow::datatypes::TimeUnit;
-use serde_json::value::RawValue;
 
 use crate::error::{InputError, Result, quote};
 use crate::json::{Json, Members};
@@ -136,7 +135,7 @@ impl Columns {
 }
 
 impl Profile {
-    fn json(&mut self, raw: &RawValue, observer: &mut Observer<'_>) -> Result<()> {
+    fn json(&mut self, raw: &str, observer: &mut Observer<'_>) -> Result<()> {
         self.filled = true;
         match Json::of(raw)? {
             Json::Null => {}

@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use crate::columns::Group;
 use crate::csv::{CsvFile, positional_name};
 use crate::error::{InputError, Result, quote};
-use crate::json::JsonFile;
+use crate::json_file::JsonFile;
 use crate::names::list;
 use crate::records::trim;
 use crate::supply::Presence;

@@ -5,7 +5,7 @@
 
 use crate::csv::{CsvFile, positional_name};
 use crate::error::Result;
-use crate::json::JsonFile;
+use crate::json_file::JsonFile;
 use crate::names::fold;
 use crate::options::{DateOrder, DecimalMark, InputOptions};
 use crate::profile::{Columns, Convention, Observer, Profile};

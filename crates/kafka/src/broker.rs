@@ -377,7 +377,8 @@ impl Broker {
         let Topic { name, brokers, .. } = self.topic();
         let cause = self.trouble(error);
         Error::Unreachable(format!(
-            "topic {name:?} cannot be reached at {brokers:?}: {cause}; check the brokers and the Kafka settings"
+            "topic {name:?} cannot be reached at {brokers:?}: {cause}; check the brokers, and \
+             whether they need the Kafka setting security.protocol"
         ))
     }
 }

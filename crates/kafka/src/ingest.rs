@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use lakelatch::{Advanced, ErrorKind, Offsets, Stream, Table};
-use rdkafka::Offset;
+use lakelatch::{Advanced, ErrorKind, Offsets, Positions, Stream, Table};
+use rdkafka::{Message, Offset};
 
 use crate::batch::Batch;
 use crate::broker::{Broker, Polled};
@@ -133,8 +133,9 @@ impl<'a> Ingest<'a> {
             self.commit().await?;
             self.cursors = None;
             self.patience.wait(POLL_WAIT).await?;
-        } else if is_due && !self.commit().await? {
-            self.notice_moves().await?;
+        } else if is_due && !self.commit().await? && self.cursors.iter().flatten().next().is_some()
+        {
+            self.notice_moves(&self.positions().await?);
         }
         // One instance is enough, and several would repeat each other's work.
         if self.assigned.as_ref().is_some_and(|assigned| assigned.contains(&0)) {
@@ -189,40 +190,34 @@ impl<'a> Ingest<'a> {
         let Some(cursors) = &mut self.cursors else { return Ok(true) };
         let mut wait = POLL_WAIT;
         while !self.batch.is_chunk_full() && self.batch.size() < self.settings.batch_size {
-            match self.broker.poll(std::mem::take(&mut wait))? {
-                Polled::Record(message) => {
-                    let record = Record::of(&message);
-                    if let Some(cursor) = cursors.get_mut(&record.partition) {
-                        cursor.check_topic(|| self.broker.topic_id())?;
-                        if cursor.pass(record.offset, || record.checksum())? {
-                            self.batch.push(record);
-                        }
-                    }
-                }
-                Polled::End(partition) => {
-                    if let Some(cursor) = cursors.get_mut(&partition) {
-                        cursor.check_topic(|| self.broker.topic_id())?;
-                        cursor.next = cursor.next.max(self.broker.position(partition).unwrap_or(0));
-                        cursor.has_ended = true;
-                    }
-                }
+            let (partition, message) = match self.broker.poll(std::mem::take(&mut wait))? {
+                Polled::Record(message) => (message.partition(), Some(message)),
+                Polled::End(partition) => (partition, None),
                 Polled::Doubt => return Ok(false),
                 Polled::Nothing => break,
+            };
+            let Some(cursor) = cursors.get_mut(&partition) else { continue };
+            cursor.check_topic(|| self.broker.topic_id())?;
+            if let Some(record) = message.as_ref().map(Record::of) {
+                if cursor.pass(record.offset, || record.checksum())? {
+                    self.batch.push(record);
+                }
+            } else {
+                cursor.next = cursor.next.max(self.broker.position(partition).unwrap_or(0));
+                cursor.has_ended = true;
             }
         }
         Ok(true)
     }
 
+    async fn positions(&self) -> Result<Positions> {
+        self.patience.insist(async || Ok(self.stream.positions().await?)).await
+    }
+
     /// An idle consumer commits nothing, and so would not learn of a rollback or a seek.
-    async fn notice_moves(&mut self) -> Result<()> {
-        let Some(cursors) = self.cursors.as_ref().filter(|it| !it.is_empty()) else {
-            return Ok(());
-        };
-        let positions = self.patience.insist(async || Ok(self.stream.positions().await?)).await?;
-        if cursors.values().any(|it| positions.get(&it.source) != Some(&it.committed)) {
-            self.cursors = None;
-        }
-        Ok(())
+    fn notice_moves(&mut self, positions: &Positions) {
+        let has_moved = |cursor: &Cursor| positions.get(&cursor.source) != Some(&cursor.committed);
+        self.cursors.take_if(|cursors| cursors.values().any(has_moved));
     }
 
     /// Commits the open batch, and returns whether there was anything to commit.
@@ -233,25 +228,20 @@ impl<'a> Ingest<'a> {
             return Ok(false);
         };
         self.batch.decode(&mut self.maker)?;
-        let (mut batch, mut is_screened, mut stopper) =
-            (std::mem::take(&mut self.batch), false, None);
+        let (mut batch, mut stopper) = (std::mem::take(&mut self.batch), None);
         if batch.bad().next().is_some() {
             self.take_up_columns(&mut batch).await?;
         }
-        let done = loop {
-            if self.rejects.is_none() {
-                stopper = self.cut(&mut batch, &mut cursors).or(stopper);
-            }
-            match self.patience.insist(async || self.write(&batch, &cursors).await).await {
-                Err(error) if error.may_be_of_a_row() && !is_screened => {
-                    self.take_up_columns(&mut batch).await?;
-                    self.patience.insist(async || batch.screen(self.stream.table()).await).await?;
-                    is_screened = true;
-                }
-                // Another instance, a rollback or a seek has moved the positions.
-                Err(error) if error.is(ErrorKind::Position) => return Ok(true),
-                done => break done?,
-            }
+        let mut written = self.write_good(&mut batch, &mut cursors, &mut stopper).await;
+        if written.as_ref().is_err_and(Error::may_be_of_a_row) {
+            self.take_up_columns(&mut batch).await?;
+            self.patience.insist(async || batch.screen(self.stream.table()).await).await?;
+            written = self.write_good(&mut batch, &mut cursors, &mut stopper).await;
+        }
+        let done = match written {
+            // Another instance, a rollback or a seek has moved the positions.
+            Err(error) if error.is(ErrorKind::Position) => return Ok(true),
+            done => done?,
         };
         if !done.replayed {
             self.progress.rows += done.rows;
@@ -267,6 +257,19 @@ impl<'a> Ingest<'a> {
         // After a replay the table may be further on.
         self.cursors = Some(cursors).filter(|_| !done.replayed);
         Ok(true)
+    }
+
+    /// Writes all but the bad records. With nowhere to set those aside, the first is the `stopper`.
+    async fn write_good(
+        &self,
+        batch: &mut Batch,
+        cursors: &mut BTreeMap<i32, Cursor>,
+        stopper: &mut Option<Error>,
+    ) -> Result<Advanced> {
+        if self.rejects.is_none() {
+            *stopper = self.cut(batch, cursors).or(stopper.take());
+        }
+        self.patience.insist(async || self.write(batch, cursors).await).await
     }
 
     /// No record is called bad by columns that are out of date.
@@ -329,14 +332,14 @@ impl<'a> Ingest<'a> {
         }
         self.commit().await?;
         let Some(cursors) = &self.cursors else { return Ok(false) };
-        let positions = self.patience.insist(async || Ok(self.stream.positions().await?)).await?;
+        let positions = self.positions().await?;
         let is_reached = extents.iter().all(|(partition, extent)| {
             let position = positions.get(&self.settings.topic.source(*partition));
             let end = cursors.get(partition).map_or(extent.end, |cursor| cursor.committed);
             extent.is_empty() || position.is_some_and(|position| *position >= end)
         });
         if !is_reached {
-            self.notice_moves().await?;
+            self.notice_moves(&positions);
             self.patience.wait(END_INTERVAL).await?;
         }
         Ok(is_reached)

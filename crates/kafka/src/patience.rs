@@ -54,7 +54,8 @@ impl Patience {
     async fn watch(&self, began: Instant) -> Error {
         let (mut warning, called) = (GRACE, Instant::now());
         while self.wait(PAUSE_MIN).await.is_ok() {
-            let silence = format!("the store has not answered for {} s", began.elapsed().as_secs());
+            let seconds = began.elapsed().as_secs();
+            let silence = format_args!("the store has not answered for {seconds} s");
             if called.elapsed() >= warning {
                 tracing::warn!("trying again: {silence}");
                 warning *= 2;

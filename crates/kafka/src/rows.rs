@@ -10,7 +10,7 @@ use lakelatch::arrow::array::{
 };
 use lakelatch::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use lakelatch::{KIND_COLUMN, Table};
-use lakelatch_input::{Decoded, MessageDecoder, computed, fold};
+use lakelatch_input::{Decoded, InputError, MessageDecoder, computed, fold};
 
 use crate::error::{Error, Result};
 use crate::records::{Record, Records};
@@ -165,6 +165,19 @@ impl RowMaker {
         }
     }
 
+    fn reason(&self, fault: &InputError) -> String {
+        let is_taken = |name: &&str| self.parts.iter().any(|(own, _)| fold(own) == fold(name));
+        fault.unknown_column().filter(is_taken).map_or_else(
+            || fault.to_string(),
+            |name| {
+                format!(
+                    "the value has a member {name:?}, but that column takes the record's key, \
+                     partition, offset or timestamp; give those another column"
+                )
+            },
+        )
+    }
+
     pub(crate) fn rows(&mut self, records: &Records) -> Result<Rows> {
         let (mut objects, mut owners) =
             (Vec::with_capacity(records.len()), Vec::with_capacity(records.len()));
@@ -188,7 +201,7 @@ impl RowMaker {
         let mut kept = Vec::with_capacity(owners.len());
         for (at, owner) in owners.into_iter().enumerate() {
             match unread.next_if(|(index, _)| *index == at) {
-                Some((_, fault)) => drop(faults.insert(owner.0, fault.to_string())),
+                Some((_, fault)) => drop(faults.insert(owner.0, self.reason(&fault))),
                 None => kept.push(owner),
             }
         }

@@ -120,10 +120,7 @@ impl Encoding {
                 let Scaled { scale, value } = serde_json::from_str(json).ok()?;
                 return decimal(&value, scale);
             }
-            Self::Bytes => {
-                let bytes = BASE64_STANDARD.decode(text()?).ok()?;
-                bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-            }
+            Self::Bytes => hex::encode(BASE64_STANDARD.decode(text()?).ok()?),
             Self::Date => times::date32_to_datetime(number?.try_into().ok()?)?.date().to_string(),
             // MySQL's may be negative, or longer than a day.
             Self::Time(unit) => {

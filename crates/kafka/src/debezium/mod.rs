@@ -52,6 +52,7 @@ pub(crate) struct Change<'a> {
 /// Reads records' values. It remembers the last schema, which the next is likely to repeat.
 #[derive(Debug, Default)]
 pub(crate) struct Reader {
+    /// The primary key's columns, folded.
     key: Vec<String>,
     /// The columns that a delete needs, folded. What a database sends for the others may be anything.
     needed: BTreeSet<String>,
@@ -64,7 +65,8 @@ impl Reader {
         let (key, sequence) = (table.primary_key(), table.options().remove("sequence.field"));
         let sequence = sequence.iter().flat_map(|names| names.split(',')).map(str::trim);
         let names = key.iter().chain(table.partition_by()).map(String::as_str).chain(sequence);
-        Self { needed: names.map(fold).collect(), key, ..Self::default() }
+        let (needed, key) = (names.map(fold).collect(), key.iter().map(|it| fold(it)).collect());
+        Self { needed, key, ..Self::default() }
     }
 
     pub(crate) fn change<'a>(&mut self, value: &'a [u8]) -> Result<Change<'a>, String> {
@@ -127,8 +129,8 @@ impl<'a> Envelope<'a> {
 fn has_other_key(before: &str, after: &str, key: &[String]) -> bool {
     let values = |row| -> Option<Vec<&str>> {
         let members: BTreeMap<String, Option<&RawValue>> = serde_json::from_str(row).ok()?;
-        let find = |column: &String| members.iter().find(|(name, _)| fold(name) == fold(column));
-        key.iter().map(|column| Some((*find(column)?.1)?.get())).collect()
+        let members = BTreeMap::from_iter(members.into_iter().map(|(name, it)| (fold(&name), it)));
+        key.iter().map(|column| Some((*members.get(column)?)?.get())).collect()
     };
     values(before).is_some_and(|before| Some(before) != values(after))
 }

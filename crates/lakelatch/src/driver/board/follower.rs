@@ -66,6 +66,7 @@ impl Board {
         let wait_max = self.trips(FIRST_LOOK_TRIPS_MAX).max(TICK * FIRST_LOOK_TRIPS_MAX);
         let wait = Duration::from_millis(board.wait_ms).min(wait_max);
         sleep(wait).await;
+        let due_at = Instant::now();
         loop {
             let before = (board.leader, board.count);
             board = self.read().await;
@@ -83,7 +84,9 @@ impl Board {
             if board.count.abs_diff(*first_count.get_or_insert(board.count)) >= NOTICES_TO_MISS {
                 return None;
             }
-            sleep(TICK.max(wait / 16)).await;
+            // A late leader may be short of the very cores or connections that these looks take.
+            let backoff = wait_max.min(due_at.elapsed() / 2);
+            sleep(TICK.max(wait / 16).max(backoff)).await;
         }
     }
 }
