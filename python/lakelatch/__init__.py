@@ -27,11 +27,13 @@ from lakelatch._errors import (
     UnsupportedError,
 )
 from lakelatch._job import Job, Prepared, Split
-from lakelatch._merge import Merged, WhenMatched, WhenNotMatched
+from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, WhenNotMatchedBySource
 from lakelatch._results import (
+    Altered,
     Committed,
     Compacted,
     CoordinatorStatus,
+    Description,
     JobInfo,
     Maintained,
     Metrics,
@@ -51,6 +53,7 @@ __all__ = [
     "AbortedError",
     "Advanced",
     "AlreadyExistsError",
+    "Altered",
     "Certainty",
     "Committed",
     "CommitterInterruptedError",
@@ -61,6 +64,7 @@ __all__ = [
     "CoordinatorStatus",
     "CorruptError",
     "Data",
+    "Description",
     "EvidenceMissingError",
     "FencedError",
     "FilesMissingError",
@@ -91,5 +95,6 @@ __all__ = [
     "UnsupportedError",
     "WhenMatched",
     "WhenNotMatched",
+    "WhenNotMatchedBySource",
     "sql",
 ]

@@ -4,8 +4,8 @@ import itertools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import timedelta
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from datetime import datetime, timedelta, timezone
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
 
@@ -43,7 +43,9 @@ for (``"written_partitions"``), or those that match ``{"column": value}`` or any
 
 Options: TypeAlias = Mapping[str, str | int | float | bool]
 Scope: TypeAlias = bool | list[list[tuple[str, str | None]]] | None
-Writing: TypeAlias = tuple[bool | bytes, bool, bool, bool]
+Writing: TypeAlias = tuple[bool | bytes, bool, bool, bool, bool]
+
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 _Rows = TypeVar("_Rows", bound=pa.Table | pa.RecordBatch)
 
@@ -62,6 +64,50 @@ def to_input(data: Data, schema: Callable[[], pa.Schema]) -> ArrowStream | Itera
 def is_small(rows: object) -> bool:
     """Whether ``rows`` are in memory, and so few that encoding them holds up no other work."""
     return isinstance(rows, pa.Table | pa.RecordBatch) and rows.get_total_buffer_size() <= 64 << 10
+
+
+def in_memory(data: Data, schema: Callable[[], pa.Schema]) -> pa.Table | pa.RecordBatch | None:
+    """``data`` as pyarrow holds it, unless reading it may block."""
+    rows = _without_index(data, schema)
+    if (polars := sys.modules.get("polars")) and isinstance(rows, polars.DataFrame):
+        rows = pa.table(rows)
+    return validated(rows) if isinstance(rows, pa.Table | pa.RecordBatch) else None
+
+
+def to_schema(schema: object) -> str | ArrowSchema:
+    """Columns in SQL, an Arrow schema, or the schema of a frame."""
+    if isinstance(schema, str):
+        return schema
+    rows = _without_index(schema, lambda: pa.schema([]))
+    if isinstance(rows, pa.Table | pa.RecordBatch | pa.RecordBatchReader):
+        return rows.schema
+    if hasattr(rows, "__arrow_c_schema__"):
+        return cast(ArrowSchema, rows)
+    if hasattr(rows, "__arrow_c_stream__"):
+        return pa.RecordBatchReader.from_stream(rows).schema
+    raise TypeError(f"schema must be an Arrow schema, a frame or text, not {type(schema).__name__}")
+
+
+def to_sql(name: str, text: object) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"{name} must be SQL text, not {type(text).__name__}")
+    return text
+
+
+def to_pairs(name: str, pairs: Mapping[str, str] | None) -> list[tuple[str, str]]:
+    given = {} if pairs is None else pairs
+    if not isinstance(given, Mapping) or not all(
+        isinstance(it, str) for pair in given.items() for it in pair
+    ):
+        raise TypeError(f"{name} must be a dict of text by column, not {pairs!r}")
+    return list(given.items())
+
+
+def to_millis(time: datetime) -> int:
+    """A time without a zone is local, as everywhere in Python."""
+    if not isinstance(time, datetime):
+        raise TypeError(f"as_of must be a datetime.datetime, not {type(time).__name__}")
+    return max(0, (time.astimezone(timezone.utc) - EPOCH) // timedelta(milliseconds=1))
 
 
 def to_source(
@@ -136,12 +182,12 @@ def to_partitions(partitions: object, refusal: str) -> list[list[tuple[str, str 
 
 
 def to_writing(
-    digest: bool | bytes | str, stage_locally: bool, replay_only: bool, delete: bool
+    digest: bool | bytes | str, stage_locally: bool, replay_only: bool, delete: bool, evolve: bool
 ) -> Writing:
     if not isinstance(digest, bool | bytes | str):
         raise TypeError(f"digest must be True, False, bytes or text, not {type(digest).__name__}")
     given = digest.encode() if isinstance(digest, str) else digest
-    return given, stage_locally, replay_only, delete
+    return given, stage_locally, replay_only, delete, evolve
 
 
 def to_options(options: Options | None) -> dict[str, str]:

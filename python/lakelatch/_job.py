@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,7 @@ from lakelatch._arguments import (
     Data,
     Options,
     Overwrite,
+    in_memory,
     to_count,
     to_input,
     to_names,
@@ -17,11 +20,14 @@ from lakelatch._arguments import (
     to_scope,
     to_writing,
 )
+from lakelatch._dispatch import dispatch
 from lakelatch._handles import PerProcess
 from lakelatch._results import Committed, Receipt, Removed
 
 if TYPE_CHECKING:
     from lakelatch._table import Table
+
+_Path = str | os.PathLike[str]
 
 
 class Prepared:
@@ -70,6 +76,9 @@ class Job:
 
     Threads may share it. A pickled or forked copy works for the same run.
 
+    A ``with`` block ends in :meth:`finish`. If it raises, committed tasks stay, and the files of
+    the others are removed when a later run finishes or the table is cleaned.
+
     Attributes:
         table: The table that it writes to.
         name: Its name, unless it is anonymous.
@@ -89,6 +98,14 @@ class Job:
     def __repr__(self) -> str:
         return f"Job(name={self.name!r}, table={self.table!r})"
 
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        # An abort would fence the job's other runs too, which may be the ones that succeed.
+        if kind is None:
+            self.finish()
+
     def _handle(self) -> _native.Job:
         return self._job.get(lambda: self.table._handle().join(self._ticket))
 
@@ -107,6 +124,7 @@ class Job:
         stage_locally: bool = False,
         replay_only: bool = False,
         delete: bool = False,
+        evolve: bool = False,
     ) -> Prepared:
         """Write the files of the task ``key``, and commit nothing.
 
@@ -120,10 +138,21 @@ class Job:
             replay_only: Write no files, for a task that is known to have a receipt.
             delete: Delete the rows' keys from a table with a primary key. To mix deletes and
                 upserts, give ``data`` a column ``rowkind`` with ``"-D"`` and ``"+I"`` instead.
+            evolve: As for :meth:`Table.append`.
         """
         rows = to_input(data, lambda: self.table.schema)
-        how = to_writing(digest, stage_locally, replay_only, delete)
+        how = to_writing(digest, stage_locally, replay_only, delete, evolve)
         return Prepared(self._handle().prepare(key, rows, how))
+
+    def add_files(self, key: str, paths: _Path | Iterable[_Path]) -> Prepared:
+        """Prepare a task from Parquet files that something else wrote, without encoding them again.
+
+        Their columns must have the table's names and types, and each file's rows must lie in one
+        partition. They are checked and then copied, so **the files stay yours**. One that another
+        task has added raises :class:`AlreadyExistsError`.
+        """
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        return Prepared(self._handle().add_files(key, [os.fsdecode(path) for path in given]))
 
     def split(
         self,
@@ -132,12 +161,13 @@ class Job:
         digest: bool | bytes | str = True,
         replay_only: bool = False,
         delete: bool = False,
+        evolve: bool = False,
     ) -> Split:
         """Start an attempt at the task ``key`` that many workers write in parts.
 
         The arguments are those of :meth:`prepare`.
         """
-        how = to_writing(digest, False, replay_only, delete)
+        how = to_writing(digest, False, replay_only, delete, evolve)
         return Split(self, self._handle().split(key, how))
 
     def commit(
@@ -180,6 +210,7 @@ class Job:
         digest: bool | bytes | str = True,
         stage_locally: bool = False,
         delete: bool = False,
+        evolve: bool = False,
         overwrite: Overwrite = False,
         metadata: Options | None = None,
     ) -> Receipt | None:
@@ -188,9 +219,33 @@ class Job:
         to_scope(overwrite)
         metadata = to_options(metadata)
         prepared = self.prepare(
-            key, data, digest=digest, stage_locally=stage_locally, delete=delete
+            key, data, digest=digest, stage_locally=stage_locally, delete=delete, evolve=evolve
         )
         return self.commit(prepared, overwrite=overwrite, metadata=metadata)
+
+    async def write_async(
+        self,
+        key: str,
+        data: Data,
+        *,
+        digest: bool | bytes | str = True,
+        delete: bool = False,
+        evolve: bool = False,
+    ) -> Receipt | None:
+        """:meth:`write`, in the way of :meth:`Table.append_async`."""
+        if (rows := in_memory(data, lambda: self.table.schema)) is None:
+            return await asyncio.to_thread(
+                self.write, key, data, digest=digest, delete=delete, evolve=evolve
+            )
+        job, how = self._handle(), to_writing(digest, False, False, delete, evolve)
+        fields = await dispatch(lambda it, number: it.write(number, job, key, rows, how))
+        return Receipt(*fields) if fields else None
+
+    async def commit_async(self, prepared: Prepared) -> Receipt | None:
+        """:meth:`commit`, in the way of :meth:`Table.append_async`."""
+        job, [task] = self._handle(), _unwrap([prepared])
+        fields = await dispatch(lambda it, number: it.commit(number, job, task))
+        return Receipt(*fields) if fields else None
 
     def receipt(self, key: str) -> Receipt | None:
         """The receipt of a task, if it is in the table now.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from lakelatch._arguments import to_names
+from lakelatch._arguments import to_names, to_pairs
 from lakelatch._errors import InvalidInputError
 
 Values: TypeAlias = str | Iterable[str] | Mapping[str, str]
@@ -72,12 +72,28 @@ class WhenNotMatched(_Clause):
         return cls(_to_action(values), condition)
 
 
+class WhenNotMatchedBySource(_Clause):
+    """What to do with a row of the table that no source row matches. Its SQL sees only ``t``."""
+
+    @classmethod
+    def update(
+        cls, values: Mapping[str, str], *, condition: str | None = None
+    ) -> WhenNotMatchedBySource:
+        """Set columns of the row to SQL expressions, if the SQL ``condition`` holds."""
+        return cls(_to_action(dict(to_pairs("values", values))), condition)
+
+    @classmethod
+    def delete(cls, *, condition: str | None = None) -> WhenNotMatchedBySource:
+        """Remove the row, if the SQL ``condition`` holds."""
+        return cls("delete", condition)
+
+
 @dataclass(frozen=True)
 class Merged:
-    """What a merge did. A replay does nothing, so its counts are 0.
+    """What a merge, an update or a delete did. A replay does nothing, so its counts are 0.
 
     Attributes:
-        num_matched: The table's rows that a source row matched: updated, deleted and unchanged.
+        num_matched: The table's rows that a source row or a condition matched.
         num_inserted: The source's rows that were inserted.
         num_unchanged: The matched rows to which no clause applied, or one that sets only keys.
         num_updated: The matched rows that a clause updated.
@@ -99,14 +115,19 @@ def to_spec(
     on: str | Iterable[str],
     when_matched: WhenMatched | Iterable[WhenMatched] | None,
     when_not_matched: WhenNotMatched | Iterable[WhenNotMatched] | None,
+    by_source: WhenNotMatchedBySource | Iterable[WhenNotMatchedBySource] | None = None,
+    evolve: bool = False,
 ) -> str:
     """A merge as the native module takes it. ``now()`` in it is the time of this call."""
     matched = _clauses("when_matched", WhenMatched, when_matched)
     not_matched = _clauses("when_not_matched", WhenNotMatched, when_not_matched)
-    if not (matched or not_matched) and (when_matched, when_not_matched) != (None, None):
+    unmatched = _clauses("when_not_matched_by_source", WhenNotMatchedBySource, by_source)
+    given = (when_matched, when_not_matched, by_source)
+    if not (matched or not_matched or unmatched) and given != (None, None, None):
         raise InvalidInputError("the merge has no clause; give one, or omit both lists to upsert")
     spec = {"on": _names(on), "when_matched": matched, "when_not_matched": not_matched}
-    return json.dumps(spec | {"now_ms": time.time_ns() // 1_000_000})
+    more = {"when_not_matched_by_source": unmatched, "evolve": bool(evolve)}
+    return json.dumps(spec | more | {"now_ms": time.time_ns() // 1_000_000})
 
 
 def _clauses(

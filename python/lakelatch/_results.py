@@ -32,6 +32,58 @@ class Committed(list[Receipt | None]):
 
 
 @dataclass(frozen=True)
+class Altered:
+    """What became of :meth:`Table.alter`.
+
+    Attributes:
+        snapshot_id: The snapshot that this call made, if it made one.
+        replayed: Whether the table had the change before the call.
+        enabled: The features that it turned on, such as ``columnMapping``. Readers now need them.
+    """
+
+    snapshot_id: int | None
+    replayed: bool
+    enabled: list[str]
+
+
+@dataclass(frozen=True)
+class Description:
+    """A table at a glance.
+
+    Attributes:
+        location: Where it is.
+        format: How it is stored.
+        columns: Each column with its type, as in SQL.
+        primary_key: The columns of its primary key.
+        partition_by: The columns that it is partitioned by.
+        options: Its options.
+        features: What its readers must support beyond the basics of its format.
+        snapshot_id: Its latest snapshot, if it has one.
+        rows: The rows in its data files that are not marked as deleted.
+        is_row_count_exact: Whether a scan gives that many. With a primary key it may give fewer.
+        partitions: How many partitions hold data files.
+        files: How many data files it has.
+        size: How many bytes those take.
+        unwritable: Why Lakelatch cannot write to it, if it cannot.
+    """
+
+    location: str
+    format: str
+    columns: list[str]
+    primary_key: list[str]
+    partition_by: list[str]
+    options: dict[str, str]
+    features: list[str]
+    snapshot_id: int | None
+    rows: int
+    is_row_count_exact: bool
+    partitions: int
+    files: int
+    size: int
+    unwritable: str | None
+
+
+@dataclass(frozen=True)
 class Removed:
     """What a call removed, or what a dry run would remove.
 

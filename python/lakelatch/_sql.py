@@ -15,7 +15,7 @@ from lakelatch._merge import Merged
 from lakelatch._scan import Scan
 from lakelatch._table import Table
 
-_MERGE = re.compile(r"\bMERGE\s+INTO\b", re.IGNORECASE)
+_MERGE = re.compile(r"\bMERGE\s+INTO\b|\bREPLACE\s+WHERE\b|^\s*(UPDATE|DELETE)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def sql(
     memory_limit: int | None = None,
     stream: bool = False,
 ) -> Any:
-    """Run one ``SELECT``, ``INSERT`` or ``MERGE INTO``.
+    """Run one ``SELECT``, ``INSERT``, ``UPDATE``, ``DELETE`` or ``MERGE INTO``.
 
     Args:
         query: The statement. It sees only ``tables``, and cannot name a file.
@@ -57,7 +57,7 @@ def sql(
     session = _native.Session(to_limit(memory_limit))
     stored = [table for table in tables.values() if isinstance(table, Table)]
     for name, data in tables.items():
-        if isinstance(data, Scan) and data.columns is None and data.snapshot is None:
+        if isinstance(data, Scan) and data == data.table.scan():
             session = session.with_table(name, data.table._handle())
         elif isinstance(data, Table):
             session = session.with_table(name, data._handle())

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lakelatch import _native
-from lakelatch._arguments import Data, is_small, to_count, to_input
+from lakelatch._arguments import Data, in_memory, is_small, to_count, to_input
+from lakelatch._dispatch import dispatch
 from lakelatch._errors import InvalidInputError
 from lakelatch._handles import PerProcess
 
@@ -87,6 +89,7 @@ class Stream:
         offsets: Mapping[str, tuple[int, int]],
         *,
         notes: Mapping[str, str] | None = None,
+        evolve: bool = False,
     ) -> Advanced:
         """Commit rows, and move each source to the end of its offsets, together or not at all.
 
@@ -97,13 +100,26 @@ class Stream:
             data: The rows. There may be none, as in ``[]``.
             offsets: For each source, the first offset of the batch and the one after its last.
             notes: For some of them, up to 256 bytes to keep with the new position.
+            evolve: As for :meth:`Table.append`.
         """
-        notes = notes or {}
-        if stray := notes.keys() - offsets.keys():
-            raise InvalidInputError(f"{min(stray)!r} has a note but no offsets; give both")
-        ranges = [(_to_source(it), *_to_range(it, offsets[it]), notes.get(it)) for it in offsets]
-        rows = to_input(data, lambda: self.table.schema)
-        return Advanced(*self._handle().write(rows, is_small(rows), ranges))
+        ranges, rows = _to_ranges(offsets, notes), to_input(data, lambda: self.table.schema)
+        return Advanced(*self._handle().write(rows, is_small(rows), ranges, evolve))
+
+    async def write_async(
+        self,
+        data: Data,
+        offsets: Mapping[str, tuple[int, int]],
+        *,
+        notes: Mapping[str, str] | None = None,
+        evolve: bool = False,
+    ) -> Advanced:
+        """:meth:`write`, in the way of :meth:`Table.append_async`."""
+        if (rows := in_memory(data, lambda: self.table.schema)) is None:
+            return await asyncio.to_thread(self.write, data, offsets, notes=notes, evolve=evolve)
+        stream, ranges = self._handle(), _to_ranges(offsets, notes)
+        return Advanced(
+            *await dispatch(lambda it, at: it.advance(at, stream, rows, ranges, evolve))
+        )
 
     def seek(self, positions: Mapping[str, int]) -> None:
         """Set the positions of some sources. Offsets that are read again are in the table twice."""
@@ -115,6 +131,15 @@ class Stream:
     def drop(self) -> None:
         """Remove all of its positions, after which each source is new. Its rows stay."""
         self._handle().drop()
+
+
+def _to_ranges(
+    offsets: Mapping[str, tuple[int, int]], notes: Mapping[str, str] | None
+) -> list[tuple[str, int, int, str | None]]:
+    notes = notes or {}
+    if stray := notes.keys() - offsets.keys():
+        raise InvalidInputError(f"{min(stray)!r} has a note but no offsets; give both")
+    return [(_to_source(it), *_to_range(it, offsets[it]), notes.get(it)) for it in offsets]
 
 
 def _to_source(source: object) -> str:

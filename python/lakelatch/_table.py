@@ -2,40 +2,51 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
+from typing import Any
 
 import pyarrow as pa
 
 from lakelatch import _native
 from lakelatch._arguments import (
+    EPOCH,
     ArrowSchema,
     Data,
     Options,
     Overwrite,
     Partitions,
+    in_memory,
     is_small,
     to_age,
     to_batch,
     to_count,
     to_input,
     to_limit,
+    to_millis,
     to_names,
     to_options,
+    to_pairs,
     to_partitions,
+    to_schema,
     to_scope,
     to_source,
+    to_sql,
 )
+from lakelatch._dispatch import dispatch
 from lakelatch._errors import InvalidInputError
 from lakelatch._handles import PerProcess, Settings, absolute, shared
 from lakelatch._job import Job
-from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
+from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, WhenNotMatchedBySource, to_spec
 from lakelatch._results import (
+    Altered,
     Committed,
     Compacted,
     CoordinatorStatus,
+    Description,
     JobInfo,
     Maintained,
     Metrics,
@@ -46,8 +57,6 @@ from lakelatch._results import (
 )
 from lakelatch._scan import Scan
 from lakelatch._stream import Stream
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class _Default(str):
@@ -95,7 +104,7 @@ class Table:
     def create(
         cls,
         uri: str | os.PathLike[str],
-        schema: str | ArrowSchema,
+        schema: str | ArrowSchema | Data,
         *,
         partition_by: str | Iterable[str] = (),
         primary_key: str | Iterable[str] = (),
@@ -111,7 +120,8 @@ class Table:
 
         Args:
             uri: The table's own folder, or ``s3://bucket/path``.
-            schema: An Arrow schema, or columns as in SQL: ``"id BIGINT NOT NULL, name STRING"``.
+            schema: Columns as in SQL, such as ``"id BIGINT NOT NULL, name STRING"``; an Arrow
+                schema; or a frame, whose rows are not written.
             partition_by: The columns to partition by, outermost first.
             primary_key: The columns that identify a row, if every write is to upsert. They must
                 include the partition columns.
@@ -125,15 +135,14 @@ class Table:
             coordinator: The URL of a commit coordinator, as for :meth:`register`.
             backfill_batch: As for :meth:`register`.
         """
-        if not isinstance(schema, str) and not hasattr(schema, "__arrow_c_schema__"):
-            raise TypeError(f"schema must be an Arrow schema or text, not {type(schema).__name__}")
+        columns = to_schema(schema)
         if coordinator is None and backfill_batch is not None:
             raise InvalidInputError("backfill_batch needs a coordinator; give its URL too")
         storage, batch = to_options(storage_options), to_batch(backfill_batch)
         settings = Settings(absolute(uri), storage, {}, None, fsync, coordinator, batch)
         keys = to_names(partition_by or ()), to_names(primary_key or ())
         stored, named = to_options(options), None if isinstance(format, _Default) else format
-        return cls(settings, _native.Table.create(settings, schema, keys, stored, named, exist_ok))
+        return cls(settings, _native.Table.create(settings, columns, keys, stored, named, exist_ok))
 
     @classmethod
     def open(
@@ -228,42 +237,152 @@ class Table:
         """The positions of each stream that has any."""
         return self._handle().streams()
 
-    def append(self, data: Data, *, metadata: Options | None = None) -> Receipt | None:
-        """Add rows, once. No rows give no receipt. ``metadata`` is stored in the snapshot.
+    def describe(self) -> Description:
+        """Its columns, options and size as of now. No rows are read."""
+        return Description(**_native.describe(self._handle()))
 
-        Calling it again adds them again. Use a named job for a write that may be repeated. In a
-        table with a primary key, the rows are upserts.
+    def alter(
+        self,
+        *,
+        add: Mapping[str, str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        drop: str | Iterable[str] = (),
+        widen: Mapping[str, str] | None = None,
+        options: Mapping[str, str | int | float | bool | None] | None = None,
+        job: str | None = None,
+    ) -> Altered:
+        """Change its columns and options, all or none, beside any writers. No file is rewritten.
+
+        A field inside a column is named by its path, such as ``address.zip``.
+
+        Args:
+            add: Types by column, such as ``{"colour": "STRING"}``. Old rows have null there.
+            rename: New names by column.
+            drop: Columns to drop.
+            widen: By column, a type that holds all the values of its present one.
+            options: Options to store. ``None`` removes one.
+            job: A name under which this change happens once, however often it is run.
         """
-        if metadata:
-            return self.begin().write("append", data, digest=False, metadata=metadata)
-        return self._write_once(data, deletes=False)
+        given = options or {}
+        stored = dict.fromkeys(given) | to_options(
+            {k: v for k, v in given.items() if v is not None}
+        )
+        added, renamed = to_pairs("add", add), to_pairs("rename", rename)
+        change = added, renamed, to_names(drop), to_pairs("widen", widen), stored
+        altered = Altered(*_native.alter(self._handle(), change, job))
+        self._columns = self._handle().columns()
+        return altered
 
-    def delete(self, keys: Data, *, metadata: Options | None = None) -> Receipt | None:
-        """Delete from a table with a primary key. The rows need only the key's columns, and those
-        of ``sequence.field``.
+    def append(
+        self,
+        data: Data,
+        *,
+        metadata: Options | None = None,
+        job: str | None = None,
+        evolve: bool = False,
+    ) -> Receipt | None:
+        """Add rows, once. No rows give no receipt. In a table with a primary key they are upserts.
+
+        Args:
+            data: The rows. Columns are matched by name, and cast if no value changes.
+            metadata: Properties to store in the snapshot.
+            job: A name under which this happens once. Without it, a second call adds them again.
+            evolve: First add the columns and fields that the rows bring, and widen those that are
+                too narrow for them.
         """
-        if metadata:
-            return self.begin().write("delete", keys, digest=False, delete=True, metadata=metadata)
-        return self._write_once(keys, deletes=True)
+        if metadata or job is not None:
+            return self._write_in(job, "append", data, metadata=metadata, evolve=evolve)
+        return self._write_once(data, deletes=False, evolves=evolve)
 
-    def _write_once(self, data: Data, *, deletes: bool) -> Receipt | None:
-        rows = to_input(data, lambda: self.schema)
-        fields = self._handle().append(rows, is_small(rows), deletes)
+    async def append_async(
+        self, data: Data, *, job: str | None = None, evolve: bool = False
+    ) -> Receipt | None:
+        """:meth:`append`, to be awaited. Writes that are under way at once share snapshots.
+
+        A pyarrow table or batch, or a pandas or polars frame, takes no thread of its own. Other
+        data may block, and takes one, as ``job`` does. A write that is cancelled may still land.
+        """
+        if job is not None or (rows := in_memory(data, lambda: self.schema)) is None:
+            return await asyncio.to_thread(self.append, data, job=job, evolve=evolve)
+        fields = await dispatch(lambda it, number: it.append(number, self._handle(), rows, evolve))
         return Receipt(*fields) if fields else None
 
-    def overwrite(
-        self, data: Data, *, partitions: Overwrite = True, metadata: Options | None = None
-    ) -> Committed:
-        """Replace all rows, or some ``partitions``, in one snapshot.
+    def delete(
+        self, keys: Data, *, metadata: Options | None = None, job: str | None = None
+    ) -> Receipt | None:
+        """Delete from a table with a primary key. The rows need only the key's columns, and those
+        of ``sequence.field``. The other arguments are those of :meth:`append`.
+        """
+        if metadata or job is not None:
+            return self._write_in(job, "delete", keys, metadata=metadata, delete=True)
+        return self._write_once(keys, deletes=True, evolves=False)
 
-        ``partitions`` takes what ``overwrite`` of :meth:`Job.commit_all` does. Calling it again
-        overwrites again. Use a named job for a write that may be repeated.
+    def _write_in(self, job: str | None, key: str, data: Data, **how: Any) -> Receipt | None:
+        return self.begin(job).write(key, data, digest=job is not None, **how)
+
+    def _write_once(self, data: Data, *, deletes: bool, evolves: bool) -> Receipt | None:
+        rows = to_input(data, lambda: self.schema)
+        fields = self._handle().append(rows, is_small(rows), deletes, evolves)
+        return Receipt(*fields) if fields else None
+
+    def delete_where(self, where: str, *, job: str | None = None) -> Merged:
+        """Delete the rows for which the SQL condition ``where`` is true, in one snapshot.
+
+        Under a ``job`` name it happens once: running it again leaves newer rows alone.
+        """
+        _native.require_sql()
+        condition = to_sql("where", where)
+        return Merged(*_native.Session(None).change(self._handle(), None, condition, job))
+
+    def update(
+        self, values: Mapping[str, str], *, where: str | None = None, job: str | None = None
+    ) -> Merged:
+        """Set columns to SQL expressions, such as ``{"n": "n + 1"}``, in one snapshot.
+
+        Without ``where`` all rows change. Under a ``job`` name it happens once.
+        """
+        _native.require_sql()
+        pairs = sorted(to_pairs("values", values))
+        condition = None if where is None else to_sql("where", where)
+        return Merged(*_native.Session(None).change(self._handle(), pairs, condition, job))
+
+    def overwrite(
+        self,
+        data: Data,
+        *,
+        partitions: Overwrite = True,
+        where: str | None = None,
+        metadata: Options | None = None,
+        job: str | None = None,
+        evolve: bool = False,
+    ) -> Committed:
+        """Replace all rows, or some, in one snapshot.
+
+        Args:
+            data: The new rows.
+            partitions: What they replace, as ``overwrite`` of :meth:`Job.commit_all` takes it.
+            where: Replace the rows for which this SQL is true. It must be true for each new row.
+                The result then has no receipts, only its ``snapshot_id``.
+            metadata: As for :meth:`append`.
+            job: As for :meth:`append`.
+            evolve: As for :meth:`append`.
         """
         if to_scope(partitions) is None:
             raise InvalidInputError("partitions=False would replace nothing; use append")
-        job, metadata = self.begin(), to_options(metadata)
-        prepared = job.prepare("overwrite", data, digest=False)
-        return job.commit_all([prepared], overwrite=partitions, metadata=metadata)
+        properties = to_options(metadata)
+        if where is None:
+            run = self.begin(job)
+            prepared = run.prepare("overwrite", data, digest=job is not None, evolve=evolve)
+            return run.commit_all([prepared], overwrite=partitions, metadata=properties)
+        if partitions is not True:
+            raise InvalidInputError("give partitions or where, and not both")
+        _native.require_sql()
+        self._refuse_own_rows(data)
+        how, committed = (to_sql("where", where), evolve, properties), Committed()
+        schema, rows = to_source(data, lambda: self.schema)
+        merged = Merged(*_native.Session(None).overwrite(self._handle(), schema, rows, how, job))
+        committed.snapshot_id = merged.snapshot_id
+        return committed
 
     def merge(
         self,
@@ -272,8 +391,12 @@ class Table:
         *,
         when_matched: WhenMatched | Iterable[WhenMatched] | None = None,
         when_not_matched: WhenNotMatched | Iterable[WhenNotMatched] | None = None,
+        when_not_matched_by_source: WhenNotMatchedBySource
+        | Iterable[WhenNotMatchedBySource]
+        | None = None,
         job: str | None = None,
         memory_limit: int | None = None,
+        evolve: bool = False,
     ) -> Merged:
         """Update, delete and insert rows in one snapshot.
 
@@ -285,12 +408,14 @@ class Table:
             on: Rows match if they are equal, and not null, in these columns.
             when_matched: Clauses for the table's rows that a source row matches.
             when_not_matched: Clauses for the source's other rows.
+            when_not_matched_by_source: Clauses for the table's other rows.
             job: A name under which this merge happens once, however often it is run. Without one,
                 a merge that changes nothing makes no snapshot.
             memory_limit: Bytes for joins, sorts and the source; the rest spills. 1 GiB by default.
+            evolve: As for :meth:`append`, for the columns that are copied from the source.
         """
         _native.require_sql()
-        spec = to_spec(on, when_matched, when_not_matched)
+        spec = to_spec(on, when_matched, when_not_matched, when_not_matched_by_source, evolve)
         self._refuse_own_rows(source)
         session = _native.Session(to_limit(memory_limit))
         schema, rows = to_source(source, lambda: self.schema)
@@ -307,20 +432,64 @@ class Table:
             )
 
     def scan(
-        self, columns: str | Iterable[str] | None = None, *, snapshot: int | None = None
+        self,
+        columns: str | Iterable[str] | None = None,
+        *,
+        snapshot: int | None = None,
+        where: str | None = None,
+        as_of: datetime | None = None,
     ) -> Scan:
-        """Choose what to read: ``columns`` in this order, or all; ``snapshot``, or the latest."""
+        """Choose what to read.
+
+        Args:
+            columns: These, in this order, or else all.
+            snapshot: This one, or else the latest.
+            where: Only the rows for which this SQL is true. Files that cannot hold any stay shut.
+            as_of: The snapshot that was the latest at this time. Without a zone it is local time.
+        """
+        if as_of is not None:
+            if snapshot is not None:
+                raise InvalidInputError("give snapshot or as_of, and not both")
+            snapshot = self._handle().snapshot_at(to_millis(as_of))
         return Scan(
             self,
             None if columns is None else to_names(columns),
             None if snapshot is None else to_count("snapshot", snapshot),
+            None if where is None else to_sql("where", where),
         )
 
     def to_arrow(
-        self, columns: str | Iterable[str] | None = None, *, snapshot: int | None = None
+        self,
+        columns: str | Iterable[str] | None = None,
+        *,
+        snapshot: int | None = None,
+        where: str | None = None,
+        as_of: datetime | None = None,
     ) -> pa.Table:
         """Read a :meth:`scan` into memory."""
-        return self.scan(columns=columns, snapshot=snapshot).to_arrow()
+        return self.scan(columns, snapshot=snapshot, where=where, as_of=as_of).to_arrow()
+
+    def to_pandas(
+        self,
+        columns: str | Iterable[str] | None = None,
+        *,
+        snapshot: int | None = None,
+        where: str | None = None,
+        as_of: datetime | None = None,
+    ) -> Any:
+        """Read a :meth:`scan` into a pandas frame."""
+        return self.scan(columns, snapshot=snapshot, where=where, as_of=as_of).to_pandas()
+
+    def to_polars(
+        self,
+        columns: str | Iterable[str] | None = None,
+        *,
+        snapshot: int | None = None,
+        where: str | None = None,
+        as_of: datetime | None = None,
+    ) -> Any:
+        """Read a :meth:`scan` into a polars frame."""
+        return self.scan(columns, snapshot=snapshot, where=where, as_of=as_of).to_polars()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Export the rows of the latest snapshot."""
@@ -330,7 +499,7 @@ class Table:
         """The retained snapshots, newest first: all, or at most ``limit``."""
         snapshots = self._handle().history(None if limit is None else to_count("limit", limit))
         return [
-            SnapshotInfo(id, kind, _EPOCH + timedelta(milliseconds=ms), rows, total, foreign, notes)
+            SnapshotInfo(id, kind, EPOCH + timedelta(milliseconds=ms), rows, total, foreign, notes)
             for id, kind, ms, rows, total, foreign, notes in snapshots
         ]
 

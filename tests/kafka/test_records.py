@@ -163,3 +163,19 @@ def test_a_column_that_another_tool_adds_is_taken_up(disk_cli, topic, start):
     topic.send({"id": 2, "x": 3})
     wait_until(lambda: running.process.poll() or topic.positions(disk_cli) == [2, 0])
     assert rows(disk_cli, "id", "x") == [(1, None), (2, 3)]
+
+
+@both_formats
+def test_the_table_evolves_to_take_new_members_and_wider_values(disk_cli, topic):
+    disk_cli.run("create", "--schema", "id INT")
+    topic.send({"id": 1, "later": None}, {"id": 2**40, "colour": "red"}, b"junk", {"id": "x"})
+    flags = [*topic.flags, "--until-end", "--evolve", "--rejects", rejects_of(disk_cli).place.uri]
+    topic.send({"id": 3, "size": 0.5}, partition=1)
+    done = disk_cli.run("ingest", *flags)
+    assert (done["rows"], done["rejected"]) == (3, 2)
+    assert disk_cli.scan().num_columns == 3
+    assert rows(disk_cli, "id", "colour", "size") == [
+        (1, None, None),
+        (3, None, 0.5),
+        (2**40, "red", None),
+    ]

@@ -2,10 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgAction, Args, Parser, ValueHint};
+use lakelatch::internal::Stores;
 use lakelatch::{Table, TableBuilder};
 use serde_json::json;
 
@@ -116,7 +117,7 @@ pub(crate) struct Target {
     #[arg(value_hint = ValueHint::DirPath)]
     table: OsString,
     #[command(flatten)]
-    access: Access,
+    pub(crate) access: Access,
 }
 
 /// How to reach tables.
@@ -134,6 +135,15 @@ pub(crate) struct Access {
 }
 
 impl Access {
+    pub(crate) fn stores(&self) -> Stores {
+        Stores::new(self.storage_option.iter().cloned())
+    }
+
+    /// A table on the same store, on its main branch.
+    pub(crate) fn neighbour(&self, table: &OsStr) -> TableBuilder {
+        self.builder(table).branch("main")
+    }
+
     pub(crate) fn builder(&self, table: &OsStr) -> TableBuilder {
         let mut builder = Table::builder(table).fsync(!self.no_fsync);
         for (key, value) in &self.storage_option {
@@ -153,10 +163,9 @@ impl Target {
         std::fs::canonicalize(lakelatch::internal::local_folder(&self.table)?).ok()
     }
 
-    /// Another table on the same store, on its main branch.
-    #[cfg(feature = "kafka")]
-    pub(crate) fn neighbour(&self, table: &OsStr) -> TableBuilder {
-        self.access.builder(table).branch("main")
+    /// Its address, in the form in which input files are compared with it.
+    pub(crate) fn place(&self) -> PathBuf {
+        self.local_path().unwrap_or_else(|| self.table.clone().into())
     }
 
     #[cfg(feature = "kafka")]
@@ -184,6 +193,20 @@ pub(crate) fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "give a duration such as 0s, 90m, 12h or 7d")
+}
+
+pub(crate) fn time(text: &str) -> Result<SystemTime, &'static str> {
+    let instant = arrow::compute::kernels::cast_utils::string_to_datetime(&chrono::Utc, text);
+    instant
+        .map(Into::into)
+        .map_err(|_| "give a time such as 2026-03-01T12:00:00+01:00; without a zone it is in UTC")
+}
+
+/// A part of a whole, from 0 to 1.
+pub(crate) fn share(text: &str) -> Result<f64, &'static str> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 100.0));
+    let share = number.trim().parse().map(|number: f64| number / whole).ok();
+    share.filter(|it| (0.0..=1.0).contains(it)).ok_or("give a share such as 1% or 0.01")
 }
 
 pub(crate) fn interval(text: &str) -> Result<Duration, &'static str> {

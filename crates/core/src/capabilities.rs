@@ -42,6 +42,8 @@ pub struct Capabilities {
     pub names_file_formats: bool,
     /// Whether writers may keep columns of their own in data files.
     pub allows_extra_columns: bool,
+    /// What its readers must implement beyond the basics, in the format's own words.
+    pub reader_features: Vec<String>,
     /// Whether the metadata holds each file's path. If not, the partition and the bucket give it.
     pub records_paths: bool,
 }

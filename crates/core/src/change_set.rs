@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lakelatch_protocol::KeyHashes;
 
 use crate::vector::Positions;
-use crate::{CodecResult, DataFile, Datum, PartitionValues, Schema, unsupported};
+use crate::{CodecResult, DataFile, Datum, PartitionValues, SchemaChange};
 
 /// Some partitions: those that have all the values of any one pattern.
 #[derive(Clone, Debug, Default)]
@@ -71,9 +71,8 @@ pub struct ChangeSet {
     pub changelog: Vec<DataFile>,
     /// Where the number of buckets is not fixed, the keys that are new to each partition.
     pub new_keys: BTreeMap<PartitionValues, KeyHashes>,
-    /// The schema that the table is to have from this commit on. No format stores one yet, so a
-    /// change set that has one is [refused](Self::check_supported).
-    pub schema: Option<Arc<Schema>>,
+    /// What it does to the table's columns and options. Such a commit changes no files.
+    pub schema: Option<Arc<SchemaChange>>,
     /// What the caller stores in the snapshot.
     pub properties: BTreeMap<String, String>,
 }
@@ -81,9 +80,6 @@ pub struct ChangeSet {
 impl ChangeSet {
     /// Refuses what a format would otherwise drop in silence. Each calls this before it stages.
     pub fn check_supported(&self) -> CodecResult<()> {
-        if self.schema.is_some() {
-            return Err(unsupported!("changing the schema in a commit"));
-        }
         self.add.iter().try_for_each(DataFile::check_supported)
     }
 }

@@ -240,6 +240,12 @@ impl Error {
         Self { is_transient: true, ..self }
     }
 
+    /// The same error, after some words on where it arose.
+    #[doc(hidden)]
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self { message: format!("{place}: {self}"), ..self }
+    }
+
     /// The same error, with one more sentence.
     #[doc(hidden)]
     pub fn noting(self, note: impl fmt::Display) -> Self {

@@ -21,6 +21,7 @@ mod primary_key;
 mod read_error;
 pub mod row_ids;
 mod schema;
+pub mod schema_change;
 mod snapshot_info;
 pub mod spelling;
 mod statistics;
@@ -45,6 +46,7 @@ pub use self::partition::{
 pub use self::primary_key::{AggregateFunction, KIND_COLUMN, MergeEngine, PrimaryKey};
 pub use self::read_error::{ReadError, ReadResult, describe, unless_missing};
 pub use self::schema::{Schema, SchemaId};
+pub use self::schema_change::SchemaChange;
 pub use self::snapshot_info::{SnapshotInfo, SnapshotKind};
 pub use self::statistics::{ColumnStats, FileDetails, FileStats, KeyRange};
 pub use self::table_id::TableId;

@@ -26,7 +26,7 @@ pub enum SnapshotKind {
     Release,
     /// Stored another tool's statistics. It changed no data.
     Analyze,
-    /// Created a Delta table, or recorded something about it. It changed no data.
+    /// Changed the table's columns or options, or created a Delta table. It changed no data.
     Metadata,
     /// Set or removed the positions of a stream. It changed no data.
     Seek,

@@ -140,6 +140,11 @@ pub fn text_batch(batch: &RecordBatch) -> Result<RecordBatch> {
     batch_of(text_schema(batch.schema_ref()), columns.collect::<Result<_>>()?, batch.num_rows())
 }
 
+/// Whether a table's column has its stored type, and no declared one.
+pub fn is_stored_as_is(column: &ArrowField) -> bool {
+    table_field(column).is_ok_and(|field| field.declared.is_none())
+}
+
 fn text_field(field: &ArrowField) -> Option<ArrowField> {
     let stored = table_field(field).ok().filter(|it| it.declared.is_some())?;
     let data_type = match field.extension_type_name() {

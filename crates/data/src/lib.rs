@@ -21,6 +21,8 @@ mod digest;
 mod encode;
 mod evolve;
 mod extension;
+mod foreign;
+mod growth;
 mod int96;
 mod layout;
 mod lists;
@@ -46,13 +48,17 @@ use lakelatch_core::Error;
 
 pub use self::batching::{BatchLength, BatchLimits};
 pub use self::blocking::{on_new_thread, on_own_thread};
-pub use self::declared::{Restorer, cast_field, storage_batch, text_batch, text_schema};
+pub use self::declared::{
+    Restorer, cast_field, is_stored_as_is, storage_batch, text_batch, text_schema,
+};
 pub use self::deleted::deleted_rows;
 pub use self::digest::RowDigest;
+pub use self::foreign::ForeignFile;
+pub use self::growth::{growth, without_untyped};
 pub use self::lossless_cast::LosslessCast;
 pub use self::read::{count_rows, read_file, read_rows};
 pub use self::row_ids::read_with_row_ids;
-pub use self::sink::Staged;
+pub use self::sink::{Staged, copy};
 pub use self::sorted::{
     Batches, Destination, Digested, Moves, SortedFile, SortedFiles, SortingWriter, StoredKeys,
     Versions,

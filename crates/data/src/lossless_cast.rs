@@ -41,6 +41,12 @@ impl LosslessCast {
         Self { arrow: Arc::new(arrow), fields: fields.into(), row_count: 0 }
     }
 
+    /// Says how many rows of the task lie before the next batch.
+    pub fn after(&mut self, rows: u64) -> &mut Self {
+        self.row_count = rows;
+        self
+    }
+
     /// The rows of `batch` in the table's canonical Arrow schema. Values that fit are not copied.
     pub fn cast(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
         let given = StructArray::from(batch.clone());

@@ -74,21 +74,16 @@ pub(super) fn read_within(
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         let wanted = wanted.ok_or_else(no_column)?;
         let (deleted, positions) = Deleted::of(&*storage, &file, positions).await?;
-        let request = ReadRequest { storage, path, file_schema, wanted, given, limits };
+        let request =
+            ReadRequest { storage, path, file_schema, wanted, given, limits, is_input: false };
         let reader =
             BatchReader { deleted, ..request.open(file.size, file.rows, positions).await? };
-        Ok::<_, ReadError>(stream::try_unfold(reader, |mut reader| async move {
-            Ok(reader.next().await?.map(|batch| (batch, reader)))
-        }))
+        Ok::<_, ReadError>(reader.into_stream())
     };
     stream::once(open).try_flatten()
 }
 
-/// A file's partition values by column, if they count whatever the file holds.
 fn given_values(file: &DataFile, schema: &Schema) -> Vec<(String, Option<Datum>)> {
-    if schema.capabilities().stores_partition_columns {
-        return Vec::new();
-    }
     schema.partition_keys().iter().cloned().zip(file.partition.iter().cloned()).collect()
 }
 
@@ -106,20 +101,24 @@ pub async fn count_rows(
         wanted: Vec::new(),
         given: Vec::new(),
         limits: BATCH_LIMITS,
+        is_input: false,
     };
     Ok(request.footer(size).await?.2)
 }
 
-struct ReadRequest {
+pub(super) struct ReadRequest {
     storage: Arc<dyn Storage>,
     path: Path,
     file_schema: Arc<Schema>,
     wanted: Vec<Field>,
     limits: BatchLimits,
+    /// The file's partition values by column.
     given: Vec<(String, Option<Datum>)>,
+    /// Whether the file is a user's, and no part of the table yet.
+    is_input: bool,
 }
 
-struct BatchReader {
+pub(super) struct BatchReader {
     request: ReadRequest,
     schema: SchemaRef,
     tail: Fetched,
@@ -136,13 +135,26 @@ struct BatchReader {
 }
 
 impl ReadRequest {
+    /// For all columns of a user's file, whose folders may give some. Any column may hold nulls.
+    pub(super) fn of_input(
+        storage: Arc<dyn Storage>,
+        path: Path,
+        file_schema: Arc<Schema>,
+        given: Vec<(String, Option<Datum>)>,
+    ) -> Self {
+        let mut wanted = file_schema.fields().to_vec();
+        wanted.iter_mut().for_each(|field| field.data_type.nullable = true);
+        Self { storage, path, file_schema, wanted, given, limits: BATCH_LIMITS, is_input: true }
+    }
+
     fn given(&self, name: &str) -> Option<Option<&Datum>> {
         self.given.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_ref())
     }
 
     /// The end of the file, its footer and its number of rows.
-    async fn footer(&self, size: u64) -> Result<(Fetched, ArrowReaderMetadata, u64)> {
+    pub(super) async fn footer(&self, size: u64) -> Result<(Fetched, ArrowReaderMetadata, u64)> {
         if self.file_schema.capabilities().names_file_formats
+            && !self.is_input
             && !self.path.name().ends_with(".parquet")
         {
             return Err(self.unsupported("data files other than Parquet are not supported"));
@@ -170,8 +182,16 @@ impl ReadRequest {
         Ok((tail, footer, found))
     }
 
-    async fn open(self, size: u64, row_count: u64, positions: Range<u64>) -> Result<BatchReader> {
+    pub(super) async fn open(
+        mut self,
+        size: u64,
+        row_count: u64,
+        positions: Range<u64>,
+    ) -> Result<BatchReader> {
         let (tail, footer, found) = self.footer(size).await?;
+        if self.is_input || self.file_schema.capabilities().stores_partition_columns {
+            self.given.retain(|(name, _)| footer.schema().field_with_name(name).is_err());
+        }
         if found != row_count {
             return Err(self
                 .damaged(format_args!("it has {found} rows, but the table records {row_count}")));
@@ -205,14 +225,13 @@ impl ReadRequest {
         for field in self.file_schema.fields().iter().filter(is_wanted) {
             let name = &field.name;
             // A writer may leave out a column of nulls. But beside a column of unknown name it is
-            // more likely misspelt, and a partition column is absent only from imported files.
+            // more likely misspelt.
             let is_null = || {
                 if self.file_schema.capabilities().allows_extra_columns {
                     let name = field.stored_name().to_lowercase();
                     return stored.iter().all(|column| column.name().to_lowercase() != name);
                 }
-                !self.file_schema.partition_keys().contains(name)
-                    && stored.iter().all(|column| self.file_schema.field(column.name()).is_some())
+                stored.iter().all(|column| self.file_schema.field(column.name()).is_some())
             };
             match positions.of(field) {
                 Some(root) => roots.push(root),
@@ -247,7 +266,10 @@ impl ReadRequest {
     }
 
     fn damaged(&self, cause: impl Display) -> ReadError {
-        ReadError::Failed(Error::corrupt(describe(&self.path), cause))
+        ReadError::Failed(match self.is_input {
+            true => Error::invalid(format_args!("it cannot be read as Parquet: {cause}")),
+            false => Error::corrupt(describe(&self.path), cause),
+        })
     }
 
     fn unsupported(&self, cause: impl Display) -> ReadError {
@@ -257,6 +279,12 @@ impl ReadRequest {
 }
 
 impl BatchReader {
+    pub(super) fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> + Send {
+        stream::try_unfold(self, |mut reader| async move {
+            Ok(reader.next().await?.map(|batch| (batch, reader)))
+        })
+    }
+
     async fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             if let Some(stored) = self.next_in_row_group()? {

@@ -16,26 +16,31 @@ pub(super) fn column_stats(
     null_counts: &[usize],
     footer: &ParquetMetaData,
 ) -> Vec<ColumnStats> {
-    let (mut columns, mut next_leaf) = (Vec::new(), 0);
+    let (mut columns, mut leaf) = (Vec::new(), 0);
     for ((field, mode), null_count) in fields.iter().zip(modes).zip(null_counts) {
-        let leaf = next_leaf;
-        next_leaf += leaf_count(&field.data_type);
-        let bounds = match mode {
-            StatsMode::None => continue,
-            StatsMode::Counts => None,
-            StatsMode::Full => column_bounds(footer, leaf, &field.data_type.kind),
-            StatsMode::Truncate(length) => column_bounds(footer, leaf, &field.data_type.kind)
-                .and_then(|bounds| truncate(bounds, *length)),
-        };
-        let (min, max) = bounds.unzip();
-        columns.push(ColumnStats {
-            field_id: field.id,
-            min,
-            max,
-            null_count: Some(*null_count as u64),
-        });
+        columns.extend(stats_of(field, *mode, *null_count, Some((footer, leaf))));
+        leaf += leaf_count(&field.data_type);
     }
     columns
+}
+
+/// The statistics of one column, with bounds if it is a `leaf` of a footer.
+pub(super) fn stats_of(
+    field: &Field,
+    mode: StatsMode,
+    null_count: usize,
+    leaf: Option<(&ParquetMetaData, usize)>,
+) -> Option<ColumnStats> {
+    let bounds =
+        || leaf.and_then(|(footer, leaf)| column_bounds(footer, leaf, &field.data_type.kind));
+    let (min, max) = match mode {
+        StatsMode::None => return None,
+        StatsMode::Counts => None,
+        StatsMode::Full => bounds(),
+        StatsMode::Truncate(length) => bounds().and_then(|bounds| truncate(bounds, length)),
+    }
+    .unzip();
+    Some(ColumnStats { field_id: field.id, min, max, null_count: Some(null_count as u64) })
 }
 
 /// How many Parquet columns a type takes.

@@ -58,7 +58,7 @@ pub enum Staging {
 }
 
 /// The files of a finished writer.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Written {
     /// One for each file, in the order of their partitions' first rows.
     pub files: Vec<DataFile>,

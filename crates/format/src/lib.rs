@@ -10,6 +10,7 @@
 //! |---|---|
 //! | [`FormatProvider`] | How is a table opened or created? |
 //! | [`Schemas`] | Which columns does it have, and which did it have? |
+//! | [`Alterations`] | Has it had this change of its columns? |
 //! | [`SnapshotLog`] | Where does snapshot N lie, and was it built on the one below? |
 //! | [`Checkpoints`] | What keeps a snapshot readable once those below it are gone? |
 //! | [`Hints`] | What saves readers time? |
@@ -19,6 +20,7 @@
 //!
 //! An open table is a [`TableStore`], which has one of each.
 
+mod alterations;
 mod audit;
 mod cache;
 mod files;
@@ -31,6 +33,7 @@ mod schemas;
 mod snapshots;
 mod store;
 
+pub use self::alterations::Alterations;
 pub use self::audit::{Audit, Sizes, Walk};
 pub use self::cache::Cache;
 pub use self::files::{Files, LIST_SIZE_MAX, RECORD_SIZE_MAX};

@@ -6,7 +6,8 @@ use lakelatch_core::{Partitioner, Result, SnapshotInfo, SnapshotKind, TableId};
 use lakelatch_protocol::{BranchId, LogEntry, Operation};
 
 use crate::{
-    Audit, Checkpoints, Files, Garbage, Hints, LedgerFiles, Schemas, SnapshotLog, Snapshots,
+    Alterations, Audit, Checkpoints, Files, Garbage, Hints, LedgerFiles, Schemas, SnapshotLog,
+    Snapshots,
 };
 
 /// One branch of a table on its store: what all formats share, and the format's own parts.
@@ -24,6 +25,8 @@ pub struct TableStore {
     pub ledger: Arc<LedgerFiles>,
     /// See [`Schemas`].
     pub schemas: Arc<dyn Schemas>,
+    /// See [`Alterations`].
+    pub alterations: Arc<dyn Alterations>,
     /// See [`SnapshotLog`].
     pub log: Arc<dyn SnapshotLog>,
     /// See [`Checkpoints`].
@@ -47,7 +50,7 @@ impl TableStore {
         format: T,
     ) -> Self
     where
-        T: SnapshotLog + Checkpoints + Hints + Snapshots + Garbage + Audit + 'static,
+        T: Alterations + SnapshotLog + Checkpoints + Hints + Snapshots + Garbage + Audit + 'static,
     {
         let format = Arc::new(format);
         Self {
@@ -57,6 +60,7 @@ impl TableStore {
             partitioner: schemas.current().partitioner().clone(),
             ledger,
             schemas,
+            alterations: format.clone(),
             log: format.clone(),
             checkpoints: format.clone(),
             hints: format.clone(),

@@ -78,7 +78,16 @@ impl Group {
         self.present.fill(false);
         let mut likely = 0;
         for (name, value) in members {
-            let position = self.names.claim_at(likely, &name, &mut self.present)?;
+            let position = match self.names.claim_at(likely, &name, &mut self.present) {
+                Err(error)
+                    if parser.options.evolves
+                        && value == "null"
+                        && error.unknown_column().is_some() =>
+                {
+                    continue;
+                }
+                position => position?,
+            };
             likely = position + 1;
             if is_row {
                 parser.column = position;

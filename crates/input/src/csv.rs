@@ -123,7 +123,7 @@ impl CsvFile {
                  cells that hold the separator, or pass --delimiter, --skip-rows or --escapes",
                 char::from(self.dialect.delimiter)
             );
-            return Err(InputError::new(message).at_line(self.text.line()));
+            return Err(InputError::new(message).at_line(self.text.line()).of_row());
         }
         Ok(true)
     }

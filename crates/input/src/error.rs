@@ -17,12 +17,21 @@ struct Fault {
     column: Option<String>,
     message: String,
     is_unknown_column: bool,
+    /// Whether the file can be read on from the next row.
+    is_of_row: bool,
 }
 
 impl InputError {
     pub(crate) fn new(message: impl Into<String>) -> Self {
         let (path, line, column, message) = (None, None, None, message.into());
-        Self(Box::new(Fault { path, line, column, message, is_unknown_column: false }))
+        Self(Box::new(Fault {
+            path,
+            line,
+            column,
+            message,
+            is_unknown_column: false,
+            is_of_row: false,
+        }))
     }
 
     pub(crate) fn of_unknown_column(mut self, name: &str) -> Self {
@@ -33,6 +42,22 @@ impl InputError {
     /// The column at fault, if the fault is that the table lacks it.
     pub fn unknown_column(&self) -> Option<&str> {
         self.0.column.as_deref().filter(|_| self.0.is_unknown_column)
+    }
+
+    pub(crate) fn of_row(mut self) -> Self {
+        self.0.is_of_row = true;
+        self
+    }
+
+    /// Whether only the present row is at fault. One that names a file comes from a look ahead.
+    pub(crate) fn is_of_row(&self) -> bool {
+        self.0.is_of_row && self.0.path.is_none()
+    }
+
+    /// The fault, without its file and line.
+    pub(crate) fn reason(mut self) -> String {
+        (self.0.path, self.0.line) = (None, None);
+        self.to_string()
     }
 
     pub(crate) fn in_file(mut self, path: &Path) -> Self {

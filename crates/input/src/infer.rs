@@ -18,14 +18,14 @@ use crate::{COLUMNS_MAX, InputOptions, Progress, Source, parquet};
 const EXTENSION_PREFIX: &str = "ARROW:extension:";
 
 #[derive(Default)]
-struct Column {
-    name: String,
-    kind: Kind,
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
     /// The column's types in Parquet files, without repeats.
-    declared: Vec<DataType>,
+    pub(crate) declared: Vec<DataType>,
     /// The metadata of its extension types there, without repeats.
     extensions: Vec<BTreeMap<String, String>>,
-    in_text: bool,
+    pub(crate) in_text: bool,
     /// A value that can be read two ways, which matters unless the column ends up as text.
     open: Option<InputError>,
     note: Option<String>,
@@ -53,11 +53,25 @@ pub fn infer_schema(
     options: &InputOptions,
     progress: &Progress,
 ) -> Result<Inferred> {
+    let (columns, formats) = all_columns(sources, options, progress)?;
+    let has_unread_rows = columns.iter().any(|column| !column.declared.is_empty());
+    let mut notes: Vec<_> = columns.iter().filter_map(|column| column.note.clone()).collect();
+    notes.extend(formats.into_iter().flat_map(|format| options.ignored(format)));
+    let fields = columns.into_iter().map(|column| column.field(options));
+    let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+    Ok(Inferred { schema, notes, has_unread_rows })
+}
+
+pub(crate) fn all_columns(
+    sources: &[Source],
+    options: &InputOptions,
+    progress: &Progress,
+) -> Result<(Vec<Column>, BTreeSet<Format>)> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let next = AtomicUsize::new(0);
     let folders = sources.iter().flat_map(|source| &source.folders);
     let supplied = &folders.filter(|it| it.is_input).map(|it| fold(&it.column)).collect();
-    let (columns, formats) = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let (sender, receiver) = mpsc::sync_channel(threads);
         for _ in 0..threads.min(sources.len()) {
             let (sender, next) = (sender.clone(), &next);
@@ -79,13 +93,7 @@ pub fn infer_schema(
         }
         drop(sender);
         unite(receiver)
-    })?;
-    let has_unread_rows = columns.iter().any(|column| !column.declared.is_empty());
-    let mut notes: Vec<_> = columns.iter().filter_map(|column| column.note.clone()).collect();
-    notes.extend(formats.into_iter().flat_map(|format| options.ignored(format)));
-    let fields = columns.into_iter().map(|column| column.field(options));
-    let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-    Ok(Inferred { schema, notes, has_unread_rows })
+    })
 }
 
 /// Takes the files in the order given, whichever finishes first, so that column order is stable.
@@ -139,7 +147,7 @@ fn with_folders(
 }
 
 fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> Result<Found> {
-    let content = open_source(source, options, progress.clone())?;
+    let (content, _local) = open_source(source, options, progress.clone())?;
     let format = content.format();
     let survey = match content {
         Content::Csv(text) => Survey::csv(text, options, &|_| false)?,
@@ -204,7 +212,7 @@ impl Column {
         }
     }
 
-    fn field(self, options: &InputOptions) -> Result<Field> {
+    pub(crate) fn field(self, options: &InputOptions) -> Result<Field> {
         let united = self.kind.data_type(options.utc_offset.is_some() && self.declared.is_empty());
         let not_text = self.declared.iter().find(|declared| Kind::of(declared) != Kind::Text);
         let data_type = match (&self.declared[..], not_text, self.open) {

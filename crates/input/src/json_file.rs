@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use crate::NESTING_MAX;
 use crate::error::{InputError, Result, quote};
 use crate::json::{Members, members};
 use crate::text::{Text, count_lines};
+use crate::{InputOptions, NESTING_MAX};
 
 /// Where the file stands with respect to an array that holds all its rows.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,13 +20,21 @@ pub(crate) struct JsonFile {
     pub(crate) text: Text,
     place: ArrayPosition,
     row_bytes: usize,
+    /// Whether a line that starts with a brace always starts a row, so that reading can go on there.
+    skips_bad_rows: bool,
     /// The row with quotes around NaN and Infinity, which Python writes bare. Otherwise empty.
     respelled: String,
 }
 
 impl JsonFile {
-    pub(crate) fn new(text: Text) -> Self {
-        Self { text, place: ArrayPosition::Start, row_bytes: 0, respelled: String::new() }
+    pub(crate) fn new(text: Text, options: &InputOptions) -> Self {
+        Self {
+            text,
+            place: ArrayPosition::Start,
+            row_bytes: 0,
+            skips_bad_rows: options.skips_bad_rows,
+            respelled: String::new(),
+        }
     }
 
     /// Moves to the next row. False at the end of the file.
@@ -68,6 +76,15 @@ impl JsonFile {
                 ([b'[', ..], ArrayPosition::Start) => self.pass(ArrayPosition::InArray),
                 ([b']', ..], ArrayPosition::InArray) => self.pass(ArrayPosition::AfterArray),
                 ([b'{', ..], ArrayPosition::Start) => self.place = ArrayPosition::Lines,
+                ([first, ..], ArrayPosition::Lines | ArrayPosition::Start)
+                    if self.skips_bad_rows =>
+                {
+                    let end = if *first == b'{' { rest.find("\n{") } else { rest.find('\n') };
+                    match end.or(ended.then_some(rest.len())) {
+                        Some(end) => return self.take_doubtful(end),
+                        None => self.text.fill()?,
+                    }
+                }
                 ([b'{', ..], ArrayPosition::Lines | ArrayPosition::InArray) => {
                     match object_length(rest.as_bytes(), &mut bare_words)? {
                         Some(length) => {
@@ -91,6 +108,24 @@ impl JsonFile {
                 }
             }
         }
+    }
+
+    /// Takes the object at the start of the next `size` bytes, or else all of those as a bad row.
+    fn take_doubtful(&mut self, size: usize) -> Result<bool> {
+        let (row, mut bare_words) = (&self.text.rest()[..size], Vec::new());
+        let length = match row.starts_with('{') {
+            true => object_length(row.as_bytes(), &mut bare_words),
+            false => Err(InputError::new("it is not a JSON object")),
+        };
+        let length = length
+            .and_then(|it| it.ok_or_else(|| InputError::new("the JSON object is never closed")));
+        (self.row_bytes, self.place) = (
+            *length.as_ref().unwrap_or(&row.trim_end().len().max(row.ceil_char_boundary(1))),
+            ArrayPosition::Lines,
+        );
+        self.text.check_row_size(self.row_bytes)?;
+        self.respelled = quote_words(&row[..length.map_err(InputError::of_row)?], &bare_words);
+        Ok(true)
     }
 
     fn pass(&mut self, place: ArrayPosition) {

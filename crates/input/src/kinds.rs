@@ -30,6 +30,8 @@ pub(crate) struct Digits {
     scale: i64,
     fits_bigint: bool,
     fits_double: bool,
+    /// The bits of the narrowest integer that holds them, or more than 64 if none does.
+    bits: u8,
 }
 
 /// What a set of dates and timestamps asks of its type.
@@ -44,14 +46,23 @@ pub(crate) struct Moments {
 impl Digits {
     /// Any float, which no decimal can hold.
     pub(crate) const FLOAT: Self =
-        Self { whole: 400, scale: 400, fits_bigint: false, fits_double: true };
+        Self { whole: 400, scale: 400, fits_bigint: false, fits_double: true, bits: u8::MAX };
 
     pub(crate) fn of(number: &Number<'_>) -> Self {
         let exponent = i64::from(number.exponent.unwrap_or(0));
         let (whole, scale) = (number.whole.len() as i64, number.fraction.len() as i64);
         let integer = scale == 0 && number.exponent.is_none();
         let fits_bigint = || number.scaled(0).is_some_and(|value| i64::try_from(value).is_ok());
+        let bits = |value: i128| (129 - value.max(!value).leading_zeros()) as u8;
         Self {
+            bits: match whole {
+                _ if exponent == 0 && number.fraction.iter().any(|digit| *digit != b'0') => u8::MAX,
+                ..=2 if exponent == 0 => 8,
+                4 if exponent == 0 => 16,
+                6..=9 if exponent == 0 => 32,
+                11..=18 if exponent == 0 => 64,
+                _ => number.scaled(0).map_or(u8::MAX, bits),
+            },
             whole: (whole + exponent).max(0),
             scale: (scale - exponent).max(0),
             fits_bigint: integer && (whole <= 18 || fits_bigint()),
@@ -59,6 +70,37 @@ impl Digits {
             fits_double: (exponent == 0 && whole + scale <= 15)
                 || (!(integer && whole > 18) && number.double().is_some()),
         }
+    }
+
+    /// What a column of the type `own` must become for these numbers, as far as it can.
+    pub(crate) fn widen(self, own: &DataType) -> DataType {
+        let bits = own.primitive_width().unwrap_or(0) * 8;
+        match *own {
+            _ if own.is_integer() && usize::from(self.bits) <= bits => own.clone(),
+            _ if own.is_integer() && self.bits <= 64 => DataType::Int64,
+            DataType::Int8 | DataType::Int16 | DataType::Int32 if self.fits_double => {
+                DataType::Float64
+            }
+            DataType::Float32 if self.fits_double && self.whole + self.scale > 9 => {
+                DataType::Float64
+            }
+            DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64 => {
+                self.decimal(20, 0).unwrap_or(own.clone())
+            }
+            DataType::Decimal128(precision, scale) => {
+                let (whole, scale) = (i64::from(precision) - i64::from(scale), scale.into());
+                self.decimal(whole, scale).unwrap_or(own.clone())
+            }
+            _ => own.clone(),
+        }
+    }
+
+    /// The decimal that holds these numbers, and has at least so many digits on either side.
+    fn decimal(self, whole: i64, scale: i64) -> Option<DataType> {
+        let scale = scale.max(self.scale);
+        let precision = u8::try_from(whole.max(self.whole) + scale).ok()?;
+        (precision <= DECIMAL128_MAX_PRECISION)
+            .then_some(DataType::Decimal128(precision, scale as i8))
     }
 
     fn data_type(self) -> DataType {
@@ -84,6 +126,7 @@ impl Kind {
             (Self::Number(ours), Self::Number(theirs)) => {
                 ours.whole = ours.whole.max(theirs.whole);
                 ours.scale = ours.scale.max(theirs.scale);
+                ours.bits = ours.bits.max(theirs.bits);
                 ours.fits_bigint &= theirs.fits_bigint;
                 ours.fits_double &= theirs.fits_double;
             }
@@ -146,7 +189,7 @@ impl Kind {
             Self::Moment(Moments { has_time, zoned, fits_microseconds, fits_nanoseconds: true })
         };
         let exact = |whole, scale, fits_bigint, fits_double| {
-            Self::Number(Digits { whole, scale, fits_bigint, fits_double })
+            Self::Number(Digits { whole, scale, fits_bigint, fits_double, bits: u8::MAX })
         };
         match data_type {
             DataType::Null => Self::Null,

@@ -11,7 +11,9 @@ mod dates;
 mod dumps;
 mod encoding;
 mod error;
+mod fetched;
 mod folders;
+mod growth;
 mod infer;
 mod json;
 mod json_file;
@@ -22,6 +24,7 @@ mod names;
 mod numbers;
 mod open;
 mod options;
+mod packing;
 mod parquet;
 mod parquet_types;
 mod profile;
@@ -45,16 +48,19 @@ use arrow::datatypes::SchemaRef;
 pub use self::csv::positional_name;
 pub use self::error::InputError;
 use self::error::Result;
+pub use self::fetched::{Fetch, Remote};
 pub use self::folders::Folder;
+pub use self::growth::{Growth, growth};
 pub use self::infer::{Inferred, infer_schema};
 pub use self::messages::{Decoded, MessageDecoder};
 pub use self::names::{FILLED, computed, fold};
 use self::open::Content;
 pub use self::options::InputOptions;
+pub use self::packing::{PACKED_ENDINGS, unpacked_name};
 use self::parquet::ParquetRows;
 use self::rows::TextRows;
-pub use self::rows::by_position;
-pub use self::sources::{Source, SourceKind, Sources, key_of, sources};
+pub use self::rows::{BadRow, by_position};
+pub use self::sources::{Source, SourceKind, Sources, key_of, sources, sources_with};
 use self::supply::Supply;
 
 const ROW_BYTES_MAX: usize = 64 << 20;
@@ -76,13 +82,15 @@ fn batch_rows(columns: usize) -> usize {
 /// Told of each further stretch of a file that was read, in bytes. They add up to [`Source::size`].
 pub type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 
-/// Some rows of a file. Never empty.
+/// Some rows of a file. Never empty, unless it has bad ones.
 #[derive(Debug)]
 pub struct InputBatch {
     /// The rows.
     pub rows: RecordBatch,
     /// Their places, for a message.
     pub origin: RowPositions,
+    /// Those that were left out; see [`InputOptions::skips_bad_rows`].
+    pub bad: Vec<BadRow>,
 }
 
 /// Where the rows of a batch stand in their file.
@@ -100,11 +108,15 @@ pub enum RowPositions {
 impl RowPositions {
     /// The place of the batch's row `index`, for a message: `line 12`, or `row 12` in Parquet.
     pub fn locate(&self, index: usize) -> String {
+        let unit = if matches!(self, Self::Lines(_)) { "line" } else { "row" };
+        self.number(index).map_or("an unknown line".into(), |number| format!("{unit} {number}"))
+    }
+
+    /// The number alone.
+    pub fn number(&self, index: usize) -> Option<u64> {
         match self {
-            Self::Lines(lines) => {
-                lines.get(index).map_or("an unknown line".into(), |line| format!("line {line}"))
-            }
-            Self::Rows { first } => format!("row {}", first + index as u64),
+            Self::Lines(lines) => lines.get(index).copied(),
+            Self::Rows { first } => Some(first + index as u64),
         }
     }
 }
@@ -138,14 +150,14 @@ pub fn read(
     let supply = Supply::new(&source.folders, options, target.fields());
     let (target, supplied) = (supply.relax(&target), supply.positions());
     let open = || {
-        let content = open::open_source(source, options, progress.clone())?;
+        let (content, local) = open::open_source(source, options, progress.clone())?;
         let ignored = options.ignored(content.format());
         let rows = match content {
             Content::Csv(text) => {
-                Rows::Text(TextRows::csv(text, path, options, target, supplied)?.into())
+                Rows::Text(TextRows::csv(text, local, options, target, supplied)?.into())
             }
             Content::Json(text) => {
-                Rows::Text(TextRows::json(text, path, options, target, supplied)?.into())
+                Rows::Text(TextRows::json(text, local, options, target, supplied)?.into())
             }
             Content::Parquet { file, counted } => {
                 let bytes = if counted { 0 } else { source.size };
@@ -176,12 +188,12 @@ impl Reader {
             Rows::Text(rows) => rows.next_batch(),
             Rows::Parquet(rows) => rows.next_batch(),
         };
-        let Some(InputBatch { rows, origin }) = batch? else { return Ok(None) };
+        let Some(InputBatch { rows, origin, bad }) = batch? else { return Ok(None) };
         let place = |position| match &self.rows {
             Rows::Text(rows) => rows.place(position),
             Rows::Parquet(rows) => rows.place(position),
         };
-        Ok(Some(InputBatch { rows: self.supply.fill(rows, place)?, origin }))
+        Ok(Some(InputBatch { rows: self.supply.fill(rows, place)?, origin, bad }))
     }
 }
 

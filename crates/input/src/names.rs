@@ -44,7 +44,7 @@ impl Names {
             let advice = if fold(name) == KIND_COLUMN {
                 "give --row-kinds if it marks upserts and deletes, or else rename or remove it"
             } else {
-                "rename or remove it"
+                "pass --evolve to add it, or else rename or remove it"
             };
             InputError::new(format!("not in the table, which has {known}; {advice}"))
                 .of_unknown_column(name)

@@ -1,27 +1,24 @@
-//! Opens a file: unpacks gzip, tells the format from the content and decodes text.
+//! Opens a file: unpacks it, tells the format from the content and decodes text.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use flate2::read::MultiGzDecoder;
-
 use crate::error::{InputError, Result};
+use crate::fetched::Local;
 use crate::options::{Format, InputOptions};
+use crate::packing::{Packing, unpacked_name};
 use crate::text::Text;
 use crate::{Progress, Source, SourceKind};
 
 /// How much of a file's start tells its format.
 const HEAD_BYTES: usize = 4096;
-const GZIP: &[u8] = b"\x1f\x8b";
 const SPREADSHEET: &str = "a spreadsheet or zip archive; save the sheet as CSV, or unpack it";
-const REFUSED: [(&[u8], &str); 11] = [
+const REFUSED: [(&[u8], &str); 9] = [
     (b"PK\x03\x04", SPREADSHEET),
     (b"\xd0\xcf\x11\xe0", SPREADSHEET),
-    (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"),
-    (b"\xfd7zXZ", "compressed with xz; unpack it, or use gzip"),
-    (b"BZh91AY", "compressed with bzip2; unpack it, or use gzip"),
-    (GZIP, "compressed with gzip twice; unpack it once"),
+    (b"\xfd7zXZ", "compressed with xz; unpack it, or use gzip or zstd"),
+    (b"BZh91AY", "compressed with bzip2; unpack it, or use gzip or zstd"),
     (b"%PDF-", "a PDF document; export the data as CSV"),
     (b"Obj\x01", "an Avro file; convert it to Parquet"),
     (b"ARROW1\0", "an Arrow IPC file; convert it to Parquet"),
@@ -56,29 +53,36 @@ pub(crate) fn open_source(
     source: &Source,
     options: &InputOptions,
     progress: Progress,
-) -> Result<Content> {
-    match &source.kind {
-        SourceKind::File => open(&source.path, options, progress),
-        SourceKind::Table => Err(InputError::new("the table's rows have not been copied")),
-        SourceKind::Copy { path, .. } => {
-            Ok(Content::Parquet { file: File::open(&**path)?, counted: false })
+) -> Result<(Content, Local)> {
+    let local = source.local()?;
+    let content = match source.kind {
+        SourceKind::Copy { .. } => {
+            Content::Parquet { file: File::open(local.path())?, counted: false }
         }
-    }
+        _ => open(&local, options, progress)?,
+    };
+    Ok((content, local))
 }
 
-pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> Result<Content> {
-    let (head, file) = peek(Box::new(File::open(path)?))?;
-    let compressed = head.starts_with(GZIP);
-    if !compressed && is_parquet(&head, options) {
-        return Ok(Content::Parquet { file: File::open(path)?, counted: false });
+pub(crate) fn open(local: &Local, options: &InputOptions, progress: Progress) -> Result<Content> {
+    let (head, file) = peek(Box::new(File::open(local.path())?))?;
+    let packing = Packing::of(&head);
+    if packing.is_none() && is_parquet(&head, options) {
+        return Ok(Content::Parquet { file: File::open(local.path())?, counted: false });
     }
     let counted: Bytes = Box::new(Counted { file, progress });
-    let (head, mut bytes) = match compressed {
-        true => peek(Box::new(Gzip(MultiGzDecoder::new(counted))))?,
-        false => (head, counted),
+    let (head, mut bytes) = match packing {
+        Some(packing) => peek(packing.unpack(counted)?)?,
+        None => (head, counted),
     };
+    if let Some(inner) = Packing::of(&head) {
+        return Err(InputError::new(format!(
+            "the file is compressed with {} twice; unpack it once",
+            inner.name()
+        )));
+    }
     if is_parquet(&head, options) {
-        // Parquet is read from its end, which a gzip stream cannot reach.
+        // Parquet is read from its end, which a compressed stream cannot reach.
         let mut unpacked = tempfile::tempfile()?;
         io::copy(&mut bytes, &mut unpacked)?;
         return Ok(Content::Parquet { file: unpacked, counted: true });
@@ -95,28 +99,11 @@ pub(crate) fn open(path: &Path, options: &InputOptions, progress: Progress) -> R
     }
     let is_json = match options.input_format {
         Some(format) => format == Format::Json,
-        None => (looks_like_json(text.rest()) && !options.is_dump()) || has_json_extension(path),
-    };
-    Ok(if is_json { Content::Json(text) } else { Content::Csv(text) })
-}
-
-/// Whether `packed` is the gzip form of `plain`, as `gzip --keep` leaves it. A file that cannot be
-/// read is not, and its fault is reported when its rows are read.
-pub(crate) fn unpacks_to(packed: &Path, plain: &Path) -> bool {
-    let compare = || -> io::Result<bool> {
-        let mut files: [Bytes; 2] =
-            [Box::new(MultiGzDecoder::new(File::open(packed)?)), Box::new(File::open(plain)?)];
-        loop {
-            let mut blocks = [Vec::new(), Vec::new()];
-            for (file, block) in files.iter_mut().zip(&mut blocks) {
-                file.by_ref().take(1 << 16).read_to_end(block)?;
-            }
-            if blocks[0] != blocks[1] || blocks[0].is_empty() {
-                return Ok(blocks[0] == blocks[1]);
-            }
+        None => {
+            (looks_like_json(text.rest()) && !options.is_dump()) || has_json_extension(&local.name)
         }
     };
-    compare().unwrap_or(false)
+    Ok(if is_json { Content::Json(text) } else { Content::Csv(text) })
 }
 
 fn is_parquet(head: &[u8], options: &InputOptions) -> bool {
@@ -143,7 +130,7 @@ fn looks_like_json(text: &str) -> bool {
 
 fn has_json_extension(path: &Path) -> bool {
     let name = path.to_string_lossy().to_lowercase();
-    let name = name.strip_suffix(".gz").unwrap_or(&name);
+    let name = unpacked_name(&name);
     [".json", ".jsonl", ".ndjson"].iter().any(|extension| name.ends_with(extension))
 }
 
@@ -164,15 +151,5 @@ impl Read for Counted {
         let count = self.file.read(buffer)?;
         (self.progress)(count as u64);
         Ok(count)
-    }
-}
-
-struct Gzip(MultiGzDecoder<Bytes>);
-
-impl Read for Gzip {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).map_err(|error| {
-            io::Error::new(error.kind(), format!("the gzip data is truncated or damaged ({error})"))
-        })
     }
 }

@@ -50,6 +50,12 @@ pub struct InputOptions {
     /// Take no columns from folders named COLUMN=VALUE
     #[arg(long)]
     pub no_folder_columns: bool,
+    /// Whether a row that cannot be read is reported beside the others, instead of ending the file.
+    #[arg(skip)]
+    pub skips_bad_rows: bool,
+    /// Whether nulls are passed over in columns that the table lacks, since they give those no type.
+    #[arg(skip)]
+    pub evolves: bool,
 }
 
 /// The character that encloses cells, if any does.

@@ -159,7 +159,7 @@ impl ParquetRows {
         self.rows_left = self.rows_left.saturating_sub(count);
         let origin = RowPositions::Rows { first: self.rows_read + 1 };
         self.rows_read += count;
-        Ok(Some(InputBatch { rows, origin }))
+        Ok(Some(InputBatch { rows, origin, bad: Vec::new() }))
     }
 }
 

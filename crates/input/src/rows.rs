@@ -1,13 +1,12 @@
 //! Turns the rows of a text file into batches of the table's schema.
 
-use std::path::Path;
-
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use crate::columns::Group;
 use crate::csv::{CsvFile, positional_name};
 use crate::error::{InputError, Result, quote};
+use crate::fetched::Local;
 use crate::json_file::JsonFile;
 use crate::names::list;
 use crate::records::trim;
@@ -22,10 +21,23 @@ enum File {
     Json(JsonFile),
 }
 
+/// A row that was left out.
+#[derive(Clone, Debug)]
+pub struct BadRow {
+    /// The line on which it starts, or its number in a Parquet file.
+    pub line: u64,
+    /// What is wrong with it.
+    pub reason: String,
+    /// The row itself.
+    pub text: String,
+}
+
 pub(crate) struct TextRows {
     file: File,
     schema: SchemaRef,
     group: Group,
+    /// Where each row is tried first if bad ones are skipped, since they leave part of a row behind.
+    spare: Option<Group>,
     parser: Parser,
     /// The table columns that the file has had so far.
     present: Vec<bool>,
@@ -39,17 +51,17 @@ pub(crate) struct TextRows {
 impl TextRows {
     pub(crate) fn json(
         text: Text,
-        path: &Path,
+        path: Local,
         options: &InputOptions,
         schema: SchemaRef,
         supplied: Vec<usize>,
     ) -> Result<Self> {
-        Self::new(File::Json(JsonFile::new(text)), path, options, schema, supplied)
+        Self::new(File::Json(JsonFile::new(text, options)), path, options, schema, supplied)
     }
 
     pub(crate) fn csv(
         text: Text,
-        path: &Path,
+        path: Local,
         options: &InputOptions,
         schema: SchemaRef,
         supplied: Vec<usize>,
@@ -62,7 +74,9 @@ impl TextRows {
                 let known_as = if name.is_empty() { positional_name(index) } else { name.clone() };
                 let target = if options.no_header {
                     unnamed.next().inspect(|target| rows.present[*target] = true)
-                } else if name.is_empty() && rows.group.names.find(&known_as).is_err() {
+                } else if (name.is_empty() || options.evolves)
+                    && rows.group.names.find(&known_as).is_err()
+                {
                     None
                 } else {
                     let claimed = rows.group.names.claim(&known_as, &mut rows.present);
@@ -82,7 +96,7 @@ impl TextRows {
 
     fn new(
         file: File,
-        path: &Path,
+        path: Local,
         options: &InputOptions,
         schema: SchemaRef,
         supplied: Vec<usize>,
@@ -90,9 +104,10 @@ impl TextRows {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let present = vec![false; names.len()];
         let group = Group::new(schema.fields(), 0)?;
-        let parser = Parser::new(Some(path.to_owned()), options, names);
+        let parser = Parser::new(Some(path), options, names);
         Ok(Self {
             file,
+            spare: options.skips_bad_rows.then(|| Group::new(schema.fields(), 0)).transpose()?,
             schema,
             group,
             parser,
@@ -113,51 +128,69 @@ impl TextRows {
     pub(crate) fn next_batch(&mut self) -> Result<Option<InputBatch>> {
         let rows_max = batch_rows(self.schema.flattened_fields().len());
         let bytes_max = batch_bytes(self.schema.fields().len());
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        while lines.len() < rows_max && bytes < bytes_max {
-            let Some((line, row_bytes)) = self.push_row()? else { break };
-            lines.push(line);
-            bytes += row_bytes + std::mem::take(&mut self.parser.row_values) * size_of::<i64>();
+        let (mut lines, mut bad, mut bytes) = (Vec::new(), Vec::new(), 0);
+        while lines.len() + bad.len() < rows_max && bytes < bytes_max {
+            let outcome = self.push_row();
+            let (text, size) = match &self.file {
+                File::Csv(file, _) => (&file.text, file.row_bytes()),
+                File::Json(file) => (&file.text, file.row_bytes()),
+            };
+            match outcome {
+                Ok(false) => break,
+                Ok(true) => lines.push(text.line()),
+                Err(error) if self.spare.is_some() && error.is_of_row() => {
+                    let row = text.rest()[..size].trim_end_matches(['\r', '\n']).into();
+                    bad.push(BadRow { line: text.line(), reason: error.reason(), text: row });
+                    self.spare = Some(Group::new(self.schema.fields(), 0)?);
+                }
+                Err(error) => return Err(error),
+            }
+            bytes += size + std::mem::take(&mut self.parser.row_values) * size_of::<i64>();
         }
-        if lines.is_empty() {
+        if lines.is_empty() && bad.is_empty() {
             return Ok(None);
         }
         self.any_rows = true;
+        self.spare.as_mut().map(Group::finish).transpose()?;
         let rows = RecordBatch::try_new(self.schema.clone(), self.group.finish()?)?;
-        Ok(Some(InputBatch { rows, origin: RowPositions::Lines(lines) }))
+        Ok(Some(InputBatch { rows, origin: RowPositions::Lines(lines), bad }))
     }
 
-    /// Appends the next row, and returns its line and size.
-    fn push_row(&mut self) -> Result<Option<(u64, usize)>> {
-        let Self { group, parser, present, .. } = self;
+    /// Appends the next row. False at the end of the file.
+    fn push_row(&mut self) -> Result<bool> {
+        let Self { group, spare, parser, present, .. } = self;
         match &mut self.file {
             File::Csv(file, targets) => {
                 if !file.next_row()? {
-                    return Ok(None);
+                    return Ok(false);
                 }
-                push_cells(file, targets, group, parser)?;
-                for (column, _) in group.columns.iter_mut().zip(present).filter(|(_, here)| !**here)
-                {
-                    column.push_null()?;
+                for group in spare.iter_mut().chain([group]) {
+                    push_cells(file, targets, group, parser).map_err(InputError::of_row)?;
+                    for (column, _) in
+                        group.columns.iter_mut().zip(&*present).filter(|(_, here)| !**here)
+                    {
+                        column.push_null()?;
+                    }
                 }
                 let first = file.cells().next().map_or("", |cell| cell.text);
                 let is_total = ["total", "totals", "grand total", "sum"]
                     .iter()
                     .any(|word| word.eq_ignore_ascii_case(first));
                 self.total_line = is_total.then_some(file.text.line());
-                Ok(Some((file.text.line(), file.row_bytes())))
             }
             File::Json(file) => {
                 if !file.next_row()? {
-                    return Ok(None);
+                    return Ok(false);
                 }
-                file.members()
-                    .and_then(|members| group.push_object(members, parser, true))
-                    .map_err(|error| error.at_line(file.text.line()))?;
+                for group in spare.iter_mut().chain([&mut *group]) {
+                    file.members()
+                        .and_then(|members| group.push_object(members, parser, true))
+                        .map_err(|error| error.at_line(file.text.line()).of_row())?;
+                }
                 present.iter_mut().zip(&group.present).for_each(|(ever, now)| *ever |= now);
-                Ok(Some((file.text.line(), file.row_bytes())))
             }
         }
+        Ok(true)
     }
 
     pub(crate) fn notes(&self) -> Vec<String> {
@@ -210,6 +243,12 @@ fn push_cells(
                 pushed.map_err(|error| error.in_column(&parser.names[target]))
             }
             None if trim(cell.text).is_empty() => Ok(()),
+            None if !file.names[index].is_empty() => {
+                match parser.options.is_null_in_values(trim(cell.text)) {
+                    true => Ok(()),
+                    false => group.names.find(&file.names[index]).map(drop),
+                }
+            }
             None => Err(InputError::new(format!(
                 "cell {} holds {}, but has no name in the header and no column in the table",
                 index + 1,

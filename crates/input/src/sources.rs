@@ -9,8 +9,9 @@ use std::sync::Arc;
 use tempfile::TempPath;
 
 use crate::error::{InputError, Result, quote};
+use crate::fetched::{Fetch, Remote};
 use crate::folders::{Folder, ending_of, folders_of, with_folders_above};
-use crate::open::unpacks_to;
+use crate::packing::{unpacked_name, unpacks_to};
 
 const TEXT_EXTENSIONS: [&str; 9] =
     ["csv", "tsv", "tab", "psv", "txt", "dat", "json", "jsonl", "ndjson"];
@@ -45,6 +46,8 @@ pub enum SourceKind {
     /// In the file at its path.
     #[default]
     File,
+    /// On another store, or in a stream that has been kept.
+    Fetched(Fetch),
     /// In the table at its path. The caller must copy them before they can be read.
     Table,
     /// In a copy of that table's live rows.
@@ -74,7 +77,19 @@ pub fn sources(
     root: Option<&Path>,
     format_of: FormatOf<'_>,
 ) -> Result<Sources> {
-    let root = root.map(canonical).transpose()?;
+    sources_with(arguments, root, format_of, &HashMap::new())
+}
+
+/// The same, where some arguments are addresses that have been listed.
+pub fn sources_with(
+    arguments: &[PathBuf],
+    root: Option<&Path>,
+    format_of: FormatOf<'_>,
+    remotes: &HashMap<PathBuf, Remote>,
+) -> Result<Sources> {
+    let is_local = |root: &Path| !root.to_string_lossy().contains("://");
+    let root =
+        root.map(|it| if is_local(it) { canonical(it) } else { Ok(it.into()) }).transpose()?;
     let (found, passed_over, ancestors, formats) = Default::default();
     let has_root = root.is_some();
     let mut walk = FolderWalk {
@@ -92,7 +107,11 @@ pub fn sources(
             walk.passed_over.push(path.clone());
             continue;
         }
-        walk.argument(path, root.as_deref()).map_err(|error| error.in_file(path))?;
+        let walked = match remotes.get(path) {
+            Some(remote) => walk.remote(path, remote, root.as_deref()),
+            None => walk.argument(path, root.as_deref()),
+        };
+        walked.map_err(|error| error.in_file(path))?;
     }
     let FolderWalk { mut found, mut passed_over, .. } = walk;
     // A file with several names takes the least key, so that argument order cannot matter.
@@ -103,13 +122,16 @@ pub fn sources(
         let values = source.folders.iter().map(|it| (it.column.clone(), it.value.clone()));
         seen.insert((source.real_path.clone(), values.collect::<BTreeSet<_>>()))
     });
-    let real_paths: HashSet<_> = found.iter().map(|source| source.real_path.clone()).collect();
+    let by_path: HashMap<_, _> = found.iter().map(|source| (&*source.real_path, source)).collect();
+    let is_repeat = |source: &Source| {
+        let name = source.real_path.to_string_lossy().to_lowercase();
+        let plain = by_path.get(&*source.real_path.with_extension(""));
+        unpacked_name(&name) != name && plain.is_some_and(|plain| unpacks_to(source, plain))
+    };
     let mut by_key = BTreeMap::new();
-    for source in found {
-        let (packed, plain) = (&source.real_path, source.real_path.with_extension(""));
-        let is_packed = packed.extension().is_some_and(|it| it.eq_ignore_ascii_case("gz"));
-        if is_packed && real_paths.contains(&plain) && unpacks_to(packed, &plain) {
-            passed_over.push(source.path);
+    for source in &found {
+        if is_repeat(source) {
+            passed_over.push(source.path.clone());
         } else if let Some(other) = by_key.insert(source.key.clone(), source.clone()) {
             return Err(InputError::new(format!(
                 "{:?} and {:?} would both have the task key {}; pass --root with a folder above \
@@ -142,15 +164,10 @@ struct FolderWalk<'a> {
 
 impl FolderWalk<'_> {
     fn argument(&mut self, path: &Path, root: Option<&Path>) -> Result<()> {
-        let stream = "a pipe or device cannot be loaded, since input is read more than once and \
-                      its name is the task key; save it to a file first";
+        let stream = "a pipe or device has no name to know it by; give `-` with --key to load \
+                      standard input, or save it to a file first";
         if path == Path::new("-") {
             return Err(InputError::new(stream));
-        }
-        if !path.exists() && path.to_str().is_some_and(|text| text.contains("://")) {
-            return Err(InputError::new(
-                "is a URL, and input is read from local paths only; give its path",
-            ));
         }
         let metadata = fs::metadata(path)?;
         if !metadata.is_dir() && !metadata.is_file() {
@@ -167,6 +184,49 @@ impl FolderWalk<'_> {
         }
         self.ending.clear();
         self.file(path.into(), &relative, metadata.len())
+    }
+
+    fn remote(&mut self, address: &Path, remote: &Remote, root: Option<&Path>) -> Result<()> {
+        let start = match root.map(|root| address.strip_prefix(root).map_err(|_| not_below(root))) {
+            Some(start) => start?,
+            None if matches!(remote, Remote::Folder(_)) => Path::new(""),
+            None => Path::new(address.file_name().unwrap_or_default()),
+        };
+        let source = |path: PathBuf, size: &u64, kind| Source {
+            real_path: path.clone(),
+            path,
+            size: *size,
+            kind,
+            ..Source::default()
+        };
+        self.ending.clear();
+        let entries = match remote {
+            Remote::File(size, fetch) => {
+                return self
+                    .add(source(address.into(), size, SourceKind::Fetched(fetch.clone())), start);
+            }
+            Remote::Folder(entries) => entries,
+        };
+        for (inner, size, kind) in entries {
+            let (path, relative) = (address.join(inner), start.join(inner));
+            let is_table = matches!(kind, SourceKind::Table);
+            let names =
+                Vec::from_iter(inner.iter().map(|name| name.to_string_lossy().to_lowercase()));
+            let is_wanted =
+                names.iter().rev().zip(0..).all(|(name, depth)| match depth > 0 || is_table {
+                    true => !is_hidden(name, name.contains('=')),
+                    false => !is_hidden(name, false) && is_data(name),
+                });
+            match relative.as_os_str().is_empty() {
+                _ if !is_wanted => self.passed_over.push(path),
+                true => self.add(
+                    source(address.into(), size, kind.clone()),
+                    address.file_name().unwrap_or_default().as_ref(),
+                )?,
+                false => self.add(source(path, size, kind.clone()), &relative)?,
+            }
+        }
+        Ok(())
     }
 
     fn format(&mut self, real: &Path) -> Option<&'static str> {
@@ -191,10 +251,9 @@ impl FolderWalk<'_> {
 
     fn add(&mut self, source: Source, relative: &Path) -> Result<()> {
         let input = with_folders_above(&source.path, relative);
-        let folders = folders_of(
-            [&input, &self.ending],
-            [&std::path::absolute(&source.path)?, &source.real_path],
-        );
+        let is_local = source.real_path.is_absolute();
+        let whole = if is_local { std::path::absolute(&source.path)? } else { source.path.clone() };
+        let folders = folders_of([&input, &self.ending], [&whole, &source.real_path]);
         let key = key_of(if self.has_root { relative } else { &input });
         let (short_key, position) = (key_of(relative), self.found.len());
         self.found.push(Source { key, short_key, position, folders, ..source });
@@ -227,10 +286,7 @@ impl FolderWalk<'_> {
             let (path, relative) = (folder.join(&name), relative.join(&name));
             let is_column = Folder::parse(&name, true).is_some() && path.is_dir();
             let name = name.to_string_lossy().to_lowercase();
-            if name.starts_with('.')
-                || name.starts_with("~$")
-                || (name.starts_with('_') && !is_column)
-            {
+            if is_hidden(&name, is_column) {
                 self.passed_over.push(path);
                 continue;
             }
@@ -246,6 +302,14 @@ impl FolderWalk<'_> {
         self.ancestors.pop();
         Ok(())
     }
+}
+
+fn is_hidden(name: &str, is_column: bool) -> bool {
+    name.starts_with('.') || name.starts_with("~$") || (name.starts_with('_') && !is_column)
+}
+
+fn not_below(root: &Path) -> InputError {
+    InputError::new(format!("is not below the --root folder {root:?}"))
 }
 
 fn check_readable(format: &str) -> Result<()> {
@@ -266,13 +330,13 @@ fn may_be_a_tables_own(inner: &Path) -> bool {
         name.starts_with(['.', '_']) || name.starts_with("bucket-") || name == "metadata"
     };
     let name = inner.to_string_lossy().to_lowercase();
-    let extension = name.trim_end_matches(".gz").rsplit_once('.').map(|(_, extension)| extension);
+    let extension = unpacked_name(&name).rsplit_once('.').map(|(_, extension)| extension);
     !extension.is_some_and(|it| TEXT_EXTENSIONS.contains(&it))
         || inner.parent().into_iter().flatten().any(is_tables_folder)
 }
 
 fn is_data(name: &str) -> bool {
-    let name = name.strip_suffix(".gz").unwrap_or(name);
+    let name = unpacked_name(name);
     match name.rsplit_once('.') {
         Some(("readme" | "license", _)) => false,
         Some((_, extension)) => {
@@ -302,7 +366,7 @@ fn below(path: &Path, root: &Path) -> Result<PathBuf> {
         .or_else(|| real.strip_prefix(root).ok())
         .filter(|rest| real.is_dir() || !rest.as_os_str().is_empty())
         .map(Path::to_owned)
-        .ok_or_else(|| InputError::new(format!("is not below the --root folder {root:?}")))
+        .ok_or_else(|| not_below(root))
 }
 
 /// A path as a task key.

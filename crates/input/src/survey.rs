@@ -35,7 +35,7 @@ impl Survey {
         let mut columns: Vec<_> = file.names.iter().enumerate().map(name).collect();
         let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
         let (mut rows, mut complete) = (0, true);
-        while complete && file.next_row()? {
+        while complete && next_good(|| file.next_row(), options)? {
             observer.line = file.text.line();
             for (cell, (_, profile)) in file.cells().zip(&mut columns) {
                 profile.text(cell.text, &mut observer);
@@ -52,15 +52,17 @@ impl Survey {
     }
 
     pub(crate) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
-        let mut file = JsonFile::new(text);
+        let mut file = JsonFile::new(text, options);
         let mut columns = Columns::default();
         let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
         let (mut rows, mut complete) = (0, true);
-        while complete && file.next_row()? {
+        while complete && next_good(|| file.next_row(), options)? {
             observer.line = file.text.line();
-            file.members()
-                .and_then(|members| columns.observe(members, &mut observer))
-                .map_err(|error| error.at_line(file.text.line()))?;
+            let observed = match file.members() {
+                Err(_) if options.skips_bad_rows => continue,
+                members => members.and_then(|members| columns.observe(members, &mut observer)),
+            };
+            observed.map_err(|error| error.at_line(file.text.line()))?;
             rows += 1;
             complete = rows % ROWS_PER_LOOK != 0 || !enough(&columns.profiles);
         }
@@ -87,6 +89,16 @@ impl Survey {
         let dotted = text.bytes().find(|byte| !byte.is_ascii_digit()) == Some(b'.');
         let order = dotted.then_some(DateOrder::DayFirst).or(self.whole_file.order);
         column.or(Convention { mark, order })
+    }
+}
+
+/// Moves to the next row that is not to be skipped. False at the end of the file.
+fn next_good(mut next_row: impl FnMut() -> Result<bool>, options: &InputOptions) -> Result<bool> {
+    loop {
+        match next_row() {
+            Err(error) if options.skips_bad_rows && error.is_of_row() => {}
+            found => return found,
+        }
     }
 }
 

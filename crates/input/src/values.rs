@@ -1,11 +1,11 @@
 //! Parses one text into one value, by the conventions of its column.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::ROW_VALUES_MAX;
 use crate::dates::{self, Moment};
 use crate::error::{InputError, Result};
+use crate::fetched::Local;
 use crate::numbers::{self, Number};
 use crate::open::{Content, open};
 use crate::options::{DecimalMark, InputOptions};
@@ -22,13 +22,13 @@ pub(crate) struct Parser {
     pub(crate) row_values: usize,
     conventions: Vec<Convention>,
     /// The file in which to look ahead, unless the value stands alone.
-    path: Option<PathBuf>,
+    path: Option<Local>,
     survey: Option<Survey>,
     scratch: String,
 }
 
 impl Parser {
-    pub(crate) fn new(path: Option<PathBuf>, options: &InputOptions, names: Vec<String>) -> Self {
+    pub(crate) fn new(path: Option<Local>, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
         Self { options, column: 0, names, row_values: 0, conventions, path, survey: None, scratch }
@@ -117,7 +117,7 @@ impl Parser {
                     Err(InputError::new("the file changed while it was read"))
                 }
             }
-            .map_err(|error| error.in_file(path))?,
+            .map_err(|error| error.in_file(&path.name))?,
         };
         let resolved = survey.resolve(evidence(&survey.columns, name), text);
         self.survey = Some(survey);

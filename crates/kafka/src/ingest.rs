@@ -11,6 +11,7 @@ use crate::batch::Batch;
 use crate::broker::{Broker, Polled};
 use crate::cursor::{Cursor, made_anew};
 use crate::error::{Error, Result};
+use crate::evolve::grow_for;
 use crate::records::Record;
 use crate::rejects::Rejects;
 use crate::rows::RowMaker;
@@ -276,6 +277,10 @@ impl<'a> Ingest<'a> {
     async fn take_up_columns(&mut self, batch: &mut Batch) -> Result<()> {
         let table = self.stream.table();
         self.patience.insist(async || Ok(table.refresh().await?)).await?;
+        if self.settings.input.evolves {
+            let grow = async || grow_for(table, batch.bad().map(|it| it.0), self.settings).await;
+            self.patience.insist(grow).await?;
+        }
         if table.schema() != self.maker.schema {
             self.maker = RowMaker::new(table, self.settings).await?;
             batch.decode_again(&mut self.maker)?;

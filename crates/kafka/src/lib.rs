@@ -11,6 +11,7 @@ mod broker;
 mod cursor;
 mod debezium;
 mod error;
+mod evolve;
 mod ingest;
 mod patience;
 mod records;
@@ -37,7 +38,7 @@ pub use self::sample::{reach, sample};
 pub struct Settings {
     /// Where the records come from.
     pub topic: Topic,
-    /// How their values are spelled.
+    /// How their values are spelled, and whether the table evolves to take them.
     pub input: InputOptions,
     /// The columns that take what a record has beside its value.
     pub columns: RecordColumns,

@@ -79,7 +79,10 @@ fn read(broker: &Broker, settings: &Settings, patience: &Patience) -> Result<Vec
     )))
 }
 
-fn row_of<'a>(value: &'a [u8], changes: Option<&mut debezium::Reader>) -> Option<Cow<'a, str>> {
+pub(crate) fn row_of<'a>(
+    value: &'a [u8],
+    changes: Option<&mut debezium::Reader>,
+) -> Option<Cow<'a, str>> {
     let row = match changes {
         Some(changes) => changes.change(value).ok()?.upserted?,
         None => serde_json::from_slice::<&RawValue>(without_bom(value)).ok()?.get().into(),

@@ -4,29 +4,34 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Limits, Query, Request, Response};
 
 use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;
-use crate::{Depth, Job, Prepared, Receipt, Result, Table};
+use crate::{Depth, Filter, Job, Prepared, Receipt, Result, Table};
 
 pub use lakelatch_core::types::DECLARED_TYPE_KEY;
 pub use lakelatch_data::{
-    Restorer, cast_field, on_own_thread, storage_batch, text_batch, text_schema,
+    Restorer, cast_field, is_stored_as_is, on_own_thread, storage_batch, text_batch, text_schema,
 };
+pub use lakelatch_protocol::Digest;
 
 pub use crate::maintenance::Findings;
 pub use crate::merge::{
     ADDRESS, AddressedGroup, AttemptTicket, Base, DELETE, Edits, KeyTest, MergeAttempt,
-    MergeTransaction, Reads, SourceDigest, SourceKeys, Statistics, cast_exactly,
+    MergeTransaction, Reads, SourceDigest, SourceKeys, Update, cast_exactly,
 };
+pub use crate::read::filter::{Condition, Coverage, Predicate};
+pub use crate::read::statistics::{Bounds, Statistics};
 pub use crate::runtime::metrics::Progress;
 pub use crate::runtime::rules::{Compiler, Expression, lend_compiler};
 pub use crate::table::address::local_folder;
-pub use crate::table::detect::format_of_folder;
+pub use crate::table::detect::{format_of_folder, table_of_file};
 pub use crate::table::formats::ALL as ALL_FORMATS;
 pub use crate::table::identity::is_same_table;
+pub use crate::table::stores::Stores;
 pub use crate::write::claims::{Claim, Claims};
 
 /// The key of a merge's one task.
@@ -36,6 +41,28 @@ pub const MERGE_KEY: &str = crate::merge::KEY;
 /// others may have been lost, so a task without one may be committed all the same.
 pub async fn remaining_receipts(job: &Job) -> Result<Vec<Receipt>> {
     job.inspect(Query::Jobs(vec![job.run().job])).await
+}
+
+/// A condition as a scan takes it.
+pub fn filter_of(condition: impl Condition + 'static) -> Filter {
+    Filter(Arc::new(condition))
+}
+
+/// Whether the job `name` has committed anything. Asking does not begin it.
+pub async fn has_committed(table: &Table, name: Option<&str>) -> Result<bool> {
+    let Some(name) = name else { return Ok(false) };
+    Ok(table.job_info(name).await?.is_some_and(|job| !job.receipts.is_empty()))
+}
+
+/// The columns that a task with this `receipt` may have been written with, the most likely first.
+pub async fn columns_for_replay(job: &Job, receipt: &Receipt) -> Result<Vec<SchemaRef>> {
+    let schemas = job.schemas_for_replay(receipt.snapshot_id).await?;
+    Ok(schemas.iter().map(|schema| schema.to_declared_arrow()).collect())
+}
+
+/// Whether the table has had other columns or options.
+pub fn was_altered(table: &Table) -> bool {
+    !table.driver().table.schemas.current().alterations().is_empty()
 }
 
 /// Begins an anonymous job for one task, whose receipt an expiry drops. The task's key is not kept.

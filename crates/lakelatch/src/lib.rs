@@ -32,10 +32,12 @@
 //! | Overwrite, or store metadata | [`Job::commit_with`] |
 //! | Run tasks in other processes | [`Ticket`], [`Table::join`], [`Prepared`] |
 //! | Write one task from many processes | [`Job::split`] |
+//! | Commit Parquet that another writer made | [`Job::add_files`] |
 //! | Consume a topic or a log | [`Table::stream`] |
+//! | Add, rename, drop or widen columns | [`Table::alter`], [`WriterOptions::evolve`] |
 //! | Update, delete and insert in one snapshot | The crate `lakelatch-sql` |
 //! | Upsert and delete by key | [`Definition::primary_key`], [`Table::delete`], [`KIND_COLUMN`] |
-//! | Read | [`Table::scan`], [`Table::history`], [`Table::jobs`] |
+//! | Read | [`Table::scan`], [`Table::describe`], [`Table::history`], [`Table::jobs`] |
 //! | Maintain beside running writers | [`Table::maintain`], [`Table::compact`], [`Table::expire`], [`Table::clean`], [`Table::rollback`] |
 //! | Commit through a database | [`Coordinator`], [`Table::register`] |
 //! | Keep tables on another store | [`TableBuilder::on`], [`storage`] |
@@ -85,11 +87,15 @@ pub use self::commit::{CommitOptions, Committed, Receipt};
 pub use self::driver::coordinators::Coordinator;
 
 pub use self::maintenance::{Compacted, Depth, DryRun, JobInfo, Maintained, Problem, Retention};
+pub use self::read::filter::Filter;
 pub use self::runtime::metrics::Metrics;
 pub use self::table::{
-    CoordinatorStatus, Definition, Removed, Rows, Scan, Table, TableBuilder, TableFormat,
+    CoordinatorStatus, Definition, Description, Removed, Rows, Scan, Table, TableBuilder,
+    TableFormat,
 };
+pub use self::write::alter::{Alteration, Altered};
 pub use self::write::job::Job;
+pub use self::write::options::WriterOptions;
 pub use self::write::split::Split;
 pub use self::write::stream::{Advanced, Offsets, PreparedBatch, Stream};
-pub use self::write::writer::{IntoBatch, Writer, WriterOptions};
+pub use self::write::writer::{IntoBatch, Writer};

@@ -3,17 +3,18 @@
 use std::sync::LazyLock;
 
 use lakelatch_protocol::{
-    Abort, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit, Context,
-    Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, JobId, Limits, Locate,
-    Mode, Offer, Origin, Owner, Patient, Payload, Query, Recompute, Register, Release, Reset,
-    Response, Rollback, Run, Seek, Sharing, SnapshotId, TakeView, Task, TaskKey, Uuid, Verdict,
-    View,
+    Abort, Alter, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit,
+    Context, Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, JobId, Limits,
+    Locate, Mode, Offer, Origin, Owner, Patient, Payload, Query, Recompute, Register, Release,
+    Reset, Response, Rollback, Run, Seek, Sharing, SnapshotId, TakeView, Task, TaskKey, Uuid,
+    Verdict, View,
 };
 
 use crate::call::{Call, Ended};
 use crate::consumer::{self, Consumer, Offsets, STREAM};
 use crate::promises::{Event, Ghost, Promise};
 use crate::scenario::{ONE_OFF, Op, Scenario};
+use crate::schemas;
 use crate::store::{Content, DataFile, Store};
 use crate::values::{self, Edit, Footprint, Values};
 
@@ -44,6 +45,8 @@ pub(crate) struct Actor {
     pub(crate) prepared: Vec<(u8, u32)>,
     pub(crate) is_received: bool,
     pub(crate) consumer: Consumer,
+    /// The change of the schema that it is making.
+    pub(crate) change: u8,
     /// What its task was computed from.
     pub(crate) footprint: Footprint,
     /// How often its merge was computed, and whether it is again.
@@ -203,6 +206,10 @@ impl Actor {
                 Call::Seek(Seek::new(STREAM.into(), Some(positions), context))
             }
             (Op::DropStream, _) => Call::Seek(Seek::new(STREAM.into(), None, context)),
+            (Op::Alter(change), _) => {
+                self.change = change;
+                Call::Alter(Alter::new(context))
+            }
             (Op::Clean, _) => Call::Clean(Clean::new(0, Mode::Delete, context)),
             (Op::Rollback(id), _) => Call::Rollback(Rollback::new(id, context)),
             (Op::Expire(floor), _) => expire(below(floor), context),
@@ -335,6 +342,18 @@ impl Actor {
                 let head = view.as_ref().and_then(View::head).map(Content::of).unwrap_or_default();
                 ghost.require(Promise::S9, consumer::are_true(&positions, head.applied));
                 self.consumer.rewind(&positions);
+            }
+            Ended::Altered(Ok(is_own)) => {
+                ghost.require(Promise::S10, schemas::holds(store.schema(), self.change));
+                ghost.note(Event::Replayed, !is_own);
+                ghost.note(Event::LostReplyResolved, self.is_in_doubt);
+            }
+            Ended::Altered(Err(failure)) => {
+                note_error(&failure.error, ghost);
+                match failure.certainty() {
+                    Certainty::Unknown => ghost.note(Event::OutcomeUnknown, true),
+                    _ => ghost.refuse_change(store, self.change),
+                }
             }
             Ended::Succeeded => {}
             Ended::Failed(error) => note_error(&error, ghost),

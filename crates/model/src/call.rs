@@ -1,9 +1,9 @@
 //! The shipped procedures, as one type that an actor can hold.
 
 use lakelatch_protocol::{
-    Abort, Announce, BackfillAll, Begin, Clean, Commit, Discard, Error, Expire, Failure, Finish,
-    Inspect, Locate, Outcome, Positions, Procedure, Register, Release, Request, Reset, Response,
-    Rollback, Run, Seek, Step, TakeView, Verdict, View,
+    Abort, Alter, Announce, BackfillAll, Begin, Clean, Commit, Discard, Error, Expire, Failure,
+    Finish, Inspect, Locate, Outcome, Positions, Procedure, Register, Release, Request, Reset,
+    Response, Rollback, Run, Seek, Step, TakeView, Verdict, View,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,7 @@ pub(crate) enum Call {
     Discard(Discard),
     Locate(Locate),
     Seek(Seek),
+    Alter(Alter),
 }
 
 /// How a call ended.
@@ -36,6 +37,8 @@ pub(crate) enum Ended {
     /// Whether the task has a receipt.
     LookedUp(bool),
     Located(Positions),
+    /// Whether the call may have made its change.
+    Altered(Result<bool, Failure>),
     Succeeded,
     Failed(Error),
 }
@@ -70,6 +73,7 @@ impl Procedure for Call {
             Self::Discard(call) => call.request(),
             Self::Locate(call) => call.request(),
             Self::Seek(call) => call.request(),
+            Self::Alter(call) => call.request(),
         }
     }
 
@@ -112,6 +116,9 @@ impl Procedure for Call {
                 (ended, outcome.view)
             }),
             Self::Seek(call) => call.resume(response).map(Self::Seek, ended),
+            Self::Alter(call) => call.resume(response).map(Self::Alter, |outcome| {
+                (Ended::Altered(outcome.value.map(|(is_own, _)| is_own)), outcome.view)
+            }),
             // Their callers go on whatever becomes of them.
             Self::Announce(call) => {
                 call.resume(response).map(Self::Announce, |_| (Ended::Succeeded, None))

@@ -47,7 +47,7 @@ pub(crate) fn step(
                 }
             }
             if let Some(id) = actor.doomed.pop() {
-                write(&Request::DeleteEntry(id), store, ghost);
+                write(&Request::DeleteEntry(id), 0, store, ghost);
             }
         }
         Foreign::RollbackDownward(target) | Foreign::RollbackUpward(target) => {
@@ -90,6 +90,6 @@ fn commit(
         // It bypasses the coordinator, so it is no part of the table.
         store.update(|store| store.log.insert(id, entry));
     } else {
-        write(&Request::Put(entry), store, ghost);
+        write(&Request::Put(entry), 0, store, ghost);
     }
 }

@@ -22,6 +22,7 @@ mod promises;
 mod scenario;
 #[cfg(feature = "checker")]
 mod scenarios;
+mod schemas;
 mod serve;
 mod shared;
 mod store;

@@ -2,7 +2,7 @@
 
 use lakelatch_protocol::Mutant;
 
-use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6, S7, S8, S9};
+use crate::promises::Promise::{self, L1, S1, S2, S3, S4, S5, S6, S7, S8, S9, S10};
 
 /// The scenario that catches `mutant`, and the promise that it breaks there.
 pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
@@ -94,6 +94,9 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::AcceptGap => ("consumer-that-missed-a-rollback", S9),
         Mutant::VanishedIsNew => ("consumer-that-missed-a-rollback", S9),
         Mutant::ForgetPositions => ("stream-and-forgetting", L1),
+        Mutant::TrustAlterPut => ("alters-in-the-log", S10),
+        Mutant::AlterUnasked => ("alter-run-twice", S10),
+        Mutant::ForgetSchemaPut => ("alter-given-up", S5),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lakelatch_protocol::{LogEntry, Operation, Origin, Run, SnapshotId, TaskHash, View};
 
 use crate::store::{Content, Store, bits};
-use crate::{consumer, values};
+use crate::{consumer, schemas, values};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Promise {
@@ -18,11 +18,12 @@ pub(crate) enum Promise {
     S7,
     S8,
     S9,
+    S10,
     L1,
 }
 
 impl Promise {
-    pub(crate) const ALL: [Self; 10] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::S1,
         Self::S2,
         Self::S3,
@@ -32,6 +33,7 @@ impl Promise {
         Self::S7,
         Self::S8,
         Self::S9,
+        Self::S10,
         Self::L1,
     ];
 
@@ -46,6 +48,7 @@ impl Promise {
             Self::S7 => "S7: rows are those of the commits in their order",
             Self::S8 => "S8: a coordinated log is read whole",
             Self::S9 => "S9: a stream has every offset up to its position, and no other",
+            Self::S10 => "S10: an acknowledged change of the schema is made, and only once",
             Self::L1 => "L1: calls end with a proper answer",
         }
     }
@@ -151,6 +154,8 @@ pub(crate) struct Ghost {
     refused: BTreeSet<(Run, TaskHash)>,
     /// The files that were reported as not committed by their call.
     refused_files: u64,
+    /// The changes of the schema that were reported as not made. Each has only one caller then.
+    refused_changes: Vec<u8>,
     /// The ids that hold a zombie.
     zombies: u64,
     /// The ids that a foreign rollback has freed.
@@ -204,6 +209,7 @@ impl Ghost {
             }
         }
         if !is_zombie {
+            self.check_schema(content.schema);
             self.head_moves(store.head_content(), content, content.restores);
         }
     }
@@ -259,6 +265,18 @@ impl Ghost {
         self.require(Promise::S5, !is_there || head.rollbacks > 1);
         self.refused_files |= 1 << file;
         self.refused.extend(task);
+    }
+
+    pub(crate) fn refuse_change(&mut self, store: &Store, change: u8) {
+        self.refused_changes.push(change);
+        self.check_schema(store.schema());
+    }
+
+    /// A schema has become the table's.
+    pub(crate) fn check_schema(&mut self, schema: u64) {
+        self.require(Promise::S10, schemas::is_sound(schema));
+        let is_refused = self.refused_changes.iter().any(|change| schemas::holds(schema, *change));
+        self.require(Promise::S5, !is_refused);
     }
 
     /// Checks that every retained snapshot and every tag is whole.

@@ -43,6 +43,8 @@ pub(crate) enum Op {
     /// Set the position of the first source.
     Seek(u8),
     DropStream,
+    /// Make the change of the schema with this number.
+    Alter(u8),
     /// Treat the prepared files as another process's.
     Receive,
     /// Commit the prepared tasks in one snapshot.

@@ -36,6 +36,7 @@ pub(crate) fn is_write(request: &Request) -> bool {
         Request::Put(_)
             | Request::PutPin { .. }
             | Request::PutMark { .. }
+            | Request::PutSchema { .. }
             | Request::Offer(_)
             | Request::Register { .. }
             | Request::Ratify { .. }
@@ -54,6 +55,7 @@ pub(crate) fn unanswered(request: &Request) -> Response {
     match request {
         Request::Put(_)
         | Request::PutPin { .. }
+        | Request::PutSchema { .. }
         | Request::Ratify { .. }
         | Request::Copy(_)
         | Request::CopyPin { .. } => Response::Put(PutReply::Unknown),
@@ -120,6 +122,12 @@ pub(crate) fn serve(
             Response::Job(store.pins.get(&(name.clone(), *slot)).copied())
         }
         Request::ReadMarks(_) => Response::Id(store.marks.first().copied()),
+        Request::FindChange(Some(head)) if store.changes.is_some() && !store.is_readable(head) => {
+            Response::Failed(Fault::Vanished)
+        }
+        Request::FindChange(head) => {
+            Response::Standing(store.standing(head.as_ref(), actor.change))
+        }
         Request::FindMissing(tasks) => {
             let is_missing = |file: u32| store.present & 1 << file == 0;
             let missing = tasks.iter().filter(|at| is_missing(actor.groups[at.group][at.task]));
@@ -143,15 +151,20 @@ pub(crate) fn serve(
             store.update(|store| store.garbage.insert(list.clone(), files.clone()));
             Response::Saved(list)
         }
-        request if is_write(request) => write(request, store, ghost),
+        request if is_write(request) => write(request, actor.change, store, ghost),
         _ => Response::Done,
     };
     ghost.note(Event::Vanished, response == Response::Failed(Fault::Vanished));
     response
 }
 
-/// Carries out a write, on time or late.
-pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Ghost) -> Response {
+/// Carries out a write, on time or late. `change` is what its sender does to the schema.
+pub(crate) fn write(
+    request: &Request,
+    change: u8,
+    store: &mut Shared<Store>,
+    ghost: &mut Ghost,
+) -> Response {
     let response = match request {
         Request::Put(entry) | Request::Copy(entry)
             if store.log.contains_key(&entry.id()) && !store.ignores_conditions =>
@@ -176,6 +189,12 @@ pub(crate) fn write(request: &Request, store: &mut Shared<Store>, ghost: &mut Gh
             ghost.note(Event::NameFreed, slot % 2 == 1);
             store.update(|store| store.pins.insert(key, *job));
             Response::Put(PutReply::Created)
+        }
+        Request::PutSchema { number, .. } => {
+            let is_created = store.update(|store| store.put_schema(*number, change));
+            ghost.check_schema(store.schema());
+            ghost.note(Event::Conflict, !is_created);
+            Response::Put(if is_created { PutReply::Created } else { PutReply::Exists })
         }
         Request::PutMark { above, .. } => {
             store.update(|store| store.marks.insert(*above));
@@ -257,6 +276,7 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
     let mut guard = None;
     match &draft.change {
         Change::None => {}
+        Change::Schema => content.schema = store.altered(content.schema, actor.change),
         Change::Restore(target) => {
             sources.push(target);
             content = Content { rollbacks: content.rollbacks + 1, ..content.restoring(target) };

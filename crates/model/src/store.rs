@@ -40,6 +40,8 @@ pub(crate) struct Content {
     /// Where buckets are added as keys come, the keys that each has, and the files of the second.
     pub(crate) keys: u64,
     pub(crate) second_bucket: u64,
+    /// Its schema. A rollback keeps that of the head.
+    pub(crate) schema: u64,
 }
 
 impl Content {
@@ -57,6 +59,7 @@ impl Content {
             numbers,
             keys,
             second_bucket,
+            schema,
         ] = std::array::from_fn(|_| words.next().unwrap_or(0));
         Self {
             base,
@@ -70,6 +73,7 @@ impl Content {
             numbers,
             keys,
             second_bucket,
+            schema,
         }
     }
 
@@ -86,6 +90,7 @@ impl Content {
             numbers,
             keys,
             second_bucket,
+            schema,
         } = self;
         let words = [
             base,
@@ -99,6 +104,7 @@ impl Content {
             numbers,
             keys,
             second_bucket,
+            schema,
         ];
         let used = words.iter().rposition(|word| *word != 0).map_or(0, |last| last + 1);
         words[..used].iter().flat_map(|word| word.to_le_bytes()).collect()
@@ -175,6 +181,8 @@ pub(crate) struct Store {
     pub(crate) pins: BTreeMap<(Arc<str>, u32), JobId>,
     /// The marks of the one stream.
     pub(crate) marks: BTreeSet<SnapshotId>,
+    /// The schemas after the first, unless the log holds them.
+    pub(crate) schemas: Vec<u64>,
     pub(crate) tags: Vec<LogEntry>,
     pub(crate) guards: BTreeMap<Guard, LogEntry>,
     pub(crate) consumer: Option<SnapshotId>,

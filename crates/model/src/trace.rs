@@ -77,6 +77,7 @@ fn ask(request: &Request) -> String {
         Request::References(GcRoot::Entry(it)) => format!("References({})", entry(it)),
         Request::Offer(offer) => format!("Offer(above {})", offer.above),
         Request::AwaitNotice(_) => "AwaitNotice".into(),
+        Request::FindChange(_) => "FindChange".into(),
         Request::ReadNodes(_) => "ReadNodes".into(),
         Request::SaveGarbage(_) => "SaveGarbage".into(),
         Request::Inventory(_) => "Inventory".into(),

@@ -29,6 +29,8 @@ pub(crate) enum Edit {
     Patch { key: usize, column: usize },
     /// Mark the key's rows as deleted, and if it `updates`, write them again or else insert one.
     Mark { key: usize, updates: bool },
+    /// Delete the rows of every key whose first column has this sum, by rewriting their files.
+    DeleteWhere(u8),
     /// In a keyed table, set the first column and add to the second.
     Upsert { key: usize, value: u8 },
     /// The same in a table that gives each key a bucket of its own, as it comes.
@@ -89,6 +91,10 @@ impl Rows {
         Self { count: self.count + other.count, columns }
     }
 
+    fn has(self, value: u8) -> bool {
+        self.count > 0 && self.columns[0] == value
+    }
+
     /// Merges in a later version.
     fn then(self, later: Self) -> Self {
         let columns = [later.columns[0], self.columns[1] + later.columns[1]];
@@ -99,12 +105,21 @@ impl Rows {
 impl Edit {
     fn key(self) -> usize {
         match self {
+            Self::DeleteWhere(_) => 0,
             Self::Insert(key) | Self::Delete(key) => key,
             Self::Rewrite { key, .. }
             | Self::Patch { key, .. }
             | Self::Mark { key, .. }
             | Self::Upsert { key, .. }
             | Self::Route { key, .. } => key,
+        }
+    }
+
+    /// Whether it would change some of these rows, or be changed by them.
+    fn matches(self, table: Table) -> bool {
+        match self {
+            Self::DeleteWhere(value) => table.iter().any(|rows| rows.has(value)),
+            _ => table[self.key()].count > 0,
         }
     }
 
@@ -122,6 +137,9 @@ impl Edit {
                 *rows = rows.then(Rows { count: 1, columns: [value, 1] })
             }
             Self::Delete(_) | Self::Mark { .. } => *rows = Rows::default(),
+            Self::DeleteWhere(value) => {
+                return table.map(|rows| if rows.has(value) { Rows::default() } else { rows });
+            }
         }
         table
     }
@@ -133,8 +151,7 @@ impl Edit {
         sequence: Option<u8>,
         store: &Store,
     ) -> (Values, Footprint) {
-        let owners =
-            bits(base.files).filter(|bit| read_file(*bit, base, store)[self.key()].count > 0);
+        let owners = bits(base.files).filter(|bit| self.matches(read_file(*bit, base, store)));
         let matched = owners.fold(0, |mask, bit| mask | 1 << bit);
         let footprint = Footprint { base: base.files, matched, ..Footprint::blind(self) };
         let (alone, after) = (self.apply(Table::default()), self.apply(read(matched, base, store)));
@@ -144,7 +161,7 @@ impl Edit {
                 let values = after.map(|rows| rows.columns[column]);
                 (Values::Column { owner: matched.trailing_zeros(), column, values }, footprint)
             }
-            Self::Rewrite { .. } | Self::Patch { .. } => {
+            Self::Rewrite { .. } | Self::Patch { .. } | Self::DeleteWhere(_) => {
                 (Values::Rows(after), Footprint { replaced: matched, ..footprint })
             }
             Self::Mark { key, .. } => {
@@ -190,16 +207,20 @@ impl Footprint {
         let is_matched = |bit: u32| self.matched & 1 << bit != 0;
         let removed = |bit| Difference::Removed { is_matched: is_matched(bit) };
         let added = |bit| match (store.data[&bit].values, self.edit) {
-            (Values::Column { owner, column, .. }, edit) => Difference::Patched {
+            (Values::Column { owner, column, values }, edit) => Difference::Patched {
                 is_matched: is_matched(owner),
                 shares_columns: !matches!(edit, Some(Edit::Patch { column: own, .. }) if own != column),
-                may_match: false,
+                may_match: column == 0
+                    && matches!(edit, Some(Edit::DeleteWhere(value)) if values.contains(&value)),
             },
             (Values::Rows(table), Some(edit)) => {
-                Difference::Added { may_match: table[edit.key()].count > 0 }
+                Difference::Added { may_match: edit.matches(table) }
             }
             (Values::Marking { key, rows, .. }, edit) => Difference::Added {
-                may_match: rows.count > 0 && edit.is_none_or(|it| it.key() == key),
+                may_match: match edit {
+                    Some(Edit::DeleteWhere(value)) => rows.has(value),
+                    _ => rows.count > 0 && edit.is_none_or(|it| it.key() == key),
+                },
             },
             _ => Difference::Added { may_match: true },
         };

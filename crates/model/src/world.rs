@@ -18,8 +18,8 @@ use crate::store::Store;
 pub(crate) struct World {
     pub(crate) store: Shared<Store>,
     pub(crate) actors: Vec<Shared<Actor>>,
-    /// Writes that timed out, and may still take effect.
-    pub(crate) late: Vec<Shared<Request>>,
+    /// Writes that timed out, and may still take effect, each with its change of the schema.
+    pub(crate) late: Vec<(Shared<Request>, u8)>,
     budget: Budget,
     pub(crate) ghost: Ghost,
 }
@@ -156,8 +156,8 @@ impl World {
         let mut exchange = None;
         match action {
             Action::Land(index) => {
-                let request = self.late.remove(index);
-                let response = write(&request, &mut self.store, &mut self.ghost);
+                let (request, change) = self.late.remove(index);
+                let response = write(&request, change, &mut self.store, &mut self.ghost);
                 exchange = Some((Request::clone(&request), response));
             }
             Action::Crash(index) => {
@@ -382,11 +382,11 @@ impl World {
             }
             (Answer::LostReply, _) => {
                 self.budget.lost_replies -= 1;
-                write(request, &mut self.store, &mut self.ghost);
+                write(request, actor.change, &mut self.store, &mut self.ghost);
             }
             (Answer::Timeout, _) => {
                 self.budget.timeouts -= 1;
-                self.late.push(Shared::new(request.clone()));
+                self.late.push((Shared::new(request.clone()), actor.change));
             }
         }
         actor.is_in_doubt = true;

@@ -32,6 +32,7 @@
 mod mutant;
 
 mod abort;
+mod alter;
 mod announce;
 mod begin;
 mod buckets;
@@ -68,6 +69,7 @@ mod tests;
 mod view;
 
 pub use abort::Abort;
+pub use alter::{Alter, Standing};
 pub use announce::Announce;
 pub use begin::{Begin, FindPin, Pin};
 pub use buckets::{BucketIndex, Growth, KeyHashes};

@@ -229,6 +229,12 @@ mutants! {
     VanishedIsNew,
     /// Drops positions along with old receipts.
     ForgetPositions,
+    /// Takes a change of the schema as made once its snapshot may have been stored.
+    TrustAlterPut,
+    /// After a lost race for a schema's number, takes the next without asking.
+    AlterUnasked,
+    /// Reports a change as not made, although its schema may have been stored.
+    ForgetSchemaPut,
 }
 
 #[cfg(feature = "mutants")]

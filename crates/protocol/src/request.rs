@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use crate::alter::Standing;
 use crate::conflict::Difference;
 use crate::coordinator::{Commits, CoordinatorSession, TableConfig};
 use crate::files::{File, Guard};
@@ -87,6 +88,18 @@ pub enum Request {
         stream: Arc<str>,
         /// Its first record is published above this id.
         above: SnapshotId,
+    },
+
+    /// Where the call's change of the schema stands as of this head. It fails for good if the change
+    /// does not fit. Answer: [`Response::Standing`].
+    FindChange(Option<LogEntry>),
+    /// Create a schema if its number is free, sending the request once. It is the one before with the
+    /// call's change. Answer: [`Response::Put`].
+    PutSchema {
+        /// Its number.
+        number: u64,
+        /// The latest snapshot that was seen.
+        head: SnapshotId,
     },
 
     /// Which of these tasks lack a file. Answer: [`Response::Tasks`].
@@ -202,7 +215,8 @@ impl Request {
     pub(crate) fn is_repeatable(&self) -> bool {
         match self {
             Self::Both(both) => both.0.is_repeatable() && both.1.is_repeatable(),
-            Self::Stage(_) | Self::Put(_) | Self::Ratify { .. } | Self::PutPin { .. } => false,
+            Self::Stage(_) | Self::Put(_) | Self::Ratify { .. } => false,
+            Self::PutPin { .. } | Self::PutSchema { .. } => false,
             _ => true,
         }
     }
@@ -248,7 +262,7 @@ impl Draft {
             Change::Tasks { first, tasks } => {
                 tasks.iter().map(|at| at.group).chain([*first]).collect()
             }
-            Change::None | Change::Restore(_) => BTreeSet::new(),
+            Change::None | Change::Restore(_) | Change::Schema => BTreeSet::new(),
         }
     }
 }
@@ -267,6 +281,8 @@ pub enum Change {
     },
     /// Makes them those of an earlier entry.
     Restore(LogEntry),
+    /// Nothing, but it has the call's change of the schema.
+    Schema,
 }
 
 /// Something that references files.
@@ -322,6 +338,8 @@ pub enum Response {
     Stamp(Option<Stamp>),
     /// How a head differs from a base.
     Differences(Vec<Difference>),
+    /// Where a change of the schema stands.
+    Standing(Standing),
     /// What a coordinator issued, unless it knows that the table has moved on.
     Registered(Option<TableConfig>),
     /// What a coordinator holds.

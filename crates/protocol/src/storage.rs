@@ -190,12 +190,20 @@ pub struct Listed {
     pub name: String,
     /// When it was last written, in milliseconds since 1970 on the store's clock.
     pub modified_ms: i64,
+    /// Its size in bytes, if the listing tells it.
+    pub size: Option<u64>,
 }
 
 impl Listed {
     /// The file `name`, last written at `modified_ms`.
     pub fn new(name: impl Into<String>, modified_ms: i64) -> Self {
-        Self { name: name.into(), modified_ms }
+        Self { name: name.into(), modified_ms, size: None }
+    }
+
+    /// The same file, with its size.
+    #[must_use]
+    pub fn with_size(self, size: u64) -> Self {
+        Self { size: Some(size), ..self }
     }
 }
 

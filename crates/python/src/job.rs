@@ -1,6 +1,7 @@
 //! Jobs and their prepared tasks.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 
 use lakelatch::{CommitOptions, Overwrite, Partition, Receipt, Removed, Split, WriterOptions};
 use pyo3::prelude::*;
@@ -32,9 +33,9 @@ pub(crate) fn decode<T: DeserializeOwned>(py: Python<'_>, text: &str) -> PyResul
     })
 }
 
-/// How a task is written: its digest, then whether it is staged locally, only replayed, or deletes.
+/// How a task is written: its digest, then whether it is staged locally, only replayed, deletes, or evolves.
 #[derive(FromPyObject)]
-struct Writing(Digest, bool, bool, bool);
+pub(crate) struct Writing(Digest, bool, bool, bool, bool);
 
 #[derive(FromPyObject)]
 enum Digest {
@@ -43,13 +44,14 @@ enum Digest {
 }
 
 impl From<Writing> for WriterOptions {
-    fn from(Writing(digest, is_staged, is_replay, deletes): Writing) -> Self {
+    fn from(Writing(digest, is_staged, is_replay, deletes, evolves): Writing) -> Self {
         let options = match digest {
             Digest::OfRows(true) => Self::new(),
             Digest::OfRows(false) => Self::new().without_digest(),
             Digest::Given(bytes) => Self::new().digest(bytes),
         };
         let options = if deletes { options.delete() } else { options };
+        let options = if evolves && !is_replay { options.evolve() } else { options };
         match (is_replay, is_staged) {
             (true, _) => options.replay_only(),
             (false, true) => options.stage_locally(),
@@ -92,7 +94,7 @@ fn commit_options(scope: Option<Scope>, metadata: BTreeMap<String, String>) -> C
 
 /// The files of one attempt at a task.
 #[pyclass(frozen, module = "lakelatch._native")]
-pub(crate) struct Prepared(lakelatch::Prepared);
+pub(crate) struct Prepared(pub(crate) lakelatch::Prepared);
 
 fn unwrap_all(tasks: &[Bound<'_, Prepared>]) -> Vec<lakelatch::Prepared> {
     tasks.iter().map(|task| task.get().0.clone()).collect()
@@ -141,6 +143,11 @@ impl Job {
             job.writer_with(&key, &how.into())?.write_all(rows).await
         })
         .map(Prepared)
+    }
+
+    fn add_files(&self, py: Python<'_>, key: String, files: Vec<OsString>) -> PyResult<Prepared> {
+        let job = self.0.get(py)?;
+        run(py, || async move { job.add_files(&key, files).await }).map(Prepared)
     }
 
     fn split(&self, py: Python<'_>, key: &str, how: Writing) -> PyResult<String> {

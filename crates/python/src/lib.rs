@@ -3,9 +3,12 @@
 //! Results cross as tuples. The package in `python/` gives them names, and adds defaults, pickling
 //! and documentation. `python/lakelatch/_native.pyi` describes this module.
 
+mod columns;
+mod dispatcher;
 mod error;
 mod input;
 mod job;
+mod log;
 #[cfg(feature = "sql")]
 mod merge_steps;
 mod process;
@@ -14,7 +17,6 @@ mod rows;
 mod sql;
 mod stream;
 mod table;
-mod warnings;
 
 use lakelatch::{Error, ErrorKind};
 use pyo3::prelude::*;
@@ -22,18 +24,19 @@ use pyo3::prelude::*;
 /// Raises unless this build has the classes for merges and SQL.
 #[pyfunction]
 fn require_sql(py: Python<'_>) -> PyResult<()> {
-    if cfg!(feature = "sql") {
-        return Ok(());
-    }
+    if cfg!(feature = "sql") { Ok(()) } else { Err(without_sql(py)) }
+}
+
+fn without_sql(py: Python<'_>) -> PyErr {
     let message = "merges and SQL need the feature \"sql\", which this build lacks; install \
                    Lakelatch again without --no-default-features";
-    Err(error::raise(py, &Error::new(ErrorKind::Unsupported, message)))
+    error::raise(py, &Error::new(ErrorKind::Unsupported, message))
 }
 
 /// The locks of `process` rely on the GIL.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    warnings::collect();
+    log::collect();
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(process::generation, module)?)?;
     module.add_function(wrap_pyfunction!(process::prepare_fork, module)?)?;
@@ -45,10 +48,14 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     {
         lakelatch_sql::enforce_rules();
         module.add_function(wrap_pyfunction!(merge_steps::source_digest, module)?)?;
+        module.add_function(wrap_pyfunction!(sql::evolve_for_merge, module)?)?;
         module.add_class::<merge_steps::MergeTransaction>()?;
         module.add_class::<merge_steps::MergeAttempt>()?;
         module.add_class::<sql::Session>()?;
     }
+    module.add_function(wrap_pyfunction!(columns::alter, module)?)?;
+    module.add_function(wrap_pyfunction!(columns::describe, module)?)?;
+    module.add_class::<dispatcher::Dispatcher>()?;
     module.add_class::<job::Job>()?;
     module.add_class::<job::Prepared>()?;
     module.add_class::<rows::Rows>()?;

@@ -19,7 +19,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::RwLock;
 
 use crate::error::{invalid, panicked, raise};
-use crate::warnings;
+use crate::log;
 
 /// How long a signal can wait for its handler.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -46,6 +46,7 @@ fn current(_: Python<'_>) -> MutexGuard<'static, Option<&'static Process>> {
 
 impl Process {
     pub(crate) fn get(py: Python<'_>) -> PyResult<&'static Self> {
+        log::follow_level(py)?;
         let mut current = current(py);
         if let Some(process) = current.filter(|process| process.is_current()) {
             return Ok(process);
@@ -77,6 +78,11 @@ impl Process {
                 finish(output);
             })
         }))
+    }
+
+    /// Runs work that never blocks to its end.
+    pub(crate) fn spawn(&self, work: future::BoxFuture<'static, ()>) {
+        self.runtime.spawn(work);
     }
 
     /// Not generic, since Tokio's machinery would be compiled again for each call of the package.
@@ -125,10 +131,13 @@ pub(crate) fn receive<T: Send>(py: Python<'_>, messages: &mut Receiver<T>) -> Py
         let messages = &mut *messages;
         match py.detach(move || messages.recv_timeout(SIGNAL_INTERVAL)) {
             Ok(message) => {
-                warnings::log(py);
+                log::pass_on(py);
                 return Ok(message);
             }
-            Err(RecvTimeoutError::Timeout) => py.check_signals()?,
+            Err(RecvTimeoutError::Timeout) => {
+                py.check_signals()?;
+                log::pass_on(py);
+            }
             Err(RecvTimeoutError::Disconnected) => return Err(panicked(py)),
         }
     }

@@ -1,5 +1,6 @@
 //! SQL and merges.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -7,7 +8,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use arrow_pyarrow::FromPyArrow;
 use futures::{Stream, StreamExt, stream};
 use lakelatch::IntoBatch;
-use lakelatch_sql::{Merge, Merged, Outcome};
+use lakelatch_sql::{Merge, Merged, Outcome, OverwriteWhere};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -42,6 +43,25 @@ pub(crate) fn decode_merge(py: Python<'_>, spec: &str) -> PyResult<Merge> {
 
 fn import(schema: &Bound<'_, PyAny>) -> PyResult<SchemaRef> {
     Schema::from_pyarrow_bound(schema).map(Arc::new)
+}
+
+/// Gives a table the columns that a merge copies from a source of these types, unless it is a replay.
+#[pyfunction]
+pub(crate) fn evolve_for_merge(
+    table: &Table,
+    job: Option<String>,
+    merge: &str,
+    source: &Bound<'_, PyAny>,
+) -> PyResult<()> {
+    let (py, schema) = (source.py(), import(source)?);
+    let merge = decode_merge(py, merge)?;
+    table.call(py, |table| async move {
+        if !lakelatch::internal::has_committed(&table, job.as_deref()).await? {
+            let copied = lakelatch_sql::internal::copied_columns(&merge, &schema)?;
+            table.evolve(&RecordBatch::new_empty(copied.into())).await?;
+        }
+        Ok(())
+    })
 }
 
 /// Named tables and rows, under a memory limit. Adding one gives a new session.
@@ -108,6 +128,46 @@ impl Session {
         let (session, table, schema) = (self.0.get(py)?.0, table.0.get(py)?, import(schema)?);
         let merged = stream_into(data, move |batches| async move {
             session.merge(&table, schema, rows(batches), &merge, job.as_deref()).await
+        });
+        merged.map(merged_fields)
+    }
+
+    /// Updates the rows that satisfy a condition, or deletes them if there are no `values`.
+    fn change(
+        &self,
+        py: Python<'_>,
+        table: &Table,
+        values: Option<Vec<(String, String)>>,
+        condition: Option<String>,
+        job: Option<String>,
+    ) -> PyResult<MergedFields> {
+        let session = self.0.get(py)?.0;
+        let merged = table.call(py, |table| async move {
+            let (condition, job) = (condition.as_deref(), job.as_deref());
+            match values {
+                Some(values) => session.update(&table, values, condition, job).await,
+                None => session.delete_where(&table, condition.unwrap_or_default(), job).await,
+            }
+        });
+        merged.map(merged_fields)
+    }
+
+    fn overwrite(
+        &self,
+        table: &Table,
+        schema: &Bound<'_, PyAny>,
+        data: &Bound<'_, PyAny>,
+        how: (String, bool, BTreeMap<String, String>),
+        job: Option<String>,
+    ) -> PyResult<MergedFields> {
+        let (py, (condition, evolves, metadata)) = (data.py(), how);
+        let how = metadata
+            .into_iter()
+            .fold(OverwriteWhere::new(condition), |it, (key, value)| it.metadata(key, value));
+        let how = if evolves { how.evolve() } else { how };
+        let (session, table, schema) = (self.0.get(py)?.0, table.0.get(py)?, import(schema)?);
+        let merged = stream_into(data, move |batches| async move {
+            session.overwrite(&table, schema, rows(batches), &how, job.as_deref()).await
         });
         merged.map(merged_fields)
     }

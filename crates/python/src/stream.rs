@@ -9,12 +9,24 @@ use crate::input::{Batches, read_all, stream_into};
 use crate::process::{Local, Process, run, run_brief};
 
 /// A source, the start and the end of its range, and its note.
-type RangeFields = (String, u64, u64, Option<String>);
+pub(crate) type RangeFields = (String, u64, u64, Option<String>);
 type SourceFields = (u64, u64, Option<String>);
 
 /// A handle on a stream, for the process that made it.
 #[pyclass(frozen, module = "lakelatch._native")]
 pub(crate) struct Stream(pub(crate) Local<lakelatch::Stream>);
+
+pub(crate) fn offsets(ranges: Vec<RangeFields>) -> Vec<Offsets> {
+    Vec::from_iter(ranges.into_iter().map(|(source, start, end, note)| {
+        note.into_iter().fold(Offsets::new(source, start..end), Offsets::note)
+    }))
+}
+
+impl Stream {
+    pub(crate) fn get(&self, py: Python<'_>, evolves: bool) -> PyResult<lakelatch::Stream> {
+        self.0.get(py).map(|stream| if evolves { stream.evolve() } else { stream })
+    }
+}
 
 #[pymethods]
 impl Stream {
@@ -30,13 +42,11 @@ impl Stream {
         data: &Bound<'_, PyAny>,
         is_small: bool,
         ranges: Vec<RangeFields>,
+        evolves: bool,
     ) -> PyResult<(u64, u64, bool)> {
-        let (process, stream) = (Process::get(data.py())?, self.0.get(data.py())?);
-        let offsets = Vec::from_iter(ranges.into_iter().map(|(source, start, end, note)| {
-            note.into_iter().fold(Offsets::new(source, start..end), Offsets::note)
-        }));
+        let (process, stream) = (Process::get(data.py())?, self.get(data.py(), evolves)?);
         let write = move |batches: Batches| async move {
-            let done = stream.write(batches, offsets).await;
+            let done = stream.write(batches, offsets(ranges)).await;
             process.owe_flush(stream.table().clone()).await;
             done
         };

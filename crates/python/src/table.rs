@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use arrow::datatypes::Schema;
 use arrow_pyarrow::{FromPyArrow, ToPyArrow};
-use lakelatch::{Compacted, Coordinator, Definition, Depth, Positions, Retention, TableBuilder};
+use lakelatch::{
+    Compacted, Coordinator, Definition, Depth, Positions, Retention, TableBuilder, WriterOptions,
+};
 use pyo3::prelude::*;
 
 use crate::error::raise;
@@ -29,8 +31,22 @@ fn compacted_fields(done: Compacted) -> CompactedFields {
     (done.snapshot_id, done.files_replaced, done.files_written, done.files_contended)
 }
 
+pub(crate) fn append_options(evolves: bool) -> WriterOptions {
+    if evolves { WriterOptions::new().evolve() } else { WriterOptions::new() }
+}
+
 fn retention(keep: usize, age: Option<Duration>) -> Retention {
     age.into_iter().fold(Retention::last(keep), Retention::or_younger_than)
+}
+
+#[cfg(feature = "sql")]
+fn filter_at(py: Python<'_>, condition: &str, now_ms: i64) -> PyResult<lakelatch::Filter> {
+    lakelatch_sql::internal::filter_at(condition, now_ms).map_err(|error| raise(py, &error))
+}
+
+#[cfg(not(feature = "sql"))]
+fn filter_at(py: Python<'_>, _: &str, _: i64) -> PyResult<lakelatch::Filter> {
+    Err(crate::without_sql(py))
 }
 
 /// The attributes of `lakelatch._handles.Settings`.
@@ -192,11 +208,14 @@ impl Table {
         data: &Bound<'_, PyAny>,
         is_small: bool,
         deletes: bool,
+        evolves: bool,
     ) -> PyResult<Option<ReceiptFields>> {
         let (process, table) = (Process::get(data.py())?, self.0.get(data.py())?);
         let append = move |batches: Batches| async move {
-            let receipt =
-                if deletes { table.delete(batches).await } else { table.append(batches).await };
+            let receipt = match deletes {
+                true => table.delete(batches).await,
+                false => table.append_with(batches, &append_options(evolves)).await,
+            };
             process.owe_flush(table).await;
             receipt
         };
@@ -214,9 +233,12 @@ impl Table {
         columns: Option<Vec<String>>,
         snapshot: Option<u64>,
         shard: (usize, usize),
+        condition: Option<(String, i64)>,
     ) -> PyResult<Rows> {
+        let filter = condition.map(|(text, now_ms)| filter_at(py, &text, now_ms)).transpose()?;
         let rows = self.call(py, move |table| {
             let scan = columns.into_iter().fold(table.scan(), lakelatch::Scan::columns);
+            let scan = filter.into_iter().fold(scan, lakelatch::Scan::filter);
             snapshot
                 .into_iter()
                 .fold(scan, lakelatch::Scan::snapshot)
@@ -224,6 +246,11 @@ impl Table {
                 .rows()
         })?;
         Rows::new(py, rows)
+    }
+
+    fn snapshot_at(&self, py: Python<'_>, time_ms: u64) -> PyResult<u64> {
+        let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time_ms);
+        self.call(py, move |table| async move { table.snapshot_at(time).await })
     }
 
     fn history(&self, py: Python<'_>, limit: Option<usize>) -> PyResult<Vec<SnapshotFields>> {

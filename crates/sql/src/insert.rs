@@ -9,8 +9,10 @@ use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::sql::sqlparser::ast::{Insert, ObjectName, Statement, TableObject};
 use futures::TryStreamExt;
 use lakelatch::ErrorKind::{Conflict, ContentChanged, Coordinator, Storage};
-use lakelatch::internal::{always_recorded, begin_one_off, is_closed, storage_batch};
-use lakelatch::{Job, Prepared, Writer, WriterOptions};
+use lakelatch::internal::{
+    always_recorded, begin_one_off, columns_for_replay, has_committed, is_closed, storage_batch,
+};
+use lakelatch::{Job, Prepared, Receipt, Writer, WriterOptions};
 
 use crate::error::{SqlResult, invalid, unsupported};
 use crate::lossless_cast::{Provenance, column_of, lossless_cast};
@@ -43,9 +45,22 @@ pub(crate) async fn insert(
     let (table, query) = (session.target(target)?.0, Query::new(session, query).await?);
     let inputs = query.inputs(Some(table)).await?;
     let own = if inputs.has_target() { Some(Provider::pin(table, None).await?) } else { None };
-    let running = query.run(&inputs, own.clone()).await?;
+    let running = match query.run(&inputs, own.clone()).await {
+        // The columns of the target that it read may have been renamed since.
+        Err(_) if inputs.has_target() && has_committed(table, job).await? => {
+            let job = table.begin(job.unwrap_or_default()).await?;
+            replay_by(&job, &inputs.content(text).await?).await?;
+            return Ok(Inserted { num_inserted: 0, snapshot_id: None, replayed: true });
+        }
+        running => running?,
+    };
     // Before the job begins, so that a wrong statement does not bind its name.
-    columns(&table.schema(), &names, &running.schema)?;
+    if columns(&table.schema(), &names, &running.schema).is_err()
+        && !has_committed(table, job).await?
+    {
+        table.refresh().await?;
+        columns(&table.schema(), &names, &running.schema)?;
+    }
     let mut job = match job {
         Some(name) => table.begin(name).await?,
         None => begin_one_off(table).await?,
@@ -73,9 +88,7 @@ pub(crate) async fn insert(
         committed.as_ref().is_err_and(|error| error.kind() == ContentChanged)
     };
     if has_receipt && is_changed(&committed) {
-        let by_text =
-            job.writer_with(TASK_KEY, &WriterOptions::new().digest(text).replay_only())?;
-        committed = job.commit(&always_recorded(by_text.finish().await?)).await;
+        committed = replay_by(&job, text.as_bytes()).await;
         if is_changed(&committed) && inputs.has_target() {
             let (by_rows, running) = (WriterOptions::new().replay_only(), query.run(&inputs, own));
             let task = prepare(&job, &by_rows, &names, running.await?, has_receipt).await?;
@@ -97,6 +110,26 @@ pub(crate) async fn insert(
         snapshot_id: own.map(|receipt| receipt.snapshot_id),
         replayed,
     })
+}
+
+/// Replays a statement whose receipt has the digest of `content`.
+async fn replay_by(job: &Job, content: &[u8]) -> lakelatch::Result<Option<Receipt>> {
+    let writer = job.writer_with(TASK_KEY, &WriterOptions::new().digest(content).replay_only())?;
+    job.commit(&always_recorded(writer.finish().await?)).await
+}
+
+/// The columns that a replay's rows went to, in a table that may have changed since.
+async fn former_columns(job: &Job, names: &[String], query: &Schema) -> SqlResult<SchemaRef> {
+    let former = match job.receipt(TASK_KEY).await? {
+        Some(receipt) => columns_for_replay(job, &receipt).await?,
+        None => Vec::new(),
+    };
+    let fitting = former.iter().find_map(|table| {
+        // Columns that were added since come last.
+        let count = if names.is_empty() { query.fields().len() } else { table.fields().len() };
+        columns(&table.project(&Vec::from_iter(0..count)).ok()?, names, query).ok()
+    });
+    fitting.map_or_else(|| columns(&job.table().schema(), names, query), Ok)
 }
 
 /// The target, its columns and the query of a plain `INSERT`.
@@ -128,7 +161,7 @@ fn take_apart(statement: Insert) -> SqlResult<(ObjectName, Vec<String>, Statemen
 }
 
 /// The table's columns that the query's go to, in the query's order.
-fn columns(table: &Schema, names: &[String], query: &Schema) -> SqlResult<SchemaRef> {
+pub(crate) fn columns(table: &Schema, names: &[String], query: &Schema) -> SqlResult<SchemaRef> {
     let positions = match names {
         [] => (0..table.fields().len()).collect(),
         _ => names.iter().map(|it| column_of("table", table, it)).collect::<SqlResult<Vec<_>>>()?,
@@ -151,7 +184,10 @@ async fn prepare(
     running: Running,
     has_receipt: bool,
 ) -> SqlResult<Prepared> {
-    let schema = columns(&job.table().schema(), names, &running.schema)?;
+    let schema = match has_receipt {
+        true => former_columns(job, names, &running.schema).await?,
+        false => columns(&job.table().schema(), names, &running.schema)?,
+    };
     let mut writer = job.writer_with(TASK_KEY, options)?;
     if let Err(error) = write(&mut writer, &schema, running.batches, has_receipt).await {
         writer.abort().await;
@@ -177,7 +213,7 @@ async fn write(
     Ok(())
 }
 
-fn fitted(batch: &RecordBatch, schema: &SchemaRef) -> SqlResult<RecordBatch> {
+pub(crate) fn fitted(batch: &RecordBatch, schema: &SchemaRef) -> SqlResult<RecordBatch> {
     let columns = batch.columns().iter().zip(batch.schema_ref().fields()).zip(schema.fields());
     let columns = columns
         .map(|((values, own), column)| lossless_cast(values, own, column, Provenance::Computed));

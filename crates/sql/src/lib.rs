@@ -29,7 +29,9 @@
 //! | To | Use |
 //! |---|---|
 //! | Merge rows into a table | [`Session::merge`], [`Merge`] |
-//! | Run `SELECT`, `INSERT` or `MERGE INTO` | [`Session::sql`] |
+//! | Delete, update or overwrite by a condition | [`Session::delete_where`], [`Session::update`], [`Session::overwrite`] |
+//! | Scan the rows that satisfy a condition | [`filter`] |
+//! | Run `SELECT`, `INSERT`, `UPDATE`, `DELETE` or `MERGE INTO` | [`Session::sql`] |
 //! | Write to a table with constraints or generated columns | [`enforce_rules`] |
 //! | Read a table in a DataFusion context of your own | [`Provider`] |
 //!
@@ -38,6 +40,7 @@
 
 mod arithmetic;
 mod budget;
+mod condition;
 mod error;
 mod inputs;
 mod insert;
@@ -60,8 +63,11 @@ mod threads;
 
 pub use datafusion;
 
+pub use self::condition::filter;
 pub use self::insert::Inserted;
-pub use self::merge::{Merge, Merged, WhenMatched, WhenNotMatched};
+pub use self::merge::{
+    Merge, Merged, OverwriteWhere, WhenMatched, WhenNotMatched, WhenNotMatchedBySource,
+};
 pub use self::provider::Provider;
 pub use self::rules::enforce_rules;
 pub use self::session::{Answer, Outcome, Session};

@@ -6,8 +6,8 @@
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Query, SetExpr, Statement,
-    TableFactor, Value, VisitMut, VisitorMut,
+    BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, ObjectName, Query, SetExpr,
+    Statement, TableFactor, Value, VisitMut, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::{DatabricksDialect, Dialect, GenericDialect};
 use datafusion::sql::sqlparser::keywords::Keyword;
@@ -32,16 +32,40 @@ const SUBSCRIPTS_MAX: usize = 64;
 const STACK_SIZE_PER_BYTE: usize = 256;
 
 /// Like [`statement`], for an async caller.
-pub(crate) async fn statement_of(text: &str) -> SqlResult<Statement> {
+pub(crate) async fn statement_of(text: &str) -> SqlResult<Parsed> {
     let text = text.to_owned();
     unblock(move || statement(&text)).await
 }
 
+/// A statement, or the query of an `INSERT INTO table REPLACE WHERE condition query`.
+pub(crate) struct Parsed {
+    pub(crate) statement: Statement,
+    /// That table and that condition.
+    pub(crate) replaces: Option<(ObjectName, Expr)>,
+}
+
+impl VisitMut for Parsed {
+    fn visit<V: VisitorMut>(&mut self, visitor: &mut V) -> ControlFlow<V::Break> {
+        self.replaces.iter_mut().try_for_each(|(_, condition)| condition.visit(visitor))?;
+        self.statement.visit(visitor)
+    }
+}
+
+/// Takes `INSERT INTO table REPLACE WHERE condition`, if that is how the text begins.
+fn replaced(parser: &mut Parser<'_>) -> SqlResult<Option<(ObjectName, Expr)>> {
+    let table = parser.maybe_parse(|parser| {
+        parser.expect_keywords(&[Keyword::INSERT, Keyword::INTO])?;
+        let table = parser.parse_object_name(false)?;
+        parser.expect_keywords(&[Keyword::REPLACE, Keyword::WHERE]).map(|()| table)
+    })?;
+    Ok(table.map(|table| parser.parse_expr().map(|condition| (table, condition))).transpose()?)
+}
+
 /// One statement, with or without a semicolon.
-pub(crate) fn statement(text: &str) -> SqlResult<Statement> {
+pub(crate) fn statement(text: &str) -> SqlResult<Parsed> {
     parse(text, |parser| {
-        use Keyword::{EXPLAIN, FROM, INSERT, MERGE, SELECT, VALUES, WITH};
-        let starts = [SELECT, WITH, VALUES, FROM, EXPLAIN, INSERT, MERGE];
+        use Keyword::{DELETE, EXPLAIN, FROM, INSERT, MERGE, SELECT, UPDATE, VALUES, WITH};
+        let starts = [SELECT, WITH, VALUES, FROM, EXPLAIN, INSERT, MERGE, UPDATE, DELETE];
         match parser.peek_token().token {
             Token::EOF => return Err(invalid("the SQL is empty; give a statement")),
             Token::Word(word) if !starts.contains(&word.keyword) => {
@@ -49,38 +73,51 @@ pub(crate) fn statement(text: &str) -> SqlResult<Statement> {
             }
             _ => {}
         }
-        let statement = parser.parse_statement()?;
+        let replaces = replaced(parser)?;
+        let statement = match replaces {
+            Some(_) => Statement::Query(parser.parse_query()?),
+            None => parser.parse_statement()?,
+        };
         if parser.consume_token(&Token::SemiColon) && parser.peek_token().token != Token::EOF {
             return Err(invalid("there is more than one statement; run them one at a time"));
         }
         if let Statement::Query(query) = &statement {
             check_body(&query.body)?;
         }
-        Ok(statement)
+        Ok(Parsed { statement, replaces })
     })
 }
 
 /// After `WITH`, a write is parsed as the body of a query.
 fn check_body(body: &SetExpr) -> SqlResult<()> {
     match body {
-        SetExpr::Insert(_) | SetExpr::Merge(_) => Err(unsupported(
-            "WITH before a write is not supported; write INSERT INTO table WITH ... SELECT ..., or \
+        SetExpr::Insert(_) | SetExpr::Merge(_) | SetExpr::Update(_) | SetExpr::Delete(_) => {
+            Err(unsupported(
+                "WITH before a write is not supported; write INSERT INTO table WITH ... SELECT ..., or \
              MERGE INTO table USING (WITH ... SELECT ...)",
-        )),
-        SetExpr::Update(_) => Err(refusal("UPDATE")),
-        SetExpr::Delete(_) => Err(refusal("DELETE")),
+            ))
+        }
         _ => Ok(()),
     }
 }
 
 pub(crate) fn refusal(what: &str) -> SqlError {
     unsupported(format_args!(
-        "{what:?} is not supported; use SELECT or INSERT, or MERGE INTO to update and delete"
+        "{what:?} is not supported; use SELECT, INSERT, UPDATE, DELETE or MERGE INTO"
     ))
 }
 
 pub(crate) fn expression(text: &str) -> SqlResult<Expr> {
     parse(text, |parser| Ok(parser.parse_expr()?))
+}
+
+/// An expression that is one of several arguments, so that an error must say which.
+pub(crate) fn shown_expression(text: &str) -> SqlResult<Expr> {
+    const SHOWN_MAX: usize = 80;
+    expression(text).map_err(|error| {
+        let shown: String = text.chars().take(SHOWN_MAX).collect();
+        invalid(format_args!("in {shown:?}: {}", error.0))
+    })
 }
 
 /// An expression in Spark's SQL, where double quotes hold text and backticks hold names.

@@ -1,26 +1,30 @@
 //! A table as DataFusion reads it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::DFSchema;
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use lakelatch::internal::{Base, Restorer};
+use lakelatch::internal::{Base, Restorer, filter_of, is_stored_as_is};
 use lakelatch::{ErrorKind, Table};
 
 use crate::budget::BATCH_ROWS_MAX;
+use crate::condition::Compiled;
 use crate::error::SqlResult;
 use crate::prune;
 use crate::replayable::{ReplayableRows, part_count};
 
 /// One snapshot of a table, as a DataFusion [`TableProvider`].
 ///
-/// It reads only the columns that a query needs. Of a table without a primary key, it skips the
-/// files that partition values and statistics rule out. To write, use [`Session`](crate::Session).
+/// It reads only the columns that a query needs, and skips the files that partition values and
+/// statistics rule out. To write, use [`Session`](crate::Session).
 ///
 /// ```
 /// # use lakelatch::arrow::array::record_batch;
@@ -107,6 +111,10 @@ impl Provider {
                 // Counting rows takes one column.
                 let read = if columns.is_empty() { &[0] } else { columns };
                 let scan = table.scan().columns(read.iter().map(|at| all.field(*at).name()));
+                let scan = match pushed_down(state, &all, filters) {
+                    Some(condition) => scan.filter(filter_of(condition)),
+                    None => scan,
+                };
                 let (scan, parts) = (snapshot.map(|id| scan.snapshot(id)), parts_max.min(*parts));
                 let replayable =
                     ReplayableRows::new(schema.clone(), parts, move |part| match scan.clone() {
@@ -119,6 +127,21 @@ impl Provider {
             }
         }
     }
+}
+
+/// Those of a query's `filters` that a scan of a table with these columns can apply.
+fn pushed_down(state: &dyn Session, table: &SchemaRef, filters: &[Expr]) -> Option<Compiled> {
+    // A scan compares values in their stored types.
+    let is_plain =
+        |column: &Column| table.field_with_name(column.name()).is_ok_and(is_stored_as_is);
+    let usable =
+        filters.iter().filter(|it| !it.is_volatile() && it.column_refs().into_iter().all(is_plain));
+    let expr = conjunction(usable.cloned().map(unnormalize_col))?;
+    let columns = expr.column_refs().into_iter().filter_map(|it| table.index_of(it.name()).ok());
+    let columns = Vec::from_iter(BTreeSet::from_iter(columns));
+    let schema = Arc::new(table.project(&columns).ok()?);
+    let expr = state.create_physical_expr(expr, &DFSchema::try_from(schema.clone()).ok()?).ok()?;
+    Some(Compiled { columns, schema, expr, negation: None })
 }
 
 /// Stored rows in the types that their columns were declared in.

@@ -1,16 +1,18 @@
 //! Telling from statistics which of a base's file groups need not be read.
 
 use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array, make_comparator};
 use arrow::compute::{SortOptions, sort};
+use arrow::datatypes::SchemaRef;
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
-use lakelatch::internal::{AddressedGroup, Base, Statistics};
+use lakelatch::internal::{Base, Bounds, Statistics};
 
 use crate::error::SqlResult;
 
@@ -24,42 +26,71 @@ fn statistics(base: &Base, column: usize) -> Option<Statistics> {
 
 /// Unchooses the file groups in which no row can satisfy `filter`.
 pub(crate) fn by_filter(base: &Base, filter: Arc<dyn PhysicalExpr>, chosen: &mut [bool]) {
-    let predicate = PruningPredicateBuilder::new().with_file_schema(base.schema()).build(filter);
-    // A filter that fails on a bound says nothing about the rows.
-    if let Some(Ok(kept)) = predicate.map(|predicate| predicate.prune(&Units(base))) {
-        chosen.iter_mut().zip(kept).for_each(|(is_chosen, is_kept)| *is_chosen &= is_kept);
+    let columns = Vec::from_iter(collect_columns(&filter).iter().map(|column| column.index()));
+    let known = Known::of(&base.bounds(), &base.schema(), &columns, |at| at);
+    chosen.iter_mut().zip(known.may_hold(filter)).for_each(|(is_chosen, may)| *is_chosen &= may);
+}
+
+/// The statistics of the columns that some filters read.
+pub(crate) struct Known {
+    /// The columns as those filters see them.
+    schema: SchemaRef,
+    pub(crate) rows: UInt64Array,
+    /// By the index of their column.
+    pub(crate) columns: BTreeMap<usize, Statistics>,
+}
+
+impl Known {
+    /// Those of some `columns` of `schema`, which have a `place` among the table's.
+    pub(crate) fn of(
+        bounds: &Bounds<'_>,
+        schema: &SchemaRef,
+        columns: &[usize],
+        place: impl Fn(usize) -> usize,
+    ) -> Self {
+        let plain = columns.iter().filter(|at| !schema.field(**at).data_type().is_nested());
+        let columns = plain.filter_map(|at| Some((*at, bounds.statistics(place(*at)).ok()?)));
+        Self { schema: schema.clone(), rows: bounds.rows(), columns: columns.collect() }
+    }
+
+    /// For each file group, whether some row may satisfy `filter`.
+    pub(crate) fn may_hold(&self, filter: Arc<dyn PhysicalExpr>) -> Vec<bool> {
+        let predicate =
+            PruningPredicateBuilder::new().with_file_schema(self.schema.clone()).build(filter);
+        // A filter that fails on a bound says nothing about the rows.
+        let kept = predicate.and_then(|predicate| predicate.prune(self).ok());
+        kept.unwrap_or_else(|| vec![true; self.rows.len()])
+    }
+
+    fn of_column(&self, column: &Column) -> Option<&Statistics> {
+        self.columns.get(&self.schema.index_of(column.name()).ok()?)
     }
 }
 
-struct Units<'a>(&'a Base);
-
-impl Units<'_> {
-    fn of(&self, column: &Column) -> Option<Statistics> {
-        statistics(self.0, self.0.schema().index_of(column.name()).ok()?)
-    }
+/// A partition column may be a float, whose NaN has no place among bounds.
+fn ordered(bounds: &ArrayRef) -> Option<ArrayRef> {
+    (!bounds.data_type().is_floating()).then(|| bounds.clone())
 }
 
-impl PruningStatistics for Units<'_> {
+impl PruningStatistics for Known {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        Some(self.of(column)?.min)
+        ordered(&self.of_column(column)?.min)
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        Some(self.of(column)?.max)
+        ordered(&self.of_column(column)?.max)
     }
 
     fn num_containers(&self) -> usize {
-        self.0.file_groups().len()
+        self.rows.len()
     }
 
     fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
-        Some(Arc::new(self.of(column)?.null_counts))
+        Some(Arc::new(self.of_column(column)?.null_counts.clone()))
     }
 
     fn row_counts(&self) -> Option<ArrayRef> {
-        Some(Arc::new(UInt64Array::from_iter_values(
-            self.0.file_groups().iter().map(AddressedGroup::rows),
-        )))
+        Some(Arc::new(self.rows.clone()))
     }
 
     fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {

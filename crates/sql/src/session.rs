@@ -20,10 +20,12 @@ use crate::error::{SqlResult, invalid};
 use crate::insert::{Inserted, insert};
 use crate::lossless_cast::position;
 use crate::merge::{self, Merge, Merged};
-use crate::parse;
+use crate::parse::{self, Parsed};
 use crate::query::Query;
 use crate::replayable::{Batches, batch_of};
 use crate::spool::{Spool, check_columns};
+
+const ONLY_QUERIES: &str = "only a query gives rows or can be explained; give a SELECT";
 
 /// Runs SQL and merges within a memory limit.
 ///
@@ -70,7 +72,7 @@ pub enum Outcome {
     Rows(Answer),
     /// Of `INSERT`.
     Inserted(Inserted),
-    /// Of `MERGE INTO`.
+    /// Of `MERGE INTO`, `UPDATE`, `DELETE`, or an `INSERT` that replaces rows.
     Merged(Merged),
 }
 
@@ -110,27 +112,33 @@ impl Session {
         Ok(())
     }
 
-    /// Runs one `SELECT`, `EXPLAIN`, `INSERT` or `MERGE INTO`.
+    /// Runs one `SELECT`, `EXPLAIN`, `INSERT`, `UPDATE`, `DELETE` or `MERGE INTO`.
     ///
     /// Under a `job` name, a write happens once: running it again is a replay.
     pub async fn sql(&self, text: &str, job: Option<&str>) -> Result<Outcome> {
-        Ok(match parse::statement_of(text).await? {
+        let parsed = parse::statement_of(text).await?;
+        Ok(match parsed.statement {
             Statement::Insert(statement) => {
                 Outcome::Inserted(Box::pin(insert(self, statement, text.trim(), job)).await?)
             }
-            Statement::Merge(statement) => {
-                Outcome::Merged(Box::pin(merge::of_sql(self, statement, text.trim(), job)).await?)
+            statement @ (Statement::Query(_) | Statement::Explain { .. })
+                if parsed.replaces.is_none() =>
+            {
+                if job.is_some() {
+                    return Err(invalid("only a write takes a job name; leave it out").into());
+                }
+                Outcome::Rows(Box::pin(self.read(statement)).await?)
             }
-            _ if job.is_some() => {
-                return Err(invalid("only INSERT and MERGE take a job name; leave it out").into());
-            }
-            statement => Outcome::Rows(Box::pin(self.read(statement)).await?),
+            _ => Outcome::Merged(Box::pin(merge::of_sql(self, parsed, text.trim(), job)).await?),
         })
     }
 
     /// Runs one `SELECT` or `EXPLAIN`, and refuses any statement that writes.
     pub async fn query(&self, text: &str) -> Result<Answer> {
-        Ok(Box::pin(self.read(parse::statement_of(text).await?)).await?)
+        match parse::statement_of(text).await? {
+            Parsed { statement, replaces: None } => Ok(Box::pin(self.read(statement)).await?),
+            _ => Err(invalid(ONLY_QUERIES).into()),
+        }
     }
 
     async fn read(&self, statement: Statement) -> SqlResult<Answer> {
@@ -139,7 +147,7 @@ impl Session {
             other => other,
         };
         if !matches!(inner, Statement::Query(_)) {
-            return Err(invalid("only a query gives rows or can be explained; give a SELECT"));
+            return Err(invalid(ONLY_QUERIES));
         }
         let query = Query::new(self, statement).await?;
         let running = query.run(&query.inputs(None).await?, None).await?;
@@ -194,7 +202,7 @@ impl Session {
     }
 }
 
-fn checked<'a>(
+pub(crate) fn checked<'a>(
     schema: &'a SchemaRef,
     rows: BoxStream<'a, Result<RecordBatch>>,
 ) -> BoxStream<'a, SqlResult<RecordBatch>> {

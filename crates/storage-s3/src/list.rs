@@ -96,7 +96,8 @@ impl<'a> Query<'a> {
     }
 
     fn file(self, object: &ObjectMeta) -> Option<Listed> {
-        Some(Listed::new(self.name_of(&object.location)?, object.last_modified.timestamp_millis()))
+        let (name, time) = (self.name_of(&object.location)?, object.last_modified);
+        Some(Listed::new(name, time.timestamp_millis()).with_size(object.size))
     }
 
     /// Hadoop and web consoles mark a folder with an object of the folder's own name, which is

@@ -22,7 +22,7 @@ from ray.data.block import BlockMetadata
 
 from lakelatch import InvalidInputError, Table, UnsupportedError, _native
 from lakelatch._arguments import to_count
-from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, to_spec
+from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, WhenNotMatchedBySource, to_spec
 from lakelatch.ray._boundary import library_error, to_dataset, to_table
 from lakelatch.ray._merge_tasks import GROUP, KEY, Work, survey
 
@@ -135,7 +135,11 @@ def merge_into(
     *,
     when_matched: WhenMatched | Iterable[WhenMatched] | None = None,
     when_not_matched: WhenNotMatched | Iterable[WhenNotMatched] | None = None,
+    when_not_matched_by_source: WhenNotMatchedBySource
+    | Iterable[WhenNotMatchedBySource]
+    | None = None,
     job: str | None = None,
+    evolve: bool = False,
     num_partitions: int | None = None,
     ray_remote_args: dict[str, Any] | None = None,
 ) -> Merged:
@@ -147,6 +151,8 @@ def merge_into(
         on: The key columns, which source and table both have.
         when_matched: As for ``Table.merge``.
         when_not_matched: As for ``Table.merge``.
+        when_not_matched_by_source: Refused. Use ``Table.merge`` for such clauses.
+        evolve: Add and widen the columns that are copied from the source, by its types.
         job: With a name, running the merge again changes nothing, here or with ``Table.merge``.
         num_partitions: The partitions of each join. By default, one for about 64 MiB of input.
         ray_remote_args: For the tasks that write files, such as ``num_cpus`` or ``memory``.
@@ -161,9 +167,15 @@ def merge_into(
                 "with max_errored_blocks or checkpointing, Ray may skip rows of a merge; "
                 "materialize the source, then turn them off in its context and the current one"
             )
+    if when_not_matched_by_source:
+        raise UnsupportedError(
+            "when_not_matched_by_source is not supported on Ray; use Table.merge"
+        )
     spec = to_spec(on, when_matched, when_not_matched)
     try:
         kept = _Source.keep(source, job is not None)
+        if evolve and kept.schema is not None:
+            _native.evolve_for_merge(table._handle(), job, spec, kept.schema)
         change = _native.MergeTransaction(table._handle(), job, spec, kept.digests)
         if kept.schema is None:
             # A dataset without blocks has no columns to check the clauses against. It changes

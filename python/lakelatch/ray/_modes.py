@@ -41,13 +41,13 @@ class TwoPhase:
     KEY = "ray"
 
     def __init__(
-        self, job: Job, overwrite: Overwrite, metadata: dict[str, str], delete: bool
+        self, job: Job, overwrite: Overwrite, metadata: dict[str, str], how: dict[str, bool]
     ) -> None:
         self.job, self._overwrite, self._metadata = job, overwrite, metadata
         receipts = job.receipts() if job.name else []
         _refuse_other_keys(job, [it.key for it in receipts if it.key != self.KEY])
         self.writes_files = not receipts
-        self._split = job.split(self.KEY, replay_only=not self.writes_files, delete=delete)
+        self._split = job.split(self.KEY, replay_only=not self.writes_files, **how)
 
     def write(self, index: int, blocks: Iterable[pa.Table]) -> list[Prepared]:
         return [self._split.prepare(index, blocks)]
@@ -81,9 +81,9 @@ class Incremental:
     writes_files = True
 
     def __init__(
-        self, job: Job, key_column: str | None, metadata: dict[str, str], delete: bool
+        self, job: Job, key_column: str | None, metadata: dict[str, str], how: dict[str, bool]
     ) -> None:
-        self.job, self._key_column, self._metadata, self._delete = job, key_column, metadata, delete
+        self.job, self._key_column, self._metadata, self._how = job, key_column, metadata, how
         # With the column's name, so that a run with another does not take all its keys for new.
         self._prefix = "ray/" if key_column is None else f"ray/{key_column.lower()!r}="
         receipts = job.receipts() if job.name else []
@@ -105,7 +105,7 @@ class Incremental:
         return tasks
 
     def _prepare(self, key: str, rows: Iterable[pa.Table]) -> Prepared:
-        return self.job.prepare(key, rows, replay_only=key in self._earlier, delete=self._delete)
+        return self.job.prepare(key, rows, replay_only=key in self._earlier, **self._how)
 
     def complete(self, tasks: list[Prepared]) -> WriteResult | None:
         keys: set[str] = set()

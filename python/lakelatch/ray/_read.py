@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -70,6 +71,8 @@ def read(
     *,
     columns: str | Iterable[str] | None = None,
     snapshot: int | None = None,
+    where: str | None = None,
+    as_of: datetime | None = None,
     **read_arguments: Any,
 ) -> ray.data.Dataset:
     """A dataset of the table's rows. Later commits do not change it.
@@ -78,11 +81,13 @@ def read(
         table: The table. Its branch and storage options reach the tasks.
         columns: The columns to read, in this order, or else all.
         snapshot: The snapshot to read, or else the one that is the latest now.
+        where: As for :meth:`lakelatch.Table.scan`.
+        as_of: As for :meth:`lakelatch.Table.scan`.
         **read_arguments: For ``ray.data.read_datasource``, such as ``override_num_blocks``.
             One that it does not name is a ``TypeError``.
     """
     _check_read_arguments(read_arguments)
-    scan = to_table(table).scan(columns=columns, snapshot=snapshot)
+    scan = to_table(table).scan(columns=columns, snapshot=snapshot, where=where, as_of=as_of)
     if scan.columns == []:
         raise InvalidInputError("Ray cannot hold rows without columns; name some, or omit columns")
     dataset: ray.data.Dataset = ray.data.read_datasource(Datasource(scan), **read_arguments)
@@ -99,5 +104,5 @@ def _check_read_arguments(names: Iterable[str]) -> None:
         if name not in known:
             raise TypeError(
                 f"read() got an unexpected keyword argument {name!r}; it takes columns, snapshot, "
-                f"and Ray's {', '.join(known)}"
+                f"where, as_of, and Ray's {', '.join(known)}"
             )

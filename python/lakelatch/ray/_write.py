@@ -57,6 +57,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         grouped: The promise that all rows of a key are in one block. A sink cannot move rows, so
             with ``key_column`` it needs this. Without it, :func:`write` shuffles them.
         delete: Delete the rows' keys from a table with a primary key, instead of upserting.
+        evolve: Add the columns that the rows bring, and widen those that are too narrow.
         overwrite: What a two-phase write replaces; see :meth:`lakelatch.Job.commit_all`.
         metadata: Properties to store in each snapshot. Tasks then share no snapshot.
         options: Table options on top of those of ``table``.
@@ -75,6 +76,7 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         key_column: str | None = None,
         grouped: bool = False,
         delete: bool = False,
+        evolve: bool = False,
         overwrite: Overwrite = False,
         metadata: Options | None = None,
         options: Options | None = None,
@@ -96,7 +98,8 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
         if options or storage_options:
             table = table.with_options(options=options, storage_options=storage_options)
         self._table, self._is_two_phase, self._name = table, commit_mode == "two_phase", job
-        self._key_column, self._overwrite, self._delete = key_column, overwrite, delete
+        self._key_column, self._overwrite = key_column, overwrite
+        self._how = {"delete": delete, "evolve": evolve}
         self._metadata = to_options(metadata)
         self._mode: TwoPhase | Incremental | None = None
         self.result: WriteResult | None = None
@@ -119,9 +122,9 @@ class Datasink(ray.data.Datasink[list[Prepared]]):
             self.result = None
             job = self._table.begin(self._name)
             if self._is_two_phase:
-                self._mode = TwoPhase(job, self._overwrite, self._metadata, self._delete)
+                self._mode = TwoPhase(job, self._overwrite, self._metadata, self._how)
             else:
-                self._mode = Incremental(job, self._key_column, self._metadata, self._delete)
+                self._mode = Incremental(job, self._key_column, self._metadata, self._how)
         return self._mode
 
     def _end(self) -> TwoPhase | Incremental | None:

@@ -14,12 +14,10 @@ pub(crate) struct Absent {
     ignored: Vec<OsString>,
 }
 
-impl Absent {
-    pub(super) fn refusal(&self, command: &str, feature: &str) -> Failure {
-        let message = format!(
-            "`lakelatch {command}` needs the feature {feature:?}, which this build lacks; install it \
+pub(super) fn refusal(command: &str, feature: &str) -> Failure {
+    let message = format!(
+        "`lakelatch {command}` needs the feature {feature:?}, which this build lacks; install it \
              again without --no-default-features"
-        );
-        Failure::of(ErrorKind::Unsupported, message)
-    }
+    );
+    Failure::of(ErrorKind::Unsupported, message)
 }

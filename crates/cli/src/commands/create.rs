@@ -35,7 +35,10 @@ pub(crate) struct Create {
 impl Create {
     pub(super) async fn run(self) -> Result<Report> {
         let Sources { files, passed_over } = match self.like {
-            Some(like) => files::find(&[like], None, &[], &self.input).await?,
+            Some(like) => {
+                files::find(&[like], files::Search::new(&self.target.access, &self.input, &[]))
+                    .await?
+            }
             None => {
                 console::notes(self.input.unused());
                 Sources::default()

@@ -9,6 +9,8 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use serde_json::{Value, json};
 
+use super::remote;
+use crate::arguments::Access;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::{RowSink, TextFormat};
@@ -26,14 +28,30 @@ pub(super) struct Export {
 }
 
 impl Export {
-    pub(super) async fn run(mut self, to: Option<&Path>, is_json: bool) -> Result<Report> {
+    pub(super) async fn run(
+        mut self,
+        to: Option<&Path>,
+        access: &Access,
+        is_json: bool,
+    ) -> Result<Report> {
         if let Some(path) = to {
             let interrupt = Interrupt::catch()?;
-            let sink = RowSink::file(path, &self.schema).map_err(|error| match error.kind() {
-                io::ErrorKind::InvalidInput => Failure::usage(error),
-                _ => error.into(),
-            })?;
+            let folder = remote::is_address(path).then(tempfile::tempdir).transpose()?;
+            let local =
+                folder.as_ref().map(|it| it.path().join(path.file_name().unwrap_or_default()));
+            // A bad address is found before the rows are read.
+            local.as_ref().map(|_| access.stores().file(path.as_os_str())).transpose()?;
+            let sink =
+                RowSink::file(local.as_deref().unwrap_or(path), &self.schema).map_err(|error| {
+                    match error.kind() {
+                        io::ErrorKind::InvalidInput => Failure::usage(error),
+                        _ => error.into(),
+                    }
+                })?;
             let written = self.copy(sink, &interrupt).await?;
+            if let Some(local) = local {
+                access.stores().copy(local.as_os_str(), path.as_os_str()).await?;
+            }
             let line = format!("Wrote {} to {path:?}.", count(written, "row"));
             return Ok(Report::new(self.json, [line]));
         }

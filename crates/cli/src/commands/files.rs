@@ -1,14 +1,16 @@
 //! The input files of a command.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::canonicalize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use lakelatch::ErrorKind;
 use lakelatch::internal::format_of_folder;
-use lakelatch::{ErrorKind, Table};
 
+use super::remote;
+use crate::arguments::Access;
 use crate::console;
 use crate::failure::{Failure, Result};
 use crate::input::{self, InputOptions, Source, SourceKind, Sources};
@@ -18,20 +20,40 @@ use crate::report::count;
 /// How many of the entries that were passed over a note names.
 const NAMED_MAX: usize = 20;
 
-/// The files that `arguments` name, but for those of the `tables` that may be written. Any other
+/// Where to look for input, and what to leave out.
+pub(super) struct Search<'a> {
+    pub(super) access: &'a Access,
+    pub(super) options: &'a InputOptions,
+    pub(super) root: Option<&'a Path>,
+    /// The tables that may be written.
+    pub(super) tables: &'a [PathBuf],
+    pub(super) may_be_empty: bool,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        access: &'a Access,
+        options: &'a InputOptions,
+        tables: &'a [PathBuf],
+    ) -> Self {
+        Self { access, options, root: None, tables, may_be_empty: false }
+    }
+}
+
+/// The files that `arguments` name, but for those of the tables that may be written. Any other
 /// table among them gives its live rows.
-pub(super) async fn find(
-    arguments: &[PathBuf],
-    root: Option<&Path>,
-    tables: &[PathBuf],
-    options: &InputOptions,
-) -> Result<Sources> {
-    let tables: Vec<_> = tables.iter().flat_map(canonicalize).collect();
+pub(super) async fn find(arguments: &[PathBuf], search: Search<'_>) -> Result<Sources> {
+    let Search { access, options, root, tables, may_be_empty } = search;
+    let tables: Vec<_> = tables.iter().map(|it| canonicalize(it).unwrap_or(it.clone())).collect();
     let format_of =
         |folder: &Path| format_of_folder(folder).filter(|_| !tables.iter().any(|it| it == folder));
-    let mut sources = input::sources(arguments, root, &format_of)?;
+    let mut remotes = HashMap::new();
+    for address in arguments.iter().filter(|it| remote::is_address(it)) {
+        remotes.insert(address.clone(), remote::list(&access.stores(), address).await?);
+    }
+    let mut sources = input::sources_with(arguments, root, &format_of, &remotes)?;
     let note = passed_over(&sources.passed_over);
-    if sources.files.is_empty() {
+    if sources.files.is_empty() && !may_be_empty {
         let lines =
             ["found no CSV, JSON Lines or Parquet files".to_owned()].into_iter().chain(note);
         return Err(Failure::of(ErrorKind::InvalidInput, Vec::from_iter(lines).join("; ")));
@@ -45,7 +67,7 @@ pub(super) async fn find(
             source.folders.clear();
         }
         if matches!(source.kind, SourceKind::Table) {
-            copy_rows(source).await.map_err(|mut failure| {
+            copy_rows(source, access).await.map_err(|mut failure| {
                 failure.lines.insert(0, format!("cannot read the input table {:?}", source.path));
                 failure
             })?;
@@ -72,7 +94,11 @@ fn passed_over(paths: &[PathBuf]) -> Option<String> {
 /// A folder or a glob may take in the table that is written. Its data files would be new input for
 /// the job's next run, and their rows would be added again.
 fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Result<()> {
-    let named: HashSet<_> = arguments.iter().flat_map(canonicalize).collect();
+    if !sources.files.iter().any(|source| source.real_path.starts_with(table)) {
+        return Ok(());
+    }
+    let named: HashSet<_> =
+        arguments.iter().map(|it| canonicalize(it).unwrap_or(it.clone())).collect();
     // The only files that a table keeps at its top are Parquet.
     let is_beside = |file: &Path| {
         file.parent() == Some(table) && file.extension().is_none_or(|it| it != "parquet")
@@ -103,8 +129,8 @@ fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Resu
 }
 
 /// Input is read more than once, and a copy gives the rows of one snapshot each time.
-async fn copy_rows(source: &mut Source) -> Result<()> {
-    let table = Table::open(&source.real_path).await?;
+async fn copy_rows(source: &mut Source, access: &Access) -> Result<()> {
+    let table = access.neighbour(source.real_path.as_os_str()).open().await?;
     let mut batches = table.scan().rows().await?;
     let path = tempfile::Builder::new().suffix(".parquet").tempfile()?.into_temp_path();
     let mut sink = RowSink::parquet(std::fs::File::create(&path)?, &batches.schema())?;

@@ -39,6 +39,9 @@ pub(crate) struct Ingest {
     /// Set bad records aside in this table, instead of stopping at the first
     #[arg(long, value_name = "TABLE", value_hint = ValueHint::DirPath)]
     rejects: Option<OsString>,
+    /// Add the columns that records bring, and widen those that are too narrow
+    #[arg(long)]
+    evolve: bool,
     /// The values are changes in Debezium's envelope, which upsert and delete
     #[arg(long)]
     debezium: bool,
@@ -136,6 +139,7 @@ fn summary(Progress { rows, rejected, commits, lag, .. }: Progress) -> String {
 
 impl Ingest {
     pub(super) async fn run(mut self) -> Result<Report> {
+        self.input.evolves = self.evolve;
         if self.debezium {
             self.input.expect_decimal_point();
         }
@@ -202,14 +206,17 @@ impl Ingest {
             }
             opened => opened?,
         };
-        self.new_table.check_matches(&table).await?;
+        self.new_table.check_matches(&table, self.evolve).await?;
         let rejects = match &self.rejects {
             Some(address) => {
                 let definition = kafka::rejects_definition()?.format(table.format());
-                let open = async || match self.target.neighbour(address).open().await {
-                    Err(error) if error.kind() == ErrorKind::NotFound => {
-                        Ok(self.target.neighbour(address).open_or_create(&definition).await?)
-                    }
+                let open = async || match self.target.access.neighbour(address).open().await {
+                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(self
+                        .target
+                        .access
+                        .neighbour(address)
+                        .open_or_create(&definition)
+                        .await?),
                     opened => Ok(opened?),
                 };
                 Some(patience.insist(open).await?)

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lakelatch::internal::MERGE_KEY;
+use lakelatch::internal::{MERGE_KEY, has_committed};
 use lakelatch::{Error, ErrorKind, JobInfo, Table};
 use lakelatch_sql::{WhenMatched, WhenNotMatched};
 
 use super::engine::{self, Engine};
-use super::files;
+use super::evolve;
+use super::files::{self, Search};
 use super::source::{self, Extensions};
 use crate::arguments::Target;
 use crate::failure::Result;
-use crate::input::InputOptions;
+use crate::input::{InputOptions, fold};
 use crate::interrupt::interruptibly;
 use crate::report::Report;
 
@@ -37,6 +38,9 @@ pub(crate) struct Merge {
     /// Leave out the source's rows that match none
     #[arg(long)]
     no_insert: bool,
+    /// Add the columns that the source brings, and widen those that are too narrow
+    #[arg(long)]
+    evolve: bool,
     #[command(flatten)]
     engine: Engine,
     #[command(flatten)]
@@ -50,8 +54,14 @@ impl Merge {
             .with(async |table| {
                 let written = [table.location().into()];
                 let source = std::slice::from_ref(&self.source);
-                let found = files::find(source, None, &written, &self.input).await?;
+                let found =
+                    files::find(source, Search::new(&self.target.access, &self.input, &written))
+                        .await?;
                 let job = self.engine.job.as_deref();
+                if self.evolve && !has_committed(table, job).await? {
+                    evolve::grow(table, &found.files, &self.input, |name| self.writes(name))
+                        .await?;
+                }
                 let merge = async |extensions| -> Result<_> {
                     let (files, columns) = (found.files.clone(), table.schema());
                     let (schema, rows) = source::read(files, &self.input, &columns, extensions)?;
@@ -69,8 +79,16 @@ impl Merge {
             .await
     }
 
+    fn writes(&self, column: &str) -> bool {
+        let is_named = |names: &Vec<String>| names.iter().any(|name| fold(name) == fold(column));
+        !self.no_insert || self.update.as_ref().is_none_or(is_named)
+    }
+
     fn clauses(&self) -> lakelatch_sql::Merge {
         let mut merge = lakelatch_sql::Merge::on(&self.on);
+        if self.evolve {
+            merge = merge.evolve();
+        }
         if !self.no_update {
             let update = self
                 .update

@@ -2,11 +2,15 @@
 
 #[cfg(not(all(feature = "kafka", feature = "sql")))]
 mod absent;
+mod add_files;
+mod alter;
 mod completions;
 mod coordinator;
 mod create;
+mod describe;
 #[cfg(feature = "sql")]
 mod engine;
+mod evolve;
 mod export;
 mod files;
 #[cfg(feature = "kafka")]
@@ -18,6 +22,7 @@ mod maintain;
 mod merge;
 mod new_table;
 mod partitions;
+mod remote;
 mod scan;
 #[cfg(feature = "sql")]
 mod source;
@@ -48,16 +53,25 @@ pub(crate) enum Command {
     /// Load a Kafka topic as it grows, and create the table if it is absent
     #[command(after_help = example("ingest TABLE --kafka localhost:9092 --topic trips --stream trips"))]
     Ingest(Box<Ingest>),
+    /// Commit Parquet files of another writer, without encoding them again
+    #[command(after_help = example("add-files TABLE export --job march"))]
+    AddFiles(add_files::AddFiles),
     /// Create an empty table
     #[command(after_help = example("create TABLE --schema 'id BIGINT NOT NULL, name STRING'"))]
     Create(Box<create::Create>),
+    /// Add, rename, drop or widen columns, and set options
+    #[command(after_help = example("alter TABLE --add 'tip DOUBLE' --rename fare=price"))]
+    Alter(alter::Alter),
+    /// Show a table's columns, options and size
+    #[command(after_help = example("describe TABLE"))]
+    Describe(describe::Describe),
     /// Print a table's rows, or write them to a file
     #[command(after_help = example("scan TABLE --columns trip_id,fare --to rows.parquet"))]
     Scan(scan::Scan),
     /// Update a table's rows from a file, and insert the file's other rows
     #[command(after_help = example("merge TABLE changes.csv --on trip_id --job fix"))]
     Merge(Box<Merge>),
-    /// Run SELECT, INSERT or MERGE INTO
+    /// Run SELECT, INSERT, UPDATE, DELETE or MERGE INTO
     #[command(after_help = example("sql --table trips=TABLE 'SELECT count(*) FROM trips'"))]
     Sql(Box<Sql>),
     /// List snapshots, newest first
@@ -111,7 +125,7 @@ fn find_column(schema: &Schema, name: &str) -> Option<usize> {
 impl Command {
     /// Whether it can add rows, so that running it again may add them twice.
     pub(crate) fn writes_rows(&self) -> bool {
-        matches!(self, Self::Load(_) | Self::Merge(_) | Self::Sql(_))
+        matches!(self, Self::Load(_) | Self::AddFiles(_) | Self::Merge(_) | Self::Sql(_))
     }
 
     /// Must be driven by `block_on` of a runtime with worker threads, since reading input blocks.
@@ -119,19 +133,22 @@ impl Command {
         match self {
             Self::Load(load) => load.run().await,
             Self::Create(create) => create.run().await,
+            Self::AddFiles(add) => add.run().await,
+            Self::Alter(alter) => alter.run().await,
+            Self::Describe(describe) => describe.run().await,
             Self::Scan(scan) => scan.run(is_json).await,
             #[cfg(feature = "kafka")]
             Self::Ingest(ingest) => ingest.run().await,
             #[cfg(not(feature = "kafka"))]
-            Self::Ingest(absent) => Err(absent.refusal("ingest", "kafka")),
+            Self::Ingest(_) => Err(absent::refusal("ingest", "kafka")),
             #[cfg(feature = "sql")]
             Self::Merge(merge) => merge.run().await,
             #[cfg(not(feature = "sql"))]
-            Self::Merge(absent) => Err(absent.refusal("merge", "sql")),
+            Self::Merge(_) => Err(absent::refusal("merge", "sql")),
             #[cfg(feature = "sql")]
             Self::Sql(sql) => sql.run(is_json).await,
             #[cfg(not(feature = "sql"))]
-            Self::Sql(absent) => Err(absent.refusal("sql", "sql")),
+            Self::Sql(_) => Err(absent::refusal("sql", "sql")),
             Self::Streams(streams) => streams.run().await,
             Self::Maintain(maintain) => maintain.run().await,
             Self::History(history) => history.run().await,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use lakelatch::internal::was_altered;
 use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 
@@ -122,8 +123,9 @@ impl NewTable {
         }
     }
 
-    /// Fails if the arguments describe another table than the one that exists.
-    pub(super) async fn check_matches(&self, table: &Table) -> Result<()> {
+    /// Fails if the arguments describe another table than the one that exists. Its columns count
+    /// only if it neither `evolves` nor was altered.
+    pub(super) async fn check_matches(&self, table: &Table, evolves: bool) -> Result<()> {
         if let Some(given) = self.format.filter(|given| *given != table.format()) {
             return Err(mismatch("--format", given, table.format()));
         }
@@ -138,7 +140,7 @@ impl NewTable {
                 return Err(mismatch(flag, format_args!("{given:?}"), stored));
             }
         }
-        if let Some(columns) = &self.schema {
+        if let Some(columns) = self.schema.as_ref().filter(|_| !evolves && !was_altered(table)) {
             let definition = Definition::parse(columns)?.format(table.format());
             let mut given = TrialTable::new(&definition).await?.table;
             if !key.is_empty() {

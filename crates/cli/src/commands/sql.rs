@@ -22,7 +22,7 @@ use crate::report::{Report, count};
 
 #[derive(Args)]
 pub(crate) struct Sql {
-    /// One SELECT, INSERT or MERGE INTO
+    /// One SELECT, INSERT, UPDATE, DELETE or MERGE INTO
     query: String,
     /// A table that the statement may read or write; repeatable
     #[arg(long, value_name = "NAME=TABLE", value_parser = pair, value_hint = ValueHint::DirPath)]
@@ -75,7 +75,11 @@ impl Sql {
         let locations: Vec<_> = written.iter().map(|table| table.location().into()).collect();
         let mut passed_over = Vec::new();
         for (name, path) in &self.file {
-            let mut found = files::find(&[path.into()], None, &locations, &self.input).await?;
+            let mut found = files::find(
+                &[path.into()],
+                files::Search::new(&self.access, &self.input, &locations),
+            )
+            .await?;
             for file in found.files.iter_mut().filter(|_| !written.is_empty()) {
                 file.folders.retain(|folder| self.has_use_for(folder, written));
             }
@@ -91,7 +95,7 @@ impl Sql {
             Outcome::Rows(rows) => {
                 let (schema, rows) = (rows.schema(), rows.boxed());
                 let export = Export { schema, rows, limit: None, json: json!({}) };
-                export.run(self.to.as_deref(), is_json).await
+                export.run(self.to.as_deref(), &self.access, is_json).await
             }
             Outcome::Inserted(inserted) => Ok(report(&inserted)),
             Outcome::Merged(merged) => Ok(engine::report(&merged)),

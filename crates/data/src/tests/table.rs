@@ -83,6 +83,7 @@ fn build(id: u64, table: TableSpec) -> Arc<Schema> {
         stores_partition_columns: true,
         names_file_formats: true,
         allows_extra_columns: false,
+        reader_features: Vec::new(),
         records_paths: false,
     };
     Arc::new(Schema::new(SchemaId(id), table, Arc::new(Folders), capabilities).unwrap())

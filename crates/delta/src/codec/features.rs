@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use lakelatch_core::types::Field;
 use lakelatch_core::{CodecError, CodecResult, Rule};
 
 use crate::codec::action::{Metadata, Protocol};
@@ -17,7 +18,10 @@ const COORDINATED: &str = "coordinatedCommits-preview";
 const COORDINATOR_PREFIX: &str = "delta.coordinatedCommits.";
 const COORDINATOR: &str = "delta.coordinatedCommits.commitCoordinator-preview";
 const GENERATED: &str = "generatedColumns";
-const COLUMN_MAPPING: &str = "columnMapping";
+pub(crate) const COLUMN_MAPPING: &str = "columnMapping";
+pub(crate) const MAPPING_MODE: &str = "delta.columnMapping.mode";
+pub(crate) const TYPE_WIDENING: [&str; 2] = ["typeWidening", "typeWidening-preview"];
+pub(crate) const TYPE_WIDENING_ON: &str = "delta.enableTypeWidening";
 const SYMLINK_MANIFESTS: &str = "delta.compatibility.symlinkFormatManifest.enabled";
 const OTHER_FORMATS: &str = "delta.universalFormat.enabledFormats";
 const OUR_COORDINATOR: &str = "lakelatch";
@@ -33,8 +37,8 @@ const READER_FEATURES: [&str; 11] = [
     COLUMN_MAPPING,
     VECTORS,
     LOCAL_TIMESTAMPS,
-    "typeWidening",
-    "typeWidening-preview",
+    TYPE_WIDENING[0],
+    TYPE_WIDENING[1],
     "v2Checkpoint",
     "vacuumProtocolCheck",
     SHREDDING[0],
@@ -120,7 +124,7 @@ pub(crate) fn mapping_mode(protocol: &Protocol, metadata: &Metadata) -> CodecRes
         2 => true,
         _ => protocol.lists(COLUMN_MAPPING),
     };
-    let mode = metadata.property("delta.columnMapping.mode").unwrap_or("none").to_lowercase();
+    let mode = metadata.property(MAPPING_MODE).unwrap_or("none").to_lowercase();
     match mode.as_str() {
         "none" => Ok(MappingMode::None),
         "name" if is_supported => Ok(MappingMode::Name),
@@ -188,13 +192,35 @@ pub fn has_vectors(protocol: &Protocol, metadata: &Metadata) -> bool {
     protocol.lists(VECTORS) && metadata.is_on(VECTORS_ON)
 }
 
+/// The paths, by stored names, of the columns that a table is clustered by.
+fn clustering(state: &State) -> Vec<Vec<String>> {
+    let stored = state.domains.get("delta.clustering").map(|it| it.configuration.parse());
+    let mut stored: serde_json::Value = stored.and_then(Result::ok).unwrap_or_default();
+    let paths = stored.get_mut("clusteringColumns").map(serde_json::Value::take);
+    paths.and_then(|paths| serde_json::from_value(paths).ok()).unwrap_or_default()
+}
+
+/// Refuses to drop a column that the table is clustered by.
+pub fn check_unclustered<'a>(
+    state: &State,
+    mut dropped: impl Iterator<Item = &'a Field>,
+) -> CodecResult<()> {
+    let paths = clustering(state);
+    let is_first =
+        |field: &Field, path: &[String]| path.first().is_some_and(|it| it == field.stored_name());
+    match dropped.find(|field| paths.iter().any(|path| is_first(field, path))) {
+        Some(field) => Err(CodecError::Invalid(format!(
+            "column {} cannot be dropped: the table is clustered by it",
+            quote(&field.name)
+        ))),
+        None => Ok(()),
+    }
+}
+
 /// Refuses new files for a table that is clustered by a field of a struct, since they would need
 /// its statistics.
 pub fn check_clustering(state: &State) -> CodecResult<()> {
-    let stored = state.domains.get("delta.clustering").map(|it| it.configuration.parse());
-    let stored: serde_json::Value = stored.and_then(Result::ok).unwrap_or_default();
-    let mut paths = stored["clusteringColumns"].as_array().into_iter().flatten();
-    if paths.any(|path| path.as_array().is_some_and(|names| names.len() > 1)) {
+    if clustering(state).iter().any(|path| path.len() > 1) {
         return Err(CodecError::Unsupported(
             "writing to a Delta table whose \"clustering\" is by a field of a struct".into(),
         ));
@@ -272,11 +298,55 @@ impl Protocol {
         Self { min_writer_version: 7, writer_features, ..self.clone() }
     }
 
-    /// A new table's protocol with one more feature that readers need too.
-    pub(crate) fn with_for_readers(&self, feature: &str) -> Self {
-        let listed = self.reader_features.iter().flatten().cloned();
-        let reader_features = Some(listed.chain([feature.into()]).collect());
-        Self { min_reader_version: 3, reader_features, ..self.with(feature) }
+    /// The features that its readers need.
+    pub(crate) fn for_readers(&self) -> Vec<String> {
+        match self.min_reader_version {
+            2 => vec![COLUMN_MAPPING.into()],
+            _ => self.reader_features.clone().unwrap_or_default(),
+        }
+    }
+
+    /// This protocol with a feature that readers need too.
+    fn with_for_readers(&self, feature: &str) -> Self {
+        let mut listed = self.for_readers();
+        if listed.iter().any(|name| name == feature) {
+            return self.clone();
+        }
+        listed.push(feature.into());
+        // Reader version 1 implies no column mapping, whatever the writer version.
+        let mut next = self.with(feature);
+        (next.min_reader_version, next.reader_features) = (3, Some(listed.clone()));
+        listed.iter().fold(next, |next, feature| next.with(feature))
+    }
+
+    /// This protocol with what a table's properties need, and its columns if some of them have
+    /// timestamps without a zone. More readers know the old versions than the lists, so those are kept.
+    pub(crate) fn fit_for(&self, metadata: &Metadata, has_local_timestamp: bool) -> Self {
+        let mut next = self.clone();
+        let is_widened = TYPE_WIDENING.iter().any(|feature| self.lists(feature));
+        for (is_needed, feature) in [
+            (has_local_timestamp, LOCAL_TIMESTAMPS),
+            (metadata.is_on(VECTORS_ON), VECTORS),
+            (metadata.is_on(TYPE_WIDENING_ON) && !is_widened, TYPE_WIDENING[0]),
+        ] {
+            if is_needed {
+                next = next.with_for_readers(feature);
+            }
+        }
+        if metadata.property(MAPPING_MODE).is_some_and(|mode| !mode.eq_ignore_ascii_case("none")) {
+            next = match (next.min_reader_version, next.min_writer_version) {
+                (3, _) => next.with_for_readers(COLUMN_MAPPING),
+                (_, 7) => Self { min_reader_version: 2, ..next }.with(COLUMN_MAPPING),
+                (_, writer) => {
+                    Self { min_reader_version: 2, min_writer_version: writer.max(5), ..next }
+                }
+            };
+        }
+        match next.min_writer_version {
+            _ if !metadata.is_on(CHANGE_FEED_ON) => next,
+            7 => next.with(CHANGE_FEED),
+            writer => Self { min_writer_version: writer.max(4), ..next },
+        }
     }
 }
 

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use arrow::datatypes::{Decimal128Type, DecimalType};
-use chrono::{DateTime, Datelike, NaiveDate};
+use arrow::datatypes::{Decimal128Type, DecimalType, TimeUnit};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime};
 use lakelatch_core::types::{Field, TypeKind};
 use lakelatch_core::{CodecError, CodecResult, ColumnStats, DataFile, Datum, Schema};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use crate::codec::quote;
 
 const LAST_MILLISECOND: i64 = 253_402_300_799_999;
+/// Text of fewer bytes is whole in a bound, unless its end says otherwise.
+const TEXT_KEPT: usize = 32;
 
 /// Raw, because a decimal has more digits than a JSON number keeps.
 type Values = BTreeMap<String, Box<RawValue>>;
@@ -148,22 +150,32 @@ pub(crate) fn spell(bound: Datum, kind: &TypeKind, is_upper: bool) -> Option<Str
     })
 }
 
-/// The statistics that every writer keeps exactly: those of integers and dates.
+/// The statistics that can be relied on, whoever wrote them. Some writers round floats and decimals,
+/// so those have no bounds.
 pub(crate) fn decode(stats: Option<&str>, schema: &Schema) -> Vec<ColumnStats> {
     let stored: StoredStats =
         stats.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     let columns = schema.fields().iter().filter(|it| !schema.partition_keys().contains(&it.name));
     let known = columns.filter_map(|field @ Field { id, data_type, .. }| {
         let name = field.stored_name();
-        let bound = |values: &Values| parse(values.get(name)?.get(), &data_type.kind);
-        let (min, max) = bound(&stored.min_values).zip(bound(&stored.max_values))?;
+        let bound =
+            |values: &Values, is_upper| parse(values.get(name)?.get(), &data_type.kind, is_upper);
+        let bounds = bound(&stored.min_values, false).zip(bound(&stored.max_values, true));
         let null_count = stored.null_count.get(name).and_then(|count| count.get().parse().ok());
-        Some(ColumnStats { field_id: *id, min: Some(min), max: Some(max), null_count })
+        // Writers disagree on what they count in an array or a map.
+        let null_count = null_count.filter(|_| !data_type.is_nested());
+        let (min, max) = bounds.unzip();
+        (min.is_some() || null_count.is_some()).then_some(ColumnStats {
+            field_id: *id,
+            min,
+            max,
+            null_count,
+        })
     });
     known.collect()
 }
 
-fn parse(json: &str, kind: &TypeKind) -> Option<Datum> {
+fn parse(json: &str, kind: &TypeKind, is_upper: bool) -> Option<Datum> {
     Some(match kind {
         TypeKind::TinyInt => Datum::TinyInt(json.parse().ok()?),
         TypeKind::SmallInt => Datum::SmallInt(json.parse().ok()?),
@@ -171,6 +183,27 @@ fn parse(json: &str, kind: &TypeKind) -> Option<Datum> {
         TypeKind::BigInt => Datum::BigInt(json.parse().ok()?),
         TypeKind::Date => {
             Datum::Date(json.trim_matches('"').parse::<NaiveDate>().ok()?.to_epoch_days())
+        }
+        TypeKind::String => {
+            let text: String = serde_json::from_str(json).ok()?;
+            let whole = text.trim_end_matches(['\u{7f}', char::REPLACEMENT_CHARACTER, char::MAX]);
+            // Writers cut long text, and some end an upper bound in a character that is not the highest.
+            if is_upper && (whole.len() < text.len() || text.len() >= TEXT_KEPT) {
+                Datum::String(format!("{whole}{0}{0}", char::MAX))
+            } else {
+                Datum::String(text)
+            }
+        }
+        TypeKind::Timestamp { zoned, .. } => {
+            let text = json.trim_matches('"');
+            let time = match zoned {
+                true => DateTime::parse_from_rfc3339(text).ok()?.naive_utc(),
+                false => text.replacen(' ', "T", 1).parse::<NaiveDateTime>().ok()?,
+            };
+            // Spark cuts bounds to milliseconds, and has spelled older times in another calendar.
+            let micros =
+                Some(time).filter(|time| time.year() >= 1900)?.and_utc().timestamp_micros();
+            Datum::timestamp(micros + if is_upper { 999 } else { 0 }, TimeUnit::Microsecond)
         }
         _ => return None,
     })

@@ -2,6 +2,7 @@
 //!
 //! A snapshot's id is its Delta version. Nothing here decides whether to publish, retry or delete.
 
+mod alterations;
 mod audit;
 mod carried;
 mod checkpoints;

@@ -10,6 +10,7 @@ use lakelatch_core::{
 use lakelatch_format::{Cache, Schemas, replaced};
 use lakelatch_protocol::{LogEntry, SnapshotId};
 
+use super::alterations::former;
 use super::entry::actions_of;
 use super::log::LogFiles;
 use crate::codec::layout::LOG_FOLDER;
@@ -180,10 +181,15 @@ impl Schemas for LogSchemas {
         if let Some(schema) = find(self.current()) {
             return Ok(schema);
         }
-        match find(self.refresh().await?) {
-            Some(schema) => Ok(schema),
-            None => self.search(id).await?.ok_or_else(columns_changed),
+        if let Some(schema) = find(self.refresh().await?) {
+            return Ok(schema);
         }
+        let Some((protocol, metadata)) = former(&self.log.files, id).await? else {
+            return self.search(id).await?.ok_or_else(columns_changed);
+        };
+        let schema = Arc::new(schema::describe_with(&protocol, &metadata, &self.options)?);
+        self.seen.put(id, schema.clone());
+        Ok(schema)
     }
 
     async fn fsync(&self) -> Result<()> {

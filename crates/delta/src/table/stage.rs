@@ -24,17 +24,22 @@ use crate::codec::{FileSet, State, features, file, layout, row_tracking, schema}
 type AddedAndRemoved = (Vec<Arc<Add>>, Vec<Arc<Add>>);
 
 impl DeltaTable {
+    /// The head, or else version 0, which the protocol does not see.
+    pub(super) async fn or_creation(&self, head: Option<&LogEntry>) -> Result<LogEntry> {
+        match head {
+            Some(head) => Ok(head.clone()),
+            // Commits and an expiry may have followed the view.
+            None => self.log.read(0).await?.ok_or_else(|| self.log.busy()),
+        }
+    }
+
     pub(super) async fn stage_commit(
         &self,
         draft: &Draft,
         changes: ChangeSet,
         now_ms: i64,
     ) -> ReadResult<LogEntry> {
-        let parent = match &draft.parent {
-            Some(parent) => parent.clone(),
-            // Commits and an expiry may have followed the view.
-            None => self.log.read(0).await?.ok_or_else(|| self.log.busy())?,
-        };
+        let parent = self.or_creation(draft.parent.as_ref()).await?;
         let operation = draft.stamp.operation;
         let needs_files = parent.id() == 0
             || matches!(draft.change, Change::Restore(_))
@@ -82,6 +87,10 @@ impl DeltaTable {
         let rows_before = Notes::of(&before).and_then(|notes| notes.total_rows);
         let rows_before = rows_before.or_else(|| row_count(state.files.as_ref()?.live()));
         let mut actions = describe(draft, &state, time_ms)?;
+        if let Some(change) = &changes.schema {
+            let uuid = draft.stamp.uuid.0;
+            self.stage_alteration(&mut actions, change, (parent.id(), &state), uuid).await?;
+        }
         if !state.protocol.is_valid() {
             self.log.repaired.fetch_max(draft.id, Relaxed);
         }
@@ -264,10 +273,11 @@ fn describe(draft: &Draft, before: &State, time_ms: i64) -> Result<Actions> {
         Operation::Expire => ("EXPIRE", json!({"below": stamp.state.floor.to_string()})),
         Operation::Register | Operation::Release => ("SET TBLPROPERTIES", json!({})),
     };
+    let is_blind = stamp.operation == Operation::Append && draft.change != Change::Schema;
     let mut info = entry::info(operation, time_ms);
     info.insert("operationParameters".into(), parameters);
     info.insert("readVersion".into(), (draft.id - 1).into());
-    info.insert("isBlindAppend".into(), (stamp.operation == Operation::Append).into());
+    info.insert("isBlindAppend".into(), is_blind.into());
     info.insert("txnId".into(), spell_uuid(stamp.uuid).into());
     if features::has_commit_times(metadata.as_ref().unwrap_or(&before.metadata)) {
         info.insert("inCommitTimestamp".into(), time_ms.into());

@@ -25,6 +25,8 @@ pub(crate) struct GroupFiles {
     pub(crate) records: Vec<Arc<[FileRecord]>>,
     /// For a guest: after this, no snapshot is staged with it.
     pub(crate) deadline: Option<Instant>,
+    /// Whether its writer may have missed a change of the columns that came before its call.
+    pub(crate) is_provisional: bool,
     /// Until this has ended well, nothing that names the files is put or offered.
     pub(crate) sending: Option<Sending>,
     pub(crate) removal: Removal,

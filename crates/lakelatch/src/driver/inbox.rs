@@ -104,7 +104,8 @@ impl Driver {
                 task.iter().map(|record| record.to_file(&table.partitioner)).collect()
             };
             let tasks = records.iter().map(files).collect::<Result<_, _>>()?;
-            Ok(GroupFiles { tasks, deadline, ..GroupFiles::default() })
+            // Only its owner knows, and commits it itself if it is turned down.
+            Ok(GroupFiles { tasks, deadline, is_provisional: true, ..GroupFiles::default() })
         };
         let guests = offer.into_guests().into_iter().zip(details.files);
         guests.map(|(group, records)| Ok((group, files_of(records)?))).collect()

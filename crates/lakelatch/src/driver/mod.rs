@@ -1,5 +1,6 @@
 //! Runs the protocol's procedures against a table. It carries out requests, and decides nothing.
 
+mod alter;
 mod board;
 mod change_set;
 mod coordinated;

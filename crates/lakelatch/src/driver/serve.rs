@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex};
 use futures::channel::oneshot;
 use futures::future::{OptionFuture, join_all};
 use lakelatch_core::sync::{gather, lock};
-use lakelatch_core::{ChangeSet, DataFile, Error, ErrorKind, ReadError, ReadResult, Result};
+use lakelatch_core::{
+    ChangeSet, DataFile, Error, ErrorKind, ReadError, ReadResult, Result, SchemaChange,
+};
 use lakelatch_format::Link;
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::{
@@ -25,6 +27,8 @@ pub(crate) struct Call<'a> {
     pub(super) driver: &'a Driver,
     /// What the groups of a commit hold.
     pub(super) groups: &'a [GroupFiles],
+    /// What an alteration is to do.
+    pub(super) change: Option<Arc<SchemaChange>>,
     /// What earlier tries have learnt of those files, and made of them.
     pub(super) regrouped: Regrouped,
     /// Gives the last view of the commit that this one follows.
@@ -71,6 +75,7 @@ impl<'a> Call<'a> {
         Self {
             driver,
             groups,
+            change: None,
             regrouped: Regrouped::default(),
             predecessor,
             is_reading: false,
@@ -178,6 +183,10 @@ impl<'a> Call<'a> {
             Request::ReadMarks(stream) => Response::Id(table.ledger.lowest_mark(stream).await?),
             Request::PutMark { stream, above } => {
                 done(table.ledger.put_mark(&stream, above).await?)
+            }
+            Request::FindChange(head) => Response::Standing(self.standing(head.as_ref()).await?),
+            Request::PutSchema { number, head } => {
+                Response::Put(self.put_schema(number, head).await?)
             }
             Request::FindMissing(tasks) => Response::Tasks(self.find_missing(tasks).await?),
             Request::Differences { head, group } => {
@@ -343,7 +352,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// A group whose file could not be sent fails alone, and so does a guest past its deadline.
+    /// A group fails alone if its file could not be sent, if its columns are not what they seemed, or if
+    /// it is a guest past its deadline.
     async fn stage_while_sending(&self, draft: &Arc<Draft>) -> ReadResult<Response> {
         let groups = draft.groups();
         let is_late =
@@ -354,8 +364,9 @@ impl<'a> Call<'a> {
         let sending = groups.iter().filter(|group| self.groups[**group].sending.is_some());
         let sent = sending.map(async |group| (*group, self.groups[*group].sent().await));
         let (entry, sent) = futures::join!(self.stage(draft), join_all(sent.collect::<Vec<_>>()));
-        let failed: Vec<_> =
+        let mut failed: Vec<_> =
             sent.into_iter().filter_map(|(it, sent)| Some((it, sent.err()?))).collect();
+        failed.extend(self.misnamed(&groups).await?);
         if failed.is_empty() && !groups.iter().any(is_late) {
             return entry.map(Response::Staged);
         }
@@ -366,6 +377,7 @@ impl<'a> Call<'a> {
     async fn stage(&self, draft: &Arc<Draft>) -> ReadResult<LogEntry> {
         let changes = match &draft.change {
             Change::Tasks { first, tasks } => self.change_set(draft, *first, tasks).await?,
+            Change::Schema => ChangeSet { schema: self.change.clone(), ..ChangeSet::default() },
             Change::None | Change::Restore(_) => ChangeSet::default(),
         };
         let draft = &tallied(draft, &changes);
@@ -402,7 +414,7 @@ impl<'a> Call<'a> {
 /// snapshot of data, so that one gets none.
 fn tallied(draft: &Draft, changes: &ChangeSet) -> Draft {
     let is_data = match draft.change {
-        Change::None => Some(false),
+        Change::None | Change::Schema => Some(false),
         Change::Restore(_) => Some(true),
         Change::Tasks { .. } => (!changes.add.is_empty()).then_some(true),
     };

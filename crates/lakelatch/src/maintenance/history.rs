@@ -1,11 +1,13 @@
 //! A table's snapshots and jobs.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lakelatch_core::sync::{REQUESTS_MAX, gather};
-use lakelatch_core::{Result, SnapshotInfo};
+use lakelatch_core::{Error, ErrorKind, Result, SnapshotInfo};
 use lakelatch_protocol::{FindPin, Inspect, JobId, JobState, LogEntry, Query};
 
+use super::floor;
 use crate::commit::Receipt;
 use crate::commit::declared::{self, DeclaredKeys};
 use crate::table::Table;
@@ -82,6 +84,23 @@ impl Table {
             if entries.is_empty() {
                 return Ok(history);
             }
+        }
+    }
+
+    /// The id of the snapshot that was the latest at `time`, by the clocks of its committers.
+    pub async fn snapshot_at(&self, time: SystemTime) -> Result<u64> {
+        let millis = |age: Duration| i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+        let (driver, time_ms) = (self.driver(), time.duration_since(UNIX_EPOCH).map_or(0, millis));
+        let [_, id] = floor::last_before(driver, time_ms).await?;
+        if id > 0 {
+            return Ok(id);
+        }
+        match self.recorded_history(usize::MAX).await?.pop() {
+            Some(oldest) if oldest.id == 0 && oldest.time_ms <= time_ms => Ok(0),
+            _ => Err(Error::new(
+                ErrorKind::NotFound,
+                "the table has no snapshot from that time or before; its history shows the oldest",
+            )),
         }
     }
 

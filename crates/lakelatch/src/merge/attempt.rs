@@ -7,14 +7,15 @@ use futures::{Stream, TryStreamExt};
 use lakelatch_core::v1::FileRecord;
 use lakelatch_core::vector::{Positions, positions_text};
 use lakelatch_core::{DataFile, DeletionVector, Error, FileStats, Result, Schema, SchemaId};
-use lakelatch_data::{FileWriter, WriteSettings};
+use lakelatch_data::{FileWriter, WriteSettings, failed};
 use lakelatch_protocol::{self as protocol, Attempt, Owner, TaskKey};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::output::Output;
-use super::{ADDRESS, Base, DELETE, unsupported};
+use super::{ADDRESS, AddressedGroup, Base, DELETE, unsupported};
 use crate::commit::prepared::{Ticket, Version, mark_of_parts, records};
 use crate::read::file_group::Layer;
+use crate::read::filter::Predicate;
 use crate::read::plan::Plan;
 use crate::table::Table;
 use crate::write::job::Job;
@@ -169,12 +170,22 @@ impl MergeAttempt {
         &self,
         rows: impl Stream<Item = Result<RecordBatch, E>> + Send,
     ) -> Result<Edits, E> {
+        self.insert_within(None, rows).await
+    }
+
+    /// Like [`Self::insert`], for an overwrite, whose rows must satisfy its `condition`.
+    pub async fn insert_within<E: From<Error>>(
+        &self,
+        condition: Option<&dyn Predicate>,
+        rows: impl Stream<Item = Result<RecordBatch, E>> + Send,
+    ) -> Result<Edits, E> {
         let mut edits = Edits::new(self);
         let mut output = Output::new(self, self.writer(self.base.0.schema.clone())?)?;
         let mut rows = std::pin::pin!(rows);
         let written = async {
             while let Some(batch) = rows.try_next().await? {
-                output.insert(&batch).await?;
+                let stored = output.insert(&batch).await?;
+                condition.map(|it| check_within(it, &stored, edits.inserted)).transpose()?;
                 edits.inserted += batch.num_rows() as u64;
             }
             Ok::<_, E>(())
@@ -184,16 +195,32 @@ impl MergeAttempt {
         Ok(edits)
     }
 
-    /// A writer whose files are swept unless a snapshot references them, as a split's parts are.
-    pub(super) fn writer(&self, schema: Arc<Schema>) -> Result<FileWriter> {
-        let driver = &self.base.0.driver;
+    /// Whether [`Self::remove`] may be used. A changelog needs the rows that are deleted.
+    pub fn can_remove(&self) -> bool {
+        self.base.0.schema.capabilities().changelog.is_none()
+    }
+
+    /// Deletes all rows of some file groups, without reading them. Nothing is committed.
+    pub fn remove(&self, file_groups: Vec<usize>) -> Result<Edits> {
+        self.check(&[], true)?;
+        let groups = file_groups.iter().filter_map(|index| self.base.file_groups().get(*index));
+        Ok(Edits {
+            deleted: groups.map(AddressedGroup::rows).sum(),
+            file_groups,
+            ..Edits::new(self)
+        })
+    }
+
+    /// For files that are swept unless a snapshot references them, as a split's parts are.
+    pub(super) fn settings(&self) -> Result<WriteSettings> {
+        let environment = &self.base.0.driver.environment;
         let prefix = file_prefix(&self.job, &self.key, mark_of_parts(self.attempt));
-        let settings = WriteSettings {
-            prefix: format!("{prefix}{:016x}-", driver.environment.random()? as u64),
-            created_ms: driver.environment.now_ms(),
-            staging: None,
-        };
-        FileWriter::new(driver.table.files.storage.clone(), schema, settings)
+        let prefix = format!("{prefix}{:016x}-", environment.random()? as u64);
+        Ok(WriteSettings { prefix, created_ms: environment.now_ms(), staging: None })
+    }
+
+    pub(super) fn writer(&self, schema: Arc<Schema>) -> Result<FileWriter> {
+        FileWriter::new(self.base.0.driver.table.files.storage.clone(), schema, self.settings()?)
     }
 
     /// Files that it has written, in the form in which they travel.
@@ -213,6 +240,19 @@ impl MergeAttempt {
             tracing::warn!(%error, "files of a merge that lost stay until the table is cleaned");
         }
     }
+}
+
+/// Refuses a row that an overwrite would add outside what it replaces, after so many `earlier` ones.
+fn check_within(condition: &dyn Predicate, rows: &RecordBatch, earlier: u64) -> Result<()> {
+    let mask = condition.holds(&rows.project(condition.columns()).map_err(failed)?)?;
+    let Some(row) = mask.values().iter().position(|holds| !holds) else { return Ok(()) };
+    let row = earlier + row as u64;
+    let message = format_args!(
+        "row {} does not satisfy the condition of the overwrite; widen the condition, or leave the \
+         row out",
+        row + 1
+    );
+    Err(Error::invalid(message).at_row(Some(row)))
 }
 
 impl Serialize for MergeAttempt {

@@ -15,6 +15,7 @@ use super::ADDRESS;
 use crate::driver::Driver;
 use crate::read::file_group::FileGroup;
 use crate::read::plan::{self, Plan};
+use crate::read::statistics::{Bounds, Statistics};
 use crate::table::Table;
 
 /// One snapshot of an append table, pinned. Clones are cheap.
@@ -59,12 +60,13 @@ impl AddressedGroup {
 impl Base {
     /// Pins a snapshot, or else the latest, to read it in any order and more than once.
     pub async fn pin(table: &Table, snapshot: Option<u64>) -> Result<Self> {
-        Self::new(table.driver().clone(), plan::of(table.driver(), snapshot).await?).await
+        let plan = plan::of(table.driver(), snapshot).await?;
+        check_kind(&plan.schema)?;
+        Self::new(table.driver().clone(), plan).await
     }
 
     pub(super) async fn new(driver: Arc<Driver>, plan: Plan) -> Result<Self> {
         let Plan { entry, schema, files } = plan;
-        check_kind(&schema)?;
         let (mut file_groups, mut start) = (Vec::new(), 0_u64);
         for file_group in FileGroup::all(&driver, &schema, files).await? {
             let end = start.checked_add(file_group.rows()).ok_or_else(|| {
@@ -94,6 +96,16 @@ impl Base {
     /// Its file groups, in the order of their addresses.
     pub fn file_groups(&self) -> &[AddressedGroup] {
         &self.0.file_groups
+    }
+
+    /// What the metadata says about each file group's values.
+    pub fn bounds(&self) -> Bounds<'_> {
+        Bounds::new(&self.0.schema, self.file_groups().iter().map(|group| &group.files))
+    }
+
+    /// The statistics of a column, by index.
+    pub fn statistics(&self, column: usize) -> Result<Statistics> {
+        self.bounds().statistics(column)
     }
 
     /// The index of the file group that holds an address.

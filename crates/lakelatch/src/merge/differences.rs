@@ -11,17 +11,19 @@ use futures::stream::BoxStream;
 use lakelatch_core::sync::lock;
 use lakelatch_core::vector::Positions;
 use lakelatch_core::{
-    DataFile, DeletionVector, ErrorKind, FileKey, Marks, ReadResult, Result, unless_missing,
+    DataFile, DeletionVector, Error, ErrorKind, FileKey, Marks, ReadResult, Result, unless_missing,
 };
 use lakelatch_data::deleted_rows;
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Difference, Effect, LogEntry};
 
 use super::base::Pinned;
+use super::keyed::KeyedFootprint;
 use super::keys::Hashes;
 use super::{AddressedGroup, Base, SourceKeys};
 use crate::driver::{ConflictCheck, GroupFiles};
 use crate::read::file_group::Layer;
+use crate::read::filter::{Coverage, Predicate};
 use crate::read::plan::Plan;
 
 /// An exact test of whether another commit's rows match the source, for when [`SourceKeys`] cannot
@@ -42,6 +44,9 @@ pub struct Reads {
     pub(super) columns: BTreeSet<usize>,
     pub(super) matched: BTreeSet<usize>,
     test: Option<Arc<dyn KeyTest>>,
+    condition: Option<Arc<dyn Predicate>>,
+    /// In a table with a primary key, this takes the place of all that.
+    pub(super) keyed: Option<Arc<KeyedFootprint>>,
 }
 
 impl Reads {
@@ -53,12 +58,25 @@ impl Reads {
         matched: impl IntoIterator<Item = usize>,
     ) -> Self {
         let columns = columns.into_iter().chain(keys.columns.iter().copied()).collect();
-        Self { keys, columns, matched: matched.into_iter().collect(), test: None }
+        Self {
+            keys,
+            columns,
+            matched: matched.into_iter().collect(),
+            test: None,
+            condition: None,
+            keyed: None,
+        }
     }
 
     /// Without a test, a new file is a conflict whenever the keys cannot rule it out.
     pub fn test(self, test: Arc<dyn KeyTest>) -> Self {
         Self { test: Some(test), ..self }
+    }
+
+    /// Says that the try also acted on whatever rows satisfy a condition, so a new such row is a conflict.
+    pub fn condition(mut self, condition: Arc<dyn Predicate>) -> Self {
+        self.columns.extend(condition.columns());
+        Self { condition: Some(condition), ..self }
     }
 }
 
@@ -146,6 +164,7 @@ impl Footprint {
         };
         let changed = Base::new(pinned.driver.clone(), plan).await?;
         let candidates = self.reads.keys.candidates(&changed)?;
+        let coverage = self.reads.condition.as_ref().map(|it| it.coverage(&changed.bounds()));
         let mut is_lost = differences.iter().any(|it| Effect::Merge.conflicts_with(*it));
         for (index, file_group) in changed.file_groups().iter().enumerate() {
             if is_lost {
@@ -153,13 +172,14 @@ impl Footprint {
             }
             let new: Vec<_> =
                 file_group.files.layers.iter().filter(|it| is_new(&it.file)).collect();
-            let may_match =
-                self.may_match(&changed, file_group, candidates.binary_search(&index).is_ok());
+            let may_hold = coverage.as_ref().is_some_and(|it| it[index] != Coverage::None);
+            let by_statistics = (candidates.binary_search(&index).is_ok(), may_hold);
+            let may_match = self.may_match(&changed, file_group, by_statistics);
             let difference = match identities(file_group).iter().find_map(|file| intact.get(file)) {
                 None => Difference::Added { may_match: may_match.await? },
                 Some(old) => {
-                    let keys = &self.reads.keys.columns;
-                    let sets_keys = keys.is_empty() || self.holds_any(&new, keys);
+                    let sets_keys = self.reads.keys.columns.is_empty()
+                        || self.holds_any(&new, self.deciding_columns());
                     Difference::Patched {
                         is_matched: self.reads.matched.contains(old),
                         shares_columns: self.holds_any(&new, &self.reads.columns),
@@ -207,7 +227,7 @@ impl Footprint {
         let plan =
             Plan { entry: Some(head.clone()), schema: schema.clone(), files: vec![only_gone] };
         let base = Base::new(driver.clone(), plan).await?;
-        let is_matched = self.may_match(&base, &base.file_groups()[0], true).await?;
+        let is_matched = self.may_match(&base, &base.file_groups()[0], (true, true)).await?;
         Ok(Some(Difference::Marked { is_matched }))
     }
 
@@ -220,18 +240,24 @@ impl Footprint {
         fields.any(|field| layers.iter().any(|layer| layer.holds(field)))
     }
 
-    /// Whether a file group of `head` may hold a key of the source, given what its statistics say.
+    /// The columns that tell whether a row is matched.
+    fn deciding_columns(&self) -> impl Iterator<Item = &usize> {
+        let Reads { keys, condition, .. } = &self.reads;
+        keys.columns.iter().chain(condition.iter().flat_map(|it| it.columns()))
+    }
+
+    /// Whether a file group of `head` may hold a key of the source, or a row that satisfies the
+    /// condition, given whether its statistics allow each.
     async fn may_match(
         &self,
         head: &Base,
         file_group: &AddressedGroup,
-        is_candidate: bool,
+        (is_candidate, may_hold): (bool, bool),
     ) -> Result<bool> {
-        let Reads { keys, test, .. } = &self.reads;
         // Under another schema, the keys may have been dropped and added again, or changed type.
         let schema = &self.base.0.schema;
         let has_same_keys = |layer: &Layer| {
-            let mut fields = keys.columns.iter().filter_map(|at| schema.fields().get(*at));
+            let mut fields = self.deciding_columns().filter_map(|at| schema.fields().get(*at));
             let written = layer.written.fields();
             layer.written.id() == schema.id()
                 || fields.all(|key| {
@@ -241,32 +267,47 @@ impl Footprint {
         if !file_group.files.layers.iter().all(has_same_keys) {
             return Ok(true);
         }
-        if !is_candidate || lock(&self.cleared).contains(&identities(file_group)) {
+        if !(is_candidate || may_hold) || lock(&self.cleared).contains(&identities(file_group)) {
             return Ok(false);
         }
-        let mut rows = head.read(file_group.addresses(), &keys.columns, false);
-        let found = match (&self.hashes, test) {
-            (Some(hashes), _) => {
-                let search = async {
-                    while let Some(batch) = rows.try_next().await? {
-                        if hashes.may_match(&batch)? {
-                            return Ok(true);
-                        }
-                    }
-                    Ok(false)
-                };
-                search.await
-            }
-            (None, Some(test)) => test.may_match(rows).await,
-            (None, None) => Ok(true),
+        let found = async {
+            Ok::<_, Error>(
+                (may_hold && self.has_satisfying_row(head, file_group).await?)
+                    || (is_candidate && self.has_key(head, file_group).await?),
+            )
         };
-        match found {
+        match found.await {
             Ok(false) => {
                 lock(&self.cleared).insert(identities(file_group));
                 Ok(false)
             }
             Err(error) if error.kind() == ErrorKind::SnapshotExpired => Ok(true),
             found => found,
+        }
+    }
+
+    async fn has_satisfying_row(&self, head: &Base, file_group: &AddressedGroup) -> Result<bool> {
+        let Some(condition) = &self.reads.condition else { return Ok(false) };
+        let rows = head.read(file_group.addresses(), condition.columns(), false);
+        // A row on which it fails would fail the next try too, which then says why.
+        let holds = |batch| !condition.holds(&batch).is_ok_and(|mask| mask.true_count() == 0);
+        rows.try_any(|batch| std::future::ready(holds(batch))).await
+    }
+
+    async fn has_key(&self, head: &Base, file_group: &AddressedGroup) -> Result<bool> {
+        let Reads { keys, test, .. } = &self.reads;
+        let mut rows = head.read(file_group.addresses(), &keys.columns, false);
+        match (&self.hashes, test) {
+            (Some(hashes), _) => {
+                while let Some(batch) = rows.try_next().await? {
+                    if hashes.may_match(&batch)? {
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            }
+            (None, Some(test)) => test.may_match(rows).await,
+            (None, None) => Ok(true),
         }
     }
 }

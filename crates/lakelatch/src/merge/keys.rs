@@ -10,7 +10,8 @@ use lakelatch_data::failed;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Base, Statistics};
+use super::Base;
+use crate::read::statistics::Statistics;
 
 /// The hashes of this many keys take 8 MiB.
 const HASHES_MAX: usize = 1 << 20;
@@ -34,6 +35,11 @@ impl SourceKeys {
     pub fn new(columns: impl IntoIterator<Item = usize>) -> Self {
         let columns: Vec<_> = columns.into_iter().collect();
         Self { is_open: columns.is_empty(), columns, bounds: Vec::new(), hashes: Some(Vec::new()) }
+    }
+
+    /// Those of a change without a source, which no row matches.
+    pub fn none() -> Self {
+        Self { is_open: false, ..Self::new([]) }
     }
 
     /// Adds keys of the source, as one array for each column. `schema` is the table's.

@@ -44,11 +44,11 @@ mod base;
 mod differences;
 mod digest;
 mod edit;
+mod keyed;
 mod keys;
 mod mark;
 mod output;
 mod patch;
-mod statistics;
 mod transaction;
 
 use std::fmt::Display;
@@ -63,8 +63,8 @@ pub use self::base::{AddressedGroup, Base};
 use self::differences::Footprint;
 pub use self::differences::{KeyTest, Reads};
 pub use self::digest::SourceDigest;
+pub use self::keyed::Update;
 pub use self::keys::SourceKeys;
-pub use self::statistics::Statistics;
 pub use self::transaction::MergeTransaction;
 
 /// The name of the column with each row's address in a [`Base`], of type `UInt64`.

@@ -12,6 +12,7 @@ use lakelatch_protocol::storage::Path;
 use super::MergeAttempt;
 use super::patch::Patch;
 use crate::runtime::rules::RowRules;
+use crate::write::evolve;
 
 /// Whether an update has to be seen with the row that it changes.
 pub(super) fn needs_old_rows(table: &Schema) -> bool {
@@ -51,11 +52,18 @@ impl Output {
         needs_old_rows(&self.table)
     }
 
-    pub(super) fn insert<'a>(&'a mut self, batch: &'a RecordBatch) -> BoxFuture<'a, Result<()>> {
+    /// Returns the rows as they are stored.
+    pub(super) fn insert<'a>(
+        &'a mut self,
+        batch: &'a RecordBatch,
+    ) -> BoxFuture<'a, Result<RecordBatch>> {
         Box::pin(async move {
-            let rows = self.rules.apply(self.caster.cast(batch)?.into_parts().1, None)?;
+            let fitted =
+                self.caster.cast(batch).map_err(|it| evolve::suggest(it, &self.table, batch))?;
+            let rows = self.rules.apply(fitted.into_parts().1, None)?;
             self.rows.write(&rows).await?;
-            self.log("insert", &rows).await
+            self.log("insert", &rows).await?;
+            Ok(rows)
         })
     }
 

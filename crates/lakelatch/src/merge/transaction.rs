@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::attempt::MarkedRows;
 use super::{Base, Edits, Footprint, KEY, MergeAttempt, Reads, base};
+use crate::commit::CommitOptions;
 use crate::commit::committer::Refusal;
 use crate::driver::GroupFiles;
 use crate::driver::Turns;
@@ -29,6 +30,7 @@ pub struct MergeTransaction {
     /// An anonymous merge is a one-off job, until it has to begin again.
     key: TaskKey,
     digest: Option<Digest>,
+    metadata: BTreeMap<String, String>,
     tries: u16,
     state: Progress,
     /// When the last try began.
@@ -62,7 +64,17 @@ impl MergeTransaction {
     /// an error. Without it, whatever the job has committed counts as this merge.
     pub async fn begin(table: &Table, job: Option<&str>, content: Option<&[u8]>) -> Result<Self> {
         base::check_kind(&table.driver().table.schemas.current())?;
+        Self::begin_by_condition(table, job, content).await
+    }
+
+    /// Like [`Self::begin`], for a change without a source, which a keyed table takes too.
+    pub async fn begin_by_condition(
+        table: &Table,
+        job: Option<&str>,
+        content: Option<&[u8]>,
+    ) -> Result<Self> {
         Ok(Self {
+            metadata: BTreeMap::new(),
             job: begin_job(table, job).await?,
             key: if job.is_some() { TaskKey::new(KEY) } else { TaskKey::one_off() },
             digest: content.map(Digest::of),
@@ -73,6 +85,11 @@ impl MergeTransaction {
             has_strays: false,
             is_in_doubt: false,
         })
+    }
+
+    /// Stores properties of the caller's own in the snapshot, as a commit of tasks would.
+    pub fn with_metadata(self, options: &CommitOptions) -> Result<Self> {
+        Ok(Self { metadata: options.checked_metadata()?, ..self })
     }
 
     /// The next try, on the latest snapshot. There is none once the merge is committed, is found
@@ -117,7 +134,7 @@ impl MergeTransaction {
             job: self.job.clone(),
             key: self.key.clone(),
             attempt: id,
-            base: Base::pin(&table, None).await?,
+            base: Base::new(driver.clone(), plan::of(driver, None).await?).await?,
         };
         attempt.base.0.schema.check_writable()?;
         // After the base: without a receipt now, the base does not hold this merge either.
@@ -299,6 +316,7 @@ impl MergeTransaction {
             && rewritten.is_empty()
             && marked.is_empty()
             && self.job.name().is_none()
+            && self.metadata.is_empty()
         {
             return Ok(None);
         }
@@ -311,7 +329,11 @@ impl MergeTransaction {
                 .into_iter()
                 .map(|(index, positions)| Marks { file: file(&index), positions })
                 .collect(),
-            conflicts: Some(Arc::new(Footprint::new(attempt.base.clone(), reads, rewritten))),
+            metadata: self.metadata.clone(),
+            conflicts: Some(match reads.keyed.clone() {
+                Some(keyed) => keyed,
+                None => Arc::new(Footprint::new(attempt.base.clone(), reads, rewritten)),
+            }),
             ..GroupFiles::default()
         };
         Ok(Some((work, rows, payload)))

@@ -231,6 +231,7 @@ impl TableBuilder {
                     self.fsync,
                 ),
                 self.options.clone(),
+                super::stores::Stores::new(self.storage_options.clone()),
             )))
         })
     }

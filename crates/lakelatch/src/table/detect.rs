@@ -46,6 +46,13 @@ pub fn format_of_folder(folder: &Path) -> Option<&'static str> {
     markers().find(is_there).map(|marker| marker.format)
 }
 
+/// If the file at `path` gives a table away: the path of that table's folder, and its format.
+pub fn table_of_file(path: &str) -> Option<(&str, &'static str)> {
+    let (inner, name) = path.rsplit_once('/')?;
+    let (table, folder) = inner.rsplit_once('/').unwrap_or(("", inner));
+    markers().find(|it| it.folder == folder && (it.is_match)(name)).map(|it| (table, it.format))
+}
+
 /// Like [`format_of_folder`], on any store.
 pub(crate) async fn format_of(files: &Files) -> Option<&'static str> {
     format_at(files, "").await

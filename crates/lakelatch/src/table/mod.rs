@@ -7,11 +7,13 @@ mod builder;
 mod compatibility;
 mod coordination;
 mod definition;
+mod describe;
 pub(crate) mod detect;
 pub(crate) mod formats;
 pub(crate) mod identity;
 mod removed;
 mod scan;
+pub(crate) mod stores;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -20,12 +22,14 @@ use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
 use lakelatch_core::Options;
+use lakelatch_core::schema_change::ALTERATIONS_OPTION;
 use lakelatch_core::types::display_fields;
 use lakelatch_core::{Result, Rule, TableId};
 
 pub use self::builder::TableBuilder;
 pub use self::coordination::CoordinatorStatus;
 pub use self::definition::Definition;
+pub use self::describe::Description;
 pub use self::formats::TableFormat;
 pub use self::removed::Removed;
 pub use self::scan::{Rows, Scan};
@@ -61,12 +65,19 @@ pub struct Table {
     committer: Arc<Committer>,
     /// What the handle was opened with, including options that only another format acts on.
     handle_options: Arc<Options>,
+    /// How it reaches files outside its folder.
+    pub(crate) stores: stores::Stores,
     /// When [`Table::maintain`] last cleaned, in milliseconds since 1970.
     pub(crate) cleaned_ms: Arc<Mutex<Option<i64>>>,
 }
 
 impl Table {
-    pub(crate) fn new(format: TableFormat, driver: Driver, handle_options: Options) -> Self {
+    pub(crate) fn new(
+        format: TableFormat,
+        driver: Driver,
+        handle_options: Options,
+        stores: stores::Stores,
+    ) -> Self {
         let driver = Arc::new(driver);
         let committer = Arc::new(Committer::new(driver.clone()));
         Self {
@@ -74,6 +85,7 @@ impl Table {
             driver,
             committer,
             handle_options: Arc::new(handle_options),
+            stores,
             cleaned_ms: Arc::default(),
         }
     }
@@ -158,6 +170,7 @@ impl Table {
     pub fn options(&self) -> BTreeMap<String, String> {
         let mut options = self.handle_options.0.clone();
         options.extend(self.driver.table.schemas.current().options().0.clone());
+        options.remove(ALTERATIONS_OPTION);
         options
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -12,6 +13,7 @@ use lakelatch_core::{DataFile, Error, Result, Schema, row_ids};
 use lakelatch_data::Restorer;
 use lakelatch_protocol::LogEntry;
 
+use crate::read::filter::{self, Filter};
 use crate::read::{keyed, plan};
 use crate::table::Table;
 
@@ -38,6 +40,8 @@ pub struct Scan {
     table: Table,
     columns: Option<Vec<String>>,
     snapshot: Option<u64>,
+    time: Option<SystemTime>,
+    filter: Option<Filter>,
     shard: (usize, usize),
 }
 
@@ -81,7 +85,14 @@ pub struct Rows {
 impl Table {
     /// Reads all columns of the latest snapshot, unless told otherwise.
     pub fn scan(&self) -> Scan {
-        Scan { table: self.clone(), columns: None, snapshot: None, shard: (0, 1) }
+        Scan {
+            table: self.clone(),
+            columns: None,
+            snapshot: None,
+            time: None,
+            filter: None,
+            shard: (0, 1),
+        }
     }
 }
 
@@ -94,6 +105,17 @@ impl Scan {
     /// Reads an earlier snapshot, with the columns that it had.
     pub fn snapshot(self, id: u64) -> Self {
         Self { snapshot: Some(id), ..self }
+    }
+
+    /// Reads the snapshot that was the latest at that time, with the columns that it had.
+    pub fn as_of(self, time: SystemTime) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    /// Reads only the rows that satisfy a condition. Files that their partition or their statistics
+    /// rule out are not opened.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter: Some(filter), ..self }
     }
 
     /// Reads only run `index` of the snapshot's files, divided into `count` runs. Together the
@@ -127,7 +149,16 @@ impl Scan {
     /// Pins the snapshot, and starts reading.
     pub async fn rows(self) -> Result<Rows> {
         let driver = self.table.driver();
-        let mut plan = plan::of(driver, self.snapshot).await?;
+        let snapshot = match (self.snapshot, self.time) {
+            (None, Some(time)) => Some(Box::pin(self.table.snapshot_at(time)).await?),
+            (snapshot, None) => snapshot,
+            _ => return Err(Error::invalid("give a snapshot or a time, and not both")),
+        };
+        let (mut plan, mut predicate) = (plan::of(driver, snapshot).await?, None);
+        if let Some(Filter(condition)) = self.filter {
+            let bound = predicate.insert(condition.bind(plan.schema.to_arrow()).await?);
+            filter::prune(driver, &mut plan, &**bound).await?;
+        }
         let is_keyed = !plan.schema.primary_keys().is_empty();
         let shards = if is_keyed {
             keyed::buckets(plan.files)?
@@ -146,10 +177,13 @@ impl Scan {
             snapshot_id,
             file_count: plan.files.len(),
             shard_count: shards.len(),
-            is_row_count_exact: !is_keyed || keyed::is_merged(&shards),
+            is_row_count_exact: predicate.is_none() && (!is_keyed || keyed::is_merged(&shards)),
             stored_row_count: row_ids::row_count(plan.files.clone(), &plan.schema)?,
             stored_size: sum(|entry| entry.size),
-            batches: restorer.restore_all(plan::read(driver, plan, projection).await?),
+            batches: restorer.restore_all(match predicate {
+                Some(predicate) => filter::read(driver, plan, projection, predicate).await?,
+                None => plan::read(driver, plan, projection).await?,
+            }),
         })
     }
 
@@ -207,7 +241,7 @@ impl Rows {
         self.shard_count
     }
 
-    /// How many rows those files hold. With a primary key, fewer may be left once they are merged.
+    /// How many rows those files hold. With a primary key or a filter, fewer may be left.
     pub fn stored_row_count(&self) -> u64 {
         self.stored_row_count
     }

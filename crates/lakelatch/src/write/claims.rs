@@ -31,6 +31,9 @@ pub struct Claim {
     pub real_path: String,
     /// Its inode, size and time of change, which a rename keeps.
     pub inode: Option<String>,
+    /// Its size in bytes. Claims of format version 1 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
     /// The values of the `column=value` folders above it.
     pub folders: BTreeMap<String, String>,
 }

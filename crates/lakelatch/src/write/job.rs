@@ -8,20 +8,22 @@ use std::sync::{Arc, Mutex, OnceLock};
 use futures::future::BoxFuture;
 use lakelatch_core::ErrorKind::{Conflict, Corrupt};
 use lakelatch_core::sync::lock;
-use lakelatch_core::{DataFile, Error, Removal, Result};
+use lakelatch_core::{DataFile, Error, Removal, Result, Schema};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
-    Abort, Acknowledgement, Advance, Digest, Effect, Failure, Finish, Group, Inspect, Mode, Query,
-    Run, TaskHash, TaskKey,
+    Abort, Acknowledgement, Advance, Certainty, Digest, Effect, Failure, Finish, Group, Inspect,
+    Mode, Query, Run, TaskHash, TaskKey, ledger,
 };
 
-use super::sequence;
+use super::added::AddedCheck;
+use super::sequence::{self, SequenceCheck};
 use crate::commit::committer::Refusal;
 use crate::commit::prepared::{Prepared, Ticket, Version};
 use crate::commit::{CommitOptions, Committed, Receipt, declared};
-use crate::driver::{GroupFiles, Scope};
+use crate::driver::{ConflictCheck, GroupFiles, Scope};
 use crate::table::{Removed, Table};
-use crate::write::writer::{IntoBatch, Writer, WriterOptions, prepared};
+use crate::write::options::WriterOptions;
+use crate::write::writer::{IntoBatch, Writer, prepared};
 
 /// The longest job name or task key, in bytes.
 const NAME_SIZE_MAX: usize = 4096;
@@ -67,6 +69,8 @@ pub struct Job {
     one_off: Option<Arc<OnceLock<Failure>>>,
     /// For the run of one batch of a stream: what that does to the stream.
     advance: Option<Arc<Advance>>,
+    /// If it began without asking the store: the schema that the handle had then.
+    assumed: Option<Arc<Schema>>,
 }
 
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
@@ -77,6 +81,18 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
             "the {what} has {size} bytes, and the limit is {NAME_SIZE_MAX}; shorten it"
         ))),
     }
+}
+
+/// Puts an `explanation` in the place of a conflict that is certain.
+fn explain(mut refusal: Box<Refusal>, explanation: Option<Error>) -> Box<Refusal> {
+    let is_conflict =
+        refusal.failure.as_ref().is_some_and(|it| it.error == lakelatch_protocol::Error::Conflict);
+    if let Some(error) =
+        explanation.filter(|_| is_conflict && refusal.error.certainty() != Certainty::Unknown)
+    {
+        refusal.error = error;
+    }
+    refusal
 }
 
 impl Job {
@@ -92,6 +108,7 @@ impl Job {
             empty: Arc::default(),
             one_off: None,
             advance: None,
+            assumed: None,
         }
     }
 
@@ -104,6 +121,17 @@ impl Job {
     /// Makes a new anonymous job one-off. It must get only one task, whose key is not kept.
     pub(crate) fn one_off(self) -> Self {
         Self { one_off: Some(Arc::default()), ..self }
+    }
+
+    /// Marks a run that has begun on the handle's last view, which may be out of date.
+    pub(super) fn provisional(self) -> Self {
+        Self { assumed: Some(self.table.driver().table.schemas.current()), ..self }
+    }
+
+    /// Whether it is provisional, and some column's name has turned out to mean something else.
+    pub(super) fn is_misnamed(&self) -> bool {
+        let current = self.table.driver().table.schemas.current();
+        self.assumed.as_ref().is_some_and(|assumed| !current.keeps_names_of(assumed))
     }
 
     /// A new run of this anonymous job.
@@ -275,9 +303,8 @@ impl Job {
         Box::pin(async move {
             let (run, driver) = (self.run(), self.table.driver());
             self.take_up_schemas(&tasks).await?;
-            let effect = sequence::guard(self, effect, &mut tasks).await?;
-            let conflicts =
-                (effect == Effect::AppendChecked).then(|| Arc::new(sequence::SequenceCheck) as _);
+            let (effect, check) = self.check_of(effect, &mut tasks).await?;
+            let (conflicts, explanation) = check.unzip();
             let now_ms = driver.environment.now_ms();
             let records = tasks.iter().map(|task| task.files.clone().unwrap_or_default()).collect();
             let sending = tasks.iter().find_map(|task| task.sending.clone());
@@ -288,6 +315,7 @@ impl Job {
                 tasks: files,
                 records,
                 sending,
+                is_provisional: self.assumed.is_some(),
                 removal,
                 metadata,
                 conflicts,
@@ -301,7 +329,7 @@ impl Job {
                 driver.catch_up().await;
             }
             let done = self.table.committer().commit(group, files).await;
-            let done = done.map_err(|refusal| sequence::explain(effect, refusal));
+            let done = done.map_err(|refusal| explain(refusal, explanation));
             let failure = done.as_ref().err().and_then(|refusal| refusal.failure.as_ref());
             if let Some((kept, failure)) = self.one_off.as_ref().zip(failure) {
                 kept.get_or_init(|| failure.clone());
@@ -312,6 +340,21 @@ impl Job {
             lock(&self.acknowledged).extend(receipts.map(|(receipt, _)| receipt.key.hash()));
             Ok(done)
         })
+    }
+
+    /// The effect that committing `tasks` must have. If that is checked: how, and what a conflict means.
+    async fn check_of(
+        &self,
+        effect: Effect,
+        tasks: &mut [Prepared],
+    ) -> Result<(Effect, Option<(Arc<dyn ConflictCheck>, Error)>)> {
+        let is_append = matches!(effect, Effect::Append | Effect::AppendAlone);
+        if let Some(check) = AddedCheck::of(self, tasks)?.filter(|_| is_append) {
+            return Ok((Effect::AppendChecked, Some((Arc::new(check), AddedCheck::refusal()))));
+        }
+        let effect = sequence::guard(self, effect, tasks).await?;
+        let check = || (Arc::new(SequenceCheck) as _, SequenceCheck::refusal());
+        Ok((effect, (effect == Effect::AppendChecked).then(check)))
     }
 
     /// Another handle may have written under a schema that this one has not seen yet.
@@ -362,14 +405,17 @@ impl Job {
         self.inspect(Query::Receipts(self.run().job)).await
     }
 
-    pub(crate) fn inspect(&self, query: Query) -> BoxFuture<'_, Result<Vec<Receipt>>> {
+    pub(crate) async fn inspect(&self, query: Query) -> Result<Vec<Receipt>> {
+        Ok(self.stored_receipts(query).await?.iter().map(|it| Receipt::new(it, true)).collect())
+    }
+
+    pub(super) fn stored_receipts(
+        &self,
+        query: Query,
+    ) -> BoxFuture<'_, Result<Vec<ledger::Receipt>>> {
         Box::pin(async move {
             let reports = self.table.driver().run(|context| Inspect::new(query, context)).await?;
-            Ok(reports
-                .values()
-                .flat_map(|report| &report.receipts)
-                .map(|it| Receipt::new(it, true))
-                .collect())
+            Ok(reports.into_values().flat_map(|report| report.receipts).collect())
         })
     }
 

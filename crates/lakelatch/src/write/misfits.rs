@@ -5,7 +5,8 @@ use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::{JobId, Run, TaskKey};
 
 use super::job::Job;
-use super::writer::{Writer, WriterOptions};
+use super::options::WriterOptions;
+use super::writer::Writer;
 use crate::table::Table;
 
 impl Table {

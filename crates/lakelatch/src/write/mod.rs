@@ -1,9 +1,16 @@
 //! Writing rows: jobs, the attempts at their tasks, and the calls of a table that begin them.
 
+mod add_files;
+mod added;
+pub(crate) mod alter;
+pub(crate) mod body;
 pub(crate) mod claims;
+pub(crate) mod evolve;
 pub(crate) mod job;
 mod misfits;
-mod sequence;
+pub(crate) mod options;
+mod replay;
+pub(crate) mod sequence;
 pub(crate) mod split;
 pub(crate) mod stream;
 pub(crate) mod writer;
@@ -14,10 +21,11 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use futures::future::{BoxFuture, OptionFuture};
 use lakelatch_core::{Error, ErrorKind, Result};
-use lakelatch_protocol::{Begin, Failure, Run};
+use lakelatch_protocol::{Begin, Certainty, Failure, Run};
 
 use self::job::{Job, check_name};
-use self::writer::{IntoBatch, WriterOptions};
+use self::options::WriterOptions;
+use self::writer::IntoBatch;
 use crate::commit::Receipt;
 use crate::commit::prepared::Ticket;
 use crate::table::Table;
@@ -75,7 +83,16 @@ impl Table {
         &self,
         batches: impl IntoIterator<Item: IntoBatch>,
     ) -> Result<Option<Receipt>> {
-        self.write_once(APPEND_KEY, WriterOptions::new(), batches).await
+        self.append_with(batches, &WriterOptions::new()).await
+    }
+
+    /// Like [`Table::append`], with options such as [`WriterOptions::evolve`].
+    pub async fn append_with(
+        &self,
+        batches: impl IntoIterator<Item: IntoBatch>,
+        options: &WriterOptions,
+    ) -> Result<Option<Receipt>> {
+        self.write_once(APPEND_KEY, options.clone(), batches).await
     }
 
     /// Deletes keys from a table with a primary key, as an anonymous job of one task. The rows need
@@ -139,7 +156,7 @@ impl Table {
         rows: &[RecordBatch],
     ) -> Result<ControlFlow<Option<Receipt>>> {
         let job = match known {
-            Some(run) => Job::new(self.clone(), None, run),
+            Some(run) => Job::new(self.clone(), None, run).provisional(),
             None => futures::join!(self.begin_anonymous(), self.driver().verify_ahead()).0?,
         };
         let job = job.one_off();
@@ -153,7 +170,10 @@ impl Table {
                 Ok(Continue(()))
             }
             Err(_) if job.failure().is_some_and(Failure::allows_restart) => Ok(Continue(())),
-            Err(_) if job.failure().is_some_and(Failure::allows_rerun) => {
+            Err(error) if job.is_misnamed() && error.certainty() != Certainty::Unknown => {
+                Ok(Continue(()))
+            }
+            Err(_) if job.is_misnamed() || job.failure().is_some_and(Failure::allows_rerun) => {
                 let again = async { Self::commit_rows(&job.rerun().await?, options, rows).await };
                 // A second rollback may restore the first try.
                 again.await.map(Break).map_err(Error::in_doubt)

@@ -12,10 +12,8 @@ use async_trait::async_trait;
 use lakelatch_core::{DataFile, Error, ErrorKind, PartitionValues, ReadError, ReadResult, Result};
 use lakelatch_data::StoredKeys;
 use lakelatch_format::TableStore;
-use lakelatch_protocol::Certainty;
 use lakelatch_protocol::{self as protocol, Difference, Effect, KeyHashes};
 
-use crate::commit::committer::Refusal;
 use crate::commit::prepared::Prepared;
 use crate::driver::{ConflictCheck, Driver, GroupFiles};
 use crate::write::job::Job;
@@ -84,27 +82,20 @@ pub(crate) async fn guard(job: &Job, effect: Effect, tasks: &mut [Prepared]) -> 
     Ok(Effect::AppendChecked)
 }
 
-/// Says why a commit that was checked for parallel writes met a conflict.
-pub(crate) fn explain(effect: Effect, mut refusal: Box<Refusal>) -> Box<Refusal> {
-    let is_conflict =
-        refusal.failure.as_ref().is_some_and(|it| it.error == protocol::Error::Conflict);
-    if effect == Effect::AppendChecked
-        && is_conflict
-        && refusal.error.certainty() != Certainty::Unknown
-    {
-        refusal.error = Error::new(
+/// Finds the files that a group's rows are not numbered above, which were added since it wrote them.
+#[derive(Debug)]
+pub(crate) struct SequenceCheck;
+
+impl SequenceCheck {
+    pub(crate) fn refusal() -> Error {
+        Error::new(
             ErrorKind::Conflict,
             "another commit reached the same bucket after these rows were written, and the table \
              cannot tell which rows are newer; write them again, commit one task at a time, or \
              create the table with \"sequence.snapshot-ordering\" or a \"sequence.field\"",
-        );
+        )
     }
-    refusal
 }
-
-/// Finds the files that a group's rows are not numbered above, which were added since it wrote them.
-#[derive(Debug)]
-pub(crate) struct SequenceCheck;
 
 #[async_trait]
 impl ConflictCheck for SequenceCheck {

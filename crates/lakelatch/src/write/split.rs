@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::commit::prepared::{Prepared, Version};
 use crate::write::job::{Job, check_name};
-use crate::write::writer::{Writer, WriterOptions, Writing};
+use crate::write::options::{WriterOptions, Writing};
+use crate::write::writer::Writer;
 
 /// One attempt at a task that many writers share, from [`Job::split`].
 ///

@@ -8,12 +8,13 @@ use futures::future::{BoxFuture, OptionFuture};
 use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Removal, Result};
 use lakelatch_protocol::{
-    Advance, Effect, Failure, Locate, Positions, Seek, Source, SourceRange, Sources,
+    Advance, Certainty, Effect, Failure, Locate, Positions, Seek, Source, SourceRange, Sources,
 };
 
 use super::hold;
 use super::job::{Job, check_name};
-use super::writer::{IntoBatch, Writer, WriterOptions};
+use super::options::WriterOptions;
+use super::writer::{IntoBatch, Writer};
 use crate::commit::committer::Refusal;
 use crate::commit::prepared::Prepared;
 use crate::table::Table;
@@ -55,6 +56,7 @@ pub struct Stream {
     name: Arc<str>,
     /// The first offset of each source that it has seen in the table, or has begun a batch of.
     firsts: Arc<Mutex<BTreeMap<String, u64>>>,
+    options: WriterOptions,
 }
 
 /// The offsets of one source that a batch holds. A pair of a name and a range converts to it.
@@ -111,7 +113,8 @@ impl Table {
     /// A handle on the stream `name`. Nothing is read or stored yet.
     pub fn stream(&self, name: &str) -> Result<Stream> {
         check_name("stream name", name)?;
-        Ok(Stream { table: self.clone(), name: name.into(), firsts: Arc::default() })
+        let options = WriterOptions::new().without_digest();
+        Ok(Stream { table: self.clone(), name: name.into(), firsts: Arc::default(), options })
     }
 
     /// The streams that have positions, by name. Those whose positions are lost are logged.
@@ -141,6 +144,12 @@ impl Stream {
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The same handle, whose batches add and widen columns as [`WriterOptions::evolve`] says.
+    #[must_use]
+    pub fn evolve(self) -> Self {
+        Self { options: self.options.clone().evolve(), ..self }
     }
 
     /// The table that it writes to.
@@ -176,7 +185,7 @@ impl Stream {
     ) -> Result<Advanced> {
         let (advance, mut batches) = (self.advance(offsets)?, batches.into_iter().fuse());
         let (held, is_small) = hold(&mut batches)?;
-        let (driver, options) = (self.table.driver(), WriterOptions::new().without_digest());
+        let (driver, options) = (self.table.driver(), self.options.clone());
         if !is_small {
             let rest = batches.map(IntoBatch::into_batch);
             let all = held.into_iter().map(Ok).chain(rest);
@@ -197,9 +206,13 @@ impl Stream {
                         continue;
                     }
                     Err(error) => break error,
-                    Ok(batch) => match self.submit(batch).await {
-                        Ok(advanced) => return Ok(advanced),
-                        Err(refusal) => *refusal,
+                    Ok(batch) => match (batch.job.clone(), self.submit(batch).await) {
+                        (_, Ok(advanced)) => return Ok(advanced),
+                        (job, Err(refusal)) if job.is_misnamed() => {
+                            is_in_doubt |= refusal.error.certainty() == Certainty::Unknown;
+                            continue;
+                        }
+                        (_, Err(refusal)) => *refusal,
                     },
                 };
             match failure.filter(|failure| writes < WRITES_MAX && failure.is_outdated()) {
@@ -216,8 +229,7 @@ impl Stream {
         batches: impl IntoIterator<Item: IntoBatch>,
         offsets: impl IntoIterator<Item: Into<Offsets>>,
     ) -> Result<PreparedBatch> {
-        let options = WriterOptions::new().without_digest();
-        self.write_files(self.advance(offsets)?, None, &options, batches).await
+        self.write_files(self.advance(offsets)?, None, &self.options, batches).await
     }
 
     /// Commits a prepared batch. Commits that are begun in order may be under way at once, and then
@@ -299,11 +311,11 @@ impl Stream {
         options: &WriterOptions,
         batches: impl IntoIterator<Item: IntoBatch>,
     ) -> Result<PreparedBatch> {
-        let began = match began {
-            Some(began) => began,
-            None => self.table.begin_anonymous().await?.run().began,
+        let of_batch = |began| Job::of_batch(self.table.clone(), advance.clone(), began);
+        let job = match began {
+            Some(began) => of_batch(began).provisional(),
+            None => of_batch(self.table.begin_anonymous().await?.run().began),
         };
-        let job = Job::of_batch(self.table.clone(), advance.clone(), began);
         let has_offsets = advance.ranges.iter().any(|range| range.start < range.end);
         let batches = batches.into_iter().map(move |batch| match batch.into_batch()? {
             rows if rows.num_rows() > 0 && !has_offsets => Err(Error::invalid(

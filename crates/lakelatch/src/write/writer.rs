@@ -8,20 +8,17 @@ use arrow::error::ArrowError;
 use futures::FutureExt;
 use lakelatch_core::types::without_extensions;
 use lakelatch_core::v1::FileRecord;
-use lakelatch_core::{Error, ErrorKind, Result, Schema};
-use lakelatch_data::{
-    Digested, FileWriter, LosslessCast, RowDigest, SortingWriter, Staging, WriteSettings, Written,
-    storage_batch,
-};
+use lakelatch_core::{Error, ErrorKind, Result};
+use lakelatch_data::{Digested, Staging, WriteSettings, Written, storage_batch, without_untyped};
 use lakelatch_format::DATA_PREFIX;
 use lakelatch_protocol::{Attempt, Digest, Owner, TaskKey};
-use serde::{Deserialize, Serialize};
 
-use super::sequence;
+use super::body::{Body, Manner};
+use super::evolve;
+use super::options::{Destination, DigestRule, WriterOptions, Writing};
+use super::replay::Replay;
 use crate::commit::prepared::{Prepared, Version, mark_of_parts, records};
 use crate::driver::Sending;
-use crate::runtime::rules::RowRules;
-use crate::table::Table;
 use crate::write::job::Job;
 
 /// More than this is sent before the commit begins, since its whole batch would wait for it.
@@ -71,125 +68,6 @@ impl IntoBatch for Result<RecordBatch, ArrowError> {
     }
 }
 
-/// How one task is written, for [`Job::writer_with`].
-///
-/// ```
-/// # use lakelatch::arrow::array::record_batch;
-/// use lakelatch::WriterOptions;
-///
-/// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let folder = tempfile::tempdir()?;
-/// # let definition = lakelatch::Definition::parse("id BIGINT, loaded_ms BIGINT")?;
-/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
-/// let job = table.begin("orders").await?;
-/// let options = WriterOptions::new().digest("export 2026-03-01, revision 1");
-/// let mut replays = Vec::new();
-/// for loaded_ms in [1000, 2000] {
-///     let rows = record_batch!(("id", Int64, [1]), ("loaded_ms", Int64, [loaded_ms]));
-///     let task = job.writer_with("part-0", &options)?.write_all([rows]).await?;
-///     replays.extend(job.commit(&task).await?.map(|receipt| receipt.replayed));
-/// }
-/// assert_eq!(replays, [false, true]);
-/// # Ok(())
-/// # }
-/// ```
-#[derive(Clone, Debug, Default)]
-pub struct WriterOptions(pub(crate) Writing);
-
-/// The options, as a [`Split`](crate::Split) sends them along.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Writing {
-    pub(crate) digest: DigestRule,
-    place: Destination,
-    is_deleting: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) enum DigestRule {
-    #[default]
-    OfRows,
-    Given(Digest),
-    None,
-}
-
-impl DigestRule {
-    /// The digest of a task whose rows sum to `of_rows`.
-    pub(crate) fn apply(self, of_rows: u128) -> Option<Digest> {
-        match self {
-            Self::OfRows => Some(Digest(of_rows)),
-            Self::Given(digest) => Some(digest),
-            Self::None => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Destination {
-    #[default]
-    Table,
-    Local,
-    /// To the table, while the task's commit is staged.
-    #[serde(skip)]
-    Overlapped,
-    Nowhere,
-}
-
-impl WriterOptions {
-    /// Files go straight to the table, and the task's content is told by a digest of its rows.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Tells the task's content by these bytes, such as the checksum of its source file. Use it
-    /// when a retry gives the same records but other values, a time of loading for one.
-    #[must_use]
-    pub fn digest(self, bytes: impl AsRef<[u8]>) -> Self {
-        Self(Writing { digest: DigestRule::Given(Digest::of(bytes.as_ref())), ..self.0 })
-    }
-
-    /// Takes any attempt under a committed key as a replay, whatever its rows.
-    #[must_use]
-    pub fn without_digest(self) -> Self {
-        Self(Writing { digest: DigestRule::None, ..self.0 })
-    }
-
-    /// Writes the files to a local temporary file, and uploads them only if the task has no
-    /// receipt when the writer finishes.
-    #[must_use]
-    pub fn stage_locally(self) -> Self {
-        Self(Writing { place: Destination::Local, ..self.0 })
-    }
-
-    /// Ends the writer before its files are stored, where that saves a round trip. Its task must go
-    /// straight to a commit. That of a keyed table may have to read the files, and so waits for them.
-    pub(super) fn overlapped_on(self, table: &Table) -> Self {
-        match table.driver().table.files.storage.is_remote() && table.primary_key().is_empty() {
-            true => Self(Writing { place: Destination::Overlapped, ..self.0 }),
-            false => self,
-        }
-    }
-
-    /// Keeps the files in memory. The writer is to be dropped before it finishes.
-    pub(super) fn rehearsed(self) -> Self {
-        Self(Writing { place: Destination::Overlapped, ..self.0 })
-    }
-
-    /// Writes no files, for a task that is known to have a receipt. Committing it still checks
-    /// that the content is the same, and fails if the receipt is gone.
-    #[must_use]
-    pub fn replay_only(self) -> Self {
-        Self(Writing { place: Destination::Nowhere, ..self.0 })
-    }
-
-    /// Makes every row delete its key, in a table with a primary key. To mix deletes and upserts in
-    /// one task, give the rows a [`KIND_COLUMN`](crate::KIND_COLUMN) instead.
-    #[must_use]
-    pub fn delete(self) -> Self {
-        Self(Writing { is_deleting: true, ..self.0 })
-    }
-}
-
 /// Writes the rows of one attempt at a task, in bounded memory.
 ///
 /// A writer that fails removes its files. One that is dropped leaves them to
@@ -217,27 +95,18 @@ pub struct Writer {
     key: TaskKey,
     attempt: Attempt,
     part: Option<u64>,
-    rule: DigestRule,
-    place: Destination,
+    options: Writing,
     sending: Option<Sending>,
-    schema: Arc<Schema>,
     body: Body,
+    /// The bodies that took rows before the table's columns grew.
+    earlier: Vec<Body>,
+    /// What takes the rows in place of the body, once the first batch has shown whether anything does.
+    replay: Option<Option<Replay>>,
     rows: u64,
     /// Whether the task is known to be committed.
     has_receipt: bool,
     /// Set during each write, so that one that failed or was cancelled is not built on.
     is_broken: bool,
-}
-
-/// What a writer does with its rows. One that only replays has no files.
-enum Body {
-    Appending {
-        caster: LosslessCast,
-        rules: Box<RowRules>,
-        digest: RowDigest,
-        files: Option<Box<FileWriter>>,
-    },
-    Sorting(Box<SortingWriter>),
 }
 
 impl Writer {
@@ -254,62 +123,16 @@ impl Writer {
         part: Option<u64>,
         options: &Writing,
     ) -> Result<Self> {
-        let driver = job.table().driver();
-        let schema = driver.table.schemas.writable()?;
-        let prefix = match part {
-            None => file_prefix(&job, &key, attempt),
-            // Random, because one part may be written twice at once.
-            Some(_) => {
-                let own = driver.environment.random()? as u64;
-                format!("{}{own:016x}-", file_prefix(&job, &key, mark_of_parts(attempt)))
-            }
-        };
-        let settings = WriteSettings {
-            prefix,
-            created_ms: driver.environment.now_ms(),
-            staging: match options.place {
-                Destination::Local => Some(Staging::Disk),
-                Destination::Overlapped => Some(Staging::Memory),
-                Destination::Table | Destination::Nowhere => None,
-            },
-        };
-        let place = (options.place != Destination::Nowhere)
-            .then(|| (driver.table.files.storage.clone(), settings));
-        let body = if let Some(keys) = schema.keys()? {
-            let digested = match options.digest {
-                DigestRule::OfRows if part.is_some() => Digested::Given,
-                DigestRule::OfRows => Digested::Folded,
-                DigestRule::Given(_) | DigestRule::None => Digested::None,
-            };
-            let place = place.map(|(storage, settings)| {
-                let stored_keys = sequence::stored_keys(driver.clone());
-                lakelatch_data::Destination { storage, settings, stored_keys }
-            });
-            Body::Sorting(
-                SortingWriter::new(schema.clone(), keys, place, digested, options.is_deleting)?
-                    .into(),
-            )
-        } else if options.is_deleting {
-            return Err(Error::invalid(
-                "the table has no primary key to delete by; use a merge or an overwrite",
-            ));
-        } else {
-            let files = place.map(|(storage, it)| FileWriter::new(storage, schema.clone(), it));
-            let rules = Box::new(RowRules::of(&schema)?);
-            let (caster, digest) =
-                (LosslessCast::new(rules.input_fields()), RowDigest::new(schema.fields()));
-            Body::Appending { caster, rules, digest, files: files.transpose()?.map(Box::new) }
-        };
         Ok(Self {
+            body: open(&job, &key, attempt, (part, 0), options)?,
             job,
             key,
             attempt,
             part,
-            rule: options.digest,
-            place: options.place,
+            options: options.clone(),
             sending: None,
-            schema,
-            body,
+            earlier: Vec::new(),
+            replay: None,
             rows: 0,
             has_receipt: false,
             is_broken: false,
@@ -347,22 +170,38 @@ impl Writer {
     }
 
     async fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        match &mut self.body {
-            Body::Sorting(writer) => writer.write(batch).await?,
-            Body::Appending { caster, rules, digest, files } => {
-                let mut batch = caster.cast(batch)?;
-                if !rules.is_empty() {
-                    batch = rules.apply(batch.into_parts().1, Some(self.rows))?;
-                }
-                if matches!(self.rule, DigestRule::OfRows) {
-                    digest.update(&batch).await?;
-                }
-                if let Some(files) = files {
-                    files.write(&batch).await?;
-                }
-            }
+        if self.replay.is_none() {
+            let manner = manner(self.part, &self.options);
+            self.replay = Some(Box::pin(Replay::of(&self.job, &self.key, manner)).await?);
+        }
+        if let Some(Some(replay)) = &mut self.replay {
+            Box::pin(replay.write(batch, self.rows)).await?;
+        } else if self.options.evolves {
+            Box::pin(self.evolve(batch)).await?;
+            self.body.write(&without_untyped(&self.body.schema, batch), self.rows).await?;
+        } else {
+            let written = self.body.write(batch, self.rows).await;
+            written.map_err(|refusal| evolve::suggest(refusal, &self.body.schema, batch))?;
         }
         self.rows += batch.num_rows() as u64;
+        Ok(())
+    }
+
+    /// Goes on in other files if `batch` needs columns that the present ones lack.
+    async fn evolve(&mut self, batch: &RecordBatch) -> Result<()> {
+        if lakelatch_data::growth(&self.body.schema, batch)?.is_empty() {
+            return Ok(());
+        }
+        if self.rows > 0 && !self.body.schema.primary_keys().is_empty() {
+            return Err(Error::invalid(
+                "a later batch needs more columns than the first, and the rows of a keyed table are \
+                 sorted together; give every batch the same columns and types",
+            ));
+        }
+        self.job.table().evolve(batch).await?;
+        let number = (self.part, self.earlier.len() + 1);
+        let next = open(&self.job, &self.key, self.attempt, number, &self.options)?;
+        self.earlier.push(std::mem::replace(&mut self.body, next));
         Ok(())
     }
 
@@ -389,27 +228,30 @@ impl Writer {
         if completed.is_err() {
             self.remove_files().await;
         }
-        let files = completed?;
-        let digest = self.rule.apply(match &self.body {
-            Body::Appending { digest, .. } => digest.finish(),
-            Body::Sorting(writer) => writer.sum(),
-        });
+        let (files, sum) = completed?;
+        let digest = self.options.digest.apply(sum);
         let task = prepared(&self.job, self.key, self.attempt, self.rows, digest, files);
         let stored: u64 = task.data_files().map(|record| record.file.rows).sum();
         let folded = self.rows.saturating_sub(stored);
         Ok(Prepared { part: self.part, folded, sending: self.sending, ..task })
     }
 
-    async fn complete(&mut self) -> Result<Option<Arc<[FileRecord]>>> {
+    /// Its files unless it keeps none, and the digest of its rows.
+    async fn complete(&mut self) -> Result<(Option<Arc<[FileRecord]>>, u128)> {
         self.check_whole()?;
-        let written = match &mut self.body {
-            Body::Appending { files: None, .. } => None,
-            Body::Appending { files: Some(files), .. } => Some(files.finish().await?),
-            Body::Sorting(writer) => {
-                writer.finish(Box::pin(sequence::first_number(self.job.table().driver()))).await?
+        if let Some(Some(replay)) = &mut self.replay {
+            return Ok((None, Box::pin(replay.sum(&self.job)).await?));
+        }
+        let (driver, mut sum) = (self.job.table().driver(), 0_u128);
+        let (mut all, mut listed) = (None::<Written>, Vec::new());
+        for body in self.earlier.iter_mut().chain([&mut self.body]) {
+            if let Some(written) = body.finish(driver).await? {
+                listed.extend(records(&written.files, &body.schema, &driver.table)?);
+                all.get_or_insert_default().extend(written);
             }
-        };
-        let Some(Written { files, staged }) = written else { return Ok(None) };
+            sum = sum.wrapping_add(body.sum());
+        }
+        let Some(Written { files, staged }) = all else { return Ok((None, sum)) };
         self.job.note_folders(&files);
         if !staged.is_empty() && self.rows > 0 {
             let storage = self.job.table().driver().table.files.storage.clone();
@@ -420,19 +262,19 @@ impl Writer {
                 Ok(())
             };
             let size: u64 = files.iter().map(|file| file.size).sum();
-            match self.place {
+            match self.options.place {
                 Destination::Overlapped
                     if files.len() <= OVERLAPPED_FILES_MAX && size <= OVERLAPPED_SIZE_MAX =>
                 {
                     self.sending = Some(upload.boxed().shared());
                 }
                 Destination::Local if self.job.receipt(self.key.as_str()).await?.is_some() => {
-                    return Ok(None);
+                    return Ok((None, sum));
                 }
                 _ => upload.await?,
             }
         }
-        Ok(Some(records(&files, &self.schema, &self.job.table().driver().table)?.into()))
+        Ok((Some(listed.into()), sum))
     }
 
     /// Gives up, and removes the files written so far.
@@ -442,15 +284,10 @@ impl Writer {
 
     /// No commit can name these files, because no [`Prepared`] was made of them.
     async fn remove_files(&mut self) {
-        let removed = match &mut self.body {
-            Body::Sorting(writer) => writer.abort().await,
-            Body::Appending { files, .. } => match files.take() {
-                Some(mut files) => files.abort().await,
-                None => Ok(()),
-            },
-        };
-        if let Err(error) = removed {
-            tracing::warn!(%error, "files of a failed attempt stay until the job is swept");
+        for body in self.earlier.iter_mut().chain([&mut self.body]) {
+            if let Err(error) = body.abort().await {
+                tracing::warn!(%error, "files of a failed attempt stay until the job is swept");
+            }
         }
     }
 
@@ -469,6 +306,44 @@ impl fmt::Debug for Writer {
         let mut debug = formatter.debug_struct("Writer");
         debug.field("key", &self.key.as_str()).field("rows", &self.rows).finish_non_exhaustive()
     }
+}
+
+/// A body under the current schema, for all of an attempt or a `part` of it, after some `earlier` ones.
+fn open(
+    job: &Job,
+    key: &TaskKey,
+    attempt: Attempt,
+    (part, earlier): (Option<u64>, usize),
+    options: &Writing,
+) -> Result<Body> {
+    let driver = job.table().driver();
+    let schema = driver.table.schemas.writable()?;
+    let prefix = match (part, earlier) {
+        (None, 0) => file_prefix(job, key, attempt),
+        (None, _) => format!("{}{earlier}-", file_prefix(job, key, attempt)),
+        // Random, because one part may be written twice at once.
+        (Some(_), _) => {
+            let own = driver.environment.random()? as u64;
+            format!("{}{own:016x}-", file_prefix(job, key, mark_of_parts(attempt)))
+        }
+    };
+    let staging = match options.place {
+        Destination::Local => Some(Staging::Disk),
+        Destination::Overlapped => Some(Staging::Memory),
+        Destination::Table | Destination::Nowhere => None,
+    };
+    let settings = WriteSettings { prefix, created_ms: driver.environment.now_ms(), staging };
+    let settings = (options.place != Destination::Nowhere).then_some(settings);
+    Body::new(driver, schema, settings, manner(part, options))
+}
+
+fn manner(part: Option<u64>, options: &Writing) -> Manner {
+    let digested = match options.digest {
+        DigestRule::OfRows if part.is_some() => Digested::Given,
+        DigestRule::OfRows => Digested::Folded,
+        DigestRule::Given(_) | DigestRule::None => Digested::None,
+    };
+    Manner { digested, is_deleting: options.is_deleting }
 }
 
 /// How the names of an attempt's files begin.

@@ -1,5 +1,6 @@
 //! The catalogue. Actors are named A to D in the order of their scripts; E only sets the scene.
 
+mod alters;
 mod changes;
 mod commits;
 mod coordinated;
@@ -38,6 +39,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         coordinated::all(),
         sharing::all(),
         streams::all(),
+        alters::all(),
         crowds::all(),
     ]
     .concat()

@@ -4,12 +4,12 @@ use super::{A, ANONYMOUS, B, C, JOB};
 use crate::promises::Event;
 use crate::scenario::Op::{self, *};
 use crate::scenario::{SETUP, Scenario};
-use crate::values::Edit::{self, Delete, Insert, Mark, Patch, Rewrite, Route, Upsert};
+use crate::values::Edit::{self, Delete, DeleteWhere, Insert, Mark, Patch, Rewrite, Route, Upsert};
 
 const COMPACTION: [Op; 3] = [ANONYMOUS, WriteCompacted, Compact];
 
 pub(super) fn all() -> Vec<Scenario> {
-    [merges(), marks(), keyed()].concat()
+    [merges(), conditions(), marks(), keyed()].concat()
 }
 
 fn merge(begin: Op, task: u8, edit: Edit) -> [Op; 4] {
@@ -72,6 +72,34 @@ fn merges() -> Vec<Scenario> {
             .actor(&COMPACTION)
             .faults(|faults| faults.timeouts = 1)
             .reaches(&[Event::Recomputed, Event::Conflict]),
+    ]
+}
+
+/// A row has the value 1 when it is inserted, and 2 after an update.
+fn conditions() -> Vec<Scenario> {
+    let update = Rewrite { key: 0, column: 0 };
+    vec![
+        // An append that does not match is no conflict, so the delete is never computed again.
+        table("condition-and-appender", &[Insert(0), update])
+            .actor(&[ANONYMOUS, WriteEdit(0, DeleteWhere(2)), Merge, Finish])
+            .actor(&[ANONYMOUS, WriteEdit(1, Insert(1)), Commit])
+            .faults(|faults| faults.timeouts = 1)
+            .reaches(&[Event::Rebased]),
+        // The update makes a row match that the delete has read and left.
+        table("condition-and-update", &[Insert(0)])
+            .actor(&merge(JOB, 0, DeleteWhere(2)))
+            .actor(&merge(ANONYMOUS, 1, update))
+            .actor(&[Alter(0)])
+            .reaches(&[Event::Recomputed]),
+        table("condition-and-patch", &[Insert(0), Insert(1)])
+            .actor(&merge(ANONYMOUS, 0, DeleteWhere(2)))
+            .actor(&merge(ANONYMOUS, 1, Patch { key: 0, column: 0 }))
+            .reaches(&[Event::Recomputed]),
+        table("condition-retried", &[Insert(0)])
+            .actor(&merge(JOB, 0, DeleteWhere(1)))
+            .actor(&merge(ANONYMOUS, 1, Rewrite { key: 1, column: 0 }))
+            .faults(|faults| (faults.crashes, faults.timeouts) = (1, 1))
+            .reaches(&[Event::Recomputed, Event::Replayed]),
     ]
 }
 

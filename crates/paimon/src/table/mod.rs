@@ -2,6 +2,7 @@
 //!
 //! Nothing here decides whether to publish, retry or delete.
 
+mod alterations;
 mod audit;
 mod erasure;
 mod garbage;

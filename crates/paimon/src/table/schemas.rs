@@ -26,9 +26,9 @@ pub(super) struct SchemaFiles {
 
 /// A schema file, and what the rest of Lakelatch knows of it.
 #[derive(Clone, Debug)]
-struct Described {
-    file: Arc<SchemaFile>,
-    schema: Arc<Schema>,
+pub(super) struct Described {
+    pub(super) file: Arc<SchemaFile>,
+    pub(super) schema: Arc<Schema>,
 }
 
 impl Described {
@@ -86,7 +86,8 @@ impl SchemaFiles {
         lock(&self.current).file.clone()
     }
 
-    async fn load(&self, id: u64) -> Result<Described> {
+    /// A schema as it is stored, without the options of this handle.
+    pub(super) async fn load(&self, id: u64) -> Result<Described> {
         if let Some(known) = self.stored.get(&id) {
             return Ok(known);
         }

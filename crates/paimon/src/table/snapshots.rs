@@ -12,6 +12,7 @@ use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Draft, KeyHashes, LogEntry};
 
 use super::PaimonTable;
+use super::alterations::ALTERED_PROPERTY;
 use super::log::snapshot_of;
 use super::sequence::HIGHEST_PROPERTY;
 use crate::codec::snapshot::CommitKind;
@@ -60,7 +61,9 @@ impl Snapshots for PaimonTable {
         let mut snapshot = snapshot_of(entry)?;
         snapshot.properties.remove(STAMP_PROPERTY);
         snapshot.properties.remove(HIGHEST_PROPERTY);
+        let is_alteration = snapshot.properties.remove(ALTERED_PROPERTY).is_some();
         let kind = match snapshot.commit_kind {
+            CommitKind::Append if is_alteration => SnapshotKind::Metadata,
             CommitKind::Append => SnapshotKind::Append,
             CommitKind::Overwrite => SnapshotKind::Overwrite,
             CommitKind::Compact => SnapshotKind::Compact,

@@ -11,6 +11,7 @@ use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Change, Draft, Guard, LogEntry, Operation, Origin};
 
 use super::PaimonTable;
+use super::alterations::ALTERED_PROPERTY;
 use super::erasure::Erasure;
 use super::log::snapshot_of;
 use super::staged_files::StagedFiles;
@@ -152,7 +153,7 @@ impl PaimonTable {
 
     /// The entries of a snapshot's changelog. Paimon's streams read none in an overwrite.
     async fn changelog(&self, draft: &Draft, changes: &ChangeSet) -> Result<Vec<ManifestEntry>> {
-        if draft.stamp.operation != Operation::Append {
+        if !matches!(draft.stamp.operation, Operation::Append | Operation::Merge) {
             return Ok(Vec::new());
         }
         if self.schemas.current_file().has_input_changelog() {
@@ -269,6 +270,9 @@ impl PaimonTable {
         let mut snapshot = SnapshotFile::new(draft.id, schema, "", "", COMMIT_USER, kind, now_ms);
         snapshot.uuid = Some(spell_uuid(draft.stamp.uuid));
         snapshot.properties.insert(STAMP_PROPERTY.into(), draft.stamp.encode());
+        if draft.change == Change::Schema {
+            snapshot.properties.insert(ALTERED_PROPERTY.into(), true.to_string());
+        }
         // Statistics describe the columns of one schema, so Paimon drops them with it.
         let statistics =
             |of: &SnapshotFile| of.statistics.clone().filter(|_| of.schema_id == schema);

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::datatypes::{DataType, Metadata, SchemaRef};
 use datafusion::common::tree_node::{TransformedResult, TreeNode};
-use datafusion::common::{Column, DFSchema};
+use datafusion::common::{Column, DFSchema, TableReference};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::FunctionRewrite;
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator};
+use datafusion::logical_expr::utils::{conjunction, disjunction, split_conjunction_owned};
+use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::prelude::SessionConfig;
@@ -18,8 +18,10 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 
 use super::clauses::{Arm, Clauses, Effect, Value};
 use super::source::scope;
-use super::{Action, Clause, On, Rules};
+use super::unmatched::Unmatched;
+use super::{Action, Clause, On, Rules, spelled};
 use crate::arithmetic::Exact;
+use crate::condition::Compiled;
 use crate::error::{SqlResult, invalid, unsupported};
 use crate::lossless_cast::{Provenance, column_of, position};
 use crate::planner::{in_any_case, planner};
@@ -56,24 +58,34 @@ struct Binder<'a> {
     has_star: bool,
 }
 
+/// Which rows a clause is for, and so which columns it sees.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Both,
+    Source,
+    Target,
+}
+
 pub(super) fn bind(
     rules: &Rules,
     table: &SchemaRef,
     storage: &Storage,
     source: &DFSchema,
 ) -> SqlResult<Clauses> {
+    on_deep_stack(|| Binder::new(&rules.target, table, source, rules.now_ms)?.bind(rules, storage))
+}
+
+/// Compiles a condition on the rows of a table, which it may call `t`.
+pub(crate) fn bind_condition(
+    syntax: &ast::Expr,
+    table: &SchemaRef,
+    now_ms: i64,
+) -> SqlResult<Arc<Compiled>> {
     on_deep_stack(|| {
-        let target = scope(vec![Some(rules.target.clone()); table.fields().len()], table)?;
-        let binder = Binder {
-            state: planner(SessionConfig::new(), Arc::default(), rules.now_ms)?,
-            both: source.join(&target)?,
-            table,
-            source,
-            target,
-            read: BTreeSet::new(),
-            has_star: false,
-        };
-        binder.bind(rules, storage)
+        let source = DFSchema::empty();
+        let mut binder = Binder::new(&TableReference::bare("t"), table, &source, now_ms)?;
+        let condition = binder.expression(syntax, Side::Target)?;
+        binder.predicate(condition)
     })
 }
 
@@ -81,18 +93,37 @@ fn column(scope: &DFSchema, index: usize) -> Expr {
     Expr::Column(Column::from(scope.qualified_field(index)))
 }
 
-impl Binder<'_> {
+impl<'a> Binder<'a> {
+    fn new(
+        name: &TableReference,
+        table: &'a SchemaRef,
+        source: &'a DFSchema,
+        now_ms: i64,
+    ) -> SqlResult<Self> {
+        let target = scope(vec![Some(name.clone()); table.fields().len()], table)?;
+        Ok(Self {
+            state: planner(SessionConfig::new(), Arc::default(), now_ms)?,
+            both: source.join(&target)?,
+            table,
+            source,
+            target,
+            read: BTreeSet::new(),
+            has_star: false,
+        })
+    }
+
     fn bind(mut self, rules: &Rules, storage: &Storage) -> SqlResult<Clauses> {
         let (keys, rest) = self.on(&rules.on)?;
-        let mut matched = self.clauses(&rules.matched, true)?;
-        let not_matched = self.clauses(&rules.not_matched, false)?;
+        let mut matched = self.clauses(&rules.matched, Side::Both)?;
+        let not_matched = self.clauses(&rules.not_matched, Side::Source)?;
+        let mut unmatched = self.clauses(&rules.unmatched, Side::Target)?;
         self.check_star()?;
         for clause in &mut matched {
             let is_same = |at, value: &Expr| keys.iter().any(|key| (key.0, &key.1) == (at, value));
             clause.values.retain(|at, value| !is_same(*at, value));
         }
         let mut updated: BTreeSet<_> =
-            matched.iter().flat_map(|it| it.values.keys().copied()).collect();
+            matched.iter().chain(&unmatched).flat_map(|it| it.values.keys().copied()).collect();
         let with_keys = BTreeSet::from_iter(keys.iter().map(|key| key.0).chain(updated.clone()));
         let is_whole = !updated.is_empty() && with_keys.len() == self.table.fields().len();
         if is_whole && storage.prefers_whole_rows {
@@ -105,6 +136,11 @@ impl Binder<'_> {
                     self.read.insert(self.source.fields().len() + at);
                     column(&self.target, *at)
                 });
+            }
+        }
+        for clause in unmatched.iter_mut().filter(|clause| !clause.values.is_empty()) {
+            for at in &updated {
+                clause.values.entry(*at).or_insert_with(|| column(&self.target, *at));
             }
         }
         let mut target_columns: Vec<_> = keys.iter().map(|key| key.0).collect();
@@ -137,16 +173,63 @@ impl Binder<'_> {
                 .collect::<SqlResult<_>>()?,
             matched: arms(matched, &joined)?,
             not_matched: arms(not_matched, self.source)?,
+            unmatched: (!unmatched.is_empty()).then(|| self.unmatched(unmatched)).transpose()?,
             updated: updated.into_iter().collect(),
             target_columns,
         })
+    }
+
+    fn unmatched(&self, clauses: Vec<Bound>) -> SqlResult<Unmatched> {
+        let conditions = clauses.iter().map(|it| it.condition.clone().unwrap_or(lit(true)));
+        let condition = self.predicate(disjunction(conditions).unwrap_or(lit(false)))?;
+        let (columns, scope) =
+            self.narrowed(clauses.iter().flat_map(|it| it.values.values().chain(&it.condition)))?;
+        let arms = clauses.into_iter().map(|clause| self.arm(clause, &scope));
+        let arms = arms.collect::<SqlResult<_>>()?;
+        Ok(Unmatched { columns, schema: scope.inner().clone(), arms, condition })
+    }
+
+    /// The table's columns that some expressions read, and a scope of only those.
+    fn narrowed<'e>(
+        &self,
+        exprs: impl Iterator<Item = &'e Expr>,
+    ) -> SqlResult<(Vec<usize>, DFSchema)> {
+        let columns = exprs.flat_map(Expr::column_refs).map(|it| self.target.index_of_column(it));
+        let columns = Vec::from_iter(columns.collect::<Result<BTreeSet<_>, _>>()?);
+        let qualifiers = columns.iter().map(|at| self.target.qualified_field(*at).0.cloned());
+        let scope = scope(qualifiers.collect(), &self.table.project(&columns)?)?;
+        Ok((columns, scope))
+    }
+
+    fn predicate(&self, expr: Expr) -> SqlResult<Arc<Compiled>> {
+        if expr.is_volatile() {
+            return Err(unsupported(
+                "a condition with a function such as random() is not supported, since it must give \
+                 the same answer each time",
+            ));
+        }
+        let (columns, scope) = self.narrowed([&expr].into_iter())?;
+        let required = scope.iter().map(|(table, field)| {
+            (table.cloned(), Arc::new(field.as_ref().clone().with_nullable(false)))
+        });
+        let required = DFSchema::new_with_metadata(required.collect(), Metadata::default())?;
+        let compiled = self.condition(expr.clone(), &scope)?;
+        let simple = self.simplify(expr.cast_to(&DataType::Boolean, &scope)?, &scope)?;
+        let negation = match simple.nullable(&required)? {
+            true => None,
+            false => Some(self.compile(!simple, &scope)?),
+        };
+        Ok(Arc::new(Compiled { columns, schema: scope.inner().clone(), expr: compiled, negation }))
     }
 
     /// The keys, and the other conditions.
     fn on(&mut self, on: &On) -> SqlResult<(Vec<Key>, Vec<Expr>)> {
         let (mut keys, mut rest) = (Vec::<Key>::new(), Vec::new());
         let terms = match on {
-            On::Condition(condition) => split_conjunction_owned(self.expression(condition, true)?),
+            On::Nothing => return Ok((keys, rest)),
+            On::Condition(condition) => {
+                split_conjunction_owned(self.expression(condition, Side::Both)?)
+            }
             On::Columns(names) => {
                 let terms = names.iter().map(|name| {
                     let (at, value) = self.copy(name)?;
@@ -188,20 +271,16 @@ impl Binder<'_> {
         })
     }
 
-    fn clauses(
-        &mut self,
-        clauses: &[Clause<ast::Expr>],
-        is_matched: bool,
-    ) -> SqlResult<Vec<Bound>> {
+    fn clauses(&mut self, clauses: &[Clause<ast::Expr>], side: Side) -> SqlResult<Vec<Bound>> {
         if clauses.iter().rev().skip(1).any(|clause| clause.condition.is_none()) {
             return Err(invalid(
                 "a clause follows one that has no condition, so it can never apply; put it first",
             ));
         }
         let bind = |Clause { condition, action }: &Clause<ast::Expr>| {
-            let condition = condition.as_ref().map(|it| self.expression(it, is_matched));
+            let condition = condition.as_ref().map(|it| self.expression(it, side));
             let (condition, mut values) = (condition.transpose()?, BTreeMap::new());
-            for (at, value) in self.values(action, is_matched)? {
+            for (at, value) in self.values(action, side)? {
                 if values.insert(at, value).is_some() {
                     let name = self.table.field(at).name();
                     return Err(invalid(format_args!("a clause sets {name:?} twice; remove one")));
@@ -212,26 +291,28 @@ impl Binder<'_> {
         clauses.iter().map(bind).collect()
     }
 
-    fn values(
-        &mut self,
-        action: &Action<ast::Expr>,
-        is_matched: bool,
-    ) -> SqlResult<Vec<(usize, Expr)>> {
+    fn values(&mut self, action: &Action<ast::Expr>, side: Side) -> SqlResult<Vec<(usize, Expr)>> {
         let table = self.table;
         let values: Vec<_> = match action {
             Action::Nothing => return Ok(Vec::new()),
-            Action::Delete if is_matched => return Ok(Vec::new()),
+            Action::Delete if side != Side::Source => return Ok(Vec::new()),
             Action::Delete => return Err(invalid("only a matched row can be deleted")),
+            Action::All | Action::Copy(_) | Action::Row(_) if side == Side::Target => {
+                return Err(invalid(
+                    "a row that the source does not match has no values there; delete it, or set \
+                     columns to expressions",
+                ));
+            }
             Action::All => self.star(),
             Action::Copy(names) => names.iter().map(|name| self.copy(name)).collect(),
             Action::Set(values) => {
                 let bind = |(name, value): &(String, _)| {
-                    Ok((column_of("table", table, name)?, self.expression(value, is_matched)?))
+                    Ok((column_of("table", table, name)?, self.expression(value, side)?))
                 };
                 values.iter().map(bind).collect()
             }
             Action::Row(row) if row.len() == table.fields().len() => {
-                let bind = |(at, value)| Ok((at, self.expression(value, is_matched)?));
+                let bind = |(at, value)| Ok((at, self.expression(value, side)?));
                 row.iter().enumerate().map(bind).collect()
             }
             Action::Row(row) => {
@@ -265,7 +346,7 @@ impl Binder<'_> {
         let Some(at) = unread.filter(|_| self.has_star) else { return Ok(()) };
         Err(invalid(format_args!(
             "the source has a column {:?} that the table lacks and no clause reads; rename or drop \
-             it, or name the columns to write",
+             it, name the columns to write, or let the merge evolve the table",
             self.source.field(at).name()
         )))
     }
@@ -278,8 +359,12 @@ impl Binder<'_> {
         Ok((at, column(self.source, own)))
     }
 
-    fn expression(&mut self, syntax: &ast::Expr, sees_target: bool) -> SqlResult<Expr> {
-        let scope = if sees_target { &self.both } else { self.source };
+    fn expression(&mut self, syntax: &ast::Expr, side: Side) -> SqlResult<Expr> {
+        let scope = match side {
+            Side::Both => &self.both,
+            Side::Source => self.source,
+            Side::Target => &self.target,
+        };
         let expr = in_any_case(syntax, |expr| {
             self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, scope)
         })?;
@@ -290,15 +375,17 @@ impl Binder<'_> {
         };
         if expr.exists(is_beyond_row)? {
             return Err(unsupported(
-                "a merge's clauses cannot hold subqueries or aggregates; put those in its source",
+                "conditions and clauses cannot hold subqueries or aggregates; put those in the \
+                 source of a merge",
             ));
         }
         for column in expr.column_refs() {
             // This refuses a bare name that both sides have.
             scope.qualified_field_from_column(column)?;
-            self.read.insert(scope.index_of_column(column)?);
+            let at = scope.index_of_column(column)?;
+            self.read.extend((side != Side::Target).then_some(at));
         }
-        Ok(expr)
+        Ok(expr.transform_up(|it| spelled::compared(it, scope)).data()?)
     }
 
     fn arm(&self, Bound { condition, values, deletes }: Bound, scope: &DFSchema) -> SqlResult<Arm> {
@@ -339,6 +426,10 @@ impl Binder<'_> {
                 scope.index_of_column(column)?,
             )));
         }
+        Ok(self.state.create_physical_expr(self.simplify(expr, scope)?, scope)?)
+    }
+
+    fn simplify(&self, expr: Expr, scope: &DFSchema) -> SqlResult<Expr> {
         let options = self.state.config_options();
         let context = SimplifyContext::builder()
             .with_schema(Arc::new(scope.clone()))
@@ -348,7 +439,6 @@ impl Binder<'_> {
             );
         let simplifier = ExprSimplifier::new(context.build());
         let expr = expr.transform_up(|it| Exact.rewrite(it, scope, options)).data()?;
-        let expr = simplifier.simplify(simplifier.coerce(expr, scope)?)?;
-        Ok(self.state.create_physical_expr(expr, scope)?)
+        Ok(simplifier.simplify(simplifier.coerce(expr, scope)?)?)
     }
 }

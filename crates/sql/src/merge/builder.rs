@@ -6,6 +6,7 @@ use arrow::datatypes::Schema;
 use datafusion::common::TableReference;
 use datafusion::sql::sqlparser::ast;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::{Action, Clause, On, Rules};
 use crate::error::{SqlResult, invalid};
@@ -49,6 +50,10 @@ struct Parts {
     on: Vec<String>,
     when_matched: Vec<Clause<String>>,
     when_not_matched: Vec<Clause<String>>,
+    #[serde(default)]
+    when_not_matched_by_source: Vec<Clause<String>>,
+    #[serde(default)]
+    evolve: bool,
     /// What `now()` gives, where several processes must agree on it.
     now_ms: Option<i64>,
 }
@@ -62,6 +67,11 @@ pub struct WhenMatched(Clause<String>);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WhenNotMatched(Clause<String>);
+
+/// What to do with a row of the table that no source row matches. Its expressions see only the table.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct WhenNotMatchedBySource(Clause<String>);
 
 fn texts(texts: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
     texts.into_iter().map(Into::into).collect()
@@ -89,6 +99,19 @@ impl Merge {
         self
     }
 
+    /// Adds a clause for the table's other rows.
+    pub fn when_not_matched_by_source(mut self, clause: WhenNotMatchedBySource) -> Self {
+        self.0.when_not_matched_by_source.push(clause.0);
+        self
+    }
+
+    /// Adds and widens the columns that it writes from the source's of the same names, as
+    /// [`WriterOptions::evolve`](lakelatch::WriterOptions::evolve) does.
+    pub fn evolve(mut self) -> Self {
+        self.0.evolve = true;
+        self
+    }
+
     pub(crate) fn from_json(text: &str) -> SqlResult<Self> {
         serde_json::from_str(text).map(Self).map_err(invalid)
     }
@@ -101,27 +124,41 @@ impl Merge {
             clauses.into_iter().map(|clause| (clause.condition, clause.action)).collect()
         };
         let (matched, not_matched) = self.clauses();
-        let text = serde_json::json!([self.0.on, pairs(matched), pairs(not_matched)]).to_string();
-        let mut content = text.into_bytes();
+        let mut parts = vec![json!(self.0.on), json!(pairs(matched)), json!(pairs(not_matched))];
+        let unmatched = pairs(self.0.when_not_matched_by_source.clone());
+        parts.extend((!unmatched.is_empty()).then(|| json!(unmatched)));
+        let mut content = json!(parts).to_string().into_bytes();
         content.extend(source_digest);
         content
     }
 
     fn clauses(&self) -> (Vec<Clause<String>>, Vec<Clause<String>>) {
-        match self.0.when_matched.is_empty() && self.0.when_not_matched.is_empty() {
+        let Parts { when_matched, when_not_matched, when_not_matched_by_source, .. } = &self.0;
+        match [when_matched, when_not_matched, when_not_matched_by_source]
+            .iter()
+            .all(|it| it.is_empty())
+        {
             true => (vec![Clause::always(Action::All)], vec![Clause::always(Action::All)]),
             false => (self.0.when_matched.clone(), self.0.when_not_matched.clone()),
         }
     }
 
+    pub(crate) fn copied_columns(&self, source: &Schema) -> SqlResult<Schema> {
+        Ok(source.project(&self.rules()?.copied_columns(source))?)
+    }
+
     pub(super) fn rules(&self) -> SqlResult<Rules> {
         let (matched, not_matched) = self.clauses();
+        let parsed = |clauses: Vec<Clause<String>>| -> SqlResult<_> {
+            clauses.into_iter().map(Clause::parse).collect()
+        };
+        let now_ms = self.0.now_ms.unwrap_or_else(|| millis(SystemTime::now()));
         Ok(Rules {
-            target: TableReference::bare("t"),
-            on: On::Columns(self.0.on.clone()),
-            matched: matched.into_iter().map(Clause::parse).collect::<SqlResult<_>>()?,
-            not_matched: not_matched.into_iter().map(Clause::parse).collect::<SqlResult<_>>()?,
-            now_ms: self.0.now_ms.unwrap_or_else(|| millis(SystemTime::now())),
+            matched: parsed(matched)?,
+            not_matched: parsed(not_matched)?,
+            unmatched: parsed(self.0.when_not_matched_by_source.clone())?,
+            evolves: self.0.evolve,
+            ..Rules::new(TableReference::bare("t"), On::Columns(self.0.on.clone()), now_ms)
         })
     }
 }
@@ -131,19 +168,15 @@ impl Clause<String> {
         Self { condition: None, action }
     }
 
-    fn setting(values: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+    pub(super) fn setting(
+        values: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
         let values = values.into_iter().map(|(column, value)| (column.into(), value.into()));
         Self::always(Action::Set(values.collect()))
     }
 
-    fn parse(self) -> SqlResult<Clause<ast::Expr>> {
-        const SHOWN_MAX: usize = 80;
-        let parse = |text: String| {
-            parse::expression(&text).map_err(|error| {
-                let shown: String = text.chars().take(SHOWN_MAX).collect();
-                invalid(format_args!("in {shown:?}: {}", error.0))
-            })
-        };
+    pub(super) fn parse(self) -> SqlResult<Clause<ast::Expr>> {
+        let parse = |text: String| parse::shown_expression(&text);
         let action = match self.action {
             Action::All => Action::All,
             Action::Copy(columns) => Action::Copy(columns),
@@ -207,6 +240,25 @@ impl WhenNotMatched {
     }
 
     /// Applies only where this SQL condition over the source is true.
+    pub fn only_if(self, condition: impl Into<String>) -> Self {
+        Self(Clause { condition: Some(condition.into()), ..self.0 })
+    }
+}
+
+impl WhenNotMatchedBySource {
+    /// Sets columns to SQL expressions, such as `("is_gone", "true")`.
+    pub fn update(
+        values: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        Self(Clause::setting(values))
+    }
+
+    /// Removes the row.
+    pub fn delete() -> Self {
+        Self(Clause::always(Action::Delete))
+    }
+
+    /// Applies only where this SQL condition is true.
     pub fn only_if(self, condition: impl Into<String>) -> Self {
         Self(Clause { condition: Some(condition.into()), ..self.0 })
     }

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow::compute::{
-    concat_batches, filter_record_batch, not, prep_null_mask_filter, sort_to_indices,
-    take_record_batch,
+    concat_batches, filter_record_batch, not, sort_to_indices, take_record_batch,
 };
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::util::display::array_value_to_string;
@@ -15,8 +14,10 @@ use lakelatch::internal::DELETE;
 use lakelatch::{Error, Result};
 
 use super::builder::{Merge, source_qualifiers};
+use super::unmatched::Unmatched;
 use super::{bind, source};
-use crate::error::{SqlResult, invalid};
+use crate::condition::holds;
+use crate::error::{SqlResult, invalid, unsupported};
 use crate::lossless_cast::{Provenance, lossless_cast};
 use crate::replayable::{address_field, batch_of, extended};
 use crate::spool::laid_out;
@@ -39,6 +40,7 @@ pub struct Clauses {
     pub(super) updated: Vec<usize>,
     pub(super) matched: Vec<Arm>,
     pub(super) not_matched: Vec<Arm>,
+    pub(super) unmatched: Option<Unmatched>,
 }
 
 #[derive(Debug)]
@@ -71,13 +73,6 @@ impl Value {
             self.origin,
         )
     }
-}
-
-/// Where `condition` is true, and neither false nor null.
-fn holds(condition: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> SqlResult<BooleanArray> {
-    let values = condition.evaluate(rows)?.into_array(rows.num_rows())?;
-    let values = values.as_boolean_opt().ok_or_else(|| invalid("a condition is not a boolean"))?;
-    Ok(if values.nulls().is_some() { prep_null_mask_filter(values) } else { values.clone() })
 }
 
 /// The rows that each clause changes. No expression sees a row that an earlier clause took.
@@ -118,7 +113,13 @@ impl Clauses {
     /// Resolves all names, and fails on a merge that is not valid.
     pub fn compile(merge: &Merge, table: &SchemaRef, source: &SchemaRef) -> Result<Self> {
         let source = source::scope(source_qualifiers(source), source)?;
-        Ok(bind::bind(&merge.rules()?, table, &bind::Storage::default(), &source)?)
+        let rules = merge.rules()?;
+        if !rules.unmatched.is_empty() {
+            let message = "a merge on several machines has no clauses for rows that are not matched \
+                           by the source; merge on one machine, or delete those rows afterwards";
+            return Err(unsupported(message).into());
+        }
+        Ok(bind::bind(&rules, table, &bind::Storage::default(), &source)?)
     }
 
     /// The table's key columns.
@@ -138,7 +139,8 @@ impl Clauses {
 
     /// Whether some clause deletes.
     pub fn deletes(&self) -> bool {
-        self.matched.iter().any(|arm| matches!(arm.effect, Effect::Delete))
+        let mut arms = self.matched.iter().chain(self.unmatched.iter().flat_map(|it| &it.arms));
+        arms.any(|arm| matches!(arm.effect, Effect::Delete))
     }
 
     /// Whether some clause inserts.
@@ -160,7 +162,7 @@ impl Clauses {
     /// [`target_columns`](Self::target_columns) and then the rows' addresses.
     pub fn matched(&self, source: &RecordBatch, target: &RecordBatch) -> Result<RecordBatch> {
         let sorted = || -> SqlResult<_> {
-            let edits = self.edits(self.pairs(source, target)?)?;
+            let edits = self.edits(&self.matched, self.pairs(source, target)?)?;
             Ok(take_record_batch(&edits, &sort_to_indices(edits.column(0), None, None)?)?)
         };
         Ok(sorted()?)
@@ -227,10 +229,10 @@ impl Clauses {
         extended(&Schema::empty(), fields)
     }
 
-    /// The edits of `pairs`, in any order.
-    pub(super) fn edits(&self, pairs: RecordBatch) -> SqlResult<RecordBatch> {
+    /// What some clauses make of `rows`, whose last column has their addresses, in any order.
+    pub(super) fn edits(&self, arms: &[Arm], rows: RecordBatch) -> SqlResult<RecordBatch> {
         let (schema, mut batches) = (self.edit_schema(), Vec::new());
-        for (effect, rows) in divide(&self.matched, pairs)? {
+        for (effect, rows) in divide(arms, rows)? {
             let mut columns = vec![rows.column(rows.num_columns() - 1).clone()];
             if self.deletes() {
                 let flags = vec![matches!(effect, Effect::Delete); rows.num_rows()];
@@ -247,7 +249,7 @@ impl Clauses {
     }
 
     /// The values of `columns` that `effect` gives `rows`, or else nulls.
-    fn values(
+    pub(super) fn values(
         &self,
         effect: &Effect,
         rows: &RecordBatch,

@@ -3,6 +3,7 @@
 //! 1. The source's keys choose the file groups that may hold a match.
 //! 2. An inner join reads those file groups' addresses, keys, and the columns that clauses read. It
 //!    yields the edits, and the numbers of the source rows that matched.
+//!    Any clauses for the table's other rows then add their edits.
 //! 3. The edits are sorted by address, which groups them by file, and written.
 //! 4. Meanwhile, an anti join of the source with those numbers yields the rows to insert.
 
@@ -20,8 +21,9 @@ use futures::{StreamExt, TryStreamExt};
 use lakelatch::internal::{Base, Edits, KeyTest, MergeAttempt, Reads, SourceKeys};
 
 use super::clauses::Clauses;
+use super::unmatched::Matched;
 use crate::budget::Budget;
-use crate::error::SqlResult;
+use crate::error::{SqlResult, invalid};
 use crate::join::{Join, sort};
 use crate::prune::{self, KeySieve};
 use crate::replayable::{Batches, ReplayableRows, batch_of, extended};
@@ -31,11 +33,16 @@ pub(super) struct Computed {
     pub(super) edits: Vec<Edits>,
     pub(super) reads: Reads,
     pub(super) matched: u64,
+    /// The matched rows to which no clause applied.
+    pub(super) unchanged: u64,
 }
 
 /// What the inner join found.
 struct Matches {
-    edits: Spool,
+    edits: Spooler,
+    /// How many there are.
+    edited: u64,
+    addresses: Seen,
     /// Of the source's row, for each matched row of the table.
     numbers: Spool,
     /// Those that hold a key of the source.
@@ -63,8 +70,15 @@ pub(super) async fn compute(
         0 => futures::stream::empty().boxed(),
         _ => keyed.join(JoinType::Inner).with_feed(&keyed.spool, &target, rows).await?,
     };
-    let Matches { edits, numbers, file_groups } =
+    let Matches { mut edits, edited: changed, addresses, numbers, file_groups } =
         gather(budget, base, clauses, source, joined).await?;
+    let mut removed = None;
+    if let Some(unmatched) = &clauses.unmatched {
+        let matched =
+            Matched { file_groups: &file_groups, has_address: &|it| addresses.contains(it) };
+        removed = unmatched.apply((budget, attempt), clauses, matched, &mut edits).await?;
+    }
+    let edits = edits.finish().await?;
 
     let edit =
         async { attempt.edit_on(budget.threads, sort(budget, &edits, &[0])?).await.map(Some) };
@@ -83,11 +97,50 @@ pub(super) async fn compute(
     };
     // Both run to their end, so that no file is written after a failed try was cleared away.
     let (edited, inserted) = futures::join!(edit, insert);
+    let columns =
+        clauses.unmatched.iter().flat_map(|it| &it.columns).chain(clauses.target_columns());
+    let mut reads = Reads::new(keys, columns.copied(), file_groups).test(keyed);
+    if let Some(unmatched) = &clauses.unmatched {
+        reads = reads.condition(unmatched.condition.clone());
+    }
     Ok(Computed {
-        edits: edited?.into_iter().chain(inserted?).collect(),
-        reads: Reads::new(keys, clauses.target_columns().iter().copied(), file_groups).test(keyed),
+        edits: edited?.into_iter().chain(inserted?).chain(removed).collect(),
+        reads,
         matched: numbers.rows,
+        unchanged: numbers.rows - changed,
     })
+}
+
+/// One try at a change by a condition. An overwrite also has `rows` to put in the place of the old.
+pub(super) async fn compute_by_condition(
+    budget: Budget,
+    attempt: &MergeAttempt,
+    clauses: &Clauses,
+    rows: Option<Batches>,
+) -> SqlResult<Computed> {
+    let unmatched =
+        clauses.unmatched.as_ref().ok_or_else(|| invalid("the change has no clause"))?;
+    let (edits, reads) = if attempt.is_keyed() {
+        let (edits, reads) = unmatched.change_keys(attempt, clauses).await?;
+        (vec![edits], reads)
+    } else {
+        attempt.check(&clauses.updated(), clauses.deletes())?;
+        let mut all = Vec::new();
+        // First, since a row outside the condition spares all other work.
+        if let Some(rows) = rows {
+            all.push(attempt.insert_within(Some(&*unmatched.condition), rows).await?);
+        }
+        let mut edits = Spooler::new(budget, &clauses.edit_schema());
+        let matched = Matched { file_groups: &BTreeSet::new(), has_address: &|_| false };
+        all.extend(unmatched.apply((budget, attempt), clauses, matched, &mut edits).await?);
+        all.push(
+            attempt.edit_on(budget.threads, sort(budget, &edits.finish().await?, &[0])?).await?,
+        );
+        let reads = Reads::new(SourceKeys::none(), unmatched.columns.iter().copied(), []);
+        (all, reads.condition(unmatched.condition.clone()))
+    };
+    let matched = edits.iter().map(|it| it.updated() + it.deleted()).sum();
+    Ok(Computed { edits, reads, matched, unchanged: 0 })
 }
 
 async fn choose_units(
@@ -177,6 +230,7 @@ async fn gather(
     let mut edits = Spooler::new(budget, &clauses.edit_schema());
     let mut numbers = Spooler::new(budget, &source.replayable.schema.project(&number)?);
     let (mut seen, mut file_groups) = (Seen::default(), BTreeSet::new());
+    let mut edited = 0;
     while let Some(mut rows) = joined.try_next().await? {
         // Before the rest of `ON`, whose answer another commit may change.
         file_groups
@@ -190,9 +244,11 @@ async fn gather(
             return Err(clauses.duplicate(&target_of(clauses, &rows)?, row).into());
         }
         numbers.push(&rows.project(&number)?).await?;
-        edits.push(&clauses.edits(pairs)?).await?;
+        let changes = clauses.edits(&clauses.matched, pairs)?;
+        edited += changes.num_rows() as u64;
+        edits.push(&changes).await?;
     }
-    Ok(Matches { edits: edits.finish().await?, numbers: numbers.finish().await?, file_groups })
+    Ok(Matches { edits, edited, addresses: seen, numbers: numbers.finish().await?, file_groups })
 }
 
 fn addresses(joined: &RecordBatch) -> &[u64] {
@@ -211,6 +267,11 @@ fn target_of(clauses: &Clauses, joined: &RecordBatch) -> SqlResult<RecordBatch> 
 struct Seen(HashMap<u64, [u64; 8]>);
 
 impl Seen {
+    fn contains(&self, address: u64) -> bool {
+        let words = self.0.get(&(address / 512));
+        words.is_some_and(|words| words[(address % 512 / 64) as usize] & 1 << (address % 64) != 0)
+    }
+
     /// Whether `address` is new.
     fn insert(&mut self, address: u64) -> bool {
         let word = &mut self.0.entry(address / 512).or_default()[(address % 512 / 64) as usize];

@@ -1,52 +1,54 @@
-//! `MERGE INTO`.
+//! `MERGE INTO`, and the changes by a condition, which are merges without a source.
 //!
-//! The builder ([`builder`]) and SQL text ([`statement`]) both give [`Rules`]. Those are bound to
-//! the columns of one try ([`bind`]), which makes [`Clauses`]. [`compute`] joins and writes, and
-//! the library commits that, or has it computed again.
+//! Calls ([`builder`], [`conditional`]) and SQL text ([`statement`]) give [`Rules`]. Those are bound
+//! to the columns of one try ([`bind`]), which makes [`Clauses`]. [`compute`] joins and writes, and
+//! the library commits that, or has it computed again ([`run`]).
 
 mod bind;
 mod builder;
 mod clauses;
 mod compute;
+mod conditional;
+mod run;
 mod source;
+mod spelled;
 mod statement;
+mod unmatched;
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::common::DFSchema;
-use datafusion::common::TableReference;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::sql::sqlparser::ast;
-use futures::FutureExt;
 use futures::stream::BoxStream;
-use lakelatch::internal::{Base, Edits, MergeAttempt, MergeTransaction, Reads, SourceKeys};
-use lakelatch::{ErrorKind, Table};
+use lakelatch::internal::{Base, has_committed};
+use lakelatch::{CommitOptions, ErrorKind, Table};
 use serde::{Deserialize, Serialize};
 
 use self::bind::Storage;
-pub use self::builder::{Merge, WhenMatched, WhenNotMatched};
+pub(crate) use self::bind::bind_condition;
+pub use self::builder::{Merge, WhenMatched, WhenNotMatched, WhenNotMatchedBySource};
 pub use self::clauses::Clauses;
-use self::compute::{Computed, compute};
+pub use self::conditional::OverwriteWhere;
+use self::run::{MergeRun, SourceRows};
 use self::source::MergeSource;
 use crate::budget::Budget;
-use crate::error::{SqlResult, panicked};
-use crate::inputs::Inputs;
+use crate::error::SqlResult;
+use crate::parse::Parsed;
 use crate::provider::Provider;
-use crate::query::Query;
 use crate::session::Session;
 use crate::threads::unblock;
 
-/// What a merge did. A replay does nothing, so its counts are 0.
+/// What a merge did, or a change by a condition. A replay does nothing, so its counts are 0.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Merged {
-    /// The table's rows that a source row matched: those updated, deleted and unchanged.
+    /// The table's rows that a source row matched, or that satisfied the condition.
     pub num_matched: u64,
-    /// The matched rows that a clause updated.
+    /// The rows that were updated, matched or not.
     pub num_updated: u64,
-    /// The matched rows that a clause deleted.
+    /// The rows that were deleted, matched or not.
     pub num_deleted: u64,
     /// The matched rows to which no clause applied.
     pub num_unchanged: u64,
@@ -82,6 +84,15 @@ enum Action<E> {
 enum On {
     Columns(Vec<String>),
     Condition(Box<ast::Expr>),
+    /// No row is matched.
+    Nothing,
+}
+
+/// How the source's columns go to the table's, where all its rows take the place of deleted ones.
+#[derive(Clone, Copy, PartialEq)]
+enum Replacement {
+    ByName,
+    ByPosition,
 }
 
 /// A merge whose names are not resolved yet.
@@ -91,10 +102,49 @@ struct Rules {
     on: On,
     matched: Vec<Clause<ast::Expr>>,
     not_matched: Vec<Clause<ast::Expr>>,
+    /// For the table's rows that are not matched by the source.
+    unmatched: Vec<Clause<ast::Expr>>,
+    replacement: Option<Replacement>,
+    evolves: bool,
+    commit: CommitOptions,
     now_ms: i64,
 }
 
 impl Rules {
+    fn new(target: TableReference, on: On, now_ms: i64) -> Self {
+        Self {
+            target,
+            on,
+            matched: Vec::new(),
+            not_matched: Vec::new(),
+            unmatched: Vec::new(),
+            replacement: None,
+            evolves: false,
+            commit: CommitOptions::new(),
+            now_ms,
+        }
+    }
+
+    fn by_condition(target: TableReference, clause: Clause<ast::Expr>, now_ms: i64) -> Self {
+        Self { unmatched: vec![clause], ..Self::new(target, On::Nothing, now_ms) }
+    }
+
+    /// The source's columns that are written to the table's of the same names.
+    fn copied_columns(&self, source: &Schema) -> Vec<usize> {
+        let writes = |action: &Action<_>, name: &str| match action {
+            Action::All => true,
+            Action::Copy(names) => names.iter().any(|it| it.eq_ignore_ascii_case(name)),
+            Action::Set(values) => values.iter().any(|(it, _)| it.eq_ignore_ascii_case(name)),
+            Action::Row(_) | Action::Delete | Action::Nothing => false,
+        };
+        let is_copied = |at: &usize| {
+            let mut clauses = self.matched.iter().chain(&self.not_matched);
+            self.replacement.is_some()
+                || clauses.any(|it| writes(&it.action, source.field(*at).name()))
+        };
+        (0..source.fields().len()).filter(is_copied).collect()
+    }
+
     async fn bind(
         self: &Arc<Self>,
         table: SchemaRef,
@@ -104,19 +154,6 @@ impl Rules {
         let (rules, source) = (self.clone(), source.clone());
         unblock(move || bind::bind(&rules, &table, &storage, &source)).await
     }
-}
-
-enum SourceRows<'a> {
-    Kept(MergeSource),
-    /// A query of the target itself, which each try runs on its own base.
-    Target(&'a Query, &'a Inputs),
-}
-
-struct MergeRun<'a> {
-    budget: Budget,
-    table: &'a Table,
-    rules: Arc<Rules>,
-    source_rows: SourceRows<'a>,
 }
 
 pub(crate) async fn of_rows(
@@ -134,23 +171,27 @@ pub(crate) async fn of_rows(
     // A source may be long, and come only once, so mistakes are found before it is read. The
     // handle's schema may be old, and only a base tells why a table takes no merge.
     let check = |schema| rules.bind(schema, Storage::default(), &scope);
-    if !table.primary_key().is_empty() || check(table.schema()).await.is_err() {
+    let is_doubtful = !rules.evolves && check(table.schema()).await.is_err();
+    // A replay needs no columns, and its own may be gone.
+    if !table.primary_key().is_empty() || (is_doubtful && !has_committed(table, job).await?) {
         check(Base::pin(table, None).await?.schema()).await?;
     }
     let source = MergeSource::keep(budget, schema, qualifiers, rows, job.is_some()).await?;
     let content = merge.content(&source.digest);
-    MergeRun { budget, table, rules, source_rows: SourceRows::Kept(source) }
-        .run(job, &content)
-        .await
+    MergeRun::new(budget, table, rules, SourceRows::Kept(source)).run(job, &content).await
 }
 
 pub(crate) async fn of_sql(
     session: &Session,
-    statement: ast::Merge,
+    statement: Parsed,
     text: &str,
     job: Option<&str>,
 ) -> SqlResult<Merged> {
     let (table, query, rules) = statement::take_apart(session, statement).await?;
+    let Some(query) = query else {
+        let run = MergeRun::new(session.budget(), table, rules, SourceRows::None);
+        return run.run(job, text.as_bytes()).await;
+    };
     let (budget, inputs) = (session.budget(), query.inputs(Some(table)).await?);
     let source_rows = if inputs.has_target() {
         SourceRows::Target(&query, &inputs)
@@ -165,7 +206,7 @@ pub(crate) async fn of_sql(
         SourceRows::Kept(source) if !source.digest.is_empty() => with_text(source),
         _ => inputs.content(text).await?,
     };
-    let task = MergeRun { budget, table, rules: Arc::new(rules), source_rows };
+    let task = MergeRun::new(budget, table, rules, source_rows);
     let mut merged = task.run(job, &content).await;
     // Lakelatch 0.1 kept the text alone, or the source's rows if it did not recognise the target.
     let is_changed = |merged: &SqlResult<Merged>| {
@@ -179,63 +220,4 @@ pub(crate) async fn of_sql(
         merged = task.run(job, &with_text(&MergeSource::of_query(budget, rows, true).await?)).await;
     }
     merged
-}
-
-impl MergeRun<'_> {
-    async fn run(&self, job: Option<&str>, content: &[u8]) -> SqlResult<Merged> {
-        let mut transaction =
-            MergeTransaction::begin(self.table, job, job.map(|_| content)).await?;
-        let mut merged = Merged::default();
-        while let Some(attempt) = transaction.next().await? {
-            let computed = AssertUnwindSafe(self.try_on(&attempt)).catch_unwind().await;
-            match computed.unwrap_or_else(|panic| Err(panicked(panic))) {
-                Ok(computed) => {
-                    merged = counts(&computed);
-                    transaction.commit(computed.edits, computed.reads).await?;
-                }
-                Err(_) if transaction.discard().await => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(match transaction.is_replay() {
-            true => Merged { replayed: true, ..Merged::default() },
-            false => Merged { snapshot_id: transaction.snapshot_id(), ..merged },
-        })
-    }
-
-    async fn try_on(&self, attempt: &MergeAttempt) -> SqlResult<Computed> {
-        let (query, inputs) = match &self.source_rows {
-            SourceRows::Kept(source) => return self.compute(attempt, source).await,
-            SourceRows::Target(query, inputs) => (query, inputs),
-        };
-        let base = attempt.base();
-        let rows = query.run(inputs, Some(Provider::of(base.clone()))).await?;
-        let source = MergeSource::of_query(self.budget, rows, false).await?;
-        // Any row may have shaped the source, so any commit of data is a conflict.
-        let (columns, file_groups) = (base.schema().fields().len(), base.file_groups().len());
-        let reads = Reads::new(SourceKeys::new([]), 0..columns, 0..file_groups);
-        Ok(Computed { reads, ..self.compute(attempt, &source).await? })
-    }
-
-    async fn compute(&self, attempt: &MergeAttempt, source: &MergeSource) -> SqlResult<Computed> {
-        let storage = Storage {
-            partition_keys: self.table.partition_by().to_vec(),
-            prefers_whole_rows: attempt.prefers_whole_rows(),
-        };
-        let clauses = self.rules.bind(attempt.base().schema(), storage, &source.scope).await?;
-        compute(self.budget, attempt, &Arc::new(clauses), &source.spool).await
-    }
-}
-
-fn counts(computed: &Computed) -> Merged {
-    let sum = |of: fn(&Edits) -> u64| computed.edits.iter().map(of).sum();
-    let (num_updated, num_deleted) = (sum(Edits::updated), sum(Edits::deleted));
-    Merged {
-        num_matched: computed.matched,
-        num_updated,
-        num_deleted,
-        num_unchanged: computed.matched.saturating_sub(num_updated + num_deleted),
-        num_inserted: sum(Edits::inserted),
-        ..Merged::default()
-    }
 }

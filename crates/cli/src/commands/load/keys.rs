@@ -18,7 +18,7 @@ use super::unclaimed::{HasSameRows, Unclaimed};
 use crate::commands::find_column;
 use crate::console;
 use crate::failure::Result;
-use crate::input::{Source, fold, key_of};
+use crate::input::{PACKED_ENDINGS, Source, SourceKind, fold, key_of, unpacked_name};
 
 /// A way to find a file among the claims.
 #[derive(Clone, Copy)]
@@ -35,12 +35,12 @@ enum Rule {
     NameIfGone,
 }
 
-/// From the surest to the least sure. Each is tried as spelled, and then without `.gz`.
+/// From the surest to the least sure. Each is tried as spelled, and then without an ending such as `.gz`.
 const RULES: [Rule; 6] =
     [Rule::BothPaths, Rule::RealPath, Rule::Path, Rule::Inode, Rule::Key, Rule::NameIfGone];
 
 impl Rule {
-    fn marks(self, claim: &Claim, ignores_gzip: bool) -> Option<[&str; 2]> {
+    fn marks(self, claim: &Claim, ignores_packing: bool) -> Option<[&str; 2]> {
         let marks = match self {
             Self::BothPaths => [claim.real_path.as_str(), claim.path.as_str()],
             Self::RealPath => [claim.real_path.as_str(), ""],
@@ -49,25 +49,22 @@ impl Rule {
             Self::Key => [claim.key.as_str(), ""],
             Self::NameIfGone => [claim.name.as_str(), ""],
         };
-        Some(if ignores_gzip { marks.map(without_gzip) } else { marks })
+        Some(if ignores_packing { marks.map(unpacked_name) } else { marks })
     }
 }
 
-pub(super) fn without_gzip(name: &str) -> &str {
-    name.strip_suffix(".gz").unwrap_or(name)
-}
-
-/// Sets the keys of `files`, and returns the job's receipts by key.
+/// Sets the keys of `files`, and returns the job's receipts by key. It also returns the keys of the
+/// committed files that still have the place and the size that they were loaded with.
 pub(super) async fn assign(
     job: &Job,
     files: &mut Vec<Source>,
     has_root: bool,
     has_same_rows: HasSameRows<'_>,
-) -> Result<HashMap<String, Receipt>> {
+) -> Result<(HashMap<String, Receipt>, HashSet<String>)> {
     // In this order, so that each receipt's claim is seen, if it has one.
     // If some were lost, the commit of any file without one fails.
     let receipts = remaining_receipts(job).await?;
-    let receipts = receipts.into_iter().map(|it| (it.key.clone(), it)).collect();
+    let receipts: HashMap<_, _> = receipts.into_iter().map(|it| (it.key.clone(), it)).collect();
     let mut claims = Claims::read(job).await?;
     Unclaimed::new(&receipts, claims.all(), has_same_rows).expand_tables(files)?;
     let (schema, found) = (job.table().schema(), Vec::from_iter(files.iter().map(describe)));
@@ -83,7 +80,16 @@ pub(super) async fn assign(
         if new_claims.is_empty() || claims.add(&new_claims).await? {
             console::notes(notes.into_iter().flatten());
             files.iter_mut().zip(keys).for_each(|(file, key)| file.key = key.unwrap_or_default());
-            return Ok(receipts);
+            let latest = HashMap::<_, _>::from_iter(claims.all().iter().map(|it| (&it.key, it)));
+            let unchanged = files.iter().zip(&found).filter(|(file, now)| {
+                let is_same =
+                    |it: &&Claim| it.real_path == now.real_path && size_of(it) == now.size;
+                receipts.contains_key(&file.key)
+                    && latest.get(&file.key).is_some_and(is_same)
+                    && now.size.is_some()
+            });
+            let unchanged = unchanged.map(|(file, _)| file.key.clone()).collect();
+            return Ok((receipts, unchanged));
         }
     }
 }
@@ -98,8 +104,14 @@ fn describe(source: &Source) -> Claim {
         path: key_of(&spelled.collect::<PathBuf>()),
         real_path: key_of(&source.real_path),
         inode: inode(&source.real_path),
+        // That of a table's copy says nothing.
+        size: (!matches!(source.kind, SourceKind::Copy { .. })).then_some(source.size),
         folders: folders.collect(),
     }
+}
+
+fn size_of(claim: &Claim) -> Option<u64> {
+    claim.size.or_else(|| claim.inode.as_ref()?.split('-').nth(1)?.parse().ok())
 }
 
 #[cfg(unix)]
@@ -143,19 +155,23 @@ impl<'a> Choice<'a> {
 
     fn match_claims(&mut self, receipts: &HashMap<String, Receipt>) {
         let mut used = HashSet::new();
-        for (rule, ignores_gzip) in RULES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        for (rule, ignores_packing) in RULES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
             let mut by_marks: HashMap<_, Vec<_>> = HashMap::new();
             for claim in self.claims.iter().filter(|claim| !used.contains(&claim.key)) {
-                by_marks.entry(rule.marks(claim, ignores_gzip)).or_default().push(claim);
+                by_marks.entry(rule.marks(claim, ignores_packing)).or_default().push(claim);
             }
             for (index, file) in self.found.iter().enumerate() {
-                let marks = rule.marks(file, ignores_gzip).filter(|_| self.keys[index].is_none());
+                let marks =
+                    rule.marks(file, ignores_packing).filter(|_| self.keys[index].is_none());
                 let mut candidates = marks.and_then(|_| by_marks.get(&marks)).into_iter().flatten();
                 let fits = |it: &&&Claim| !used.contains(&it.key) && self.is_same(rule, it, file);
                 let Some(&earlier) = candidates.find(fits) else { continue };
                 used.insert(&earlier.key);
                 self.keys[index] = Some(earlier.key.clone());
-                if without_gzip(&earlier.real_path) == without_gzip(&file.real_path) {
+                if unpacked_name(&earlier.real_path) == unpacked_name(&file.real_path) {
+                    if !receipts.contains_key(&earlier.key) && size_of(earlier) != file.size {
+                        self.claim(index, earlier.key.clone());
+                    }
                     continue;
                 }
                 let is_renamed = matches!(rule, Rule::Inode) && earlier.name != file.name;
@@ -185,7 +201,7 @@ impl<'a> Choice<'a> {
                 // apart.
                 Rule::Path => {
                     !self.has_root
-                        || without_gzip(&earlier.name) == without_gzip(&file.name)
+                        || unpacked_name(&earlier.name) == unpacked_name(&file.name)
                         || self.is_gone(earlier, file)
                 }
                 // Tools that save space make hard links of equal files in two folders.
@@ -197,10 +213,15 @@ impl<'a> Choice<'a> {
 
     /// Whether no file but `file` stands at any place that the key of `earlier` was claimed for.
     fn is_gone(&self, earlier: &Claim, file: &Claim) -> bool {
+        // Only local disk is searched.
+        if !Path::new(&earlier.real_path).is_absolute() {
+            return false;
+        }
         let claims = self.by_key.get(earlier.key.as_str()).into_iter().flatten();
         let places = claims.flat_map(|claim| [&claim.real_path, &claim.path]);
-        let forms =
-            places.map(|it| without_gzip(it)).flat_map(|it| [it.into(), format!("{it}.gz")]);
+        let forms = places
+            .map(|it| unpacked_name(it))
+            .flat_map(|it| [""].iter().chain(&PACKED_ENDINGS).map(move |end| format!("{it}{end}")));
         forms.flat_map(std::fs::canonicalize::<String>).all(|real| key_of(&real) == file.real_path)
     }
 

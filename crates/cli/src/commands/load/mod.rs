@@ -1,6 +1,9 @@
 //! `load`: its arguments, and finding or creating the table.
 
 mod keys;
+mod rejects;
+#[cfg(feature = "sql")]
+mod replace;
 mod run;
 mod summary;
 mod tasks;
@@ -18,13 +21,14 @@ use lakelatch::{
 
 use self::summary::Summary;
 use self::tasks::WorkerPool;
-use super::files;
+use super::files::{self, Search};
 use super::new_table::{NewTable, TrialTable};
 use super::partitions::{Values, partition, partitions_of};
-use crate::arguments::{Target, pair};
+use super::remote;
+use crate::arguments::{Target, pair, share};
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{self, InputOptions, Source};
+use crate::input::{self, InputOptions, Source, Sources};
 use crate::interrupt::Interrupt;
 use crate::report::Report;
 
@@ -32,7 +36,7 @@ use crate::report::Report;
 pub(crate) struct Load {
     #[command(flatten)]
     target: Target,
-    /// Files, folders of them, or tables. Each file or table is one task
+    /// Files, folders of them, or tables, local or on S3; or - with --key. Each is one task
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Name the job, so that running it again loads no file twice
@@ -50,12 +54,30 @@ pub(crate) struct Load {
     /// Replace the partitions with these values; repeatable
     #[arg(long, group = "effect", value_name = "COL=VALUE,...", value_parser = partition)]
     overwrite_partition: Vec<Values>,
+    /// Replace the rows for which this SQL is true. It must be true for every row of the files
+    #[arg(long, group = "effect", value_name = "CONDITION")]
+    overwrite_where: Option<String>,
     /// Delete the files' keys from a table with a primary key
     #[arg(long, group = "effect")]
     delete: bool,
     /// The files have a column "rowkind": +I or +U upserts the row, -D or -U deletes its key
     #[arg(long, group = "effect")]
     row_kinds: bool,
+    /// Add the columns that the files bring, and widen those that are too narrow
+    #[arg(long, conflicts_with = "delete")]
+    evolve: bool,
+    /// The task key of standard input, which stands for a file's name
+    #[arg(long, value_name = "KEY")]
+    key: Option<String>,
+    /// Do not open the files that the job has loaded, unless their size has changed
+    #[arg(long, requires = "job")]
+    skip_committed: bool,
+    /// Set bad rows aside in this table, instead of failing at the first
+    #[arg(long, value_name = "TABLE", value_hint = ValueHint::DirPath, conflicts_with_all = ["delete", "overwrite_where"])]
+    rejects: Option<PathBuf>,
+    /// Still fail if more than this share of a file's rows is bad
+    #[arg(long, value_name = "SHARE", value_parser = share, default_value = "50%", requires = "rejects")]
+    max_rejects: f64,
     /// Know each file by its path below this folder [default: by its name]
     #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     root: Option<PathBuf>,
@@ -82,21 +104,43 @@ enum Mode {
 }
 
 impl Load {
-    pub(super) async fn run(self) -> Result<Report> {
+    pub(super) async fn run(mut self) -> Result<Report> {
+        (self.input.evolves, self.input.skips_bad_rows) = (self.evolve, self.rejects.is_some());
+        if self.overwrites() && self.skip_committed {
+            return Err(Failure::usage(
+                "an overwrite is of all its files, so leave out --skip-committed",
+            ));
+        }
         if self.overwrites() && self.commit == Mode::Incremental {
             return Err(Failure::usage(
                 "an overwrite is one snapshot, so it cannot be incremental; leave out --commit",
             ));
         }
-        let folder = self.target.local_path();
-        if let Some(file) = folder.as_ref().filter(|path| path.is_file()) {
+        if let Some(file) = self.target.local_path().filter(|path| path.is_file()) {
             let message = format!("{file:?} is a file; give the table's folder first, then files");
             return Err(Failure::of(ErrorKind::InvalidInput, message));
         }
-        let found =
-            files::find(&self.files, self.root.as_deref(), folder.as_slice(), &self.input).await?;
+        let found = self.find_files().await?;
         let report = self.load_files(found.files).await.unwrap_or_else(Report::from);
         Ok(report.with_passed_over(&found.passed_over))
+    }
+
+    async fn find_files(&self) -> Result<Sources> {
+        if let Some(key) = &self.key {
+            if self.files != [PathBuf::from("-")] || key.is_empty() {
+                return Err(Failure::usage(
+                    "--key names standard input; give it a text, and - as the only file",
+                ));
+            }
+            return Ok(Sources { files: vec![remote::standard_input(key)?], ..Sources::default() });
+        }
+        let written = Vec::from_iter([self.target.place()].into_iter().chain(self.rejects.clone()));
+        let search = Search::new(&self.target.access, &self.input, &written);
+        files::find(
+            &self.files,
+            Search { root: self.root.as_deref(), may_be_empty: self.skip_committed, ..search },
+        )
+        .await
     }
 
     async fn load_files(&self, mut sources: Vec<Source>) -> Result<Report> {
@@ -114,17 +158,22 @@ impl Load {
             sources.sort_by_key(|source| source.position);
         }
         // Also after creating, since another process may have been first.
-        self.new_table.check_matches(&table).await?;
+        self.new_table.check_matches(&table, self.evolve).await?;
         if self.deletes() && table.primary_key().is_empty() {
-            let message =
-                "the table has no primary key to delete by; use `lakelatch sql` with MERGE";
+            let message = "the table has no primary key to delete by; use `lakelatch sql` with DELETE or MERGE";
             return Err(Failure::of(ErrorKind::InvalidInput, message));
         }
         if !self.metadata.is_empty() || !self.overwrite_partition.is_empty() {
             let columns = Definition::parse(&table.columns())?.format(table.format());
             self.rehearse(&columns.partition_by(table.partition_by()), &[]).await?;
         }
-        let outcome = self.load(&table, sources, is_new).await;
+        let outcome = match &self.overwrite_where {
+            #[cfg(feature = "sql")]
+            Some(condition) => self.replace(&table, sources, condition).await,
+            #[cfg(not(feature = "sql"))]
+            Some(_) => Err(super::absent::refusal("load --overwrite-where", "sql")),
+            None => self.load(&table, sources, is_new).await,
+        };
         table.flush().await;
         outcome
     }
@@ -138,8 +187,8 @@ impl Load {
     }
 
     /// The columns that the files are read as. A row that deletes needs only its key.
-    fn input_schema(&self, table: &Table) -> SchemaRef {
-        let (schema, key) = (table.schema(), table.primary_key());
+    fn input_schema(&self, table: &Table, schema: &Schema) -> SchemaRef {
+        let key = table.primary_key();
         let fields = schema.fields().iter().map(|field| match Field::clone(field) {
             own if table.is_generated(field.name()) => input::computed(own),
             own if self.deletes() => own.with_nullable(!key.contains(field.name())),
@@ -154,7 +203,10 @@ impl Load {
     }
 
     fn overwrites(&self) -> bool {
-        self.overwrite || self.overwrite_written_partitions || !self.overwrite_partition.is_empty()
+        self.overwrite
+            || self.overwrite_written_partitions
+            || !self.overwrite_partition.is_empty()
+            || self.overwrite_where.is_some()
     }
 
     /// Creates the table, if the arguments and files are good and name a column.
@@ -164,7 +216,11 @@ impl Load {
         else {
             return Ok(None);
         };
-        self.rehearse(&draft.definition, if draft.has_unread_rows { files } else { &[] }).await?;
+        self.rehearse(
+            &draft.definition,
+            if draft.has_unread_rows && !self.evolve { files } else { &[] },
+        )
+        .await?;
         Ok(Some(self.builder().open_or_create(&draft.definition).await?))
     }
 
@@ -177,7 +233,7 @@ impl Load {
         let workers = WorkerPool::new(self, &job, &interrupt, console::progress("Checking", files));
         let options = WriterOptions::new().replay_only().without_digest();
         let results = workers.each(files, |source| {
-            workers.prepare(source, &options).inspect_err(|_| workers.stop()).err()
+            workers.prepare(source, &options, None).inspect_err(|_| workers.stop()).err()
         });
         let failure = Failure::join(results.into_iter().flatten().flatten().collect());
         failure.map_or(Ok(()), |failure| Err(failure.and("The table was not created.")))

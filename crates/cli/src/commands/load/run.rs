@@ -8,10 +8,11 @@ use lakelatch::{
     CommitOptions, Committed, ErrorKind, Job, Prepared, Receipt, Table, WriterOptions,
 };
 
+use super::rejects::Rejects;
 use super::summary::Summary;
 use super::tasks::{WorkerPool, in_file};
 use super::{Load, Mode, keys};
-
+use crate::commands::evolve;
 use crate::console;
 use crate::failure::{Failure, Result, Status};
 use crate::input::Source;
@@ -43,6 +44,7 @@ impl Load {
         if let ([file], None) = (&files[..], &self.job)
             && file.path.is_file()
             && !self.overwrites()
+            && self.rejects.is_none()
         {
             let (job, summary) = (begin_one_off(table).await?, self.summary(table, &files, is_new));
             let report = self.run_tasks(&job, &files, &HashMap::new(), summary).await;
@@ -54,14 +56,23 @@ impl Load {
         if self.overwrite_written_partitions && table.partition_by().is_empty() {
             check_no_partition_folders(&job, &files).await?;
         }
-        let mut known = HashMap::new();
+        let (mut known, mut unopened) = (HashMap::new(), Vec::new());
         if job.name().is_some() {
             let has_same_rows = |source: &Source| self.has_same_rows(&job, source);
-            known = keys::assign(&job, &mut files, self.root.is_some(), &has_same_rows).await?;
+            let unchanged;
+            (known, unchanged) =
+                keys::assign(&job, &mut files, self.root.is_some(), &has_same_rows).await?;
+            if self.skip_committed {
+                unopened.extend(files.extract_if(.., |file| unchanged.contains(&file.key)));
+            }
             let keys = files.iter().map(|file| &file.key);
             job.declare(keys.filter(|key| !known.contains_key(*key))).await?;
         }
-        self.run_tasks(&job, &files, &known, self.summary(table, &files, is_new)).await
+        let count = files.len();
+        files.extend(unopened);
+        let mut summary = self.summary(table, &files, is_new);
+        summary.record_unopened(count, &known);
+        self.run_tasks(&job, &files[..count], &known, summary).await
     }
 
     fn summary<'a>(&'a self, table: &Table, files: &'a [Source], is_new: bool) -> Summary<'a> {
@@ -77,7 +88,7 @@ impl Load {
         let (interrupt, writer) = (Interrupt::default(), self.writer_options(true));
         let workers = WorkerPool::new(self, job, &interrupt, Arc::new(|_| {}));
         let compare = |source: &Source| {
-            let Some(task) = workers.prepare(source, &writer)? else { return Ok(false) };
+            let Some(task) = workers.prepare(source, &writer, None)? else { return Ok(false) };
             match workers.wait(job.commit(&task)) {
                 Err(error) if error.kind() == ErrorKind::ContentChanged => Ok(false),
                 replayed => Ok(replayed?.is_some()),
@@ -92,6 +103,7 @@ impl Load {
             writer if self.stage_locally => writer.stage_locally(),
             writer => writer,
         };
+        let writer = if self.evolve && !has_receipt { writer.evolve() } else { writer };
         if self.delete { writer.delete() } else { writer }
     }
 
@@ -104,12 +116,21 @@ impl Load {
         mut summary: Summary<'_>,
     ) -> Result<Report> {
         let table = job.table();
+        if self.evolve {
+            let new =
+                Vec::from_iter(files.iter().filter(|it| !known.contains_key(&it.key)).cloned());
+            evolve::grow(table, &new, &self.input, |_| true).await?;
+        }
+        let rejects = Rejects::open(self, table).await?;
         let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
 
-        let workers = WorkerPool::new(self, job, &interrupt, console::progress("Loading", files));
+        let mut workers =
+            WorkerPool::new(self, job, &interrupt, console::progress("Loading", files));
+        workers.rejects = rejects.as_ref();
         let stages = workers.each(files, |source| {
-            self.advance(&workers, job, source, known.contains_key(&source.key), &options)
+            self.advance(&workers, job, source, known.get(&source.key), &options)
         });
+        summary.rejected = self.rejects.as_ref().map(|_| *workers.rejected.get_mut());
         console::notes(workers.into_notes());
 
         let (mut remains, mut is_cut_short) = (Remains::default(), false);
@@ -129,7 +150,7 @@ impl Load {
             remains.failures.extend(interrupt.check().err());
         }
         if self.commit == Mode::TwoPhase && remains.failures.is_empty() {
-            match job.commit_with(&remains.uncommitted, &options).await {
+            match commit(job, &remains.uncommitted, &options, rejects.as_ref()).await {
                 Ok(committed) => {
                     summary.record(0, committed);
                     remains.uncommitted.clear();
@@ -158,13 +179,18 @@ impl Load {
         workers: &WorkerPool<'_>,
         job: &Job,
         source: &Source,
-        has_receipt: bool,
+        receipt: Option<&Receipt>,
         options: &CommitOptions,
     ) -> Option<Stage> {
-        let writer = self.writer_options(has_receipt);
-        let (failure, task) = match workers.prepare(source, &writer).transpose()? {
+        let writer = self.writer_options(receipt.is_some());
+        let (failure, task) = match workers.prepare(source, &writer, receipt).transpose()? {
             Ok(task) if self.commit == Mode::TwoPhase => return Some(Stage::Prepared(task)),
-            Ok(task) => match workers.wait(job.commit_with(std::slice::from_ref(&task), options)) {
+            Ok(task) => match workers.wait(commit(
+                job,
+                std::slice::from_ref(&task),
+                options,
+                workers.rejects,
+            )) {
                 Ok(committed) => return Some(Stage::Committed(committed)),
                 Err(error) => (blame(std::slice::from_ref(source), error), Some(task)),
             },
@@ -178,6 +204,18 @@ impl Load {
         }
         Some(Stage::Failed(failure, task))
     }
+}
+
+async fn commit(
+    job: &Job,
+    tasks: &[Prepared],
+    options: &CommitOptions,
+    rejects: Option<&Rejects>,
+) -> lakelatch::Result<Committed> {
+    if let Some(rejects) = rejects {
+        rejects.commit().await?;
+    }
+    job.commit_with(tasks, options).await
 }
 
 /// An unpartitioned table counts as one partition, so one day's folder would replace every day.

@@ -49,6 +49,10 @@ pub(super) struct Summary<'a> {
     created: Option<String>,
     /// The rows that an overwrite removed.
     removed: Option<u64>,
+    /// The bad rows of the new files, if those are set aside.
+    pub(super) rejected: Option<usize>,
+    /// How many of the replayed files were not opened.
+    unopened: usize,
 }
 
 impl<'a> Summary<'a> {
@@ -60,6 +64,8 @@ impl<'a> Summary<'a> {
             snapshots: Vec::new(),
             created: None,
             removed: None,
+            rejected: None,
+            unopened: 0,
         }
     }
 
@@ -83,6 +89,14 @@ impl<'a> Summary<'a> {
         }
     }
 
+    /// Takes the files from index `first` on as replayed.
+    pub(super) fn record_unopened(&mut self, first: usize, known: &HashMap<String, Receipt>) {
+        self.unopened = self.files.len() - first;
+        for (task, file) in self.tasks.iter_mut().zip(self.files).skip(first) {
+            *task = known.get(&file.key).cloned().map_or(FileOutcome::Skipped, FileOutcome::Done);
+        }
+    }
+
     pub(super) fn record_failure(&mut self, index: usize, failure: &Failure) {
         self.tasks[index] = FileOutcome::Failed(failure.clone());
     }
@@ -91,7 +105,8 @@ impl<'a> Summary<'a> {
     pub(super) fn record_failed_commit(&mut self, culprit: Option<usize>, failure: &Failure) {
         match culprit.filter(|_| failure.status != Status::Unknown) {
             Some(index) => self.record_failure(index, failure),
-            None => self.tasks.fill(FileOutcome::Failed(failure.clone())),
+            None => self.tasks[..self.files.len() - self.unopened]
+                .fill(FileOutcome::Failed(failure.clone())),
         }
     }
 
@@ -106,6 +121,11 @@ impl<'a> Summary<'a> {
         lines.extend(self.outcome());
         lines.extend(
             self.removed.map(|rows| format!("The overwrite removed {}.", count(rows, "row"))),
+        );
+        lines.extend(
+            self.rejected
+                .filter(|rows| *rows > 0)
+                .map(|rows| format!("Set {} aside.", count(rows, "bad row"))),
         );
         if self.empty() > 0 {
             lines.push(format!("Found no rows in {}.", count(self.empty(), "file")));
@@ -195,7 +215,7 @@ impl<'a> Summary<'a> {
             json
         };
         let (committed, rows) = self.tally(false);
-        json!({
+        let mut json = json!({
             "job": self.job,
             "committed": committed,
             "replayed": self.tally(true).0,
@@ -204,6 +224,13 @@ impl<'a> Summary<'a> {
             "rows_removed": self.removed,
             "snapshot_id": self.snapshots.iter().max(),
             "tasks": self.files.iter().zip(&self.tasks).map(task).collect::<Vec<_>>(),
-        })
+        });
+        if let Some(rows) = self.rejected {
+            json["rejected"] = json!(rows);
+        }
+        if self.unopened > 0 {
+            json["unopened"] = json!(self.unopened);
+        }
+        json
     }
 }

@@ -8,11 +8,13 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, ScopedJoinHandle};
 
-use lakelatch::internal::on_own_thread;
-use lakelatch::{Job, Prepared, Writer, WriterOptions};
+use arrow::datatypes::Schema;
+use lakelatch::internal::{columns_for_replay, on_own_thread};
+use lakelatch::{ErrorKind, Job, Prepared, Receipt, Writer, WriterOptions};
 use tokio::runtime::Handle;
 
 use super::Load;
+use super::rejects::{BadRows, Rejects};
 use crate::failure::{Failure, Result};
 use crate::input::{self, InputBatch, InputError, Progress, Source};
 use crate::interrupt::Interrupt;
@@ -29,6 +31,9 @@ pub(super) struct WorkerPool<'a> {
     runtime: Handle,
     is_stopped: AtomicBool,
     notes: Mutex<Vec<String>>,
+    /// Where the bad rows of new files go. Without it they are only left out.
+    pub(super) rejects: Option<&'a Rejects>,
+    pub(super) rejected: AtomicUsize,
 }
 
 impl<'a> WorkerPool<'a> {
@@ -38,8 +43,18 @@ impl<'a> WorkerPool<'a> {
         interrupt: &'a Interrupt,
         progress: Progress,
     ) -> Self {
-        let (is_stopped, notes) = Default::default();
-        Self { load, job, interrupt, progress, runtime: Handle::current(), is_stopped, notes }
+        let (is_stopped, notes, rejects, rejected) = Default::default();
+        Self {
+            load,
+            job,
+            interrupt,
+            progress,
+            runtime: Handle::current(),
+            is_stopped,
+            notes,
+            rejects,
+            rejected,
+        }
     }
 
     /// Runs `work` on each file. Files that were not reached before a stop give `None`.
@@ -89,19 +104,53 @@ impl<'a> WorkerPool<'a> {
     }
 
     /// Writes one file, unless the pool is stopped meanwhile. Only a prepared task leaves files.
+    ///
+    /// One that has a `receipt` may have the columns of that time.
     pub(super) fn prepare(
         &self,
         source: &Source,
         options: &WriterOptions,
+        receipt: Option<&Receipt>,
     ) -> Result<Option<Prepared>> {
-        let mut writer = self.job.writer_with(&source.key, options)?;
+        let Some(receipt) = receipt else {
+            return self.prepare_as(source, options, &self.job.table().schema(), true);
+        };
+        let mut outcome = Ok(None);
+        for schema in self.wait(columns_for_replay(self.job, receipt))? {
+            match self.prepare_as(source, options, &schema, false) {
+                Err(failure) if failure.is(ErrorKind::InvalidInput) => {
+                    outcome = outcome.and(Err(failure))
+                }
+                prepared => return prepared,
+            }
+        }
+        outcome
+    }
+
+    fn prepare_as(
+        &self,
+        source: &Source,
+        options: &WriterOptions,
+        schema: &Schema,
+        is_new: bool,
+    ) -> Result<Option<Prepared>> {
+        let (mut writer, mut bad) =
+            (self.job.writer_with(&source.key, options)?, BadRows::default());
         let is_whole = thread::scope(|scope| {
             let (sender, receiver) = mpsc::sync_channel(BATCHES_AHEAD);
-            let parser =
-                thread::Builder::new().spawn_scoped(scope, || self.parse(source, sender))?;
-            let (written, parsed) = (self.write(source, &mut writer, receiver), join(parser));
+            let parser = thread::Builder::new()
+                .spawn_scoped(scope, || self.parse(source, schema, sender))?;
+            let (written, parsed) =
+                (self.write(source, &mut writer, receiver, &mut bad), join(parser));
             let is_whole = written?;
             parsed?;
+            if is_whole && is_new && !bad.rows.is_empty() {
+                bad.check(source, self.load.max_rejects, true)?;
+                self.rejects
+                    .map(|rejects| self.wait(rejects.prepare(source, &bad.rows)))
+                    .transpose()?;
+                self.rejected.fetch_add(bad.rows.len(), Ordering::Relaxed);
+            }
             Ok(is_whole)
         });
         if !matches!(is_whole, Ok(true)) {
@@ -111,8 +160,14 @@ impl<'a> WorkerPool<'a> {
         self.wait(writer.finish()).map(Some).map_err(|error| in_file(source, &error))
     }
 
-    fn parse(&self, source: &Source, batches: SyncSender<InputBatch>) -> Result<(), InputError> {
-        let schema = lakelatch::internal::text_schema(&self.load.input_schema(self.job.table()));
+    fn parse(
+        &self,
+        source: &Source,
+        schema: &Schema,
+        batches: SyncSender<InputBatch>,
+    ) -> Result<(), InputError> {
+        let schema =
+            lakelatch::internal::text_schema(&self.load.input_schema(self.job.table(), schema));
         let mut reader = input::read(source, &self.load.input, schema, &self.progress)?;
         for batch in &mut reader {
             if batches.send(batch?).is_err() {
@@ -131,15 +186,21 @@ impl<'a> WorkerPool<'a> {
         source: &Source,
         writer: &mut Writer,
         batches: Receiver<InputBatch>,
+        bad: &mut BadRows,
     ) -> Result<bool> {
         let mut rows_before = 0;
-        for InputBatch { rows, origin } in batches {
+        for mut batch in batches {
             if self.is_stopped() {
                 return Ok(false);
             }
+            let rows = match self.load.input.skips_bad_rows {
+                true => self.wait(bad.sift(self.job.table(), &mut batch))?,
+                false => batch.rows,
+            };
+            bad.check(source, self.load.max_rejects, false)?;
             if let Err(error) = self.wait(writer.write(&rows)) {
                 let Some(row) = error.row() else { return Err(in_file(source, &error)) };
-                let place = origin.locate(row.saturating_sub(rows_before) as usize);
+                let place = batch.origin.locate(row.saturating_sub(rows_before) as usize);
                 let text = error.to_string();
                 let cause = text.strip_prefix(&format!("row {}, ", row + 1)).unwrap_or(&text);
                 return Err(Failure::reworded(

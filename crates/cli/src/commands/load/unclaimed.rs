@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use lakelatch::internal::Claim;
 use lakelatch::{ErrorKind, Receipt};
 
-use super::keys::{endings, without_gzip};
+use super::keys::endings;
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{self, Source, SourceKind};
+use crate::input::{self, Source, SourceKind, unpacked_name};
 
 /// Says whether a file has the rows that were committed under its key.
 pub(super) type HasSameRows<'a> = &'a dyn Fn(&Source) -> Result<bool>;
@@ -39,7 +39,8 @@ impl<'a> Unclaimed<'a> {
     fn candidates(&self, file: &Source) -> Vec<String> {
         let absolute = std::path::absolute(&file.path).unwrap_or_default();
         let ends = endings(&absolute).chain(endings(&file.real_path));
-        let forms = |end: String| [without_gzip(&end).into(), format!("{}.gz", without_gzip(&end))];
+        let forms =
+            |end: String| [unpacked_name(&end).into(), format!("{}.gz", unpacked_name(&end))];
         let mut keys: Vec<String> =
             ends.flat_map(forms).filter(|key: &String| self.rows.contains_key(&**key)).collect();
         keys.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));

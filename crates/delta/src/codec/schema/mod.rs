@@ -1,23 +1,28 @@
 //! A table's protocol and metadata as a [`Schema`], and back.
 
+mod admits;
 mod ids;
 pub mod names;
+mod next;
 mod types;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
+use lakelatch_core::schema_change::ALTERATIONS_OPTION;
 use lakelatch_core::types::{DataType, Field, TypeKind, check_new_names};
 use lakelatch_core::{
     Capabilities, Changelog, CodecError, CodecResult, Options, PartitionSpec, Rule, Schema,
     SchemaId, TableSpec, WRITER_OPTIONS, spelling,
 };
 
+pub use self::admits::admits;
+pub use self::next::next;
 use self::types::{Findings, damaged};
 use crate::codec::action::{FileFormat, Metadata, Protocol};
 use crate::codec::features::{
-    self, APPEND_ONLY, CHANGE_FEED, CHANGE_FEED_ON, LOCAL_TIMESTAMPS, VECTORS, VECTORS_ON,
+    self, APPEND_ONLY, CHANGE_FEED_ON, MAPPING_MODE, TYPE_WIDENING_ON, VECTORS_ON,
 };
 use crate::codec::layout::CHANGE_FOLDER;
 use crate::codec::partition::{self, HiveFolders, LOCAL_FOLDERS};
@@ -26,10 +31,12 @@ use crate::codec::{quote, row_tracking, zone};
 const CHANGE_TYPE: &str = "_change_type";
 const INTERVAL: &str = "delta.checkpointInterval";
 const INTERVAL_DEFAULT: u64 = 100;
-/// Delta's properties that a new table may have. None needs a feature that we lack.
-const PROPERTIES: [&str; 7] = [
+/// Delta's properties that a table may be given. None needs a feature that we lack.
+const PROPERTIES: [&str; 9] = [
     APPEND_ONLY,
     CHANGE_FEED_ON,
+    MAPPING_MODE,
+    TYPE_WIDENING_ON,
     VECTORS_ON,
     INTERVAL,
     "delta.deletedFileRetentionDuration",
@@ -50,45 +57,55 @@ pub fn create(
     time_ms: i64,
 ) -> CodecResult<(Protocol, Metadata)> {
     let mut findings = Findings::default();
-    let schema_string = findings.encode_fields(fields)?.to_string();
+    let mut columns = findings.encode_fields(fields)?;
     of_columns(fields.to_vec(), &partition_columns, Options::default(), Ok(()))?;
     options.iter().try_for_each(|(key, value)| check_option(fields, key, value))?;
     if partition_columns.len() == fields.len() {
-        return Err(CodecError::Invalid(
-            "a Delta table needs a column that it is not partitioned by".into(),
-        ));
+        return Err(only_partitions());
     }
-    let metadata = Metadata {
+    let mut metadata = Metadata {
         id,
         format: FileFormat { provider: "parquet".into(), options: BTreeMap::new() },
-        schema_string,
         partition_columns,
         created_time: Some(time_ms),
         configuration: options.into_iter().map(|(key, value)| (key, Some(value))).collect(),
         ..Metadata::default()
     };
-    let mut protocol =
-        Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() };
-    for (is_needed, feature) in
-        [(findings.has_local_timestamp, LOCAL_TIMESTAMPS), (metadata.is_on(VECTORS_ON), VECTORS)]
-    {
-        if is_needed {
-            protocol = protocol.with_for_readers(feature);
-        }
+    if metadata.property(MAPPING_MODE).is_some_and(|mode| mode != "none") {
+        next::map(&mut columns, &mut metadata, &mut |name| name.into());
     }
-    match protocol.min_writer_version {
-        _ if !metadata.is_on(CHANGE_FEED_ON) => {}
-        7 => protocol = protocol.with(CHANGE_FEED),
-        _ => protocol.min_writer_version = 4,
-    }
+    metadata.schema_string = columns.to_string();
+    let protocol = Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() };
+    let protocol = protocol.fit_for(&metadata, findings.has_local_timestamp);
     describe(&protocol, &metadata)?.check_writable()?;
     Ok((protocol, metadata))
+}
+
+fn only_partitions() -> CodecError {
+    CodecError::Invalid("a Delta table needs a column that it is not partitioned by".into())
+}
+
+fn check_known(fields: &[Field], key: &str) -> CodecResult<()> {
+    if is_writer_option(key) || PROPERTIES.contains(&key) {
+        let column = spelling::stats_column(key);
+        return column.map_or(Ok(()), |column| spelling::check_column(fields, key, column));
+    }
+    let known = [&WRITER_OPTIONS[..], &PROPERTIES].concat();
+    let suggestion = spelling::suggestion(fields, key, &known);
+    let (key, known) = (quote(key), known.join(", "));
+    Err(CodecError::Unsupported(format!(
+        "the option {key} on a Delta table, which takes {known}{suggestion}"
+    )))
 }
 
 fn check_option(fields: &[Field], key: &str, value: &str) -> CodecResult<()> {
     let wanted = match key {
         INTERVAL if !value.parse::<i32>().is_ok_and(|count| count > 0) => "a number above zero",
-        APPEND_ONLY | CHANGE_FEED_ON | VECTORS_ON | "delta.enableExpiredLogCleanup"
+        APPEND_ONLY
+        | CHANGE_FEED_ON
+        | VECTORS_ON
+        | TYPE_WIDENING_ON
+        | "delta.enableExpiredLogCleanup"
             if value.parse::<bool>().is_err() =>
         {
             "true or false"
@@ -99,18 +116,8 @@ fn check_option(fields: &[Field], key: &str, value: &str) -> CodecResult<()> {
         {
             "a duration such as \"interval 7 days\""
         }
-        _ if is_writer_option(key) || PROPERTIES.contains(&key) => {
-            let column = spelling::stats_column(key);
-            return column.map_or(Ok(()), |column| spelling::check_column(fields, key, column));
-        }
-        _ => {
-            let known = [&WRITER_OPTIONS[..], &PROPERTIES].concat();
-            let suggestion = spelling::suggestion(fields, key, &known);
-            let (key, known) = (quote(key), known.join(", "));
-            return Err(CodecError::Unsupported(format!(
-                "the option {key} on a Delta table, which takes {known}{suggestion}"
-            )));
-        }
+        MAPPING_MODE if !["none", "name", "id"].contains(&value) => "name, id or none",
+        _ => return check_known(fields, key),
     };
     Err(CodecError::Invalid(format!(
         "option {} is {}; set it to {wanted}",
@@ -142,7 +149,9 @@ pub fn describe_with(
     }
     names::check_stored(&fields)?;
     let options = metadata.configuration.iter().filter_map(|(key, value)| {
-        let is_known = is_writer_option(key) || key.starts_with("delta.") || key == zone::OPTION;
+        let is_known = is_writer_option(key)
+            || key.starts_with("delta.")
+            || [zone::OPTION, ALTERATIONS_OPTION].contains(&key.as_str());
         Some((key.clone(), value.clone().filter(|_| is_known)?))
     });
     let options = Options(options.chain(overrides.0.clone()).collect());
@@ -155,6 +164,7 @@ pub fn describe_with(
         row_id_fields: row_id_fields.unwrap_or_default(),
         has_change_feed: features::has_change_feed(metadata),
         has_vectors: features::has_vectors(protocol, metadata),
+        reader_features: protocol.for_readers(),
     };
     let schema = build(fields, &metadata.partition_columns, options, duties).map_err(damaged)?;
     as_stored(&schema).map_err(damaged)?;
@@ -179,6 +189,7 @@ struct Duties {
     row_id_fields: Option<[Field; 2]>,
     has_change_feed: bool,
     has_vectors: bool,
+    reader_features: Vec<String>,
 }
 
 /// The schema of a table with these columns, whose features may have made it not `writable`.
@@ -255,6 +266,7 @@ fn build(
         names_file_formats: false,
         // Such as `_change_type`.
         allows_extra_columns: true,
+        reader_features: duties.reader_features,
         records_paths: true,
     };
     let layout = HiveFolders { has_local_folders: options.contains_key(LOCAL_FOLDERS) };
@@ -297,42 +309,6 @@ pub fn ancestor(schema: &Schema, id: SchemaId) -> Option<Schema> {
     let mut starts = (1..=schema.fields().len()).map(|count| &schema.fields()[..count]);
     let fields = starts.find(|fields| ids::schema_id(fields, keys, &Duties::default()) == id)?;
     of_columns(fields.to_vec(), keys, schema.options().clone(), Ok(())).ok()
-}
-
-/// Whether a file that was written under `old` is a valid file of a table that has `new`.
-pub fn admits(new: &Schema, old: &Schema) -> bool {
-    fn fields_admit(new: &[Field], old: &[Field]) -> bool {
-        let is_same = |new: &Field, old: &Field| {
-            new.stored_name() == old.stored_name()
-                && (!new.is_found_by_id() || new.stored_id() == old.stored_id())
-        };
-        // Whoever wrote under a name that has passed to another column may have meant that one.
-        let is_kept = |old: &Field| {
-            new.iter().any(|new| is_same(new, old))
-                && new.iter().all(|new| new.name != old.name || is_same(new, old))
-        };
-        old.iter().all(is_kept)
-            && new.iter().all(|new| {
-                old.iter().find(|old| is_same(new, old)).map_or(new.data_type.nullable, |old| {
-                    type_admits(&new.data_type, &old.data_type)
-                })
-            })
-    }
-    fn type_admits(new: &DataType, old: &DataType) -> bool {
-        (new.nullable || !old.nullable)
-            && match (&new.kind, &old.kind) {
-                (TypeKind::Row(new), TypeKind::Row(old)) => fields_admit(new, old),
-                (TypeKind::Array(new), TypeKind::Array(old)) => type_admits(new, old),
-                (TypeKind::Map(key, value), TypeKind::Map(old_key, old_value)) => {
-                    type_admits(key, old_key) && type_admits(value, old_value)
-                }
-                (new, old) => new == old,
-            }
-    }
-    let (has, had) = (new.capabilities(), old.capabilities());
-    new.partition_keys() == old.partition_keys()
-        && fields_admit(new.fields(), old.fields())
-        && has.rules.iter().all(|rule| had.rules.contains(rule))
 }
 
 /// How many commits lie between two checkpoints, and whether the table itself says so.

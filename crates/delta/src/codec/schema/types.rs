@@ -1,5 +1,6 @@
 //! Column types, to and from the JSON of `schemaString`.
 
+use lakelatch_core::schema_change::widens;
 use lakelatch_core::types::{
     DECLARED_TYPE_KEY, DataType, DeclaredType, Field, Mapping, NESTING_MAX, TypeKind,
 };
@@ -8,6 +9,10 @@ use serde_json::{Value, json};
 
 use crate::codec::features::{MappingMode, refusal};
 use crate::codec::quote;
+
+pub(super) const PHYSICAL_NAME: &str = "delta.columnMapping.physicalName";
+pub(super) const MAPPING_ID: &str = "delta.columnMapping.id";
+pub(super) const TYPE_CHANGES: &str = "delta.typeChanges";
 
 /// The types that have a plain name.
 const NAMED: [(&str, TypeKind); 12] = [
@@ -62,7 +67,7 @@ impl Findings {
         Ok(json!({"type": "struct", "fields": encoded}))
     }
 
-    fn encode(&mut self, kind: &TypeKind, column: &str) -> CodecResult<Value> {
+    pub(super) fn encode(&mut self, kind: &TypeKind, column: &str) -> CodecResult<Value> {
         Ok(match kind {
             TypeKind::Decimal { precision, scale } => {
                 format!("decimal({precision},{scale})").into()
@@ -119,7 +124,7 @@ impl Findings {
             let declared = stored["metadata"][DECLARED_TYPE_KEY].as_str().filter(|_| depth == 0);
             field.declared = declared.and_then(|text| DeclaredType::decode(text, &field.data_type));
             field.mapping = self.mapping(&stored["metadata"], name)?;
-            let changes = stored["metadata"]["delta.typeChanges"].as_array();
+            let changes = stored["metadata"][TYPE_CHANGES].as_array();
             changes.into_iter().flatten().try_for_each(|change| check_change(change, name))?;
             fields.push(field);
         }
@@ -151,8 +156,8 @@ impl Findings {
         if self.mapping_mode == MappingMode::None {
             return Ok(None);
         }
-        let name = metadata["delta.columnMapping.physicalName"].as_str();
-        let id = metadata["delta.columnMapping.id"].as_i64().and_then(|id| id.try_into().ok());
+        let name = metadata[PHYSICAL_NAME].as_str();
+        let id = metadata[MAPPING_ID].as_i64().and_then(|id| id.try_into().ok());
         let (name, id) = name.zip(id).ok_or_else(|| {
             damaged(format_args!("column {} lacks its physical name or its id", quote(column)))
         })?;
@@ -217,26 +222,8 @@ fn scalar(name: &str) -> Option<TypeKind> {
 
 /// Refuses a change of type after which older files would not be read as the table means them.
 fn check_change(change: &Value, column: &str) -> CodecResult<()> {
-    use TypeKind::{BigInt, Date, Decimal, Double, Float, Int, SmallInt, Timestamp, TinyInt};
     let [from, to] = ["fromType", "toType"].map(|key| change[key].as_str().and_then(scalar));
-    // The digits that a type has before its point and after it.
-    let digits = |kind: &TypeKind| match *kind {
-        TinyInt | SmallInt | Int => Some((10, 0)),
-        BigInt => Some((20, 0)),
-        Decimal { precision, scale } => Some((precision.checked_sub(scale)?, scale)),
-        _ => None,
-    };
-    let widens = from.zip(to).is_some_and(|change| match change {
-        (TinyInt, SmallInt) | (TinyInt | SmallInt, Int) | (TinyInt | SmallInt | Int, BigInt) => {
-            true
-        }
-        (TinyInt | SmallInt | Int | Float, Double) | (Date, Timestamp { zoned: false, .. }) => true,
-        (from, to @ Decimal { .. }) => digits(&from)
-            .zip(digits(&to))
-            .is_some_and(|(old, new)| old.0 <= new.0 && old.1 <= new.1),
-        _ => false,
-    });
-    if widens {
+    if from.zip(to).is_some_and(|(from, to)| widens(&from, &to)) {
         return Ok(());
     }
     Err(CodecError::Unsupported(format!(

@@ -230,7 +230,6 @@ async fn what_a_format_cannot_store_is_refused(format: TableFormat) {
     let path = Path::parse("vector").unwrap();
     file.deletes =
         Some(DeletionVector { place: VectorPlace::File { path, offset: 0, size: 1 }, rows: 1 });
-    let schema = Some(Arc::clone(&store.schemas.current()));
     let stamp = parent.stamp().unwrap().clone();
     let draft = Draft {
         parent: Some(parent),
@@ -240,12 +239,8 @@ async fn what_a_format_cannot_store_is_refused(format: TableFormat) {
         nodes: Default::default(),
     };
     let before = site.files();
-    for changes in [
-        ChangeSet { add: vec![file], ..ChangeSet::default() },
-        ChangeSet { schema, ..ChangeSet::default() },
-    ] {
-        let error = Error::from(store.snapshots.stage(&draft, changes, 0).await.unwrap_err());
-        assert_eq!(error.kind(), ErrorKind::Unsupported);
-    }
+    let changes = ChangeSet { add: vec![file], ..ChangeSet::default() };
+    let error = Error::from(store.snapshots.stage(&draft, changes, 0).await.unwrap_err());
+    assert_eq!(error.kind(), ErrorKind::Unsupported);
     assert_eq!(site.files(), before);
 }

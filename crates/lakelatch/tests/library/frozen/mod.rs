@@ -3,6 +3,7 @@
 //! The files under `tests/frozen` are never rewritten. If a test here fails, the code has broken
 //! its users' tables. A new format version gets a folder of its own, from [`write::all`].
 
+mod altered;
 mod database;
 mod newer;
 mod samples;

@@ -9,7 +9,7 @@ use super::tracking::{DATA_EVOLUTION, ROW_TRACKING};
 use super::{SchemaFile, keys};
 use crate::codec::partition;
 
-const VECTORS: &str = "deletion-vectors.enabled";
+pub(super) const VECTORS: &str = "deletion-vectors.enabled";
 pub(super) const INDEX_PLACE: &str = "index-file-in-data-file-dir";
 
 /// What a feature rules out. A table that cannot be read cannot be written either.

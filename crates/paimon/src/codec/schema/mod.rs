@@ -5,6 +5,7 @@ mod engine;
 mod features;
 mod keys;
 mod model;
+mod next;
 mod options;
 mod retention;
 mod spelling;
@@ -12,6 +13,7 @@ mod tracking;
 
 use std::collections::{BTreeMap, HashSet};
 
+use lakelatch_core::schema_change::ALTERATIONS_OPTION;
 use lakelatch_core::types::{
     DECLARED_TYPE_KEY, DeclaredType, Field, check_new_names, number_fields,
 };
@@ -85,24 +87,14 @@ impl SchemaFile {
         mut options: BTreeMap<String, String>,
         time_ms: i64,
     ) -> CodecResult<Self> {
-        for field in &fields {
-            let name = quote(&field.name);
-            field
-                .data_type
-                .check(0)
-                .map_err(|error| error.within(format_args!("column {name}")))?;
-            if field.name.starts_with("_KEY_") || RESERVED_NAMES.contains(&field.name.as_str()) {
-                return Err(invalid!("Paimon reserves the column name {name}; rename the column"));
-            }
-        }
-        check_new_names(&fields)?;
+        check_columns(&fields)?;
         if options.contains_key("partition") {
             return Err(invalid!(
                 "give partition columns as such, not as the option \"partition\""
             ));
         }
         // Options copied from another table must not give its types to these columns.
-        options.retain(|key, _| !key.starts_with(DECLARED_TYPE_KEY));
+        options.retain(|key, _| !key.starts_with(DECLARED_TYPE_KEY) && key != ALTERATIONS_OPTION);
         let mut next_id = 0;
         number_fields(&mut fields, &mut next_id);
         let mut schema = Self {
@@ -226,6 +218,17 @@ impl SchemaFile {
     fn partition_spec(&self) -> CodecResult<PartitionSpec> {
         PartitionSpec::new(&self.fields, &self.partition_keys)
     }
+}
+
+fn check_columns(fields: &[Field]) -> CodecResult<()> {
+    for field in fields {
+        let name = quote(&field.name);
+        field.data_type.check(0).map_err(|error| error.within(format_args!("column {name}")))?;
+        if field.name.starts_with("_KEY_") || RESERVED_NAMES.contains(&field.name.as_str()) {
+            return Err(invalid!("Paimon reserves the column name {name}; rename the column"));
+        }
+    }
+    check_new_names(fields)
 }
 
 /// Other tools keep an option that they do not know, and a field's id when they rename it.

@@ -36,6 +36,7 @@ impl SchemaFile {
             stores_partition_columns: true,
             names_file_formats: true,
             allows_extra_columns: false,
+            reader_features: Vec::new(),
             records_paths: false,
         };
         Schema::new(SchemaId(self.id), table, Arc::new(self.folders()), capabilities)

@@ -1,0 +1,33 @@
+//! `--evolve`: growing a table's columns for some files, before any of them is written.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use lakelatch::Table;
+
+use crate::console;
+use crate::failure::Result;
+use crate::input::{self, InputOptions, Source};
+
+/// Only the columns for which `is_written` holds count.
+pub(super) async fn grow(
+    table: &Table,
+    files: &[Source],
+    options: &InputOptions,
+    is_written: impl Fn(&str) -> bool,
+) -> Result<()> {
+    table.refresh().await?;
+    let (before, progress) = (table.columns(), console::progress("Finding types", files));
+    let growth = input::growth(files, options, &table.text_schema(), &progress)?;
+    drop(progress);
+    let written = |schema: Schema| {
+        Schema::new(Vec::from_iter(
+            schema.fields().iter().filter(|it| is_written(it.name())).cloned(),
+        ))
+    };
+    table.admit(&written(growth.needed)).await?;
+    table.evolve(&RecordBatch::new_empty(written(growth.declared).into())).await?;
+    if table.columns() != before {
+        console::notes([format!("the table now has the columns {}", table.columns())]);
+    }
+    Ok(())
+}

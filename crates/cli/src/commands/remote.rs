@@ -1,0 +1,109 @@
+//! Input that is no local file: addresses on another store, and standard input.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use lakelatch::ErrorKind;
+use lakelatch::internal::{ALL_FORMATS, Stores, table_of_file};
+use lakelatch::storage::Listed;
+use tempfile::NamedTempFile;
+use tokio::runtime::Handle;
+
+use crate::failure::{Failure, Result};
+use crate::input::{Fetch, Remote, Source, SourceKind};
+
+pub(super) fn is_address(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains("://")) && !path.exists()
+}
+
+/// All of standard input, as a file that is known by `key`.
+pub(super) fn standard_input(key: &str) -> Result<Source> {
+    let mut file = NamedTempFile::new()?;
+    let size = io::copy(&mut io::stdin().lock(), &mut file)?;
+    let (copy, path) = (Arc::new(file.into_temp_path()), PathBuf::from(format!("stdin:{key}")));
+    let kind = SourceKind::Fetched(Fetch(Arc::new(move || Ok(copy.clone()))));
+    Ok(Source {
+        real_path: path.clone(),
+        path,
+        key: key.into(),
+        short_key: key.into(),
+        size,
+        kind,
+        ..Source::default()
+    })
+}
+
+/// Lists an address. Nothing is fetched until it is read.
+pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
+    if lakelatch::internal::local_folder(address.as_os_str()).is_some() {
+        return Err(refusal(format_args!("{address:?} is a URL of a local file; give its path")));
+    }
+    let storage = stores.folder(address.as_os_str())?;
+    if let Some((table, format)) = stores.table_above(address.as_os_str()).await? {
+        return Err(refusal(format_args!(
+            "{address:?} lies in the {format} table {table:?}, whose files also hold deleted and \
+             replaced rows; give the table's address instead"
+        )));
+    }
+    let mut files = storage.list_all().await.map_err(lakelatch::Error::from)?.unwrap_or_default();
+    if files.is_empty()
+        && !address.to_string_lossy().ends_with('/')
+        && let Ok((folder, name)) = stores.file(address.as_os_str())
+    {
+        match folder.size(&name).await {
+            Err(error) if error.is_not_found() => {}
+            size => {
+                return Ok(Remote::File(
+                    size.map_err(lakelatch::Error::from)?,
+                    fetch(stores, address.into()),
+                ));
+            }
+        }
+    }
+    files.sort_by(|one, other| one.name.cmp(&other.name));
+    let tables =
+        BTreeMap::from_iter(files.iter().rev().filter_map(|file| table_of_file(&file.name)));
+    let mut entries = Vec::new();
+    for (folder, format) in &tables {
+        if !ALL_FORMATS.iter().any(|known| known.as_str().eq_ignore_ascii_case(format)) {
+            return Err(refusal(format_args!(
+                "{:?} is a table in the {format} format, which Lakelatch cannot read; export its rows to Parquet",
+                address.join(folder)
+            )));
+        }
+        entries.push((folder.into(), 0, SourceKind::Table));
+    }
+    let is_of_table = |name: &str| {
+        Path::new(name).ancestors().any(|it| it.to_str().is_some_and(|it| tables.contains_key(it)))
+    };
+    entries.retain(|(folder, ..): &(PathBuf, _, _)| {
+        !folder.parent().and_then(Path::to_str).is_some_and(is_of_table)
+    });
+    for Listed { name, size, .. } in files.iter().filter(|file| !is_of_table(&file.name)) {
+        entries.push((
+            name.into(),
+            size.unwrap_or(0),
+            SourceKind::Fetched(fetch(stores, address.join(name))),
+        ));
+    }
+    Ok(Remote::Folder(entries))
+}
+
+fn refusal(message: impl std::fmt::Display) -> Failure {
+    Failure::of(ErrorKind::InvalidInput, message)
+}
+
+fn fetch(stores: &Stores, address: PathBuf) -> Fetch {
+    let (stores, runtime) = (stores.clone(), Handle::current());
+    Fetch(Arc::new(move || {
+        let copy = NamedTempFile::new()?.into_temp_path();
+        let ((sender, outcome), stores, address) =
+            (mpsc::channel(), stores.clone(), address.clone());
+        runtime.spawn(async move {
+            sender.send(stores.fetch(address.as_os_str(), &copy).await.map(|()| copy)).ok()
+        });
+        outcome.recv().map_err(io::Error::other)?.map(Arc::new).map_err(io::Error::other)
+    }))
+}

@@ -1,0 +1,189 @@
+//! A Parquet file of another writer, which is to become a data file as it is.
+//!
+//! No cast stands between such a file and the table's other readers, so it must hold each column
+//! in the very type that Lakelatch would have written.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{DataType as Arrow, Fields};
+use futures::{StreamExt, TryStreamExt};
+use lakelatch_core::types::Field;
+use lakelatch_core::{
+    DataFile, Datum, Error, FileSource, FileStats, KeyRange, Result, Schema, quote,
+};
+use lakelatch_protocol::storage::{Path, Storage};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::basic::Type as Physical;
+use parquet::schema::types::SchemaDescriptor;
+
+use super::layout::ParquetLayout;
+use super::read::ReadRequest;
+use super::route::Router;
+use super::stats::stats_of;
+use super::{Batches, failed, int96, sink};
+
+/// A file whose columns fit a table. Once all its rows have been read, it can be described.
+pub struct ForeignFile {
+    source: (Arc<dyn Storage>, Path),
+    size: u64,
+    rows: u64,
+    schema: Arc<Schema>,
+    layout: ParquetLayout,
+    footer: ArrowReaderMetadata,
+    folders: Vec<(String, Option<Datum>)>,
+    router: Router,
+    null_counts: Vec<usize>,
+}
+
+impl ForeignFile {
+    /// Checks the columns. `folders` has the values of the partition columns that its path names.
+    pub async fn open(
+        (storage, path): (Arc<dyn Storage>, Path),
+        schema: Arc<Schema>,
+        folders: Vec<(String, Option<Datum>)>,
+    ) -> Result<Self> {
+        let (size, layout) = (storage.size(&path).await?, ParquetLayout::new(&schema)?);
+        let request =
+            ReadRequest::of_input(storage.clone(), path.clone(), schema.clone(), Vec::new());
+        let (_, footer, rows) = request.footer(size).await?;
+        let own = SchemaDescriptor::new(int96::disguise(&layout.root).map_err(failed)?);
+        let own = parquet_to_arrow_schema(&own, None).map_err(failed)?;
+        check_columns(footer.schema().fields(), own.fields())?;
+        let is_absent = |key: &&String| {
+            folders.iter().all(|it| it.0 != **key) && footer.schema().index_of(key).is_err()
+        };
+        if let Some(key) = schema.partition_keys().iter().find(is_absent) {
+            return Err(Error::invalid(format_args!(
+                "it lacks the partition column {}, and lies in no folder that is named {key}=VALUE",
+                quote(key)
+            )));
+        }
+        let (router, null_counts) = (Router::new(&schema)?, vec![0; schema.fields().len()]);
+        Ok(Self {
+            source: (storage, path),
+            size,
+            rows,
+            schema,
+            layout,
+            footer,
+            folders,
+            router,
+            null_counts,
+        })
+    }
+
+    /// Its rows, with all of the table's columns. Each batch must be shown to [`ForeignFile::observe`].
+    pub async fn rows(&self) -> Result<Batches> {
+        let (storage, path) = self.source.clone();
+        let request =
+            ReadRequest::of_input(storage, path, self.schema.clone(), self.folders.clone());
+        Ok(request.open(self.size, self.rows, 0..self.rows).await?.into_stream().err_into().boxed())
+    }
+
+    /// Fails if the rows so far are of more than one partition.
+    pub fn observe(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.router.runs(batch)?;
+        if let [one, other, ..] = self.router.partitions() {
+            return Err(Error::invalid(format_args!(
+                "it has rows for both {:?} and {:?}; write one file for each, or append its rows",
+                one.folder.as_str(),
+                other.folder.as_str()
+            )));
+        }
+        let counts = self.null_counts.iter_mut().zip(batch.columns());
+        counts.for_each(|(count, column)| *count += column.null_count());
+        Ok(())
+    }
+
+    /// What it is as the data file `name`, unless it has no rows.
+    pub fn describe(&self, name: &str, created_ms: i64) -> Result<Option<DataFile>> {
+        let Some(partition) = self.router.partitions().first() else { return Ok(None) };
+        let columns =
+            self.schema.fields().iter().zip(&self.layout.stats_modes).zip(&self.null_counts);
+        let columns = columns.filter_map(|((field, mode), nulls)| {
+            let leaf = self.leaf_with_bounds(field).map(|leaf| (&**self.footer.metadata(), leaf));
+            stats_of(field, *mode, *nulls, leaf)
+        });
+        let (path, values) = (partition.folder.join(name)?, partition.values.clone());
+        Ok(Some(DataFile {
+            bucket: partition.bucket,
+            created_ms: Some(created_ms),
+            source: Some(FileSource::Append),
+            details: Arc::new(FileStats {
+                columns: columns.collect(),
+                key_range: KeyRange::default(),
+            }),
+            ..DataFile::new(path, self.size, self.rows, self.schema.id(), values)
+        }))
+    }
+
+    /// The column's place in the footer, if the bounds there mean what ours do. Other writers leave
+    /// NaN out of them, store decimals in other ways, or once ordered bytes by their sign.
+    fn leaf_with_bounds(&self, field: &Field) -> Option<usize> {
+        let mut leaves = self.footer.parquet_schema().columns().iter().enumerate();
+        let (at, leaf) =
+            leaves.find(|(_, it)| it.path().parts() == std::slice::from_ref(&field.name))?;
+        let own = self.layout.root.get_fields().iter().find(|it| it.name() == field.name)?;
+        let (physical, mut groups) =
+            (leaf.physical_type(), self.footer.metadata().row_groups().iter());
+        let is_sound = own.is_primitive()
+            && physical == own.get_physical_type()
+            && !matches!(physical, Physical::FLOAT | Physical::DOUBLE)
+            && groups
+                .all(|it| it.column(at).statistics().is_some_and(|it| !it.is_min_max_deprecated()));
+        is_sound.then_some(at)
+    }
+
+    /// Copies its bytes to `path` in the table.
+    pub async fn copy_to(&self, table: &Arc<dyn Storage>, path: &Path) -> Result<()> {
+        sink::copy((&*self.source.0, &self.source.1), self.size, (&**table, path)).await?;
+        let copy =
+            ReadRequest::of_input(table.clone(), path.clone(), self.schema.clone(), Vec::new());
+        if copy.footer(self.size).await?.1.metadata() != self.footer.metadata() {
+            return Err(Error::invalid("it changed while it was read; add it once it is complete"));
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for ForeignFile {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("ForeignFile").field("path", &self.source.1).finish_non_exhaustive()
+    }
+}
+
+fn check_columns(found: &Fields, wanted: &Fields) -> Result<()> {
+    for (at, field) in found.iter().enumerate() {
+        let name = quote(field.name());
+        let cause = match wanted.find(field.name()) {
+            _ if found[..at].iter().any(|it| it.name() == field.name()) => "is there twice".into(),
+            None => "is not in the table under that very name".into(),
+            Some((_, own)) if is_alike(field.data_type(), own.data_type()) => continue,
+            Some((_, own)) => format!(
+                "is stored as {}, and the table needs {}",
+                field.data_type(),
+                own.data_type()
+            ),
+        };
+        return Err(Error::invalid(format_args!(
+            "its column {name} {cause}; write it again, alter the table, or append its rows"
+        )));
+    }
+    Ok(())
+}
+
+/// Whether two types differ at most in what may be null, and in the names of lists' inner fields.
+fn is_alike(found: &Arrow, wanted: &Arrow) -> bool {
+    match (found, wanted) {
+        (Arrow::Struct(found), Arrow::Struct(wanted)) => {
+            !found.is_empty() && check_columns(found, wanted).is_ok()
+        }
+        (Arrow::List(found), Arrow::List(wanted))
+        | (Arrow::Map(found, _), Arrow::Map(wanted, _)) => {
+            is_alike(found.data_type(), wanted.data_type())
+        }
+        _ => found == wanted,
+    }
+}

@@ -1,0 +1,92 @@
+//! The columns that a table must gain or widen to take some files.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use lakelatch_core::KIND_COLUMN;
+
+use crate::error::Result;
+use crate::infer::all_columns;
+use crate::kinds::Kind;
+use crate::names::{Names, fold};
+use crate::{InputOptions, Progress, Source};
+
+/// What some files ask of a table.
+#[derive(Debug)]
+pub struct Growth {
+    /// The columns that are new, or too narrow for the values in text, in the types that they need.
+    pub needed: Schema,
+    /// The table's columns that only Parquet files have, in the types of those.
+    pub declared: Schema,
+}
+
+/// Reads all of `sources`. Text has no types, so a column is widened only for a value that needs it.
+pub fn growth(
+    sources: &[Source],
+    options: &InputOptions,
+    table: &Schema,
+    progress: &Progress,
+) -> Result<Growth> {
+    let (names, mut needed, mut declared) = (Names::new(table.fields()), Vec::new(), Vec::new());
+    let assumes_zone = options.utc_offset.is_some();
+    for mut column in all_columns(sources, options, progress)?.0 {
+        match names.find(&column.name).map(|at| table.field(at)) {
+            Ok(own) if column.in_text => {
+                let grown = grown(own.data_type(), &column.kind, assumes_zone);
+                needed.extend(
+                    (grown != *own.data_type()).then(|| Field::new(own.name(), grown, true)),
+                );
+            }
+            Ok(_) if column.declared.is_empty() => {}
+            Ok(_) => declared.push(column.field(options)?),
+            Err(_)
+                if fold(&column.name) == KIND_COLUMN
+                    || column.name.starts_with("__index_level_") => {}
+            Err(_) if column.kind == Kind::Null && column.declared.is_empty() => {}
+            Err(_) => {
+                drop_untyped(&mut column.kind);
+                needed.push(column.field(options)?);
+            }
+        }
+    }
+    Ok(Growth { needed: Schema::new(needed), declared: Schema::new(declared) })
+}
+
+/// Leaves out the members that are always null, unless an object has no others.
+fn drop_untyped(kind: &mut Kind) {
+    match kind {
+        Kind::List(item) => drop_untyped(item),
+        Kind::Struct(members) if members.iter().any(|(_, kind)| *kind != Kind::Null) => {
+            members.retain(|(_, kind)| *kind != Kind::Null);
+            members.iter_mut().for_each(|(_, kind)| drop_untyped(kind));
+        }
+        _ => {}
+    }
+}
+
+/// `own`, with room for values of this `kind` wherever it can have that.
+fn grown(own: &DataType, kind: &Kind, assumes_zone: bool) -> DataType {
+    let retyped = |field: &Field, kind| {
+        field.clone().with_data_type(grown(field.data_type(), kind, assumes_zone))
+    };
+    match (own, kind) {
+        (_, Kind::Number(digits)) => digits.widen(own),
+        (DataType::Date32, Kind::Moment(moments)) if moments.has_time && !moments.zoned => {
+            DataType::Timestamp(TimeUnit::Microsecond, None)
+        }
+        (DataType::List(item), Kind::List(kind)) => DataType::List(Arc::new(retyped(item, kind))),
+        (DataType::Struct(own), Kind::Struct(members)) => {
+            let (names, mut fields) = (Names::new(own), own.to_vec());
+            for (name, kind) in members.iter().filter(|(_, kind)| *kind != Kind::Null) {
+                match names.find(name) {
+                    Ok(at) => fields[at] = retyped(&own[at], kind).into(),
+                    Err(_) => {
+                        fields.push(Field::new(name, kind.data_type(assumes_zone), true).into())
+                    }
+                }
+            }
+            DataType::Struct(fields.into())
+        }
+        _ => own.clone(),
+    }
+}

@@ -1,0 +1,79 @@
+//! Growing a table's columns to fit the rows that are written to it.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema as ArrowSchema;
+use lakelatch_core::types::{Field, display_fields, fields_from_arrow};
+use lakelatch_core::{Error, ErrorKind, KIND_COLUMN, Result, Schema, SchemaChange};
+use lakelatch_data::{LosslessCast, growth, without_untyped};
+
+use crate::table::Table;
+
+impl Table {
+    /// Adds the columns and fields of `rows` that it lacks, and widens those that are too narrow.
+    /// Returns whether any were. Nothing changes if the rows would still not fit.
+    ///
+    /// It is what [`WriterOptions::evolve`](crate::WriterOptions::evolve) does before each batch.
+    pub async fn evolve(&self, rows: &RecordBatch) -> Result<bool> {
+        let schemas = &self.driver().table.schemas;
+        if growth(&schemas.current(), rows)?.is_empty() {
+            return Ok(false);
+        }
+        self.check_writable().await?;
+        let schema = schemas.current();
+        let admit = growth(&schema, rows)?;
+        if !admit.is_empty() {
+            self.change_schema(rehearsed(&schema, admit, rows)?).await?;
+        }
+        Ok(true)
+    }
+
+    /// Like [`Table::evolve`], by types alone: each of these columns is added, or is widened until it
+    /// holds every value of the given type. A type that clashes is an error.
+    pub async fn admit(&self, columns: &ArrowSchema) -> Result<bool> {
+        if columns.fields().is_empty() {
+            return Ok(false);
+        }
+        self.check_writable().await?;
+        let change =
+            SchemaChange { admit: fields_from_arrow(columns.fields())?, ..SchemaChange::default() };
+        let is_due = change.apply(&self.driver().table.schemas.current(), 0)?.is_some();
+        if is_due {
+            self.change_schema(change).await?;
+        }
+        Ok(is_due)
+    }
+}
+
+/// The change that admits some columns, if `rows` then fit.
+fn rehearsed(schema: &Schema, admit: Vec<Field>, rows: &RecordBatch) -> Result<SchemaChange> {
+    let change = SchemaChange { admit, ..SchemaChange::default() };
+    let mut fields =
+        change.apply(schema, 0)?.map_or_else(|| schema.fields().into(), |it| it.fields);
+    // A column may be generated, or be absent from a row that deletes.
+    fields.iter_mut().for_each(|field| field.data_type.nullable = true);
+    let mut rows = without_untyped(schema, rows);
+    let is_kind =
+        |name: &str| !schema.primary_keys().is_empty() && name.eq_ignore_ascii_case(KIND_COLUMN);
+    if let Some(at) = rows.schema_ref().fields().iter().position(|field| is_kind(field.name())) {
+        rows.remove_column(at);
+    }
+    LosslessCast::new(&fields).cast(&rows)?;
+    Ok(change)
+}
+
+/// The `refusal` of some rows, which suggests evolving if that would make them fit.
+pub(crate) fn suggest(refusal: Error, schema: &Schema, rows: &RecordBatch) -> Error {
+    if refusal.kind() != ErrorKind::InvalidInput {
+        return refusal;
+    }
+    let admit = growth(schema, rows).unwrap_or_default();
+    let is_blamed =
+        |field: &Field| refusal.to_string().contains(&format!("column \"{}", field.name));
+    match rehearsed(schema, admit.clone(), rows) {
+        Ok(_) if admit.iter().any(is_blamed) => refusal.noting(format_args!(
+            "With `evolve`, the write would give the table {}",
+            display_fields(&admit)
+        )),
+        _ => refusal,
+    }
+}

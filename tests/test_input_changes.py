@@ -1,0 +1,91 @@
+"""Input whose columns change, and input with bad rows."""
+
+import pyarrow as pa
+import pytest
+
+each_format = pytest.mark.parametrize("format", ["paimon", "delta"])
+
+
+def columns(work):
+    return work.run("describe", "t")["columns"]
+
+
+@each_format
+def test_text_widens_a_column_only_for_a_value_that_needs_it(work, format):
+    schema = "id INT, a INT, b INT, c DECIMAL(4, 1), d DATE"
+    work.run("create", "t", "--schema", schema, "--format", format)
+    work.save("1.csv", "id,a,b,c,d,later\n2000000000,1.0,1,1.5,2026-03-01,\n")
+    work.load("1.csv", "--evolve", "--job", "j")
+    assert ", ".join(columns(work)) == schema
+    work.save("2.csv", "id,a,b,c,d,later\n3000000000,1,0.5,12345.25,2026-03-01 12:00:00,7\n")
+    assert "--evolve" in work.fail("load", "t", "2.csv")
+    assert work.load("1.csv", "2.csv", "--evolve", "--job", "j") == (1, 1)
+    assert ", ".join(columns(work)) == (
+        "id BIGINT, a INT, b DOUBLE, c DECIMAL(7, 2), d TIMESTAMP(6), later BIGINT"
+    )
+    assert work.columns()["b"] == [1, 0.5]
+
+
+@each_format
+def test_json_parquet_and_merges_evolve(work, format):
+    work.load(work.save("1.jsonl", '{"id": 1, "o": {"a": 1}}\n'), "--format", format)
+    work.load(work.save("2.jsonl", '{"id": 2, "o": {"b": "x", "c": null}}\n'), "--evolve")
+    work.load(work.save("3.parquet", pa.table({"id": [3], "p": [True]})), "--evolve")
+    work.run("merge", "t", work.save("4.csv", "id,m\n1,0.5\n"), "--on", "id", "--evolve")
+    assert work.columns() == {
+        "id": [1, 2, 3],
+        "o": [{"a": 1, "b": None}, {"a": None, "b": "x"}, None],
+        "p": [None, None, True],
+        "m": [0.5, None, None],
+    }
+
+
+@each_format
+@pytest.mark.parametrize("mode", ["two-phase", "incremental"])
+def test_bad_rows_are_set_aside_once(work, format, mode):
+    work.run("create", "t", "--schema", "id INT NOT NULL, x DOUBLE", "--format", format)
+    work.save("in/a.csv", 'id,x\n1,"1,500"\nabc,2\n2,3,4\n3,"2,5"\n,1\n4,\n')
+    work.save(
+        "in/b.jsonl", '{"id": 5}\n{"id": 0,\n{"id": 6}\noops\n{"id": 7}\n{"id": [1]}\n{"id": 8}'
+    )
+    work.save("in/c.parquet", pa.table({"id": [9, 2**40, 10]}))
+    start = work.run("load", "t", work.save("0.csv", "id\n99\n"))["snapshot_id"]
+    flags = ["in", "--job", "j", "--rejects", "bad", "--commit", mode]
+    assert work.run("load", "t", *flags)["rejected"] == 7
+    assert work.load(*flags) == (0, 3)
+    assert work.columns()["id"] == [1, 3, 4, 5, 6, 7, 8, 9, 10, 99]
+    assert work.columns()["x"][:2] == [1.5, 2.5]
+    bad = work.scan("bad").sort_by([("file", "ascending"), ("line", "ascending")]).to_pylist()
+    assert [(row["file"][3], row["line"], row["text"]) for row in bad] == [
+        ("a", 3, "abc,2"),
+        ("a", 4, "2,3,4"),
+        ("a", 6, ",1"),
+        ("b", 2, '{"id": 0,'),
+        ("b", 4, "oops"),
+        ("b", 6, '{"id": [1]}'),
+        ("c", 2, '{"id":1099511627776}'),
+    ]
+    assert '"abc" is not a whole number' in bad[0]["reason"]
+    # As after a crash between the two commits.
+    work.run("rollback", "t", "--to", start)
+    assert work.load(*flags) == (3, 0)
+    assert work.scan("bad").num_rows == 7
+
+
+def test_too_many_bad_rows_fail_the_file(work):
+    work.run("create", "t", "--schema", "id INT")
+    flags = [work.save("a.csv", "id\n1\n2\nx\n4\n"), "--rejects", "bad", "--max-rejects"]
+    assert "1 of 4 rows are bad" in work.fail("load", "t", *flags, "20%")
+    assert (work.scan().num_rows, work.scan("bad").num_rows) == (0, 0)
+    assert work.load(*flags, "0.25") == (1, 0)
+    assert "the table that is loaded" in work.fail("load", "t", flags[0], "--rejects", "t")
+
+
+def test_add_files_adds_only_the_new(work):
+    work.run("create", "t", "--schema", "id BIGINT, day INT", "--partition-by", "day")
+    for day in (1, 2):
+        work.save(f"in/day={day}/a.parquet", pa.table({"id": [day * 10]}))
+        done = work.run("add-files", "t", "in", "--job", "j")
+        assert (done["committed"], done["replayed"]) == (1, day - 1)
+    assert "added it already" in work.fail("add-files", "t", "in")
+    assert work.columns() == {"id": [10, 20], "day": [1, 2]}
