@@ -75,7 +75,7 @@ def test_bad_rows_are_set_aside_once(work, format, mode):
 def test_too_many_bad_rows_fail_the_file(work):
     work.run("create", "t", "--schema", "id INT")
     flags = [work.save("a.csv", "id\n1\n2\nx\n4\n"), "--rejects", "bad", "--max-rejects"]
-    assert "1 of 4 rows are bad" in work.fail("load", "t", *flags, "20%")
+    assert "1 bad row among 4" in work.fail("load", "t", *flags, "20%")
     assert (work.scan().num_rows, work.scan("bad").num_rows) == (0, 0)
     assert work.load(*flags, "0.25") == (1, 0)
     assert "the table that is loaded" in work.fail("load", "t", flags[0], "--rejects", "t")
@@ -89,3 +89,24 @@ def test_add_files_adds_only_the_new(work):
         assert (done["committed"], done["replayed"]) == (1, day - 1)
     assert "added it already" in work.fail("add-files", "t", "in")
     assert work.columns() == {"id": [10, 20], "day": [1, 2]}
+    work.path("in").rename(work.path("moved"))
+    work.run("alter", "t", "--widen", "id DECIMAL(22, 2)")
+    assert work.run("add-files", "t", "moved", "--job", "j")["replayed"] == 2
+    assert work.load("moved", "--job", "j") == (0, 2)
+
+
+def test_a_bad_row_that_is_added_to_a_loaded_file_is_reported(work):
+    flags = ["a.csv", "--job", "j", "--schema", "id INT", "--rejects", "bad", "--skip-committed"]
+    work.save("a.csv", "id\n1\n2\n")
+    work.load(*flags)
+    work.save("a.csv", "id\n1\n2\nx\n")
+    assert "other bad rows" in work.fail("load", "t", *flags)
+
+
+def test_json_is_cut_into_rows_only_where_that_is_sure(work):
+    nested = '{"id":1,"xs":[\n{"id":7},\n{"id":8}\n]}\n'
+    work.load(work.save("a.json", nested), "--rejects", "bad")
+    work.load(work.save("b.json", ' {"id":2}\r {"id":\r {"id":3}\r {"id":4}'), "--rejects", "bad")
+    broken = work.save("c.json", nested.replace("]}", "],,}"))
+    assert "not valid JSON" in work.fail("load", "t", broken, "--rejects", "bad")
+    assert (work.columns()["id"], work.columns("bad")["line"]) == ([1, 2, 3, 4], [2])

@@ -53,6 +53,7 @@ def test_files_and_tables_on_s3_are_input_and_output(s3_cli, s3, proxy):
     drop.write_file("day=1/a b.csv", b'id,x\n1,"1,500"\n2,"2,5"\n')
     drop.write_file("day=2/a b.jsonl", b'{"id": 3, "x": 0.5}\n')
     drop.write_file("_SUCCESS", b"")
+    drop._filesystem().create_dir(drop._path("2026"))
     flags = (drop.uri, "--job", "poll", "--skip-committed")
     assert cli.run("load", *flags)["committed"] == 2
     expected = {"id": [1, 2, 3], "x": [1.5, 2.5, 0.5], "day": [1, 1, 2]}
@@ -67,5 +68,6 @@ def test_files_and_tables_on_s3_are_input_and_output(s3_cli, s3, proxy):
     subprocess.run(copy, env=os.environ | s3.variables, check=True, timeout=PATIENCE_S)
     scan = subprocess.check_output([cli.executable, "scan", cli.folder / "copy", "--columns=id"])
     assert sorted(scan.split()[1:]) == [b"1", b"1", b"2", b"2", b"3"]
+    assert "own folder" in cli.fail("load", cli.place.warehouse.replace("s3:", "s3a:"))["message"]
     inside = f"{cli.place.uri}/{cli.place.data_files()[0]}"
     assert "lies in the" in cli.fail("load", inside)["message"]

@@ -57,10 +57,12 @@ class Scan:
         return pa.Table.from_batches(list(iter(rows.read, None)), rows.schema())
 
     def to_pandas(self) -> Any:
-        """Read everything into a pandas frame. Integers with nulls stay integers."""
+        """Read everything into a pandas frame. A column of integers stays one, even with nulls."""
         pandas, rows = import_module("pandas"), self.to_arrow()
         gapped = {it.type for it in rows.columns if it.null_count and pa.types.is_integer(it.type)}
-        types = {it: pandas.api.types.pandas_dtype(f"Int{it.bit_width}") for it in gapped}
+        types: dict[object, object] = {
+            it: pandas.api.types.pandas_dtype(f"Int{it.bit_width}") for it in gapped
+        }
         return rows.to_pandas(types_mapper=lambda kind: types.get(kind))
 
     def to_polars(self) -> Any:

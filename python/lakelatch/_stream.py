@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 from lakelatch import _native
 from lakelatch._arguments import Data, in_memory, is_small, to_count, to_input
@@ -62,6 +63,7 @@ class Stream:
     def __init__(self, table: Table, name: str) -> None:
         self.table, self.name = table, name
         self._stream = PerProcess(table._handle().stream(name))
+        self._turns = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
 
     def __reduce__(self) -> tuple[type[Stream], tuple[Table, str]]:
         return Stream, (self.table, self.name)
@@ -113,13 +115,15 @@ class Stream:
         notes: Mapping[str, str] | None = None,
         evolve: bool = False,
     ) -> Advanced:
-        """:meth:`write`, in the way of :meth:`Table.append_async`."""
-        if (rows := in_memory(data, lambda: self.table.schema)) is None:
-            return await asyncio.to_thread(self.write, data, offsets, notes=notes, evolve=evolve)
-        stream, ranges = self._handle(), _to_ranges(offsets, notes)
-        return Advanced(
-            *await dispatch(lambda it, at: it.advance(at, stream, rows, ranges, evolve))
-        )
+        """:meth:`write`, in the way of :meth:`Table.append_async`, but in call order."""
+        async with self._turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            if (rows := in_memory(data, lambda: self.table.schema)) is None:
+                return await asyncio.to_thread(
+                    self.write, data, offsets, notes=notes, evolve=evolve
+                )
+            stream, ranges = self._handle(), _to_ranges(offsets, notes)
+            done = await dispatch(lambda it, at: it.advance(at, stream, rows, ranges, evolve))
+            return Advanced(*done)
 
     def seek(self, positions: Mapping[str, int]) -> None:
         """Set the positions of some sources. Offsets that are read again are in the table twice."""

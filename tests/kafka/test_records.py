@@ -168,7 +168,9 @@ def test_a_column_that_another_tool_adds_is_taken_up(disk_cli, topic, start):
 @both_formats
 def test_the_table_evolves_to_take_new_members_and_wider_values(disk_cli, topic):
     disk_cli.run("create", "--schema", "id INT")
-    topic.send({"id": 1, "later": None}, {"id": 2**40, "colour": "red"}, b"junk", {"id": "x"})
+    topic.send(
+        {"id": 1, "later": None}, {"id": 2**40, "colour": "red"}, b"junk", {"id": "x", "no": 1}
+    )
     flags = [*topic.flags, "--until-end", "--evolve", "--rejects", rejects_of(disk_cli).place.uri]
     topic.send({"id": 3, "size": 0.5}, partition=1)
     done = disk_cli.run("ingest", *flags)

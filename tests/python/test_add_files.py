@@ -119,3 +119,21 @@ def test_a_keyed_table_refuses_files(on_disk, tmp_path):
     job = create(on_disk, primary_key="id").begin()
     with pytest.raises(UnsupportedError, match="primary key"):
         job.add_files("task", save(tmp_path / "a.parquet", trips(1)))
+
+
+def test_what_other_readers_would_miss_is_refused(on_disk, tmp_path):
+    job = create(on_disk, "r ROW<a BIGINT, b BIGINT>, day STRING").begin()
+    swapped = pa.array([(1, 2)], pa.struct({"b": pa.int64(), "a": pa.int64()}))
+    with pytest.raises(InvalidInputError, match='"r"'):
+        job.add_files("task", save(tmp_path / "a.parquet", pa.table({"r": swapped})))
+    (folder := tmp_path / "day=mon").mkdir()
+    with pytest.raises(InvalidInputError, match='"day"'):
+        job.add_files("task", save(folder / "a.parquet", pa.table({"r": [{"a": 2}]})))
+
+
+@each_format
+def test_a_nan_is_not_hidden_by_the_bounds_of_its_footer(on_disk, tmp_path):
+    table = create(on_disk, "x DOUBLE")
+    with table.begin() as job:
+        job.commit(job.add_files("a", save(tmp_path / "a", pa.table({"x": [1.0, float("nan")]}))))
+    assert table.to_arrow(where="x > 5").num_rows == 1

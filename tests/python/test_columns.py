@@ -172,3 +172,21 @@ def test_racing_writers_all_evolve(place):
     ]
     for read in place.readers():
         assert sorted(read()["same"].to_pylist()) == list(range(6))
+
+
+def test_evolve_leaves_a_column_whose_values_fit(on_disk):
+    table = create(on_disk, "id INT")
+    table.append(pa.table({"id": [1], "colour": ["red"]}), evolve=True)
+    assert (table.describe().columns, table.describe().features) == (
+        ["id INT", "colour STRING"],
+        [],
+    )
+
+
+@pytest.mark.parametrize("evolve", [False, True])
+def test_a_batch_of_a_stream_replays_after_a_rename(on_disk, evolve):
+    table, data = create(on_disk, "id INT, n INT"), pa.table({"id": [1], "n": [5]})
+    table.stream("s").write(data, {"p": (0, 1)})
+    table.alter(rename={"n": "k"})
+    assert table.stream("s").write(data, {"p": (0, 1)}, evolve=evolve).replayed
+    assert rows(table) == [{"id": 1, "k": 5}]

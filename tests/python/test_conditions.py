@@ -3,7 +3,8 @@
 import random
 import threading
 import time
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import lakelatch
 import pyarrow as pa
@@ -74,7 +75,7 @@ def test_random_statements_agree_with_a_list_of_rows(on_disk, how, seed):
 
     def same(found, expected):
         assert (
-            found.select(["id", "day", name]).sort_by("id").to_pylist()
+            sorted(found.select(["id", "day", name]).to_pylist(), key=lambda row: row["id"])
             == data(*sorted(expected, key=lambda row: row["id"]), name=name).to_pylist()
         )
 
@@ -223,3 +224,23 @@ def test_a_scan_takes_a_time(on_disk):
     assert [ids(table.to_arrow(as_of=it)) for it in times[:2]] == [[1, 2], [1]]
     with pytest.raises(LakelatchError, match="snapshot"):
         table.to_arrow(as_of=datetime(2001, 1, 1, tzinfo=UTC))
+
+
+@each_format
+def test_text_in_a_condition_is_neither_rounded_nor_cut(on_disk):
+    columns = "m DECIMAL(5, 2), d DATE, at TIMESTAMP(6), s STRING"
+    table, top = Table.create(on_disk.uri, columns, format=on_disk.format), "\U0010ffff" * 3
+    row = {"m": [Decimal("1.23")], "d": [date(2020, 1, 1)], "at": [datetime(9999, 12, 31)]}
+    table.append(pa.table(row | {"s": [top]}))
+    counts = {
+        "m >= '1.234'": 0,
+        "m = '1.230'": 1,
+        "d = '2020-01-01'": 1,
+        "at = '9999-12-31'": 1,
+        "at = TIMESTAMP '9999-12-31 00:00:00'": 1,
+        "at >= DATE '9999-12-31'": 1,
+        f"s = '{top}'": 1,
+    }
+    assert {where: table.to_arrow(where=where).num_rows for where in counts} == counts
+    with pytest.raises(InvalidInputError, match="2020-01-01 12"):
+        table.delete_where("d >= '2020-01-01 12:00:00'")

@@ -73,6 +73,7 @@ def test_awaited_writes_share_snapshots_and_one_thread(table):
             *(job.write_async(f"task-{id}", one(id)) for id in range(100, 200)),
             job.commit_async(job.prepare("prepared", one(200))),
             stream.write_async(pd.DataFrame({"id": [201]}), {"source": (0, 1)}),
+            *(stream.write_async(one(0)[:0], {"source": (at, at + 1)}) for at in range(1, 8)),
         )
         assert threading.active_count() <= threads + 1
         with pytest.raises(InvalidInputError, match="absent"):

@@ -21,7 +21,7 @@ use parquet::schema::types::SchemaDescriptor;
 use super::layout::ParquetLayout;
 use super::read::ReadRequest;
 use super::route::Router;
-use super::stats::stats_of;
+use super::stats::{Measured, column_bounds, stats_of};
 use super::{Batches, failed, int96, sink};
 
 /// A file whose columns fit a table. Once all its rows have been read, it can be described.
@@ -34,15 +34,21 @@ pub struct ForeignFile {
     footer: ArrowReaderMetadata,
     folders: Vec<(String, Option<Datum>)>,
     router: Router,
-    null_counts: Vec<usize>,
+    /// For each column, its place in the footer if that has its bounds.
+    leaves: Vec<Option<usize>>,
+    /// For each column: its nulls, and its bounds unless the footer has them.
+    seen: Vec<(usize, Measured)>,
 }
 
 impl ForeignFile {
     /// Checks the columns. `folders` has the values of the partition columns that its path names.
+    ///
+    /// A file that is only replayed may have narrower types than the table has by now.
     pub async fn open(
         (storage, path): (Arc<dyn Storage>, Path),
         schema: Arc<Schema>,
         folders: Vec<(String, Option<Datum>)>,
+        is_replay: bool,
     ) -> Result<Self> {
         let (size, layout) = (storage.size(&path).await?, ParquetLayout::new(&schema)?);
         let request =
@@ -50,7 +56,7 @@ impl ForeignFile {
         let (_, footer, rows) = request.footer(size).await?;
         let own = SchemaDescriptor::new(int96::disguise(&layout.root).map_err(failed)?);
         let own = parquet_to_arrow_schema(&own, None).map_err(failed)?;
-        check_columns(footer.schema().fields(), own.fields())?;
+        check_columns(footer.schema().fields(), own.fields(), !is_replay)?;
         let is_absent = |key: &&String| {
             folders.iter().all(|it| it.0 != **key) && footer.schema().index_of(key).is_err()
         };
@@ -60,7 +66,10 @@ impl ForeignFile {
                 quote(key)
             )));
         }
-        let (router, null_counts) = (Router::new(&schema)?, vec![0; schema.fields().len()]);
+        let (router, seen) =
+            (Router::new(&schema)?, vec![Default::default(); schema.fields().len()]);
+        let leaves =
+            schema.fields().iter().map(|it| leaf_with_bounds(&footer, &layout, it)).collect();
         Ok(Self {
             source: (storage, path),
             size,
@@ -70,8 +79,14 @@ impl ForeignFile {
             footer,
             folders,
             router,
-            null_counts,
+            seen,
+            leaves,
         })
+    }
+
+    /// Whether it stores this column.
+    pub fn has(&self, column: &str) -> bool {
+        self.footer.schema().index_of(column).is_ok()
     }
 
     /// Its rows, with all of the table's columns. Each batch must be shown to [`ForeignFile::observe`].
@@ -92,19 +107,24 @@ impl ForeignFile {
                 other.folder.as_str()
             )));
         }
-        let counts = self.null_counts.iter_mut().zip(batch.columns());
-        counts.for_each(|(count, column)| *count += column.null_count());
+        for (at, (field, column)) in self.schema.fields().iter().zip(batch.columns()).enumerate() {
+            self.seen[at].0 += column.null_count();
+            if self.leaves[at].is_none() {
+                self.seen[at].1.add(column, &field.data_type.kind)?;
+            }
+        }
         Ok(())
     }
 
     /// What it is as the data file `name`, unless it has no rows.
     pub fn describe(&self, name: &str, created_ms: i64) -> Result<Option<DataFile>> {
         let Some(partition) = self.router.partitions().first() else { return Ok(None) };
-        let columns =
-            self.schema.fields().iter().zip(&self.layout.stats_modes).zip(&self.null_counts);
-        let columns = columns.filter_map(|((field, mode), nulls)| {
-            let leaf = self.leaf_with_bounds(field).map(|leaf| (&**self.footer.metadata(), leaf));
-            stats_of(field, *mode, *nulls, leaf)
+        let columns = self.schema.fields().iter().enumerate().filter_map(|(at, field)| {
+            let bounds = || match self.leaves[at] {
+                Some(leaf) => column_bounds(self.footer.metadata(), leaf, &field.data_type.kind),
+                None => self.seen[at].1.bounds(),
+            };
+            stats_of(field, self.layout.stats_modes[at], self.seen[at].0, bounds)
         });
         let (path, values) = (partition.folder.join(name)?, partition.values.clone());
         Ok(Some(DataFile {
@@ -117,23 +137,6 @@ impl ForeignFile {
             }),
             ..DataFile::new(path, self.size, self.rows, self.schema.id(), values)
         }))
-    }
-
-    /// The column's place in the footer, if the bounds there mean what ours do. Other writers leave
-    /// NaN out of them, store decimals in other ways, or once ordered bytes by their sign.
-    fn leaf_with_bounds(&self, field: &Field) -> Option<usize> {
-        let mut leaves = self.footer.parquet_schema().columns().iter().enumerate();
-        let (at, leaf) =
-            leaves.find(|(_, it)| it.path().parts() == std::slice::from_ref(&field.name))?;
-        let own = self.layout.root.get_fields().iter().find(|it| it.name() == field.name)?;
-        let (physical, mut groups) =
-            (leaf.physical_type(), self.footer.metadata().row_groups().iter());
-        let is_sound = own.is_primitive()
-            && physical == own.get_physical_type()
-            && !matches!(physical, Physical::FLOAT | Physical::DOUBLE)
-            && groups
-                .all(|it| it.column(at).statistics().is_some_and(|it| !it.is_min_max_deprecated()));
-        is_sound.then_some(at)
     }
 
     /// Copies its bytes to `path` in the table.
@@ -154,13 +157,35 @@ impl std::fmt::Debug for ForeignFile {
     }
 }
 
-fn check_columns(found: &Fields, wanted: &Fields) -> Result<()> {
+/// The column's place in the footer, if the bounds there mean what ours do. Other writers leave
+/// NaN out of them, store decimals in other ways, or once ordered bytes by their sign.
+fn leaf_with_bounds(
+    footer: &ArrowReaderMetadata,
+    layout: &ParquetLayout,
+    field: &Field,
+) -> Option<usize> {
+    let mut leaves = footer.parquet_schema().columns().iter().enumerate();
+    let (at, leaf) =
+        leaves.find(|(_, it)| it.path().parts() == std::slice::from_ref(&field.name))?;
+    let own = layout.root.get_fields().iter().find(|it| it.name() == field.name)?;
+    let (physical, mut groups) = (leaf.physical_type(), footer.metadata().row_groups().iter());
+    let is_sound = own.is_primitive()
+        && physical == own.get_physical_type()
+        && !matches!(physical, Physical::FLOAT | Physical::DOUBLE)
+        && groups
+            .all(|it| it.column(at).statistics().is_some_and(|it| !it.is_min_max_deprecated()));
+    is_sound.then_some(at)
+}
+
+fn check_columns(found: &Fields, wanted: &Fields, checks_types: bool) -> Result<()> {
     for (at, field) in found.iter().enumerate() {
         let name = quote(field.name());
         let cause = match wanted.find(field.name()) {
             _ if found[..at].iter().any(|it| it.name() == field.name()) => "is there twice".into(),
             None => "is not in the table under that very name".into(),
-            Some((_, own)) if is_alike(field.data_type(), own.data_type()) => continue,
+            Some((_, own)) if !checks_types || is_alike(field.data_type(), own.data_type()) => {
+                continue;
+            }
             Some((_, own)) => format!(
                 "is stored as {}, and the table needs {}",
                 field.data_type(),
@@ -178,7 +203,9 @@ fn check_columns(found: &Fields, wanted: &Fields) -> Result<()> {
 fn is_alike(found: &Arrow, wanted: &Arrow) -> bool {
     match (found, wanted) {
         (Arrow::Struct(found), Arrow::Struct(wanted)) => {
-            !found.is_empty() && check_columns(found, wanted).is_ok()
+            // Some readers take a row's fields only in the table's order.
+            let places = found.iter().map(|field| wanted.find(field.name()).map(|it| it.0));
+            !found.is_empty() && places.is_sorted() && check_columns(found, wanted, true).is_ok()
         }
         (Arrow::List(found), Arrow::List(wanted))
         | (Arrow::Map(found, _), Arrow::Map(wanted, _)) => {

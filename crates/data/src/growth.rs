@@ -10,8 +10,8 @@ use super::lossless_cast::LosslessCast;
 
 /// The columns of `batch` that `schema` lacks or has too narrow, each in the type that it needs.
 ///
-/// A wider type of the same family, such as a longer integer, counts whatever its values are. One of
-/// another family counts only if they do not fit: data frames hold integers with nulls as floats.
+/// A column is too narrow only for a value that does not fit, since data frames hold every integer in
+/// 64 bits, or as a float. In a batch without rows, a wider type of the same family counts.
 pub fn growth(schema: &Schema, batch: &RecordBatch) -> Result<Vec<Field>> {
     let mut wanted = Vec::new();
     for (given, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
@@ -60,6 +60,9 @@ fn widened(own: &Field, given: &FieldRef, values: &ArrayRef) -> Option<Field> {
     let grown =
         [Reach::Family, Reach::Any].map(|reach| joined(&own.data_type, &typed.data_type, reach));
     if grown.iter().flatten().all(|data_type| *data_type == own.data_type) {
+        return None;
+    }
+    if !values.is_empty() && LosslessCast::cast_one(values, given, own).is_ok() {
         return None;
     }
     let mut grown = grown.into_iter().flatten().map(|data_type| Field { data_type, ..own.clone() });

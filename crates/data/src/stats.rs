@@ -3,11 +3,15 @@
 //! Other engines skip files by them, so a bound holds for every value or is left out. Like Java,
 //! this gives none for bytes, nested types and INT96; and none for floats among which is a NaN.
 
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::{SortOptions, sort_limit};
 use arrow::datatypes::TimeUnit;
 use lakelatch_core::types::{DataType, Field, TypeKind};
-use lakelatch_core::{ColumnStats, Datum, StatsMode};
+use lakelatch_core::{ColumnStats, Datum, Result, StatsMode};
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::statistics::Statistics;
+
+use super::failed;
 
 /// The statistics of those `fields` whose mode asks for any.
 pub(super) fn column_stats(
@@ -18,21 +22,21 @@ pub(super) fn column_stats(
 ) -> Vec<ColumnStats> {
     let (mut columns, mut leaf) = (Vec::new(), 0);
     for ((field, mode), null_count) in fields.iter().zip(modes).zip(null_counts) {
-        columns.extend(stats_of(field, *mode, *null_count, Some((footer, leaf))));
+        columns.extend(stats_of(field, *mode, *null_count, || {
+            column_bounds(footer, leaf, &field.data_type.kind)
+        }));
         leaf += leaf_count(&field.data_type);
     }
     columns
 }
 
-/// The statistics of one column, with bounds if it is a `leaf` of a footer.
+/// The statistics of one column.
 pub(super) fn stats_of(
     field: &Field,
     mode: StatsMode,
     null_count: usize,
-    leaf: Option<(&ParquetMetaData, usize)>,
+    bounds: impl FnOnce() -> Option<(Datum, Datum)>,
 ) -> Option<ColumnStats> {
-    let bounds =
-        || leaf.and_then(|(footer, leaf)| column_bounds(footer, leaf, &field.data_type.kind));
     let (min, max) = match mode {
         StatsMode::None => return None,
         StatsMode::Counts => None,
@@ -41,6 +45,52 @@ pub(super) fn stats_of(
     }
     .unzip();
     Some(ColumnStats { field_id: field.id, min, max, null_count: Some(null_count as u64) })
+}
+
+/// The bounds of a column's values, for a file whose footer has none to rely on.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Measured {
+    bounds: Option<(Datum, Datum)>,
+    is_unbounded: bool,
+}
+
+impl Measured {
+    pub(super) fn add(&mut self, values: &ArrayRef, kind: &TypeKind) -> Result<()> {
+        let is_plain = !values.data_type().is_nested() && !values.data_type().is_binary();
+        if !is_plain
+            || matches!(kind, TypeKind::Timestamp { precision: 7.., .. })
+            || values.null_count() == values.len()
+        {
+            return Ok(());
+        }
+        let extreme = |descending, zero: f32| -> Result<_> {
+            let first =
+                sort_limit(values, Some(SortOptions { descending, nulls_first: false }), Some(1));
+            Ok(match Datum::from_array(&first.map_err(failed)?, 0)? {
+                Some(Datum::Float(value)) if value.is_nan() => None,
+                Some(Datum::Double(value)) if value.is_nan() => None,
+                Some(Datum::Float(0.0)) => Some(Datum::Float(zero)),
+                Some(Datum::Double(0.0)) => Some(Datum::Double(zero.into())),
+                other => other,
+            })
+        };
+        match extreme(false, -0.0)?.zip(extreme(true, 0.0)?) {
+            Some(more) => self.bounds = Some(united(self.bounds.take(), more)),
+            None => self.is_unbounded = true,
+        }
+        Ok(())
+    }
+
+    pub(super) fn bounds(&self) -> Option<(Datum, Datum)> {
+        self.bounds.clone().filter(|_| !self.is_unbounded)
+    }
+}
+
+fn united(bounds: Option<(Datum, Datum)>, (min, max): (Datum, Datum)) -> (Datum, Datum) {
+    match bounds {
+        Some((lowest, highest)) => (lowest.min(min), highest.max(max)),
+        None => (min, max),
+    }
 }
 
 /// How many Parquet columns a type takes.
@@ -53,18 +103,18 @@ pub(super) fn leaf_count(data_type: &DataType) -> usize {
     }
 }
 
-fn column_bounds(footer: &ParquetMetaData, leaf: usize, kind: &TypeKind) -> Option<(Datum, Datum)> {
+pub(super) fn column_bounds(
+    footer: &ParquetMetaData,
+    leaf: usize,
+    kind: &TypeKind,
+) -> Option<(Datum, Datum)> {
     let mut bounds: Option<(Datum, Datum)> = None;
     for row_group in footer.row_groups() {
         let stats = row_group.columns().get(leaf)?.statistics()?;
         if stats.null_count_opt() == u64::try_from(row_group.num_rows()).ok() {
             continue;
         }
-        let (min, max) = chunk_bounds(stats, kind)?;
-        bounds = Some(match bounds {
-            Some((lowest, highest)) => (lowest.min(min), highest.max(max)),
-            None => (min, max),
-        });
+        bounds = Some(united(bounds, chunk_bounds(stats, kind)?));
     }
     bounds
 }

@@ -229,7 +229,7 @@ fn an_added_file_has_safe_bounds_and_hives_folder() {
     let known = again.details.column_stats(&schema).unwrap();
     assert_eq!(
         (again.key(), Vec::from_iter(known.iter().map(|it| it.field_id))),
-        (written.key(), vec![schema.field("n").unwrap().id])
+        (written.key(), ["n", "t"].map(|name| schema.field(name).unwrap().id).into())
     );
     assert!(partitioner.check(&[Some(Datum::String(String::new()))]).is_err());
 }

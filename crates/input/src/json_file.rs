@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use jiter::{Jiter, JiterError};
+
 use crate::error::{InputError, Result, quote};
 use crate::json::{Members, members};
 use crate::text::{Text, count_lines};
@@ -20,7 +22,7 @@ pub(crate) struct JsonFile {
     pub(crate) text: Text,
     place: ArrayPosition,
     row_bytes: usize,
-    /// Whether a line that starts with a brace always starts a row, so that reading can go on there.
+    /// Whether reading goes on at the next line after one that is no object.
     skips_bad_rows: bool,
     /// The row with quotes around NaN and Infinity, which Python writes bare. Otherwise empty.
     respelled: String,
@@ -76,14 +78,10 @@ impl JsonFile {
                 ([b'[', ..], ArrayPosition::Start) => self.pass(ArrayPosition::InArray),
                 ([b']', ..], ArrayPosition::InArray) => self.pass(ArrayPosition::AfterArray),
                 ([b'{', ..], ArrayPosition::Start) => self.place = ArrayPosition::Lines,
-                ([first, ..], ArrayPosition::Lines | ArrayPosition::Start)
-                    if self.skips_bad_rows =>
+                (_, ArrayPosition::Lines | ArrayPosition::Start)
+                    if self.skips_bad_rows && !starts_with_object(rest) =>
                 {
-                    let end = if *first == b'{' { rest.find("\n{") } else { rest.find('\n') };
-                    match end.or(ended.then_some(rest.len())) {
-                        Some(end) => return self.take_doubtful(end),
-                        None => self.text.fill()?,
-                    }
+                    self.skip_line()?;
                 }
                 ([b'{', ..], ArrayPosition::Lines | ArrayPosition::InArray) => {
                     match object_length(rest.as_bytes(), &mut bare_words)? {
@@ -110,28 +108,42 @@ impl JsonFile {
         }
     }
 
-    /// Takes the object at the start of the next `size` bytes, or else all of those as a bad row.
-    fn take_doubtful(&mut self, size: usize) -> Result<bool> {
-        let (row, mut bare_words) = (&self.text.rest()[..size], Vec::new());
-        let length = match row.starts_with('{') {
-            true => object_length(row.as_bytes(), &mut bare_words),
-            false => Err(InputError::new("it is not a JSON object")),
-        };
-        let length = length
-            .and_then(|it| it.ok_or_else(|| InputError::new("the JSON object is never closed")));
-        (self.row_bytes, self.place) = (
-            *length.as_ref().unwrap_or(&row.trim_end().len().max(row.ceil_char_boundary(1))),
-            ArrayPosition::Lines,
-        );
-        self.text.check_row_size(self.row_bytes)?;
-        self.respelled = quote_words(&row[..length.map_err(InputError::of_row)?], &bare_words);
-        Ok(true)
+    /// Fails with the present line as a bad row, unless more text may yet make an object of it.
+    ///
+    /// If the next line seems to go on with it, nobody can tell where the next row starts.
+    fn skip_line(&mut self) -> Result<()> {
+        let rest = self.text.rest();
+        let (line, others) = rest.split_at(rest.find(['\r', '\n']).unwrap_or(rest.len()));
+        let next = others.trim_start().split_once(['\r', '\n']).map(|(next, _)| next);
+        let fault = line.starts_with('{').then(|| syntax_fault(rest)).flatten();
+        if !self.text.ended()
+            && (next.is_none() || fault.as_ref().is_some_and(|it| it.index + 16 >= rest.len()))
+        {
+            return self.text.fill();
+        }
+        let (next, is_object) = (next.unwrap_or(others).trim(), fault.is_some());
+        let error = InputError::new(fault.map_or("it is not a JSON object".into(), |it| {
+            format!("it is not valid JSON: {}", it.error_type)
+        }));
+        if is_object && (next.starts_with(['"', ']', '}']) || next.ends_with("},")) {
+            return Err(error);
+        }
+        (self.row_bytes, self.place) = (line.len(), ArrayPosition::Lines);
+        Err(error.of_row())
     }
 
     fn pass(&mut self, place: ArrayPosition) {
         self.text.consume(1, 0);
         self.place = place;
     }
+}
+
+fn syntax_fault(text: &str) -> Option<JiterError> {
+    Jiter::new(text.as_bytes()).with_allow_inf_nan().next_skip().err()
+}
+
+fn starts_with_object(text: &str) -> bool {
+    text.starts_with('{') && syntax_fault(text).is_none()
 }
 
 /// An object with quotes around NaN and Infinity, if it has any of those.

@@ -164,8 +164,8 @@ struct FolderWalk<'a> {
 
 impl FolderWalk<'_> {
     fn argument(&mut self, path: &Path, root: Option<&Path>) -> Result<()> {
-        let stream = "a pipe or device has no name to know it by; give `-` with --key to load \
-                      standard input, or save it to a file first";
+        let stream = "a pipe or device has no name to know it by; save it to a file \
+                      first, or give `load` its standard input as `-` with --key";
         if path == Path::new("-") {
             return Err(InputError::new(stream));
         }

@@ -60,7 +60,7 @@ impl Model for Checked {
 
     fn properties(&self) -> Vec<Property<Self>> {
         // With this length, a promise without a check does not compile.
-        let checks: [_; Promise::ALL.len()] = indexed!(keeps: 0 1 2 3 4 5 6 7 8 9);
+        let checks: [_; Promise::ALL.len()] = indexed!(keeps: 0 1 2 3 4 5 6 7 8 9 10);
         let promises = Promise::ALL.into_iter().zip(checks);
         let made = promises.filter(|(promise, _)| !self.scenario.waived.contains(promise));
         let conditions = indexed!(reaches: 0 1 2 3 4 5);

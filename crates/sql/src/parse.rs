@@ -94,7 +94,7 @@ fn check_body(body: &SetExpr) -> SqlResult<()> {
         SetExpr::Insert(_) | SetExpr::Merge(_) | SetExpr::Update(_) | SetExpr::Delete(_) => {
             Err(unsupported(
                 "WITH before a write is not supported; write INSERT INTO table WITH ... SELECT ..., or \
-             MERGE INTO table USING (WITH ... SELECT ...)",
+                 MERGE INTO table USING (WITH ... SELECT ...)",
             ))
         }
         _ => Ok(()),

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueHint};
 use serde_json::json;
 
 use super::files::{self, Search};
+use super::load::keys;
 use crate::arguments::Target;
 use crate::failure::Result;
 use crate::input::InputOptions;
@@ -22,23 +23,28 @@ pub(crate) struct AddFiles {
     /// Name the job, so that running it again adds only the files that are new
     #[arg(long, value_name = "NAME")]
     job: Option<String>,
+    /// Know each file by its path below this folder [default: by its name]
+    #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
+    root: Option<PathBuf>,
 }
 
 impl AddFiles {
     pub(super) async fn run(self) -> Result<Report> {
         let (written, options) = ([self.target.place()], InputOptions::default());
-        let found =
-            files::find(&self.files, Search::new(&self.target.access, &options, &written)).await?;
+        let search = Search::new(&self.target.access, &options, &written);
+        let mut found =
+            files::find(&self.files, Search { root: self.root.as_deref(), ..search }).await?;
         let add = self.target.with(async |table| {
             let job = match &self.job {
                 Some(name) => table.begin(name).await?,
                 None => table.begin_anonymous().await?,
             };
+            if job.name().is_some() {
+                keys::assign(&job, &mut found.files, self.root.is_some(), &|_| Ok(false)).await?;
+            }
             let mut tasks = Vec::new();
             for file in &found.files {
-                tasks.push(
-                    job.add_files(&file.real_path.to_string_lossy(), [&file.real_path]).await?,
-                );
+                tasks.push(job.add_files(&file.key, [&file.real_path]).await?);
             }
             Ok(job.commit_all(&tasks).await?)
         });

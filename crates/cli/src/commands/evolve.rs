@@ -8,12 +8,14 @@ use crate::console;
 use crate::failure::Result;
 use crate::input::{self, InputOptions, Source};
 
-/// Only the columns for which `is_written` holds count.
+/// Only the columns for which `is_written` holds count. With `is_by_type`, the types of Parquet
+/// files widen columns too, since their values will be cast before any writer sees them.
 pub(super) async fn grow(
     table: &Table,
     files: &[Source],
     options: &InputOptions,
     is_written: impl Fn(&str) -> bool,
+    is_by_type: bool,
 ) -> Result<()> {
     table.refresh().await?;
     let (before, progress) = (table.columns(), console::progress("Finding types", files));
@@ -25,7 +27,9 @@ pub(super) async fn grow(
         ))
     };
     table.admit(&written(growth.needed)).await?;
-    table.evolve(&RecordBatch::new_empty(written(growth.declared).into())).await?;
+    if is_by_type {
+        table.evolve(&RecordBatch::new_empty(written(growth.declared).into())).await?;
+    }
     if table.columns() != before {
         console::notes([format!("the table now has the columns {}", table.columns())]);
     }

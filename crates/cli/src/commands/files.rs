@@ -44,14 +44,17 @@ impl<'a> Search<'a> {
 /// table among them gives its live rows.
 pub(super) async fn find(arguments: &[PathBuf], search: Search<'_>) -> Result<Sources> {
     let Search { access, options, root, tables, may_be_empty } = search;
-    let tables: Vec<_> = tables.iter().map(|it| canonicalize(it).unwrap_or(it.clone())).collect();
+    let tables: Vec<_> =
+        tables.iter().map(|it| canonicalize(it).unwrap_or(remote::normal(it))).collect();
+    let (arguments, root) =
+        (&Vec::from_iter(arguments.iter().map(|it| remote::normal(it))), root.map(remote::normal));
     let format_of =
         |folder: &Path| format_of_folder(folder).filter(|_| !tables.iter().any(|it| it == folder));
     let mut remotes = HashMap::new();
     for address in arguments.iter().filter(|it| remote::is_address(it)) {
         remotes.insert(address.clone(), remote::list(&access.stores(), address).await?);
     }
-    let mut sources = input::sources_with(arguments, root, &format_of, &remotes)?;
+    let mut sources = input::sources_with(arguments, root.as_deref(), &format_of, &remotes)?;
     let note = passed_over(&sources.passed_over);
     if sources.files.is_empty() && !may_be_empty {
         let lines =

@@ -59,7 +59,7 @@ impl Merge {
                         .await?;
                 let job = self.engine.job.as_deref();
                 if self.evolve && !has_committed(table, job).await? {
-                    evolve::grow(table, &found.files, &self.input, |name| self.writes(name))
+                    evolve::grow(table, &found.files, &self.input, |name| self.writes(name), true)
                         .await?;
                 }
                 let merge = async |extensions| -> Result<_> {

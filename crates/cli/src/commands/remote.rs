@@ -11,11 +11,22 @@ use lakelatch::storage::Listed;
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
+use crate::console;
 use crate::failure::{Failure, Result};
 use crate::input::{Fetch, Remote, Source, SourceKind};
 
 pub(super) fn is_address(path: &Path) -> bool {
     path.to_str().is_some_and(|text| text.contains("://")) && !path.exists()
+}
+
+/// An address in the one spelling by which it is compared with others.
+pub(super) fn normal(path: &Path) -> PathBuf {
+    match path.to_str().and_then(|text| text.split_once("://")) {
+        Some((scheme, rest)) if matches!(&*scheme.to_lowercase(), "s3" | "s3a") => {
+            format!("s3://{rest}").into()
+        }
+        _ => path.into(),
+    }
 }
 
 /// All of standard input, as a file that is known by `key`.
@@ -62,6 +73,16 @@ pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
             }
         }
     }
+    if files.is_empty() && address.to_string_lossy().contains('*') {
+        return Err(refusal(format_args!(
+            "{address:?} names nothing, and * is no pattern there; give the folder"
+        )));
+    }
+    if files.is_empty() {
+        console::notes([format!("there is nothing at {address:?}")]);
+    }
+    // Some tools mark a folder with an empty object.
+    files.retain(|file| file.size != Some(0) || Path::new(&file.name).extension().is_some());
     files.sort_by(|one, other| one.name.cmp(&other.name));
     let tables =
         BTreeMap::from_iter(files.iter().rev().filter_map(|file| table_of_file(&file.name)));

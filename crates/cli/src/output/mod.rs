@@ -125,7 +125,8 @@ impl<'a> RowSink<'a> {
             "json" => Some(TextFormat::JsonArray),
             _ => {
                 let message = format!(
-                    "cannot tell the format of {path:?}; end it in .parquet, .csv, .jsonl or .json"
+                    "cannot tell the format of {:?}; end it in .parquet, .csv, .jsonl or .json",
+                    path.file_name().unwrap_or_default()
                 );
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
             }

@@ -189,7 +189,7 @@ fn parse(json: &str, kind: &TypeKind, is_upper: bool) -> Option<Datum> {
             let whole = text.trim_end_matches(['\u{7f}', char::REPLACEMENT_CHARACTER, char::MAX]);
             // Writers cut long text, and some end an upper bound in a character that is not the highest.
             if is_upper && (whole.len() < text.len() || text.len() >= TEXT_KEPT) {
-                Datum::String(format!("{whole}{0}{0}", char::MAX))
+                Datum::String(format!("{whole}{0}{0}", char::MAX).max(text))
             } else {
                 Datum::String(text)
             }

@@ -20,6 +20,8 @@ use crate::read::plan;
 use crate::table::Table;
 use crate::write::job::Job;
 
+const TRIES_BEFORE_WARNING: u16 = 8;
+
 /// A change to a table's rows that is committed once, as if nothing ran beside it.
 ///
 /// Call [`next`](Self::next) until it gives no more attempts, and end each attempt with
@@ -195,6 +197,11 @@ impl MergeTransaction {
                 .and_then(|failure| failure.recompute(self.tries, attempt.base.0.driver.limits))
             {
                 Some(how) => {
+                    if self.tries == TRIES_BEFORE_WARNING {
+                        tracing::warn!(
+                            "other commits keep changing or adding rows that this statement matches, so it starts again"
+                        );
+                    }
                     self.is_in_doubt |= was_stored && how == Recompute::NewRun;
                     self.state = Progress::Due(how);
                 }

@@ -68,12 +68,12 @@ impl Job {
                 Some(receipt) => self.schemas_for_replay(receipt.snapshot).await?,
                 None => vec![storable(driver.table.schemas.writable()?)?],
             };
-            let mut schema = schemas.remove(0);
-            let mut checked = self.check_all(&files, &schema).await;
+            let (mut schema, is_replay) = (schemas.remove(0), receipt.is_some());
+            let mut checked = self.check_all(&files, &schema, is_replay).await;
             while checked.is_err() && !schemas.is_empty() {
                 schema = schemas.remove(0);
                 checked = self
-                    .check_all(&files, &schema)
+                    .check_all(&files, &schema, is_replay)
                     .await
                     .map_err(|error| checked.err().unwrap_or(error));
             }
@@ -93,10 +93,16 @@ impl Job {
         })
     }
 
-    async fn check_all(&self, files: &[&OsStr], schema: &Arc<Schema>) -> Result<Vec<Checked>> {
+    async fn check_all(
+        &self,
+        files: &[&OsStr],
+        schema: &Arc<Schema>,
+        is_replay: bool,
+    ) -> Result<Vec<Checked>> {
         let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
         for file in files {
-            let checked = self.check(file, schema).await.map_err(|error| refusal(file, &error))?;
+            let checked =
+                self.check(file, schema, is_replay).await.map_err(|error| refusal(file, &error))?;
             if !seen.insert(checked.address.clone()) {
                 return Err(refusal(file, &Error::invalid("it is given twice")));
             }
@@ -105,7 +111,15 @@ impl Job {
         Ok(all)
     }
 
-    async fn check(&self, address: &OsStr, schema: &Arc<Schema>) -> Result<Checked> {
+    async fn check(
+        &self,
+        address: &OsStr,
+        schema: &Arc<Schema>,
+        is_replay: bool,
+    ) -> Result<Checked> {
+        if std::path::Path::new(address).is_dir() {
+            return Err(Error::invalid("it is a folder; give the Parquet files themselves"));
+        }
         let (storage, path) = self.table().stores.file(address)?;
         let address = format!("{}/{path}", storage.location().trim_end_matches('/'));
         if address.strip_prefix(self.table().location()).is_some_and(|rest| rest.starts_with('/')) {
@@ -115,7 +129,21 @@ impl Job {
             ));
         }
         let folders = partition_folders(&address, schema)?;
-        let mut file = ForeignFile::open((storage, path), schema.clone(), folders).await?;
+        let mut file =
+            ForeignFile::open((storage, path), schema.clone(), folders, is_replay).await?;
+        let is_lost = |field: &&Field| {
+            let name = &field.name;
+            !is_replay
+                && !file.has(name)
+                && !schema.partition_keys().contains(name)
+                && folder_value(&address, name).is_some()
+        };
+        if let Some(field) = schema.fields().iter().find(is_lost) {
+            return Err(Error::invalid(format_args!(
+                "only a folder has its values of column {}, by which the table is not partitioned; append its rows",
+                quote(&field.name)
+            )));
+        }
         let (rules, mut digest, mut rows) =
             (RowRules::of(schema)?, RowDigest::new(schema.fields()), 0);
         let mut caster = LosslessCast::new(schema.fields());
@@ -200,22 +228,25 @@ fn storable(schema: Arc<Schema>) -> Result<Arc<Schema>> {
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 
-/// The values that the `column=value` folders of an address give to partition columns.
+/// The value of the innermost `column=value` folder of an address for this column, still encoded.
+fn folder_value<'a>(address: &'a str, column: &str) -> Option<&'a str> {
+    let mut folders = address.rsplit('/').skip(1).filter_map(|name| name.split_once('='));
+    let is_own = |name| percent_decode_str(name).decode_utf8_lossy().eq_ignore_ascii_case(column);
+    folders.find(|(name, _)| is_own(name)).map(|(_, value)| value)
+}
+
+/// The values that the folders of an address give to partition columns.
 fn partition_folders(address: &str, schema: &Schema) -> Result<Vec<(String, Option<Datum>)>> {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-    let folders =
-        Vec::from_iter(address.rsplit('/').skip(1).filter_map(|name| name.split_once('=')));
     let mut values = Vec::new();
     for (index, key) in schema.partition_keys().iter().enumerate() {
-        let Some((_, value)) =
-            folders.iter().find(|(name, _)| decode(name).eq_ignore_ascii_case(key))
-        else {
-            continue;
+        let value = match folder_value(address, key) {
+            None => continue,
+            // As Hive and DuckDB spell null.
+            Some("__HIVE_DEFAULT_PARTITION__" | "NULL") => None,
+            Some(text) => schema
+                .partitioner()
+                .parse_value(index, &percent_decode_str(text).decode_utf8_lossy())?,
         };
-        // As Hive and DuckDB spell null.
-        let is_null = matches!(*value, "__HIVE_DEFAULT_PARTITION__" | "NULL");
-        let value =
-            if is_null { None } else { schema.partitioner().parse_value(index, &decode(value))? };
         values.push((key.clone(), value));
     }
     Ok(values)

@@ -130,7 +130,7 @@ impl WriterOptions {
     /// # let folder = tempfile::tempdir()?;
     /// # let definition = lakelatch::Definition::parse("id INT")?;
     /// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
-    /// let rows = record_batch!(("id", Int64, [1]), ("colour", Utf8, ["red"]));
+    /// let rows = record_batch!(("id", Int64, [1 << 40]), ("colour", Utf8, ["red"]));
     /// table.append_with([rows], &WriterOptions::new().evolve()).await?;
     /// assert_eq!(table.columns(), "id BIGINT, colour STRING");
     /// # Ok(())
@@ -139,6 +139,10 @@ impl WriterOptions {
     #[must_use]
     pub fn evolve(self) -> Self {
         Self(Writing { evolves: true, ..self.0 })
+    }
+
+    pub(super) fn without_evolving(self) -> Self {
+        Self(Writing { evolves: false, ..self.0 })
     }
 
     /// Makes every row delete its key, in a table with a primary key. To mix deletes and upserts in

@@ -74,7 +74,8 @@ impl Offsets {
     }
 
     /// Keeps up to 256 bytes with the new position, in place of the last note. A checksum of the
-    /// last record, say, later tells whether the source is still the same.
+    /// last record, say, later tells whether the source is still the same. A batch that moves no
+    /// source is a replay, and changes no note.
     #[must_use]
     pub fn note(self, note: impl Into<String>) -> Self {
         Self { note: Some(note.into()), ..self }
@@ -136,6 +137,11 @@ impl Table {
     }
 }
 
+fn replay(snapshot_id: u64, batches: impl IntoIterator<Item: IntoBatch>) -> Result<Advanced> {
+    let rows = batches.into_iter().map(|batch| Ok(batch.into_batch()?.num_rows() as u64));
+    Ok(Advanced { snapshot_id, rows: rows.sum::<Result<_>>()?, replayed: true })
+}
+
 fn positions_of(sources: Sources) -> Positions {
     sources.into_iter().map(|(name, source)| (name, source.position)).collect()
 }
@@ -189,6 +195,9 @@ impl Stream {
         if !is_small {
             let rest = batches.map(IntoBatch::into_batch);
             let all = held.into_iter().map(Ok).chain(rest);
+            if let Some(snapshot_id) = self.holder_since_change(&advance).await? {
+                return replay(snapshot_id, all);
+            }
             return self.commit(self.write_files(advance, None, &options, all).await?).await;
         }
         driver.catch_up().await;
@@ -199,6 +208,14 @@ impl Stream {
         let error = loop {
             writes += 1;
             let began = known.take();
+            if began.is_none()
+                && let Some(snapshot_id) = self.holder_since_change(&advance).await?
+            {
+                return replay(snapshot_id, held);
+            }
+            // Columns are changed only once the batch is known to be no replay.
+            let options =
+                if began.is_some() { options.clone().without_evolving() } else { options.clone() };
             let Refusal { error, failure } =
                 match self.write_files(advance.clone(), began, &options, held.clone()).await {
                     // The rows may fit a newer schema, which a proper beginning takes up.
@@ -301,6 +318,27 @@ impl Stream {
                 SourceRange { source: source.into(), start, end, continues, note }
             });
         Ok(Arc::new(Advance { stream: self.name.clone(), ranges: ranges.collect() }))
+    }
+
+    /// A snapshot that has all offsets of a batch, if the table was altered. Such a batch may have
+    /// columns that are gone, so it must be known for a replay before it is written.
+    async fn holder_since_change(&self, advance: &Advance) -> Result<Option<u64>> {
+        let driver = self.table.driver();
+        if driver.table.schemas.current().alterations().is_empty() {
+            return Ok(None);
+        }
+        let locate = |context| Locate::new(Some(self.name.clone()), context);
+        let sources = driver.run(locate).await?.remove(&*self.name).unwrap_or_default();
+        let is_held = |range: &SourceRange| {
+            sources
+                .get(&*range.source)
+                .is_some_and(|it| it.first <= range.start && range.end <= it.position)
+        };
+        let has_offsets = advance.ranges.iter().any(|range| range.start < range.end);
+        Ok(driver
+            .known_view()
+            .map(|view| view.id())
+            .filter(|_| has_offsets && advance.ranges.iter().all(is_held)))
     }
 
     /// The batch begins at snapshot `began`, or else on a new view.

@@ -145,7 +145,22 @@ async fn a_plain_append_that_was_offered_outlives_a_rollback(format: TableFormat
     assert_eq!(site.ids().await.iter().filter(|id| **id == 100).count(), 1);
 }
 
+/// A second rollback could restore its first try.
+async fn an_offered_append_that_fails_after_a_rollback_is_in_doubt(format: TableFormat) {
+    let site = Site::of(format).far_away();
+    let [(leader, _), (follower, log)] = pair(&site).await;
+    let head = commits(&leader).await.iter().map(|it| it.id).max().unwrap();
+    let held = log.hold_next(Verb::PutHint, INBOX);
+    let rollback = async {
+        leader.rollback(head - 1).await.unwrap();
+        log.refuse_next(Verb::Upload, "data-");
+    };
+    let error = interrupt(held, follower.append(rows(&[100])), rollback).await.unwrap_err();
+    assert_eq!((error.certainty(), log.faults_pending()), (Certainty::Unknown, 0));
+}
+
 on_both_formats!(
+    an_offered_append_that_fails_after_a_rollback_is_in_doubt,
     a_crowd_shares_snapshots_and_leaves_nothing_behind,
     a_lone_writer_never_looks_for_others,
     a_writer_that_does_not_share_is_no_worse_off_beside_those_that_do,

@@ -72,3 +72,40 @@ async fn a_delete_outlasts_a_merge_of_the_newest_files_and_compact_erases_it() {
     assert_eq!(table.compact().await.unwrap().files_replaced, 2);
     assert_eq!(site.ids().await, Vec::from_iter(8..100));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_file_just_under_half_the_target_is_not_rewritten_on_every_pass() {
+    let site = Site::new();
+    let table = site.builder().0.create(&definition(false)).await.unwrap();
+    table.append(rows(&Vec::from_iter(0..20_000))).await.unwrap();
+    let target = 2 * (table.describe().await.unwrap().size + 300);
+    let table =
+        site.builder().0.option("target-file-size", target.to_string()).open().await.unwrap();
+    for id in 0..7 {
+        append_each(&table, [id]).await;
+        assert_eq!(table.maintain(None).await.unwrap().compacted.files_replaced, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sum_that_fits_is_maintained_although_its_newest_part_would_overflow() {
+    let summing =
+        Definition::parse("id INT, n INT").unwrap().primary_key(["id"]).option("bucket", "1");
+    let summing =
+        summing.option("merge-engine", "aggregation").option("fields.n.aggregate-function", "sum");
+    let table = Site::new().builder().0.create(&summing).await.unwrap();
+    for id in 0..100 {
+        table
+            .append([record_batch!(("id", Int32, [id]), ("n", Int32, [-2_000_000_000]))])
+            .await
+            .unwrap();
+    }
+    table.compact().await.unwrap();
+    for _ in 0..8 {
+        table
+            .append([record_batch!(("id", Int32, [0]), ("n", Int32, [300_000_000]))])
+            .await
+            .unwrap();
+    }
+    assert_eq!(table.maintain(None).await.unwrap().compacted.files_replaced, 9);
+}

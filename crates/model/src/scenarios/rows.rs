@@ -97,7 +97,7 @@ fn conditions() -> Vec<Scenario> {
             .reaches(&[Event::Recomputed]),
         table("condition-retried", &[Insert(0)])
             .actor(&merge(JOB, 0, DeleteWhere(1)))
-            .actor(&merge(ANONYMOUS, 1, Rewrite { key: 1, column: 0 }))
+            .actor(&merge(JOB, 1, Rewrite { key: 1, column: 0 }))
             .faults(|faults| (faults.crashes, faults.timeouts) = (1, 1))
             .reaches(&[Event::Recomputed, Event::Replayed]),
     ]

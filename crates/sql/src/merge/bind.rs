@@ -22,8 +22,9 @@ use super::unmatched::Unmatched;
 use super::{Action, Clause, On, Rules, spelled};
 use crate::arithmetic::Exact;
 use crate::condition::Compiled;
-use crate::error::{SqlResult, invalid, unsupported};
+use crate::error::{SqlError, SqlResult, invalid, unsupported};
 use crate::lossless_cast::{Provenance, column_of, position};
+use crate::parse::each_expression;
 use crate::planner::{in_any_case, planner};
 use crate::threads::on_deep_stack;
 
@@ -87,6 +88,13 @@ pub(crate) fn bind_condition(
         let condition = binder.expression(syntax, Side::Target)?;
         binder.predicate(condition)
     })
+}
+
+fn beyond_row() -> SqlError {
+    unsupported(
+        "conditions and clauses cannot hold subqueries or aggregates; put those in the source of a \
+         merge. A DELETE or an UPDATE may have one `column IN (SELECT ...)`, joined by AND",
+    )
 }
 
 fn column(scope: &DFSchema, index: usize) -> Expr {
@@ -365,19 +373,21 @@ impl<'a> Binder<'a> {
             Side::Source => self.source,
             Side::Target => &self.target,
         };
+        let mut has_subquery = false;
+        each_expression(&mut syntax.clone(), &mut |it| {
+            use ast::Expr::{Exists, InSubquery, Subquery};
+            has_subquery |= matches!(it, Exists { .. } | InSubquery { .. } | Subquery(_));
+        })?;
+        if has_subquery {
+            return Err(beyond_row());
+        }
         let expr = in_any_case(syntax, |expr| {
             self.state.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, scope)
         })?;
-        let is_beyond_row = |it: &Expr| {
-            use Expr::{AggregateFunction, Exists, InSubquery, ScalarSubquery, WindowFunction};
-            Ok(matches!(it, Exists(_) | InSubquery(_) | ScalarSubquery(_))
-                || matches!(it, AggregateFunction(_) | WindowFunction(_)))
-        };
-        if expr.exists(is_beyond_row)? {
-            return Err(unsupported(
-                "conditions and clauses cannot hold subqueries or aggregates; put those in the \
-                 source of a merge",
-            ));
+        if expr
+            .exists(|it| Ok(matches!(it, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))?
+        {
+            return Err(beyond_row());
         }
         for column in expr.column_refs() {
             // This refuses a bare name that both sides have.

@@ -106,6 +106,12 @@ async fn by_condition<'a>(
             Rules::by_condition(target, Clause { condition, action }, millis(SystemTime::now()));
         return Ok((table, None, rules));
     };
+    if !table.primary_key().is_empty() {
+        return Err(unsupported(
+            "IN (SELECT ...) is not supported in a table with a primary key; list the values, or \
+             select the keys and write them as deletes or upserts",
+        ));
+    }
     let source = move || {
         let text = format!("SELECT DISTINCT * FROM (SELECT 1) AS listed ({LISTED})");
         select_from(&text, |relation| {
@@ -130,7 +136,9 @@ fn take_subquery(condition: &mut Expr) -> Option<(Box<Expr>, Box<ast::Query>)> {
         Expr::BinaryOp { left, op: BinaryOperator::And, right } => {
             take_subquery(left).or_else(|| take_subquery(right))
         }
-        Expr::InSubquery { expr, subquery, negated: false } => {
+        Expr::InSubquery { expr, subquery, negated: false }
+            if matches!(**expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) =>
+        {
             let parts = (expr.clone(), subquery.clone());
             *condition = Expr::value(ast::Value::Boolean(true));
             Some(parts)

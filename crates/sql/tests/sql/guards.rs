@@ -14,8 +14,8 @@ async fn sql_cannot_name_files_or_define_anything() {
         format!("COPY t TO '{path}'"),
         format!("CREATE EXTERNAL TABLE x STORED AS CSV LOCATION '{path}'"),
         "DROP TABLE t".into(),
-        "DELETE FROM t".into(),
-        "UPDATE t SET id = 1".into(),
+        "DELETE FROM t USING t AS u".into(),
+        "UPDATE t SET id = 1 RETURNING id".into(),
         "SET datafusion.execution.batch_size = 1".into(),
         "SELECT * INTO x FROM t".into(),
         "INSERT OVERWRITE t VALUES (1)".into(),
@@ -49,7 +49,7 @@ async fn with_belongs_in_the_source_of_a_write() {
     for write in ["INSERT INTO t SELECT * FROM c".into(), format!("MERGE INTO t USING c {rest}")] {
         lake.refuses(&format!("{with} {write}"), Unsupported, "USING (WITH").await;
     }
-    lake.refuses(&format!("{with} DELETE FROM t"), Unsupported, "or MERGE INTO").await;
+    lake.refuses(&format!("{with} DELETE FROM t"), Unsupported, "WITH before a write").await;
     lake.run(&format!("INSERT INTO t {with} SELECT * FROM c")).await;
     lake.run(&format!("MERGE INTO t USING ({with} SELECT * FROM c) {rest}")).await;
     assert_eq!(lake.rows().await, ["2"]);

@@ -111,7 +111,7 @@ async fn bad_merges_are_refused_and_leave_nothing() {
         lake.refuses(&text, InvalidInput, part).await;
     }
     let unsupported = [
-        (merge("(1, 5)", "WHEN NOT MATCHED BY SOURCE THEN DELETE"), "BY SOURCE"),
+        ("DELETE FROM t WHERE id NOT IN (SELECT id FROM t)".into(), "subqueries"),
         (set("n = (SELECT 1)"), "subqueries"),
         (set("n = max(s.n)"), "aggregates"),
         (set("n = 1 WHERE s.n = 6"), "WHERE"),

@@ -55,7 +55,7 @@ impl Rule {
 
 /// Sets the keys of `files`, and returns the job's receipts by key. It also returns the keys of the
 /// committed files that still have the place and the size that they were loaded with.
-pub(super) async fn assign(
+pub(crate) async fn assign(
     job: &Job,
     files: &mut Vec<Source>,
     has_root: bool,

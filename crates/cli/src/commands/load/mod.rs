@@ -1,6 +1,6 @@
 //! `load`: its arguments, and finding or creating the table.
 
-mod keys;
+pub(super) mod keys;
 mod rejects;
 #[cfg(feature = "sql")]
 mod replace;
@@ -227,6 +227,10 @@ impl Load {
     /// Finds what the library would refuse in the arguments and in `files`, storing nothing.
     async fn rehearse(&self, definition: &Definition, files: &[Source]) -> Result<()> {
         let scratch = TrialTable::new(definition).await?;
+        #[cfg(feature = "sql")]
+        if let Some(condition) = &self.overwrite_where {
+            scratch.table.scan().filter(lakelatch_sql::filter(condition)?).collect().await?;
+        }
         let job = self.begin(&scratch.table).await?;
         job.commit_with(&[], &self.commit_options(&scratch.table)).await?;
         let interrupt = Interrupt::default();

@@ -72,9 +72,9 @@ impl BadRows {
             }
             false => return Ok(()),
         };
-        let (BadRow { line, reason, .. }, all) = (&self.rows[0], count(all, "row"));
+        let (BadRow { line, reason, .. }, bad) = (&self.rows[0], count(bad, "bad row"));
         Err(invalid(format_args!(
-            "{:?}: {bad} of {all} are bad, {limit}. The first is at line {line}: {reason}",
+            "{:?}: it has {bad} among {all}, {limit}. The first is at line {line}: {reason}",
             source.path
         )))
     }
@@ -121,14 +121,23 @@ impl Rejects {
         Ok(Some(Self { job, name: load.job.clone(), waiting: Mutex::default() }))
     }
 
-    /// Writes a file's bad rows. If it has been edited since an earlier run, they are another task.
-    pub(super) async fn prepare(&self, source: &Source, bad: &[BadRow]) -> Result<()> {
-        let content = Vec::from_iter(bad.iter().map(|row| (row.line, &row.text)));
-        let key = format!(
-            "{}@{}",
-            source.key,
-            Digest::of(serde_json::json!(content).to_string().as_bytes())
+    /// Fails unless the bad rows of a committed file are those that were set aside for it.
+    pub(super) async fn check_replay(&self, source: &Source, bad: &[BadRow]) -> Result<()> {
+        if self.job.receipt(&key(source, bad)).await?.is_some() {
+            return Ok(());
+        }
+        let (BadRow { line, reason, .. }, table) = (&bad[0], self.job.table().location());
+        let message = format!(
+            "{:?} was loaded by this job, and now has other bad rows than {table:?} has for it; \
+             restore the file, and put new rows in a new one. Its first is at line {line}: {reason}",
+            source.path
         );
+        Err(Failure::of(ErrorKind::ContentChanged, message))
+    }
+
+    /// Writes a file's bad rows.
+    pub(super) async fn prepare(&self, source: &Source, bad: &[BadRow]) -> Result<()> {
+        let key = key(source, bad);
         let rows = rows(self.name.as_deref(), &source.path.to_string_lossy(), bad)?;
         let task = self
             .job
@@ -149,6 +158,19 @@ impl Rejects {
         }
         Ok(())
     }
+
+    /// Removes the files of those that were never committed. If that fails, `clean` will.
+    pub(super) async fn abandon(&self) {
+        if !self.waiting.lock().await.is_empty() {
+            self.job.abort().await.ok();
+        }
+    }
+}
+
+/// If a file has been edited since an earlier run, so that other lines are bad, they are another task.
+fn key(source: &Source, bad: &[BadRow]) -> String {
+    let lines = Vec::from_iter(bad.iter().flat_map(|row| row.line.to_be_bytes()));
+    format!("{}@{}", source.key, Digest::of(&lines))
 }
 
 fn rows(job: Option<&str>, file: &str, bad: &[BadRow]) -> Result<RecordBatch> {

@@ -26,7 +26,7 @@ impl Load {
             .iter()
             .fold(OverwriteWhere::new(condition), |it, (key, value)| it.metadata(key, value));
         if self.evolve && !has_committed(table, job).await? {
-            evolve::grow(table, &files, &self.input, |_| true).await?;
+            evolve::grow(table, &files, &self.input, |_| true, true).await?;
             overwrite = overwrite.evolve();
         }
         let (schema, rows) = source::read(files, &self.input, &table.schema(), Extensions::Kept)?;

@@ -62,7 +62,7 @@ impl Load {
             let unchanged;
             (known, unchanged) =
                 keys::assign(&job, &mut files, self.root.is_some(), &has_same_rows).await?;
-            if self.skip_committed {
+            if self.skip_committed && self.key.is_none() {
                 unopened.extend(files.extract_if(.., |file| unchanged.contains(&file.key)));
             }
             let keys = files.iter().map(|file| &file.key);
@@ -119,7 +119,7 @@ impl Load {
         if self.evolve {
             let new =
                 Vec::from_iter(files.iter().filter(|it| !known.contains_key(&it.key)).cloned());
-            evolve::grow(table, &new, &self.input, |_| true).await?;
+            evolve::grow(table, &new, &self.input, |_| true, false).await?;
         }
         let rejects = Rejects::open(self, table).await?;
         let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
@@ -166,6 +166,9 @@ impl Load {
                     remains.failures.push(failure);
                 }
             }
+        }
+        if let Some(rejects) = &rejects {
+            rejects.abandon().await;
         }
         Ok(match remains.wrap_up(job).await {
             Ok(()) => summary.report(),

@@ -124,7 +124,7 @@ impl<'a> Summary<'a> {
         );
         lines.extend(
             self.rejected
-                .filter(|rows| *rows > 0)
+                .filter(|rows| *rows > 0 && (self.tally(false).0 > 0 || self.empty() > 0))
                 .map(|rows| format!("Set {} aside.", count(rows, "bad row"))),
         );
         if self.empty() > 0 {

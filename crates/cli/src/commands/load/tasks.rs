@@ -144,6 +144,11 @@ impl<'a> WorkerPool<'a> {
                 (self.write(source, &mut writer, receiver, &mut bad), join(parser));
             let is_whole = written?;
             parsed?;
+            if let Some(rejects) =
+                self.rejects.filter(|_| is_whole && !is_new && !bad.rows.is_empty())
+            {
+                self.wait(rejects.check_replay(source, &bad.rows))?;
+            }
             if is_whole && is_new && !bad.rows.is_empty() {
                 bad.check(source, self.load.max_rejects, true)?;
                 self.rejects

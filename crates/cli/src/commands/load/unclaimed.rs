@@ -16,7 +16,7 @@ use crate::failure::{Failure, Result};
 use crate::input::{self, Source, SourceKind, unpacked_name};
 
 /// Says whether a file has the rows that were committed under its key.
-pub(super) type HasSameRows<'a> = &'a dyn Fn(&Source) -> Result<bool>;
+pub(crate) type HasSameRows<'a> = &'a dyn Fn(&Source) -> Result<bool>;
 
 pub(super) struct Unclaimed<'a> {
     /// The rows of each receipt that no file has matched yet.

@@ -35,7 +35,9 @@ pub(super) fn of_bin(bin: &[DataFile], target: u64) -> Vec<Bin> {
         one.first_row_id.is_some_and(|id| next.first_row_id == Some(id))
     };
     let runs = Vec::from_iter(bin.chunk_by(is_one_range));
-    if size(bin) >= target / 2 && (runs.len() > 1 || bin[0].deletes.is_some()) {
+    // With a margin, since the footers of its small files are not in the result.
+    let is_full = runs.len() > 1 && size(bin) >= target / 4 * 3;
+    if is_full || (size(bin) >= target / 2 && bin.iter().any(|file| file.deletes.is_some())) {
         return vec![bin.into()];
     }
     stretches(&runs).into_iter().map(|stretch| runs[stretch].concat()).collect()
@@ -63,14 +65,17 @@ pub(super) fn of_bucket(files: &[DataFile], schema: &Schema, keys: &PrimaryKey) 
     Some(files.iter().filter(is_taken).cloned().collect())
 }
 
-/// Paimon shows the first row of a key only once it has left level 0, and a sum of floats depends on
-/// which are added first.
+/// Paimon shows the first row of a key only once it has left level 0. A sum of floats depends on
+/// which are added first, and part of a sum of short integers may overflow where the whole does not.
 fn merges_in_part(schema: &Schema, keys: &PrimaryKey) -> bool {
-    let is_float_sum = |(at, field): (usize, &Field)| {
+    let is_fragile_sum = |(at, field): (usize, &Field)| {
         keys.engine.function(at) == AggregateFunction::Sum
-            && matches!(field.data_type.kind, TypeKind::Float | TypeKind::Double)
+            && !matches!(
+                field.data_type.kind,
+                TypeKind::BigInt | TypeKind::Decimal { precision: 18.., .. }
+            )
     };
-    keys.engine != MergeEngine::FirstRow && !schema.fields().iter().enumerate().any(is_float_sum)
+    keys.engine != MergeEngine::FirstRow && !schema.fields().iter().enumerate().any(is_fragile_sum)
 }
 
 /// A level above 0 is one run, and so are the files of one writer.

@@ -1,7 +1,6 @@
 //! Facts on which safety rests, and which the model's table has no way to get wrong.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use lakelatch::internal::{answer, is_same_table, store_of};
 use lakelatch::{

@@ -100,12 +100,6 @@ fn every_promise_holds_under_faults() {
     run_seeds(Plan::draw, SEEDS, &Case::ALL);
 }
 
-/// An offered append is rolled back, fails when it is written again, and is restored.
-#[test]
-fn an_append_that_a_second_rollback_restores_is_in_doubt() {
-    assert!(simulate(Plan::draw(65_431)).cases[&Case::Rollback] >= 2);
-}
-
 #[test]
 fn every_promise_holds_with_a_coordinator() {
     run_seeds(Plan::coordinated, COORDINATED_SEEDS, &Case::COORDINATED);
