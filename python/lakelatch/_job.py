@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ from lakelatch._arguments import (
     to_writing,
 )
 from lakelatch._dispatch import dispatch
+from lakelatch._errors import AbortedError, FencedError, LakelatchError
 from lakelatch._handles import PerProcess
 from lakelatch._results import Committed, Receipt, Removed
 
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from lakelatch._table import Table
 
 _Path = str | os.PathLike[str]
+
+_log = logging.getLogger("lakelatch")
 
 
 class Prepared:
@@ -76,8 +80,8 @@ class Job:
 
     Threads may share it. A pickled or forked copy works for the same run.
 
-    A ``with`` block ends in :meth:`finish`. If it raises, committed tasks stay, and the files of
-    the others are removed when a later run finishes or the table is cleaned.
+    A ``with`` block ends in :meth:`finish`. If it raises while it has prepared tasks that are not
+    committed, it ends in :meth:`abort` instead. Committed tasks stay either way.
 
     Attributes:
         table: The table that it writes to.
@@ -87,13 +91,14 @@ class Job:
     def __init__(self, table: Table, name: str | None, job: _native.Job) -> None:
         self.table, self.name, self._ticket = table, name, job.ticket()
         self._job = PerProcess(job)
+        self._uncommitted: set[str] = set()
 
     def __getstate__(self) -> tuple[Table, str | None, str]:
         return self.table, self.name, self._ticket
 
     def __setstate__(self, state: tuple[Table, str | None, str]) -> None:
         self.table, self.name, self._ticket = state
-        self._job = PerProcess()
+        self._job, self._uncommitted = PerProcess(), set()
 
     def __repr__(self) -> str:
         return f"Job(name={self.name!r}, table={self.table!r})"
@@ -101,10 +106,21 @@ class Job:
     def __enter__(self) -> Job:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        # An abort would fence the job's other runs too, which may be the ones that succeed.
-        if kind is None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
             self.finish()
+        # An abort also fences the job's other runs, so a run that is fenced leaves them alone.
+        elif self._uncommitted and not isinstance(error, AbortedError | FencedError):
+            try:
+                self.abort()
+            except LakelatchError as failure:
+                _log.warning("uncommitted files stay until the table is cleaned: %s", failure)
+
+    def _note(self, task: _native.Prepared) -> Prepared:
+        prepared = Prepared(task)
+        if prepared.file_count:
+            self._uncommitted.add(prepared.key)
+        return prepared
 
     def _handle(self) -> _native.Job:
         return self._job.get(lambda: self.table._handle().join(self._ticket))
@@ -142,7 +158,7 @@ class Job:
         """
         rows = to_input(data, lambda: self.table.schema)
         how = to_writing(digest, stage_locally, replay_only, delete, evolve)
-        return Prepared(self._handle().prepare(key, rows, how))
+        return self._note(self._handle().prepare(key, rows, how))
 
     def add_files(self, key: str, paths: _Path | Iterable[_Path]) -> Prepared:
         """Prepare a task from Parquet files that something else wrote, without encoding them again.
@@ -152,7 +168,7 @@ class Job:
         task has added raises :class:`AlreadyExistsError`.
         """
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        return Prepared(self._handle().add_files(key, [os.fsdecode(path) for path in given]))
+        return self._note(self._handle().add_files(key, [os.fsdecode(path) for path in given]))
 
     def split(
         self,
@@ -168,7 +184,9 @@ class Job:
         The arguments are those of :meth:`prepare`.
         """
         how = to_writing(digest, False, replay_only, delete, evolve)
-        return Split(self, self._handle().split(key, how))
+        split = Split(self, self._handle().split(key, how))
+        self._uncommitted.add(key)
+        return split
 
     def commit(
         self, prepared: Prepared, *, overwrite: Overwrite = False, metadata: Options | None = None
@@ -200,6 +218,7 @@ class Job:
         found, snapshot_id = self._handle().commit(_unwrap(prepared), scope, to_options(metadata))
         receipts = Committed(Receipt(*fields) if fields else None for fields in found)
         receipts.snapshot_id = snapshot_id
+        self._uncommitted.difference_update(receipt.key for receipt in receipts if receipt)
         return receipts
 
     def write(
@@ -245,6 +264,7 @@ class Job:
         """:meth:`commit`, in the way of :meth:`Table.append_async`."""
         job, [task] = self._handle(), _unwrap([prepared])
         fields = await dispatch(lambda it, number: it.commit(number, job, task))
+        self._uncommitted.discard(prepared.key)
         return Receipt(*fields) if fields else None
 
     def receipt(self, key: str) -> Receipt | None:

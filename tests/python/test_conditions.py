@@ -242,5 +242,5 @@ def test_text_in_a_condition_is_neither_rounded_nor_cut(on_disk):
         f"s = '{top}'": 1,
     }
     assert {where: table.to_arrow(where=where).num_rows for where in counts} == counts
-    with pytest.raises(InvalidInputError, match="2020-01-01 12"):
+    with pytest.raises(InvalidInputError, match="more precise"):
         table.delete_where("d >= '2020-01-01 12:00:00'")

@@ -30,7 +30,7 @@ def test_a_frame_gives_a_schema_and_comes_back(on_disk, kind):
     assert table.to_pandas("name", where="id IS NULL")["name"].tolist() == ["b"]
 
 
-def test_a_with_block_finishes_its_job_unless_it_raises(table, on_disk):
+def test_a_with_block_finishes_its_job_or_aborts_it(table, on_disk):
     def fail():
         with table.begin("load") as job:
             job.write("a", one(1))
@@ -39,6 +39,7 @@ def test_a_with_block_finishes_its_job_unless_it_raises(table, on_disk):
 
     with pytest.raises(KeyError):
         fail()
+    assert (table.job_info("load").state, len(on_disk.data_files())) == ("aborted", 1)
     with table.begin("load") as job:
         assert [job.write(key, one(id)).replayed for key, id in (("a", 1), ("b", 2))] == [
             True,

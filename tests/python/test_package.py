@@ -289,7 +289,8 @@ def test_public_names_have_docstrings_and_take_options_by_keyword():
         for argument in inspect.signature(value).parameters.values()
         if argument.default is not argument.empty and argument.kind != argument.KEYWORD_ONLY
     ]
-    ours = {"Table.begin(name)", "Table.scan(columns)", "Table.to_arrow(columns)"}
+    reads = ["scan", "to_arrow", "to_pandas", "to_polars"]
+    ours = {"Table.begin(name)"} | {f"Table.{read}(columns)" for read in reads}
     assert set(positional) == ours | {"Datasink.on_write_start(schema)"}  # Ray calls that one.
 
 

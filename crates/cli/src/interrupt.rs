@@ -52,7 +52,6 @@ impl Interrupt {
 }
 
 /// Drops `work` at Ctrl-C, which removes what it has spilled.
-#[cfg(feature = "sql")]
 pub(crate) async fn interruptibly<T>(
     writes: bool,
     work: impl Future<Output = Result<T>>,

@@ -1,7 +1,6 @@
 //! Growing a table's columns to fit the rows that are written to it.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema as ArrowSchema;
 use lakelatch_core::types::{Field, display_fields, fields_from_arrow};
 use lakelatch_core::{Error, ErrorKind, KIND_COLUMN, Result, Schema, SchemaChange};
 use lakelatch_data::{LosslessCast, growth, without_untyped};
@@ -29,7 +28,7 @@ impl Table {
 
     /// Like [`Table::evolve`], by types alone: each of these columns is added, or is widened until it
     /// holds every value of the given type. A type that clashes is an error.
-    pub async fn admit(&self, columns: &ArrowSchema) -> Result<bool> {
+    pub async fn admit(&self, columns: &arrow::datatypes::Schema) -> Result<bool> {
         if columns.fields().is_empty() {
             return Ok(false);
         }
