@@ -12,13 +12,14 @@
 //! | [`Schemas`] | Which columns does it have, and which did it have? |
 //! | [`Alterations`] | Has it had this change of its columns? |
 //! | [`SnapshotLog`] | Where does snapshot N lie, and was it built on the one below? |
+//! | [`Swaps`] | Where a catalog holds the head, what does it show, and did it take the next snapshot? |
 //! | [`Checkpoints`] | What keeps a snapshot readable once those below it are gone? |
 //! | [`Hints`] | What saves readers time? |
 //! | [`Snapshots`] | Which data files does a snapshot have, and how is the next one written? |
 //! | [`Garbage`] | Which files exist, and what still needs them? |
 //! | [`Audit`] | What must be there if the table is sound? |
 //!
-//! An open table is a [`TableStore`], which has one of each.
+//! An open table is a [`TableStore`], which has one of each but [`Swaps`].
 
 mod alterations;
 mod audit;
@@ -32,6 +33,7 @@ mod provider;
 mod schemas;
 mod snapshots;
 mod store;
+mod swaps;
 
 pub use self::alterations::Alterations;
 pub use self::audit::{Audit, Sizes, Walk};
@@ -44,6 +46,7 @@ pub use self::provider::{Creation, FormatProvider, spell_uuid};
 pub use self::schemas::{Schemas, replaced, switched};
 pub use self::snapshots::Snapshots;
 pub use self::store::TableStore;
+pub use self::swaps::{Swap, Swaps};
 
 /// How the names of all our data files begin.
 pub const DATA_PREFIX: &str = "data-";

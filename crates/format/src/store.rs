@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use lakelatch_core::{Partitioner, Result, SnapshotInfo, SnapshotKind, TableId};
-use lakelatch_protocol::{BranchId, LogEntry, Operation};
+use lakelatch_protocol::{BranchId, CommitPoint, LogEntry, Operation};
 
 use crate::{
     Alterations, Audit, Checkpoints, Files, Garbage, Hints, LedgerFiles, Schemas, SnapshotLog,
-    Snapshots,
+    Snapshots, Swaps,
 };
 
 /// One branch of a table on its store: what all formats share, and the format's own parts.
@@ -39,6 +39,8 @@ pub struct TableStore {
     pub garbage: Arc<dyn Garbage>,
     /// See [`Audit`].
     pub audit: Arc<dyn Audit>,
+    /// Its commit point, unless that is the log.
+    pub swaps: Option<Arc<dyn Swaps>>,
 }
 
 impl TableStore {
@@ -67,13 +69,20 @@ impl TableStore {
             snapshots: format.clone(),
             garbage: format.clone(),
             audit: format,
+            swaps: None,
         }
+    }
+
+    /// How it commits.
+    pub fn commit_point(&self) -> CommitPoint {
+        if self.swaps.is_some() { CommitPoint::Swap } else { CommitPoint::Put }
     }
 
     /// What a snapshot says of itself. Its stamp knows kinds that the format has no name for.
     pub fn summary(&self, entry: &LogEntry) -> Result<SnapshotInfo> {
         let mut summary = self.snapshots.summary(entry)?;
         summary.kind = match entry.stamp().map(|stamp| stamp.operation) {
+            Some(Operation::Name | Operation::Adopt) => SnapshotKind::Metadata,
             Some(Operation::Rollback) => SnapshotKind::Rollback,
             Some(Operation::Merge) => SnapshotKind::Merge,
             Some(Operation::Register) => SnapshotKind::Register,

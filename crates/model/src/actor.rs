@@ -118,7 +118,8 @@ impl Actor {
 
     fn context(&mut self, scenario: &Scenario) -> Context {
         let (nonce, known) = (self.next_nonce(), self.known.clone());
-        Context { branch_id: BranchId(0), nonce, limits: scenario.limits, known }
+        let Scenario { commit_point, limits, .. } = *scenario;
+        Context { branch_id: BranchId(0), commit_point, nonce, limits, known }
     }
 
     pub(crate) fn begin_at_once(&mut self, scenario: &Scenario) {
@@ -196,7 +197,7 @@ impl Actor {
         let below = |floor| Expiry::below(floor, Mode::Delete);
         let expire = |expiry, context| Call::Expire(Expire::new(expiry, context));
         let call = match (op, run) {
-            (Op::Look, _) => Call::Look(TakeView::new(context.known, context.limits)),
+            (Op::Look, _) => Call::Look(TakeView::new(context.known, context.commit_point, context.limits)),
             (Op::Begin(name), _) => Call::Begin(Begin::new(Some(name.into()), context)),
             (Op::BeginAnonymous | Op::BeginAgain, _) => Call::Begin(Begin::new(None, context)),
             (Op::Reset(name), _) => Call::Reset(Reset::new(name.into(), context)),

@@ -17,7 +17,7 @@ pub(crate) fn step(
     store: &mut Shared<Store>,
     ghost: &mut Ghost,
 ) -> bool {
-    let next = Content::after(store.top());
+    let next = Content::after(if store.catalog.is_some() { store.head() } else { store.top() });
     let copy = |entry: &LogEntry| entry.stamp().cloned();
     match op {
         Foreign::Commit => {
@@ -33,6 +33,37 @@ pub(crate) fn step(
                 commit(next.restoring(&target), copy(&target), actor, store, ghost);
             }
         }
+        Foreign::Move(id) if id == 0 || store.log.contains_key(&id) => {
+            let before = store.head_content();
+            store.update(|it| it.catalog.iter_mut().for_each(|it| it.head = (id > 0).then_some(id)));
+            ghost.head_moves(before, store.head_content(), true);
+        }
+        Foreign::Move(_) => {}
+        Foreign::Branch => {
+            let entry = next_entry(next, None, actor, store);
+            store.update(|store| {
+                store.catalog.iter_mut().for_each(|it| it.add(&entry, it.head, false));
+                store.log.insert(entry.id(), entry);
+            });
+        }
+        Foreign::Pick(id) => {
+            let added = store.log.get(&id).map_or(0, |entry| Content::of(entry).added());
+            let rows = store.rows(added).fold(0, |all, rows| all | rows);
+            if added != 0 && rows & next.applied == 0 {
+                let content =
+                    Content { files: next.files | added, applied: next.applied | rows, ..next };
+                let entry = next_entry(content, None, actor, store);
+                ghost.landing(store, &entry);
+                store.update(|store| store.swap(&entry, true));
+            }
+        }
+        Foreign::Remove(floor) | Foreign::Purge(floor) => {
+            let forgets = matches!(op, Foreign::Purge(_));
+            store.update(|store| store.remove(&Vec::from_iter(1..floor), forgets));
+        }
+        Foreign::RemoveOrphans => store.update(|store| {
+            (store.nodes, store.pins, store.marks, store.inbox) = Default::default();
+        }),
         Foreign::Tag(id) => store.update(|store| store.tags.extend(store.log.get(&id).cloned())),
         Foreign::LoseCoordinator => store.update(|store| store.coordinator = Default::default()),
         Foreign::Consume(id) => store.update(|store| store.consumer = Some(id)),
@@ -68,6 +99,12 @@ pub(crate) fn step(
     actor.doomed.is_empty()
 }
 
+fn next_entry(content: Content, stamp: Option<Stamp>, actor: &mut Actor, store: &Store) -> LogEntry {
+    let highest = store.top().map_or(0, LogEntry::id);
+    let id = store.catalog.as_ref().map_or(highest, |catalog| catalog.counter) + 1;
+    LogEntry::new(id, Uuid(actor.next_nonce()), stamp, content.encode())
+}
+
 fn commit(
     content: Content,
     stamp: Option<Stamp>,
@@ -75,8 +112,9 @@ fn commit(
     store: &mut Shared<Store>,
     ghost: &mut Ghost,
 ) {
-    let (top, uuid) = (store.top().cloned(), Uuid(actor.next_nonce()));
-    let id = top.as_ref().map_or(0, LogEntry::id) + 1;
+    let top = store.top().cloned();
+    let entry = next_entry(content, stamp.filter(|_| store.changes.is_none()), actor, store);
+    let (id, uuid) = (entry.id(), entry.uuid());
     if store.changes.is_some() {
         store.update(|store| {
             let Some(changes) = &mut store.changes else { return };
@@ -84,9 +122,10 @@ fn commit(
             changes.carried.extend(carried.map(|stamp| (uuid, stamp)));
         });
     }
-    let entry =
-        LogEntry::new(id, uuid, stamp.filter(|_| store.changes.is_none()), content.encode());
-    if store.head().and_then(LogEntry::stamp).is_some_and(|head| head.state.session.is_some()) {
+    if store.catalog.is_some() {
+        ghost.landing(store, &entry);
+        store.update(|store| store.swap(&entry, false));
+    } else if store.head().and_then(LogEntry::stamp).is_some_and(|head| head.state.session.is_some()) {
         // It bypasses the coordinator, so it is no part of the table.
         store.update(|store| store.log.insert(id, entry));
     } else {

@@ -8,6 +8,7 @@
 
 mod actor;
 mod call;
+mod catalog;
 mod changes;
 #[cfg(feature = "checker")]
 mod check;

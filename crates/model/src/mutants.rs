@@ -97,6 +97,17 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::TrustAlterPut => ("alters-in-the-log", S10),
         Mutant::AlterUnasked => ("alter-run-twice", S10),
         Mutant::ForgetSchemaPut => ("alter-given-up", S5),
+        Mutant::TrustLastStamp => ("moved-head", S2),
+        Mutant::WalkOverCopy => ("picked-snapshot", S1),
+        Mutant::RollBackNames => ("name-and-moved-head", S1),
+        Mutant::NumberByHead => ("swaps-and-a-branch", L1),
+        Mutant::NoAdoption => ("moved-head-and-sweep", S3),
+        Mutant::PinInFile => ("orphans-removed", S1),
+        Mutant::NoMarkName => ("stream-and-orphans-removed", S1),
+        Mutant::TrustConflict => ("swap-sent-twice", S3),
+        Mutant::SettleAdrift => ("sweep-of-a-moved-head", S3),
+        Mutant::AskLineageAlone => ("moved-head-and-expiry", S3),
+        Mutant::ProveOnce => ("moved-head-and-expiry", S3),
         Mutant::PinOnStore => ("store-without-conditions", S1),
     }
 }

@@ -91,6 +91,7 @@ pub(crate) enum Event {
     Moved,
     Served,
     Misplaced,
+    Adopted,
 }
 
 impl Event {
@@ -129,6 +130,7 @@ impl Event {
             Self::Forked => "a fork is reported",
             Self::Served => "a leader commits a task for its owner",
             Self::Misplaced => "a batch does not fit its positions",
+            Self::Adopted => "a head that another tool has moved is adopted",
             Self::Rejected => "the format rejects a task",
         }
     }
@@ -200,6 +202,7 @@ impl Ghost {
         self.note(Event::IdReused, self.freed & 1 << entry.id() != 0);
         let own = entry.stamp().filter(|stamp| stamp.uuid == entry.uuid());
         if let Some(stamp) = own {
+            self.note(Event::Adopted, stamp.operation == Operation::Adopt);
             let is_off_head = !is_zombie && stamp.parent != store.head().map(LogEntry::uuid);
             let breach = if self.freed == 0 { Promise::S2 } else { Promise::S6 };
             self.require(breach, !is_off_head || self.is_overlapped);
@@ -281,7 +284,9 @@ impl Ghost {
 
     /// Checks that every retained snapshot and every tag is whole.
     pub(crate) fn check_files(&mut self, store: &Store) {
-        let retained = store.log.range(store.head_content().floor..);
+        // Another tool may go back to any snapshot of a catalog, whatever the floor.
+        let lowest = if store.catalog.is_some() { 0 } else { store.head_content().floor };
+        let retained = store.log.range(lowest..);
         let real = retained.filter(|(id, _)| self.zombies & 1 << **id == 0).map(|(_, entry)| entry);
         let floor = store.head_content().floor;
         let pending = store.coordinator.pending().filter(|entry| entry.id() >= floor);
@@ -296,7 +301,7 @@ impl Ghost {
                     .as_ref()
                     .is_none_or(|it| it.replay(entry, &store.log) == Some(files))
                 && store.is_readable(entry)
-                && store.nodes_of(entry).1
+                && store.nodes_of(entry.stamp()).1
         });
         let is_consumable = store.consumer.is_none_or(|next| store.log.contains_key(&next));
         self.require(Promise::S3, is_whole && is_consumable);

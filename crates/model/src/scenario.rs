@@ -1,6 +1,6 @@
 //! What a scenario is made of: actors with scripts, a prelude, and budgets for faults.
 
-use lakelatch_protocol::{Limits, Sharing, SnapshotId};
+use lakelatch_protocol::{CommitPoint, Limits, Sharing, SnapshotId};
 
 use crate::consumer::Offsets;
 use crate::promises::{Event, Promise};
@@ -122,6 +122,18 @@ pub(crate) enum Foreign {
     Consume(SnapshotId),
     /// Destroy the coordinator, which must hold no pending commit.
     LoseCoordinator,
+    /// Make this snapshot a catalog's head, back or forward. With 0 there is none, as in a replaced table.
+    Move(SnapshotId),
+    /// Add a snapshot to another branch of a catalog.
+    Branch,
+    /// Commit the files that this snapshot added again, unless the head has its rows.
+    Pick(SnapshotId),
+    /// Have a catalog remove the snapshots below this one. Their parents stay on record.
+    Remove(SnapshotId),
+    /// The same, and they go off the record.
+    Purge(SnapshotId),
+    /// Delete all files that are Lakelatch's own.
+    RemoveOrphans,
 }
 
 /// How often each fault may happen. A stalled process needs no budget: it is just not scheduled.
@@ -150,6 +162,7 @@ pub(crate) struct Scenario {
     pub(crate) scripts: Vec<Vec<Op>>,
     pub(crate) budget: Budget,
     pub(crate) limits: Limits,
+    pub(crate) commit_point: CommitPoint,
     /// Whether manifests and ledger nodes are files that can be collected.
     pub(crate) has_metadata: bool,
     /// Whether entries hold only changes.
@@ -184,6 +197,7 @@ impl Scenario {
                 span_max: 1,
                 ..Limits::default()
             },
+            commit_point: CommitPoint::Put,
             has_metadata: false,
             is_of_changes: false,
             ignores_conditions: false,
@@ -222,6 +236,10 @@ impl Scenario {
 
     pub(crate) fn of_changes(self) -> Self {
         Self { is_of_changes: true, ..self }
+    }
+
+    pub(crate) fn swapping(self) -> Self {
+        Self { commit_point: CommitPoint::Swap, ..self }
     }
 
     pub(crate) fn ignoring_conditions(self) -> Self {

@@ -19,17 +19,20 @@ pub(crate) fn is_sound(schema: u64) -> bool {
 }
 
 impl Store {
-    /// What a reader would find now. A log of changes holds its schemas, and any other table has
-    /// them in files of their own.
+    /// What a reader would find now. A log of changes holds its schemas, and so does a catalog.
+    /// Any other table has them in files of their own.
     pub(crate) fn schema(&self) -> u64 {
-        match self.changes {
-            Some(_) => self.head_content().schema,
-            None => self.schemas.last().copied().unwrap_or(0),
+        match (&self.changes, &self.catalog) {
+            (Some(_), _) => self.head_content().schema,
+            (_, Some(catalog)) => catalog.schema,
+            _ => self.schemas.last().copied().unwrap_or(0),
         }
     }
 
     pub(crate) fn standing(&self, head: Option<&LogEntry>, change: u8) -> Standing {
-        if head.is_some_and(|head| holds(Content::of(head).schema, change)) {
+        if self.catalog.is_some() {
+            if holds(self.schema(), change) { Standing::Made } else { Standing::Due }
+        } else if head.is_some_and(|head| holds(Content::of(head).schema, change)) {
             Standing::Made
         } else if self.changes.is_some() || holds(self.schema(), change) {
             Standing::Due
@@ -40,7 +43,11 @@ impl Store {
 
     /// The schema of a snapshot that makes `change` on top of one with `parent`.
     pub(crate) fn altered(&self, parent: u64, change: u8) -> u64 {
-        if self.changes.is_some() { parent + unit(change) } else { self.schema() }
+        match (&self.changes, &self.catalog) {
+            (Some(_), _) => parent + unit(change),
+            (_, Some(catalog)) => catalog.schema + unit(change),
+            _ => self.schema(),
+        }
     }
 
     /// Returns whether the number was free.

@@ -38,6 +38,8 @@ pub(crate) fn is_write(request: &Request) -> bool {
             | Request::PutMark { .. }
             | Request::PutSchema { .. }
             | Request::Offer(_)
+            | Request::Swap(_)
+            | Request::Remove(_)
             | Request::Register { .. }
             | Request::Ratify { .. }
             | Request::Copy(_)
@@ -56,6 +58,7 @@ pub(crate) fn unanswered(request: &Request) -> Response {
         Request::Put(_)
         | Request::PutPin { .. }
         | Request::PutSchema { .. }
+        | Request::Swap(_)
         | Request::Ratify { .. }
         | Request::Copy(_)
         | Request::CopyPin { .. } => Response::Put(PutReply::Unknown),
@@ -75,7 +78,12 @@ pub(crate) fn serve(
     };
     let response = match request {
         Request::ReadHint | Request::ListHighest => Response::Id(store.top().map(LogEntry::id)),
-        Request::ListBelow(id) => Response::Ids(store.log.range(..id).map(|it| *it.0).collect()),
+        Request::ListBelow(id) => {
+            let is_held =
+                |id| store.catalog.is_some() && store.tags.iter().any(|tag| tag.id() == id);
+            Response::Ids(store.log.range(..id).map(|it| *it.0).filter(|id| !is_held(*id)).collect())
+        }
+        Request::Load(of) => Response::Ancestry(Box::new(store.ancestry(*of))),
         Request::Read(id) => Response::Entry(store.log.get(id).cloned()),
         Request::Continues { child, parent } if let Some(changes) = &store.changes => changes
             .continues(child, parent, &store.log)
@@ -181,6 +189,16 @@ pub(crate) fn write(
             store.update(|store| store.log.insert(entry.id(), entry.clone()));
             Response::Put(PutReply::Created)
         }
+        Request::Swap(entry) if !store.admits(entry) => Response::Put(PutReply::Exists),
+        Request::Swap(entry) => {
+            ghost.landing(store, entry);
+            store.update(|store| store.swap(entry, false));
+            Response::Put(PutReply::Created)
+        }
+        Request::Remove(ids) => {
+            store.update(|store| store.remove(ids, true));
+            Response::Done
+        }
         Request::PutPin { name, slot, job } | Request::CopyPin { name, slot, job } => {
             let key = (name.clone(), *slot);
             if store.pins.contains_key(&key) && !store.ignores_conditions {
@@ -280,7 +298,7 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
         Change::Restore(target) => {
             sources.push(target);
             content = Content { rollbacks: content.rollbacks + 1, ..content.restoring(target) };
-            let adds_again = content.added() != 0 && store.changes.is_none();
+            let adds_again = content.added() != 0 && store.changes.is_none() && store.catalog.is_none();
             guard =
                 adds_again.then(|| (Guard { slot: draft.id, target: target.id() }, target.clone()));
         }

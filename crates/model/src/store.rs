@@ -11,9 +11,10 @@ use lakelatch_protocol::ledger::{Node, NodeName};
 use lakelatch_protocol::storage::Path;
 use lakelatch_protocol::{
     Fault, File, GcRoot, Guard, JobId, LogEntry, Notice, Offer, Origin, RetentionLimits,
-    SnapshotId, Uuid,
+    SnapshotId, Stamp, Uuid,
 };
 
+use crate::catalog::Catalog;
 use crate::changes::{Changes, Tombstones};
 use crate::coordinator::Coordinator;
 use crate::values::Values;
@@ -192,6 +193,8 @@ pub(crate) struct Store {
     pub(crate) inbox: BTreeMap<Uuid, Offer>,
     pub(crate) board: Option<Notice>,
     pub(crate) coordinator: Coordinator,
+    /// Present if the commit point swaps.
+    pub(crate) catalog: Option<Catalog>,
     pub(crate) ignores_conditions: bool,
 }
 
@@ -232,7 +235,10 @@ impl Store {
     }
 
     pub(crate) fn head(&self) -> Option<&LogEntry> {
-        self.coordinator.head(self.top())
+        match &self.catalog {
+            Some(catalog) => self.log.get(&catalog.head?),
+            None => self.coordinator.head(self.top()),
+        }
     }
 
     /// Whether what is read about an entry depends on when it is read.
@@ -276,11 +282,11 @@ impl Store {
         !self.has_metadata || !is_ours || self.manifests.contains_key(&entry.uuid())
     }
 
-    /// The nodes that an entry's ledger references, and whether all of them exist.
-    pub(crate) fn nodes_of(&self, entry: &LogEntry) -> (BTreeSet<NodeName>, bool) {
+    /// The nodes that a stamp references, and whether all of them exist.
+    pub(crate) fn nodes_of(&self, stamp: Option<&Stamp>) -> (BTreeSet<NodeName>, bool) {
         let (mut names, mut is_whole) = (BTreeSet::new(), true);
         let mut open: Vec<&Node> =
-            entry.stamp().map(|it| it.state.ledger.root()).into_iter().collect();
+            stamp.iter().flat_map(|it| [it.state.ledger.root(), it.state.names.root()]).collect();
         while let Some(node) = open.pop() {
             for (name, _) in node.children() {
                 names.insert(name);
@@ -293,7 +299,7 @@ impl Store {
 
     /// Adds what can be read of an entry's references, and returns whether that is all of them.
     fn gather(&self, entry: &LogEntry, files: &mut Vec<File>) -> bool {
-        let (nodes, is_whole) = self.nodes_of(entry);
+        let (nodes, is_whole) = self.nodes_of(entry.stamp());
         files.extend(nodes.into_iter().map(node_file));
         if self.has_metadata && entry.stamp().is_some() {
             files.push(manifest_file(entry.uuid(), entry.id()));
@@ -329,8 +335,15 @@ impl Store {
             GcRoot::Outside(dropped) => {
                 (self.tags.iter().collect(), guards(&|guard| !dropped.contains(guard)))
             }
+            GcRoot::Standing(doomed) => {
+                let is_kept = |entry: &&LogEntry| !doomed.contains(&entry.id());
+                (self.log.values().filter(is_kept).collect(), Vec::new())
+            }
         };
         let mut files = Vec::new();
+        if let (GcRoot::Standing(_), Some(catalog)) = (root, &self.catalog) {
+            files.extend(self.nodes_of(catalog.last.as_ref()).0.into_iter().map(node_file));
+        }
         for entry in lenient {
             self.gather(entry, &mut files);
         }

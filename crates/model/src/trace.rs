@@ -21,6 +21,7 @@ pub(crate) fn describe(world: &World, action: Action, scenario: &Scenario) -> St
             let fault = match answer {
                 Answer::Truly | Answer::SecondFirst => "",
                 Answer::LostReply => " (reply lost)",
+                Answer::Resent => " (sent twice)",
                 Answer::Timeout => " (timed out)",
                 Answer::Failure => " (failed)",
                 Answer::Wrongly(_) => " (not the head)",
@@ -62,6 +63,7 @@ pub(crate) fn log(store: &Store) -> String {
 fn ask(request: &Request) -> String {
     match request {
         Request::Put(it) => format!("Put({})", entry(it)),
+        Request::Swap(it) => format!("Swap({})", entry(it)),
         Request::Copy(it) => format!("Copy({})", entry(it)),
         Request::Ratify { entry: it, .. } => format!("Ratify({})", entry(it)),
         Request::Register { .. } => "Register".into(),
@@ -104,6 +106,9 @@ fn reply(response: &Response) -> String {
                 it.pending.iter().map(entry).collect::<Vec<_>>(),
                 it.latest
             )
+        }
+        Response::Ancestry(it) => {
+            format!("{}, counter {}", it.top.as_ref().map_or("none".into(), entry), it.counter)
         }
         Response::Notice(it) => it.as_ref().map_or("none".into(), |it| it.id().to_string()),
         Response::Stamp(it) => if it.is_some() { "a stamp" } else { "none" }.into(),

@@ -1,11 +1,12 @@
 //! The state that the checker explores, and its steps: one storage request each.
 
 use lakelatch_protocol::{
-    Fault, LogEntry, Notice, Procedure, Recompute, Request, Response, SnapshotId, Step, View,
+    CommitPoint, Fault, LogEntry, Notice, Procedure, PutReply, Recompute, Request, Response, SnapshotId, Step, View,
 };
 
 use crate::actor::Actor;
 use crate::call::Call;
+use crate::catalog::Catalog;
 use crate::changes::Changes;
 use crate::foreign;
 use crate::promises::{Event, Ghost};
@@ -38,6 +39,8 @@ pub(crate) enum Answer {
     /// The second half of a double request goes first.
     SecondFirst,
     LostReply,
+    /// A swap is sent twice on its way, and the answer is that to the second.
+    Resent,
     Timeout,
     Failure,
     /// A listing or the hint gives this id, which is not the head's.
@@ -51,6 +54,7 @@ impl World {
             store: Shared::new(Store {
                 has_metadata: scenario.has_metadata,
                 changes: scenario.is_of_changes.then(Changes::default),
+                catalog: (scenario.commit_point == CommitPoint::Swap).then(Catalog::default),
                 ..Store::default()
             }),
             actors: (0..=SETUP).map(|index| Shared::new(Actor::new(index))).collect(),
@@ -121,6 +125,7 @@ impl World {
         let is_double = matches!(request, Request::Both(both) if !is_local(&both.0, &self.store));
         allow(Answer::SecondFirst, is_double && actor.half.is_none());
         allow(Answer::LostReply, lost_replies > 0 && is_write(request));
+        allow(Answer::Resent, lost_replies > 0 && matches!(request, Request::Swap(_)));
         allow(Answer::Timeout, timeouts > 0 && is_write(request));
         allow(Answer::Failure, failures > 0 && *request != Request::AwaitPredecessor);
         let may_be_wrong = match request {
@@ -380,7 +385,7 @@ impl World {
                 *if is_hint { &mut self.budget.bad_hints } else { &mut self.budget.misses } -= 1;
                 return Response::Id(id);
             }
-            (Answer::LostReply, _) => {
+            (Answer::LostReply | Answer::Resent, _) => {
                 self.budget.lost_replies -= 1;
                 write(request, actor.change, &mut self.store, &mut self.ghost);
             }
@@ -390,7 +395,7 @@ impl World {
             }
         }
         actor.is_in_doubt = true;
-        unanswered(request)
+        if answer == Answer::Resent { Response::Put(PutReply::Contested) } else { unanswered(request) }
     }
 
     fn resume(&mut self, actor: &mut Actor, response: Response) {

@@ -8,6 +8,8 @@
 //! 3. If no job is pinned, that head is also the bound: create the slot. Unless that is known to
 //!    have succeeded, start over. If the table has a coordinator, that decides whose job goes into
 //!    the slot, so that everyone who writes it writes the same.
+//!
+//! Where a catalog swaps, the slots are in [the register](crate::names).
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
@@ -16,7 +18,9 @@ use crate::coordinator::CoordinatorSession;
 use crate::error::Error;
 use crate::ids::{JobId, Run, Token};
 use crate::log::View;
+use crate::names::Claim;
 use crate::procedure::{Context, Outcome, Procedure, Step};
+use crate::publish::Decide;
 use crate::request::{Fault, Pause, PutReply, Request, Response};
 use crate::view::TakeView;
 
@@ -79,6 +83,7 @@ enum Phase {
     Proposing { name: Arc<str>, slot: u32, run: Run, session: Arc<CoordinatorSession> },
     Copying { name: Arc<str>, slot: u32, run: Run, winner: JobId },
     Pausing(Arc<str>),
+    Claiming(Box<Decide<Claim>>),
 }
 
 type Stepped = Step<Begin, Outcome<Result<Run, Error>>>;
@@ -87,6 +92,10 @@ impl Begin {
     /// Without a `name`, the job is new and nobody else can find it.
     pub fn new(name: Option<Arc<str>>, context: Context) -> Self {
         let phase = match name {
+            name if context.swaps() && !mutant!(PinInFile) => {
+                let claim = Claim { name, token: new_run(0, &context).job.token };
+                Phase::Claiming(Box::new(Decide::fresh(claim, context.clone())))
+            }
             Some(name) => Phase::Finding(FindPin::new(name)),
             None => Phase::Viewing { view: context.take_view(), pin: None },
         };
@@ -131,6 +140,7 @@ impl Procedure for Begin {
     fn request(&self) -> Request {
         match &self.phase {
             Phase::Finding(find) => find.request(),
+            Phase::Claiming(claim) => claim.request(),
             Phase::Viewing { view, .. } => view.request(),
             Phase::Pinning { name, slot, run } => {
                 Request::PutPin { name: name.clone(), slot: *slot, job: run.job }
@@ -167,6 +177,12 @@ impl Procedure for Begin {
                     }
                 }
                 Step::Done(Err(error)) => return context.end(Err(error), false),
+            },
+            (Phase::Claiming(claim), response) => match claim.resume(response) {
+                Step::Continue(claim) => Phase::Claiming(Box::new(claim)),
+                Step::Done(outcome) => {
+                    return Step::Done(outcome.map(|run| run.map_err(|failure| failure.error)));
+                }
             },
             (Phase::Pinning { run, .. }, Response::Put(PutReply::Created)) => {
                 return context.end(Ok(run), false);

@@ -9,6 +9,9 @@
 //!
 //! Steps 2 to 4 depend on nothing but the floor, so any later expiry completes them. On a full disk
 //! no record is dropped, and the garbage goes before step 3 and is not saved.
+//!
+//! Where a catalog swaps, step 3 is one request. Another tool may have gone back to one of the snapshots
+//! just before it, so the garbage is then proven again.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -151,6 +154,8 @@ struct Work {
     holds: RetentionLimits,
     lists: Vec<Path>,
     expired: Expired,
+    /// Whether a catalog has removed the snapshots.
+    is_removed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -162,6 +167,7 @@ enum Phase {
     Gathering(VecDeque<Request>, BTreeSet<File>),
     Proving(Box<Prove>),
     Saving(Vec<File>),
+    Removing(Vec<File>),
     /// Each request is sent once the one before it has succeeded.
     Deleting(VecDeque<Request>),
 }
@@ -171,8 +177,9 @@ type Stepped = Step<Expire, Outcome<Result<Expired, Failure>>>;
 impl Expire {
     /// Carries out `expiry`.
     pub fn new(expiry: Expiry, context: Context) -> Self {
-        let (holds, lists, expired) = Default::default();
-        Self { work: Work { expiry, context, holds, lists, expired }, phase: Phase::ReadingHolds }
+        let (holds, lists, expired, is_removed) = Default::default();
+        let work = Work { expiry, context, holds, lists, expired, is_removed };
+        Self { work, phase: Phase::ReadingHolds }
     }
 }
 
@@ -239,24 +246,38 @@ impl Work {
 
     fn gathered(self, files: BTreeSet<File>) -> Stepped {
         if files.is_empty() {
-            return self.delete(&[]);
+            return self.saved(Vec::new());
         }
         let suspects = Suspects {
             files: files.into_iter().collect(),
             are_expired: true,
             keep_from: Some(self.expiry.floor),
             dropped: self.holds.guards.clone(),
+            doomed: if self.is_removal_due() { self.expired.snapshots.clone() } else { Vec::new() },
             ..Suspects::default()
         };
         let prove = Prove::new(suspects, self.context.clone());
         self.at(Phase::Proving(Box::new(prove)))
     }
 
+    fn is_removal_due(&self) -> bool {
+        self.context.swaps() && !self.is_removed && !self.expired.snapshots.is_empty()
+    }
+
     fn proven(self, garbage: Vec<File>) -> Stepped {
-        if garbage.is_empty() || self.expiry.is_full || self.expiry.mode == Mode::DryRun {
-            self.delete(&garbage)
+        let is_unsaved = self.expiry.is_full || self.expiry.mode == Mode::DryRun || self.is_removed;
+        if garbage.is_empty() || is_unsaved {
+            self.saved(garbage)
         } else {
             self.at(Phase::Saving(garbage))
+        }
+    }
+
+    fn saved(self, garbage: Vec<File>) -> Stepped {
+        if self.is_removal_due() && self.expiry.mode == Mode::Delete {
+            self.at(Phase::Removing(garbage))
+        } else {
+            self.delete(&garbage)
         }
     }
 
@@ -280,7 +301,7 @@ impl Work {
             last = deletes(&self.expired.files);
         }
         last.extend(deletes(&self.lists));
-        if !entries.is_empty() || !self.lists.is_empty() {
+        if !self.context.swaps() && (!entries.is_empty() || !self.lists.is_empty()) {
             // Other tools fail on a hint that names a deleted snapshot.
             let latest = self.context.known.as_ref().map(View::backfilled);
             requests.extend(latest.map(Request::HintLatest));
@@ -313,6 +334,7 @@ impl Procedure for Expire {
             Phase::Gathering(requests, _) | Phase::Deleting(requests) => requests[0].clone(),
             Phase::Proving(prove) => prove.request(),
             Phase::Saving(garbage) => Request::SaveGarbage(garbage.as_slice().into()),
+            Phase::Removing(_) => Request::Remove(self.work.expired.snapshots.clone()),
         }
     }
 
@@ -348,7 +370,11 @@ impl Procedure for Expire {
             },
             (Phase::Saving(garbage), Response::Saved(list)) => {
                 work.lists.push(list);
-                work.delete(&garbage)
+                work.saved(garbage)
+            }
+            (Phase::Removing(garbage), Response::Done) if mutant!(ProveOnce) => work.delete(&garbage),
+            (Phase::Removing(garbage), Response::Done) => {
+                Work { is_removed: true, ..work }.gathered(garbage.into_iter().collect())
             }
             (Phase::Deleting(mut requests), Response::Done) => {
                 requests.pop_front();

@@ -7,6 +7,9 @@
 //!    may have expired before we read it. So start over if there was one.
 //!
 //! What is left is garbage for ever, so it may be deleted at any later time.
+//!
+//! Where a catalog swaps, another tool can make any of its snapshots the head. So all of those are asked,
+//! in place of steps 2 and 3.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -38,6 +41,8 @@ pub(crate) struct Suspects {
     pub(crate) keep_from: Option<SnapshotId>,
     /// Guards that are being dropped.
     pub(crate) dropped: Vec<Guard>,
+    /// Snapshots that a catalog is about to remove. What only they hold is not yet garbage for ever.
+    pub(crate) doomed: Vec<SnapshotId>,
 }
 
 impl Suspects {
@@ -50,6 +55,8 @@ impl Suspects {
     fn is_settled(&self, file: &File, view: &View, found: &Found<'_>) -> Option<bool> {
         match file.origin {
             _ if self.are_expired && mutant!(TrustExpiredSnapshots) => Some(true),
+            // The head may move forward again, to a ledger that lacks what this one has.
+            Origin::Task(_) if view.is_adrift && !mutant!(SettleAdrift) => None,
             Origin::Task(owner) => self.is_task_settled(owner, view, found),
             Origin::Slot(slot) => (slot <= view.id() || mutant!(CollectOpenSlots)).then_some(true),
             Origin::Other => self.are_expired.then_some(true),
@@ -167,6 +174,7 @@ enum Phase {
     ReadingEnd(SnapshotId),
     AskingEnd(LogEntry),
     AskingOutside,
+    AskingCatalog,
     Rechecking(TakeView),
 }
 
@@ -216,6 +224,7 @@ impl GarbageSearch {
     fn ask_head(self) -> Stepped {
         match self.view().head {
             _ if self.garbage.is_empty() => self.end(),
+            _ if self.context.swaps() && !mutant!(AskLineageAlone) => self.at(Phase::AskingCatalog),
             Some(_) if mutant!(HeadById) => {
                 let head = self.view().id();
                 self.plan().at(Phase::AskingSpan(GcRoot::Retained(head..=head)))
@@ -318,6 +327,9 @@ impl Procedure for Prove {
             Phase::AskingOutside => {
                 Request::References(GcRoot::Outside(self.search.suspects.dropped.clone()))
             }
+            Phase::AskingCatalog => {
+                Request::References(GcRoot::Standing(self.search.suspects.doomed.clone()))
+            }
             Phase::Rechecking(view) => view.request(),
         }
     }
@@ -337,12 +349,13 @@ impl Procedure for Prove {
                 search.struck(&held).ask_next()
             }
             (Phase::AskingOutside, Response::Files(held)) => search.struck(&held).recheck(),
+            (Phase::AskingCatalog, Response::Files(held)) => search.struck(&held).end(),
             (Phase::ReadingEnd(id), Response::Both(answers)) => search.end_read(id, *answers),
             (Phase::AskingEnd(entry), Response::Failed(Fault::Vanished)) => {
                 search.ask_all_from(entry.id())
             }
             (
-                Phase::AskingHead(_) | Phase::AskingSpan(_) | Phase::AskingOutside,
+                Phase::AskingHead(_) | Phase::AskingSpan(_) | Phase::AskingOutside | Phase::AskingCatalog,
                 Response::Failed(Fault::Vanished),
             ) => {
                 // Expiry has passed it, or else the table is damaged and nothing is deleted.

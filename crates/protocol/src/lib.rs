@@ -11,9 +11,9 @@
 //! resumes it with the [`Response`], until it is done:
 //!
 //! ```
-//! use lakelatch_protocol::{FindHead, Limits, Procedure, Request, Response, Step};
+//! use lakelatch_protocol::{CommitPoint, FindHead, Limits, Procedure, Request, Response, Step};
 //!
-//! let mut procedure = FindHead::new(None, Limits::default());
+//! let mut procedure = FindHead::new(None, CommitPoint::Put, Limits::default());
 //! let head = loop {
 //!     let response = match procedure.request() {
 //!         // An empty table: it has no hint and no snapshot.
@@ -52,6 +52,7 @@ mod ids;
 mod inspect;
 pub mod ledger;
 mod log;
+mod names;
 mod procedure;
 mod publish;
 mod request;
@@ -63,6 +64,7 @@ mod share;
 pub mod storage;
 pub mod stored;
 mod stream;
+mod swap;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -91,6 +93,7 @@ pub use inspect::{Inspect, Inspection, JobReport, JobState, Query};
 pub use log::{LogEntry, Operation, Stamp, State, View};
 #[cfg(feature = "mutants")]
 pub use mutant::Mutant;
+pub use names::{Names, ReadNames};
 pub use procedure::{Context, Limits, Outcome, Patient, Procedure, Step};
 pub use request::{
     Change, Draft, Fault, GcRoot, Pause, PutReply, Request, Response, RetentionLimits, TaskAt,
@@ -100,5 +103,6 @@ pub use retention::{Countdown, Summary, Tally, head_at};
 pub use rollback::Rollback;
 pub use share::{Notice, Offer, Sharing};
 pub use stream::{Advance, Locate, Positions, Seek, Source, SourceRange, Sources};
+pub use swap::{Ancestor, Ancestry, CommitPoint};
 pub use sweep::{Mode, Swept};
 pub use view::{FindHead, TakeView};

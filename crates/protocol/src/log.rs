@@ -112,6 +112,10 @@ pub enum Operation {
     Register,
     /// Took it back.
     Release,
+    /// Pinned a job's name in the register, or freed it.
+    Name,
+    /// Took over a head that another tool had moved, and fenced the runs before it.
+    Adopt,
 }
 
 /// The state that rides in the head.
@@ -128,6 +132,8 @@ pub struct State {
     pub restored: SnapshotId,
     /// The receipts and fences of this lineage.
     pub ledger: Ledger,
+    /// The register, which is empty unless a catalog swaps.
+    pub names: Ledger,
     /// The coordinator that ratifies the next snapshot, if the table has one.
     pub session: Option<Arc<CoordinatorSession>>,
 }
@@ -148,13 +154,22 @@ pub struct View {
     pub(crate) is_stamped: bool,
     /// The entries up to the head that the store may lack.
     pub(crate) backlog: Option<Backlog>,
+    /// Where a catalog swaps, the highest id that has been used. It may lie above the head.
+    pub(crate) counter: SnapshotId,
+    /// Whether the head is not known to descend from our last snapshot.
+    pub(crate) is_adrift: bool,
 }
 
 impl View {
     /// The view of one of our own entries.
     pub(crate) fn of(entry: &LogEntry) -> Option<Self> {
         let state = entry.stamp()?.state.clone();
-        Some(Self { head: Some(entry.clone()), state, is_stamped: true, backlog: None })
+        Some(Self::on_store(entry.clone(), state, true))
+    }
+
+    /// The view of a head that has the highest id, and nothing pending.
+    pub(crate) fn on_store(head: LogEntry, state: Arc<State>, is_stamped: bool) -> Self {
+        Self { head: Some(head), state, is_stamped, backlog: None, counter: 0, is_adrift: false }
     }
 
     /// The head, unless the table has no snapshot.
@@ -162,9 +177,9 @@ impl View {
         self.head.as_ref()
     }
 
-    /// The head's id, or 0.
+    /// The id that the next snapshot follows: the head's or a catalog's counter, or else 0.
     pub fn id(&self) -> SnapshotId {
-        self.head.as_ref().map_or(0, LogEntry::id)
+        self.head.as_ref().map_or(0, LogEntry::id).max(self.counter)
     }
 
     /// An id above which all snapshots are known to be ours.

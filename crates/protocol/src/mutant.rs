@@ -235,6 +235,28 @@ mutants! {
     AlterUnasked,
     /// Reports a change as not made, although its schema may have been stored.
     ForgetSchemaPut,
+    /// Takes our last stamp for the head's, wherever another tool has moved the head.
+    TrustLastStamp,
+    /// Walks over a snapshot that adds our files again.
+    WalkOverCopy,
+    /// Lets another tool's rollback take back the register and the fences.
+    RollBackNames,
+    /// Numbers a snapshot by its parent, and not by the catalog's counter.
+    NumberByHead,
+    /// Builds on a head that another tool has moved, without fencing the runs before.
+    NoAdoption,
+    /// Pins a name in a file where other tools remove files.
+    PinInFile,
+    /// Leaves a new stream out of the register.
+    NoMarkName,
+    /// Takes a catalog's word that a swap has lost.
+    TrustConflict,
+    /// Judges files by a ledger that another tool has gone back to.
+    SettleAdrift,
+    /// Looks for references as in a log, and not in all of a catalog's snapshots.
+    AskLineageAlone,
+    /// Deletes what was proven garbage before its snapshots were removed.
+    ProveOnce,
 }
 
 #[cfg(feature = "mutants")]

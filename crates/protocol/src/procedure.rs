@@ -6,6 +6,7 @@ use std::hash::Hash;
 use crate::ids::BranchId;
 use crate::log::View;
 use crate::request::{Fault, Pause, Request, Response};
+use crate::swap::CommitPoint;
 use crate::view::TakeView;
 
 /// A state machine that always waits for the answer to exactly one request.
@@ -87,6 +88,8 @@ impl Default for Limits {
 pub struct Context {
     /// The branch that it works on.
     pub branch_id: BranchId,
+    /// How its table commits.
+    pub commit_point: CommitPoint,
     /// Random, and new for each procedure. Its uuids and tokens are counted up from here.
     pub nonce: u128,
     /// Its limits.
@@ -97,7 +100,11 @@ pub struct Context {
 
 impl Context {
     pub(crate) fn take_view(&self) -> TakeView {
-        TakeView::new(self.known.clone(), self.limits)
+        TakeView::new(self.known.clone(), self.commit_point, self.limits)
+    }
+
+    pub(crate) fn swaps(&self) -> bool {
+        self.commit_point == CommitPoint::Swap
     }
 
     /// Keeps the view of a procedure that has ended, and returns its value.

@@ -13,6 +13,7 @@ use crate::ledger::{Node, NodeName, Nodes};
 use crate::log::{LogEntry, Stamp, View};
 use crate::share::{Notice, Offer};
 use crate::storage::Path;
+use crate::swap::Ancestry;
 
 /// One step of a procedure. Any request may also be answered with [`Response::Failed`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -118,6 +119,17 @@ pub enum Request {
     /// Create an entry if its id is free, sending the request once. Answer: [`Response::Put`].
     Put(LogEntry),
 
+    /// Ask the catalog for the ancestry of this snapshot, or else of the head. Answer:
+    /// [`Response::Ancestry`].
+    Load(Option<SnapshotId>),
+    /// Have the catalog add an entry, make it the head and keep its stamp, all at once and only if its
+    /// id is above the counter and the head is its stamp's parent. The request is sent once. Answer:
+    /// [`Response::Put`].
+    Swap(LogEntry),
+    /// Have the catalog remove these entries, but none that a reference names by then. Answer:
+    /// [`Response::Done`].
+    Remove(Vec<SnapshotId>),
+
     /// Have a coordinator issue a configuration for the table as of `head`. Asking again about the
     /// same head gives the same one. Answer: [`Response::Registered`].
     Register {
@@ -215,7 +227,7 @@ impl Request {
     pub(crate) fn is_repeatable(&self) -> bool {
         match self {
             Self::Both(both) => both.0.is_repeatable() && both.1.is_repeatable(),
-            Self::Stage(_) | Self::Put(_) | Self::Ratify { .. } => false,
+            Self::Stage(_) | Self::Put(_) | Self::Ratify { .. } | Self::Swap(_) => false,
             Self::PutPin { .. } | Self::PutSchema { .. } => false,
             _ => true,
         }
@@ -303,6 +315,9 @@ pub enum GcRoot {
     Guards(Vec<Guard>),
     /// All other branches, and all tags but these guards.
     Outside(Vec<Guard>),
+    /// All snapshots that a catalog has now, on any branch, but for these ids; and our last stamp. If one
+    /// lacks metadata, the answer is [`Fault::Vanished`].
+    Standing(Vec<SnapshotId>),
 }
 
 /// What limits expiry.
@@ -334,6 +349,8 @@ pub enum Response {
     Ids(Vec<SnapshotId>),
     /// An entry, unless it is absent.
     Entry(Option<LogEntry>),
+    /// What a catalog shows.
+    Ancestry(Box<Ancestry>),
     /// A stamp, if there is one.
     Stamp(Option<Stamp>),
     /// How a head differs from a base.
@@ -394,6 +411,8 @@ pub enum PutReply {
     Exists,
     /// This request may have stored the file, or may do so at any later time.
     Unknown,
+    /// It was told that it has lost. But that may answer a proxy's copy of a request that won.
+    Contested,
 }
 
 /// How a request failed.

@@ -120,6 +120,7 @@ impl Procedure for Rollback {
 
     fn request(&self) -> Request {
         match &self.0 {
+            Phase::Reading { id, context } if context.swaps() => Request::Load(Some(*id)),
             Phase::Reading { id, .. } => Request::Read(*id),
             Phase::Scanning { scan, .. } => scan.request(),
             Phase::Publishing(restore) => restore.request(),
@@ -135,6 +136,9 @@ impl Procedure for Rollback {
             (Phase::Reading { id, context }, Response::Entry(None)) => {
                 (id, context, Step::Done(Ok(None)))
             }
+            (Phase::Reading { id, context }, Response::Ancestry(ancestry)) => {
+                (id, context, Step::Done(Ok(ancestry.scanned())))
+            }
             (Phase::Reading { id, context }, other) => {
                 (id, context, Step::Done(Err(other.fault())))
             }
@@ -148,7 +152,7 @@ impl Procedure for Rollback {
         match scanning {
             Step::Continue(scan) => Step::Continue(Self(Phase::Scanning { id, context, scan })),
             Step::Done(Ok(target)) => {
-                let restore = Restore { id, target, is_reread: false };
+                let restore = Restore { id, target, is_reread: context.swaps() };
                 Step::Continue(publishing(Decide::fresh(restore, context)))
             }
             Step::Done(Err(fault)) => context.end(Err(fault.into()), false),

@@ -80,7 +80,7 @@ impl Scan {
         // The child holds no receipt, so the empty ledger is complete from it on.
         let lost = || Arc::new(State { ledger: Ledger::empty(id - 1), ..State::default() });
         let state = carried.map_or_else(lost, |stamp| stamp.state);
-        let view = View { head: Some(self.top), state, is_stamped, backlog: None };
+        let view = View::on_store(self.top, state, is_stamped);
         let bottom = if is_stamped { id } else { id - 1 };
         Step::Done(Ok(Scanned { view, bottom, broke: !is_stamped }))
     }

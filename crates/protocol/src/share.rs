@@ -53,7 +53,9 @@ impl Notice {
     /// `view` must be that of a call which began after the `offers` were found.
     pub fn new(offers: Vec<Uuid>, view: &View) -> Option<Self> {
         let node = view.state().ledger.root().children().next().map(|(name, _)| name);
-        view.head().map(|head| Self { offers, id: head.id(), uuid: head.uuid(), node })
+        // The snapshot alone must give the whole view.
+        let head = view.head().filter(|head| head.id() == view.id() && !view.is_adrift);
+        head.map(|head| Self { offers, id: head.id(), uuid: head.uuid(), node })
     }
 
     /// The snapshot's id.

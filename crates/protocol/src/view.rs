@@ -16,6 +16,8 @@
 //! **With a coordinator**, which any entry of its session names, ask that for the head. If it has
 //! released the table, go cold, or if the release is not yet backfilled, list twice to show that
 //! nothing follows it.
+//!
+//! **Where a catalog [swaps](crate::swap)**, one read of it is a view.
 
 use crate::coordinator::Join;
 use crate::error::Error;
@@ -24,6 +26,7 @@ use crate::log::{LogEntry, View};
 use crate::procedure::{Limits, Procedure, Step};
 use crate::request::{Pause, Request, Response};
 use crate::scan::{Scan, Scanned};
+use crate::swap::CommitPoint;
 
 /// Takes a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,6 +84,7 @@ enum Phase {
         is_last: bool,
     },
     Joining(Join),
+    Loading,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -113,9 +117,10 @@ type Output = Result<View, Error>;
 
 impl TakeView {
     /// Starts warm if a view is `known`.
-    pub fn new(known: Option<View>, limits: Limits) -> Self {
+    pub fn new(known: Option<View>, commit_point: CommitPoint, limits: Limits) -> Self {
         let search = HeadSearch::new(limits, CoordinatorUse::Unasked);
         let phase = match known.as_ref().and_then(join) {
+            _ if commit_point == CommitPoint::Swap => Phase::Loading,
             Some(join) => Phase::Joining(join),
             None => known.and_then(Probe::from).map_or(Phase::ReadingHint, Phase::Probing),
         };
@@ -286,6 +291,7 @@ impl Procedure for TakeView {
             Phase::Scanning { scan, .. } => scan.request(),
             Phase::Rereading { anchor, .. } => Request::Read(anchor.id()),
             Phase::Joining(join) => join.request(),
+            Phase::Loading => Request::Load(None),
             Phase::Pausing => Request::Pause(Pause::Contention(self.search.rounds.into())),
             Phase::ReadingHint => Request::ReadHint,
             Phase::Listing | Phase::Relisting { .. } => Request::ListHighest,
@@ -308,6 +314,7 @@ impl Procedure for TakeView {
                 Step::Continue(join) => search.at(Phase::Joining(join)),
                 Step::Done(joined) => search.joined(joined),
             },
+            (Phase::Loading, Response::Ancestry(ancestry)) => Step::Done(Ok(ancestry.view())),
             (Phase::Pausing, _) => search.cold(),
             (Phase::ReadingHint, Response::Id(None)) => search.at(Phase::Listing),
             (Phase::ReadingHint, Response::Id(Some(id))) => {
@@ -348,8 +355,8 @@ pub struct FindHead(TakeView);
 
 impl FindHead {
     /// Starts warm if a view is `known`.
-    pub fn new(known: Option<View>, limits: Limits) -> Self {
-        let mut view = TakeView::new(known, limits);
+    pub fn new(known: Option<View>, commit_point: CommitPoint, limits: Limits) -> Self {
+        let mut view = TakeView::new(known, commit_point, limits);
         view.search.wants_state = false;
         Self(view)
     }

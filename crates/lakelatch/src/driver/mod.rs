@@ -12,10 +12,12 @@ mod inbox;
 mod joined;
 mod log_prefetch;
 mod markers;
+mod names;
 mod pace;
 mod regroup;
 mod scope;
 mod serve;
+mod swaps;
 mod turns;
 
 use std::sync::{Arc, Mutex, OnceLock};
@@ -120,7 +122,8 @@ impl Driver {
         let (nonce, schema) = (self.environment.random()?, self.table.schemas.current().id());
         let known = lock(&self.known);
         let known = known.as_ref().filter(|it| it.schema == schema).map(|it| it.view.clone());
-        Ok((Context { branch_id: self.table.branch_id, nonce, limits: self.limits, known }, schema))
+        let (branch_id, commit_point) = (self.table.branch_id, self.table.commit_point());
+        Ok((Context { branch_id, commit_point, nonce, limits: self.limits, known }, schema))
     }
 
     /// Runs the procedure that `start` makes.
@@ -158,11 +161,13 @@ impl Driver {
     pub(crate) fn catch_up(self: &Arc<Self>) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             let is_old = |known: &&Known| known.seen_at.elapsed() > VIEW_AGE_MAX;
-            let place = |Known { view, .. }: &Known| (view.id(), view.session().is_some());
+            let place = |Known { view, .. }: &Known| {
+                (view.id(), view.session().is_some() || self.table.swaps.is_some())
+            };
             let old = lock(&self.known).as_ref().filter(is_old).map(place);
-            let Some((id, is_coordinated)) = old else { return };
-            // The store may lack what a coordinator has ratified.
-            if is_coordinated || !matches!(self.table.log.read(id + 1).await, Ok(None)) {
+            let Some((id, is_elsewhere)) = old else { return };
+            // The store may lack what a coordinator has ratified, and a catalog's ids have gaps.
+            if is_elsewhere || !matches!(self.table.log.read(id + 1).await, Ok(None)) {
                 // The commit meets any fault again, and reports it.
                 self.run(|context| Begin::new(None, context)).await.ok();
             } else if let Some(known) = lock(&self.known).as_mut().filter(|it| it.view.id() == id) {
@@ -230,7 +235,7 @@ impl Driver {
 
     /// A fresh view, for a reader.
     pub(crate) fn view(&self) -> BoxFuture<'_, Result<View>> {
-        Box::pin(async move { self.read(TakeView::new(self.known_view(), self.limits)).await })
+        Box::pin(async move { self.read(TakeView::new(self.known_view(), self.table.commit_point(), self.limits)).await })
     }
 
     pub(crate) fn known_view(&self) -> Option<View> {
@@ -261,7 +266,7 @@ impl Driver {
     /// Saves a first commit the round trip of that check. The commit reports any failure.
     pub(crate) async fn verify_ahead(&self) {
         let is_first = lock(&self.known).is_none() && self.table.schemas.writable().is_ok();
-        if is_first && self.table.files.storage.is_remote() {
+        if is_first && self.table.swaps.is_none() && self.table.files.storage.is_remote() {
             self.verify().await.ok();
         }
     }

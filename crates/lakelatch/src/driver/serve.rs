@@ -202,6 +202,9 @@ impl<'a> Call<'a> {
             Request::Checkpoint(id) => done(table.checkpoints.require(id).await?),
             Request::Stage(draft) => self.stage_while_sending(&draft).await?,
             Request::Put(entry) => Response::Put(self.put(&entry).await?),
+            Request::Load(of) => Response::Ancestry(Box::new(self.swaps()?.load(of).await?)),
+            Request::Swap(entry) => Response::Put(self.swap(&entry).await?),
+            Request::Remove(ids) => done(self.swaps()?.remove(&ids).await?),
             Request::Inventory(job) => Response::Files(self.scope.inventory(table, job).await?),
             Request::References(root) => {
                 Response::Files(self.scope.references(table, &root).await?)
@@ -300,6 +303,9 @@ impl<'a> Call<'a> {
     /// Lists the log. What another expiry has deleted must stay gone once we delete above it.
     async fn list_below(&self, floor: SnapshotId) -> Result<Vec<SnapshotId>> {
         let table = &self.driver.table;
+        if let Some(swaps) = &table.swaps {
+            return swaps.expirable(floor).await;
+        }
         // A table's creation may hold rows. Under a higher floor, it goes with snapshot 1.
         let ids = if floor == 1 && table.log.first_id() == 0 {
             table.log.read(0).await?.iter().map(LogEntry::id).collect()
@@ -387,14 +393,17 @@ impl<'a> Call<'a> {
     }
 
     async fn put(&self, entry: &LogEntry) -> Result<PutReply> {
-        let reply = self.reply(self.driver.table.log.put(entry).await?)?;
+        Ok(self.counted(entry, self.reply(self.driver.table.log.put(entry).await?)?))
+    }
+
+    pub(super) fn counted(&self, entry: &LogEntry, reply: PutReply) -> PutReply {
         tracing::debug!(id = entry.id(), ?reply, "put a snapshot");
         match reply {
             PutReply::Created => self.driver.durable.put(entry.uuid(), ()),
-            PutReply::Exists => self.driver.counters.add(|metrics| metrics.conflicts += 1),
+            PutReply::Exists | PutReply::Contested => self.driver.counters.add(|metrics| metrics.conflicts += 1),
             PutReply::Unknown => {}
         }
-        Ok(reply)
+        reply
     }
 
     pub(super) fn reply(&self, put: Put) -> Result<PutReply> {

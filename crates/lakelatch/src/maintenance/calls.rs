@@ -8,7 +8,7 @@ use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::Certainty;
 use lakelatch_protocol::{
-    self as protocol, Abort, Clean, Expire, Expired, Expiry, FindPin, Mode, Reset, Rollback,
+    self as protocol, Abort, Clean, Expire, Expired, Expiry, Mode, Reset, Rollback,
 };
 
 use super::floor;
@@ -231,8 +231,7 @@ impl Table {
     fn abort_in<'a>(&'a self, mode: Mode, job: &'a str) -> BoxFuture<'a, Result<Removed>> {
         Box::pin(async move {
             self.check_writable().await?;
-            let pin = self.driver().read(FindPin::new(job.into())).await?;
-            let job = pin.job.ok_or(protocol::Error::NoSuchJob)?;
+            let job = self.driver().job_of(job).await?.ok_or(protocol::Error::NoSuchJob)?;
             let abort = |_| self.driver().run(move |context| Abort::new(job, mode, context));
             Ok(Removed::of_files(&self.driver().even_if_full(mode, abort).await?))
         })

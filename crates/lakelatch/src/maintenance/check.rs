@@ -190,7 +190,9 @@ impl Check {
                 let (mut entries, mut files) = (Vec::new(), Vec::new());
                 for (id, read) in ids.iter().copied().zip(reads) {
                     let entry = self.note(Some(id), read)?.flatten();
-                    if let Some((below, parent)) = below.replace((id, entry.clone())) {
+                    if let Some((below, parent)) = below.replace((id, entry.clone()))
+                        && driver.table.swaps.is_none()
+                    {
                         self.link(below, parent, id, entry.as_ref()).await?;
                     }
                     let Some(entry) = entry else { continue };
@@ -404,8 +406,8 @@ impl Check {
     /// Checks the pins, the tags and the other branches.
     async fn beside(&mut self) -> Result<()> {
         let driver = self.driver.clone();
-        self.note(None, driver.table.ledger.pins().await)?;
-        self.note(None, driver.table.ledger.marked_below(u64::MAX).await)?;
+        self.note(None, driver.jobs(None).await)?;
+        self.note(None, driver.marked_below(u64::MAX).await)?;
         self.note(None, crate::commit::declared::all(&driver.table).await)?;
         for fault in crate::write::claims::Claims::check(&driver.table.files).await? {
             self.report(None, fault);

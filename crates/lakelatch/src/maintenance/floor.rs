@@ -20,11 +20,19 @@ pub(super) async fn find(
     let mut search =
         Search { driver, log, known: BTreeMap::new(), lowest: driver.table.log.first_id() };
     search.learn(&head)?;
-    let mut floor = search.by_count(head.id(), count as u64).await?;
+    let has_gaps = driver.table.swaps.is_some();
+    let mut floor = match has_gaps {
+        true => search.by_listing(head.id(), count).await?,
+        false => search.by_count(head.id(), count as u64).await?,
+    };
     if let Some(cutoff_ms) = cutoff_ms.filter(|_| floor > 0) {
         floor = floor.min(search.by_age(floor, head.id(), cutoff_ms).await?);
     }
-    let Some(below) = floor.checked_sub(1) else { return Ok(0) };
+    let below = match has_gaps {
+        true => search.log.ids().await?.range(..floor).next_back().copied(),
+        false => floor.checked_sub(1),
+    };
+    let Some(below) = below else { return Ok(0) };
     search.fetch([below]).await?;
     // A table's creation counts as a snapshot only if it brought rows.
     Ok(if search.get(below).is_some_and(|it| below > 0 || it.is_data) { floor } else { 0 })
@@ -89,6 +97,18 @@ impl Search<'_> {
             };
             single_steps = if countdown.id + 1 == id { single_steps + 1 } else { 0 };
         }
+    }
+
+    /// The same where ids have gaps, which no tally counts.
+    async fn by_listing(&mut self, head: SnapshotId, mut count: usize) -> Result<SnapshotId> {
+        for id in self.log.ids().await?.range(..=head).rev().copied() {
+            self.fetch([id]).await?;
+            count = count.saturating_sub(self.get(id).is_some_and(|it| it.is_data).into());
+            if count == 0 {
+                return Ok(id);
+            }
+        }
+        Ok(0)
     }
 
     /// Reads upward until a snapshot is young, or an old one is at or above `limit`.

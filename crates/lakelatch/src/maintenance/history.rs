@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lakelatch_core::sync::{REQUESTS_MAX, gather};
 use lakelatch_core::{Error, ErrorKind, Result, SnapshotInfo};
-use lakelatch_protocol::{FindPin, Inspect, JobId, JobState, LogEntry, Query};
+use lakelatch_protocol::{Inspect, JobId, JobState, LogEntry, Query};
 
 use super::floor;
 use crate::commit::Receipt;
@@ -64,6 +64,11 @@ impl Table {
         let table = &self.driver().table;
         let (mut history, mut floor, mut parent) = (Vec::new(), table.log.first_id(), None);
         let log = self.driver().log().await?;
+        if table.swaps.is_some() {
+            let ids = log.ids().await?.into_iter().rev().take(count);
+            let entries = gather(ids.map(|id| log.read(id))).await?;
+            return entries.iter().flatten().map(|entry| table.summary(entry)).collect();
+        }
         let mut entries = vec![log.head.clone()];
         loop {
             for entry in entries {
@@ -91,16 +96,21 @@ impl Table {
     pub async fn snapshot_at(&self, time: SystemTime) -> Result<u64> {
         let millis = |age: Duration| i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
         let (driver, time_ms) = (self.driver(), time.duration_since(UNIX_EPOCH).map_or(0, millis));
+        let absent = || {
+            let message =
+                "the table has no snapshot from that time or before; its history shows the oldest";
+            Error::new(ErrorKind::NotFound, message)
+        };
+        if let Some(swaps) = &driver.table.swaps {
+            return swaps.head_at(time_ms).await?.ok_or_else(absent);
+        }
         let [_, id] = floor::last_before(driver, time_ms).await?;
         if id > 0 {
             return Ok(id);
         }
         match self.recorded_history(usize::MAX).await?.pop() {
             Some(oldest) if oldest.id == 0 && oldest.time_ms <= time_ms => Ok(0),
-            _ => Err(Error::new(
-                ErrorKind::NotFound,
-                "the table has no snapshot from that time or before; its history shows the oldest",
-            )),
+            _ => Err(absent()),
         }
     }
 
@@ -125,19 +135,18 @@ impl Table {
     /// ```
     pub async fn jobs(&self) -> Result<Vec<JobInfo>> {
         let table = &self.driver().table;
-        let (pins, declared) = futures::try_join!(table.ledger.pins(), declared::all(table))?;
+        let (pins, declared) = futures::try_join!(self.driver().jobs(None), declared::all(table))?;
         self.report(pins, declared).await
     }
 
     /// The `count` [jobs](Table::jobs) that began last, by the store's clock. The others are not read.
     pub async fn recent_jobs(&self, count: usize) -> Result<Vec<JobInfo>> {
-        self.report_some(self.driver().table.ledger.recent_pins(count).await?).await
+        self.report_some(self.driver().jobs(Some(count)).await?).await
     }
 
     /// One of the [jobs](Table::jobs), unless the name is free. The others are not read.
     pub async fn job_info(&self, name: &str) -> Result<Option<JobInfo>> {
-        let pin = self.driver().read(FindPin::new(name.into())).await?;
-        let Some(job) = pin.job else { return Ok(None) };
+        let Some(job) = self.driver().job_of(name).await? else { return Ok(None) };
         Ok(self.report_some([(name.into(), job)].into()).await?.pop())
     }
 

@@ -53,7 +53,11 @@ pub(crate) async fn latest(driver: &Driver) -> Result<Plan> {
 
 async fn of_snapshot(driver: &Driver, id: u64) -> Result<Plan> {
     let log = driver.log().await?;
-    let head = log.head.as_ref().map_or(0, LogEntry::id);
+    let head = match driver.table.swaps {
+        // Another tool's rollback leaves the later snapshots in place.
+        Some(_) => driver.view().await?.id(),
+        None => log.head.as_ref().map_or(0, LogEntry::id),
+    };
     if id < driver.table.log.first_id() || id > head {
         return Err(protocol::Error::NoSuchSnapshot { id }.into());
     }
@@ -87,10 +91,14 @@ async fn of_entry(driver: &Driver, entry: Option<LogEntry>, schema: Arc<Schema>)
 /// Whether expiry, ours or another tool's, has passed `entry`.
 pub(crate) async fn is_expired(driver: &Driver, entry: &LogEntry) -> Result<bool> {
     let (view, id) = (driver.view().await?, entry.id());
+    let log = driver.log_of(&view);
+    // A catalog has no late puts, and keeps a tag's snapshot below the floor.
+    if driver.table.swaps.is_some() {
+        return Ok(log.read(id).await?.is_none());
+    }
     if id < view.state().floor {
         return Ok(true);
     }
-    let log = driver.log_of(&view);
     let (again, next) = futures::try_join!(log.read(id), log.read(id + 1))?;
     let is_parent = match next.as_ref().map(|next| (next, next.stamp())) {
         None => false,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use lakelatch_core::Result;
+use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_protocol::{BackfillAll, Register, Release};
 
 use crate::driver::coordinators::{ClientSource, Coordinator};
@@ -32,6 +32,9 @@ impl Table {
     #[tracing::instrument(skip_all)]
     pub async fn register(&self, coordinator: &Coordinator) -> Result<Option<u64>> {
         let driver = self.driver();
+        if driver.table.swaps.is_some() {
+            return Err(refuse_coordinator());
+        }
         let present = match coordinator {
             Coordinator { source: ClientSource::Embedded, batch: Some(1..) } => {
                 driver.view().await?.session().map(|session| session.url.as_str().into())
@@ -99,4 +102,9 @@ impl Table {
         }
         Ok(self)
     }
+}
+
+pub(super) fn refuse_coordinator() -> Error {
+    let message = "a table in a catalog cannot have a coordinator, since the catalog is one; leave it out";
+    Error::new(ErrorKind::Unsupported, message)
 }

@@ -124,7 +124,7 @@ impl Table {
         let mut streams = driver.run(|context| Locate::new(None, context)).await?;
         let since = driver.known_view().map_or(0, |view| view.state().ledger.since());
         if since > 0 {
-            let marked = driver.table.ledger.marked_below(since).await?;
+            let marked = driver.marked_below(since).await?;
             for stream in marked.into_iter().filter(|name| !streams.contains_key(name)) {
                 tracing::warn!(
                     "{}",

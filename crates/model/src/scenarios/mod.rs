@@ -11,6 +11,7 @@ mod maintenance;
 mod rows;
 mod sharing;
 mod streams;
+mod swaps;
 
 use crate::scenario::{Op, Scenario};
 
@@ -40,6 +41,7 @@ pub(crate) fn all() -> Vec<Scenario> {
         sharing::all(),
         streams::all(),
         alters::all(),
+        swaps::all(),
         crowds::all(),
     ]
     .concat()

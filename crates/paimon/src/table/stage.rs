@@ -263,6 +263,8 @@ impl PaimonTable {
             | Operation::Seek
             | Operation::Expire
             | Operation::Register
+            | Operation::Name
+            | Operation::Adopt
             | Operation::Release => CommitKind::Append,
             Operation::Overwrite | Operation::Merge | Operation::Rollback => CommitKind::Overwrite,
             Operation::Compact => CommitKind::Compact,

@@ -203,15 +203,16 @@ impl Batch {
     fn plan(
         &mut self,
         wanted: Wanted,
-        view: &View,
+        input: &DecisionInput<'_>,
         found: &Found<'_>,
     ) -> Result<Option<Plan>, Need> {
+        let view = input.view;
         let mut moves = Moves::new(view, found);
         let chosen = self.choose(wanted, &mut moves);
         let Some(&(first, _)) = chosen.first() else { return Ok(None) };
         for group in chosen.iter().map(|(index, _)| &self.members[*index].group) {
             if let Some(advance) = &group.advance {
-                self.marks.require(&advance.stream, group.run.began, found)?;
+                self.marks.require(&advance.stream, group.run.began, input, found)?;
             }
         }
         let member = &self.members[first];
@@ -261,7 +262,7 @@ impl Intent for Batch {
         let found = input.view.state().ledger.find(keys, input.nodes)?;
         let wanted = self.give_verdicts(input, &found)?;
         self.check_files(&wanted)?;
-        Ok(match self.plan(wanted, input.view, &found)? {
+        Ok(match self.plan(wanted, input, &found)? {
             Some(plan) => Decision::Publish(plan),
             None => self
                 .members

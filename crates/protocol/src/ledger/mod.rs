@@ -20,6 +20,7 @@ use crate::files::Owner;
 use crate::ids::{
     Attempt, BranchId, Digest, JobId, SnapshotId, SourceHash, TaskHash, TaskKey, Uuid,
 };
+use crate::names::NameRecord;
 use crate::stream::{SourceRecord, StreamRecord};
 
 /// The records of a lineage. It is complete for snapshots above `since`.
@@ -117,6 +118,8 @@ pub(crate) enum Record {
     Task(Receipt),
     Stream(Arc<StreamRecord>),
     Source(Arc<SourceRecord>),
+    /// Only a register has these.
+    Name(Arc<NameRecord>),
 }
 
 /// The snapshot that the records of streams count as being of.
@@ -141,6 +144,7 @@ impl Record {
             Self::Task(receipt) => receipt.snapshot,
             Self::Stream(stream) => stream.snapshot,
             Self::Source(source) => source.snapshot,
+            Self::Name(name) => name.snapshot,
         }
     }
 }

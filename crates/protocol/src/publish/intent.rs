@@ -40,7 +40,7 @@ pub trait Intent: Clone + Eq + Hash + Debug {
         Vec::new()
     }
 
-    /// What it does about entries that are not backfilled.
+    /// What it does about entries that are not backfilled. One without a duty writes nothing.
     fn duty(&self) -> Duty {
         Duty::None
     }
@@ -60,6 +60,8 @@ pub struct DecisionInput<'a> {
     pub(crate) sent: &'a BTreeSet<SnapshotId>,
     /// Once it has made an offer: the id above which another process may publish that.
     pub(crate) offered_above: Option<SnapshotId>,
+    /// Whether a catalog swaps, so that names lie in the register.
+    pub(crate) swaps: bool,
 }
 
 impl DecisionInput<'_> {

@@ -9,7 +9,8 @@
 //! So no answer to a put is ever taken as the outcome. Only views are.
 //!
 //! If the view names a coordinator, that ratifies the snapshot instead, and its answer confirms it.
-//! Before an intent ends on a view with a backlog, it backfills as its duty is.
+//! Before an intent ends on a view with a backlog, it backfills as its duty is. Where a catalog
+//! [swaps](crate::swap), that confirms the snapshot too.
 //!
 //! A commit may start from a view that is merely known. That view chooses what to publish and
 //! nothing else, and its head is read again before the put. It may also [`offer`] its groups to
@@ -25,15 +26,16 @@ use std::sync::Arc;
 use self::intent::puts;
 pub(crate) use self::intent::{Decision, DecisionInput, Intent, Need, Plan};
 use self::offer::{Offering, Share};
-use crate::coordinator::{Backfill, CoordinatorSession};
+use crate::coordinator::{Backfill, CoordinatorSession, Duty};
 use crate::error::{Error, Failure};
 use crate::ids::{SnapshotId, Uuid};
-use crate::ledger::{Missing, NodeName, Nodes, Spill};
+use crate::ledger::{Edit, Missing, NodeName, Nodes, Spill};
 use crate::log::{LogEntry, Stamp, View};
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::request::{Draft, Fault, Pause, Request, Response};
 use crate::share::Sharing;
 use crate::view::TakeView;
+use crate::{names, swap};
 
 /// Runs an intent to its end.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -91,6 +93,7 @@ enum Phase {
     },
     Putting(Next),
     Confirming(Next),
+    Swapping(Next),
     Ratifying {
         session: Arc<CoordinatorSession>,
         entry: LogEntry,
@@ -204,8 +207,13 @@ impl<I: Intent> Call<I> {
     fn consult(&mut self, view: View, freshness: Freshness) -> Consulted<I::Output> {
         let is_fresh = freshness == Freshness::Fresh || mutant!(StaleAcknowledgement);
         let (nodes, sent, offered_above) = (&self.nodes, &self.sent, self.offered_above());
-        let input = DecisionInput { view: &view, is_fresh, nodes, sent, offered_above };
-        let drafted = match self.intent.decide(&input) {
+        let swaps = self.context.swaps();
+        let input = DecisionInput { view: &view, is_fresh, nodes, sent, offered_above, swaps };
+        let decision = match swap::adoption(&view).filter(|_| self.intent.duty() != Duty::None) {
+            Some(plan) => Ok(Decision::Publish(plan)),
+            None => self.intent.decide(&input),
+        };
+        let drafted = match decision {
             Ok(Decision::Done(output)) => return Consulted::Done(output),
             Ok(Decision::LookAgain) => return Consulted::LookAgain,
             Ok(Decision::Publish(plan)) => self.draft(&view, plan).map_err(Need::from),
@@ -222,7 +230,12 @@ impl<I: Intent> Call<I> {
         let (id, uuid) = (view.id() + 1, Uuid(self.context.nonce.wrapping_add(1)));
         let first = NodeName { branch_id: self.context.branch_id, slot: id, uuid, index: 0 };
         let mut spill = Spill::new(first, &self.nodes, self.context.limits);
+        let (edit, naming) = match self.context.swaps() {
+            true => names::split(edit, view, &self.nodes)?,
+            false => (edit, Edit::Keep),
+        };
         state.ledger = state.ledger.apply(edit, &mut spill)?;
+        state.names = state.names.apply(naming, &mut spill)?;
         let nodes = spill.into_written();
         self.context.nonce = uuid.0;
         let parent = view.head.clone();
@@ -254,7 +267,7 @@ impl<I: Intent> Call<I> {
         if freshness != Freshness::Fresh {
             return Step::Continue(self.speculate(view, freshness));
         }
-        let id = view.id();
+        let (id, is_adrift) = (view.id(), view.is_adrift);
         self.context.known = Some(view.clone());
         if let Some(backlog) = view.backlog.as_ref().filter(|_| self.backfills_first(&view)) {
             let backfill = Backfill::of(backlog, self.context.limits);
@@ -263,7 +276,7 @@ impl<I: Intent> Call<I> {
         match self.consult(view, freshness) {
             Consulted::Next(phase) => {
                 // Until the intent has read all that it needs, the view may still hold its effect.
-                if matches!(phase, Phase::Staging { .. }) || mutant!(GivenUpUnread) {
+                if (matches!(phase, Phase::Staging { .. }) && !is_adrift) || mutant!(GivenUpUnread) {
                     self.seen = id;
                 }
                 Step::Continue(self.at(phase))
@@ -408,13 +421,14 @@ impl<I: Intent> Procedure for Decide<I> {
         match &self.phase {
             Phase::Viewing(view) => view.request(),
             Phase::Asking { request, .. } => request.clone(),
-            Phase::Staging { draft, freshness: Freshness::Known } if is_reread(draft) => {
+            Phase::Staging { draft, freshness: Freshness::Known } if is_reread(draft) && !self.call.context.swaps() => {
                 let reread = Request::Read(draft.id - 1);
                 Request::Both(Box::new((Request::Stage(draft.clone()), reread)))
             }
             Phase::Staging { draft, .. } => Request::Stage(draft.clone()),
             Phase::Succeeding { .. } => Request::AwaitPredecessor,
             Phase::Putting(next) => Request::Put(next.entry.clone()),
+            Phase::Swapping(next) => Request::Swap(next.entry.clone()),
             Phase::Confirming(next) => Request::Read(next.entry.id() - 1),
             Phase::Ratifying { session, entry } => {
                 Request::Ratify { session: session.clone(), entry: entry.clone() }
@@ -444,6 +458,7 @@ impl<I: Intent> Procedure for Decide<I> {
                 Step::Continue(call.succeeded(next, predecessor))
             }
             (Phase::Putting(next), Response::Put(reply)) => call.put(next, reply),
+            (Phase::Swapping(next), Response::Put(reply)) => call.swapped(&next, reply),
             (Phase::Confirming(next), Response::Entry(read)) => match &next.parent {
                 Some(parent) if parent.is(read.as_ref()) => call.confirmed(&next),
                 _ => call.lost_race(),

@@ -1,11 +1,11 @@
-//! How a staged snapshot becomes the head: put and confirmed, or ratified and backfilled.
+//! How a staged snapshot becomes the head: put and confirmed, ratified and backfilled, or swapped.
 
 use std::sync::Arc;
 
 use super::{Call, Consulted, Freshness, Intent, Next, Phase, Stepped};
 use crate::coordinator::{Backlog, CoordinatorSession, Duty};
 use crate::error::Error;
-use crate::log::{LogEntry, View};
+use crate::log::{LogEntry, Operation, View};
 use crate::procedure::Step;
 use crate::request::{Fault, PutReply};
 
@@ -14,6 +14,7 @@ impl<I: Intent> Call<I> {
     pub(super) fn sending(&self, next: Next) -> Phase {
         let stamp = next.parent.as_ref().and_then(LogEntry::stamp);
         match stamp.and_then(|stamp| stamp.state.session.clone()) {
+            _ if self.context.swaps() => Phase::Swapping(next),
             Some(session) if !self.is_on_store_alone && !mutant!(BypassCoordinator) => {
                 Phase::Ratifying { session, entry: next.entry }
             }
@@ -22,7 +23,10 @@ impl<I: Intent> Call<I> {
     }
 
     fn note_sent(&mut self, entry: &LogEntry, reply: PutReply) {
-        if reply != PutReply::Exists {
+        let is_lost =
+            reply == PutReply::Exists || (reply == PutReply::Contested && mutant!(TrustConflict));
+        // An adoption holds nothing of the intent's.
+        if !is_lost && entry.stamp().is_none_or(|stamp| stamp.operation != Operation::Adopt) {
             self.sent.insert(entry.id());
             self.seen = 0;
         }
@@ -43,7 +47,7 @@ impl<I: Intent> Call<I> {
                 self.decide(View { backlog, ..view }, Freshness::Fresh)
             }
             (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
-            (PutReply::Exists, _) => self.lost_race(),
+            (PutReply::Exists | PutReply::Contested, _) => self.lost_race(),
             // As after a put: the next view shows it, or leads to a commit that competes with it.
             (PutReply::Unknown, _) => self.faulted(Fault::Transient, None),
         }
@@ -61,12 +65,22 @@ impl<I: Intent> Call<I> {
             PutReply::Created if mutant!(ConfirmFirstPut) => self.confirmed(&next),
             // There is no parent to show that the id had not been used and freed before.
             PutReply::Created => Step::Continue(self.look()),
-            PutReply::Exists => self.lost_race(),
+            PutReply::Exists | PutReply::Contested => self.lost_race(),
             PutReply::Unknown if mutant!(ResendPut) => {
                 Step::Continue(self.at(Phase::Putting(next)))
             }
             // Whether or when it lands, it can only land at this id, on the view it was made for.
             // So the next view either shows it, or leads to a put that competes with it.
+            PutReply::Unknown => self.faulted(Fault::Transient, None),
+        }
+    }
+
+    /// A catalog never frees an id, so what it has added was the head.
+    pub(super) fn swapped(mut self, next: &Next, reply: PutReply) -> Stepped<I> {
+        self.note_sent(&next.entry, reply);
+        match reply {
+            PutReply::Created => self.confirmed(next),
+            PutReply::Exists | PutReply::Contested => self.lost_race(),
             PutReply::Unknown => self.faulted(Fault::Transient, None),
         }
     }

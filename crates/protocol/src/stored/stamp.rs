@@ -14,6 +14,7 @@ use crate::ids::{
 };
 use crate::ledger::{Child, HEIGHT_MAX, Item, Key, Ledger, Node, NodeName, Receipt, Record};
 use crate::log::{Operation, Stamp, State};
+use crate::names::NameRecord;
 use crate::retention::Tally;
 use crate::stream::{Delay, Source, SourceRecord, StreamRecord};
 
@@ -42,6 +43,8 @@ struct StoredStamp {
     tally: Option<Tally>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     horizon: Option<SnapshotId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    register: Option<StoredNode>,
 }
 
 /// The horizon of a stamp that names none. Version 0.1 does not carry it on, so this is the highest
@@ -67,6 +70,8 @@ struct StoredNode {
     streams: Vec<StoredStream>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     sources: Vec<StoredSource>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    names: Vec<(Arc<str>, u32, JobId, SnapshotId)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     children: Vec<StoredChild>,
 }
@@ -132,6 +137,9 @@ impl From<&Node> for StoredNode {
                         .sources
                         .push((job.token, name, first, position, note, snapshot, attempts));
                 }
+                Record::Name(it) => {
+                    stored.names.push((it.name.clone(), it.slot, it.job, it.snapshot))
+                }
                 Record::Task(Receipt { key, snapshot, attempt, rows, digest }) => {
                     stored.receipts.push((*job, key, snapshot, attempt, rows, digest));
                 }
@@ -171,6 +179,9 @@ impl TryFrom<StoredNode> for Node {
                 SourceRecord { name, source: Source { first, position, note }, snapshot, attempts };
             records.insert(at, Record::Source(record.into()));
         }
+        for (name, slot, job, snapshot) in stored.names {
+            records.extend([NameRecord { name, slot, job, snapshot }.keyed()]);
+        }
         let child = |StoredChild {
                          from,
                          name: (branch_id, slot, uuid, index),
@@ -193,7 +204,7 @@ impl Stamp {
     /// The value of [`STAMP_PROPERTY`](super::STAMP_PROPERTY).
     pub fn encode(&self) -> String {
         let Self { uuid, parent, operation, ref state, last_foreign, tally } = *self;
-        let State { floor, horizon, epoch, restored, ref ledger, ref session } = **state;
+        let State { floor, horizon, epoch, restored, ref ledger, ref names, ref session } = **state;
         let session = session.clone();
         let version = version_of(&ledger.root);
         let (since, ledger) = (ledger.since, StoredNode::from(&ledger.root));
@@ -212,6 +223,7 @@ impl Stamp {
                 last_foreign,
                 tally,
                 horizon: (horizon != implied_horizon(floor)).then_some(horizon),
+                register: (names.root != Node::default()).then(|| StoredNode::from(&names.root)),
             },
         )
     }
@@ -231,17 +243,19 @@ impl Stamp {
             last_foreign,
             tally,
             horizon,
+            register,
         } = open_up_to(VERSION_OF_STREAMS, text.as_bytes())?;
         let horizon = horizon.unwrap_or(implied_horizon(floor));
         let ledger = Ledger { since, root: ledger.try_into()? };
-        if ledger.root.children.len() > 1 {
+        let names = Ledger { since: 0, root: register.unwrap_or_default().try_into()? };
+        if ledger.root.children.len() > 1 || names.root.children.len() > 1 {
             return Err(DecodeError::Damaged("its ledger has more than one top node".into()));
         }
         Ok(Self {
             uuid,
             parent,
             operation,
-            state: Arc::new(State { floor, horizon, epoch, restored, ledger, session }),
+            state: Arc::new(State { floor, horizon, epoch, restored, ledger, names, session }),
             last_foreign,
             tally,
         })

@@ -103,7 +103,7 @@ impl Advance {
         marks: &mut Marks,
         moving: &mut BTreeSet<Key>,
     ) -> Result<Result<bool, Error>, Need> {
-        if marks.is_lost(job, input.view, found)? {
+        if marks.is_lost(job, input, found)? {
             return Ok(Err(Error::PositionsLost { stream: self.stream.clone() }));
         }
         let ranges = || self.ranges.iter().map(|range| (range, range.key(job)));

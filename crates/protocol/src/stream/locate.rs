@@ -39,7 +39,7 @@ impl Intent for Search {
         let jobs = job.map_or(JobId::STREAMS, |job| job..=job);
         let found = input.view.state().ledger.range(&Key::span(jobs), input.nodes)?;
         if let Some((job, stream)) = job.zip(self.only.clone())
-            && self.marks.is_lost(job, input.view, &found)?
+            && self.marks.is_lost(job, input, &found)?
         {
             return Ok(Decision::Done(Err(Error::PositionsLost { stream }.into())));
         }

@@ -2,14 +2,16 @@
 //!
 //! Before a stream's first record is published, a mark is put on the store with an id below that
 //! record's. A ledger that lacks the stream, and does not reach back to a mark, may have lost it.
+//! Where a catalog swaps, the marks are in [the register](crate::names).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::ids::{JobId, SnapshotId, Uuid};
 use crate::ledger::Found;
-use crate::log::{LogEntry, View};
-use crate::publish::Need;
+use crate::log::LogEntry;
+use crate::names;
+use crate::publish::{DecisionInput, Need};
 use crate::request::{Fault, Request, Response};
 
 /// What one call knows of the marks.
@@ -33,12 +35,16 @@ impl Marks {
     pub(crate) fn is_lost(
         &mut self,
         job: JobId,
-        view: &View,
+        input: &DecisionInput<'_>,
         found: &Found<'_>,
     ) -> Result<bool, Need> {
+        let view = input.view;
         let (since, head) = (view.state().ledger.since(), view.head().map(LogEntry::uuid));
         if since == 0 || found.stream(job).is_some() || mutant!(LostIsNew) {
             return Ok(false);
+        }
+        if input.swaps {
+            return Ok(names::mark_of(job, input)?.is_some_and(|mark| mark < since));
         }
         if let Some((_, lowest)) = self.read.get(&job).filter(|(after, _)| *after == head) {
             return Ok(lowest.is_some_and(|lowest| lowest < since));
@@ -52,11 +58,12 @@ impl Marks {
         &mut self,
         stream: &Arc<str>,
         above: SnapshotId,
+        input: &DecisionInput<'_>,
         found: &Found<'_>,
     ) -> Result<(), Need> {
         let job = JobId::of_stream(stream);
         let is_marked = self.put.get(&job).is_some_and(|put| *put <= above);
-        if found.stream(job).is_some() || is_marked || mutant!(NoMark) {
+        if found.stream(job).is_some() || is_marked || input.swaps || mutant!(NoMark) {
             return Ok(());
         }
         self.asked = Some(Asked::Put(job, above));

@@ -124,7 +124,7 @@ impl Table {
     pub(super) fn context(&mut self) -> Context {
         self.calls += 1;
         let (nonce, known) = (self.calls << 64, self.known.clone());
-        Context { branch_id: BranchId(0), nonce, limits: self.limits, known }
+        Context { branch_id: BranchId(0), commit_point: CommitPoint::Put, nonce, limits: self.limits, known }
     }
 
     pub(super) fn run<P: Procedure>(&mut self, mut procedure: P) -> P::Output {
@@ -169,7 +169,7 @@ impl Table {
     }
 
     pub(super) fn look(&mut self) -> Result<View, Error> {
-        let view = self.run(TakeView::new(self.known.clone(), self.limits))?;
+        let view = self.run(TakeView::new(self.known.clone(), CommitPoint::Put, self.limits))?;
         self.known = Some(view.clone());
         Ok(view)
     }
