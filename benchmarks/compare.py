@@ -42,7 +42,7 @@ class Row:
     """What its rate counts. A row without one only checks the table."""
     is_remote: bool
     trial: dict[str, Any]
-    variants: tuple[str, ...] = ("Delta",)
+    variants: tuple[str, ...] = ("Delta", "Iceberg")
     """The settings in which Lakelatch runs, beside its plain Paimon table."""
     unable: tuple[str, ...] = ()
     """The peers that are left out."""
@@ -50,7 +50,7 @@ class Row:
 
 
 CROWD = {"workload": "contention", "appends": 20, "patient": True}
-ON_DISK = ("synced", "Delta")
+ON_DISK = ("synced", "Delta", "Iceberg")
 ROWS = {
     "threads": Row("S3, 16 threads", "appends", True, CROWD | {"threads": True, "appends": 500}),
     "processes": Row("S3, 16 processes", "appends", True, CROWD | {"seconds": 30}),

@@ -44,6 +44,12 @@ class Peer:
         names = ("aws_endpoint", "aws_access_key_id", "aws_secret_access_key", "aws_region")
         return self.storage(*names, allow_http="true")
 
+    def sql_catalog(self) -> tuple[str, dict[str, str]]:
+        """The URL and the options of an Iceberg catalog in SQLite."""
+        names = ("s3.endpoint", "s3.access-key-id", "s3.secret-access-key", "s3.region")
+        options = {"warehouse": self.uri} | self.storage(*names)
+        return f"sqlite:///{self.trial.scratch}/catalog.db", options
+
     def open(self, create: pa.Schema | None) -> None:
         raise NotImplementedError
 
@@ -190,12 +196,8 @@ class Iceberg(Peer):
     def open(self, create: pa.Schema | None) -> None:
         from pyiceberg.catalog.sql import SqlCatalog
 
-        folder = self.trial.scratch if self.s3 else self.uri
-        os.makedirs(folder, exist_ok=True)
-        names = ("s3.endpoint", "s3.access-key-id", "s3.secret-access-key", "s3.region")
-        catalog = SqlCatalog(
-            "c", uri=f"sqlite:///{folder}/catalog.db", warehouse=self.uri, **self.storage(*names)
-        )
+        url, options = self.sql_catalog()
+        catalog = SqlCatalog("default", uri=url, **options)
         if create:
             patient = {
                 "commit.retry.num-retries": str(RETRIES),
@@ -266,13 +268,16 @@ class Lakelatch(Peer):
     def open(self, create: pa.Schema | None) -> None:
         from lakelatch import Table
 
-        self.location, store = f"{self.uri}/db.db/t", self.object_store()
+        name, how = self.address()
         if create:
-            Table.create(self.location, create, storage_options=store, **self.definition)
-        self.table = Table.open(self.location, storage_options=store, fsync=self.fsync)
+            Table.create(name, create, **how, **self.definition)
+        self.table = Table.open(name, **how, fsync=self.fsync)
         if self.trial.threads:  # Threads share a handle, as users' do.
             with self.lock:
-                self.table = self.handles.setdefault(self.location, self.table)
+                self.table = self.handles.setdefault(self.uri, self.table)
+
+    def address(self) -> tuple[str, dict[str, Any]]:
+        return f"{self.uri}/db.db/t", {"storage_options": self.object_store()}
 
     def append(self, data: pa.Table, task: str | None = None) -> None:
         if task:
@@ -304,6 +309,14 @@ class DeltaLakelatch(Lakelatch):
     definition: ClassVar[dict[str, Any]] = {"format": "delta"}
 
 
+class IcebergLakelatch(Lakelatch):
+    commit_key = Iceberg.commit_key
+
+    def address(self) -> tuple[str, dict[str, Any]]:
+        url, options = self.sql_catalog()
+        return "db.t", {"catalog": url, "catalog_options": options}
+
+
 class EvolvingLakelatch(Lakelatch):
     definition: ClassVar[dict[str, Any]] = {"options": EVOLVING}
 
@@ -332,6 +345,7 @@ PEERS: dict[str, type[Peer]] = {
     "lakelatch": Lakelatch,
     "lakelatch, synced": SyncedLakelatch,
     "lakelatch, Delta": DeltaLakelatch,
+    "lakelatch, Iceberg": IcebergLakelatch,
     "lakelatch, data evolution": EvolvingLakelatch,
     "lakelatch, vectors": MarkingLakelatch,
     "lakelatch, Delta vectors": MarkingDeltaLakelatch,

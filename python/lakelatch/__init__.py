@@ -1,4 +1,4 @@
-"""Exactly-once commits from parallel, retrying writers to Apache Paimon and Delta Lake tables.
+"""Exactly-once commits from parallel, retrying writers to Paimon, Delta Lake and Iceberg tables.
 
 Start at :class:`Table`. Writes from Ray Data are in :mod:`lakelatch.ray`.
 """
@@ -28,6 +28,7 @@ from lakelatch._errors import (
 )
 from lakelatch._job import Job, Prepared, Split
 from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, WhenNotMatchedBySource
+from lakelatch._probe import probe
 from lakelatch._results import (
     Altered,
     Committed,
@@ -96,5 +97,6 @@ __all__ = [
     "WhenMatched",
     "WhenNotMatched",
     "WhenNotMatchedBySource",
+    "probe",
     "sql",
 ]

@@ -14,6 +14,7 @@ from lakelatch import _native
 _T = TypeVar("_T")
 # With one slash too, which the library takes for a file and refuses for S3.
 _URL = re.compile(r"[A-Za-z0-9]+://|(file|s3a?):/", re.IGNORECASE)
+_RELATIVE_SQLITE = re.compile(r"sqlite:(?:///)?([^/].*)", re.IGNORECASE | re.DOTALL)
 
 atexit.register(_native.flush_all)
 if hasattr(os, "register_at_fork"):
@@ -26,7 +27,7 @@ if hasattr(os, "register_at_fork"):
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """All that opening a table takes. The URLs and the storage options may hold secrets.
+    """All that opening a table takes. The URLs and the options of stores and catalogs may hold secrets.
 
     Only copies of one handle's settings are equal, since a path may hold another table later.
     """
@@ -38,6 +39,8 @@ class Settings:
     fsync: bool
     coordinator: str | None = None
     backfill_batch: int | None = None
+    catalog: str | None = None
+    catalog_options: dict[str, str] = field(default_factory=dict, compare=False)
     identity: uuid.UUID = field(default_factory=uuid.uuid4, init=False)
 
 
@@ -48,6 +51,16 @@ def absolute(uri: str | os.PathLike[str]) -> str:
         return address
     # Not abspath, which would resolve ".." without regard to links.
     return os.path.join(os.getcwd(), address)
+
+
+def place(
+    uri: str | os.PathLike[str], catalog: str | None, catalog_options: dict[str, str]
+) -> Settings:
+    """The default settings of a table, which find it from any working directory."""
+    address = absolute(uri) if catalog is None else os.fsdecode(uri)
+    if catalog is not None and (file := _RELATIVE_SQLITE.fullmatch(catalog)):
+        catalog = f"sqlite:{absolute(file[1])}"
+    return Settings(address, {}, {}, None, True, catalog=catalog, catalog_options=catalog_options)
 
 
 class PerProcess(Generic[_T]):

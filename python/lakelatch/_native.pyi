@@ -131,6 +131,8 @@ class Stream:
 @final
 class Table:
     @staticmethod
+    def probe(settings: Settings) -> list[str]: ...
+    @staticmethod
     def open(settings: Settings) -> Table: ...
     @staticmethod
     def create(

@@ -35,7 +35,7 @@ from lakelatch._arguments import (
 )
 from lakelatch._dispatch import dispatch
 from lakelatch._errors import InvalidInputError
-from lakelatch._handles import PerProcess, Settings, absolute, shared
+from lakelatch._handles import PerProcess, Settings, place, shared
 from lakelatch._job import Job
 from lakelatch._merge import Merged, WhenMatched, WhenNotMatched, WhenNotMatchedBySource, to_spec
 from lakelatch._results import (
@@ -103,18 +103,21 @@ class Table(Upkeep):
         exist_ok: bool = False,
         coordinator: str | None = None,
         backfill_batch: int | None = None,
+        catalog: str | None = None,
+        catalog_options: Options | None = None,
     ) -> Table:
         """Create a table.
 
         Args:
-            uri: The table's own folder, or ``s3://bucket/path``.
+            uri: The table's own folder, ``s3://bucket/path``, or its name in ``catalog``.
             schema: Columns as in SQL, such as ``"id BIGINT NOT NULL, name STRING"``; an Arrow
                 schema; or a frame, whose rows are not written.
             partition_by: The columns to partition by, outermost first.
             primary_key: The columns that identify a row, if every write is to upsert. They must
                 include the partition columns.
             options: Options to store with the table, such as ``target-file-size``.
-            format: ``"paimon"``, the default for a new table, or ``"delta"``.
+            format: ``"paimon"``, the default for a new table, or ``"delta"``. A table in a
+                catalog is ``"iceberg"``.
             storage_options: As for :meth:`open`.
             fsync: As for :meth:`open`.
             exist_ok: Open the table if it exists, even with other columns. A ``format``,
@@ -122,12 +125,20 @@ class Table(Upkeep):
                 the table does not have raises :class:`AlreadyExistsError`.
             coordinator: The URL of a commit coordinator, as for :meth:`register`.
             backfill_batch: As for :meth:`register`.
+            catalog: As for :meth:`open`.
+            catalog_options: As for :meth:`open`. A SQL catalog needs ``warehouse``, the folder
+                under which new tables go.
         """
         columns = to_schema(schema)
         if coordinator is None and backfill_batch is not None:
             raise InvalidInputError("backfill_batch needs a coordinator; give its URL too")
-        storage, batch = to_options(storage_options), to_batch(backfill_batch)
-        settings = Settings(absolute(uri), storage, {}, None, fsync, coordinator, batch)
+        settings = replace(
+            place(uri, catalog, to_options(catalog_options)),
+            storage_options=to_options(storage_options),
+            fsync=fsync,
+            coordinator=coordinator,
+            backfill_batch=to_batch(backfill_batch),
+        )
         keys = to_names(partition_by or ()), to_names(primary_key or ())
         stored, named = to_options(options), None if isinstance(format, _Default) else format
         return cls(settings, _native.Table.create(settings, columns, keys, stored, named, exist_ok))
@@ -141,11 +152,13 @@ class Table(Upkeep):
         fsync: bool = True,
         options: Options | None = None,
         branch: str | None = None,
+        catalog: str | None = None,
+        catalog_options: Options | None = None,
     ) -> Table:
         """Open a table.
 
         Args:
-            uri: The table's own folder, or ``s3://bucket/path``.
+            uri: The table's own folder, ``s3://bucket/path``, or its name in ``catalog``.
             storage_options: Settings of the store, such as ``endpoint``. They override the
                 ``AWS_*`` variables. ``coordinator.password``, ``.user``, ``.sslrootcert`` and
                 ``.timeout`` go to the table's coordinator.
@@ -153,9 +166,17 @@ class Table(Upkeep):
                 power loss can damage the table; a killed process cannot.
             options: Options for this handle's writers and committer. Nothing is stored.
             branch: An existing branch to work on, instead of the main one.
+            catalog: The Iceberg catalog that lists the table: ``http(s)://HOST``, ``sqlite:PATH``
+                or ``postgres://HOST/DATABASE``.
+            catalog_options: Its settings, such as ``name``, ``warehouse`` or ``token``.
         """
-        storage = to_options(storage_options)
-        settings = Settings(absolute(uri), storage, to_options(options), branch, fsync)
+        settings = replace(
+            place(uri, catalog, to_options(catalog_options)),
+            storage_options=to_options(storage_options),
+            options=to_options(options),
+            branch=branch,
+            fsync=fsync,
+        )
         return cls(settings, _native.Table.open(settings))
 
     def with_options(

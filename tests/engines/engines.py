@@ -22,7 +22,7 @@ JVM_OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Duser.timezone=U
 
 
 class Spark:
-    """A local session with Delta's connector, and Paimon's as the catalog ``paimon``."""
+    """A local session with Delta's connector, and the catalogs ``paimon`` and ``iceberg``."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.warehouse = folder, folder / "paimon"
@@ -47,6 +47,10 @@ class Spark:
             "sql.catalog.paimon": "org.apache.paimon.spark.SparkCatalog",
             "sql.catalog.paimon.warehouse": str(self.warehouse),
             "sql.catalog.paimon.cache-enabled": "false",
+            "sql.catalog.iceberg": "org.apache.iceberg.spark.SparkCatalog",
+            "sql.catalog.iceberg.type": "rest",
+            "sql.catalog.iceberg.uri": os.environ["LAKELATCH_TEST_CATALOG"],
+            "sql.catalog.iceberg.cache-enabled": "false",
             "sql.warehouse.dir": str(folder / "spark"),
             "sql.session.timeZone": "UTC",
             "sql.shuffle.partitions": "1",

@@ -9,6 +9,7 @@
   <properties>
     <delta>4.4.1</delta>
     <flink>2.2.1</flink>
+    <iceberg>1.12.0</iceberg>
     <paimon>2.1.0</paimon>
   </properties>
 
@@ -97,6 +98,12 @@
                   <groupId>io.delta</groupId>
                   <artifactId>delta-kernel-defaults</artifactId>
                   <version>${delta}</version>
+                  <outputDirectory>${engines}/connectors</outputDirectory>
+                </artifactItem>
+                <artifactItem>
+                  <groupId>org.apache.iceberg</groupId>
+                  <artifactId>iceberg-spark-runtime-4.0_2.13</artifactId>
+                  <version>${iceberg}</version>
                   <outputDirectory>${engines}/connectors</outputDirectory>
                 </artifactItem>
                 <artifactItem>

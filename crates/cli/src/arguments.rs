@@ -15,7 +15,7 @@ use crate::failure::{Failure, Result};
 use crate::output::escape;
 use crate::report::Report;
 
-/// Loads files into Apache Paimon and Delta Lake tables exactly once, and looks after those tables
+/// Loads files into Apache Paimon, Delta Lake and Apache Iceberg tables exactly once, and looks after those tables
 #[derive(Parser)]
 #[command(name = "lakelatch", bin_name = "lakelatch", version, after_help = AFTER_HELP)]
 pub(crate) struct Arguments {
@@ -36,7 +36,7 @@ Example:
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 unknown whether something was committed";
 
 /// Their values may be secrets.
-const SECRET_FLAGS: [&str; 2] = ["--storage-option", "--kafka-option"];
+const SECRET_FLAGS: [&str; 3] = ["--storage-option", "--catalog-option", "--kafka-option"];
 
 impl Arguments {
     /// The arguments, or else the whole outcome: help, the version, or wrong usage.
@@ -80,7 +80,7 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
     let has_login =
         |text: String| text.contains("://") && (text.contains('@') || text.contains('?'));
     if error.context().any(|(_, value)| has_login(value.to_string())) {
-        let message = "a URL is out of place; give it after --coordinator, or after --url for \
+        let message = "a URL is out of place; give it after --catalog or --coordinator, or after --url for \
                        `coordinator register`";
         return Err(Failure::usage(message));
     }
@@ -113,7 +113,7 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
 /// A table, and how to reach it.
 #[derive(Args)]
 pub(crate) struct Target {
-    /// The table's own folder, or s3://BUCKET/PATH
+    /// The table's own folder, s3://BUCKET/PATH, or with --catalog NAMESPACE.NAME
     #[arg(value_hint = ValueHint::DirPath)]
     table: OsString,
     #[command(flatten)]
@@ -123,6 +123,12 @@ pub(crate) struct Target {
 /// How to reach tables.
 #[derive(Args)]
 pub(crate) struct Access {
+    /// The Iceberg catalog that lists the table: http(s)://HOST, sqlite:PATH or postgres://HOST/DATABASE
+    #[arg(long, value_name = "URL", help_heading = "Storage")]
+    catalog: Option<String>,
+    /// A setting of the catalog, such as warehouse=PATH or token=TOKEN; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair, requires = "catalog", help_heading = "Storage")]
+    catalog_option: Vec<(String, String)>,
     /// Work on this branch instead of the main one
     #[arg(long, value_name = "NAME", help_heading = "Storage")]
     branch: Option<String>,
@@ -139,7 +145,7 @@ impl Access {
         Stores::new(self.storage_option.iter().cloned())
     }
 
-    /// A table on the same store, on its main branch.
+    /// A table on the same store or in the same catalog, on its main branch.
     pub(crate) fn neighbour(&self, table: &OsStr) -> TableBuilder {
         self.builder(table).branch("main")
     }
@@ -149,6 +155,10 @@ impl Access {
         for (key, value) in &self.storage_option {
             builder = builder.storage_option(key, value);
         }
+        for (key, value) in &self.catalog_option {
+            builder = builder.catalog_option(key, value);
+        }
+        let builder = self.catalog.iter().fold(builder, TableBuilder::catalog);
         self.branch.iter().fold(builder, TableBuilder::branch)
     }
 }

@@ -9,6 +9,7 @@
 //! | Trait | Answers |
 //! |---|---|
 //! | [`FormatProvider`] | How is a table opened or created? |
+//! | [`CatalogProvider`] | The same, for a table in a catalog |
 //! | [`Schemas`] | Which columns does it have, and which did it have? |
 //! | [`Alterations`] | Has it had this change of its columns? |
 //! | [`SnapshotLog`] | Where does snapshot N lie, and was it built on the one below? |
@@ -28,6 +29,7 @@ mod files;
 mod garbage;
 pub mod inventory;
 mod ledger_files;
+mod catalogued;
 mod log;
 mod provider;
 mod schemas;
@@ -41,6 +43,7 @@ pub use self::cache::Cache;
 pub use self::files::{Files, LIST_SIZE_MAX, RECORD_SIZE_MAX};
 pub use self::garbage::{Garbage, Hold};
 pub use self::ledger_files::LedgerFiles;
+pub use self::catalogued::{CatalogProvider, Connect, Catalogued};
 pub use self::log::{Checkpoints, Hints, Link, SnapshotLog};
 pub use self::provider::{Creation, FormatProvider, spell_uuid};
 pub use self::schemas::{Schemas, replaced, switched};

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use lakelatch_core::{Options, Result, Schema, TableSpec};
 use lakelatch_protocol::Uuid;
 
-use crate::{Files, TableStore};
+use crate::{CatalogProvider, Files, TableStore};
 
 /// A table format. The library lists one of these for each.
 #[async_trait]
@@ -26,6 +26,9 @@ pub trait FormatProvider: Debug + Send + Sync {
     /// Creates a table, unless a handle with these options could not open it. Returns whether it is
     /// this one that the folder holds now: of several racing calls, at most one returns true.
     async fn create(&self, files: &Files, creation: Creation<'_>) -> Result<bool>;
+
+    /// How its tables are reached, if that is through catalogs. Its folders then open as no table.
+    fn in_catalogs(&self) -> Option<&dyn CatalogProvider>;
 
     /// Whether this option only says that a table lacks one of this format's features. That is true
     /// of any other format's table too, so its handle accepts the option.

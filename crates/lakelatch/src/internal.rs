@@ -2,15 +2,19 @@
 //!
 //! It serves Lakelatch's own crates and tests, which depend on this exact version.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use lakelatch_catalog::{Catalog, Memory};
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Limits, Query, Request, Response};
 
 use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;
-use crate::{Depth, Filter, Job, Prepared, Receipt, Result, Table};
+use crate::table::formats::CATALOGUED;
+use crate::table::catalogued::Source;
+use crate::{Definition, Depth, Filter, Job, Prepared, Receipt, Result, Table};
 
 pub use lakelatch_core::types::DECLARED_TYPE_KEY;
 pub use lakelatch_data::{
@@ -33,6 +37,24 @@ pub use crate::table::formats::ALL as ALL_FORMATS;
 pub use crate::table::identity::is_same_table;
 pub use crate::table::stores::Stores;
 pub use crate::write::claims::{Claim, Claims};
+
+/// The table `name` in a catalog of the caller's own.
+pub fn in_catalog(builder: TableBuilder, catalog: Catalog, name: &str) -> TableBuilder {
+    builder.in_catalog(Source::Connected(catalog), name)
+}
+
+/// Creates a table in an absolute `folder`, with a catalog in memory if its format needs one.
+pub async fn create_trial(folder: &Path, definition: &Definition) -> Result<Table> {
+    let mut builder = Table::builder(folder).fsync(false);
+    if definition.format == Some(CATALOGUED) {
+        let catalog = Catalog::Pointers(Arc::new(Memory::new(folder.to_string_lossy())));
+        builder = in_catalog(builder, catalog, "trial.table");
+    }
+    builder.create(definition).await
+}
+
+/// The name of the format that a new table in a catalog has.
+pub const CATALOGUED_FORMAT: &str = CATALOGUED.as_str();
 
 /// The key of a merge's one task.
 pub const MERGE_KEY: &str = crate::merge::KEY;

@@ -99,7 +99,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::ForgetSchemaPut => ("alter-given-up", S5),
         Mutant::TrustLastStamp => ("moved-head", S2),
         Mutant::WalkOverCopy => ("picked-snapshot", S1),
-        Mutant::RollBackNames => ("name-and-moved-head", S1),
+        Mutant::LoseRegister => ("expiry-off-record", S1),
         Mutant::NumberByHead => ("swaps-and-a-branch", L1),
         Mutant::NoAdoption => ("moved-head-and-sweep", S3),
         Mutant::PinInFile => ("orphans-removed", S1),

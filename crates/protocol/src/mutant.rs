@@ -239,8 +239,8 @@ mutants! {
     TrustLastStamp,
     /// Walks over a snapshot that adds our files again.
     WalkOverCopy,
-    /// Lets another tool's rollback take back the register and the fences.
-    RollBackNames,
+    /// Loses the register along with the ledger.
+    LoseRegister,
     /// Numbers a snapshot by its parent, and not by the catalog's counter.
     NumberByHead,
     /// Builds on a head that another tool has moved, without fencing the runs before.

@@ -65,7 +65,9 @@ fn freeing(name: &Arc<str>, slot: u32, job: JobId, context: &Context) -> Phase {
         return Phase::Freeing { job, slot, faults: 0 };
     }
     let free = Free { name: name.clone(), slot, job };
-    Phase::Publishing(Box::new(Decide::fresh(free, context.clone())))
+    // The abort has counted its uuids up from the nonce.
+    let context = Context { nonce: context.nonce.wrapping_add(1 << 32), ..context.clone() };
+    Phase::Publishing(Box::new(Decide::fresh(free, context)))
 }
 
 impl Procedure for Reset {

@@ -76,10 +76,10 @@ impl Ancestry {
         let (found, last) = (self.walk(), self.last.as_ref());
         let is_adrift = last.is_some_and(|last| !found.is_ok_and(|(_, it)| it.uuid == last.uuid));
         let state = match (found, last) {
-            (Ok((_, stamp)), _) if !is_adrift || mutant!(RollBackNames) => stamp.state.clone(),
+            (Ok((_, stamp)), _) if !is_adrift => stamp.state.clone(),
             _ => Arc::new(State {
                 ledger: found.map_or_else(Ledger::empty, |(_, stamp)| stamp.state.ledger.clone()),
-                ..last.map(|last| State::clone(&last.state)).unwrap_or_default()
+                ..last.filter(|_| !mutant!(LoseRegister)).map(|last| State::clone(&last.state)).unwrap_or_default()
             }),
         };
         View {

@@ -59,6 +59,8 @@ struct Settings {
     fsync: bool,
     coordinator: Option<String>,
     backfill_batch: Option<u32>,
+    catalog: Option<String>,
+    catalog_options: Options,
 }
 
 fn coordinator(url: Option<String>, batch: Option<u32>) -> Coordinator {
@@ -75,6 +77,10 @@ impl Settings {
         for (key, value) in self.options {
             builder = builder.option(key, value);
         }
+        for (key, value) in self.catalog_options {
+            builder = builder.catalog_option(key, value);
+        }
+        builder = self.catalog.into_iter().fold(builder, TableBuilder::catalog);
         if self.coordinator.is_some() {
             builder = builder.coordinator(coordinator(self.coordinator, self.backfill_batch));
         }
@@ -102,6 +108,11 @@ impl Table {
     #[staticmethod]
     fn open(py: Python<'_>, settings: Settings) -> PyResult<Self> {
         Local::new(py, run(py, || settings.builder().open())?).map(Self)
+    }
+
+    #[staticmethod]
+    fn probe(py: Python<'_>, settings: Settings) -> PyResult<Vec<String>> {
+        run(py, || settings.builder().probe())
     }
 
     #[staticmethod]

@@ -99,7 +99,7 @@ def _check_read_arguments(names: Iterable[str]) -> None:
     parameters = inspect.signature(ray.data.read_datasource).parameters.values()
     known = [it.name for it in parameters if it.kind is it.KEYWORD_ONLY]
     for name in names:
-        if name in ("branch", "fsync", "options", "storage_options"):
+        if name in ("branch", "catalog", "catalog_options", "fsync", "options", "storage_options"):
             raise TypeError(f"read() does not take {name!r}; give it to Table.open")
         if name not in known:
             raise TypeError(

@@ -22,6 +22,7 @@ mod maintain;
 mod merge;
 mod new_table;
 mod partitions;
+mod probe;
 mod remote;
 mod scan;
 #[cfg(feature = "sql")]
@@ -107,6 +108,9 @@ pub(crate) enum Command {
     /// Commit through a database: register, status, backfill, release
     #[command(subcommand, after_help = example("coordinator register TABLE --url sqlite:commits.db"))]
     Coordinator(coordinator::Action),
+    /// Test whether an Iceberg catalog loses commits
+    #[command(after_help = example("probe db --catalog http://localhost:8181"))]
+    Probe(probe::Probe),
     /// Print a script that completes commands, flags and paths in a shell
     #[command(after_help = example("completions bash > lakelatch.bash"))]
     Completions(completions::Completions),
@@ -160,6 +164,7 @@ impl Command {
             Self::Clean(clean) => clean.run().await,
             Self::Compact(compact) => compact.run().await,
             Self::Coordinator(action) => action.run().await,
+            Self::Probe(probe) => probe.run().await,
             Self::Completions(completions) => completions.run(is_json),
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use lakelatch::internal::was_altered;
+use clap::builder::{ArgPredicate, PossibleValuesParser, TypedValueParser};
+use lakelatch::internal::{CATALOGUED_FORMAT, create_trial, was_altered};
 use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 
@@ -32,8 +32,9 @@ pub(super) struct NewTable {
     /// Keep one row for each value of these columns: every load upserts
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     primary_key: Vec<String>,
-    /// Its format [default: paimon]
+    /// Its format [default: paimon, or with --catalog iceberg]
     #[arg(long, value_name = "FORMAT", value_parser = formats(), ignore_case = true)]
+    #[arg(default_value_if("catalog", ArgPredicate::IsPresent, CATALOGUED_FORMAT))]
     format: Option<TableFormat>,
     #[command(flatten)]
     coordination: Coordination,
@@ -224,7 +225,7 @@ impl TrialTable {
         let folder = tempfile::tempdir().map_err(|error| {
             Failure::new(Kind::Io, format!("cannot make a temporary folder: {error}; set TMPDIR"))
         })?;
-        let table = Table::builder(folder.path()).fsync(false).create(definition).await?;
+        let table = create_trial(folder.path(), definition).await?;
         Ok(Self { table, _folder: folder })
     }
 }

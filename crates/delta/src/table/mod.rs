@@ -26,7 +26,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use lakelatch_core::{Error, ErrorKind, Options, Partitioner, Result, Schema, TableSpec};
 use lakelatch_format::{
-    Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
+    CatalogProvider, Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
 };
 use lakelatch_protocol::{BranchId, SnapshotId};
 
@@ -84,6 +84,10 @@ impl FormatProvider for Delta {
             tracing::warn!("{warning}");
         }
         Ok(is_own)
+    }
+
+    fn in_catalogs(&self) -> Option<&dyn CatalogProvider> {
+        None
     }
 
     fn is_off_switch(&self, _: &str, _: &str) -> bool {

@@ -102,6 +102,22 @@ pub(crate) fn connect(
     }
 }
 
+/// The store at an address in a catalog's metadata. Engines escape nothing there, and know no working
+/// directory.
+pub(super) fn connect_catalogued(
+    address: &str,
+    storage_options: &BTreeMap<String, String>,
+    fsync: bool,
+) -> Result<Arc<dyn Storage>> {
+    let path = address.strip_prefix("file://").or(address.strip_prefix("file:")).unwrap_or(address);
+    if local_folder(path.as_ref()).is_some_and(|folder| folder.is_relative()) {
+        return Err(Error::invalid(format_args!(
+            "the location {address:?} is relative; give an absolute path, or an s3:// address"
+        )));
+    }
+    connect(path.as_ref(), storage_options, fsync)
+}
+
 /// The stores at the folders that hold `address`, innermost first.
 pub(crate) fn connect_above(
     address: &OsStr,

@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use lakelatch_core::{Error, ErrorKind, Options, Result};
-use lakelatch_format::Files;
+use lakelatch_format::{Files, TableStore};
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
 
 use super::formats::{self, TableFormat};
+use super::catalogued::{InCatalog, Source};
+use super::stores::Stores;
 use super::{address, compatibility};
 use crate::driver::Driver;
 use crate::driver::coordinators::{Clients, Coordinator};
@@ -38,44 +40,59 @@ use crate::table::{Definition, Table, detect};
 #[derive(Clone)]
 #[must_use]
 pub struct TableBuilder {
-    place: Location,
-    storage_options: BTreeMap<String, String>,
-    options: Options,
-    branch: Option<String>,
-    fsync: bool,
-    coordinator: Option<Coordinator>,
-    environment: Environment,
-    limits: Limits,
-}
-
-#[derive(Clone)]
-enum Location {
-    Address(OsString),
-    Storage(Arc<dyn Storage>),
+    pub(super) address: OsString,
+    /// The caller's own store, in place of the one at the address.
+    pub(super) storage: Option<Arc<dyn Storage>>,
+    pub(super) storage_options: BTreeMap<String, String>,
+    pub(super) catalog: Option<Source>,
+    pub(super) catalog_options: BTreeMap<String, String>,
+    pub(super) options: Options,
+    pub(super) branch: Option<String>,
+    pub(super) fsync: bool,
+    pub(super) coordinator: Option<Coordinator>,
+    pub(super) environment: Environment,
+    pub(super) limits: Limits,
 }
 
 impl TableBuilder {
-    fn at(place: Location) -> Self {
-        let (storage_options, options, coordinator, environment, limits) = Default::default();
+    pub(crate) fn new(address: OsString) -> Self {
+        let (storage_options, catalog_options, options, environment, limits) = Default::default();
         Self {
-            place,
+            address,
+            storage: None,
             storage_options,
+            catalog: None,
+            catalog_options,
             options,
             branch: None,
             fsync: true,
-            coordinator,
+            coordinator: None,
             environment,
             limits,
         }
     }
 
-    pub(crate) fn new(address: OsString) -> Self {
-        Self::at(Location::Address(address))
-    }
-
     /// A table on a store of the caller's own.
     pub fn on(storage: Arc<dyn Storage>) -> Self {
-        Self::at(Location::Storage(storage))
+        Self { storage: Some(storage), ..Self::new(OsString::new()) }
+    }
+
+    /// Takes the table's address for its name in the catalog at `url`, such as `db.trips`.
+    ///
+    /// `http://` and `https://` are Iceberg's REST catalogs, and need the feature `rest`. `sqlite:PATH` and
+    /// `postgres://` are its SQL catalogs, and need the features of those names.
+    pub fn catalog(self, url: impl Into<String>) -> Self {
+        Self { catalog: Some(Source::Url(url.into())), ..self }
+    }
+
+    /// A setting of that catalog, such as `warehouse` or `token`.
+    pub fn catalog_option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.catalog_options.insert(key.into(), value.into());
+        self
+    }
+
+    pub(crate) fn in_catalog(self, catalog: Source, name: &str) -> Self {
+        Self { catalog: Some(catalog), address: name.into(), ..self }
     }
 
     /// A setting of the store, such as `endpoint` for S3. It overrides the environment.
@@ -118,6 +135,9 @@ impl TableBuilder {
 
     /// Opens the table.
     pub async fn open(self) -> Result<Table> {
+        if let Some(found) = InCatalog::of(&self)? {
+            return Box::pin(found.open()).await;
+        }
         let site = self.site()?;
         if let Some(table) = self.find(&site).await? {
             return Ok(table);
@@ -171,6 +191,9 @@ impl TableBuilder {
     /// The table, and whether this call created it.
     fn establish(self, definition: &Definition) -> BoxFuture<'_, Result<(Table, bool)>> {
         Box::pin(async move {
+            if let Some(found) = InCatalog::of(&self)? {
+                return found.establish(definition).await;
+            }
             let site = self.site()?;
             if let Some(table) = self.find(&site).await? {
                 return Ok((table, false));
@@ -202,8 +225,10 @@ impl TableBuilder {
     }
 
     async fn refuse_nesting(&self) -> Result<()> {
-        let Location::Address(address) = &self.place else { return Ok(()) };
-        for storage in address::connect_above(address, &self.storage_options)? {
+        if self.storage.is_some() {
+            return Ok(());
+        }
+        for storage in address::connect_above(&self.address, &self.storage_options)? {
             let folder = Files { storage };
             if let Some(format) = detect::format_of(&folder).await {
                 return Err(Error::invalid(format_args!(
@@ -219,37 +244,31 @@ impl TableBuilder {
     fn find<'a>(&'a self, site: &'a Site) -> BoxFuture<'a, Result<Option<Table>>> {
         Box::pin(async move {
             let found = formats::open(&site.files, self.branch.as_deref(), &self.options).await?;
-            let Some((format, table)) = found else { return Ok(None) };
-            Ok(Some(Table::new(
-                format,
-                Driver::new(
-                    table,
-                    site.coordinators.clone(),
-                    self.environment.clone(),
-                    site.counters.clone(),
-                    self.limits,
-                    self.fsync,
-                ),
-                self.options.clone(),
-                super::stores::Stores::new(self.storage_options.clone()),
-            )))
+            Ok(found.map(|(format, table)| self.handle(format, table, site, self.limits)))
         })
     }
 
+    pub(super) fn handle(
+        &self,
+        format: TableFormat,
+        table: TableStore,
+        site: &Site,
+        limits: Limits,
+    ) -> Table {
+        let (coordinators, counters) = (site.coordinators.clone(), site.counters.clone());
+        let driver =
+            Driver::new(table, coordinators, self.environment.clone(), counters, limits, self.fsync);
+        Table::new(format, driver, self.options.clone(), Stores::new(self.storage_options.clone()))
+    }
+
     fn site(&self) -> Result<Site> {
-        let storage = match &self.place {
-            Location::Storage(storage) => storage.clone(),
-            Location::Address(address) => {
-                address::connect(address, &self.storage_options, self.fsync)?
-            }
+        let storage = match &self.storage {
+            Some(storage) => storage.clone(),
+            None => address::connect(&self.address, &self.storage_options, self.fsync)?,
         };
         let counters = Counters::default();
         let files = Files { storage: Arc::new(Counted { storage, counters: counters.clone() }) };
-        let coordinators = Arc::new(Clients::new(files.clone(), &self.storage_options)?);
-        if let Some(coordinator) = &self.coordinator {
-            coordinators.offer(coordinator)?;
-        }
-        Ok(Site { files, coordinators, counters })
+        Site::new(files, counters, self)
     }
 }
 
@@ -257,7 +276,15 @@ impl TableBuilder {
 async fn refuse_other_format(files: &Files) -> Result<()> {
     let Some(name) = detect::format_of(files).await else { return Ok(()) };
     if let Ok(format) = name.parse::<TableFormat>() {
-        return format.provider().map(drop);
+        if format.provider()?.in_catalogs().is_none() {
+            return Ok(());
+        }
+        let message = format_args!(
+            "{:?} holds a table in the {name} format, which is not supported without its catalog; \
+             give the catalog, and the table's name in it",
+            files.storage.location()
+        );
+        return Err(Error::new(ErrorKind::Unsupported, message));
     }
     let (location, known) =
         (files.storage.location(), formats::ALL.map(|it| format!("{it:?}")).join(" or "));
@@ -278,10 +305,20 @@ async fn refuse_enclosing(files: &Files) -> Result<()> {
 }
 
 /// Where a table is or will be.
-struct Site {
+pub(super) struct Site {
     files: Files,
     coordinators: Arc<Clients>,
     counters: Counters,
+}
+
+impl Site {
+    pub(super) fn new(files: Files, counters: Counters, builder: &TableBuilder) -> Result<Self> {
+        let coordinators = Arc::new(Clients::new(files.clone(), &builder.storage_options)?);
+        if let Some(coordinator) = &builder.coordinator {
+            coordinators.offer(coordinator)?;
+        }
+        Ok(Self { files, coordinators, counters })
+    }
 }
 
 impl fmt::Debug for TableBuilder {
@@ -290,6 +327,7 @@ impl fmt::Debug for TableBuilder {
         formatter
             .debug_struct("TableBuilder")
             .field("storage_options", &self.storage_options.keys())
+            .field("catalog_options", &self.catalog_options.keys())
             .field("options", &self.options.keys())
             .field("branch", &self.branch)
             .field("fsync", &self.fsync)

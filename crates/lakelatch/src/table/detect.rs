@@ -16,17 +16,12 @@ pub(super) struct Marker {
     pub(super) is_match: fn(&str) -> bool,
 }
 
-/// The formats that Lakelatch writes come first, since they can also carry Iceberg's metadata.
+/// In the order of the formats, since a table of an earlier one can also carry a later one's metadata.
 fn markers() -> impl Iterator<Item = Marker> {
     formats::ALL.into_iter().map(TableFormat::marker).chain(UNSUPPORTED)
 }
 
-const UNSUPPORTED: [Marker; 4] = [
-    Marker {
-        format: "Iceberg",
-        folder: "metadata",
-        is_match: |name| name.contains(".metadata.json"),
-    },
+const UNSUPPORTED: [Marker; 3] = [
     Marker { format: "Hudi", folder: ".hoodie", is_match: |name| name == "hoodie.properties" },
     Marker { format: "Lance", folder: "_versions", is_match: |name| name.ends_with(".manifest") },
     Marker {

@@ -9,14 +9,19 @@ use lakelatch_format::{Files, FormatProvider, TableStore};
 use super::detect::Marker;
 
 /// Every format, whether or not this build has it.
-pub const ALL: [TableFormat; 2] = [TableFormat::Paimon, TableFormat::Delta];
+pub const ALL: [TableFormat; 3] = [TableFormat::Paimon, TableFormat::Delta, TableFormat::Iceberg];
 
 /// The formats of this build, in the order in which a folder is tried for them.
 const PROVIDERS: &[(TableFormat, &dyn FormatProvider)] = &[
     (TableFormat::Paimon, &lakelatch_paimon::Paimon),
     #[cfg(feature = "delta")]
     (TableFormat::Delta, &lakelatch_delta::Delta),
+    #[cfg(feature = "iceberg")]
+    (TableFormat::Iceberg, &lakelatch_iceberg::Iceberg),
 ];
+
+/// The format of the tables that catalogs list.
+pub(crate) const CATALOGUED: TableFormat = TableFormat::Iceberg;
 
 /// How a table is stored. That of an existing table is detected.
 ///
@@ -35,14 +40,18 @@ pub enum TableFormat {
     Paimon,
     /// Delta Lake. It needs this crate's `delta` feature.
     Delta,
+    /// Apache Iceberg, whose tables are reached through a [catalog](crate::TableBuilder::catalog). It needs
+    /// this crate's `iceberg` feature.
+    Iceberg,
 }
 
 impl TableFormat {
     /// Its name in lower case.
-    pub fn as_str(self) -> &'static str {
+    pub const fn as_str(self) -> &'static str {
         match self {
             Self::Paimon => "paimon",
             Self::Delta => "delta",
+            Self::Iceberg => "iceberg",
         }
     }
 
@@ -60,6 +69,11 @@ impl TableFormat {
                 format: "Delta",
                 folder: "_delta_log",
                 is_match: |name| name.starts_with(|first: char| first.is_ascii_digit()),
+            },
+            Self::Iceberg => Marker {
+                format: "Iceberg",
+                folder: "metadata",
+                is_match: |name| name.contains(".metadata.json"),
             },
         }
     }

@@ -11,6 +11,7 @@ mod describe;
 pub(crate) mod detect;
 pub(crate) mod formats;
 pub(crate) mod identity;
+pub(crate) mod catalogued;
 mod removed;
 mod scan;
 pub(crate) mod stores;
@@ -103,7 +104,8 @@ impl Table {
         Ok(self.driver.table.schemas.refresh().await?.check_writable()?)
     }
 
-    /// Settings for the table at `address`: its own folder, or `s3://bucket/path`.
+    /// Settings for the table at `address`: its own folder, `s3://bucket/path`, or its name in a
+    /// [catalog](TableBuilder::catalog).
     pub fn builder(address: impl AsRef<OsStr>) -> TableBuilder {
         TableBuilder::new(address.as_ref().into())
     }

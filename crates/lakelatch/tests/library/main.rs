@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod arrow_types;
+mod catalog;
 mod change;
 mod commits;
 mod committer;

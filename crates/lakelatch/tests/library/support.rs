@@ -15,6 +15,8 @@ use lakelatch_paimon::codec::snapshot::SnapshotFile;
 use lakelatch_protocol::Limits;
 use lakelatch_testkit::{Recorded, SimStore};
 
+use crate::catalog::{self, builder_on};
+
 pub(crate) fn partition_of(id: i64) -> i32 {
     (id % 3) as i32
 }
@@ -51,8 +53,21 @@ pub(crate) fn stored_as(definition: Definition, format: TableFormat) -> Definiti
 }
 
 /// Makes a test for each table format of each of these async functions, which take the format.
-macro_rules! on_both_formats {
+macro_rules! on_every_format {
     ($($name:ident),+ $(,)?) => {$(
+        crate::support::on_both_formats!($name {
+            #[tokio::test(start_paused = true)]
+            async fn iceberg() {
+                super::$name(lakelatch::TableFormat::Iceberg).await;
+            }
+        });
+    )+};
+}
+pub(crate) use on_every_format;
+
+/// The same for the two formats that put their snapshots in a log.
+macro_rules! on_both_formats {
+    ($($name:ident $({ $more:item })?),+ $(,)?) => {$(
         mod $name {
             #[tokio::test(start_paused = true)]
             async fn paimon() {
@@ -63,6 +78,8 @@ macro_rules! on_both_formats {
             async fn delta() {
                 super::$name(lakelatch::TableFormat::Delta).await;
             }
+
+            $($more)?
         }
     )+};
 }
@@ -109,7 +126,11 @@ impl Site {
 
     /// What the paths of all log entries contain.
     pub(crate) fn entry(&self) -> &'static str {
-        if self.format == TableFormat::Paimon { "snapshot-" } else { ".json" }
+        match self.format {
+            TableFormat::Paimon => "snapshot-",
+            TableFormat::Iceberg => catalog::FOLDER,
+            _ => ".json",
+        }
     }
 
     pub(crate) fn entry_path(&self, id: u64) -> String {
@@ -135,7 +156,7 @@ impl Site {
         let latency = if is_remote { LATENCY } else { Duration::ZERO };
         let log = Recorded::new(storage).with_latency(latency);
         let (seed, store) = (self.handle_count.fetch_add(1, Ordering::Relaxed), self.store.clone());
-        let builder = TableBuilder::on(Arc::new(log.clone()));
+        let builder = builder_on(Arc::new(log.clone()), self.format);
         (simulate(builder, seed, move || store.now_ms(), self.limits), log)
     }
 

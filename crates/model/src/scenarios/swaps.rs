@@ -81,14 +81,13 @@ fn maintenance() -> Vec<Scenario> {
             .actor(&[Expire(3)])
             .actor(&[Rollback(1)])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::DataDeleted, Event::RollbackRefused, Event::Restarted]),
+            .reaches(&[Event::DataDeleted, Event::RollbackRefused, Event::Fenced]),
         table("swaps-and-clean")
             .spilling()
             .first(A, &[JOB, Write(0)])
-            .actor(&[Commit, JOB, Write(0), Commit])
+            .actor(&[Commit])
             .actor(&[Clean])
-            .actor(&[Reset("job")])
-            .waive(&[Promise::S1])
+            .actor(&[Reset("job"), JOB, Write(1), Commit])
             .reaches(&[Event::Aborted, Event::DataDeleted, Event::MetadataDeleted]),
     ]
 }
@@ -114,7 +113,8 @@ fn moves() -> Vec<Scenario> {
             .actor(&other_tool(&[Other::Move(0), Other::Commit, Other::Move(3)]))
             .waive(&[Promise::L1])
             .faults(|faults| faults.timeouts = 1)
-            .reaches(&[Event::Adopted, Event::FailedClosed]),
+            .reaches(&[Event::Adopted, Event::FailedClosed])
+            .slow(),
         table("picked-snapshot")
             .first(SETUP, RUN)
             .actor(RUN)
@@ -168,7 +168,7 @@ fn removals() -> Vec<Scenario> {
             .spilling()
             .waive(&[Promise::S3, Promise::L1])
             .reaches(&[Event::Vanished]),
-        beside("stream-and-orphans-removed", CONSUME, &removal)
+        beside("stream-and-orphans-removed", &[CONSUME, CONSUME].concat(), &removal)
             .waive(&[Promise::L1])
             .reaches(&[Event::FailedClosed]),
         table("tag-in-a-catalog")

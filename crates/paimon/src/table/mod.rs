@@ -28,7 +28,7 @@ use lakelatch_core::{
     CodecResult, DataFile, Options, PartitionValues, Partitioner, Result, Schema, TableSpec, v1,
 };
 use lakelatch_format::{
-    Cache, Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
+    Cache, CatalogProvider, Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
 };
 use lakelatch_protocol::BranchId;
 
@@ -68,6 +68,10 @@ impl FormatProvider for Paimon {
         warn_of_misplaced(schema.options());
         let bytes = schema.encode_first(&spell_uuid(creation.uuid));
         SchemaFiles::create(files, &Layout::main(), bytes.into()).await
+    }
+
+    fn in_catalogs(&self) -> Option<&dyn CatalogProvider> {
+        None
     }
 
     fn is_off_switch(&self, key: &str, value: &str) -> bool {

@@ -6,6 +6,7 @@
 
 mod counters;
 mod delta;
+mod iceberg;
 mod oracle;
 mod plan;
 mod process;
@@ -29,6 +30,7 @@ use crate::support::{ids_of, paused_runtime, rows};
 
 const SEEDS: Range<u64> = 0..120;
 const COORDINATED_SEEDS: Range<u64> = 0..40;
+const CATALOGUED_SEEDS: Range<u64> = 0..40;
 /// In simulated time. A run that takes longer is stuck.
 const PATIENCE: Duration = Duration::from_secs(100_000);
 
@@ -103,6 +105,12 @@ fn every_promise_holds_under_faults() {
 #[test]
 fn every_promise_holds_with_a_coordinator() {
     run_seeds(Plan::coordinated, COORDINATED_SEEDS, &Case::COORDINATED);
+}
+
+#[test]
+fn every_promise_holds_in_a_catalog() {
+    let due = Case::ALL.into_iter().filter(|case| *case != Case::PutInExpiredSlot);
+    run_seeds(Plan::catalogued, CATALOGUED_SEEDS, &Vec::from_iter(due));
 }
 
 fn run_seeds(draw: fn(u64) -> Plan, usual: Range<u64>, due: &[Case]) {

@@ -15,6 +15,7 @@ use lakelatch_protocol::stored::INBOX_FOLDER;
 use lakelatch_testkit::Event;
 
 use super::Report;
+use super::iceberg::{self, Moves};
 use super::plan::{Job, Mode, Task, rows_of};
 use super::stored::{Content, Mirror};
 use super::weather::RATIFIED;
@@ -87,6 +88,7 @@ struct Version {
 pub(super) struct Oracle {
     jobs: Vec<Job>,
     mirror: Mirror,
+    moves: Moves,
     /// By id. The first is the empty table.
     versions: Vec<Version>,
     rollback_targets: BTreeSet<u64>,
@@ -106,7 +108,7 @@ pub(super) struct Oracle {
 fn snapshot_id(path: &str) -> Option<u64> {
     match path.strip_prefix("snapshot/") {
         Some(name) => layout::snapshot_id(name),
-        None => super::delta::version_of(path).filter(|version| *version > 0),
+        None => iceberg::id_of(path).or(super::delta::version_of(path).filter(|it| *it > 0)),
     }
 }
 
@@ -144,7 +146,7 @@ impl Oracle {
 
     pub(super) fn follow(&mut self, event: Event) {
         event.hash(&mut self.trace);
-        match event {
+        match self.moves.translate(event, &self.mirror.files) {
             Event::Changed(path, bytes) => self.changed(&path, bytes),
             Event::LandedLate(path) if snapshot_id(&path).is_some() => self.reach(Case::LatePut),
             Event::ReplyLost(path) if snapshot_id(&path) == Some(self.head()) => {
@@ -253,8 +255,9 @@ impl Oracle {
             }
             Operation::Append | Operation::Overwrite => added = self.added_tasks(id, &data),
             Operation::Compact => self.reach(Case::Compaction),
-            Operation::Abort | Operation::Expire | Operation::Register => {}
+            Operation::Abort | Operation::Expire | Operation::Register | Operation::Name => {}
             Operation::Release => self.reach(Case::Release),
+            Operation::Adopt => panic!("snapshot {id} adopts a head that no other tool has moved"),
             Operation::Merge | Operation::Seek => unreachable!("no plan merges or seeks"),
         }
         let emptied = self.emptied_by(id, &added);
@@ -397,6 +400,7 @@ impl Oracle {
                 .iter()
                 .chain(&["_lakelatch/board", "_lakelatch/held", "_lakelatch/coordinated", RATIFIED])
                 .any(|start| path.starts_with(start))
+                || iceberg::is_permanent(path)
                 || super::delta::is_needed_from(path, self.latest().floor)
         };
         let is_referenced = |path: &str| {

@@ -21,6 +21,7 @@ pub(super) fn rows_of(task: Task) -> Vec<i64> {
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
     pub(super) seed: u64,
+    pub(super) format: TableFormat,
     pub(super) definition: Definition,
     pub(super) is_remote: bool,
     pub(super) is_coordinated: bool,
@@ -92,9 +93,17 @@ pub(super) fn durations(random: &mut StdRng, count_max: usize, millis_max: u64) 
 
 impl Plan {
     pub(super) fn draw(seed: u64) -> Self {
+        Self::of(seed, if seed.is_multiple_of(2) { TableFormat::Paimon } else { TableFormat::Delta })
+    }
+
+    /// The same plan, on a table in a catalog.
+    pub(super) fn catalogued(seed: u64) -> Self {
+        Self::of(seed, TableFormat::Iceberg)
+    }
+
+    fn of(seed: u64, format: TableFormat) -> Self {
         let random = &mut StdRng::seed_from_u64(seed);
         let (is_partitioned, is_remote) = (random.random_bool(0.4), random.random_bool(0.4));
-        let format = if seed.is_multiple_of(2) { TableFormat::Paimon } else { TableFormat::Delta };
         let mut plain = definition(is_partitioned).format(format);
         if format == TableFormat::Delta {
             plain = plain.option("delta.checkpointInterval", ["1", "3", "100"][seed as usize % 3]);
@@ -104,6 +113,7 @@ impl Plan {
             (0..random.random_range(1..=3)).map(|n| job(random, n, is_partitioned)).collect();
         let mut plan = Self {
             seed,
+            format,
             definition: if random.random_bool(0.95) { stored_as(plain, format) } else { plain },
             is_remote,
             is_coordinated: false,

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use futures::future::join_all;
 use lakelatch::{
     CommitOptions, Coordinator, Error, ErrorKind, Job, Prepared, Result, Retention, Table,
-    TableBuilder, WriterOptions,
+    WriterOptions,
 };
 use lakelatch_testkit::{Faults, SimStorage, SimStore};
 use rand::rngs::StdRng;
@@ -18,6 +18,7 @@ use tokio::sync::Notify;
 use super::oracle::{Case, Oracle};
 use super::plan::{self, Action, Mode, Plan, Script, Style, Task, rows_of};
 use super::weather::Weather;
+use crate::catalog::builder_on;
 use crate::meddled::Meddled;
 use crate::support::{ids_of, rows, sent};
 
@@ -95,7 +96,7 @@ impl World {
         // Clocks disagree, and decide nothing.
         let skew_ms = self.random.borrow_mut().random_range(-1000..=0);
         let builder = lakelatch::internal::simulate(
-            TableBuilder::on(storage),
+            builder_on(storage, self.plan.format),
             seed,
             move || store.now_ms() + skew_ms,
             self.plan.limits,

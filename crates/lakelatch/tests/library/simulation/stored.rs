@@ -15,6 +15,7 @@ use lakelatch_protocol::stored::{LEDGER_FOLDER, STAMP_PROPERTY, node_name};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::delta::{self, DeltaLog};
+use super::iceberg;
 use super::weather::RATIFIED;
 use crate::support::ids_of;
 
@@ -58,6 +59,7 @@ impl Mirror {
         };
         let (stamp, live, total) = match delta::version_of(path.trim_start_matches(RATIFIED)) {
             Some(version) => delta.follow(version, &read(path)),
+            None if iceberg::id_of(path).is_some() => iceberg::files(path, &mut read),
             None => paimon_files(path, &mut read, manifests, partitioner),
         };
         let mut data = BTreeMap::new();
@@ -71,7 +73,7 @@ impl Mirror {
         if let Some(version) = delta::version_of(path.trim_start_matches(RATIFIED)) {
             assert_eq!(read(&Pointer::new(version, stamp.uuid).path()), stamp.encode());
         }
-        let mut nodes: Vec<_> = stamp.state.ledger.root().children().collect();
+        let mut nodes: Vec<_> = [&stamp.state.ledger, &stamp.state.names].iter().flat_map(|it| it.root().children()).collect();
         while let Some((name, _)) = nodes.pop() {
             let bytes = read(&format!("{LEDGER_FOLDER}/{}", node_name(name)));
             nodes.extend(Node::decode(&bytes).unwrap().children());

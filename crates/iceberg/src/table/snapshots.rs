@@ -1,0 +1,112 @@
+//! What a snapshot holds, and staging the next one.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use lakelatch_core::sync::gather;
+use lakelatch_core::{
+    ChangeSet, DataFile, PartitionValues, ReadError, ReadResult, Result, Schema, SnapshotInfo,
+};
+use lakelatch_format::{Schemas, Snapshots};
+use lakelatch_protocol::stored::STAMP_PROPERTY;
+use lakelatch_protocol::{Change, Draft, KeyHashes, LogEntry, Operation, Origin};
+
+use super::contents::Next;
+use super::entry::{self, Body, USER_PREFIX, snapshot_id};
+use super::schemas::altered;
+use super::versions::Commit;
+use super::{IcebergTable, branch_id};
+use crate::codec::update::Requirement;
+
+#[async_trait]
+impl Snapshots for IcebergTable {
+    async fn stage(&self, draft: &Draft, mut changes: ChangeSet, now_ms: i64) -> ReadResult<LogEntry> {
+        changes.check_supported()?;
+        if self.versions.known().metadata.last_sequence_number.unsigned_abs() < draft.id - 1 {
+            self.versions.load().await?;
+        }
+        let (schema, version) = self.schemas.take_up()?;
+        let (table, stamp) = (&version.metadata, &draft.stamp);
+        schema.check_writable()?;
+        self.schemas.check_admitted(&changes.add).await?;
+
+        let mut commit = Commit { requirements: Requirement::unchanged(table), updates: Vec::new() };
+        for requirement in &mut commit.requirements {
+            if let Requirement::RefSnapshotId { snapshot_id: head, .. } = requirement {
+                *head = stamp.parent.map(snapshot_id);
+            }
+        }
+        if let Some(change) = changes.schema.take() {
+            commit.updates = altered(table, &change, draft.id - 1)?.unwrap_or_default();
+            let last_assigned_field_id = table.last_column_id;
+            commit.requirements.push(Requirement::LastAssignedFieldId { last_assigned_field_id });
+        }
+        let given = std::mem::take(&mut changes.properties).into_iter();
+        changes.properties.extend(given.map(|(key, value)| (format!("{USER_PREFIX}{key}"), value)));
+        changes.properties.insert(STAMP_PROPERTY.into(), stamp.encode());
+
+        // A rollback is a child of its target, so it adds no file that an ancestor has deleted.
+        let parent = match &draft.change {
+            Change::Restore(target) => Some(target),
+            _ => draft.parent.as_ref(),
+        };
+        let parent = parent.map(Body::of).transpose()?;
+        let next = Next {
+            parent: parent.as_ref().map(|parent| &*parent.snapshot),
+            snapshot_id: snapshot_id(stamp.uuid),
+            sequence_number: draft.id.cast_signed(),
+            // Engines refuse a snapshot that is much older than the last change.
+            timestamp_ms: now_ms.max(table.last_updated_ms),
+            name: format!("{}{}", Origin::slot_mark(branch_id(), draft.id), stamp.uuid),
+            operation: stamp.operation,
+        };
+        let nodes = self.ledger.encode_nodes(&draft.nodes).into_iter();
+        let nodes = gather(nodes.map(|(path, bytes)| self.versions.files.write_new(path, bytes)));
+        let (snapshot, nodes) = futures::join!(self.contents.stage(table, next, &changes), nodes);
+        nodes.map_err(ReadError::Failed)?;
+        Ok(Body { snapshot: snapshot?.into(), commit }.into_entry(Some(stamp.clone()))?)
+    }
+
+    async fn files_of(&self, entry: &LogEntry) -> ReadResult<Vec<DataFile>> {
+        self.contents.files(&self.versions.known().metadata, &Body::of(entry)?.snapshot).await
+    }
+
+    /// Iceberg has no primary keys, and so no sequence numbers of rows.
+    async fn highest_sequence_number(&self, _: &LogEntry) -> ReadResult<i64> {
+        Ok(0)
+    }
+
+    /// Its buckets are partitions.
+    async fn key_hashes(&self, _: &LogEntry, _: &PartitionValues) -> ReadResult<KeyHashes> {
+        Ok(KeyHashes::new())
+    }
+
+    async fn schema_of(&self, entry: &LogEntry) -> ReadResult<Arc<Schema>> {
+        let (body, version) = (Body::of(entry)?, self.versions.known());
+        match body.snapshot.schema_id.filter(|id| version.metadata.schema(*id).is_ok()) {
+            Some(id) => Ok(self.schemas.numbered(&version.metadata, id)?),
+            None => Ok(self.schemas.current()),
+        }
+    }
+
+    /// Files are read by field id, in any schema.
+    async fn reading_schema(&self, _: &LogEntry, wanted: Arc<Schema>) -> ReadResult<Arc<Schema>> {
+        Ok(wanted)
+    }
+
+    fn summary(&self, entry: &LogEntry) -> Result<SnapshotInfo> {
+        entry::summary(entry)
+    }
+
+    /// No two files share rows.
+    async fn recount(&self, _: &mut [SnapshotInfo]) -> Result<()> {
+        Ok(())
+    }
+
+    /// The entry of a removed file names its partition.
+    async fn keeps_deleted_values(&self, head: &LogEntry) -> ReadResult<bool> {
+        let removed = Body::of(head)?.snapshot.summary.get("deleted-data-files").cloned();
+        let is_compaction = head.stamp().is_some_and(|it| it.operation == Operation::Compact);
+        Ok(removed.is_some_and(|count| count != "0") && !is_compaction)
+    }
+}

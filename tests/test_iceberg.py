@@ -1,0 +1,301 @@
+"""Iceberg tables in a SQL catalog, beside pyiceberg. tests/engines has REST and Spark."""
+
+import pickle
+import shutil
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+
+import lakelatch
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from iceberg_lake import Lake
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.types import StringType
+
+from command import SCHEMA, assert_same, rows_of
+
+TYPED = pa.table(
+    {
+        "id": [0, 1, 2],
+        "flag": [True, False, None],
+        "whole": pa.array([2**31 - 1, -(2**31), None], pa.int32()),
+        "single": pa.array([0.5, float("nan"), None], pa.float32()),
+        "wide": [-0.0, float("inf"), None],
+        "price": pa.array([Decimal("12.50"), Decimal("-0.01"), None], pa.decimal128(9, 2)),
+        "huge": pa.array([Decimal("9" * 28), Decimal("-1e-10"), None], pa.decimal128(38, 10)),
+        "word": ["Zürich a/b:c=d%20+#?", "\U0001f600" * 40, None],
+        "raw": [b"\x00\xff", b"", None],
+        "dated": [date(2026, 3, 1), date(1969, 12, 31), None],
+        "clock": pa.array([time(23, 59, 59, 999000), time(0), None], pa.time64("us")),
+        "wall": [datetime(2026, 3, 1, 12, 30, 0, 1), datetime(1969, 12, 31, 23, 59, 59), None],
+        "instant": [datetime(2026, 3, 1, tzinfo=UTC), datetime(1900, 1, 1, tzinfo=UTC), None],
+        "items": [[1, None], [], None],
+        "pairs": pa.array([[("a", 1.5), ("b", None)], [], None], pa.map_(pa.string(), pa.float64())),
+        "nested": [{"a": 1, "b": ["x"]}, {"a": None, "b": None}, None],
+    }
+)
+
+
+@pytest.fixture
+def lake(tmp_path):
+    return Lake.on_sqlite(tmp_path)
+
+
+def expire_all_but_the_head(lake):
+    lake.theirs.maintenance.expire_snapshots().older_than(datetime(2100, 1, 1)).commit()
+    assert len(lake.theirs.snapshots()) == 1
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+def test_pyiceberg_reads_every_value(lake, version):
+    lake.create(TYPED.schema, options={"format-version": version}).append(TYPED)
+    lake.holds(TYPED)
+    assert lake.theirs.scan(row_filter="word > 'Z' and price > 1.00").to_arrow().num_rows == 1
+
+
+def test_every_value_of_pyicebergs_is_read(lake):
+    lake.define(TYPED.schema).append(TYPED)
+    lake.holds(TYPED)
+
+
+def test_a_uuid_stays_one(lake):
+    rows = pa.table({"id": [1], "key": pa.array([uuid.UUID(int=7).bytes], pa.uuid())})
+    lake.create(rows.schema).append(rows)
+    assert str(lake.theirs.schema().find_field("key").field_type) == "uuid"
+    lake.holds(rows)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["word", "price", "dated", "flag", "instant"],
+        ["bucket(4, word)", "bucket(3, price)", "truncate(10, id)", "truncate(2, word)"],
+        ["year(dated)", "hour(wall)", "day(instant)"],
+    ],
+)
+def test_pyiceberg_finds_rows_by_their_partitions(lake, keys):
+    rows = TYPED.set_column(7, "word", pa.array(["Zürich a/b:c=d%20+#?", "\U0001f600", None]))
+    lake.create(rows.schema, partition_by=keys).append(rows)
+    lake.holds(rows)
+    for condition in ["word = '\U0001f600'", "price = -0.01", "dated < '1970-01-01'", "id = 1"]:
+        assert lake.theirs.scan(row_filter=condition).to_arrow()["id"].to_pylist() == [1]
+        assert lake.ours.to_arrow(where=condition)["id"].to_pylist() == [1]
+
+
+def test_version_1_is_read_and_written_once_it_is_upgraded(lake):
+    theirs = lake.define(properties={"format-version": "1"})
+    for task in (1, 2):
+        theirs.append(rows_of(task))
+    assert_same(lake.ours.to_arrow(), rows_of(1, 2))
+    with pytest.raises(lakelatch.UnsupportedError, match="format-version"):
+        lake.ours.append(rows_of(3))
+    theirs.transaction().upgrade_table_version(2).commit_transaction()
+    assert [lake.load("job", 3) for _ in range(2)] == [False, True]
+    lake.ours.expire(keep=1)
+    lake.holds(rows_of(1, 2, 3))
+
+
+def test_a_partitioning_that_has_evolved(lake):
+    lake.define().append(rows_of(1))
+    with lake.theirs.update_spec() as update:
+        update.add_identity("part")
+    table = lake.ours
+    table.append(rows_of(2))
+    lake.holds(rows_of(1, 2))
+    with pytest.raises(lakelatch.LakelatchError, match="compact"):
+        table.overwrite(rows_of(3, parts=(0,)), partitions=[{"part": 0}])
+    table.compact()
+    table.overwrite(rows_of(3, parts=(0,)), partitions=[{"part": 0}])
+    lake.holds(pa.concat_tables([rows_of(1, 2, parts=(1,)), rows_of(3, parts=(0,))]))
+
+
+def test_rows_change_and_the_table_is_maintained(lake):
+    table = lake.create(partition_by="part")
+    first = table.append(rows_of(1)).snapshot_id
+    table.append(rows_of(2))
+    assert table.update({"note": "'changed'"}, where="id = 10").num_updated == 1
+    assert table.delete_where("id < 20").num_deleted == 2
+    lake.holds(rows_of(2))
+    table.rollback(first)
+    lake.holds(rows_of(1))
+    table.merge(rows_of(1, 3), on="id").when_not_matched_insert_all().execute()
+    table.compact()
+    table.expire(keep=1)
+    table.clean(older_than=timedelta(0))
+    lake.holds(rows_of(1, 3))
+    assert len(list(lake.folder.glob("data/*/*.parquet"))) == 2
+
+
+def test_version_3_marks_rows_in_deletion_vectors(lake):
+    table = lake.create(options={"format-version": "3", "write.delete.mode": "merge-on-read"})
+    table.append(rows_of(1, 2))
+    for row in (10, 11):
+        table.delete_where(f"id = {row}")
+    assert lake.theirs.current_snapshot().summary["total-delete-files"] == "1"
+    lake.holds(rows_of(2))
+
+
+def test_columns_change_on_either_side(lake):
+    table = lake.create()
+    table.append(rows_of(1))
+    for _ in range(2):
+        table.alter(rename={"note": "remark"}, widen={"part": "BIGINT"}, job="rename")
+    with lake.theirs.update_schema() as update:
+        update.add_column("note", StringType())
+    table.refresh()
+    table.append(pa.table({"id": [2], "note": ["new"], "more": [1.5]}), evolve=True)
+    expected = {"id": [10, 11, 2], "part": [0, 1, None], "remark": ["task 1", "task 1", None]}
+    lake.holds(pa.table(expected | {"note": [None, None, "new"], "more": [None, None, 1.5]}))
+
+
+def test_both_race_on_one_table(lake):
+    lake.create()
+
+    def theirs(task):
+        while True:
+            try:
+                return lake.theirs.append(rows_of(task))
+            except CommitFailedException:
+                continue
+
+    def write(task):
+        return theirs(task) if task % 3 == 0 else lake.load("race", task)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, [*range(12), 1, 2]))
+    lake.holds(rows_of(*range(12)))
+
+
+def test_after_their_rollback_a_job_commits_what_is_missing(lake):
+    lake.create()
+    lake.load("job", 1)
+    first = lake.theirs.current_snapshot().snapshot_id
+    lake.load("job", 2)
+    second, stale = lake.theirs.current_snapshot().snapshot_id, lake.ours.begin("job")
+    lake.theirs.manage_snapshots().rollback_to_snapshot(first).commit()
+    assert_same(lake.ours.to_arrow(as_of=datetime.now(UTC)), rows_of(1))
+    with pytest.raises(lakelatch.FencedError):
+        stale.write("3", rows_of(3))
+    assert [lake.load("job", task) for task in (1, 2)] == [True, False]
+    lake.theirs.manage_snapshots().set_current_snapshot(second).commit()
+    assert [lake.load("job", task) for task in (1, 2)] == [True, True]
+    lake.holds(rows_of(1, 2))
+
+
+def test_after_their_expiry_a_job_replays_and_a_stream_goes_on(lake):
+    lake.create().stream("s").write(rows_of(4), {"p": (0, 5)})
+    lake.load("job", 1)
+    for task in (2, 3):
+        lake.theirs.append(rows_of(task))
+    expire_all_but_the_head(lake)
+    assert lake.ours.stream("s").positions() == {"p": 5}
+    assert lake.load("job", 1)
+    lake.holds(rows_of(1, 2, 3, 4))
+
+
+def test_a_rollback_that_their_expiry_hides_is_no_replay(lake):
+    first = lake.define()
+    first.append(rows_of(0))
+    lake.load("job", 1)
+    lake.theirs.manage_snapshots().rollback_to_snapshot(first.snapshots()[0].snapshot_id).commit()
+    for task in (2, 3):
+        lake.theirs.append(rows_of(task))
+    expire_all_but_the_head(lake)
+    with pytest.raises(lakelatch.EvidenceMissingError):
+        lake.load("job", 1)
+    assert not lake.load("another job", 1)
+    lake.holds(rows_of(0, 1, 2, 3))
+
+
+@pytest.mark.parametrize("jobs", [2, 12])
+def test_no_job_loads_twice_after_an_engine_removes_our_files(lake, jobs):
+    lake.create()
+    for task in range(jobs):
+        lake.load(f"job-{task}", task)
+    shutil.rmtree(lake.folder / "_lakelatch", ignore_errors=True)
+    if jobs == 2:
+        assert lake.load("job-0", 0)
+    else:
+        with pytest.raises(lakelatch.CorruptError, match="_lakelatch"):
+            lake.load("job-0", 0)
+    assert_same(lake.ours.to_arrow(), rows_of(*range(jobs)))
+
+
+def test_expiry_spares_their_tags_and_branches(lake):
+    table = lake.create()
+    table.append(rows_of(1))
+    first = lake.theirs.current_snapshot().snapshot_id
+    lake.theirs.manage_snapshots().create_tag(first, "v1").create_branch(first, "audit").commit()
+    lake.theirs.append(rows_of(2), branch="audit")
+    for task in (3, 4):
+        table.overwrite(rows_of(task))
+    table.expire(keep=1)
+    table.clean(older_than=timedelta(0))
+    theirs = lake.theirs
+    for name, rows in [("v1", rows_of(1)), ("audit", rows_of(1, 2))]:
+        assert_same(theirs.scan(snapshot_id=theirs.refs()[name].snapshot_id).to_arrow(), rows)
+    assert len(list(lake.folder.glob("data/*.parquet"))) == 3
+    lake.holds(rows_of(4))
+
+
+def test_metadata_stays_small_under_a_stream(lake):
+    table = lake.create(options={"write.metadata.previous-versions-max": "5"})
+    stream, sizes = table.stream("s"), []
+    for offset in range(120):
+        stream.write(rows_of(offset), {"p": (offset, offset + 1)})
+        if offset % 10 == 9:
+            table.maintain(keep=5)
+            sizes.append(sum(it.stat().st_size for it in lake.folder.glob("metadata/*")))
+    assert max(sizes[6:]) < 1.5 * max(sizes[:6])
+    assert pc.count_distinct(lake.theirs.scan().to_arrow()["id"]).as_py() == 240
+
+
+def test_a_handle_finds_its_catalog_from_another_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    how = {"catalog": "sqlite:catalog.db", "catalog_options": {"warehouse": str(tmp_path)}}
+    sent = pickle.dumps(lakelatch.Table.create("db.t", SCHEMA, **how))
+    monkeypatch.chdir(tmp_path / "db")
+    assert pickle.loads(sent).append(rows_of(1)).rows == 2
+
+
+def test_the_command_loads_once_through_a_catalog(lake, work):
+    work.save("a.parquet", rows_of(1))
+    words = ["load", lake.name, "a.parquet", "--job", "j", "--partition-by", "bucket(4, id),part"]
+    assert [work.run(*words, *lake.flags)["replayed"] for _ in range(2)] == [0, 1]
+    assert work.run("describe", lake.name, *lake.flags)["format"] == "iceberg"
+    assert [job["name"] for job in work.run("jobs", lake.name, *lake.flags)["jobs"]] == ["j"]
+    lake.holds(rows_of(1))
+    assert "catalog" in work.fail("scan", lake.folder)
+    assert "catalog" in work.fail("load", "t", "a.parquet", "--format", "iceberg")
+    assert "no table" in work.fail("scan", "db.absent", *lake.flags)
+
+
+def test_a_table_on_s3(tmp_path, s3):
+    keys = {"s3.access-key-id": s3.access_key, "s3.secret-access-key": s3.secret_key}
+    store = keys | {"s3.endpoint": s3.endpoint, "s3.region": "us-east-1"}
+    lake = Lake(f"sqlite:///{tmp_path}/catalog.db", store | {"warehouse": f"s3://{s3.bucket}/lake"})
+    lake.create(partition_by="part")
+    assert [lake.load("job", 1) for _ in range(2)] == [False, True]
+    lake.theirs.append(rows_of(2))
+    lake.holds(rows_of(1, 2))
+
+
+def test_our_files_can_lie_where_no_engine_removes_them(lake, tmp_path):
+    lake.create(options={"write.lakelatch.path": str(tmp_path / "aside")})
+    for task in range(12):
+        lake.load(f"job-{task}", task)
+    lake.ours.expire(keep=1)
+    lake.ours.clean(older_than=timedelta(0))
+    shutil.rmtree(lake.folder / "_lakelatch", ignore_errors=True)
+    assert lake.load("job-0", 0)
+    lake.holds(rows_of(*range(12)))
+
+
+def test_a_probe_leaves_nothing_behind(lake, work, tmp_path):
+    assert work.run("probe", "db", *lake.flags)["safe"]
+    assert lakelatch.probe("db", catalog=lake.url, catalog_options=lake.options) == []
+    assert lake.catalog.list_tables("db") == []
+    assert list(tmp_path.glob("lake/db/*/metadata/*")) == []
