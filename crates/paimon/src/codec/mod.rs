@@ -9,7 +9,6 @@
 
 use lakelatch_core::{CodecError, CodecResult};
 
-mod avro;
 pub mod layout;
 mod live;
 pub mod manifest;

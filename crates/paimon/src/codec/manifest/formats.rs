@@ -5,9 +5,8 @@
 
 use std::sync::LazyLock;
 
+use lakelatch_avro::KnownSchema;
 use serde_json::{Value, json};
-
-use crate::codec::avro::KnownSchema;
 
 pub(super) static MANIFEST: LazyLock<KnownSchema> = LazyLock::new(|| manifest(false));
 pub(super) static MANIFEST_EXTENDED: LazyLock<KnownSchema> = LazyLock::new(|| manifest(true));

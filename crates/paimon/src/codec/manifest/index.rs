@@ -1,10 +1,9 @@
 //! Index manifests, which list a snapshot's deletion vectors, hashes of keys and other indexes.
 
+use lakelatch_avro::{Codec, ContainerWriter, Reader, Shape, Writer, read_file};
 use lakelatch_core::{CodecResult, check_file_name, corrupt, quote, unsupported};
 
 use super::formats;
-use crate::codec::avro::{ContainerWriter, Reader, Shape, Writer, read_file};
-use crate::codec::schema::ManifestCompression;
 
 const VERSION: i32 = 1;
 const ENTRY_FIELDS: &[&str] =
@@ -72,7 +71,7 @@ pub fn decode_index(bytes: &[u8]) -> CodecResult<Vec<IndexEntry>> {
 
 /// An index manifest. Refuses a global index, of which an entry does not hold all.
 pub fn encode_index(entries: &[IndexEntry]) -> CodecResult<Vec<u8>> {
-    let mut file = ContainerWriter::new(&formats::INDEX, ManifestCompression::Zstd);
+    let mut file = ContainerWriter::new(&formats::INDEX, Codec::Zstd);
     for entry in entries {
         if entry.global.is_some() {
             let name = quote(&entry.index_type);

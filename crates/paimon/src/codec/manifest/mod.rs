@@ -17,10 +17,10 @@ pub use self::index::{
     DELETION_VECTORS, GlobalIndex, HASH, IndexEntry, VectorRange, decode_index, encode_index,
 };
 pub use self::meta::ManifestMeta;
+use lakelatch_avro::{Codec, ContainerWriter, read_file};
 use lakelatch_core::{CodecResult, quote, unsupported};
 
-use crate::codec::avro::{ContainerWriter, read_file};
-use crate::codec::schema::{ManifestCompression, SchemaFile};
+use crate::codec::schema::SchemaFile;
 
 /// The decompressed size at which a manifest is closed whatever the target, well within what
 /// decoding takes.
@@ -59,7 +59,7 @@ pub fn encode_manifest(
     let (decoded, mut bytes) = write(schema.manifest_compression()?)?;
     // A manifest that can grow no more must not look small, or every commit would merge it again.
     if decoded >= SPLIT_BYTES && (bytes.len() as u64) < full_size(schema.manifest_target_size()?) {
-        (_, bytes) = write(ManifestCompression::None)?;
+        (_, bytes) = write(Codec::None)?;
     }
     let meta = ManifestMeta::describe(name, bytes.len() as u64, entries, schema)?;
     Ok((bytes, meta))
@@ -75,7 +75,7 @@ pub fn encode_list(manifests: &[ManifestMeta]) -> CodecResult<Vec<u8>> {
     let extended =
         manifests.iter().any(|meta| meta.total_buckets.is_some() || meta.extra_files.is_some());
     let format = if extended { &formats::LIST_EXTENDED } else { &formats::LIST };
-    let mut file = ContainerWriter::new(format, ManifestCompression::Zstd);
+    let mut file = ContainerWriter::new(format, Codec::Zstd);
     for meta in manifests {
         file.record(|out| records::write_meta(out, meta, extended))?;
     }
@@ -117,7 +117,7 @@ fn is_extended(entries: &[ManifestEntry]) -> bool {
     entries.iter().any(|entry| entry.file.write_column_sequences.is_some())
 }
 
-fn manifest_writer(extended: bool, compression: ManifestCompression) -> ContainerWriter {
+fn manifest_writer(extended: bool, compression: Codec) -> ContainerWriter {
     let format = if extended { &formats::MANIFEST_EXTENDED } else { &formats::MANIFEST };
     ContainerWriter::new(format, compression)
 }

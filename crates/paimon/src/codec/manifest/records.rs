@@ -1,10 +1,10 @@
 //! Entries and list items as Avro records: written in the order of `formats`, read by name.
 
+use lakelatch_avro::{Reader, Shape, Writer};
 use lakelatch_core::v1::Stats;
 use lakelatch_core::{CodecResult, FileSource, check_file_name, corrupt, unsupported};
 
 use super::{DataFileMeta, EntryKind, ManifestEntry, ManifestMeta};
-use crate::codec::avro::{Reader, Shape, Writer};
 
 const VERSION: i32 = 2;
 /// Each entry keeps its own copy of such a name, so a long one must not multiply.

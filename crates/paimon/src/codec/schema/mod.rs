@@ -24,7 +24,6 @@ use lakelatch_core::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub(crate) use self::options::ManifestCompression;
 use crate::codec::{from_json, types};
 
 pub(crate) use self::features::is_layout_default;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use lakelatch_avro::Codec;
 use lakelatch_core::{CodecResult, quote, spelling, unsupported};
 
 use super::SchemaFile;
@@ -14,19 +15,6 @@ const MEBIBYTE: u64 = 1 << 20;
 /// What a handle can set beside the options of writers.
 const HANDLE_OPTIONS: &[&str] = &["manifest.compression", "manifest.target-file-size"];
 
-/// How manifests are compressed: `manifest.compression`.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
-pub(crate) enum ManifestCompression {
-    /// Not at all.
-    None,
-    /// Deflate.
-    Deflate,
-    /// Snappy, which Java 0.9 cannot read.
-    Snappy,
-    /// Zstandard, the default.
-    Zstd,
-}
-
 impl SchemaFile {
     /// `manifest.target-file-size`: the bytes up to which manifests merge; 8 MiB by default.
     pub fn manifest_target_size(&self) -> CodecResult<u64> {
@@ -34,17 +22,17 @@ impl SchemaFile {
     }
 
     /// `manifest.compression`.
-    pub(crate) fn manifest_compression(&self) -> CodecResult<ManifestCompression> {
+    pub(crate) fn manifest_compression(&self) -> CodecResult<Codec> {
         let wanted = "zstd, deflate, snappy or none";
         let compression =
             self.options.parsed("manifest.compression", wanted, |text| match text {
-                "none" | "null" | "uncompressed" => Some(ManifestCompression::None),
-                "deflate" => Some(ManifestCompression::Deflate),
-                "snappy" => Some(ManifestCompression::Snappy),
-                "zstd" | "zstandard" => Some(ManifestCompression::Zstd),
+                "none" | "null" | "uncompressed" => Some(Codec::None),
+                "deflate" => Some(Codec::Deflate),
+                "snappy" => Some(Codec::Snappy),
+                "zstd" | "zstandard" => Some(Codec::Zstd),
                 _ => None,
             })?;
-        Ok(compression.unwrap_or(ManifestCompression::Zstd))
+        Ok(compression.unwrap_or(Codec::Zstd))
     }
 
     /// `partition.default-name`: what a directory calls a null or blank value.

@@ -5,11 +5,11 @@ use std::io::{self, Read, Write};
 
 use lakelatch_core::{CodecError, CodecResult, corrupt, invalid, quote, unsupported};
 
-use super::{Reader, Shape, Writer};
-use crate::codec::schema::ManifestCompression as Codec;
+use crate::{Reader, Shape, Writer};
 
 /// The most that a manifest or a manifest list may hold once decompressed: 256 MiB.
 const DECODED_BYTES_MAX: usize = 256 << 20;
+const HEADER_KEYS_MAX: usize = 1024;
 
 const MAGIC: &[u8] = b"Obj\x01";
 /// Readers search for the marker only to split a file, which no one does to a manifest. A fixed
@@ -18,20 +18,36 @@ const SYNC: &[u8; 16] = b"\x9c\x1f\xe4\x52\xb7\x0a\xd3\x68\x41\xfe\x85\x2d\xc9\x
 const BLOCK_BYTES: usize = 64 << 10;
 const ZSTD_LEVEL: i32 = 1;
 
+/// How the blocks of a file are compressed.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Codec {
+    /// Not at all.
+    None,
+    /// Deflate.
+    Deflate,
+    /// Snappy.
+    Snappy,
+    /// Zstandard.
+    Zstd,
+}
+
 /// A schema that we write, parsed once so that reading our own files need not parse it.
-pub(crate) struct KnownSchema {
+#[derive(Debug)]
+pub struct KnownSchema {
     text: String,
     shape: Option<Shape>,
 }
 
 impl KnownSchema {
-    pub(crate) fn new(text: String) -> Self {
+    /// The schema with this JSON.
+    pub fn new(text: String) -> Self {
         Self { shape: Shape::parse(text.as_bytes()).ok(), text }
     }
 }
 
 /// Builds a container file, a record at a time.
-pub(crate) struct ContainerWriter {
+#[derive(Debug)]
+pub struct ContainerWriter {
     codec: Codec,
     file: Writer,
     block: Writer,
@@ -40,7 +56,13 @@ pub(crate) struct ContainerWriter {
 }
 
 impl ContainerWriter {
-    pub(crate) fn new(format: &KnownSchema, codec: Codec) -> Self {
+    /// A file whose header has only what Avro needs.
+    pub fn new(format: &KnownSchema, codec: Codec) -> Self {
+        Self::with_metadata(&format.text, codec, &[])
+    }
+
+    /// A file of records with the JSON `schema`, whose header also has these keys and values.
+    pub fn with_metadata(schema: &str, codec: Codec, metadata: &[(&str, &str)]) -> Self {
         let name = match codec {
             Codec::None => "null",
             Codec::Deflate => "deflate",
@@ -48,7 +70,8 @@ impl ContainerWriter {
             Codec::Zstd => "zstandard",
         };
         let mut file = Writer { buffer: MAGIC.to_vec(), overflowed: false };
-        file.array(&[("avro.schema", format.text.as_str()), ("avro.codec", name)], |file, pair| {
+        let header = [&[("avro.schema", schema), ("avro.codec", name)], metadata].concat();
+        file.array(&header, |file, pair| {
             file.bytes(pair.0);
             file.bytes(pair.1);
         });
@@ -56,18 +79,20 @@ impl ContainerWriter {
         Self { codec, file, block: Writer::default(), block_records: 0, decoded_bytes: 0 }
     }
 
-    pub(crate) fn record(&mut self, write: impl FnOnce(&mut Writer)) -> CodecResult<()> {
+    /// Adds the record that `write` writes.
+    pub fn record(&mut self, write: impl FnOnce(&mut Writer)) -> CodecResult<()> {
         write(&mut self.block);
         self.block_records += 1;
         if self.block.buffer.len() >= BLOCK_BYTES { self.flush() } else { Ok(()) }
     }
 
     /// The size of the finished blocks, as stored and once decompressed.
-    pub(crate) fn sizes(&self) -> (u64, u64) {
+    pub fn sizes(&self) -> (u64, u64) {
         (self.file.buffer.len() as u64, self.decoded_bytes as u64)
     }
 
-    pub(crate) fn finish(mut self) -> CodecResult<Vec<u8>> {
+    /// The file's bytes.
+    pub fn finish(mut self) -> CodecResult<Vec<u8>> {
         if self.block_records > 0 {
             self.flush()?;
         }
@@ -76,7 +101,10 @@ impl ContainerWriter {
 
     fn flush(&mut self) -> CodecResult<()> {
         if self.block.overflowed {
-            return Err(invalid!("a size, count or id is beyond Paimon's limit of {}", i64::MAX));
+            return Err(invalid!(
+                "a size, count or id is beyond the format's limit of {}",
+                i64::MAX
+            ));
         }
         self.decoded_bytes += self.block.buffer.len();
         if self.decoded_bytes > DECODED_BYTES_MAX {
@@ -92,68 +120,95 @@ impl ContainerWriter {
     }
 }
 
-/// Decodes every record with `read`, by the schema in the file's header.
-pub(crate) fn read_file<T>(
-    bytes: &[u8],
-    known: &KnownSchema,
-    read: impl Fn(&mut Reader<'_>, &Shape) -> CodecResult<T>,
-) -> CodecResult<Vec<T>> {
-    let body = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
-        [b'O', b'R', b'C', ..] => unsupported!("manifests in ORC"),
-        [b'P', b'A', b'R', b'1', ..] => unsupported!("manifests in Parquet"),
-        _ => corrupt!("not an Avro file"),
-    })?;
-    let mut file = Reader::new(body);
-    let (schema, codec) = read_header(&mut file)?;
-    let sync = file.take(SYNC.len())?;
-    let parsed;
-    let shape = match known {
-        KnownSchema { text, shape: Some(shape) } if schema == text.as_bytes() => shape,
-        _ => {
-            parsed = Shape::parse(schema)?;
-            &parsed
-        }
-    };
-    let (mut records, mut room) = (Vec::new(), DECODED_BYTES_MAX);
-    while !file.is_empty() {
-        // A negative count becomes one that no block can hold.
-        let count = file.raw_long()?.cast_unsigned();
-        let data = file.raw_bytes()?;
-        if file.take(SYNC.len())? != sync {
-            return Err(corrupt!("an Avro block does not end with the file's marker"));
-        }
-        let block = decompress(codec, data, room)?;
-        room = room.checked_sub(block.len()).ok_or_else(too_large)?;
-        file.nested(&block, |block| {
-            block.repeat(count, |block| {
-                block.charge(size_of::<T>())?;
-                read(block, shape).map(|record| records.push(record))
-            })
-        })?;
-    }
-    Ok(records)
+/// A container file whose header has been read.
+#[derive(Debug)]
+pub struct Container<'a> {
+    header: Vec<(&'a [u8], &'a [u8])>,
+    /// What follows the header's keys and values.
+    rest: Reader<'a>,
 }
 
-fn read_header<'a>(file: &mut Reader<'a>) -> CodecResult<(&'a [u8], Codec)> {
-    let (mut schema, mut codec): (_, &[u8]) = (None, b"null");
-    file.raw_items(|file| {
-        match (file.raw_bytes()?, file.raw_bytes()?) {
-            (b"avro.schema", value) => schema = Some(value),
-            (b"avro.codec", value) => codec = value,
-            _ => {}
+impl<'a> Container<'a> {
+    /// Reads the header.
+    pub fn open(bytes: &'a [u8]) -> CodecResult<Self> {
+        let body = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
+            [b'O', b'R', b'C', ..] => unsupported!("manifests in ORC"),
+            [b'P', b'A', b'R', b'1', ..] => unsupported!("manifests in Parquet"),
+            _ => corrupt!("not an Avro file"),
+        })?;
+        let (mut header, mut rest) = (Vec::new(), Reader::new(body));
+        rest.raw_items(|file| {
+            if header.len() == HEADER_KEYS_MAX {
+                return Err(corrupt!("the Avro header has over {HEADER_KEYS_MAX} keys"));
+            }
+            header.push((file.raw_bytes()?, file.raw_bytes()?));
+            Ok(())
+        })?;
+        Ok(Self { header, rest })
+    }
+
+    /// The value that the header has for `key`.
+    pub fn metadata(&self, key: &str) -> Option<&'a [u8]> {
+        self.header.iter().rev().find(|(own, _)| *own == key.as_bytes()).map(|(_, value)| *value)
+    }
+
+    /// Decodes every record with `read`, by the schema in the header, which may be a `known` one.
+    pub fn records<T>(
+        self,
+        known: Option<&KnownSchema>,
+        mut read: impl FnMut(&mut Reader<'_>, &Shape) -> CodecResult<T>,
+    ) -> CodecResult<Vec<T>> {
+        let codec = self.codec()?;
+        let schema = self.metadata("avro.schema");
+        let schema = schema.ok_or_else(|| corrupt!("the Avro header has no schema"))?;
+        let mut file = self.rest;
+        let sync = file.take(SYNC.len())?;
+        let parsed;
+        let shape = match known {
+            Some(KnownSchema { text, shape: Some(shape) }) if schema == text.as_bytes() => shape,
+            _ => {
+                parsed = Shape::parse(schema)?;
+                &parsed
+            }
+        };
+        let (mut records, mut room) = (Vec::new(), DECODED_BYTES_MAX);
+        while !file.is_empty() {
+            // A negative count becomes one that no block can hold.
+            let count = file.raw_long()?.cast_unsigned();
+            let data = file.raw_bytes()?;
+            if file.take(SYNC.len())? != sync {
+                return Err(corrupt!("an Avro block does not end with the file's marker"));
+            }
+            let block = decompress(codec, data, room)?;
+            room = room.checked_sub(block.len()).ok_or_else(too_large)?;
+            file.nested(&block, |block| {
+                block.repeat(count, |block| {
+                    block.charge(size_of::<T>())?;
+                    read(block, shape).map(|record| records.push(record))
+                })
+            })?;
         }
-        Ok(())
-    })?;
-    let codec = match codec {
-        b"null" => Codec::None,
-        b"deflate" => Codec::Deflate,
-        b"snappy" => Codec::Snappy,
-        b"zstandard" => Codec::Zstd,
-        other => {
-            return Err(unsupported!("the Avro codec {}", quote(&String::from_utf8_lossy(other))));
+        Ok(records)
+    }
+
+    fn codec(&self) -> CodecResult<Codec> {
+        match self.metadata("avro.codec").unwrap_or(b"null") {
+            b"null" => Ok(Codec::None),
+            b"deflate" => Ok(Codec::Deflate),
+            b"snappy" => Ok(Codec::Snappy),
+            b"zstandard" => Ok(Codec::Zstd),
+            other => Err(unsupported!("the Avro codec {}", quote(&String::from_utf8_lossy(other)))),
         }
-    };
-    Ok((schema.ok_or_else(|| corrupt!("the Avro header has no schema"))?, codec))
+    }
+}
+
+/// Decodes every record of a file whose header says nothing else of interest.
+pub fn read_file<T>(
+    bytes: &[u8],
+    known: &KnownSchema,
+    read: impl FnMut(&mut Reader<'_>, &Shape) -> CodecResult<T>,
+) -> CodecResult<Vec<T>> {
+    Container::open(bytes)?.records(Some(known), read)
 }
 
 fn compress(codec: Codec, data: &[u8]) -> io::Result<Cow<'_, [u8]>> {

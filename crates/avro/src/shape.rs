@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use lakelatch_core::{CodecResult, corrupt, quote};
+use lakelatch_core::{CodecError, CodecResult, corrupt, quote};
 use serde_json::Value;
 
-use crate::codec::from_json;
-
-/// Paimon's largest schema is 3 KB of text, under 100 nodes and 10 levels.
+/// A manifest's schema is about 4 KB of text, with 100 nodes and 10 levels.
 const TEXT_BYTES_MAX: usize = 1 << 20;
 const NODES_MAX: usize = 2048;
 const DEPTH_MAX: usize = 32;
@@ -15,18 +13,38 @@ const NAME_BYTES_MAX: usize = 256;
 
 /// How a value is laid out.
 #[derive(Debug)]
-pub(crate) enum Shape {
+pub enum Shape {
+    /// No bytes.
     Null,
+    /// A byte that is 0 or 1.
+    Boolean,
     /// An int, a long or an enum.
     Number,
     /// Bytes or a string.
     Bytes,
-    /// A boolean, a float, a double or a fixed, of so many bytes.
+    /// Four bytes.
+    Float,
+    /// Eight bytes.
+    Double,
+    /// So many bytes.
     Fixed(usize),
+    /// Any number of items.
     Array(Box<Shape>),
+    /// Any number of values, each after a string.
     Map(Box<Shape>),
+    /// The number of a branch, and a value of that.
     Union(Vec<Shape>),
-    Record(Vec<(String, Shape)>),
+    /// One value of each field.
+    Record(Vec<Member>),
+}
+
+/// A field of a record.
+#[derive(Debug)]
+pub struct Member {
+    pub(crate) name: String,
+    /// Its `field-id`, if it has one.
+    pub(crate) id: Option<i32>,
+    pub(crate) shape: Shape,
 }
 
 impl Shape {
@@ -34,7 +52,8 @@ impl Shape {
         if text.len() > TEXT_BYTES_MAX {
             return Err(corrupt!("the Avro schema is over {TEXT_BYTES_MAX} bytes long"));
         }
-        let json: Value = from_json(text, "Avro schema")?;
+        let json: Value = serde_json::from_slice(text)
+            .map_err(|cause| CodecError::of_json("Avro schema", &cause))?;
         Parser { named: HashMap::new(), nodes: 0 }.shape(&json, 0)
     }
 }
@@ -70,9 +89,9 @@ impl<'a> Parser<'a> {
             ("null", _) => Shape::Null,
             ("int" | "long", _) | ("enum", true) => Shape::Number,
             ("bytes" | "string", _) => Shape::Bytes,
-            ("boolean", _) => Shape::Fixed(1),
-            ("float", _) => Shape::Fixed(4),
-            ("double", _) => Shape::Fixed(8),
+            ("boolean", _) => Shape::Boolean,
+            ("float", _) => Shape::Float,
+            ("double", _) => Shape::Double,
             ("fixed", true) => {
                 let size = json["size"].as_u64().and_then(|size| size.try_into().ok());
                 Shape::Fixed(size.ok_or_else(malformed)?)
@@ -82,7 +101,11 @@ impl<'a> Parser<'a> {
             ("record", true) => {
                 let fields = json["fields"].as_array().ok_or_else(malformed)?.iter().map(|field| {
                     let name = field["name"].as_str().filter(|name| name.len() <= NAME_BYTES_MAX);
-                    Ok((name.ok_or_else(malformed)?.to_owned(), self.shape(&field["type"], depth)?))
+                    Ok(Member {
+                        name: name.ok_or_else(malformed)?.to_owned(),
+                        id: field["field-id"].as_i64().and_then(|id| id.try_into().ok()),
+                        shape: self.shape(&field["type"], depth)?,
+                    })
                 });
                 Shape::Record(fields.collect::<CodecResult<_>>()?)
             }

@@ -1,0 +1,7 @@
+//! Apache Iceberg tables.
+//!
+//! This crate is internal to Lakelatch, and makes no promise of stability: use `lakelatch`.
+//!
+//! [`codec`] turns Iceberg's metadata into bytes and back.
+
+pub mod codec;

@@ -1,0 +1,1 @@
+//! Iceberg's metadata, to and from bytes.
