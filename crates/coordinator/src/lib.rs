@@ -88,6 +88,9 @@
 mod backfill;
 pub mod conformance;
 mod contract;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+#[doc(hidden)]
+pub mod databases;
 mod error;
 #[doc(hidden)]
 pub mod fork;

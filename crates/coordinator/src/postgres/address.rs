@@ -6,6 +6,7 @@ use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use url::Url;
 
 use super::tls::Trust;
+use crate::databases::Role;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
 
@@ -20,7 +21,7 @@ pub(super) struct Address {
     pub(super) url: String,
     pub(super) config: Config,
     pub(super) trust: Trust,
-    /// The schema of the coordinator's tables, if one is named.
+    /// The schema of our tables, if one is named.
     pub(super) schema: Option<String>,
 }
 
@@ -37,20 +38,22 @@ struct Parts {
 }
 
 /// No message repeats any of the URL: in a malformed one, the password may be anywhere.
-fn invalid(problem: &str) -> Error {
+fn invalid(role: Role, problem: &str) -> Error {
     Error::fatal(format_args!(
-        "the coordinator's URL {problem}; write it as postgres://USER@HOST:PORT/DATABASE, with \
+        "the {role}'s URL {problem}; write it as postgres://USER@HOST:PORT/DATABASE, with \
          special characters percent-encoded"
     ))
 }
 
-fn decode(text: &str) -> Result<Option<String>> {
-    let text = percent_decode_str(text).decode_utf8().map_err(|_| invalid("is not UTF-8"))?;
+fn decode(role: Role, text: &str) -> Result<Option<String>> {
+    let text = percent_decode_str(text).decode_utf8().map_err(|_| invalid(role, "is not UTF-8"))?;
     Ok(Some(text.into_owned()).filter(|text| !text.is_empty()))
 }
 
 impl Parts {
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(role: Role, text: &str) -> Result<Self> {
+        let invalid = |problem| invalid(role, problem);
+        let decode = |text: &str| decode(role, text);
         let url = Url::parse(text).map_err(|_| invalid("is malformed"))?;
         // A `/`, `?` or `#` in a password ends the host early, and moves the `@` behind it.
         if url.cannot_be_a_base() || url.fragment().is_some() || url.path().contains('@') {
@@ -112,11 +115,12 @@ fn variable(name: &str) -> Option<String> {
 }
 
 impl Address {
-    pub(super) fn parse(text: &str, settings: &Settings) -> Result<Self> {
-        let parts = Parts::parse(text)?;
+    pub(super) fn parse(role: Role, text: &str, settings: &Settings) -> Result<Self> {
+        let parts = Parts::parse(role, text)?;
         // Every client must reach the same database, so these never come from its environment.
-        let host = parts.host.as_deref().ok_or_else(|| invalid("names no host"))?;
-        let database = parts.database.as_deref().ok_or_else(|| invalid("names no database"))?;
+        let host = parts.host.as_deref().ok_or_else(|| invalid(role, "names no host"))?;
+        let database =
+            parts.database.as_deref().ok_or_else(|| invalid(role, "names no database"))?;
         let port = parts.port.unwrap_or(DEFAULT_PORT);
         let url = parts.spell(host, port, database);
 
@@ -151,7 +155,7 @@ impl Address {
             }
             Some(_) => {
                 let modes = "disable, prefer, require, verify-ca or verify-full";
-                return Err(Error::fatal(format_args!("a coordinator's sslmode is {modes}")));
+                return Err(Error::fatal(format_args!("a {role}'s sslmode is {modes}")));
             }
         };
         config.ssl_mode(mode);
@@ -161,7 +165,7 @@ impl Address {
             .is_some_and(|it| it.is_empty() || it.len() > NAME_SIZE_MAX || it.contains('\0'))
         {
             return Err(Error::fatal(format_args!(
-                "a coordinator's schema is a name of 1 to {NAME_SIZE_MAX} bytes"
+                "a {role}'s schema is a name of 1 to {NAME_SIZE_MAX} bytes"
             )));
         }
         Ok(Self { url, config, trust, schema })

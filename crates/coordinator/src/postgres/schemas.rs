@@ -7,7 +7,9 @@ use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
+use super::connection::identifier;
 use super::failure;
+use crate::databases::Role;
 use crate::error::{Error, Result};
 use crate::sql::{CREATE_SCHEMA, READ_SCHEMA, check_schema};
 
@@ -42,10 +44,6 @@ pub(super) struct TableSearch<'a> {
     pub(super) named: Option<&'a str>,
 }
 
-fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
 /// The statement with `schema` before each of our tables.
 pub(super) fn qualify(statement: &str, schema: &str) -> String {
     statement.replace("lakelatch_", &format!("{}.lakelatch_", identifier(schema)))
@@ -57,7 +55,7 @@ fn names<'a>(candidates: impl IntoIterator<Item = &'a Candidate>) -> String {
 
 impl TableSearch<'_> {
     fn failed(&self, error: &tokio_postgres::Error) -> Error {
-        failure::of_statement(self.url, error)
+        failure::of_statement(Role::Coordinator, self.url, error)
     }
 
     async fn candidates(&self) -> Result<Vec<Candidate>> {
