@@ -10,6 +10,8 @@ use lakelatch_protocol::storage::StorageErrorKind;
 use object_store::Error;
 use object_store::client::{HttpError, HttpErrorKind, HttpResponse};
 
+use crate::renewal::NotRenewed;
+
 // `object_store` does not export the error that holds a reply's status, so its text is read.
 // The tests against a mock server fail if this wording changes.
 const STATUS_ERROR: &str = "Server returned non-2xx status code: ";
@@ -39,6 +41,10 @@ pub(crate) enum Meaning {
     /// Another request for the same key was under way.
     Conflict,
     WrongKeys,
+    /// They have expired, and no request was sent.
+    NoKeys {
+        may_pass: bool,
+    },
     WrongClock,
     WrongRegion,
     Denied,
@@ -163,6 +169,11 @@ impl Meaning {
                 "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or the \
                  options that replace them",
             ),
+            Self::NoKeys { may_pass } => (
+                if may_pass { Transient } else { Permanent },
+                "the keys have expired and cannot be renewed",
+                "check the catalog that vends them",
+            ),
             Self::WrongClock => (Permanent, "this machine's clock is too far off", "set it right"),
             Self::WrongRegion => (
                 Permanent,
@@ -208,6 +219,10 @@ impl Meaning {
 
 impl From<Error> for RequestFailure {
     fn from(error: Error) -> Self {
+        if let Some(NotRenewed(cause)) = causes(&error).find_map(|cause| cause.downcast_ref()) {
+            let may_pass = cause.kind() == StorageErrorKind::Transient;
+            return Self::new(Meaning::NoKeys { may_pass }, &cause.to_string());
+        }
         if let Some((status, code)) = causes(&error).find_map(|cause| reply(&cause.to_string())) {
             return Self { meaning: Meaning::of_reply(status, &code), status, detail: code };
         }
@@ -249,10 +264,13 @@ impl RequestFailure {
 
     /// Whether the request surely stored nothing, and never will.
     pub(crate) fn is_refusal(&self) -> bool {
-        use Meaning::{Denied, NoBucket, Unreachable, Unsupported, WrongKeys};
+        use Meaning::{Denied, NoBucket, NoKeys, Unreachable, Unsupported, WrongKeys};
         match self.status {
             Some(status) => matches!(status, 401 | 403) || self.meaning == NoBucket,
-            None => matches!(self.meaning, Unreachable | Unsupported | Denied | WrongKeys),
+            None => matches!(
+                self.meaning,
+                Unreachable | Unsupported | Denied | WrongKeys | NoKeys { .. }
+            ),
         }
     }
 

@@ -21,6 +21,7 @@
 mod connector;
 mod failure;
 mod list;
+mod renewal;
 mod retry;
 mod settings;
 mod slow_uploads;
@@ -31,4 +32,6 @@ mod upload;
 
 /// The version of `object_store` whose stores [`ObjectStorage::new`] takes.
 pub use object_store;
+#[doc(hidden)]
+pub use renewal::KeySource;
 pub use store::ObjectStorage;

@@ -2,21 +2,25 @@
 //!
 //! No message here shows an address or a value: either may hold a secret.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use lakelatch_protocol::storage::{Path, Result, StorageError, StorageErrorKind};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
 use object_store::{ClientConfigKey, ClientOptions, RetryConfig};
 
 use crate::connector::Connector;
 use crate::failure::{Secrets, innermost};
+use crate::renewal::{KeySource, Keys, RenewedKeys};
 use crate::retry::PATIENCE_DEFAULT;
 
 /// The option that allows asking the machine's own metadata service for keys.
 const INSTANCE_CREDENTIALS: &str = "instance_credentials";
 /// The option that says how long a request is retried.
 const PATIENCE: &str = "patience";
+/// The option that says when the keys expire, in milliseconds since 1970.
+const EXPIRY: &str = "keys_expire_at_ms";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -99,6 +103,8 @@ pub(crate) struct Settings {
     values: HashMap<Key, String>,
     allows_instance: bool,
     pub(crate) patience: Duration,
+    expiry: Option<SystemTime>,
+    renewed: Option<Arc<RenewedKeys>>,
 }
 
 impl Settings {
@@ -133,7 +139,15 @@ impl Settings {
     fn of_options<'a>(options: impl Iterator<Item = (&'a str, &'a str)>) -> Result<Self> {
         let (mut given, mut allows_instance, mut patience) =
             (HashMap::new(), false, PATIENCE_DEFAULT);
+        let mut expiry = None;
         for (name, value) in options {
+            if plain_name(name) == EXPIRY {
+                let since = value.parse().ok().map(Duration::from_millis);
+                let time = since.and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since));
+                let wrong = || invalid(format!("the S3 setting {name:?} must be a whole number"));
+                expiry = Some(time.ok_or_else(wrong)?);
+                continue;
+            }
             if plain_name(name) == INSTANCE_CREDENTIALS {
                 allows_instance = parse_switch(name, value)?;
                 continue;
@@ -157,7 +171,26 @@ impl Settings {
                 return Err(invalid(format!("the S3 option {name:?} is given twice: keep one")));
             }
         }
-        Ok(Self { values: given, allows_instance, patience })
+        Ok(Self { values: given, allows_instance, patience, expiry, renewed: None })
+    }
+
+    /// The keys that `options` give, whatever the environment holds.
+    pub(crate) fn keys_among(options: &BTreeMap<String, String>) -> Result<Keys> {
+        let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let settings = Self::of_options(options)?;
+        settings.check_text()?;
+        settings.keys().ok_or_else(|| invalid("no new keys were given"))
+    }
+
+    fn keys(&self) -> Option<Keys> {
+        let [key_id, secret_key, token] = STATIC_KEYS.map(|key| self.values.get(&key).cloned());
+        let credential = AwsCredential { key_id: key_id?, secret_key: secret_key?, token };
+        Some(Keys { credential: Arc::new(credential), expiry: self.expiry })
+    }
+
+    /// Has the keys renewed from `source`, if there are any.
+    pub(crate) fn renew_from(&mut self, source: Arc<dyn KeySource>) {
+        self.renewed = self.keys().map(|keys| Arc::new(RenewedKeys::new(keys, source)));
     }
 
     /// `object_store` panics on text that cannot go into a header or a URL.
@@ -285,7 +318,10 @@ impl Settings {
             .with_connect_timeout(CONNECT_TIMEOUT)
             .with_read_timeout(SILENCE_TIMEOUT)
             .with_timeout_disabled();
-        let builder = AmazonS3Builder::new().with_client_options(client);
+        let mut builder = AmazonS3Builder::new().with_client_options(client);
+        if let Some(renewed) = &self.renewed {
+            builder = builder.with_credentials(renewed.clone());
+        }
         let builder = (self.values.iter().filter(|(key, _)| is_used(key)))
             .fold(builder, |builder, (key, value)| builder.with_config(*key, value))
             .with_bucket_name(bucket)

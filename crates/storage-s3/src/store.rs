@@ -1,5 +1,7 @@
 //! [`Storage`] on an [`ObjectStore`].
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +20,7 @@ use tokio::sync::OnceCell;
 
 use crate::failure::{Meaning, RequestFailure, Secrets};
 use crate::list::Query;
+use crate::renewal::KeySource;
 use crate::retry::{PATIENCE_DEFAULT, Patience};
 use crate::settings::{Settings, parse_prefix, parse_url};
 use crate::upload::ObjectUpload;
@@ -81,6 +84,11 @@ impl Shared {
     }
 }
 
+fn environment() -> Vec<(String, String)> {
+    let text = |text: OsString| text.into_string().ok();
+    env::vars_os().filter_map(|(name, value)| Some((text(name)?, text(value)?))).collect()
+}
+
 impl ObjectStorage {
     /// The table at `s3://bucket/prefix`. Nothing is sent yet.
     ///
@@ -96,12 +104,22 @@ impl ObjectStorage {
         url: &str,
         options: impl IntoIterator<Item = (K, V)>,
     ) -> Result<Self> {
-        let environment = env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
         let options: Vec<_> = options.into_iter().collect();
         let options = options.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
-        Self::from_environment(url, environment.collect(), options)
+        Self::from_environment(url, environment(), options)
+    }
+
+    /// Like [`ObjectStorage::from_url`], for options that a catalog gave. If they hold keys,
+    /// `source` is asked for new ones halfway to `keys_expire_at_ms`, or else every five minutes.
+    #[doc(hidden)]
+    pub fn from_url_renewing(
+        url: &str,
+        options: &BTreeMap<String, String>,
+        source: Arc<dyn KeySource>,
+    ) -> Result<Self> {
+        let source = Settings::keys_among(options).is_ok().then_some(source);
+        let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        Self::with_key_source(url, environment(), options, source)
     }
 
     pub(crate) fn from_environment<'a>(
@@ -109,8 +127,20 @@ impl ObjectStorage {
         environment: Vec<(String, String)>,
         options: impl Iterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self> {
+        Self::with_key_source(url, environment, options, None)
+    }
+
+    fn with_key_source<'a>(
+        url: &str,
+        environment: Vec<(String, String)>,
+        options: impl Iterator<Item = (&'a str, &'a str)>,
+        source: Option<Arc<dyn KeySource>>,
+    ) -> Result<Self> {
         let (bucket, prefix) = parse_url(url)?;
-        let settings = Settings::new(environment, options)?;
+        let mut settings = Settings::new(environment, options)?;
+        if let Some(source) = source {
+            settings.renew_from(source);
+        }
         let (bulk, single) = settings.build(bucket)?;
         let location = format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned();
         Ok(Self(Arc::new(Shared {
