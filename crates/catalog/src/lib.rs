@@ -12,8 +12,16 @@
 mod catalog;
 mod memory;
 mod name;
+#[cfg(any(feature = "postgres", feature = "rest", feature = "sqlite"))]
+mod options;
 mod pointers;
+#[cfg(feature = "rest")]
+mod rest;
 mod service;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod sql;
+#[cfg(any(feature = "postgres", feature = "rest", feature = "sqlite"))]
+mod store;
 
 use lakelatch_protocol::storage::{StorageError, StorageErrorKind};
 
@@ -25,4 +33,9 @@ pub use self::service::{Loaded, Service};
 
 fn permanent(message: impl Into<String>) -> StorageError {
     StorageError::new(StorageErrorKind::Permanent, message)
+}
+
+#[cfg(any(feature = "postgres", feature = "rest", feature = "sqlite"))]
+fn transient(message: impl Into<String>) -> StorageError {
+    StorageError::new(StorageErrorKind::Transient, message)
 }

@@ -26,7 +26,7 @@ pub trait Service: fmt::Debug + Send + Sync + 'static {
     /// After a transient error, too, the table may exist.
     async fn create(&self, table: &TableName, request: Value) -> Result<Option<Loaded>>;
 
-    /// Sends one commit, once. [`Put::Created`] comes with the table, if the reply can be read.
+    /// Sends one commit, once. [`Put::Created`] comes with the table as the commit left it.
     ///
     /// This never answers [`Put::Exists`]: a 409 or a 400 may answer a proxy's resend of a request
     /// that succeeded. Both are [`Put::Unknown`], the 409 transient and the 400 permanent, so load
