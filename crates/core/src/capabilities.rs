@@ -1,7 +1,9 @@
 //! What a format says about a table, so that no other code needs to know which format it is.
 
+use std::sync::Arc;
+
 use crate::types::Field;
-use crate::{Bucketing, CodecResult, PrimaryKey};
+use crate::{Bucketing, CodecResult, FieldIds, PrimaryKey};
 
 /// What a table with some schema can do, and how its data files are to be read.
 ///
@@ -29,7 +31,9 @@ pub struct Capabilities {
     /// Whether a snapshot's count of rows takes in those that deletion vectors delete.
     pub counts_deleted_rows: bool,
     /// If rows must keep their ids when they are copied, the extra columns that then hold each row's
-    /// id and the snapshot that last changed it. A null there stands for what its file implies.
+    /// id and the snapshot that last changed it. A null there stands for what its file implies:
+    /// its `first_row_id` plus the row's position, and its `min_sequence_number`. Under
+    /// [`field_ids`](Self::field_ids) a file may have no first id yet, and the nulls then stay.
     pub row_id_fields: Option<[Field; 2]>,
     /// Whether each commit gives its new rows ids, which are known by their position alone.
     pub has_row_tracking: bool,
@@ -46,6 +50,9 @@ pub struct Capabilities {
     pub reader_features: Vec<String>,
     /// Whether the metadata holds each file's path. If not, the partition and the bucket give it.
     pub records_paths: bool,
+    /// What its data files are like, if they are written and read by field id alone. Then
+    /// `stores_partition_columns` and `allows_extra_columns` do not count.
+    pub field_ids: Option<Arc<FieldIds>>,
 }
 
 /// A demand on every row, as an expression in Spark's SQL.

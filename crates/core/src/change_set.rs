@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lakelatch_protocol::KeyHashes;
 
 use crate::vector::Positions;
-use crate::{CodecResult, DataFile, Datum, PartitionValues, SchemaChange};
+use crate::{CodecResult, DataFile, Datum, PartitionValues, SchemaChange, quote, unsupported};
 
 /// Some partitions: those that have all the values of any one pattern.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,24 @@ impl Scope {
             values.contains(&columns.iter().map(|at| partition[*at].clone()).collect::<Vec<_>>())
         })
     }
+
+    /// Whether all rows of a file are in them, or else none is. A format asks this of each live file
+    /// to carry out [`Removal::Partitions`].
+    ///
+    /// Refuses a file of an older partitioning, unless they are all partitions or none.
+    pub fn holds_file(&self, file: &DataFile) -> CodecResult<bool> {
+        if file.former_partition.is_some() && self.patterns.keys().all(|it| !it.is_empty()) {
+            return match self.patterns.is_empty() {
+                true => Ok(false),
+                false => Err(unsupported!(
+                    "overwriting some partitions while data file {} has an older partitioning, and \
+                     may hold rows both inside and outside them; compact the whole table first",
+                    quote(file.name())
+                )),
+            };
+        }
+        Ok(self.holds(&file.partition))
+    }
 }
 
 /// The files that a commit removes.
@@ -43,7 +61,7 @@ pub enum Removal {
     /// None.
     #[default]
     Nothing,
-    /// Whatever these partitions hold when it is published.
+    /// Whatever these partitions [hold](Scope::holds_file) when it is published.
     Partitions(Scope),
     /// These, as an earlier snapshot listed them.
     Files(Vec<DataFile>),

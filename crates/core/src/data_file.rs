@@ -7,8 +7,8 @@ use lakelatch_protocol::storage::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bucket, CodecResult, DeletionVector, FileDetails, FileStats, PartitionValues, SchemaId, quote,
-    unsupported,
+    Bucket, CodecResult, Datum, DeletionVector, FileDetails, FileStats, PartitionValues, Schema,
+    SchemaId, Transform, quote, unsupported,
 };
 
 /// A Parquet file of a table, and what is known about it without opening it.
@@ -20,10 +20,15 @@ pub struct DataFile {
     pub size: u64,
     /// How many rows it holds, with those that `deletes` names.
     pub rows: u64,
-    /// The schema with which it was written.
+    /// The schema with which it was written. Under [`FieldIds`](crate::FieldIds) it may be any that
+    /// `partition` and the statistics fit, such as the snapshot's.
     pub schema_id: SchemaId,
-    /// The partition of all its rows.
+    /// The partition of all its rows. If it has a `former_partition`, this is a null for each part
+    /// of the present partitioning, and means nothing.
     pub partition: PartitionValues,
+    /// Set if it was written under another partitioning than the table has now, so that its rows
+    /// may belong to any partitions.
+    pub former_partition: Option<Arc<FormerPartition>>,
     /// The bucket of all its rows.
     pub bucket: Bucket,
     /// When it was written, in milliseconds since 1970, if that is known.
@@ -47,6 +52,17 @@ pub struct DataFile {
     pub delete_row_count: Option<i64>,
     /// Its statistics, and whatever else only its format understands.
     pub details: Arc<dyn FileDetails>,
+}
+
+/// What is known of the partition of a file that was written under an older partitioning.
+///
+/// Such a file is read like any other, and its rows go to their present partitions when a merge or
+/// a full compaction copies them. [`Scope::holds_file`](crate::Scope::holds_file) refuses it.
+#[derive(Clone, Debug, Default, Eq, PartialEq)]
+pub struct FormerPartition {
+    /// The values of that partitioning's identity transforms, each with the id of its source. One
+    /// may be of a type from which the field has been widened since.
+    pub identity_values: Vec<(i32, Option<Datum>)>,
 }
 
 /// What made a data file.
@@ -86,6 +102,7 @@ impl DataFile {
             rows,
             schema_id,
             partition,
+            former_partition: None,
             bucket: Bucket::SINGLE,
             created_ms: None,
             source: Some(FileSource::Append),
@@ -108,6 +125,17 @@ impl DataFile {
     /// Whether it is part of the changelog, and not of the table.
     pub fn is_changelog(&self) -> bool {
         self.source == Some(FileSource::Changelog)
+    }
+
+    /// The fields in which its partition gives all rows one value, by id. `written` is the schema
+    /// that it names.
+    pub fn identity_values(&self, written: &Schema) -> Vec<(i32, Option<Datum>)> {
+        if let Some(former) = &self.former_partition {
+            return former.identity_values.clone();
+        }
+        let parts = written.partitioner().spec().fields().iter().zip(self.partition.iter());
+        let parts = parts.filter(|(field, _)| field.transform == Transform::Identity);
+        parts.map(|(field, value)| (field.source_id, value.clone())).collect()
     }
 
     /// How many of its rows count.

@@ -1,50 +1,17 @@
-//! Partitions: which columns make them, their values, and where their files lie.
+//! Partitions: their values, and where their files lie.
 
 use std::fmt::Debug;
 use std::sync::Arc;
 
 use lakelatch_protocol::storage::Path;
 
-use crate::types::{DataType, Field, TypeKind, escape_controls, position};
-use crate::{CodecResult, Datum, corrupt, datum_text, invalid, quote};
+use crate::types::{DataType, Field, TypeKind, escape_controls};
+use crate::{CodecResult, Datum, PartitionSpec, corrupt, datum_text, invalid, quote};
 
-/// A partition, as one value or null for each partition column.
+/// A partition, as one value or null for each part of the [`PartitionSpec`].
 ///
 /// Only these decide which partition a file is in. A folder does not, since several may share one.
 pub type PartitionValues = Arc<[Option<Datum>]>;
-
-/// The columns that a table is partitioned by, outermost first. There may be none.
-#[derive(Clone, Debug, Default, Eq, PartialEq)]
-pub struct PartitionSpec {
-    names: Vec<String>,
-    types: Vec<DataType>,
-}
-
-impl PartitionSpec {
-    /// Partitioning by the columns `names` of a table with `fields`.
-    pub fn new(fields: &[Field], names: &[String]) -> CodecResult<Self> {
-        let mut spec = Self::default();
-        for key in names {
-            let name = quote(key);
-            let data_type = &fields[position(fields, "partition", key)?].data_type;
-            if data_type.is_nested() {
-                let kind = &data_type.kind;
-                return Err(invalid!("partition column {name} is {kind}; choose a scalar column"));
-            }
-            if spec.names.contains(key) {
-                return Err(invalid!("partition column {name} is named twice"));
-            }
-            spec.names.push(key.clone());
-            spec.types.push(data_type.clone());
-        }
-        Ok(spec)
-    }
-
-    /// The name and the type of each partition column.
-    pub fn columns(&self) -> impl Iterator<Item = (&String, &DataType)> {
-        self.names.iter().zip(&self.types)
-    }
-}
 
 /// How a format names the folders of data files.
 pub trait FileLayout: Debug + Send + Sync {
@@ -90,14 +57,14 @@ impl Partitioner {
         &self.spec
     }
 
-    /// The names of the partition columns.
+    /// The [keys](PartitionSpec) of the partitioning. Not each is the name of a column.
     pub fn names(&self) -> &[String] {
-        &self.spec.names
+        self.spec.keys()
     }
 
-    /// The types of the partition columns.
+    /// The types of a partition's values.
     pub fn types(&self) -> &[DataType] {
-        &self.spec.types
+        self.spec.types()
     }
 
     /// Refuses a partition that is not to be written, because some reader would not find its files.
@@ -130,11 +97,14 @@ impl Partitioner {
 
     /// The partition for people, such as `day=2024-01-01/city=null`, safe for a terminal.
     pub fn display(&self, values: &[Option<Datum>]) -> String {
-        let parts = self.spec.columns().zip(values).map(|((name, data_type), value)| {
+        let parts = self.spec.columns().zip(self.spec.fields()).zip(values);
+        let parts = parts.map(|(((name, data_type), field), value)| {
             let text = match value {
                 None => "null".to_owned(),
                 Some(Datum::String(text)) if datum_text::needs_quotes(text) => format!("{text:?}"),
-                Some(value) => datum_text::format(value, &data_type.kind)
+                Some(value) => field
+                    .transform
+                    .format_value(value, data_type)
                     .unwrap_or_else(|| format!("{value:?}")),
             };
             escape_controls(&format!("{name}={text}"))
@@ -143,7 +113,8 @@ impl Partitioner {
     }
 
     /// Reads a user's value for the partition column at `index`: `3`, `true`, `1.50`,
-    /// `2024-01-01`, `12:30` or `2024-01-01 12:30:00`.
+    /// `2024-01-01`, `12:30` or `2024-01-01 12:30:00`. That of a transform is spelled as
+    /// [`Transform::format_value`](crate::Transform::format_value) spells it.
     ///
     /// What a folder calls a null means null, and so does `null` unless the column is text.
     pub fn parse_value(&self, index: usize, value: &str) -> CodecResult<Option<Datum>> {
@@ -155,14 +126,13 @@ impl Partitioner {
         if value == self.layout.null_name() {
             return Ok(None);
         }
-        match datum_text::parse(value, &data_type.kind).filter(|datum| datum.fits(data_type)) {
+        let transform = self.spec.fields()[index].transform;
+        match transform.parse_value(value, data_type) {
             None if value.trim().eq_ignore_ascii_case("null") => Ok(None),
             None => {
-                let (value, name, kind) = (quote(value), quote(name), &data_type.kind);
-                let example = datum_text::example(kind);
-                Err(invalid!(
-                    "partition column {name} needs a {kind} such as {example}, not {value}"
-                ))
+                let (value, name) = (quote(value), quote(name));
+                let wanted = transform.describe_values(data_type);
+                Err(invalid!("partition column {name} needs {wanted}, not {value}"))
             }
             datum => Ok(datum),
         }
@@ -170,11 +140,7 @@ impl Partitioner {
 
     /// The same, with only those partition columns that are among `fields`.
     pub(crate) fn within(&self, fields: &[Field]) -> Self {
-        let kept =
-            self.spec.columns().filter(|(name, _)| fields.iter().any(|it| it.name == **name));
-        let (names, types) =
-            kept.map(|(name, data_type)| (name.clone(), data_type.clone())).unzip();
-        Self::new(PartitionSpec { names, types }, self.layout.clone())
+        Self::new(self.spec.within(fields), self.layout.clone())
     }
 
     fn with_bucket(&self, folder: String, bucket: i32) -> CodecResult<Path> {

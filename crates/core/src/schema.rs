@@ -37,9 +37,22 @@ impl Schema {
         layout: Arc<dyn FileLayout>,
         capabilities: Capabilities,
     ) -> CodecResult<Self> {
-        let TableSpec { fields, partition_keys, primary_key, options } = table;
-        let partitioner = Partitioner::new(PartitionSpec::new(&fields, &partition_keys)?, layout);
-        Ok(Self { id, fields, partitioner, primary_keys: primary_key, options, capabilities })
+        let spec = PartitionSpec::new(&table.fields, &table.partition_keys)?;
+        Ok(Self::with_spec(id, table, spec, layout, capabilities))
+    }
+
+    /// The same in a format with partition transforms. `spec` was made of the table's fields, and
+    /// takes the place of its `partition_keys`.
+    pub fn with_spec(
+        id: SchemaId,
+        table: TableSpec,
+        spec: PartitionSpec,
+        layout: Arc<dyn FileLayout>,
+        capabilities: Capabilities,
+    ) -> Self {
+        let TableSpec { fields, primary_key, options, .. } = table;
+        let partitioner = Partitioner::new(spec, layout);
+        Self { id, fields, partitioner, primary_keys: primary_key, options, capabilities }
     }
 
     /// Which version it is.
@@ -62,12 +75,12 @@ impl Schema {
         &self.partitioner
     }
 
-    /// The names of the partition columns, outermost first.
+    /// The [keys](PartitionSpec) of the partitioning, outermost first: columns' names, or transforms.
     pub fn partition_keys(&self) -> &[String] {
         self.partitioner.names()
     }
 
-    /// The partition columns, outermost first.
+    /// The columns whose own values are partition values, outermost first.
     pub fn partition_fields(&self) -> Vec<&Field> {
         self.partition_keys().iter().filter_map(|key| self.field(key)).collect()
     }

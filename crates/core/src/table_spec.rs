@@ -8,7 +8,7 @@ use crate::types::Field;
 pub struct TableSpec {
     /// The columns.
     pub fields: Vec<Field>,
-    /// The names of the partition columns, outermost first.
+    /// The [keys](crate::PartitionSpec) of the partitioning, outermost first.
     pub partition_keys: Vec<String>,
     /// The names of the primary key's columns, or none for an append table.
     pub primary_key: Vec<String>,

@@ -144,7 +144,7 @@ pub(super) fn pin_of(schema: &Schema, field: &Field) -> Option<String> {
 
 /// What else of the table depends on a column.
 fn role_of(schema: &Schema, Field { name, .. }: &Field) -> Option<String> {
-    if schema.partition_keys().contains(name) {
+    if schema.partitioner().spec().depends_on(name) {
         return Some("the table is partitioned by it".into());
     }
     if schema.primary_keys().contains(name) {

@@ -1,7 +1,7 @@
 //! A change of a table's columns and options, in any format.
 
 mod columns;
-mod paths;
+pub(crate) mod paths;
 mod records;
 mod widening;
 

@@ -18,7 +18,7 @@ pub fn split_column(text: &str) -> (&str, &str) {
 }
 
 /// The names along a path, outermost first. There is at least one.
-pub(super) fn names(path: &str) -> Vec<String> {
+pub(crate) fn names(path: &str) -> Vec<String> {
     let mut is_quoted = false;
     let is_dot = |character| {
         is_quoted ^= character == '`';
@@ -33,7 +33,7 @@ pub(super) fn unquoted(name: &str) -> String {
 }
 
 /// The position of the field that has this name, or else has it in another letter case.
-pub(super) fn position(fields: &[Field], name: &str) -> Option<usize> {
+pub(crate) fn position(fields: &[Field], name: &str) -> Option<usize> {
     let lower = name.to_lowercase();
     let exact = fields.iter().position(|field| field.name == name);
     exact.or_else(|| fields.iter().position(|field| field.name.to_lowercase() == lower))

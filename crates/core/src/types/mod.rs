@@ -9,7 +9,7 @@ use std::fmt;
 
 pub use self::arrow::fields_from_arrow;
 pub use self::declared::{DECLARED_TYPE_KEY, DeclaredType, arrow_children, without_extensions};
-pub use self::names::{check_new_names, position};
+pub use self::names::{check_new_names, path_to, position};
 pub use self::parse::{parse_fields, unknown_type};
 use crate::{CodecResult, invalid};
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Field;
+use super::{Field, TypeKind};
 use crate::{CodecResult, invalid, quote};
 
 /// The position of the column `name`, which has been given a `role`.
@@ -10,6 +10,16 @@ pub fn position(fields: &[Field], role: &str, name: &str) -> CodecResult<usize> 
     fields.iter().position(|field| field.name == name).ok_or_else(|| {
         let names: Vec<_> = fields.iter().take(50).map(|it| quote(&it.name)).collect();
         invalid!("{role} column {} is not among the columns: {}", quote(name), names.join(", "))
+    })
+}
+
+/// The fields that lead from a column to the one with this `id`, which is the last. Only rows are
+/// entered, and no arrays or maps.
+pub fn path_to(fields: &[Field], id: i32) -> Option<Vec<&Field>> {
+    fields.iter().find_map(|field| match &field.data_type.kind {
+        _ if field.id == id => Some(vec![field]),
+        TypeKind::Row(inner) => Some([vec![field], path_to(inner, id)?].concat()),
+        _ => None,
     })
 }
 

@@ -3,12 +3,14 @@
 //! Users keep serialized tasks, and ledgers keep digests, for good. So these forms are apart from
 //! the model, which is free to change around them.
 
+mod former;
 mod record;
 pub mod row;
 mod stats;
 
 use lakelatch_protocol::Digest;
 
+pub use self::former::FormerRecord;
 pub use self::record::{FileMeta, FileRecord};
 pub use self::stats::Stats;
 use crate::{CodecResult, Datum, PartitionValues, Partitioner, Scope};

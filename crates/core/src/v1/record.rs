@@ -6,7 +6,7 @@ use crate::check_file_name;
 use lakelatch_protocol::storage::Path;
 use serde::{Deserialize, Serialize};
 
-use super::{Stats, base64_bytes, decode_partition, encode_partition, row};
+use super::{FormerRecord, Stats, base64_bytes, decode_partition, encode_partition, row};
 use crate::types::{DataType, Field};
 use crate::{
     Bucket, CodecResult, ColumnStats, DataFile, FileDetails, FileSource, KeyRange, Partitioner,
@@ -20,6 +20,9 @@ pub struct FileRecord {
     /// The partition's values, as a binary row.
     #[serde(with = "base64_bytes")]
     pub partition: Vec<u8>,
+    /// Its place under an older partitioning. Only a file that a merge reads can have one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub former_partition: Option<FormerRecord>,
     /// The number of the bucket.
     pub bucket: i32,
     /// How many buckets the partition has.
@@ -108,6 +111,7 @@ impl FileRecord {
         Ok(Self {
             kind: Kind::Add,
             partition: encode_partition(partitioner, &file.partition),
+            former_partition: file.former_partition.as_deref().map(FormerRecord::of),
             bucket: file.bucket.number,
             total_buckets: file.bucket.count,
             file: FileMeta {
@@ -147,12 +151,14 @@ impl FileRecord {
             }
             None => partitioner.path(&partition, self.bucket, &file.name)?,
         };
+        let former = self.former_partition.as_ref().map(FormerRecord::decode).transpose()?;
         Ok(DataFile {
             path,
             size: file.size,
             rows: file.rows,
             schema_id: file.schema_id,
             partition,
+            former_partition: former.map(Arc::new),
             bucket: Bucket { number: self.bucket, count: self.total_buckets },
             created_ms: file.created_ms,
             source: file.source,

@@ -85,6 +85,7 @@ fn build(id: u64, table: TableSpec) -> Arc<Schema> {
         allows_extra_columns: false,
         reader_features: Vec::new(),
         records_paths: false,
+        field_ids: None,
     };
     Arc::new(Schema::new(SchemaId(id), table, Arc::new(Folders), capabilities).unwrap())
 }

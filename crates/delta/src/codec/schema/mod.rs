@@ -268,6 +268,7 @@ fn build(
         allows_extra_columns: true,
         reader_features: duties.reader_features,
         records_paths: true,
+        field_ids: None,
     };
     let layout = HiveFolders { has_local_folders: options.contains_key(LOCAL_FOLDERS) };
     let table = TableSpec {

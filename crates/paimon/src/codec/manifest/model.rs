@@ -23,6 +23,7 @@ impl ManifestEntry {
             rows: file.rows,
             schema_id: SchemaId(file.schema_id),
             partition,
+            former_partition: None,
             bucket: Bucket { number: self.bucket, count: self.total_buckets },
             created_ms: file.created_ms,
             source: file.source,

@@ -38,6 +38,7 @@ impl SchemaFile {
             allows_extra_columns: false,
             reader_features: Vec::new(),
             records_paths: false,
+            field_ids: None,
         };
         Schema::new(SchemaId(self.id), table, Arc::new(self.folders()), capabilities)
     }
