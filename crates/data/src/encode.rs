@@ -16,7 +16,7 @@ use parquet::schema::types::ColumnDescPtr;
 use super::batching::ROW_GROUP_DECODED_SIZE;
 use super::layout::{PAGE_SIZE, ParquetLayout};
 use super::parallel_map::parallel_map;
-use super::{data_size, failed, int96};
+use super::{data_size, failed};
 
 const ROW_GROUP_ROWS_MAX: usize = 1 << 20;
 
@@ -70,9 +70,7 @@ impl Encoder {
             layout.arrow.fields().iter().zip(batch.columns()).enumerate()
         {
             self.null_counts[index] += column.null_count();
-            let leaves =
-                compute_leaves(field, &int96::encode(column).map_err(|error| failed(error.cause))?)
-                    .map_err(failed)?;
+            let leaves = compute_leaves(field, &layout.stored(column, field)?).map_err(failed)?;
             let size = data_size(column);
             self.decoded_size += size;
             let size = size / leaves.len().max(1);

@@ -54,6 +54,10 @@ impl<'a> Stored<'a> {
         Self { parent, positions: Positions::new(parent.fields()), fields }
     }
 
+    pub(super) fn positions(&self) -> &Positions<'a> {
+        &self.positions
+    }
+
     /// The values of `wanted`.
     pub(super) fn values(&self, wanted: &Field) -> Result<ArrayRef, Unreadable> {
         let (parent, old) = (self.parent, self.fields.get(&wanted.id));
@@ -99,9 +103,17 @@ impl<'a> Positions<'a> {
 
     pub(super) fn of(&self, field: &Field) -> Option<usize> {
         match field.is_found_by_id() {
-            true => self.by_id.get(&field.stored_id()).copied(),
-            false => self.by_name.get(field.stored_name()).copied(),
+            true => self.of_id(field.stored_id()),
+            false => self.of_name(field.stored_name()),
         }
+    }
+
+    pub(super) fn of_id(&self, id: i32) -> Option<usize> {
+        self.by_id.get(&id).copied()
+    }
+
+    pub(super) fn of_name(&self, name: &str) -> Option<usize> {
+        self.by_name.get(name).copied()
     }
 
     pub(super) fn has_ids(&self) -> bool {
@@ -156,7 +168,10 @@ fn column(array: &ArrayRef, old: &DataType, new: &DataType) -> Result<ArrayRef, 
 }
 
 /// Undoes the choices of the file's writer, such as the unit of a timestamp.
-fn stored_scalar(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef, Unreadable> {
+pub(super) fn stored_scalar(
+    array: &ArrayRef,
+    data_type: &DataType,
+) -> Result<ArrayRef, Unreadable> {
     let target = data_type.to_arrow();
     match (array.data_type(), tick_nanos(&target)) {
         (Arrow::FixedSizeBinary(int96::SIZE), Some(tick)) => {

@@ -1,7 +1,8 @@
 //! A Parquet file of another writer, which is to become a data file as it is.
 //!
 //! No cast stands between such a file and the table's other readers, so it must hold each column
-//! in the very type that Lakelatch would have written.
+//! in the very type that Lakelatch would have written. If the table is read by field id, the
+//! copy gets [a new footer](super::footer_ids).
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as Physical;
 use parquet::schema::types::SchemaDescriptor;
 
+use super::footer_ids::{self, NewFooter};
 use super::layout::ParquetLayout;
 use super::read::ReadRequest;
 use super::route::Router;
@@ -32,6 +34,7 @@ pub struct ForeignFile {
     schema: Arc<Schema>,
     layout: ParquetLayout,
     footer: ArrowReaderMetadata,
+    new_footer: Option<NewFooter>,
     folders: Vec<(String, Option<Datum>)>,
     router: Router,
     /// For each column, its place in the footer if that has its bounds.
@@ -60,12 +63,18 @@ impl ForeignFile {
         let is_absent = |key: &&String| {
             folders.iter().all(|it| it.0 != **key) && footer.schema().index_of(key).is_err()
         };
-        if let Some(key) = schema.partition_keys().iter().find(is_absent) {
+        if let Some(key) = schema.partition_fields().iter().map(|it| &it.name).find(is_absent) {
             return Err(Error::invalid(format_args!(
                 "it lacks the partition column {}, and lies in no folder that is named {key}=VALUE",
                 quote(key)
             )));
         }
+        let new_footer = match schema.capabilities().field_ids.as_deref().filter(|_| !is_replay) {
+            Some(ids) => {
+                Some(footer_ids::with_ids((&*storage, &path), size, &layout.root, ids).await?)
+            }
+            None => None,
+        };
         let (router, seen) =
             (Router::new(&schema)?, vec![Default::default(); schema.fields().len()]);
         let leaves =
@@ -77,6 +86,7 @@ impl ForeignFile {
             schema,
             layout,
             footer,
+            new_footer,
             folders,
             router,
             seen,
@@ -127,6 +137,8 @@ impl ForeignFile {
             stats_of(field, self.layout.stats_modes[at], self.seen[at].0, bounds)
         });
         let (path, values) = (partition.folder.join(name)?, partition.values.clone());
+        let size =
+            self.new_footer.as_ref().map_or(self.size, |it| it.start + it.bytes.len() as u64);
         Ok(Some(DataFile {
             bucket: partition.bucket,
             created_ms: Some(created_ms),
@@ -135,16 +147,26 @@ impl ForeignFile {
                 columns: columns.collect(),
                 key_range: KeyRange::default(),
             }),
-            ..DataFile::new(path, self.size, self.rows, self.schema.id(), values)
+            ..DataFile::new(path, size, self.rows, self.schema.id(), values)
         }))
     }
 
     /// Copies its bytes to `path` in the table.
     pub async fn copy_to(&self, table: &Arc<dyn Storage>, path: &Path) -> Result<()> {
-        sink::copy((&*self.source.0, &self.source.1), self.size, (&**table, path)).await?;
-        let copy =
-            ReadRequest::of_input(table.clone(), path.clone(), self.schema.clone(), Vec::new());
-        if copy.footer(self.size).await?.1.metadata() != self.footer.metadata() {
+        let (from, to) = ((&*self.source.0, &self.source.1), (&**table, path));
+        // What holds the footer that was checked, unless the file has changed.
+        let (storage, path) = match &self.new_footer {
+            Some(NewFooter { start, bytes }) => {
+                sink::copy_with_end(from, *start, Some(bytes), to).await?;
+                self.source.clone()
+            }
+            None => {
+                sink::copy(from, self.size, to).await?;
+                (table.clone(), path.clone())
+            }
+        };
+        let again = ReadRequest::of_input(storage, path, self.schema.clone(), Vec::new());
+        if again.footer(self.size).await?.1.metadata() != self.footer.metadata() {
             return Err(Error::invalid("it changed while it was read; add it once it is complete"));
         }
         Ok(())

@@ -1,11 +1,12 @@
-//! The Parquet schema and settings of a table's data files, as Paimon's Java writer has them.
+//! The Parquet schema and settings of a table's data files, as Paimon's Java writer has them
+//! unless the table has [`FieldIds`].
 
 use std::sync::Arc;
 
-use arrow::array::new_empty_array;
-use arrow::datatypes::Schema as ArrowSchema;
+use arrow::array::{ArrayRef, new_empty_array};
+use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
 use lakelatch_core::types::{DataType, Field, TypeKind};
-use lakelatch_core::{Compression, Result, Schema, StatsMode};
+use lakelatch_core::{Compression, Error, FieldIds, FixedBytes, Result, Schema, StatsMode};
 use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use parquet::basic::{
     Compression as Codec, Encoding, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel,
@@ -15,8 +16,9 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPrope
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use super::declared::restore;
 use super::stats::leaf_count;
-use super::{failed, int96};
+use super::{failed, id_types, int96};
 
 /// Each column of each open file holds a page, and a compressor whose size follows the page's.
 pub(super) const PAGE_SIZE: usize = 256 << 10;
@@ -37,6 +39,7 @@ pub(super) struct ParquetLayout {
     pub(super) column_writers: ArrowRowGroupWriterFactory,
     /// One for each column.
     pub(super) stats_modes: Vec<StatsMode>,
+    has_field_ids: bool,
 }
 
 impl ParquetLayout {
@@ -45,27 +48,45 @@ impl ParquetLayout {
             schema.fields().iter().map(|field| schema.options().stats_mode(&field.name));
         let stats_modes = stats_modes.collect::<Result<Vec<_>, _>>()?;
         let mut fields = schema.fields().to_vec();
-        fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
-        let options = schema.options();
-        Self::build(&fields, options.file_compression()?, options.has_parquet_v2()?, stats_modes)
-            .map_err(failed)
+        let (options, ids) = (schema.options(), schema.capabilities().field_ids.as_deref());
+        if ids.is_none() {
+            fields.iter_mut().for_each(|field| make_elements_optional(&mut field.data_type));
+        }
+        let (compression, is_v2) = (options.file_compression()?, options.has_parquet_v2()?);
+        Self::build(&fields, ids, compression, is_v2, stats_modes).map_err(failed)
+    }
+
+    /// A canonical column as the writers of its `field` in `arrow` take it.
+    pub(super) fn stored(&self, column: &ArrayRef, field: &ArrowField) -> Result<ArrayRef> {
+        if !self.has_field_ids {
+            return int96::encode(column).map_err(|error| failed(error.cause));
+        }
+        restore(column, field.data_type()).map_err(|error| {
+            let (name, cause) = (field.name(), error.cause);
+            Error::invalid(format_args!("column {name:?}: {cause}; correct or convert the input"))
+        })
     }
 
     fn build(
         fields: &[Field],
+        ids: Option<&FieldIds>,
         compression: Compression,
         is_v2: bool,
         stats_modes: Vec<StatsMode>,
     ) -> Result<Self, ParquetError> {
         let root: TypePtr =
-            Type::group_type_builder("table").with_fields(nodes(fields)?).build()?.into();
+            Type::group_type_builder("table").with_fields(nodes(fields, ids)?).build()?.into();
         let leaves: usize = fields.iter().map(|field| leaf_count(&field.data_type)).sum();
         let mut properties = properties(compression, &stats_modes, leaves <= DICTIONARIES_MAX)?;
         if is_v2 {
             properties = with_delta_encodings(properties, &SchemaDescriptor::new(root.clone()));
         }
         let properties = Arc::new(properties.build());
-        let disguised = fields.iter().map(Field::to_arrow).map(|field| {
+        let disguised = fields.iter().map(|field| {
+            if let Some(ids) = ids {
+                return id_types::stored_field(field, ids);
+            }
+            let field = field.to_arrow();
             let sample = int96::encode(&new_empty_array(field.data_type()))
                 .map_err(|error| ParquetError::General(error.cause))?;
             Ok(field.with_data_type(sample.data_type().clone()))
@@ -78,7 +99,14 @@ impl ParquetLayout {
             properties.clone(),
         )?;
         let column_writers = ArrowRowGroupWriterFactory::try_new(&model, arrow.clone())?;
-        Ok(Self { root, properties, arrow, column_writers, stats_modes })
+        Ok(Self {
+            root,
+            properties,
+            arrow,
+            column_writers,
+            stats_modes,
+            has_field_ids: ids.is_some(),
+        })
     }
 }
 
@@ -144,10 +172,12 @@ fn make_elements_optional(data_type: &mut DataType) {
     }
 }
 
-fn nodes(fields: &[Field]) -> Result<Vec<TypePtr>, ParquetError> {
+fn nodes(fields: &[Field], ids: Option<&FieldIds>) -> Result<Vec<TypePtr>, ParquetError> {
     fields
         .iter()
-        .map(|field| node(field.stored_name(), &field.data_type, field.stored_id(), (field.id, 0)))
+        .map(|field| {
+            node(field.stored_name(), &field.data_type, field.stored_id(), (field.id, 0), ids)
+        })
         .collect()
 }
 
@@ -157,6 +187,7 @@ fn node(
     data_type: &DataType,
     id: i32,
     owner: (i32, i32),
+    ids: Option<&FieldIds>,
 ) -> Result<TypePtr, ParquetError> {
     let repetition = if data_type.nullable { Repetition::OPTIONAL } else { Repetition::REQUIRED };
     let inner = (owner.0, owner.1 + 1);
@@ -168,17 +199,20 @@ fn node(
         group.with_fields(fields).build().map(|group| vec![Arc::new(group)])
     };
     let (logical, fields) = match &data_type.kind {
-        TypeKind::Row(fields) => (None, nodes(fields)?),
+        TypeKind::Row(fields) => (None, nodes(fields, ids)?),
         TypeKind::Array(element) => {
-            let element = node("element", element, above, inner)?;
+            let element_id = ids.map_or(Ok(above), |ids| id_types::element_id(ids, id))?;
+            let element = node("element", element, element_id, inner, ids)?;
             (Some(LogicalType::List), repeated("list", vec![element])?)
         }
         TypeKind::Map(key, value) => {
-            let key = node("key", &DataType::not_null(key.kind.clone()), below, inner)?;
-            let value = node("value", value, above, inner)?;
+            let (key_id, value_id) =
+                ids.map_or(Ok((below, above)), |ids| id_types::entry_ids(ids, id))?;
+            let key = node("key", &DataType::not_null(key.kind.clone()), key_id, inner, ids)?;
+            let value = node("value", value, value_id, inner, ids)?;
             (Some(LogicalType::Map), repeated("key_value", vec![key, value])?)
         }
-        kind => return leaf(name, kind, repetition, id),
+        kind => return leaf(name, kind, repetition, id, ids),
     };
     let group = Type::group_type_builder(name).with_repetition(repetition).with_id(Some(id));
     Ok(group.with_logical_type(logical).with_fields(fields).build()?.into())
@@ -189,6 +223,7 @@ fn leaf(
     kind: &TypeKind,
     repetition: Repetition,
     id: i32,
+    ids: Option<&FieldIds>,
 ) -> Result<TypePtr, ParquetError> {
     let of =
         |physical, logical| Type::primitive_type_builder(name, physical).with_logical_type(logical);
@@ -215,13 +250,25 @@ fn leaf(
             of(Physical::BYTE_ARRAY, Some(LogicalType::String))
         }
         TypeKind::Date => of(Physical::INT32, Some(LogicalType::Date)),
+        TypeKind::Time(_) if ids.is_some() => {
+            of(Physical::INT64, Some(LogicalType::time(false, TimeUnit::MICROS)))
+        }
+        TypeKind::Timestamp { precision: 7.., zoned } if ids.is_some() => {
+            of(Physical::INT64, Some(LogicalType::timestamp(zoned, TimeUnit::NANOS)))
+        }
         TypeKind::Time(_) => of(Physical::INT32, Some(LogicalType::time(true, TimeUnit::MILLIS))),
         TypeKind::Timestamp { precision: 7.., .. } => of(Physical::INT96, None),
         TypeKind::Timestamp { precision, zoned } => {
             let unit = if precision <= 3 { TimeUnit::MILLIS } else { TimeUnit::MICROS };
             of(Physical::INT64, Some(LogicalType::timestamp(zoned, unit)))
         }
-        _ => of(Physical::BYTE_ARRAY, None),
+        _ => match ids.and_then(|ids| ids.fixed.get(&id)) {
+            Some(fixed) => {
+                let logical = (*fixed == FixedBytes::Uuid).then_some(LogicalType::Uuid);
+                of(Physical::FIXED_LEN_BYTE_ARRAY, logical).with_length(id_types::length(*fixed)?)
+            }
+            None => of(Physical::BYTE_ARRAY, None),
+        },
     };
     Ok(builder.with_repetition(repetition).with_id(Some(id)).build()?.into())
 }

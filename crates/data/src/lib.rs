@@ -12,17 +12,21 @@
 mod backlog;
 mod batching;
 mod blocking;
+mod by_id;
 mod calendar;
 mod convert;
 mod declared;
 mod decode;
+mod delete_files;
 mod deleted;
 mod digest;
 mod encode;
 mod evolve;
 mod extension;
+mod footer_ids;
 mod foreign;
 mod growth;
+mod id_types;
 mod int96;
 mod layout;
 mod lists;
@@ -51,6 +55,7 @@ pub use self::blocking::{on_new_thread, on_own_thread};
 pub use self::declared::{
     Restorer, cast_field, is_stored_as_is, storage_batch, text_batch, text_schema,
 };
+pub use self::delete_files::DeleteResolver;
 pub use self::deleted::deleted_rows;
 pub use self::digest::RowDigest;
 pub use self::foreign::ForeignFile;

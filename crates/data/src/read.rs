@@ -9,9 +9,10 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions, StructArray};
 use arrow::compute::filter;
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
-use futures::{Stream, TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use lakelatch_core::types::Field;
-use lakelatch_core::{DataFile, Datum, Error, ErrorKind, ReadError, Schema, describe};
+use lakelatch_core::{DataFile, Datum, DeleteFile, Error, ErrorKind, ReadError, Schema, describe};
 use lakelatch_protocol::storage::{Path, Storage};
 use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -20,6 +21,7 @@ use parquet::file::metadata::{FileMetaData, FooterTail, ParquetMetaData, Parquet
 use parquet::schema::types::SchemaDescriptor;
 
 use super::batching::BatchLimits;
+use super::by_id::IdLookup;
 use super::calendar::Calendar;
 use super::decode::{Columns, RowGroup};
 use super::deleted::Deleted;
@@ -29,7 +31,7 @@ use super::source::Fetched;
 
 const BATCH_LIMITS: BatchLimits = BatchLimits { rows: 8192, size: 8 << 20 };
 /// The length of the footer, and the magic number.
-const TRAILER_SIZE: u64 = 8;
+pub(super) const TRAILER_SIZE: u64 = 8;
 
 pub(super) type Result<T, E = ReadError> = std::result::Result<T, E>;
 
@@ -66,16 +68,27 @@ pub(super) fn read_within(
     positions: Range<u64>,
     limits: BatchLimits,
 ) -> impl Stream<Item = Result<RecordBatch>> + Send + 'static + use<> {
-    let (path, file_schema) = (file.path.clone(), file_schema.clone());
     let wanted = projection.iter().map(|&index| table_schema.fields().get(index).cloned());
     let wanted: Option<Vec<_>> = wanted.collect();
-    let (given, file) = (given_values(file, &file_schema), file.clone());
+    let (file_schema, given, by_id) = match &table_schema.capabilities().field_ids {
+        Some(ids) => {
+            let lookup = IdLookup::new(ids.clone(), file.identity_values(file_schema));
+            (table_schema.clone(), Vec::new(), Some(lookup))
+        }
+        None => (file_schema.clone(), given_values(file, file_schema), None),
+    };
+    let file = file.clone();
     let open = async move {
         let no_column = || ReadError::Failed(Error::invalid("the table lacks a projected column"));
         let wanted = wanted.ok_or_else(no_column)?;
         let (deleted, positions) = Deleted::of(&*storage, &file, positions).await?;
-        let request =
-            ReadRequest { storage, path, file_schema, wanted, given, limits, is_input: false };
+        let request = ReadRequest {
+            wanted,
+            given,
+            by_id,
+            limits,
+            ..ReadRequest::new(storage, file.path, file_schema)
+        };
         let reader =
             BatchReader { deleted, ..request.open(file.size, file.rows, positions).await? };
         Ok::<_, ReadError>(reader.into_stream())
@@ -94,16 +107,22 @@ pub async fn count_rows(
     size: u64,
     file_schema: Arc<Schema>,
 ) -> Result<u64> {
-    let request = ReadRequest {
-        storage,
-        path,
-        file_schema,
-        wanted: Vec::new(),
-        given: Vec::new(),
-        limits: BATCH_LIMITS,
-        is_input: false,
+    Ok(ReadRequest::new(storage, path, file_schema).footer(size).await?.2)
+}
+
+/// The rows of a delete file in a table with this `schema`. It must hold all that is `wanted`.
+pub(super) async fn read_delete_file(
+    storage: &Arc<dyn Storage>,
+    file: &DeleteFile,
+    schema: &Arc<Schema>,
+    wanted: Vec<Field>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let request = ReadRequest::new(storage.clone(), file.path.clone(), schema.clone());
+    let Some(ids) = schema.capabilities().field_ids.clone() else {
+        return Err(request.unsupported("delete files need a table that is read by field id"));
     };
-    Ok(request.footer(size).await?.2)
+    let request = ReadRequest { wanted, by_id: Some(IdLookup::strict(ids)), ..request };
+    Ok(request.open(file.size, file.rows, 0..file.rows).await?.into_stream().boxed())
 }
 
 pub(super) struct ReadRequest {
@@ -114,6 +133,8 @@ pub(super) struct ReadRequest {
     limits: BatchLimits,
     /// The file's partition values by column.
     given: Vec<(String, Option<Datum>)>,
+    /// What finds its fields, if `file_schema` does not describe it.
+    by_id: Option<IdLookup>,
     /// Whether the file is a user's, and no part of the table yet.
     is_input: bool,
 }
@@ -135,6 +156,12 @@ pub(super) struct BatchReader {
 }
 
 impl ReadRequest {
+    /// For no column of a table's file.
+    fn new(storage: Arc<dyn Storage>, path: Path, file_schema: Arc<Schema>) -> Self {
+        let (wanted, given, limits) = (Vec::new(), Vec::new(), BATCH_LIMITS);
+        Self { storage, path, file_schema, wanted, given, limits, by_id: None, is_input: false }
+    }
+
     /// For all columns of a user's file, whose folders may give some. Any column may hold nulls.
     pub(super) fn of_input(
         storage: Arc<dyn Storage>,
@@ -144,7 +171,7 @@ impl ReadRequest {
     ) -> Self {
         let mut wanted = file_schema.fields().to_vec();
         wanted.iter_mut().for_each(|field| field.data_type.nullable = true);
-        Self { storage, path, file_schema, wanted, given, limits: BATCH_LIMITS, is_input: true }
+        Self { wanted, given, is_input: true, ..Self::new(storage, path, file_schema) }
     }
 
     fn given(&self, name: &str) -> Option<Option<&Datum>> {
@@ -215,8 +242,13 @@ impl ReadRequest {
     }
 
     /// Selects the stored columns that are wanted.
-    fn columns(&self, footer: &ArrowReaderMetadata) -> Result<Columns> {
+    fn columns(&mut self, footer: &ArrowReaderMetadata) -> Result<Columns> {
         let stored = footer.schema().fields();
+        if let Some(lookup) = &mut self.by_id {
+            let roots =
+                lookup.open(stored, &self.wanted).map_err(|cause| self.unsupported(cause))?;
+            return Ok(Columns::new(footer.parquet_schema(), roots));
+        }
         let positions = Positions::new(stored);
         let wanted: HashSet<_> = self.wanted.iter().map(|field| field.id).collect();
         let is_wanted =
@@ -375,7 +407,12 @@ impl BatchReader {
                 continue;
             }
             // The decoder does not validate all that it builds, so Arrow's kernels may panic too.
-            let evolve = || Ok::<_, Error>(source.values(wanted));
+            let evolve = || {
+                Ok::<_, Error>(match &request.by_id {
+                    Some(lookup) => lookup.values(stored, source.positions(), wanted),
+                    None => source.values(wanted),
+                })
+            };
             let name = &wanted.name;
             columns.push(request.guard(evolve)?.map_err(|fault| match fault {
                 Unreadable::Damaged(error) => {

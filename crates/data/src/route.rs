@@ -5,16 +5,18 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch, UInt32Array};
 use arrow::compute::{partition, take_arrays};
 use arrow::datatypes::{ArrowPrimitiveType, Int32Type};
 use arrow::row::{RowConverter, SortField};
-use lakelatch_core::types::DataType;
+use lakelatch_core::types::{DataType, position};
 use lakelatch_core::{
-    Bucket, BucketFunction, Datum, Error, PartitionValues, Partitioner, Result, Schema,
+    Bucket, BucketFunction, Datum, Error, PartitionField, PartitionValues, Partitioner, Result,
+    Schema, Transform,
 };
 use lakelatch_protocol::storage::Path;
 
+use super::convert::masked;
 use super::failed;
 
 /// A bucket of a partition that has been given rows.
@@ -26,11 +28,45 @@ pub(super) struct PartitionFolder {
     pub(super) folder: Path,
 }
 
+/// Makes one of the partition values of each row.
+#[derive(Debug)]
+struct Source {
+    column: usize,
+    /// The positions of the fields that lead from the column to what is transformed.
+    inside: Vec<usize>,
+    transform: Transform,
+}
+
+impl Source {
+    fn new(schema: &Schema, part: &PartitionField) -> Result<Self> {
+        let (mut fields, mut places) = (schema.fields(), Vec::new());
+        for name in &part.path {
+            let at = position(fields, "partition", name)?;
+            places.push(at);
+            fields = fields[at].data_type.rows().pop().unwrap_or_default();
+        }
+        Ok(Self { column: places.remove(0), inside: places, transform: part.transform })
+    }
+
+    fn values(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        Ok(self.transform.apply(&descend(batch.column(self.column), &self.inside)?)?)
+    }
+}
+
+/// The field at these `positions` in nested structs. It is null wherever one of them is.
+pub(super) fn descend(column: &ArrayRef, positions: &[usize]) -> Result<ArrayRef> {
+    positions.iter().try_fold(column.clone(), |parent, at| {
+        let child = parent.as_struct_opt().and_then(|rows| rows.columns().get(*at));
+        let child = child.ok_or_else(|| failed("a column lacks a field of its type"))?;
+        masked(child, parent.nulls()).map_err(|error| failed(error.cause))
+    })
+}
+
 /// Numbers partitions from 0, in the order of their first rows.
 #[derive(Debug)]
 pub(super) struct Router {
     partitioner: Partitioner,
-    columns: Vec<usize>,
+    sources: Vec<Source>,
     bucketing: Option<(RowHasher, i32)>,
     /// The folder that holds those of the partitions.
     root: Path,
@@ -45,14 +81,14 @@ pub(super) struct Router {
 impl Router {
     pub(super) fn new(schema: &Schema) -> Result<Self> {
         let partitioner = schema.partitioner().clone();
-        let position = |key: &String| schema.fields().iter().position(|field| field.name == *key);
+        let sources = partitioner.spec().fields().iter().map(|part| Source::new(schema, part));
         let bucketing = schema.capabilities().bucketing.as_ref().map(|buckets| {
             (RowHasher::new(buckets.function, schema, &buckets.columns), buckets.count)
         });
         let keys = partitioner.types().iter().map(DataType::to_arrow);
         let keys = keys.chain(bucketing.as_ref().map(|_| Int32Type::DATA_TYPE)).map(SortField::new);
         Ok(Self {
-            columns: schema.partition_keys().iter().filter_map(position).collect(),
+            sources: sources.collect::<Result<_>>()?,
             converter: RowConverter::new(keys.collect()).map_err(failed)?,
             partitioner,
             bucketing,
@@ -65,7 +101,7 @@ impl Router {
 
     /// Sends all rows to one partition, whatever their values.
     pub(super) fn fix(&mut self, partition: PartitionFolder) {
-        self.columns.clear();
+        self.sources.clear();
         self.bucketing = None;
         self.numbers.insert(Box::default(), 0);
         self.partitions = vec![partition];
@@ -83,11 +119,11 @@ impl Router {
     /// Splits a batch with at least one row into runs of one partition. Only the first row of
     /// each run is looked up, so sorted input costs one vectorised comparison.
     pub(super) fn runs(&mut self, batch: &RecordBatch) -> Result<Vec<(usize, Range<usize>)>> {
-        if self.columns.is_empty() && self.bucketing.is_none() {
+        if self.sources.is_empty() && self.bucketing.is_none() {
             return Ok(vec![(self.number(&[], &[], 0)?, 0..batch.num_rows())]);
         }
-        let mut keys: Vec<_> =
-            self.columns.iter().map(|&column| batch.column(column).clone()).collect();
+        let keys = self.sources.iter().map(|source| source.values(batch));
+        let mut keys = keys.collect::<Result<Vec<_>>>()?;
         if let Some((hasher, count)) = &self.bucketing {
             let hashes = hasher.hashes(batch.columns())?.into_iter();
             let buckets = hashes.map(|hash| Bucket::of_hash(hash, *count).number);
@@ -115,7 +151,7 @@ impl Router {
         if let Some(number) = self.numbers.get(key) {
             return Ok(*number);
         }
-        let (columns, buckets) = columns.split_at(self.columns.len());
+        let (columns, buckets) = columns.split_at(self.sources.len());
         let values = columns.iter().map(|column| Datum::from_array(column, row));
         let values: PartitionValues = values.collect::<Result<_, _>>()?;
         self.partitioner.check(&values)?;

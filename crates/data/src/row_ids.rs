@@ -14,6 +14,7 @@ use crate::{Batches, deleted_rows, failed, read_rows};
 
 /// The live rows of `file` at some `positions`, in [`Schema::with_row_ids`] of a table that has
 /// such columns. Where the file holds no id or no snapshot for a row, its metadata implies them.
+/// A table that is read by field id may have files whose rows have no ids yet, and those stay null.
 pub fn read_with_row_ids(
     storage: Arc<dyn Storage>,
     file: DataFile,
@@ -22,15 +23,16 @@ pub fn read_with_row_ids(
 ) -> Batches {
     let schema = Arc::new(schema.with_row_ids());
     let open = async move {
-        let no_ids = || Error::corrupt(describe(&file.path), "its rows have no ids");
-        let (first_id, snapshot) =
-            (file.first_row_id.ok_or_else(no_ids)?, file.min_sequence_number);
+        let (first_id, snapshot) = (file.first_row_id, file.min_sequence_number);
+        if first_id.is_none() && schema.capabilities().field_ids.is_none() {
+            return Err(Error::corrupt(describe(&file.path), "its rows have no ids").into());
+        }
         let mut live = LiveRows::new(deleted_rows(&*storage, &file).await?);
         let (all, mut next) = (Vec::from_iter(0..schema.fields().len()), positions.start);
         let rows = read_rows(storage, &file, (&schema, &schema), &all, positions);
         Ok::<_, ReadError>(rows.map(move |batch| {
             let (schema, mut columns, count) = batch?.into_parts();
-            if let [.., ids, snapshots] = &mut columns[..] {
+            if let ([.., ids, snapshots], Some(first_id)) = (&mut columns[..], first_id) {
                 let held = ids.as_primitive::<Int64Type>().iter().zip(next..);
                 let filled = held.map(|(id, row)| {
                     id.unwrap_or_else(|| first_id.saturating_add_unsigned(live.position(row)))

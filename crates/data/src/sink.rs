@@ -153,11 +153,25 @@ impl Staged {
 
 /// Copies a file of `size` bytes from one store to another, a piece at a time.
 pub async fn copy(from: (&dyn Storage, &Path), size: u64, to: (&dyn Storage, &Path)) -> Result<()> {
+    copy_with_end(from, size, None, to).await
+}
+
+/// Copies the first `size` bytes of a file, and puts another `end` after them if there is one.
+pub(super) async fn copy_with_end(
+    from: (&dyn Storage, &Path),
+    size: u64,
+    end: Option<&Bytes>,
+    to: (&dyn Storage, &Path),
+) -> Result<()> {
     let mut output = Output { number: 0, path: to.1.clone(), upload: None };
     for start in (0..size.max(1)).step_by(STAGED_PIECE_SIZE) {
-        let end = size.min(start + STAGED_PIECE_SIZE as u64);
+        let stop = size.min(start + STAGED_PIECE_SIZE as u64);
         let sent = async {
-            send(to.0, &mut output, from.0.get_range(from.1, start..end).await?, end == size).await
+            let mut piece = from.0.get_range(from.1, start..stop).await?;
+            if let Some(end) = end.filter(|_| stop == size) {
+                piece = [&piece[..], end].concat().into();
+            }
+            send(to.0, &mut output, piece, stop == size).await
         };
         if let Err(error) = sent.await {
             let _ = output.abort().await;

@@ -153,6 +153,10 @@ fn datum(bytes: &[u8], kind: &TypeKind, zero: f32) -> Option<Datum> {
             Datum::String(str::from_utf8(bytes).ok()?.to_owned())
         }
         TypeKind::Date => Datum::Date(int()?),
+        // Microseconds take 64 bits.
+        TypeKind::Time(_) if bytes.len() == 8 => {
+            Datum::Time((long().filter(|micros| micros % 1000 == 0)? / 1000).try_into().ok()?)
+        }
         TypeKind::Time(_) => Datum::Time(int()?),
         TypeKind::Timestamp { precision: ..=3, .. } => {
             Datum::timestamp(long()?, TimeUnit::Millisecond)
@@ -160,6 +164,7 @@ fn datum(bytes: &[u8], kind: &TypeKind, zero: f32) -> Option<Datum> {
         TypeKind::Timestamp { precision: ..=6, .. } => {
             Datum::timestamp(long()?, TimeUnit::Microsecond)
         }
+        TypeKind::Timestamp { .. } => Datum::timestamp(long()?, TimeUnit::Nanosecond),
         _ => return None,
     })
 }

@@ -27,7 +27,7 @@ pub(crate) async fn grow_for<'a>(
     let rows = Vec::from_iter(records.filter_map(|record| row_of(record.value?, changes.as_mut())));
     let nullable = |field: &Arc<Field>| Field::clone(field).with_nullable(true);
     let own = Vec::from_iter(table.text_schema().fields().iter().map(nullable));
-    let fixed = [&table.primary_key()[..], table.partition_by()].concat();
+    let fixed = [table.primary_key(), lakelatch::internal::partition_sources(table)].concat();
     // All at once give the best types. If that fails, each half is tried.
     let (mut fields, mut open) = (own.clone(), vec![&rows[..]]);
     for _ in 0..TRIALS_MAX {

@@ -12,6 +12,7 @@ use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;
 use crate::{Depth, Filter, Job, Prepared, Receipt, Result, Table};
 
+pub use lakelatch_core::split_partition_keys;
 pub use lakelatch_core::types::DECLARED_TYPE_KEY;
 pub use lakelatch_data::{
     Restorer, cast_field, is_stored_as_is, on_own_thread, storage_batch, text_batch, text_schema,
@@ -36,6 +37,17 @@ pub use crate::write::claims::{Claim, Claims};
 
 /// The key of a merge's one task.
 pub const MERGE_KEY: &str = crate::merge::KEY;
+
+/// Whether a user's `keys` describe the table's partitioning, however they spell its transforms.
+pub fn is_partitioned_by(table: &Table, keys: &[String]) -> bool {
+    table.driver().table.partitioner.spec().is_described_by(keys)
+}
+
+/// The columns from which the table's partition values come, be it through a transform.
+pub fn partition_sources(table: &Table) -> Vec<String> {
+    let parts = table.driver().table.partitioner.spec().fields().iter();
+    parts.map(|part| part.path[0].clone()).collect()
+}
 
 /// The receipts of `job` that the table still holds. Unlike [`Job::receipts`] it does not fail if
 /// others may have been lost, so a task without one may be committed all the same.

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use lakelatch::internal::was_altered;
+use lakelatch::internal::{is_partitioned_by, split_partition_keys};
 use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 
@@ -24,7 +25,7 @@ pub(super) struct NewTable {
     #[arg(long, value_name = "COLUMNS")]
     schema: Option<String>,
     /// Partition it by these columns, outermost first
-    #[arg(long, value_name = "COL,...", value_delimiter = ',')]
+    #[arg(long, value_name = "COL,...")]
     partition_by: Vec<String>,
     /// A table option; repeatable. A table that exists takes it for one load only
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
@@ -119,7 +120,10 @@ impl NewTable {
     fn partition_keys(&self, schema: &Schema, sources: &[Source], is_needed: bool) -> Vec<String> {
         match self.partition_by.is_empty() && is_needed {
             true => folder_columns(schema, sources),
-            false => all_spelled_as_in(schema, &self.partition_by),
+            false => {
+                let keys = self.partition_by.iter().flat_map(|list| split_partition_keys(list));
+                keys.map(|key| spelled_as_in(schema, key)).collect()
+            }
         }
     }
 
@@ -130,12 +134,13 @@ impl NewTable {
             return Err(mismatch("--format", given, table.format()));
         }
         let key = table.primary_key();
-        for (flag, given, stored) in [
-            ("--partition-by", &self.partition_by, table.partition_by()),
-            ("--primary-key", &self.primary_key, &key[..]),
+        let parts = self.partition_keys(&table.schema(), &[], false);
+        let given_key = all_spelled_as_in(&table.schema(), &self.primary_key);
+        for (flag, is_same, given, stored) in [
+            ("--partition-by", is_partitioned_by(table, &parts), &parts, table.partition_by()),
+            ("--primary-key", given_key == key, &given_key, &key[..]),
         ] {
-            let given = all_spelled_as_in(&table.schema(), given);
-            if !given.is_empty() && given != stored {
+            if !given.is_empty() && !is_same {
                 let stored = if stored.is_empty() { "none".into() } else { format!("{stored:?}") };
                 return Err(mismatch(flag, format_args!("{given:?}"), stored));
             }

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::Schema;
 use lakelatch::Partition;
+use lakelatch::internal::split_partition_keys;
 
 use super::new_table::spelled_as_in;
 use crate::arguments::pair;
@@ -13,7 +14,8 @@ pub(super) struct Values(Vec<(String, String)>);
 pub(super) fn partition(text: &str) -> Result<Values, &'static str> {
     // No argument can hold a zero byte, so it can stand in for the escaped commas.
     let text = text.replace("\\,", "\0");
-    let pairs = text.split(',').map(|piece| pair(&piece.replace('\0', ",")));
+    let pairs =
+        split_partition_keys(&text).into_iter().map(|piece| pair(&piece.replace('\0', ",")));
     let advice = r"write it as COL=VALUE[,COL=VALUE], and a comma within a value as \,";
     pairs.collect::<Result<_, _>>().map(Values).map_err(|_| advice)
 }

@@ -54,6 +54,9 @@ impl Partition {
 
     /// Fixes `column` to a value, which is read as that column's type: `3`, `true`, `1.50`, `Oslo`,
     /// `2026-03-01`, `12:30` or `2026-03-01 12:30:00`.
+    ///
+    /// A transform is named as in the table's partitioning, such as `bucket(16, id)` or `day(ts)`.
+    /// A year, a month and an hour are spelled `2026`, `2026-03` and `2026-03-01-12`.
     pub fn value(mut self, column: impl Into<String>, value: impl Display) -> Self {
         self.0.push((column.into(), Some(value.to_string())));
         self
@@ -69,7 +72,7 @@ impl Partition {
     fn resolve(&self, partitioner: &Partitioner) -> Result<BTreeMap<usize, Option<Datum>>> {
         let (names, mut values) = (partitioner.names(), BTreeMap::new());
         for (name, text) in &self.0 {
-            let at = names.iter().position(|known| known == name).ok_or_else(|| {
+            let at = partitioner.spec().position(name).ok_or_else(|| {
                 Error::invalid(format_args!(
                     "{name:?} is not among the partition columns {names:?}"
                 ))

@@ -201,7 +201,8 @@ impl<'a> Editor<'a> {
         for field in schema.partition_fields().into_iter().filter(|_| schema.has_data_evolution()) {
             let Some(new) = patch.values.column_by_name(&field.name) else { continue };
             let old = file_group.partition_value(schema, field).flatten();
-            if Datum::to_array(old, &field.data_type, new.len())?.as_ref() != new.as_ref() {
+            if Datum::to_array(old.as_ref(), &field.data_type, new.len())?.as_ref() != new.as_ref()
+            {
                 return Err(unsupported(format_args!(
                     "a table with data evolution cannot move rows to another partition, and this \
                      merge changes {:?}; leave that column out of the update, overwrite the \

@@ -79,10 +79,16 @@ impl FileGroup {
         self.layers.iter().map(|layer| layer.file.size).fold(0, u64::saturating_add)
     }
 
-    /// The value that all rows have in `field`, if it is a partition column of `schema`.
-    pub(crate) fn partition_value(&self, schema: &Schema, field: &Field) -> Option<Option<&Datum>> {
+    /// The value that all rows have in `field`, if it is a partition column of `schema`, or was one
+    /// when they were written.
+    pub(crate) fn partition_value(&self, schema: &Schema, field: &Field) -> Option<Option<Datum>> {
+        let Layer { file, written } = &self.layers[0];
+        if file.former_partition.is_some() || schema.capabilities().field_ids.is_some() {
+            let mut values = file.identity_values(written).into_iter();
+            return values.find_map(|(id, value)| (id == field.id).then_some(value));
+        }
         let at = schema.partition_keys().iter().position(|key| *key == field.name)?;
-        self.top().partition.get(at).map(Option::as_ref)
+        file.partition.get(at).cloned()
     }
 
     /// The rows at some positions, in [`Schema::with_row_ids`], to be copied to other files.
@@ -125,7 +131,7 @@ impl FileGroup {
                     ColumnSource::Stored { layer, column: columns.len() - 1 }
                 }
                 None => {
-                    let value = self.partition_value(schema, field).flatten().cloned();
+                    let value = self.partition_value(schema, field).flatten();
                     ColumnSource::Constant(value, field.data_type.clone())
                 }
             });

@@ -77,7 +77,9 @@ fn of_file_group(file_group: &FileGroup, schema: &Schema, field: &Field) -> Opti
     };
     let layer = file_group.layers.iter().find(|layer| layer.holds(field));
     match (file_group.partition_value(schema, field), layer) {
-        (Some(value), _) => Some(constant(value)),
+        (Some(value), _) => Some(constant(value.as_ref())),
+        // The file may have been written with another schema than it names, or get a default.
+        (None, None) if schema.capabilities().field_ids.is_some() => None,
         (None, None) => Some(constant(None)),
         (None, Some(layer)) => of_layer(layer, field),
     }

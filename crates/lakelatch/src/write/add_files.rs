@@ -238,7 +238,9 @@ fn folder_value<'a>(address: &'a str, column: &str) -> Option<&'a str> {
 /// The values that the folders of an address give to partition columns.
 fn partition_folders(address: &str, schema: &Schema) -> Result<Vec<(String, Option<Datum>)>> {
     let mut values = Vec::new();
-    for (index, key) in schema.partition_keys().iter().enumerate() {
+    // A transform's value follows from the rows, and no folder can give it.
+    let keys = schema.partition_keys().iter().enumerate();
+    for (index, key) in keys.filter(|(_, key)| schema.field(key).is_some()) {
         let value = match folder_value(address, key) {
             None => continue,
             // As Hive and DuckDB spell null.

@@ -11,13 +11,13 @@ use lakelatch_protocol::Origin;
 use super::{row_ids, tiers};
 use crate::read::keyed::buckets;
 
-/// Files of one bucket of one partition. There is at least one.
+/// Files of one bucket of one partition, or else files of older partitionings. There is at least one.
 pub(super) type Bin = Vec<DataFile>;
 
 /// How much a compaction takes on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Effort {
-    /// All small files, and all that hold deleted rows.
+    /// All small files, and all that hold deleted rows or have an older partitioning.
     Full,
     /// Only what has [piled up](tiers).
     Tiers,
@@ -40,7 +40,9 @@ pub(super) fn due(
     scope: &Scope,
     effort: Effort,
 ) -> Result<Vec<Bin>> {
-    files.retain(|file| scope.holds(&file.partition));
+    // A file of an older partitioning is in no partition that has a name.
+    files.retain(|file| scope.holds_file(file).unwrap_or(false));
+    let former = Vec::from_iter(files.extract_if(.., |file| file.former_partition.is_some()));
     let mut all = Vec::new();
     // Another tool may have made a partition that we refuse to write. It must not stop the rest.
     let is_writable = |files: &Bin| table.partitioner.check(&files[0].partition).is_ok();
@@ -78,6 +80,8 @@ pub(super) fn due(
     }
     if effort == Effort::Tiers {
         all = all.iter().flat_map(|bin| tiers::of_bin(bin, target)).collect();
+    } else {
+        all.extend(bins(former, target, effort));
     }
     if !all.is_empty() {
         schema.check_rewritable()?;
@@ -90,7 +94,7 @@ pub(super) fn size(bin: &[DataFile]) -> u64 {
 }
 
 /// Groups a partition's small files, in order, into bins of two or more that fit the target size.
-/// A file with deleted rows is taken whatever its size, and also alone.
+/// A file with deleted rows or an older partitioning is taken whatever its size, and also alone.
 fn bins(files: Vec<DataFile>, target: u64, effort: Effort) -> Vec<Bin> {
     let (mut bins, mut size) = (Vec::<Vec<_>>::new(), 0);
     for file in files.into_iter().filter(|file| is_due(file, target, effort)) {
@@ -103,13 +107,17 @@ fn bins(files: Vec<DataFile>, target: u64, effort: Effort) -> Vec<Bin> {
             }
         }
     }
-    bins.retain(|bin| bin.len() > 1 || bin[0].deletes.is_some());
+    bins.retain(|bin| {
+        bin.len() > 1 || bin[0].deletes.is_some() || bin[0].former_partition.is_some()
+    });
     bins
 }
 
 fn is_due(file: &DataFile, target: u64, effort: Effort) -> bool {
     let is_worn = effort == Effort::Full || file.live_rows() <= file.rows / 4 * 3;
-    (file.deletes.is_some() && is_worn) || (file.size < target / 2 && file.rows > 0)
+    file.former_partition.is_some()
+        || (file.deletes.is_some() && is_worn)
+        || (file.size < target / 2 && file.rows > 0)
 }
 
 /// The same for a bucket whose rows must keep their order, so that no bin reaches past a file that

@@ -40,7 +40,8 @@ pub struct Compacted {
 
 impl Table {
     /// Merges each partition's small files, or each bucket of a keyed table. No row changes,
-    /// writers go on, and replays are still recognised.
+    /// writers go on, and replays are still recognised. Files of an older partitioning are rewritten
+    /// into the present one.
     ///
     /// It makes a snapshot for every 4 GiB or 10,000 files. Those stay if it fails later on.
     ///
@@ -63,7 +64,7 @@ impl Table {
         self.compact_in(Scope::all()).await
     }
 
-    /// Like [`Table::compact`], for some `partitions` alone.
+    /// Like [`Table::compact`], for some `partitions` alone. Files of an older partitioning stay.
     pub async fn compact_partitions(&self, partitions: &[Partition]) -> Result<Compacted> {
         self.compact_in(scope_of(partitions, &self.driver().table.partitioner, "compact")?).await
     }
@@ -134,7 +135,9 @@ impl Table {
                 Some(lost) if replan.repeats => {
                     scope = Scope::default();
                     lost.iter().for_each(|bin| {
-                        scope.add(bin[0].partition.iter().cloned().enumerate().collect())
+                        // Files of an older partitioning lie only in the whole table.
+                        let values = bin[0].partition.iter().cloned().enumerate();
+                        scope.add(values.filter(|_| bin[0].former_partition.is_none()).collect())
                     });
                     let lost_try = Some(began.elapsed()).filter(|took| *took <= TURN_TRY_MAX);
                     turns.wait(self.driver(), lost_try).await;
