@@ -1,0 +1,10 @@
+//! Tables with partition transforms, field ids and delete files, described as data.
+
+#![cfg(test)]
+
+mod added;
+mod deletes;
+mod field_ids;
+mod partitions;
+mod support;
+mod transforms;
