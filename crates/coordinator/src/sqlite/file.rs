@@ -20,7 +20,9 @@ use crate::settings::Settings;
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const POLLS_MAX: i32 = 50;
 /// With a rollback journal, the one file holds all that is committed, and readers write nothing.
-const JOURNAL: &str = "PRAGMA journal_mode = TRUNCATE";
+const EMPTIED_JOURNAL: &str = "PRAGMA journal_mode = TRUNCATE";
+/// As durable and a little quicker, but the old pages stay in the journal.
+const KEPT_JOURNAL: &str = "PRAGMA journal_mode = PERSIST";
 /// A commit that is dropped is overwritten, since its statistics hold values of the table's rows.
 const DURABLY: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON";
 
@@ -150,9 +152,11 @@ impl SqliteFile {
         if access == Access::Read {
             connection.execute_batch("BEGIN")?;
         } else {
-            // Other programs share a catalog's file, and may have chosen a write-ahead log for it.
-            if self.role == Role::Coordinator || !has_write_ahead_log(&connection)? {
-                connection.execute_batch(JOURNAL)?;
+            match self.role {
+                Role::Coordinator => connection.execute_batch(EMPTIED_JOURNAL)?,
+                // Other programs share this file, and the choice of a write-ahead log is stored in it.
+                Role::Catalog if has_write_ahead_log(&connection)? => {}
+                Role::Catalog => connection.execute_batch(KEPT_JOURNAL)?,
             }
             connection.execute_batch(DURABLY)?;
             connection.execute_batch("BEGIN IMMEDIATE")?;
