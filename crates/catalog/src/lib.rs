@@ -12,8 +12,16 @@
 mod catalog;
 mod memory;
 mod name;
+#[cfg(any(feature = "postgres", feature = "rest", feature = "sqlite"))]
+mod options;
 mod pointers;
+#[cfg(feature = "rest")]
+mod rest;
 mod service;
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+mod sql;
+#[cfg_attr(not(feature = "rest"), allow(dead_code, reason = "only a server has all settings"))]
+mod store;
 
 use lakelatch_protocol::storage::{StorageError, StorageErrorKind};
 
@@ -22,7 +30,13 @@ pub use self::memory::Memory;
 pub use self::name::TableName;
 pub use self::pointers::Pointers;
 pub use self::service::{Loaded, Service};
+pub use self::store::overlay;
 
 fn permanent(message: impl Into<String>) -> StorageError {
     StorageError::new(StorageErrorKind::Permanent, message)
+}
+
+#[cfg(any(feature = "postgres", feature = "rest", feature = "sqlite"))]
+fn transient(message: impl Into<String>) -> StorageError {
+    StorageError::new(StorageErrorKind::Transient, message)
 }

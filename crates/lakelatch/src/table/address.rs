@@ -11,6 +11,7 @@ use lakelatch_storage_fs::FsStorage;
 use percent_encoding::percent_decode_str;
 
 use crate::table::detect::format_of_folder;
+use crate::table::vended::VendedKeys;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Address<'a> {
@@ -103,19 +104,21 @@ pub(crate) fn connect(
 }
 
 /// The store at an address in a catalog's metadata. Engines escape nothing there, and know no working
-/// directory.
+/// directory. `given` options are the caller's, and outrank the catalog's.
 pub(super) fn connect_catalogued(
     address: &str,
-    storage_options: &BTreeMap<String, String>,
+    (given, vended): (&BTreeMap<String, String>, &BTreeMap<String, String>),
+    keys: VendedKeys,
     fsync: bool,
 ) -> Result<Arc<dyn Storage>> {
     let path = address.strip_prefix("file://").or(address.strip_prefix("file:")).unwrap_or(address);
-    if local_folder(path.as_ref()).is_some_and(|folder| folder.is_relative()) {
-        return Err(Error::invalid(format_args!(
+    match Address::parse(path.as_ref())? {
+        Address::Folder(folder) if folder.is_relative() => Err(Error::invalid(format_args!(
             "the location {address:?} is relative; give an absolute path, or an s3:// address"
-        )));
+        ))),
+        Address::Folder(_) => connect(path.as_ref(), given, fsync),
+        Address::S3(rest) => keys.connect(rest, given, vended),
     }
-    connect(path.as_ref(), storage_options, fsync)
 }
 
 /// The stores at the folders that hold `address`, innermost first.
@@ -140,7 +143,7 @@ pub(crate) fn connect_above(
 }
 
 #[cfg(feature = "s3")]
-fn connect_s3(rest: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
+pub(super) fn connect_s3(rest: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
     let own = options
         .iter()
         .filter(|(key, _)| !key.starts_with(crate::driver::coordinators::OPTION_PREFIX));
@@ -148,7 +151,7 @@ fn connect_s3(rest: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn 
 }
 
 #[cfg(not(feature = "s3"))]
-fn connect_s3(_: &str, _: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
+pub(super) fn connect_s3(_: &str, _: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
     let message = "s3:// addresses are not supported by this build; turn on the feature \"s3\"";
     Err(Error::new(ErrorKind::Unsupported, message))
 }

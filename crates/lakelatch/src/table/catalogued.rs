@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lakelatch_catalog::Catalog;
+use lakelatch_catalog::{Catalog, TableName};
 use lakelatch_core::{Error, ErrorKind, Result};
 use lakelatch_format::{CatalogProvider, Creation, Files, Catalogued};
 use lakelatch_protocol::{Limits, Uuid};
@@ -11,6 +11,7 @@ use lakelatch_protocol::{Limits, Uuid};
 use super::builder::{Site, TableBuilder};
 use super::coordination::refuse_coordinator;
 use super::formats::CATALOGUED;
+use super::vended::VendedKeys;
 use super::{Definition, Table, address};
 use crate::runtime::metrics::{Counted, Counters};
 
@@ -65,14 +66,19 @@ impl<'a> InCatalog<'a> {
         let (counters, environment) = (Counters::default(), builder.environment.clone());
         let (given, fsync) = (builder.storage_options.clone(), builder.fsync);
         let (own, counted) = (builder.storage.clone(), counters.clone());
+        let catalog = catalog.map_err(Error::invalid)?;
+        let name: TableName = builder.address.to_string_lossy().parse().map_err(Error::invalid)?;
+        let keys = VendedKeys { catalog: catalog.clone(), name: name.clone() };
         let connect = move |address: &str, vended: &BTreeMap<String, String>| {
-            let options = vended.clone().into_iter().chain(given.clone()).collect();
-            let storage = own.clone().map_or_else(|| address::connect_catalogued(address, &options, fsync), Ok)?;
+            let storage = match own.clone() {
+                Some(own) => own,
+                None => address::connect_catalogued(address, (&given, vended), keys.clone(), fsync)?,
+            };
             Ok(Files { storage: Arc::new(Counted { storage, counters: counted.clone() }) })
         };
         let catalogued = Catalogued {
-            catalog: catalog.map_err(Error::invalid)?,
-            name: builder.address.to_string_lossy().parse().map_err(Error::invalid)?,
+            catalog,
+            name,
             connect: Arc::new(connect),
             now: Arc::new(move || Ok((Uuid(environment.random()?), environment.now_ms()))),
         };

@@ -15,6 +15,7 @@ pub(crate) mod catalogued;
 mod removed;
 mod scan;
 pub(crate) mod stores;
+mod vended;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
