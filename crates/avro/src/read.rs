@@ -107,7 +107,8 @@ impl<'a> Reader<'a> {
         (0..count).try_for_each(|_| item(self))
     }
 
-    pub(crate) fn charge(&mut self, bytes: usize) -> CodecResult<()> {
+    /// Counts memory that the caller allocates against the limit for one file.
+    pub fn charge(&mut self, bytes: usize) -> CodecResult<()> {
         self.budget = self.budget.checked_sub(bytes).ok_or_else(|| {
             unsupported!("a metadata file that takes over {} MiB of memory", MEMORY_MAX >> 20)
         })?;
