@@ -5,3 +5,6 @@
 //! [`codec`] turns Iceberg's metadata into bytes and back.
 
 pub mod codec;
+mod table;
+
+pub use self::table::Iceberg;

@@ -12,8 +12,8 @@ use lakelatch_protocol::{Limits, Query, Request, Response};
 
 use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;
-use crate::table::formats::CATALOGUED;
 use crate::table::catalogued::Source;
+use crate::table::formats::CATALOGUED;
 use crate::{Definition, Depth, Filter, Job, Prepared, Receipt, Result, Table};
 
 pub use lakelatch_core::split_partition_keys;

@@ -197,7 +197,9 @@ impl Actor {
         let below = |floor| Expiry::below(floor, Mode::Delete);
         let expire = |expiry, context| Call::Expire(Expire::new(expiry, context));
         let call = match (op, run) {
-            (Op::Look, _) => Call::Look(TakeView::new(context.known, context.commit_point, context.limits)),
+            (Op::Look, _) => {
+                Call::Look(TakeView::new(context.known, context.commit_point, context.limits))
+            }
             (Op::Begin(name), _) => Call::Begin(Begin::new(Some(name.into()), context)),
             (Op::BeginAnonymous | Op::BeginAgain, _) => Call::Begin(Begin::new(None, context)),
             (Op::Reset(name), _) => Call::Reset(Reset::new(name.into(), context)),

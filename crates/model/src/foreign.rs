@@ -35,7 +35,8 @@ pub(crate) fn step(
         }
         Foreign::Move(id) if id == 0 || store.log.contains_key(&id) => {
             let before = store.head_content();
-            store.update(|it| it.catalog.iter_mut().for_each(|it| it.head = (id > 0).then_some(id)));
+            store
+                .update(|it| it.catalog.iter_mut().for_each(|it| it.head = (id > 0).then_some(id)));
             ghost.head_moves(before, store.head_content(), true);
         }
         Foreign::Move(_) => {}
@@ -99,7 +100,12 @@ pub(crate) fn step(
     actor.doomed.is_empty()
 }
 
-fn next_entry(content: Content, stamp: Option<Stamp>, actor: &mut Actor, store: &Store) -> LogEntry {
+fn next_entry(
+    content: Content,
+    stamp: Option<Stamp>,
+    actor: &mut Actor,
+    store: &Store,
+) -> LogEntry {
     let highest = store.top().map_or(0, LogEntry::id);
     let id = store.catalog.as_ref().map_or(highest, |catalog| catalog.counter) + 1;
     LogEntry::new(id, Uuid(actor.next_nonce()), stamp, content.encode())
@@ -125,7 +131,11 @@ fn commit(
     if store.catalog.is_some() {
         ghost.landing(store, &entry);
         store.update(|store| store.swap(&entry, false));
-    } else if store.head().and_then(LogEntry::stamp).is_some_and(|head| head.state.session.is_some()) {
+    } else if store
+        .head()
+        .and_then(LogEntry::stamp)
+        .is_some_and(|head| head.state.session.is_some())
+    {
         // It bypasses the coordinator, so it is no part of the table.
         store.update(|store| store.log.insert(id, entry));
     } else {

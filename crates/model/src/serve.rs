@@ -81,7 +81,9 @@ pub(crate) fn serve(
         Request::ListBelow(id) => {
             let is_held =
                 |id| store.catalog.is_some() && store.tags.iter().any(|tag| tag.id() == id);
-            Response::Ids(store.log.range(..id).map(|it| *it.0).filter(|id| !is_held(*id)).collect())
+            Response::Ids(
+                store.log.range(..id).map(|it| *it.0).filter(|id| !is_held(*id)).collect(),
+            )
         }
         Request::Load(of) => Response::Ancestry(Box::new(store.ancestry(*of))),
         Request::Read(id) => Response::Entry(store.log.get(id).cloned()),
@@ -298,7 +300,8 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
         Change::Restore(target) => {
             sources.push(target);
             content = Content { rollbacks: content.rollbacks + 1, ..content.restoring(target) };
-            let adds_again = content.added() != 0 && store.changes.is_none() && store.catalog.is_none();
+            let adds_again =
+                content.added() != 0 && store.changes.is_none() && store.catalog.is_none();
             guard =
                 adds_again.then(|| (Guard { slot: draft.id, target: target.id() }, target.clone()));
         }

@@ -1,7 +1,8 @@
 //! The state that the checker explores, and its steps: one storage request each.
 
 use lakelatch_protocol::{
-    CommitPoint, Fault, LogEntry, Notice, Procedure, PutReply, Recompute, Request, Response, SnapshotId, Step, View,
+    CommitPoint, Fault, LogEntry, Notice, Procedure, PutReply, Recompute, Request, Response,
+    SnapshotId, Step, View,
 };
 
 use crate::actor::Actor;
@@ -395,7 +396,11 @@ impl World {
             }
         }
         actor.is_in_doubt = true;
-        if answer == Answer::Resent { Response::Put(PutReply::Contested) } else { unanswered(request) }
+        if answer == Answer::Resent {
+            Response::Put(PutReply::Contested)
+        } else {
+            unanswered(request)
+        }
     }
 
     fn resume(&mut self, actor: &mut Actor, response: Response) {

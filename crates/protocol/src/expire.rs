@@ -372,7 +372,9 @@ impl Procedure for Expire {
                 work.lists.push(list);
                 work.saved(garbage)
             }
-            (Phase::Removing(garbage), Response::Done) if mutant!(ProveOnce) => work.delete(&garbage),
+            (Phase::Removing(garbage), Response::Done) if mutant!(ProveOnce) => {
+                work.delete(&garbage)
+            }
             (Phase::Removing(garbage), Response::Done) => {
                 Work { is_removed: true, ..work }.gathered(garbage.into_iter().collect())
             }

@@ -355,7 +355,10 @@ impl Procedure for Prove {
                 search.ask_all_from(entry.id())
             }
             (
-                Phase::AskingHead(_) | Phase::AskingSpan(_) | Phase::AskingOutside | Phase::AskingCatalog,
+                Phase::AskingHead(_)
+                | Phase::AskingSpan(_)
+                | Phase::AskingOutside
+                | Phase::AskingCatalog,
                 Response::Failed(Fault::Vanished),
             ) => {
                 // Expiry has passed it, or else the table is damaged and nothing is deleted.

@@ -69,7 +69,9 @@ pub(crate) fn split(edit: Edit, view: &View, nodes: &Nodes) -> Result<(Edit, Edi
         for (key, record) in records {
             match record {
                 Record::Name(_) => return Ok((Edit::Keep, edit)),
-                Record::Stream(it) if find(view, *key, nodes)?.is_none() && !mutant!(NoMarkName) => {
+                Record::Stream(it)
+                    if find(view, *key, nodes)?.is_none() && !mutant!(NoMarkName) =>
+                {
                     let (name, snapshot) = (it.name.clone(), view.id() + 1);
                     names.push(NameRecord { name, slot: 0, job: key.job, snapshot }.keyed());
                 }

@@ -31,9 +31,21 @@ enum Phase {
     Finding(FindPin),
     /// The same in a register.
     Searching(Box<ReadNames>),
-    Aborting { abort: Abort, job: JobId, slot: u32 },
-    Freeing { job: JobId, slot: u32, faults: u16 },
-    Reading { job: JobId, slot: u32, faults: u16 },
+    Aborting {
+        abort: Abort,
+        job: JobId,
+        slot: u32,
+    },
+    Freeing {
+        job: JobId,
+        slot: u32,
+        faults: u16,
+    },
+    Reading {
+        job: JobId,
+        slot: u32,
+        faults: u16,
+    },
     /// Those two in a register.
     Publishing(Box<Decide<Free>>),
 }

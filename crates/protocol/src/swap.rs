@@ -79,7 +79,10 @@ impl Ancestry {
             (Ok((_, stamp)), _) if !is_adrift => stamp.state.clone(),
             _ => Arc::new(State {
                 ledger: found.map_or_else(Ledger::empty, |(_, stamp)| stamp.state.ledger.clone()),
-                ..last.filter(|_| !mutant!(LoseRegister)).map(|last| State::clone(&last.state)).unwrap_or_default()
+                ..last
+                    .filter(|_| !mutant!(LoseRegister))
+                    .map(|last| State::clone(&last.state))
+                    .unwrap_or_default()
             }),
         };
         View {

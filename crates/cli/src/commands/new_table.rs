@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use clap::Args;
 use clap::builder::{ArgPredicate, PossibleValuesParser, TypedValueParser};
-use lakelatch::internal::{CATALOGUED_FORMAT, create_trial, is_partitioned_by, split_partition_keys, was_altered};
+use lakelatch::internal::{
+    CATALOGUED_FORMAT, create_trial, is_partitioned_by, split_partition_keys, was_altered,
+};
 use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 

@@ -24,7 +24,8 @@ impl Probe {
         let faults = self.access.builder(&self.namespace).probe().await?;
         if !faults.is_empty() {
             let faults = faults.join(", and ");
-            let message = format!("the catalog is not safe to write through: {faults}; use another");
+            let message =
+                format!("the catalog is not safe to write through: {faults}; use another");
             return Err(Failure::of(ErrorKind::Unsupported, message));
         }
         let line = "The catalog refused every stale commit, and lost none in a race.";

@@ -277,7 +277,9 @@ impl DeltaTable {
             GcRoot::Expired(ids) => references.add_ids(ids, false, &mut found).await?,
             GcRoot::Outside(_) => self.add_symlinked(&mut found).await?,
             GcRoot::Guards(_) => {}
-            GcRoot::Standing(_) => return Err(Error::invalid("the table has no catalog").into()),
+            GcRoot::Standing(_) => {
+                return Err(lakelatch_core::Error::invalid("the table has no catalog").into());
+            }
         }
         let file = |path| File { origin: origin_of(&path), path, modified_ms: 0 };
         Ok(found.into_keys().map(file).collect())

@@ -271,7 +271,9 @@ fn describe(draft: &Draft, before: &State, time_ms: i64) -> Result<Actions> {
         Operation::Abort => ("ABORT JOB", json!({})),
         Operation::Seek => ("SEEK STREAM", json!({})),
         Operation::Expire => ("EXPIRE", json!({"below": stamp.state.floor.to_string()})),
-        Operation::Register | Operation::Release | Operation::Name | Operation::Adopt => ("SET TBLPROPERTIES", json!({})),
+        Operation::Register | Operation::Release | Operation::Name | Operation::Adopt => {
+            ("SET TBLPROPERTIES", json!({}))
+        }
     };
     let is_blind = stamp.operation == Operation::Append && draft.change != Change::Schema;
     let mut info = entry::info(operation, time_ms);

@@ -17,7 +17,11 @@ use crate::codec::metadata::{Metadata, Snapshot};
 type Record = HashMap<i64, Arc<Snapshot>>;
 
 impl IcebergTable {
-    pub(super) async fn ancestry(&self, table: &Metadata, top: Option<&Snapshot>) -> Result<Ancestry> {
+    pub(super) async fn ancestry(
+        &self,
+        table: &Metadata,
+        top: Option<&Snapshot>,
+    ) -> Result<Ancestry> {
         let last = self.last_stamp(table)?;
         let mut ancestry = Ancestry {
             counter: table.last_sequence_number.unsigned_abs(),
@@ -37,7 +41,9 @@ impl IcebergTable {
             let is_broken;
             (ancestry.ancestors, is_broken) = self.walk(table, &record, top, last.as_ref())?;
             let lowest = ancestry.ancestors.last().map_or(0, |it| it.id);
-            let Some((id, _)) = last.as_ref().filter(|(id, _)| is_broken && *id < lowest) else { break };
+            let Some((id, _)) = last.as_ref().filter(|(id, _)| is_broken && *id < lowest) else {
+                break;
+            };
             let Some(file) = earlier.next() else { break };
             let Some(version) = self.versions.earlier(&file.metadata_file).await? else { continue };
             if version.metadata.table_uuid != table.table_uuid
@@ -54,7 +60,8 @@ impl IcebergTable {
     /// Our last stamp with its id. A snapshot stands in for the property, if that was unset.
     pub(super) fn last_stamp(&self, table: &Metadata) -> Result<Option<(SnapshotId, Stamp)>> {
         let kept = entry::kept_in(table)?;
-        let standing = table.snapshots.iter().filter(|it| is_stamped(it)).max_by_key(|it| id_of(it));
+        let standing =
+            table.snapshots.iter().filter(|it| is_stamped(it)).max_by_key(|it| id_of(it));
         if let Some(snapshot) = standing.filter(|it| kept.is_none_or(|(id, _)| id <= id_of(it)))
             && let Some(Ancestor { id, stamp: Some(stamp), .. }) = self.own(snapshot)?
         {

@@ -26,7 +26,8 @@ pub(super) struct Body {
 
 impl Body {
     pub(super) fn of(entry: &LogEntry) -> Result<Self> {
-        serde_json::from_slice(entry.body()).map_err(|error| Error::corrupt(name(entry.id()), error))
+        serde_json::from_slice(entry.body())
+            .map_err(|error| Error::corrupt(name(entry.id()), error))
     }
 
     pub(super) fn into_entry(self, stamp: Option<Stamp>) -> Result<LogEntry> {
@@ -106,7 +107,8 @@ pub(super) fn summary(entry: &LogEntry) -> Result<SnapshotInfo> {
     let mut info = SnapshotInfo::new(entry.id(), kind, snapshot.timestamp_ms);
     // Nothing says how many rows a delete file takes away.
     if count("total-delete-files").is_none_or(|count| count == 0) {
-        let [added, deleted] = ["added-records", "deleted-records"].map(|it| count(it).unwrap_or(0));
+        let [added, deleted] =
+            ["added-records", "deleted-records"].map(|it| count(it).unwrap_or(0));
         info.total_rows = count("total-records");
         info.rows = added.checked_sub(deleted).filter(|_| count("removed-delete-files").is_none());
     }

@@ -17,6 +17,7 @@ use super::log::in_catalog;
 use super::swaps::history;
 use super::{IcebergTable, branch_id};
 use crate::codec::metadata::{Metadata, Snapshot};
+use crate::codec::schema::DATA_FOLDER;
 
 /// Adds up what snapshots reference, and reads each manifest and each node once.
 struct References<'a> {
@@ -32,7 +33,12 @@ impl<'a> References<'a> {
         Self { table, is_strict, manifests: BTreeSet::new(), nodes: BTreeSet::new() }
     }
 
-    async fn add(&mut self, of: &Metadata, snapshot: &Snapshot, found: &mut Sizes) -> ReadResult<()> {
+    async fn add(
+        &mut self,
+        of: &Metadata,
+        snapshot: &Snapshot,
+        found: &mut Sizes,
+    ) -> ReadResult<()> {
         let contents = &self.table.contents;
         contents.references(of, snapshot, self.is_strict, &mut self.manifests, found).await?;
         let entry = is_stamped(snapshot).then(|| self.table.entry(snapshot)).transpose()?;
@@ -52,7 +58,8 @@ impl<'a> References<'a> {
 impl Garbage for IcebergTable {
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {
         let mut inventory = Inventory::new(&self.versions.files, branch_id(), job);
-        let (data, depth) = (Path::parse("data")?, self.schemas.current().partition_keys().len());
+        let (data, depth) =
+            (Path::parse(DATA_FOLDER)?, self.schemas.current().partition_keys().len());
         let folders = inventory.partitions(vec![data], depth).await?;
         inventory.marked(folders, &["metadata"]).await
     }
@@ -132,8 +139,10 @@ impl Audit for IcebergTable {
     }
 
     async fn outside(&self, _: &[Guard], found: &mut Sizes) -> ReadResult<()> {
-        let (table, mut references) = (&self.versions.load().await?.metadata, References::new(self, true));
-        let others = table.refs.values().filter(|it| Some(it.snapshot_id) != table.current_snapshot_id);
+        let (table, mut references) =
+            (&self.versions.load().await?.metadata, References::new(self, true));
+        let others =
+            table.refs.values().filter(|it| Some(it.snapshot_id) != table.current_snapshot_id);
         for snapshot in Vec::from_iter(others.filter_map(|it| table.snapshot(it.snapshot_id))) {
             references.add(table, snapshot, found).await?;
         }

@@ -63,7 +63,10 @@ impl IcebergTable {
     fn into_store(self) -> TableStore {
         let id = TableId::of(self.versions.known().metadata.table_uuid.as_bytes());
         let (ledger, schemas) = (self.ledger.clone(), self.schemas.clone());
-        TableStore { swaps: Some(Arc::new(self.clone())), ..TableStore::new(id, ledger, schemas, self) }
+        TableStore {
+            swaps: Some(Arc::new(self.clone())),
+            ..TableStore::new(id, ledger, schemas, self)
+        }
     }
 
     fn entry(&self, snapshot: &Snapshot) -> Result<LogEntry> {

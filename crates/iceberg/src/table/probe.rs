@@ -23,11 +23,15 @@ pub(super) async fn run(catalogued: &Catalogued) -> Result<Vec<String>> {
     let ((uuid, now_ms), handle_options) = ((catalogued.now)()?, &Options::default());
     let creation = Creation { table: &table, handle_options, uuid, now_ms };
     if !CatalogProvider::create(&Iceberg, catalogued, creation).await? {
-        return Err(Error::new(ErrorKind::AlreadyExists, format_args!("{catalogued:?} exists; try again")));
+        return Err(Error::new(
+            ErrorKind::AlreadyExists,
+            format_args!("{catalogued:?} exists; try again"),
+        ));
     }
     let mut rivals = Vec::new();
     for _ in 0..RIVALS {
-        let lost = || Error::new(ErrorKind::NotFound, "the catalog has lost a table that it created");
+        let lost =
+            || Error::new(ErrorKind::NotFound, "the catalog has lost a table that it created");
         rivals.push(IcebergTable::open(catalogued, handle_options).await?.ok_or_else(lost)?);
     }
     let faults = try_all(&rivals).await;
@@ -68,7 +72,8 @@ async fn try_all(rivals: &[IcebergTable]) -> Result<Vec<String>> {
         let swaps = join_all(rivals.iter().zip(&entries).map(|(it, entry)| it.swap(entry))).await;
         let head = table.versions.load().await?.metadata.current_snapshot_id;
         for (swap, entry) in swaps.into_iter().zip(entries) {
-            lost += usize::from(matches!(swap?, Swap::Made) && head != Some(snapshot_id(entry.uuid())));
+            lost +=
+                usize::from(matches!(swap?, Swap::Made) && head != Some(snapshot_id(entry.uuid())));
         }
     }
     if lost > 0 {
@@ -77,7 +82,11 @@ async fn try_all(rivals: &[IcebergTable]) -> Result<Vec<String>> {
     Ok(faults)
 }
 
-async fn stage(table: &IcebergTable, parent: Option<&LogEntry>, id: SnapshotId) -> Result<LogEntry> {
+async fn stage(
+    table: &IcebergTable,
+    parent: Option<&LogEntry>,
+    id: SnapshotId,
+) -> Result<LogEntry> {
     let (uuid, now_ms) = table.versions.now()?;
     let stamp = Stamp {
         uuid,
@@ -92,7 +101,11 @@ async fn stage(table: &IcebergTable, parent: Option<&LogEntry>, id: SnapshotId) 
     Ok(table.stage(&draft, ChangeSet::default(), now_ms).await?)
 }
 
-async fn commit(table: &IcebergTable, parent: Option<&LogEntry>, id: SnapshotId) -> Result<LogEntry> {
+async fn commit(
+    table: &IcebergTable,
+    parent: Option<&LogEntry>,
+    id: SnapshotId,
+) -> Result<LogEntry> {
     let entry = stage(table, parent, id).await?;
     match table.swap(&entry).await? {
         Swap::Made => Ok(entry),

@@ -4,13 +4,13 @@ use async_trait::async_trait;
 use lakelatch_catalog::{Catalog, Pointers};
 use lakelatch_core::{Error, Options, Result, Schema, TableSpec, quote};
 use lakelatch_format::{
-    CatalogProvider, Creation, Files, FormatProvider, Catalogued, TableStore, spell_uuid,
+    CatalogProvider, Catalogued, Creation, Files, FormatProvider, TableStore, spell_uuid,
 };
 use lakelatch_protocol::Uuid;
 use lakelatch_protocol::storage::Put;
 
-use super::{IcebergTable, probe};
 use super::versions::{DELETES_OLD, Version, Versions};
+use super::{IcebergTable, probe};
 use crate::codec::metadata::Metadata;
 use crate::codec::{create, schema};
 
@@ -65,7 +65,9 @@ impl CatalogProvider for Iceberg {
         let first = first_version(creation.table, creation.uuid, creation.now_ms)?;
         check_handle_options(&first, creation.handle_options)?;
         match &catalogued.catalog {
-            Catalog::Pointers(catalog) => insert(&**catalog, catalogued, first, creation.uuid).await,
+            Catalog::Pointers(catalog) => {
+                insert(&**catalog, catalogued, first, creation.uuid).await
+            }
             Catalog::Service(catalog) => {
                 let request = create::request(&first, &catalogued.name.name);
                 Ok(catalog.create(&catalogued.name, request).await?.is_some())

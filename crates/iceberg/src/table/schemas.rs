@@ -4,18 +4,17 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use lakelatch_core::sync::lock;
-use lakelatch_core::types::Field;
 use lakelatch_core::{
-    DataFile, Error, ErrorKind, Options, ReadResult, Result, Schema, SchemaChange, SchemaId,
+    Error, ErrorKind, Options, ReadResult, Result, Schema, SchemaChange, SchemaId,
 };
 use lakelatch_format::{Alterations, Cache, Schemas};
 use lakelatch_protocol::storage::Put;
 use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{LogEntry, SnapshotId, Standing};
 
-use super::{IcebergTable, aside};
 use super::log::in_catalog;
 use super::versions::{Version, Versions};
+use super::{IcebergTable, aside};
 use crate::codec::metadata::Metadata;
 use crate::codec::schema;
 use crate::codec::update::Update;
@@ -65,28 +64,19 @@ impl TableSchemas {
 
     /// The schema that Iceberg knows by this number.
     pub(super) fn numbered(&self, table: &Metadata, number: i32) -> Result<Arc<Schema>> {
-        let schema = Arc::new(schema::describe(table, number, &self.options)?);
+        self.described(table, schema::id_of(number, table.default_spec_id))
+    }
+
+    fn described(&self, table: &Metadata, id: SchemaId) -> Result<Arc<Schema>> {
+        let schema = Arc::new(schema::describe_id(table, id, &self.options)?);
         self.seen.put(schema.id(), schema.clone());
         Ok(schema)
     }
 
-    /// Refuses files that may hold nulls where the table has come to admit none.
-    pub(super) async fn check_admitted(&self, files: &[DataFile]) -> Result<()> {
-        let current = self.current();
-        for file in files.iter().filter(|file| file.schema_id != current.id()) {
-            if !admits(current.fields(), self.get(file.schema_id).await?.fields()) {
-                return Err(columns_changed());
-            }
-        }
-        Ok(())
-    }
-
     fn find(&self, id: SchemaId) -> Option<Arc<Schema>> {
         let (current, version) = lock(&self.newest).clone();
-        let numbers = version.metadata.schemas.iter().rev().map(|it| it.schema_id);
-        let mut all = numbers.filter_map(|number| self.numbered(&version.metadata, number).ok());
         let known = Some(current).filter(|it| it.id() == id).or_else(|| self.seen.get(&id));
-        known.or_else(|| all.find(|it| it.id() == id))
+        known.or_else(|| self.described(&version.metadata, id).ok())
     }
 }
 
@@ -97,19 +87,9 @@ fn is_described_alike(old: &Metadata, new: &Metadata) -> bool {
     ids(old) == ids(new) && old_properties.eq(new_properties)
 }
 
-fn admits(current: &[Field], written: &[Field]) -> bool {
-    current.iter().all(|field| match written.iter().find(|it| it.id == field.id) {
-        None => field.data_type.nullable,
-        Some(old) => {
-            let mut rows = field.data_type.rows().into_iter().zip(old.data_type.rows());
-            (field.data_type.nullable || !old.data_type.nullable)
-                && rows.all(|(current, written)| admits(current, written))
-        }
-    })
-}
-
 fn columns_changed() -> Error {
-    let message = "the table's columns have changed since these files were written; write the rows again";
+    let message =
+        "the table's columns have changed since these files were written; write the rows again";
     Error::new(ErrorKind::Conflict, message)
 }
 
@@ -140,7 +120,11 @@ impl Schemas for TableSchemas {
 #[async_trait]
 impl Alterations for IcebergTable {
     /// The view that led here has shown the metadata.
-    async fn standing(&self, change: &SchemaChange, head: Option<&LogEntry>) -> ReadResult<Standing> {
+    async fn standing(
+        &self,
+        change: &SchemaChange,
+        head: Option<&LogEntry>,
+    ) -> ReadResult<Standing> {
         let (_, version) = self.schemas.take_up()?;
         let updates = altered(&version.metadata, change, head.map_or(0, LogEntry::id))?;
         Ok(updates.map_or(Standing::Made, |_| Standing::Due))

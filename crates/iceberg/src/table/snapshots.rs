@@ -20,17 +20,20 @@ use crate::codec::update::Requirement;
 
 #[async_trait]
 impl Snapshots for IcebergTable {
-    async fn stage(&self, draft: &Draft, mut changes: ChangeSet, now_ms: i64) -> ReadResult<LogEntry> {
-        changes.check_supported()?;
+    async fn stage(
+        &self,
+        draft: &Draft,
+        mut changes: ChangeSet,
+        now_ms: i64,
+    ) -> ReadResult<LogEntry> {
         if self.versions.known().metadata.last_sequence_number.unsigned_abs() < draft.id - 1 {
             self.versions.load().await?;
         }
-        let (schema, version) = self.schemas.take_up()?;
+        let (_, version) = self.schemas.take_up()?;
         let (table, stamp) = (&version.metadata, &draft.stamp);
-        schema.check_writable()?;
-        self.schemas.check_admitted(&changes.add).await?;
 
-        let mut commit = Commit { requirements: Requirement::unchanged(table), updates: Vec::new() };
+        let mut commit =
+            Commit { requirements: Requirement::unchanged(table), updates: Vec::new() };
         for requirement in &mut commit.requirements {
             if let Requirement::RefSnapshotId { snapshot_id: head, .. } = requirement {
                 *head = stamp.parent.map(snapshot_id);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use lakelatch_catalog::{Catalog, Loaded, Pointers, Service};
 use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Result, quote};
-use lakelatch_format::{Files, LIST_SIZE_MAX, Catalogued, Swap, replaced, spell_uuid};
+use lakelatch_format::{Catalogued, Files, LIST_SIZE_MAX, Swap, replaced, spell_uuid};
 use lakelatch_protocol::Uuid;
 use lakelatch_protocol::storage::{Path, Put};
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,8 @@ impl Versions {
         let (version, options) = match &catalogued.catalog {
             Catalog::Pointers(catalog) => {
                 let options = catalog.storage_options();
-                let found = follow(&**catalog, catalogued, None, |it| (catalogued.connect)(it, &options));
+                let found =
+                    follow(&**catalog, catalogued, None, |it| (catalogued.connect)(it, &options));
                 let Some(version) = found.await? else { return Ok(None) };
                 (version, options)
             }
@@ -84,7 +85,8 @@ impl Versions {
         let before = self.known();
         let version = match &self.catalogued.catalog {
             Catalog::Pointers(catalog) => {
-                follow(&**catalog, &self.catalogued, Some(before.clone()), |it| self.folder(it)).await?
+                follow(&**catalog, &self.catalogued, Some(before.clone()), |it| self.folder(it))
+                    .await?
             }
             Catalog::Service(catalog) => {
                 let loaded = catalog.load(&self.catalogued.name).await?;
@@ -138,7 +140,8 @@ impl Versions {
         match catalog.swap(&self.catalogued.name, &base.address, &next.address).await {
             Put::Created => {
                 if next.metadata.properties.get(DELETES_OLD).is_some_and(|it| it == "true") {
-                    let (old, kept) = (&base.metadata.metadata_log, next.metadata.metadata_log.first());
+                    let (old, kept) =
+                        (&base.metadata.metadata_log, next.metadata.metadata_log.first());
                     let dropped = old.iter().take_while(|it| Some(*it) != kept);
                     lock(&self.dropped).extend(dropped.map(|it| it.metadata_file.clone()));
                 }
@@ -171,7 +174,8 @@ impl Versions {
             ),
         };
         // Only the table itself counts. A reply that holds it saves asking.
-        let shown = loaded.and_then(|it| self.decoded(&it).and_then(|it| self.learn(it, &before)).ok());
+        let shown =
+            loaded.and_then(|it| self.decoded(&it).and_then(|it| self.learn(it, &before)).ok());
         let table = match shown {
             None => self.load().await.ok(),
             shown => shown,
@@ -208,7 +212,8 @@ impl Versions {
             return Err(replaced(&self.files));
         }
         if old.properties.get(aside::PROPERTY) != new.properties.get(aside::PROPERTY) {
-            let message = format_args!("the table's {} has changed; open it again", aside::PROPERTY);
+            let message =
+                format_args!("the table's {} has changed; open it again", aside::PROPERTY);
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let age = |it: &Metadata| (it.last_sequence_number, it.last_updated_ms);
@@ -243,7 +248,9 @@ impl Version {
         connect: impl Fn(&str) -> Result<Files>,
     ) -> Result<Option<Arc<Self>>> {
         let (folder, path) = split(address);
-        let Some(bytes) = connect(folder)?.read(path, LIST_SIZE_MAX).await? else { return Ok(None) };
+        let Some(bytes) = connect(folder)?.read(path, LIST_SIZE_MAX).await? else {
+            return Ok(None);
+        };
         let metadata = Metadata::decode(&bytes);
         let metadata = metadata.map_err(|error| Error::undecodable(quote(address), error))?;
         Ok(Some(Arc::new(Self { metadata, address: address.into() })))

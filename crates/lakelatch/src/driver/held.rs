@@ -84,7 +84,9 @@ impl Held {
                 entry.id()
             }
             GcRoot::Retained(ids) => *ids.start(),
-            GcRoot::Expired(_) | GcRoot::Guards(_) | GcRoot::Outside(_) | GcRoot::Standing(_) => return,
+            GcRoot::Expired(_) | GcRoot::Guards(_) | GcRoot::Outside(_) | GcRoot::Standing(_) => {
+                return;
+            }
         };
         for file in files.iter().filter(|file| self.listed.contains(&hash(file))) {
             let entered = match file.origin {

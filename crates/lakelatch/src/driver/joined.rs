@@ -54,7 +54,8 @@ impl Driver {
 
     async fn find_log(&self) -> Result<Joined<'_>> {
         let (call, known) = (Call::reading(self), self.known_view());
-        let head = call.drive(FindHead::new(known, self.table.commit_point(), self.limits), |_| {}).await;
+        let head =
+            call.drive(FindHead::new(known, self.table.commit_point(), self.limits), |_| {}).await;
         let head = head.map_err(|error| call.explain(&error.into()))?;
         // Only a scan for the stamp below a foreign head tells whether it bypassed a coordinator.
         if head.as_ref().is_some_and(|head| head.stamp().is_none())

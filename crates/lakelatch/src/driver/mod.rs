@@ -235,7 +235,10 @@ impl Driver {
 
     /// A fresh view, for a reader.
     pub(crate) fn view(&self) -> BoxFuture<'_, Result<View>> {
-        Box::pin(async move { self.read(TakeView::new(self.known_view(), self.table.commit_point(), self.limits)).await })
+        Box::pin(async move {
+            self.read(TakeView::new(self.known_view(), self.table.commit_point(), self.limits))
+                .await
+        })
     }
 
     pub(crate) fn known_view(&self) -> Option<View> {

@@ -400,7 +400,9 @@ impl<'a> Call<'a> {
         tracing::debug!(id = entry.id(), ?reply, "put a snapshot");
         match reply {
             PutReply::Created => self.driver.durable.put(entry.uuid(), ()),
-            PutReply::Exists | PutReply::Contested => self.driver.counters.add(|metrics| metrics.conflicts += 1),
+            PutReply::Exists | PutReply::Contested => {
+                self.driver.counters.add(|metrics| metrics.conflicts += 1)
+            }
             PutReply::Unknown => {}
         }
         reply

@@ -143,7 +143,10 @@ pub(crate) fn connect_above(
 }
 
 #[cfg(feature = "s3")]
-pub(super) fn connect_s3(rest: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
+pub(super) fn connect_s3(
+    rest: &str,
+    options: &BTreeMap<String, String>,
+) -> Result<Arc<dyn Storage>> {
     let own = options
         .iter()
         .filter(|(key, _)| !key.starts_with(crate::driver::coordinators::OPTION_PREFIX));

@@ -11,8 +11,8 @@ use lakelatch_format::{Files, TableStore};
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
 
-use super::formats::{self, TableFormat};
 use super::catalogued::{InCatalog, Source};
+use super::formats::{self, TableFormat};
 use super::stores::Stores;
 use super::{address, compatibility};
 use crate::driver::Driver;
@@ -256,8 +256,14 @@ impl TableBuilder {
         limits: Limits,
     ) -> Table {
         let (coordinators, counters) = (site.coordinators.clone(), site.counters.clone());
-        let driver =
-            Driver::new(table, coordinators, self.environment.clone(), counters, limits, self.fsync);
+        let driver = Driver::new(
+            table,
+            coordinators,
+            self.environment.clone(),
+            counters,
+            limits,
+            self.fsync,
+        );
         Table::new(format, driver, self.options.clone(), Stores::new(self.storage_options.clone()))
     }
 

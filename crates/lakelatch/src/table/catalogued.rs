@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lakelatch_catalog::{Catalog, TableName};
 use lakelatch_core::{Error, ErrorKind, Result};
-use lakelatch_format::{CatalogProvider, Creation, Files, Catalogued};
+use lakelatch_format::{CatalogProvider, Catalogued, Creation, Files};
 use lakelatch_protocol::{Limits, Uuid};
 
 use super::builder::{Site, TableBuilder};
@@ -52,13 +52,16 @@ impl<'a> InCatalog<'a> {
             Some(Source::Url(url)) => Catalog::connect(url, &builder.catalog_options),
             Some(Source::Connected(catalog)) => Ok(catalog.clone()),
             None if builder.catalog_options.is_empty() => return Ok(None),
-            None => return Err(Error::invalid("a catalog option needs a catalog; give its URL too")),
+            None => {
+                return Err(Error::invalid("a catalog option needs a catalog; give its URL too"));
+            }
         };
         if builder.coordinator.is_some() {
             return Err(refuse_coordinator());
         }
         if builder.branch.is_some() {
-            let message = "branches of a table in a catalog are not supported; leave the branch out";
+            let message =
+                "branches of a table in a catalog are not supported; leave the branch out";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let provider = CATALOGUED.provider()?.in_catalogs();
@@ -72,7 +75,9 @@ impl<'a> InCatalog<'a> {
         let connect = move |address: &str, vended: &BTreeMap<String, String>| {
             let storage = match own.clone() {
                 Some(own) => own,
-                None => address::connect_catalogued(address, (&given, vended), keys.clone(), fsync)?,
+                None => {
+                    address::connect_catalogued(address, (&given, vended), keys.clone(), fsync)?
+                }
             };
             Ok(Files { storage: Arc::new(Counted { storage, counters: counted.clone() }) })
         };
@@ -87,7 +92,10 @@ impl<'a> InCatalog<'a> {
 
     pub(super) async fn open(&self) -> Result<Table> {
         self.find().await?.ok_or_else(|| {
-            let message = format_args!("there is no table {:?}; check its name, or create it", self.catalogued);
+            let message = format_args!(
+                "there is no table {:?}; check its name, or create it",
+                self.catalogued
+            );
             Error::new(ErrorKind::NotFound, message)
         })
     }
@@ -115,7 +123,9 @@ impl<'a> InCatalog<'a> {
 
     async fn find(&self) -> Result<Option<Table>> {
         let options = CATALOGUED.handle_options(&self.builder.options);
-        let Some(table) = self.provider.open(&self.catalogued, &options).await? else { return Ok(None) };
+        let Some(table) = self.provider.open(&self.catalogued, &options).await? else {
+            return Ok(None);
+        };
         let site = Site::new(table.files.clone(), self.counters.clone(), self.builder)?;
         let limits = self.builder.limits;
         let limits = Limits { inline_max: limits.inline_max.min(INLINE_MAX), ..limits };

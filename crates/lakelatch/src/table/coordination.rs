@@ -105,6 +105,7 @@ impl Table {
 }
 
 pub(super) fn refuse_coordinator() -> Error {
-    let message = "a table in a catalog cannot have a coordinator, since the catalog is one; leave it out";
+    let message =
+        "a table in a catalog cannot have a coordinator, since the catalog is one; leave it out";
     Error::new(ErrorKind::Unsupported, message)
 }

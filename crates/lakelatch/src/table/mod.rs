@@ -4,6 +4,7 @@
 
 pub(crate) mod address;
 mod builder;
+pub(crate) mod catalogued;
 mod compatibility;
 mod coordination;
 mod definition;
@@ -11,7 +12,6 @@ mod describe;
 pub(crate) mod detect;
 pub(crate) mod formats;
 pub(crate) mod identity;
-pub(crate) mod catalogued;
 mod removed;
 mod scan;
 pub(crate) mod stores;

@@ -17,7 +17,9 @@ pub(crate) const LOCATION: &str = "/lake/db/t";
 pub(crate) fn builder_on(storage: Arc<dyn Storage>, format: TableFormat) -> TableBuilder {
     let builder = TableBuilder::on(storage.clone());
     match format {
-        TableFormat::Iceberg => in_catalog(builder, Catalog::Pointers(Arc::new(Stored(storage))), "db.t"),
+        TableFormat::Iceberg => {
+            in_catalog(builder, Catalog::Pointers(Arc::new(Stored(storage))), "db.t")
+        }
         _ => builder,
     }
 }

@@ -28,7 +28,8 @@ use lakelatch_core::{
     CodecResult, DataFile, Options, PartitionValues, Partitioner, Result, Schema, TableSpec, v1,
 };
 use lakelatch_format::{
-    Cache, CatalogProvider, Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore, spell_uuid,
+    Cache, CatalogProvider, Creation, Files, FormatProvider, LedgerFiles, Schemas, TableStore,
+    spell_uuid,
 };
 use lakelatch_protocol::BranchId;
 

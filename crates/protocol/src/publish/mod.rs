@@ -276,7 +276,8 @@ impl<I: Intent> Call<I> {
         match self.consult(view, freshness) {
             Consulted::Next(phase) => {
                 // Until the intent has read all that it needs, the view may still hold its effect.
-                if (matches!(phase, Phase::Staging { .. }) && !is_adrift) || mutant!(GivenUpUnread) {
+                if (matches!(phase, Phase::Staging { .. }) && !is_adrift) || mutant!(GivenUpUnread)
+                {
                     self.seen = id;
                 }
                 Step::Continue(self.at(phase))
@@ -421,7 +422,9 @@ impl<I: Intent> Procedure for Decide<I> {
         match &self.phase {
             Phase::Viewing(view) => view.request(),
             Phase::Asking { request, .. } => request.clone(),
-            Phase::Staging { draft, freshness: Freshness::Known } if is_reread(draft) && !self.call.context.swaps() => {
+            Phase::Staging { draft, freshness: Freshness::Known }
+                if is_reread(draft) && !self.call.context.swaps() =>
+            {
                 let reread = Request::Read(draft.id - 1);
                 Request::Both(Box::new((Request::Stage(draft.clone()), reread)))
             }

@@ -74,7 +74,10 @@ impl Intent for Target {
         if input.sent.first().is_some_and(|first| *first <= hidden) {
             return Ok(Decision::Done(Err(Failure::new(Error::Conflict, Puts::Open))));
         }
-        if self.positions.is_none() && stream.is_none() && !self.marks.is_lost(job, input, &found)? {
+        if self.positions.is_none()
+            && stream.is_none()
+            && !self.marks.is_lost(job, input, &found)?
+        {
             return Ok(Decision::Done(Ok(None)));
         }
         self.marks.require(&self.stream, view.id(), input, &found)?;

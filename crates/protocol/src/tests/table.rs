@@ -124,7 +124,13 @@ impl Table {
     pub(super) fn context(&mut self) -> Context {
         self.calls += 1;
         let (nonce, known) = (self.calls << 64, self.known.clone());
-        Context { branch_id: BranchId(0), commit_point: CommitPoint::Put, nonce, limits: self.limits, known }
+        Context {
+            branch_id: BranchId(0),
+            commit_point: CommitPoint::Put,
+            nonce,
+            limits: self.limits,
+            known,
+        }
     }
 
     pub(super) fn run<P: Procedure>(&mut self, mut procedure: P) -> P::Output {

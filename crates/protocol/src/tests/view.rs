@@ -57,7 +57,10 @@ fn a_table_with_a_hint_is_never_taken_for_empty() {
 fn a_reader_takes_a_foreign_head_without_its_state() {
     let mut table = Table::of(1);
     table.append_foreign();
-    assert_eq!(table.run(FindHead::new(None, crate::CommitPoint::Put, table.limits)).unwrap().as_ref(), table.log.get(&2));
+    assert_eq!(
+        table.run(FindHead::new(None, crate::CommitPoint::Put, table.limits)).unwrap().as_ref(),
+        table.log.get(&2)
+    );
     assert_eq!(table.asked_among(&["Continues"]), "");
 }
 

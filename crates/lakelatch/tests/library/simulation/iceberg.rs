@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use lakelatch_iceberg::codec::manifest::{self, Status};
 use lakelatch_iceberg::codec::metadata::Metadata;
 use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_testkit::Event;
@@ -58,7 +59,12 @@ impl Moves {
 pub(super) fn files(path: &str, mut read: impl FnMut(&str) -> Bytes) -> Listed {
     let table = Metadata::decode(&read(path)).unwrap();
     let snapshot = table.main().unwrap();
-    let live = FILES;
+    let mut live = Vec::new();
+    for listed in manifest::decode_list(&read(relative(&snapshot.manifest_list))).unwrap() {
+        let entries = manifest::decode(&read(relative(&listed.path))).unwrap();
+        let entries = entries.iter().filter(|entry| entry.status != Status::Deleted);
+        live.extend(entries.map(|entry| relative(&entry.file.path).to_owned()));
+    }
     let total = snapshot.summary["total-records"].parse().ok();
     (snapshot.summary[STAMP_PROPERTY].clone(), live, total)
 }

@@ -93,7 +93,10 @@ pub(super) fn durations(random: &mut StdRng, count_max: usize, millis_max: u64) 
 
 impl Plan {
     pub(super) fn draw(seed: u64) -> Self {
-        Self::of(seed, if seed.is_multiple_of(2) { TableFormat::Paimon } else { TableFormat::Delta })
+        Self::of(
+            seed,
+            if seed.is_multiple_of(2) { TableFormat::Paimon } else { TableFormat::Delta },
+        )
     }
 
     /// The same plan, on a table in a catalog.

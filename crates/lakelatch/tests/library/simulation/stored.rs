@@ -73,7 +73,10 @@ impl Mirror {
         if let Some(version) = delta::version_of(path.trim_start_matches(RATIFIED)) {
             assert_eq!(read(&Pointer::new(version, stamp.uuid).path()), stamp.encode());
         }
-        let mut nodes: Vec<_> = [&stamp.state.ledger, &stamp.state.names].iter().flat_map(|it| it.root().children()).collect();
+        let mut nodes: Vec<_> = [&stamp.state.ledger, &stamp.state.names]
+            .iter()
+            .flat_map(|it| it.root().children())
+            .collect();
         while let Some((name, _)) = nodes.pop() {
             let bytes = read(&format!("{LEDGER_FOLDER}/{}", node_name(name)));
             nodes.extend(Node::decode(&bytes).unwrap().children());
