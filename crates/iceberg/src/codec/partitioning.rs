@@ -78,8 +78,25 @@ impl Partitioning {
         self.spec.fields.iter().all(|field| field.transform == "void")
     }
 
-    /// Refuses one whose values we can neither compute nor store.
+    /// Refuses one whose manifests could be misread.
+    ///
+    /// Java, as of 1.12, puts a length before a partition's `fixed` value, which Avro does not have.
+    /// Nothing in a manifest tells whether it has those, and either kind can pass for the other.
+    pub fn check_readable(&self) -> CodecResult<()> {
+        match self.active().find(|part| matches!(part.result, Primitive::Fixed(_))) {
+            Some(part) => Err(unsupported!(
+                "the partition field {} of the type {}, which Iceberg's libraries store in \
+                 different ways; partition by a bucket of that column, or by plain BYTES",
+                quote(&part.name),
+                part.result
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses one whose values we cannot both compute and store.
     pub fn check_known(&self) -> CodecResult<()> {
+        self.check_readable()?;
         let is_known = |id| self.parts.iter().any(|part| part.field_id == id);
         match self.spec.fields.iter().find(|field| !is_known(field.field_id)) {
             Some(field) => Err(unsupported!(

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::FutureExt;
 use lakelatch_core::{ChangeSet, Datum, ErrorKind, ReadError, Removal, Scope};
 use lakelatch_format::Sizes;
 use lakelatch_protocol::Operation;
@@ -200,7 +201,7 @@ async fn references_skip_what_was_seen_and_fail_on_what_is_gone_only_if_strict()
     let references = async |at: usize, is_strict, seen: &mut BTreeSet<String>| {
         let (contents, mut found) = (Contents::new(table.files.clone()), Sizes::new());
         let snapshot = &table.metadata.snapshots[at];
-        contents.references(&table.metadata, snapshot, is_strict, seen, &mut found).await?;
+        contents.references(&table.metadata, snapshot, is_strict, seen, &mut found).boxed().await?;
         let found = found.into_iter().map(|(path, size)| (path.name().to_owned(), size));
         Ok::<_, ReadError>(BTreeMap::from_iter(found))
     };

@@ -84,6 +84,9 @@ fn declared_arrow_types_come_back() {
         ["int", "uuid", "fixed[4]"]
     );
     assert_eq!(metadata.properties.len(), 1);
+    let by = |key: &str| first(&TableSpec { partition_keys: vec![key.into()], ..table.clone() });
+    assert_refused(by("hash"), "\"hash\" of the type fixed[4]");
+    assert!(by("bucket(2, hash)").and(by("id")).is_ok());
     assert_eq!(*current(&metadata).unwrap().to_declared_arrow().fields(), given);
 }
 

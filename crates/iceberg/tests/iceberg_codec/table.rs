@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
+use futures::FutureExt;
 use lakelatch_core::types::parse_fields;
 use lakelatch_core::{
     ChangeSet, CodecResult, DataFile, Datum, Options, Removal, Result, Schema, TableSpec,
@@ -101,7 +102,7 @@ impl Table {
             name: format!("ours-{number}"),
             operation,
         };
-        let snapshot = self.contents.stage(&self.metadata, next, &changes).await?;
+        let snapshot = self.contents.stage(&self.metadata, next, &changes).boxed().await?;
         self.publish(snapshot);
         Ok(())
     }
@@ -147,7 +148,10 @@ impl Table {
     /// The live files, as a process without caches finds them.
     pub(crate) async fn try_live(&self) -> Result<Vec<DataFile>> {
         let metadata = Metadata::decode(&self.metadata.encode()?)?;
-        Ok(Contents::new(self.files.clone()).files(&metadata, metadata.main().unwrap()).await?)
+        Ok(Contents::new(self.files.clone())
+            .files(&metadata, metadata.main().unwrap())
+            .boxed()
+            .await?)
     }
 
     pub(crate) async fn live(&self) -> Vec<DataFile> {

@@ -214,16 +214,10 @@ fn write_entry(
     out.count(file.rows);
     out.count(file.size);
     for counts in [&file.column_sizes, &file.value_counts, &file.null_counts, &file.nan_counts] {
-        write_items(out, counts, |out, (id, count)| {
-            out.number(*id);
-            out.number(*count);
-        });
+        write_map(out, counts, |out, count| out.number(*count));
     }
     for bounds in [&file.lower_bounds, &file.upper_bounds] {
-        write_items(out, bounds, |out, (id, bound)| {
-            out.number(*id);
-            out.bytes(bound);
-        });
+        write_map(out, bounds, |out, bound| out.bytes(bound));
     }
     out.optional(file.key_metadata.as_ref(), Writer::bytes);
     write_items(out, &file.split_offsets, |out, offset| out.number(*offset));
@@ -237,6 +231,16 @@ fn write_entry(
         out.optional(file.content_offset, Writer::count);
         out.optional(file.content_size, Writer::count);
     }
+}
+
+/// An empty map is not written as a null, on which pyiceberg's table of entries fails.
+fn write_map<T>(out: &mut Writer, pairs: &[(i32, T)], write: impl Fn(&mut Writer, &T)) {
+    out.optional(Some(pairs), |out, pairs| {
+        out.array(pairs, |out, (id, value)| {
+            out.number(*id);
+            write(out, value);
+        });
+    });
 }
 
 fn write_items<T>(out: &mut Writer, items: &[T], write: impl FnMut(&mut Writer, &T)) {

@@ -82,7 +82,7 @@ pub fn describe_id(
         spec => spec,
     };
     let has_row_ids = metadata.format_version > 2;
-    let readable = check_unencrypted(metadata);
+    let readable = check_unencrypted(metadata).and(partitioning.check_readable());
     let writable = (readable.clone())
         .and(if metadata.format_version < 2 { Err(version_1_refusal()) } else { Ok(()) })
         .and(unwritable.map_or(Ok(()), Err))

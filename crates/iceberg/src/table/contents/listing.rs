@@ -75,6 +75,7 @@ impl<'a> Listing<'a> {
         let (index, mut data) = (DeleteIndex::new(with_specs)?, Vec::new());
         for (at, (manifest, entries)) in of(Content::Data) {
             let spec = &specs[&manifest.spec_id];
+            spec.check_readable()?;
             let decoder = FileDecoder::new(metadata, &specs[&metadata.default_spec_id], spec);
             for (position, entry) in entries.iter().enumerate() {
                 let listed = decoder.decode(entry).and_then(|mut file| {
