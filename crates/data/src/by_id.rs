@@ -85,7 +85,7 @@ impl IdLookup {
             Some(value) => value.as_ref(),
             None => self.table.initial_defaults.get(&wanted.id),
         };
-        let value = value.map(|value| widened(value, &data_type.kind));
+        let value = value.map(|value| converted(value, &data_type.kind));
         Datum::to_array(value.as_ref(), data_type, count)
             .map_err(|cause| CastError::of_type(cause.to_string()).into())
     }
@@ -137,11 +137,20 @@ impl IdLookup {
     }
 }
 
-/// A value in the type to which its field has been widened since.
-fn widened(value: &Datum, kind: &TypeKind) -> Datum {
+/// A value in the type to which its field has been widened since, or which an old snapshot still
+/// gives it. One that would change stays as it is, and is refused.
+fn converted(value: &Datum, kind: &TypeKind) -> Datum {
     match (value, kind) {
         (Datum::Int(value), TypeKind::BigInt) => Datum::BigInt((*value).into()),
         (Datum::Float(value), TypeKind::Double) => Datum::Double((*value).into()),
+        (Datum::BigInt(long), TypeKind::Int) => {
+            i32::try_from(*long).map_or(value.clone(), Datum::Int)
+        }
+        (Datum::Double(wide), TypeKind::Float)
+            if wide.is_nan() || f64::from(*wide as f32) == *wide =>
+        {
+            Datum::Float(*wide as f32)
+        }
         (Datum::Date(days), TypeKind::Timestamp { .. }) => {
             Datum::timestamp(i64::from(*days) * 86_400, TimeUnit::Second)
         }

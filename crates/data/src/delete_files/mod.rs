@@ -37,7 +37,8 @@ impl DeleteResolver {
     ///
     /// `schema` has [`FieldIds`](lakelatch_core::FieldIds), and the partitioning of the files.
     /// Equality deletes still apply after their fields are dropped, so a field that `schema` lacks
-    /// is sought among `older` columns, newest first.
+    /// is sought among `older` columns, newest first. The initial defaults and the name mapping of
+    /// `schema` must cover those too.
     ///
     /// Each delete file is read once. The keys of all equality deletes are held in memory, and the
     /// key columns of the data files to which they apply are read.

@@ -80,3 +80,12 @@ async fn an_overwrite_of_some_partitions_refuses_a_file_of_an_older_partitioning
     );
     assert_eq!(nulls.holds_file(&DataFile { partition: [None].into(), ..file }), Ok(true));
 }
+
+#[tokio::test]
+async fn an_old_snapshot_reads_a_partition_value_that_has_been_widened_since() {
+    let (store, schema) = (store(), table("city STRING, year INT", &["city"]));
+    let file = put(&store, "f", vec![("city", 1, array("Oslo", Arrow::Utf8))]).await;
+    let of_year = |year| former(file.clone(), vec![(2, Some(Datum::BigInt(year)))]);
+    assert_eq!(read(&store, &schema, &of_year(2024)).await.unwrap(), "Oslo 2024");
+    assert_fails(read(&store, &schema, &of_year(1 << 40)).await, "do not fit");
+}
