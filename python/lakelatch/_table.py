@@ -110,7 +110,8 @@ class Table(Upkeep):
             uri: The table's own folder, or ``s3://bucket/path``.
             schema: Columns as in SQL, such as ``"id BIGINT NOT NULL, name STRING"``; an Arrow
                 schema; or a frame, whose rows are not written.
-            partition_by: The columns to partition by, outermost first.
+            partition_by: The columns to partition by, outermost first. A format with transforms
+                also takes ``"day(ts)"``, ``"bucket(16, id)"`` and the like.
             primary_key: The columns that identify a row, if every write is to upsert. They must
                 include the partition columns.
             options: Options to store with the table, such as ``target-file-size``.

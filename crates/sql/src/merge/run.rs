@@ -111,7 +111,7 @@ impl<'a> MergeRun<'a> {
         source: Option<&MergeSource>,
     ) -> SqlResult<Computed> {
         let storage = Storage {
-            partition_keys: lakelatch::internal::partition_sources(&self.table),
+            partition_keys: lakelatch::internal::partition_sources(self.table),
             prefers_whole_rows: attempt.prefers_whole_rows(),
         };
         let table = attempt.base().schema();
