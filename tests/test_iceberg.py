@@ -6,6 +6,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import lakelatch
 import pyarrow as pa
@@ -121,7 +122,7 @@ def test_rows_change_and_the_table_is_maintained(lake):
     lake.holds(rows_of(2))
     table.rollback(first)
     lake.holds(rows_of(1))
-    table.merge(rows_of(1, 3), on="id").when_not_matched_insert_all().execute()
+    table.merge(rows_of(1, 3), on="id")
     table.compact()
     table.expire(keep=1)
     table.clean(older_than=timedelta(0))
@@ -145,7 +146,7 @@ def test_columns_change_on_either_side(lake):
         table.alter(rename={"note": "remark"}, widen={"part": "BIGINT"}, job="rename")
     with lake.theirs.update_schema() as update:
         update.add_column("note", StringType())
-    table.refresh()
+    table = lake.ours
     table.append(pa.table({"id": [2], "note": ["new"], "more": [1.5]}), evolve=True)
     expected = {"id": [10, 11, 2], "part": [0, 1, None], "remark": ["task 1", "task 1", None]}
     lake.holds(pa.table(expected | {"note": [None, None, "new"], "more": [None, None, 1.5]}))
@@ -196,7 +197,8 @@ def test_after_their_expiry_a_job_replays_and_a_stream_goes_on(lake):
     lake.holds(rows_of(1, 2, 3, 4))
 
 
-def test_a_rollback_that_their_expiry_hides_is_no_replay(lake):
+@pytest.mark.parametrize("is_on_record", [True, False])
+def test_a_rollback_that_their_expiry_hides_is_no_replay(lake, is_on_record):
     first = lake.define()
     first.append(rows_of(0))
     lake.load("job", 1)
@@ -204,9 +206,12 @@ def test_a_rollback_that_their_expiry_hides_is_no_replay(lake):
     for task in (2, 3):
         lake.theirs.append(rows_of(task))
     expire_all_but_the_head(lake)
-    with pytest.raises(lakelatch.EvidenceMissingError):
-        lake.load("job", 1)
-    assert not lake.load("another job", 1)
+    if not is_on_record:
+        for earlier in lake.theirs.metadata.metadata_log:
+            Path(earlier.metadata_file.removeprefix("file://")).unlink()
+        with pytest.raises(lakelatch.EvidenceMissingError):
+            lake.load("job", 1)
+    assert not lake.load("job" if is_on_record else "another job", 1)
     lake.holds(rows_of(0, 1, 2, 3))
 
 
@@ -299,3 +304,11 @@ def test_a_probe_leaves_nothing_behind(lake, work, tmp_path):
     assert lakelatch.probe("db", catalog=lake.url, catalog_options=lake.options) == []
     assert lake.catalog.list_tables("db") == []
     assert list(tmp_path.glob("lake/db/*/metadata/*")) == []
+
+
+def test_a_catalog_in_postgres(tmp_path, postgres):
+    name = uuid.uuid4().hex
+    lake = Lake(postgres.url, {"warehouse": str(tmp_path), "name": name})
+    lake.create()
+    assert [lake.load("job", 1) for _ in range(2)] == [False, True]
+    assert_same(lake.ours.to_arrow(), rows_of(1))

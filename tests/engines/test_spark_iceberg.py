@@ -33,13 +33,13 @@ def call(spark, lake, procedure, arguments=""):
 
 
 def test_every_value_goes_both_ways(spark, lake):
-    keys = ["bucket(3, word)", "month(dated)", "truncate(100, price)"]
+    keys = ["bucket(3, word)", "month(dated)", "truncate(100, total)"]
     lake.create(WIDE.schema, partition_by=keys).append(WIDE.slice(0, 2))
     spark.run(f"INSERT INTO iceberg.{lake.name} SELECT * FROM {spark.source(WIDE.slice(2))}")
     holds(spark, lake, WIDE)
     lake.ours.overwrite(lake.ours.to_arrow())
     holds(spark, lake, WIDE)
-    found = spark.query(f"SELECT id FROM iceberg.{lake.name} WHERE word = 'x' AND price = 0")
+    found = spark.query(f"SELECT id FROM iceberg.{lake.name} WHERE word = 'x' AND total = 7")
     assert found["id"].to_pylist() == [2]
 
 

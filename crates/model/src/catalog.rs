@@ -22,6 +22,7 @@ pub(crate) struct Catalog {
 pub(crate) struct Link {
     uuid: Uuid,
     parent: Option<SnapshotId>,
+    is_own: bool,
     is_copy: bool,
 }
 
@@ -29,7 +30,10 @@ impl Catalog {
     /// Takes in a snapshot. One of another branch does not become the head.
     pub(crate) fn add(&mut self, entry: &LogEntry, parent: Option<SnapshotId>, is_copy: bool) {
         self.counter = entry.id();
-        self.links.insert(entry.id(), Link { uuid: entry.uuid(), parent, is_copy });
+        self.links.insert(
+            entry.id(),
+            Link { uuid: entry.uuid(), parent, is_own: entry.stamp().is_some(), is_copy },
+        );
     }
 }
 
@@ -40,7 +44,11 @@ impl Store {
         let (mut next, mut ancestors) = (top.map(LogEntry::id), Vec::new());
         while let Some((id, link)) = next.and_then(|id| Some((id, catalog.links.get(&id)?))) {
             let stamp = self.log.get(&id).and_then(LogEntry::stamp).cloned();
-            next = link.parent.filter(|_| stamp.is_none());
+            let is_last = catalog.last.as_ref().is_some_and(|last| last.uuid == link.uuid);
+            if link.is_own && stamp.is_none() && !is_last {
+                break;
+            }
+            next = link.parent.filter(|_| !link.is_own);
             ancestors.push(Ancestor { id, uuid: link.uuid, stamp, is_copy: link.is_copy });
         }
         let (counter, last) = (catalog.counter, catalog.last.clone());

@@ -12,13 +12,15 @@ use crate::world::World;
 /// The actor whose merge stays open while others commit.
 const MERGER: usize = 0;
 
-/// The two ways in which the model's table keeps its log.
+/// The ways in which the model's table keeps its log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogKind {
     /// Each entry lists all files, through manifests of its own.
     Snapshots,
     /// Each entry holds only what changed, and checkpoints carry the stamp.
     Changes,
+    /// A catalog holds the entries, and swaps the head.
+    Catalog,
 }
 
 /// Something that a script does to a table. It writes at most one data file.
@@ -44,6 +46,25 @@ pub enum Change {
     Consume(SnapshotId),
 }
 
+/// Something that another tool does in a catalog. It writes no data file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CatalogChange {
+    /// Commits no change, with a copy of the head's stamp.
+    Commit,
+    /// The same, to another branch.
+    Branch,
+    /// Makes this snapshot the head.
+    Move(SnapshotId),
+    /// Commits again what this snapshot added. The head must be its parent.
+    Pick(SnapshotId),
+    /// Tags a snapshot.
+    Tag(SnapshotId),
+    /// Removes the snapshots below this one, which stay on record.
+    Remove(SnapshotId),
+    /// Removes them, and all record of them.
+    Purge(SnapshotId),
+}
+
 /// A simulated table, which answers requests as it does in the model checker.
 #[derive(Debug)]
 pub struct ModelTable {
@@ -58,6 +79,7 @@ impl ModelTable {
         let scenario = match kind {
             LogKind::Snapshots => Scenario::new("table").with_metadata(),
             LogKind::Changes => Scenario::new("table").of_changes(),
+            LogKind::Catalog => Scenario::new("table").swapping().with_metadata(),
         };
         Self { world: World::empty(&scenario), scenario, tasks: 0 }
     }
@@ -76,6 +98,19 @@ impl ModelTable {
             Change::Consume(id) => return self.run_foreign(Foreign::Consume(id)),
         };
         self.run(SETUP, &[Op::GoCold, Op::BeginAnonymous, write, commit]);
+    }
+
+    /// Has another tool make one change.
+    pub fn apply_in_catalog(&mut self, change: CatalogChange) {
+        self.run_foreign(match change {
+            CatalogChange::Commit => Foreign::CopyStamp,
+            CatalogChange::Branch => Foreign::Branch,
+            CatalogChange::Move(id) => Foreign::Move(id),
+            CatalogChange::Pick(id) => Foreign::Pick(id),
+            CatalogChange::Tag(id) => Foreign::Tag(id),
+            CatalogChange::Remove(floor) => Foreign::Remove(floor),
+            CatalogChange::Purge(floor) => Foreign::Purge(floor),
+        });
     }
 
     /// Computes a merge that updates the rows with `key`, or else inserts one.

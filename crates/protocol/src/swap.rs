@@ -41,7 +41,7 @@ pub struct Ancestry {
     pub last: Option<Stamp>,
 }
 
-/// One step of an [`Ancestry`]. It may have expired, if the format still knows of it.
+/// One step of an [`Ancestry`]. It may have expired, unless it is ours and not our last.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ancestor {
     /// Its id.

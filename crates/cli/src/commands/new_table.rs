@@ -25,7 +25,7 @@ pub(super) struct NewTable {
     /// Its columns, such as 'id BIGINT NOT NULL, name STRING' [default: from the files]
     #[arg(long, value_name = "COLUMNS")]
     schema: Option<String>,
-    /// Partition it by these columns, outermost first
+    /// Partition it by these columns, outermost first. Iceberg also takes day(COL), bucket(N, COL) and the like
     #[arg(long, value_name = "COL,...")]
     partition_by: Vec<String>,
     /// A table option; repeatable. A table that exists takes it for one load only

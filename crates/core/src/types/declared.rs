@@ -48,17 +48,30 @@ impl DeclaredType {
     /// Reads what [`text`](Self::text) gave. There is none if another tool has changed the column
     /// so that it no longer holds this type.
     pub fn decode(text: &str, data_type: &DataType) -> Option<Self> {
+        Self::decode_if(text, data_type, |own, stored| own == stored)
+    }
+
+    /// The same for a format that has no integer below 32 bits, and only one kind of time.
+    pub fn decode_widened(text: &str, data_type: &DataType) -> Option<Self> {
+        Self::decode_if(text, data_type, |own, stored| match (own, stored) {
+            (TypeKind::TinyInt | TypeKind::SmallInt, TypeKind::Int) => true,
+            (TypeKind::Time(_), TypeKind::Time(_)) => true,
+            _ => own == stored,
+        })
+    }
+
+    fn decode_if(text: &str, data_type: &DataType, holds: Holds) -> Option<Self> {
         let bytes = STANDARD.decode(text).ok()?;
         let schema = try_fb_to_schema(root_as_schema(&bytes).ok()?).ok()?;
         let field = schema.fields().first().filter(|field| is_special(field))?;
         let own = DataType::from_arrow(field.data_type(), data_type.nullable).ok()?;
-        is_alike(&own, data_type).then(|| Self::of(field, &own).ok()?)?
+        is_alike(&own, data_type, holds).then(|| Self::of(field, &own).ok()?)?
     }
 
     /// The one in the metadata of a field that [`Field::to_arrow`] made.
     pub fn carried_by(field: &ArrowField) -> Option<Self> {
         let text = field.metadata().get(DECLARED_TYPE_KEY)?;
-        Self::decode(text, &DataType::from_arrow(field.data_type(), true).ok()?)
+        Self::decode_widened(text, &DataType::from_arrow(field.data_type(), true).ok()?)
     }
 
     /// The type, as a field without a name.
@@ -224,23 +237,26 @@ fn extension_of(field: &ArrowField) -> CodecResult<Metadata> {
     Ok([("ARROW:extension:name", name), ("ARROW:extension:metadata", parameters)].into())
 }
 
+/// Whether a scalar of the first kind is stored as the second.
+type Holds = fn(&TypeKind, &TypeKind) -> bool;
+
 /// Whether two types are equal but for field ids, and for the precision that Delta does not keep.
-fn is_alike(one: &DataType, other: &DataType) -> bool {
+fn is_alike(one: &DataType, other: &DataType, holds: Holds) -> bool {
     one.nullable == other.nullable
         && match (&one.kind, &other.kind) {
-            (TypeKind::Array(one), TypeKind::Array(other)) => is_alike(one, other),
+            (TypeKind::Array(one), TypeKind::Array(other)) => is_alike(one, other, holds),
             (TypeKind::Map(key, value), TypeKind::Map(other_key, other_value)) => {
-                is_alike(key, other_key) && is_alike(value, other_value)
+                is_alike(key, other_key, holds) && is_alike(value, other_value, holds)
             }
             (TypeKind::Row(one), TypeKind::Row(other)) => {
                 one.len() == other.len()
                     && one.iter().zip(other).all(|(one, other)| {
-                        one.name == other.name && is_alike(&one.data_type, &other.data_type)
+                        one.name == other.name && is_alike(&one.data_type, &other.data_type, holds)
                     })
             }
             (TypeKind::Timestamp { zoned, .. }, TypeKind::Timestamp { zoned: other, .. }) => {
                 zoned == other
             }
-            (one, other) => one == other,
+            (one, other) => holds(one, other),
         }
 }

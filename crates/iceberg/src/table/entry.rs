@@ -9,12 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::versions::Commit;
 use crate::codec::metadata::{Metadata, Snapshot};
+use crate::codec::summary::is_reserved;
 
 /// The high bits of the ids that we give our snapshots. A cherry-pick keeps nothing else of its source.
 const OWN_ID_TAG: i64 = 0x4c4;
 const OWN_ID_BITS: u32 = 52;
-/// How the keys begin under which a summary holds what its committer gave.
-pub(super) const USER_PREFIX: &str = "lakelatch.metadata.";
 
 /// An entry's body.
 #[derive(Debug, Deserialize, Serialize)]
@@ -113,9 +112,7 @@ pub(super) fn summary(entry: &LogEntry) -> Result<SnapshotInfo> {
         info.rows = added.checked_sub(deleted).filter(|_| count("removed-delete-files").is_none());
     }
     info.is_foreign = entry.stamp().is_none();
-    let given = snapshot.summary.iter().filter_map(|(key, value)| {
-        Some((key.strip_prefix(USER_PREFIX)?.to_owned(), value.clone()))
-    });
-    info.metadata = given.collect();
+    info.metadata = snapshot.summary.clone();
+    info.metadata.retain(|key, _| key != STAMP_PROPERTY && !is_reserved(key));
     Ok(info)
 }

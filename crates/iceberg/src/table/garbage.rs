@@ -24,13 +24,16 @@ struct References<'a> {
     table: &'a IcebergTable,
     /// Whether a file that is gone is an error.
     is_strict: bool,
+    /// Whether the leaves of ledgers are decoded, although they reference nothing.
+    reads_leaves: bool,
     manifests: BTreeSet<String>,
     nodes: BTreeSet<NodeName>,
 }
 
 impl<'a> References<'a> {
     fn new(table: &'a IcebergTable, is_strict: bool) -> Self {
-        Self { table, is_strict, manifests: BTreeSet::new(), nodes: BTreeSet::new() }
+        let (manifests, nodes) = Default::default();
+        Self { table, is_strict, reads_leaves: false, manifests, nodes }
     }
 
     async fn add(
@@ -48,7 +51,7 @@ impl<'a> References<'a> {
     /// A node that another tool has removed references nothing that could be read.
     async fn add_nodes(&mut self, stamp: Option<&Stamp>, found: &mut Sizes) -> ReadResult<()> {
         for tree in stamp.iter().flat_map(|it| [&it.state.ledger, &it.state.names]) {
-            self.table.ledger.walk(tree.root(), false, &mut self.nodes, found).await?;
+            self.table.ledger.walk(tree.root(), self.reads_leaves, &mut self.nodes, found).await?;
         }
         Ok(())
     }
@@ -135,7 +138,7 @@ impl Audit for IcebergTable {
     }
 
     fn walk(&self) -> Box<dyn Walk + '_> {
-        Box::new(References::new(self, true))
+        Box::new(References { reads_leaves: true, ..References::new(self, true) })
     }
 
     async fn outside(&self, _: &[Guard], found: &mut Sizes) -> ReadResult<()> {

@@ -12,7 +12,7 @@ use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Change, Draft, KeyHashes, LogEntry, Operation, Origin};
 
 use super::contents::Next;
-use super::entry::{self, Body, USER_PREFIX, snapshot_id};
+use super::entry::{self, Body, snapshot_id};
 use super::schemas::altered;
 use super::versions::Commit;
 use super::{IcebergTable, branch_id};
@@ -44,8 +44,6 @@ impl Snapshots for IcebergTable {
             let last_assigned_field_id = table.last_column_id;
             commit.requirements.push(Requirement::LastAssignedFieldId { last_assigned_field_id });
         }
-        let given = std::mem::take(&mut changes.properties).into_iter();
-        changes.properties.extend(given.map(|(key, value)| (format!("{USER_PREFIX}{key}"), value)));
         changes.properties.insert(STAMP_PROPERTY.into(), stamp.encode());
 
         // A rollback is a child of its target, so it adds no file that an ancestor has deleted.

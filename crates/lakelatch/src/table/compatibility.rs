@@ -21,11 +21,13 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
         return mismatch("format", &format, &table.format());
     }
     let schema = table.driver().table.schemas.current();
-    for (what, given, stored) in [
-        ("partitioning", &definition.table.partition_keys, schema.partition_keys()),
-        ("primary key", &definition.table.primary_key, schema.primary_keys()),
+    let TableSpec { partition_keys, primary_key, .. } = &definition.table;
+    let is_partitioned_so = schema.partitioner().spec().is_described_by(partition_keys);
+    for (what, given, stored, is_alike) in [
+        ("partitioning", partition_keys, schema.partition_keys(), is_partitioned_so),
+        ("primary key", primary_key, schema.primary_keys(), primary_key == schema.primary_keys()),
     ] {
-        if !given.is_empty() && given != stored {
+        if !given.is_empty() && !is_alike {
             let stored = if stored.is_empty() { "none".into() } else { format!("{stored:?}") };
             return mismatch(what, &format_args!("{given:?}"), &stored);
         }

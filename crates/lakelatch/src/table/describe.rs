@@ -50,7 +50,8 @@ impl Table {
         let plan::Plan { entry, schema, files } = plan::of(self.driver(), None).await?;
         let writable =
             schema.check_writable().map_err(Into::into).and_then(|()| RowRules::of(&schema));
-        let partitions = files.iter().map(|file| &file.partition).filter(|it| !it.is_empty());
+        let placed = files.iter().filter(|file| file.former_partition.is_none());
+        let partitions = placed.map(|file| &file.partition).filter(|it| !it.is_empty());
         Ok(Description {
             location: self.location().into(),
             format: self.format(),

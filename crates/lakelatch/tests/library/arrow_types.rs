@@ -30,4 +30,4 @@ async fn a_tensor_keeps_its_shape_and_takes_no_other(format: TableFormat) {
     assert_eq!(table.scan().collect().await.unwrap(), [rows]);
 }
 
-on_both_formats!(a_tensor_keeps_its_shape_and_takes_no_other,);
+on_every_format!(a_tensor_keeps_its_shape_and_takes_no_other,);

@@ -21,7 +21,10 @@ async fn a_lost_reply_or_a_failed_hint_gives_one_acknowledged_commit(format: Tab
         if format == TableFormat::Paimon {
             log.refuse_next(Verb::PutHint, "LATEST");
         }
-        assert_eq!(landed(job.write(&id.to_string(), rows(&[id])).await), (id as u64, false));
+        assert_eq!(
+            landed(job.write(&id.to_string(), rows(&[id])).await),
+            (after_naming(format, id as u64), false)
+        );
     }
     assert_eq!((log.faults_pending(), site.ids().await), (0, vec![1, 2]));
 }
@@ -40,7 +43,7 @@ async fn a_put_without_an_answer_is_unknown_and_a_retry_settles_it(format: Table
     log.lose_reply_next(Verb::PutIfAbsent, site.entry());
     assert_eq!(job.write("a", rows(&[1])).await.unwrap_err().certainty(), Certainty::Unknown);
     assert_eq!(site.paths("data-").len(), 2);
-    assert_eq!(landed(job.write("a", rows(&[1])).await), (1, true));
+    assert_eq!(landed(job.write("a", rows(&[1])).await), (after_naming(format, 1), true));
     assert_eq!(job.finish().await.unwrap().files.len(), 2);
     assert_eq!(site.ids().await, [1]);
 }
@@ -99,7 +102,7 @@ async fn a_rollback_or_an_abort_fences_a_put_that_is_under_way(format: TableForm
         let error = written.await.unwrap_err();
         assert_eq!((error.kind(), error.certainty()), (expected, Certainty::NeverCommitted));
         let job = table.begin("job").await.unwrap();
-        assert_eq!(landed(job.write("a", rows(&[2])).await), (3, false));
+        assert_eq!(landed(job.write("a", rows(&[2])).await), (after_naming(format, 3), false));
     }
 }
 
@@ -108,13 +111,13 @@ async fn a_replay_names_its_own_snapshot_after_its_files_are_gone(format: TableF
     let table = site.open().await;
     let job = table.begin("job").await.unwrap();
     let task = sent(&job.prepare("a", rows(&[1])).await.unwrap());
-    assert_eq!(landed(job.commit(&task).await), (1, false));
+    assert_eq!(landed(job.commit(&task).await), (after_naming(format, 1), false));
     append_each(&table, [2]).await;
     table.compact().await.unwrap();
     table.expire(Retention::last(1)).await.unwrap();
     assert_eq!(site.paths("data-").len(), 1);
     let job = site.open().await.join(&sent(&job.ticket())).unwrap();
-    assert_eq!(landed(job.commit(&task).await), (1, true));
+    assert_eq!(landed(job.commit(&task).await), (after_naming(format, 1), true));
     let changed = job.write("a", rows(&[7])).await.unwrap_err();
     assert_eq!((changed.kind(), changed.task()), (ErrorKind::ContentChanged, Some("a")));
     let staged = job.writer_with("a", &WriterOptions::new().stage_locally()).unwrap();
@@ -261,11 +264,9 @@ async fn a_handle_that_outlives_its_table_writes_nothing(format: TableFormat) {
     assert_eq!(commits(&new).await, []);
 }
 
-on_both_formats!(
+on_every_format!(
     a_lost_reply_or_a_failed_hint_gives_one_acknowledged_commit,
     a_put_without_an_answer_is_unknown_and_a_retry_settles_it,
-    a_commit_whose_receipt_cannot_be_read_is_unknown,
-    a_put_into_an_expired_slot_is_not_taken_for_a_commit,
     a_rollback_or_an_abort_fences_a_put_that_is_under_way,
     a_replay_names_its_own_snapshot_after_its_files_are_gone,
     missing_or_tampered_files_commit_nothing,
@@ -273,4 +274,8 @@ on_both_formats!(
     metadata_is_stored_with_its_own_snapshot_alone,
     an_append_reports_a_failed_upload,
     a_handle_that_outlives_its_table_writes_nothing,
+);
+on_both_formats!(
+    a_commit_whose_receipt_cannot_be_read_is_unknown,
+    a_put_into_an_expired_slot_is_not_taken_for_a_commit
 );

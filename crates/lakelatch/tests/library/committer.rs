@@ -26,7 +26,7 @@ async fn tasks_that_wait_together_share_a_snapshot_and_a_bad_one_fails_alone(for
         let receipt = result.map_err(|error| error.kind())?.unwrap();
         Ok((receipt.key, receipt.snapshot_id, receipt.replayed))
     });
-    let done = |key: &str, is_replay| Ok((key.to_owned(), 2, is_replay));
+    let done = |key: &str, is_replay| Ok((key.to_owned(), after_naming(format, 2), is_replay));
     let expected =
         [done("1", false), Err(ErrorKind::ContentChanged), done("2", false), done("1", true)];
     assert_eq!(Vec::from_iter(results), expected);
@@ -53,8 +53,8 @@ async fn a_cancelled_caller_strands_nobody(format: TableFormat) {
         () = held.arrived() => {}
     }
     let (second, ()) = tokio::join!(job.commit(&tasks[1]), async { held.release() });
-    assert_eq!(landed(second), (2, false));
-    assert_eq!(landed(job.commit(&tasks[0]).await), (1, true));
+    assert_eq!(landed(second), (after_naming(format, 2), false));
+    assert_eq!(landed(job.commit(&tasks[0]).await), (after_naming(format, 1), true));
 }
 
 async fn a_panicking_store_strands_nobody(format: TableFormat) {
@@ -67,7 +67,7 @@ async fn a_panicking_store_strands_nobody(format: TableFormat) {
         let error = result.unwrap_err();
         assert_eq!((error.kind(), error.certainty()), (ErrorKind::Interrupted, Certainty::Unknown));
     }
-    assert_eq!(job.commit_all(&tasks).await.unwrap().snapshot_id, Some(1));
+    assert_eq!(job.commit_all(&tasks).await.unwrap().snapshot_id, Some(after_naming(format, 1)));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn threads_with_runtimes_of_their_own_share_a_handle() {
     assert_eq!(runtime.block_on(site.ids()), [0, 1, 2, 3, 4, 5]);
 }
 
-on_both_formats!(
+on_every_format!(
     tasks_that_wait_together_share_a_snapshot_and_a_bad_one_fails_alone,
     a_lone_task_waits_for_no_timer,
     a_cancelled_caller_strands_nobody,

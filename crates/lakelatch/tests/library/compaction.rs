@@ -74,7 +74,7 @@ async fn small_partitions_are_rewritten_side_by_side(format: TableFormat) {
     assert!(started.elapsed() < LATENCY * 30, "{:?}", started.elapsed());
 }
 
-on_both_formats!(
+on_every_format!(
     a_filter_and_a_dry_run_leave_the_rest_alone,
     a_partition_that_keeps_changing_stops_no_other,
     small_partitions_are_rewritten_side_by_side,

@@ -33,7 +33,12 @@ async fn every_damaged_file_is_named(format: TableFormat) {
         job.write(&id.to_string(), rows(&[id])).await.unwrap();
     }
     let (files, mut faults) = (site.files(), Vec::new());
-    for (path, bytes) in files.iter().filter(|(path, _)| *path != "snapshot/LATEST") {
+    let current = site.paths(".metadata.json").pop();
+    let is_needless = |path: &String| {
+        let is_outdated = path.ends_with(".metadata.json") && Some(path) != current.as_ref();
+        path == "snapshot/LATEST" || path.starts_with(crate::catalog::FOLDER) || is_outdated
+    };
+    for (path, bytes) in files.iter().filter(|(path, _)| !is_needless(path)) {
         let noise = bytes.iter().map(|byte| byte ^ 0x55).collect();
         for damaged in [bytes.slice(..0), bytes.slice(..bytes.len() / 2), noise] {
             site.store.paths().iter().for_each(|path| assert!(site.store.remove(path)));
@@ -61,7 +66,10 @@ async fn a_stamp_that_is_newer_or_altered_is_refused(format: TableFormat) {
     for (old, new, expected) in changes {
         let site = Site::of(format);
         append_each(&site.open().await, [1]).await;
-        site.edit(&site.entry_path(1), old, new);
+        // A catalog's metadata has the stamp twice.
+        for _ in 0..after_naming(format, 1) {
+            site.edit(&site.entry_path(1), old, new);
+        }
         let append = async { site.builder().0.open().await?.append(rows(&[2])).await };
         assert_eq!(kind(append.await), expected);
     }
@@ -76,4 +84,4 @@ async fn check_finds_an_overwritten_snapshot() {
     assert!(said.starts_with("snapshot 2: snapshot 3 was not built on it"), "{said}");
 }
 
-on_both_formats!(every_damaged_file_is_named, a_stamp_that_is_newer_or_altered_is_refused,);
+on_every_format!(every_damaged_file_is_named, a_stamp_that_is_newer_or_altered_is_refused,);

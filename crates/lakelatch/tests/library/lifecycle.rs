@@ -9,7 +9,7 @@ use lakelatch::{
     CommitOptions, Definition, Depth, Overwrite, Result, Retention, Table, TableFormat,
 };
 
-use crate::support::on_both_formats;
+use crate::support::{after_naming, on_every_format};
 
 async fn a_table_lives_through_every_call(format: TableFormat) {
     let rows = |id: i64| {
@@ -18,25 +18,31 @@ async fn a_table_lives_through_every_call(format: TableFormat) {
     };
     let folder = tempfile::tempdir().unwrap();
     let life = async move {
-        let table =
-            Table::create(folder.path(), &Definition::parse("id BIGINT")?.format(format)).await?;
+        let mut builder = Table::builder(folder.path());
+        if format == TableFormat::Iceberg {
+            let folder = folder.path().to_str().unwrap();
+            builder = Table::builder("db.t").catalog(format!("sqlite:{folder}/catalog.db"));
+            builder = builder.catalog_option("warehouse", folder);
+        }
+        let table = builder.create(&Definition::parse("id BIGINT")?.format(format)).await?;
+        let id = |number| after_naming(format, number);
         let job = table.begin("job").await?;
         job.write("a", rows(1)).await?;
         table.append(rows(2)).await?;
-        assert_eq!(table.compact().await?.snapshot_id, Some(3));
+        assert_eq!(table.compact().await?.snapshot_id, Some(id(3)));
         assert!(job.write("a", rows(1)).await?.unwrap().replayed);
         assert_eq!(job.finish().await?.files.len(), 1);
 
         let other = table.begin_anonymous().await?;
         let task = other.prepare("b", rows(3)).await?;
         other.commit_with(&[task], &CommitOptions::new().overwrite(Overwrite::Table)).await?;
-        assert_eq!(table.rollback(3).await?, 5);
-        assert_eq!(table.expire(Retention::last(1)).await?.snapshots, [1, 2, 3, 4]);
+        assert_eq!(table.rollback(id(3)).await?, id(5));
+        assert_eq!(table.expire(Retention::last(1)).await?.snapshots, Vec::from_iter(1..=id(4)));
         assert_eq!(table.clean(Duration::ZERO).await?.files, [""; 0]);
         assert_eq!(table.jobs().await?[0].receipts.len(), 1);
         table.abort("job").await?;
         table.reset("job").await?;
-        assert_eq!(table.history().await?.len(), 4);
+        assert_eq!(table.history().await?.len() as u64, id(4));
         assert_eq!(table.check(Depth::Rows).await?, []);
         table.scan().collect().await
     };
@@ -44,4 +50,4 @@ async fn a_table_lives_through_every_call(format: TableFormat) {
     assert_eq!(batches.unwrap()[0].column(0).as_primitive::<Int64Type>().values(), &[1, 2]);
 }
 
-on_both_formats!(a_table_lives_through_every_call,);
+on_every_format!(a_table_lives_through_every_call,);

@@ -92,7 +92,7 @@ async fn a_snapshot_ages_from_when_it_was_replaced(format: TableFormat) {
     assert_eq!(table.expire(Retention::younger_than(hour)).await.unwrap().snapshots, [3]);
 }
 
-on_both_formats!(a_snapshot_ages_from_when_it_was_replaced);
+on_every_format!(a_snapshot_ages_from_when_it_was_replaced);
 
 #[tokio::test(start_paused = true)]
 async fn a_rollbacks_guard_stays_until_the_deletes_below_it_have_expired() {
@@ -322,7 +322,7 @@ async fn an_active_run_is_known_by_files_that_an_earlier_clean_has_seen(format: 
     job.commit(&waiting).await.unwrap();
 }
 
-on_both_formats!(
+on_every_format!(
     expiry_keeps_a_file_that_only_a_snapshot_between_floor_and_head_holds,
     an_active_run_is_known_by_files_that_an_earlier_clean_has_seen,
     a_reader_whose_snapshot_expires_is_told_so,

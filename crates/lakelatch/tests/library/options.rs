@@ -11,6 +11,9 @@ async fn an_option_that_a_handle_would_ignore_is_refused(format: TableFormat) {
         TableFormat::Paimon => {
             (("manifest.compression", "snappy"), ("owner", "us"), ("delta.checkpointInterval", "5"))
         }
+        TableFormat::Iceberg => {
+            (("file.compression", "snappy"), ("owner", "us"), ("delta.checkpointInterval", "5"))
+        }
         _ => (
             ("delta.checkpointInterval", "5"),
             ("delta.appendOnly", "true"),
@@ -72,7 +75,7 @@ async fn a_partition_is_named_by_column_and_value(format: TableFormat) {
     }
 }
 
-on_both_formats!(
+on_every_format!(
     an_option_that_a_handle_would_ignore_is_refused,
     a_partition_is_named_by_column_and_value,
 );

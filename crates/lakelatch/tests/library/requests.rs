@@ -107,9 +107,11 @@ async fn none_of_sixteen_processes_fails_or_rewrites_its_data(format: TableForma
     assert_eq!((site.ids().await, site.paths("data-").len()), (Vec::from_iter(0..32), 32));
 }
 
-on_both_formats!(
-    a_warm_commit_takes_three_round_trips,
-    the_next_batch_is_staged_while_the_one_before_is_confirmed,
+on_every_format!(
     commits_in_flight_cost_a_tenth_of_a_request_each,
     none_of_sixteen_processes_fails_or_rewrites_its_data,
+);
+on_both_formats!(
+    a_warm_commit_takes_three_round_trips,
+    the_next_batch_is_staged_while_the_one_before_is_confirmed
 );

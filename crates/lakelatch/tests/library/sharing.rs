@@ -97,7 +97,10 @@ async fn a_follower_takes_over_from_a_leader_that_stalls(format: TableFormat) {
     let [(leader, log), (follower, _)] = pair(&site).await;
     let (held, start) = (log.hold_next(Verb::PutIfAbsent, site.entry()), Instant::now());
     follower.append(rows(&[100])).await.unwrap();
-    assert!(start.elapsed() < Duration::from_secs(1));
+    // The tests' catalog takes three round trips for each call.
+    assert!(
+        start.elapsed() < Duration::from_secs(if format == TableFormat::Iceberg { 2 } else { 1 })
+    );
     held.arrived().await;
     held.release();
     leader.append(rows(&[101])).await.unwrap();
@@ -159,7 +162,7 @@ async fn an_offered_append_that_fails_after_a_rollback_is_in_doubt(format: Table
     assert_eq!((error.certainty(), log.faults_pending()), (Certainty::Unknown, 0));
 }
 
-on_both_formats!(
+on_every_format!(
     an_offered_append_that_fails_after_a_rollback_is_in_doubt,
     a_crowd_shares_snapshots_and_leaves_nothing_behind,
     a_lone_writer_never_looks_for_others,

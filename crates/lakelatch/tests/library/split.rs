@@ -5,19 +5,17 @@ use std::time::Duration;
 
 use lakelatch::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use lakelatch::arrow::datatypes::Int64Type;
+use lakelatch::internal::create_trial;
 use lakelatch::{
     Definition, Depth, ErrorKind, Job, Prepared, Split, Table, TableFormat, WriterOptions,
 };
 use tempfile::TempDir;
 
-use crate::support::on_both_formats;
+use crate::support::on_every_format;
 
 async fn begin(format: TableFormat) -> (TempDir, Job, Split) {
     let (folder, definition) = (tempfile::tempdir().unwrap(), Definition::parse("id BIGINT"));
-    let table = Table::builder(folder.path())
-        .fsync(false)
-        .create(&definition.unwrap().format(format))
-        .await;
+    let table = create_trial(folder.path(), &definition.unwrap().format(format)).await;
     let job = table.unwrap().begin("job").await.unwrap();
     let split = job.split("rows", &WriterOptions::new()).unwrap();
     (folder, job, split)
@@ -107,7 +105,7 @@ async fn lone_foreign_and_disagreeing_parts_are_refused() {
     assert_holds(job.table(), &[]).await;
 }
 
-on_both_formats!(
+on_every_format!(
     another_division_of_the_same_rows_is_a_replay,
     every_sweep_removes_a_retried_part_and_keeps_the_committed_ones,
     an_abort_fences_the_task_and_removes_its_parts,

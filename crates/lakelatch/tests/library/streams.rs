@@ -122,7 +122,10 @@ async fn batches_share_snapshots_with_each_other_and_with_tasks(format: TableFor
     let commits = join_all(batches.into_iter().map(|batch| stream.commit(batch)));
     let (done, receipt) = tokio::join!(commits, job.commit(&task));
     let mut done = done.into_iter().map(Result::unwrap).map(|it| (it.snapshot_id, it.replayed));
-    assert!(done.all(|it| it == (1, false)) && landed(receipt) == (1, false));
+    assert!(
+        done.all(|it| it == (after_naming(format, 1), false))
+            && landed(receipt) == (after_naming(format, 1), false)
+    );
     assert_eq!(site.ids().await, [0, 1, 2, 3, 4]);
 }
 
@@ -182,7 +185,7 @@ async fn expiry_alone_removes_the_files_that_compaction_replaced(format: TableFo
     assert_eq!((site.paths("data-").len(), site.ids().await), (1, vec![0, 1, 2]));
 }
 
-on_both_formats!(
+on_every_format!(
     a_restarted_consumer_adds_no_offset_twice,
     a_batch_without_rows_moves_its_positions,
     a_rollback_takes_positions_back,
@@ -190,10 +193,10 @@ on_both_formats!(
     a_lost_reply_is_no_replay,
     batches_share_snapshots_with_each_other_and_with_tasks,
     processes_share_snapshots,
-    a_coordinated_table_takes_streams,
     state_grows_with_the_sources_and_not_with_time,
     expiry_alone_removes_the_files_that_compaction_replaced,
 );
+on_both_formats!(a_coordinated_table_takes_streams);
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_another_tool_destroyed_does_not_pass_for_a_new_one() {

@@ -9,7 +9,8 @@ use lakelatch::arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordB
 use lakelatch::arrow::datatypes::Int64Type;
 use lakelatch::internal::simulate;
 use lakelatch::{
-    Definition, ErrorKind, Receipt, Result, SnapshotInfo, Table, TableBuilder, TableFormat,
+    Definition, ErrorKind, Receipt, Result, SnapshotInfo, SnapshotKind, Table, TableBuilder,
+    TableFormat,
 };
 use lakelatch_paimon::codec::snapshot::SnapshotFile;
 use lakelatch_protocol::Limits;
@@ -85,9 +86,18 @@ macro_rules! on_both_formats {
 }
 pub(crate) use on_both_formats;
 
-/// The table's history without a Delta table's creation.
+/// The id of commit `number` in a table with one named job. In a catalog, the name takes a snapshot first.
+pub(crate) fn after_naming(format: TableFormat, number: u64) -> u64 {
+    number + u64::from(format == TableFormat::Iceberg)
+}
+
+/// The table's history without its creation, or the snapshots that pin names.
 pub(crate) async fn commits(table: &Table) -> Vec<SnapshotInfo> {
-    table.history().await.unwrap().into_iter().filter(|snapshot| snapshot.id > 0).collect()
+    let is_naming = |it: &SnapshotInfo| {
+        table.format() == TableFormat::Iceberg && it.kind == SnapshotKind::Metadata
+    };
+    let is_commit = |it: &SnapshotInfo| it.id > 0 && !is_naming(it);
+    table.history().await.unwrap().into_iter().filter(is_commit).collect()
 }
 
 /// A value after its way to another process.
@@ -136,6 +146,10 @@ impl Site {
     pub(crate) fn entry_path(&self, id: u64) -> String {
         match self.format {
             TableFormat::Paimon => snapshot_path(id),
+            TableFormat::Iceberg => {
+                let start = format!("metadata/{id:05}-");
+                self.paths(&start).pop().unwrap_or(start)
+            }
             _ => lakelatch_delta::codec::layout::commit(id),
         }
     }

@@ -40,7 +40,7 @@ async fn several_maintain_at_once_and_expire_only_on_request(format: TableFormat
     assert_eq!((site.ids().await, site.paths("data-").len()), (Vec::from_iter(0..9), 10));
 }
 
-on_both_formats!(
+on_every_format!(
     a_row_is_rewritten_once_for_each_tier,
     several_maintain_at_once_and_expire_only_on_request
 );

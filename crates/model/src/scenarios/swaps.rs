@@ -157,6 +157,12 @@ fn removals() -> Vec<Scenario> {
         beside("expiry-on-record", RUN, &[Other::Commit, Other::Commit, Other::Remove(9)])
             .faults(|faults| faults.timeouts = 1)
             .reaches(&[Event::Replayed]),
+        table("moved-head-on-record")
+            .first(SETUP, &[RUN, &[Write(1), Commit]].concat())
+            .actor(RUN)
+            .actor(&other_tool(&[Other::Move(3), Other::Commit, Other::Remove(9)]))
+            .waive(&[Promise::L1])
+            .reaches(&[Event::Replayed, Event::FailedClosed]),
         beside("expiry-off-record", RUN, &[Other::Move(1), Other::Commit, Other::Purge(9)])
             .waive(&[Promise::L1])
             .faults(|faults| faults.timeouts = 1)

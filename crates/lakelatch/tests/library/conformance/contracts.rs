@@ -16,17 +16,19 @@ use super::pair::{Pair, Step};
 use crate::coordinated::Registered;
 use crate::support::*;
 
+on_every_format!(
+    a_jobs_inventory_is_its_own_files,
+    a_table_keeps_its_identity_and_shares_it_with_none,
+    what_a_format_cannot_store_is_refused,
+);
 on_both_formats!(
     a_hint_changes_no_file_but_its_own,
     a_question_changes_no_file,
     references_are_whole_or_an_error,
     what_no_reference_names_is_needed_by_nobody,
-    a_jobs_inventory_is_its_own_files,
     a_merge_conflicts_with_what_it_could_have_matched,
-    a_table_keeps_its_identity_and_shares_it_with_none,
     later_files_of_a_keyed_table_have_higher_sequence_numbers,
-    an_abandoned_coordinator_is_not_heard,
-    what_a_format_cannot_store_is_refused,
+    an_abandoned_coordinator_is_not_heard
 );
 
 /// Enough commits for a checkpoint to be due, and none made.

@@ -4,8 +4,10 @@
 //! only if the format answers as that table does. So [`scripts`] makes the same changes to both and
 //! compares their answers, and [`contracts`] covers the facts that the model takes as given.
 //!
-//! A new format adds itself to [`other_tool::of`] and to `on_both_formats!`.
+//! A new format with a log adds itself to [`other_tool::of`] and to `on_both_formats!`. A catalog is asked
+//! other questions, which [`catalogs`] has.
 
+mod catalogs;
 mod contracts;
 mod other_tool;
 mod pair;
