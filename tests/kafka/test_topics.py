@@ -6,6 +6,7 @@ import time
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
+from iceberg_lake import Lake
 from topics import Topic, ids
 
 from harness import wait_until
@@ -154,3 +155,12 @@ def test_tls_and_sasl_work_and_no_secret_is_shown(disk_cli, topic, broker, tmp_p
         assert refused[0] == 1
         assert cause in refused[1]
     assert (ingest(broker["password"], trust)[0], ids(disk_cli)) == (0, [1])
+
+
+def test_a_topic_goes_to_a_table_in_a_catalog(work, topic, tmp_path):
+    lake = Lake.on_sqlite(tmp_path)
+    for new in (range(4), range(4, 7)):
+        topic.send_ids(new)
+        loaded = work.run("ingest", lake.name, *topic.flags, *lake.flags, "--until-end")
+        assert loaded["rows"] == len(new)
+    assert sorted(lake.theirs.scan().to_arrow()["id"].to_pylist()) == list(range(7))

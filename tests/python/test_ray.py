@@ -11,12 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 import ray
+from iceberg_lake import Lake
 from lakelatch import Table
 from lakelatch.ray import Datasink, WriteResult, _keys, _modes, _read, write
 from ray.data.checkpoint import CheckpointConfig
 from ray_faults import DyingSink, announced_committer, die_once, dying_committer, is_first
 from samples import create, ids, rows
 
+from command import assert_same, rows_of
 from harness import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -347,3 +349,12 @@ def test_a_read_is_pinned_and_projected_even_when_it_is_retried(place, tmp_path)
     assert lakelatch.ray.read(table, snapshot=1).take_all() == [{"id": 0, "name": None}]
     assert (empty.take_all(), empty.schema().names) == ([], ["id", "name"])
     assert len(_read.Datasource(table.scan(snapshot=5)).get_read_tasks(3)) == 3
+
+
+def test_workers_find_a_table_in_its_catalog(tmp_path):
+    lake = Lake.on_sqlite(tmp_path)
+    table = lake.create(partition_by="bucket(2, id)")
+    for _ in range(2):
+        write(ray.data.from_arrow([rows_of(1), rows_of(2)]), table, job="job")
+    lake.holds(rows_of(1, 2))
+    assert_same(pa.Table.from_pylist(lakelatch.ray.read(table).take_all()), rows_of(1, 2))
