@@ -92,7 +92,9 @@ class Reader:
         return run("\n" * example.line + self._on_our_servers(example.code))
 
     def _on_our_servers(self, code: str) -> str:
-        assert not re.search(r"\b(?!s3://bucket/|postgres://|sqlite:///)\w+://", code), "it names another host"
+        assert not re.search(r"\b(?!s3://bucket/|postgres://|sqlite:///)\w+://", code), (
+            "it names another host"
+        )
         if "s3://" in code:
             s3 = self.fixture("s3")
             for name, value in s3.variables.items():

@@ -34,7 +34,9 @@ TYPED = pa.table(
         "wall": [datetime(2026, 3, 1, 12, 30, 0, 1), datetime(1969, 12, 31, 23, 59, 59), None],
         "instant": [datetime(2026, 3, 1, tzinfo=UTC), datetime(1900, 1, 1, tzinfo=UTC), None],
         "items": [[1, None], [], None],
-        "pairs": pa.array([[("a", 1.5), ("b", None)], [], None], pa.map_(pa.string(), pa.float64())),
+        "pairs": pa.array(
+            [[("a", 1.5), ("b", None)], [], None], pa.map_(pa.string(), pa.float64())
+        ),
         "nested": [{"a": 1, "b": ["x"]}, {"a": None, "b": None}, None],
     }
 )

@@ -27,7 +27,7 @@ if hasattr(os, "register_at_fork"):
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """All that opening a table takes. The URLs and the options of stores and catalogs may hold secrets.
+    """All that opening a table takes. Its URLs and options may hold secrets.
 
     Only copies of one handle's settings are equal, since a path may hold another table later.
     """

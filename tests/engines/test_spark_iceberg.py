@@ -48,7 +48,8 @@ def test_each_applies_the_deletes_of_the_other(spark, lake, version):
     name, modes = f"iceberg.{lake.name}", "'write.delete.mode' = 'merge-on-read'"
     spark.run(
         "CREATE NAMESPACE IF NOT EXISTS iceberg.db",
-        f"CREATE TABLE {name} ({SCHEMA_TEXT}) TBLPROPERTIES ('format-version' = {version}, {modes})",
+        f"CREATE TABLE {name} ({SCHEMA_TEXT}) "
+        f"TBLPROPERTIES ('format-version' = {version}, {modes})",
     )
     lake.ours.append(rows_of(1, 2, 3))
     spark.run(f"DELETE FROM {name} WHERE id IN (10, 11)")

@@ -24,6 +24,9 @@ enum Command {
         /// Leave out the largest scenarios.
         #[arg(long)]
         quick: bool,
+        /// Go on to the mutants, without checking their scenarios a second time.
+        #[arg(long)]
+        mutants: bool,
         /// Print one JSON object for each scenario.
         #[arg(long)]
         json: bool,
@@ -56,12 +59,22 @@ enum Command {
     },
 }
 
+/// Whether the real code keeps every promise, for each scenario that was checked so far.
+type Clean = BTreeMap<&'static str, bool>;
+
 /// Runs the command line of this process.
 pub fn run() -> ExitCode {
+    let mut clean = Clean::new();
     let passed = match Command::parse() {
-        Command::Check { names, quick, json } => check(&names, quick, json),
+        Command::Check { names, quick, mutants: false, json } => {
+            check(&names, quick, json, &mut clean)
+        }
+        Command::Check { names, quick, mutants: true, json } => {
+            check(&names, quick, json, &mut clean)
+                .and_then(|holds| Ok(catch_mutants(&[], json, &mut clean)? && holds))
+        }
         Command::List { quick } => list(quick),
-        Command::Mutants { names, json } => catch_mutants(&names, json),
+        Command::Mutants { names, json } => catch_mutants(&names, json, &mut clean),
         Command::Explore { name, mutant, port } => explore(&name, mutant.as_deref(), port),
     };
     match passed {
@@ -110,7 +123,7 @@ fn print_traces(report: &Report) {
     }
 }
 
-fn check(names: &[String], quick: bool, json: bool) -> Result<bool, String> {
+fn check(names: &[String], quick: bool, json: bool, clean: &mut Clean) -> Result<bool, String> {
     let (mut passed, mut failed, mut total) = (0, 0, 0);
     for scenario in pick_scenarios(names)?.into_iter().filter(|it| !(quick && it.is_slow)) {
         let (name, start) = (scenario.name, Instant::now());
@@ -119,6 +132,7 @@ fn check(names: &[String], quick: bool, json: bool) -> Result<bool, String> {
         let seconds = start.elapsed().as_secs_f64();
         *if report.is_clean() { &mut passed } else { &mut failed } += 1;
         total += states;
+        clean.insert(name, report.is_clean());
         if json {
             let broken: Vec<_> =
                 violations.iter().map(|it| json!({"promise": it.0, "trace": it.1})).collect();
@@ -140,13 +154,13 @@ fn check(names: &[String], quick: bool, json: bool) -> Result<bool, String> {
     Ok(failed == 0)
 }
 
-fn catch_mutants(names: &[String], json: bool) -> Result<bool, String> {
-    let (mut passed, mut failed, mut baselines) = (0, 0, BTreeMap::new());
+fn catch_mutants(names: &[String], json: bool, clean: &mut Clean) -> Result<bool, String> {
+    let (mut passed, mut failed) = (0, 0);
     for mutant in pick_mutants(names)? {
         let (name, (scenario_name, expected)) = (format!("{mutant:?}"), mutants::catcher(mutant));
         let mut scenario = pick_scenarios(&[scenario_name.into()])?.remove(0);
         // If the real code broke the promise too, the mutant would be caught for nothing.
-        let is_clean = *baselines.entry(scenario_name).or_insert_with(|| {
+        let is_clean = *clean.entry(scenario_name).or_insert_with(|| {
             Checked { scenario: scenario.clone(), mutant: None }.check().is_clean()
         });
         // Only the promise that the defence is there for counts.
