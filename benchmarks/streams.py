@@ -37,13 +37,13 @@ PEER_BATCH = 250_000
 COMMITS, SOURCES, COMMITS_PER_PASS = 100_000, 4, 100
 
 
-def fill_topic(brokers: str) -> str:
+def fill_topic(brokers: str, records: int = RECORDS) -> str:
     topic, generator = f"t{uuid.uuid4().hex}", random.Random(1)
     admin = AdminClient({"bootstrap.servers": brokers})
     admin.create_topics([NewTopic(topic, PARTITIONS, 1)])[topic].result()
     settings = {"enable.idempotence": True, "linger.ms": 50, "compression.type": "lz4"}
     producer = Producer({"bootstrap.servers": brokers} | settings)
-    for id in range(RECORDS):
+    for id in range(records):
         bits = generator.getrandbits(64)
         value = (
             f'{{"id":{id},"kind":{bits % 1000},"amount":{bits % 99_991 / 100},'
@@ -84,8 +84,8 @@ def consume_with_peers(brokers: str, topic: str, table: str) -> None:
     consumer.close()
 
 
-def measure(command: list[str], table: str) -> tuple[float, float]:
-    """The processor seconds and the peak MB of a consumer, whose rows are then checked."""
+def measure(command: list[str]) -> tuple[float, float]:
+    """The processor seconds and the peak MB of a consumer."""
     # A process inherits the peak of the one that starts it, so a small one does.
     reporter = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
@@ -95,17 +95,23 @@ def measure(command: list[str], table: str) -> tuple[float, float]:
     output = subprocess.check_output([sys.executable, "-c", reporter, *command], text=True)
     *printed, last = output.splitlines()
     seconds, megabytes = map(float, last.split())
-    ids = lakelatch.Table.open(table).to_arrow("id")["id"]
-    if not len(ids) == pc.count_distinct(ids).as_py() == RECORDS:
-        sys.exit(f"{table} holds {len(ids)} rows instead of each of {RECORDS} once")
     return seconds - json.loads(printed[-1]).get("imports", 0), megabytes
+
+
+def check_ids(table: str, ids: pa.ChunkedArray, records: int = RECORDS) -> None:
+    if not len(ids) == pc.count_distinct(ids).as_py() == records:
+        sys.exit(f"{table} holds {len(ids)} rows instead of each of {records} once")
+
+
+def ingest_command(executable: str, brokers: str, topic: str) -> list[str]:
+    ours = [executable, "ingest", "--kafka", brokers, "--topic", topic, "--stream", "s", "--json"]
+    return [*ours, "--until-end", "--no-fsync", "--no-maintain", "--schema", COLUMNS]
 
 
 def ingest(executable: str) -> None:
     brokers = os.environ["LAKELATCH_TEST_KAFKA_BROKERS"]
     topic = fill_topic(brokers)
-    ours = [executable, "ingest", "--kafka", brokers, "--topic", topic, "--stream", "s", "--json"]
-    ours += ["--until-end", "--no-fsync", "--no-maintain", "--schema", COLUMNS]
+    ours = ingest_command(executable, brokers, topic)
     consumers = {
         "peers": [sys.executable, __file__, "peers", brokers, topic],
         "lakelatch": ours,
@@ -115,7 +121,8 @@ def ingest(executable: str) -> None:
     for _ in range(ROUNDS):
         for name, command in consumers.items():
             with tempfile.TemporaryDirectory() as table:
-                found[name].append(measure([*command, table], table))
+                found[name].append(measure([*command, table]))
+                check_ids(table, lakelatch.Table.open(table).to_arrow("id")["id"])
     rates = {name: RECORDS / statistics.median(it[0] for it in found[name]) for name in found}
     for name, rate in rates.items():
         ratio, peak = rate / rates["peers"], max(it[1] for it in found[name])
