@@ -2,8 +2,10 @@
 
 import pickle
 import shutil
+import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -11,6 +13,7 @@ from pathlib import Path
 import lakelatch
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from iceberg_lake import Lake
 from pyiceberg.exceptions import CommitFailedException
@@ -299,6 +302,74 @@ def test_our_files_can_lie_where_no_engine_removes_them(lake, tmp_path):
     shutil.rmtree(lake.folder / "_lakelatch", ignore_errors=True)
     assert lake.load("job-0", 0)
     lake.holds(rows_of(*range(12)))
+
+
+def test_pythons_sqlite_in_the_same_process_undoes_no_commit(lake, tmp_path):
+    table = lake.create()
+    with closing(sqlite3.connect(tmp_path / "catalog.db")) as theirs, ThreadPoolExecutor() as pool:
+        appends = pool.submit(lambda: [table.append(rows_of(it)) for it in range(60)])
+        while not appends.done():
+            assert theirs.execute("SELECT count(*) FROM iceberg_tables").fetchall() == [(1,)]
+    assert len({commit.snapshot_id for commit in appends.result()}) == 60
+    lake.holds(rows_of(*range(60)))
+
+
+def test_a_table_in_a_renamed_ones_folder_spares_its_files(lake):
+    lake.create()
+    for task in range(12):
+        lake.load(f"job-{task}", task)
+    renamed = Lake(lake.url, lake.options)
+    lake.catalog.rename_table(lake.name, renamed.name)
+    lake.create()
+    assert not any(lake.load(f"job-{task}", -task) for task in range(12))
+    assert lake.folder == renamed.folder
+    for each in (lake, renamed):
+        each.ours.expire(keep=1)
+        each.ours.clean(older_than=timedelta(0))
+    lake.holds(rows_of(*range(0, -12, -1)))
+    renamed.holds(rows_of(*range(12)))
+    assert renamed.load("job-0", 0)
+
+
+def test_a_file_is_not_added_again_after_an_engine_removes_our_files(lake, work, tmp_path):
+    lake.create()
+    pq.write_table(rows_of(1), tmp_path / "a.parquet")
+    words = ["add-files", lake.name, tmp_path / "a.parquet", *lake.flags]
+    work.run(*words, "--job", "one")
+    shutil.rmtree(lake.folder / "_lakelatch/added")
+    assert "same files" in work.fail(*words, "--job", "other")
+    lake.holds(rows_of(1))
+
+
+def test_a_file_outside_the_folder_is_expired_and_kept(lake, tmp_path):
+    pq.write_table(rows_of(1), tmp_path / "outside.parquet")
+    lake.define().add_files([str(tmp_path / "outside.parquet")])
+    with pytest.raises(lakelatch.UnsupportedError, match="outside"):
+        lake.ours.to_arrow()
+    lake.theirs.overwrite(rows_of(2))
+    lake.ours.expire(keep=1)
+    lake.holds(rows_of(2))
+    assert (tmp_path / "outside.parquet").exists()
+
+
+def test_an_expiry_that_the_table_forbids_changes_nothing(lake):
+    table = lake.create(options={"gc.enabled": "false"})
+    first, _ = (table.append(rows_of(it)) for it in (1, 2))
+    with pytest.raises(lakelatch.UnsupportedError, match=r"gc\.enabled"):
+        table.expire(keep=1)
+    table.rollback(first.snapshot_id)
+    lake.holds(rows_of(1))
+
+
+def test_the_command_takes_a_location_and_makes_no_table_that_cannot_be_opened(
+    lake, work, tmp_path
+):
+    work.save("a.parquet", rows_of(1))
+    words = ["load", lake.name, "a.parquet", "--job", "j", *lake.flags, "--option"]
+    assert "write.lakelatch.path" in work.fail(*words, "write.lakelatch.path=aside")
+    assert [work.run(*words, f"location={tmp_path}/t")["replayed"] for _ in range(2)] == [0, 1]
+    assert lake.folder == tmp_path / "t"
+    assert "location" in work.fail(*words, f"location={tmp_path}/other")
 
 
 def test_a_probe_leaves_nothing_behind(lake, work, tmp_path):

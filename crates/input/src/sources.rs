@@ -317,8 +317,9 @@ fn check_readable(format: &str) -> Result<()> {
         return Ok(());
     }
     Err(InputError::new(format!(
-        "is a table in the {format} format, which Lakelatch cannot read, and its files also hold \
-         deleted rows; export its rows to Parquet with a tool for {format}"
+        "is a table in the {format} format, which Lakelatch cannot read from a folder, and its \
+         files also hold deleted rows; export its rows to Parquet with a tool for {format}, or from \
+         a catalog with `lakelatch scan --to`"
     )))
 }
 

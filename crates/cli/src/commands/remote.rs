@@ -90,7 +90,7 @@ pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
     for (folder, format) in &tables {
         if !ALL_FORMATS.iter().any(|known| known.as_str().eq_ignore_ascii_case(format)) {
             return Err(refusal(format_args!(
-                "{:?} is a table in the {format} format, which Lakelatch cannot read; export its rows to Parquet",
+                "{:?} is a table in the {format} format, which Lakelatch cannot read from a folder; export its rows to Parquet",
                 address.join(folder)
             )));
         }

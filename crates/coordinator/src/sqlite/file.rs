@@ -26,6 +26,11 @@ const KEPT_JOURNAL: &str = "PRAGMA journal_mode = PERSIST";
 /// A commit that is dropped is overwritten, since its statistics hold values of the table's rows.
 const DURABLY: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON";
 
+/// SQLite's way to a file that the caller has locked.
+const WITHOUT_LOCKS: &str = "unix-none";
+/// Lets a write-ahead log do without shared memory, which needs locks.
+const ALONE: &str = "PRAGMA locking_mode = EXCLUSIVE";
+
 /// A SQLite file, which need not exist yet.
 #[derive(Clone, Debug)]
 pub struct SqliteFile {
@@ -48,6 +53,7 @@ pub enum Access {
 
 /// Why a try failed.
 enum Stop {
+    Locking(std::io::Error),
     /// Before the commit, so that nothing was done.
     Early(rusqlite::Error),
     Committing(rusqlite::Error),
@@ -114,8 +120,12 @@ impl SqliteFile {
             })?;
         }
         loop {
-            let (kind, cause) = match fork::excluded(|| self.try_once(access, &work)) {
+            let (kind, cause) = match fork::excluded(|| self.try_once(access, &work, deadline)) {
                 Ok(output) => return Ok(Some(output)),
+                Err(Stop::Locking(cause)) if cause.kind() == std::io::ErrorKind::WouldBlock => {
+                    (ErrorKind::Retryable, cause.to_string())
+                }
+                Err(Stop::Locking(cause)) => (ErrorKind::Fatal, cause.to_string()),
                 Err(Stop::Early(cause) | Stop::Committing(cause))
                     if cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) =>
                 {
@@ -123,10 +133,10 @@ impl SqliteFile {
                         sleep(POLL_INTERVAL);
                         continue;
                     }
-                    (ErrorKind::Retryable, cause)
+                    (ErrorKind::Retryable, cause.to_string())
                 }
-                Err(Stop::Early(cause)) => (ErrorKind::Fatal, cause),
-                Err(Stop::Committing(cause)) => (ErrorKind::Unknown, cause),
+                Err(Stop::Early(cause)) => (ErrorKind::Fatal, cause.to_string()),
+                Err(Stop::Committing(cause)) => (ErrorKind::Unknown, cause.to_string()),
             };
             let message =
                 format!("the {} {:?} failed: {cause}; check that file", self.role, self.url);
@@ -139,12 +149,22 @@ impl SqliteFile {
         &self,
         access: Access,
         work: impl Fn(&Connection) -> rusqlite::Result<T>,
+        deadline: Instant,
     ) -> Result<T, Stop> {
+        let lock = self.lock(access, deadline).map_err(Stop::Locking)?;
         let mut flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         if access == Access::Create {
             flags |= OpenFlags::SQLITE_OPEN_CREATE;
         }
-        let mut connection = Connection::open_with_flags(&self.path, flags)?;
+        let mut connection = match lock {
+            None => Connection::open_with_flags(&self.path, flags)?,
+            Some(_) => {
+                let connection =
+                    Connection::open_with_flags_and_vfs(&self.path, flags, WITHOUT_LOCKS)?;
+                connection.execute_batch(ALONE)?;
+                connection
+            }
+        };
         connection.busy_handler(Some(|polls| {
             sleep(POLL_INTERVAL);
             polls < POLLS_MAX
@@ -164,6 +184,16 @@ impl SqliteFile {
         let output = work(&connection)?;
         connection.execute_batch("COMMIT").map_err(Stop::Committing)?;
         Ok(output)
+    }
+
+    /// Only a catalog's file is shared with other libraries. Without this lock, SQLite takes its own.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+    fn lock(&self, access: Access, deadline: Instant) -> std::io::Result<Option<std::fs::File>> {
+        #[cfg(target_os = "linux")]
+        if self.role == Role::Catalog {
+            return super::lock::exclusive(&self.path, access == Access::Create, deadline);
+        }
+        Ok(None)
     }
 }
 

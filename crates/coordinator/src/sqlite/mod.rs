@@ -1,6 +1,8 @@
 //! A coordinator in a SQLite file.
 
 pub(crate) mod file;
+#[cfg(target_os = "linux")]
+mod lock;
 
 use std::path::Path;
 

@@ -20,11 +20,17 @@ pub fn relative(location: &str, file: &str) -> CodecResult<Path> {
     path.ok_or_else(|| {
         unsupported!(
             "the file {}, which is outside the table's location {}; rewrite the table so that its \
-             files are inside, in Spark with rewrite_data_files and rewrite_manifests",
+             files are inside, in Spark with rewrite_data_files and rewrite_manifests, and \
+             expire the earlier snapshots",
             quote(file),
             quote(location)
         )
     })
+}
+
+/// Whether these are spellings of one folder.
+pub fn is_same(one: &str, other: &str) -> bool {
+    canonical(one).trim_end_matches('/') == canonical(other).trim_end_matches('/')
 }
 
 /// One spelling for all that Hadoop, Java and Python have of the same place.

@@ -12,10 +12,10 @@ use lakelatch_protocol::{
     File, GcRoot, Guard, JobId, LogEntry, Origin, RetentionLimits, SnapshotId, Stamp,
 };
 
+use super::IcebergTable;
 use super::entry::{Body, id_of, is_stamped};
 use super::log::in_catalog;
 use super::swaps::history;
-use super::{IcebergTable, branch_id};
 use crate::codec::metadata::{Metadata, Snapshot};
 use crate::codec::schema::DATA_FOLDER;
 
@@ -60,7 +60,7 @@ impl<'a> References<'a> {
 #[async_trait]
 impl Garbage for IcebergTable {
     async fn inventory(&self, job: Option<JobId>) -> Result<Vec<File>> {
-        let mut inventory = Inventory::new(&self.versions.files, branch_id(), job);
+        let mut inventory = Inventory::new(&self.versions.files, self.branch_id, job);
         let (data, depth) =
             (Path::parse(DATA_FOLDER)?, self.schemas.current().partition_keys().len());
         let folders = inventory.partitions(vec![data], depth).await?;
@@ -85,12 +85,13 @@ impl Garbage for IcebergTable {
             let last = self.last_stamp(table)?.map(|(_, stamp)| stamp);
             references.add_nodes(last.as_ref(), &mut found).await?;
         }
-        let file = |path| File { origin: Origin::of(&path, branch_id()), path, modified_ms: 0 };
+        let file = |path| File { origin: Origin::of(&path, self.branch_id), path, modified_ms: 0 };
         Ok(found.into_keys().map(file).collect())
     }
 
     /// A tag or a branch keeps its own snapshots, and none after them.
     async fn retention_limits(&self, _: i64) -> Result<RetentionLimits> {
+        check_collectable(&self.versions.load().await?.metadata)?;
         Ok(RetentionLimits::default())
     }
 

@@ -29,6 +29,9 @@ use crate::codec::metadata::Snapshot;
 
 #[derive(Clone, Debug)]
 struct IcebergTable {
+    /// Only the main branch is written. Its id, which marks its files, is made of the table's uuid,
+    /// since a table that takes a renamed one's name shares its folder.
+    branch_id: BranchId,
     versions: Arc<Versions>,
     schemas: Arc<TableSchemas>,
     contents: Arc<Contents>,
@@ -37,23 +40,21 @@ struct IcebergTable {
     entries: Arc<Cache<i64, LogEntry>>,
 }
 
-/// Only the main branch is written.
-fn branch_id() -> BranchId {
-    BranchId::of(None)
-}
-
 impl IcebergTable {
     async fn open(catalogued: &Catalogued, options: &Options) -> Result<Option<Self>> {
         let Some(versions) = Versions::open(catalogued).await? else { return Ok(None) };
         let versions = Arc::new(versions);
-        let schemas = TableSchemas::new(versions.clone(), options.clone())?;
+        let options = provider::handle_options(&versions.known().metadata, options)?;
+        let schemas = TableSchemas::new(versions.clone(), options)?;
         Ok(Some(Self::new(versions, Arc::new(schemas))))
     }
 
     fn new(versions: Arc<Versions>, schemas: Arc<TableSchemas>) -> Self {
+        let branch_id = BranchId::of(Some(&versions.known().metadata.table_uuid));
         Self {
+            branch_id,
             contents: Arc::new(Contents::new(versions.files.clone())),
-            ledger: Arc::new(LedgerFiles::new(versions.files.clone(), branch_id())),
+            ledger: Arc::new(LedgerFiles::new(versions.files.clone(), branch_id)),
             entries: Arc::new(Cache::new(16)),
             versions,
             schemas,
@@ -64,6 +65,7 @@ impl IcebergTable {
         let id = TableId::of(self.versions.known().metadata.table_uuid.as_bytes());
         let (ledger, schemas) = (self.ledger.clone(), self.schemas.clone());
         TableStore {
+            branch_id: self.branch_id,
             swaps: Some(Arc::new(self.clone())),
             ..TableStore::new(id, ledger, schemas, self)
         }

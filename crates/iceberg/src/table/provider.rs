@@ -10,9 +10,9 @@ use lakelatch_protocol::Uuid;
 use lakelatch_protocol::storage::Put;
 
 use super::versions::{DELETES_OLD, Version, Versions};
-use super::{IcebergTable, probe};
+use super::{IcebergTable, aside, probe};
 use crate::codec::metadata::Metadata;
-use crate::codec::{create, schema};
+use crate::codec::{address, create, schema};
 
 /// The option that gives a new table its folder.
 const LOCATION: &str = "location";
@@ -52,9 +52,7 @@ impl FormatProvider for Iceberg {
 #[async_trait]
 impl CatalogProvider for Iceberg {
     async fn open(&self, catalogued: &Catalogued, options: &Options) -> Result<Option<TableStore>> {
-        let Some(table) = IcebergTable::open(catalogued, options).await? else { return Ok(None) };
-        check_handle_options(&table.versions.known().metadata, options)?;
-        Ok(Some(table.into_store()))
+        Ok(IcebergTable::open(catalogued, options).await?.map(IcebergTable::into_store))
     }
 
     async fn probe(&self, catalogued: &Catalogued) -> Result<Vec<String>> {
@@ -63,7 +61,12 @@ impl CatalogProvider for Iceberg {
 
     async fn create(&self, catalogued: &Catalogued, creation: Creation<'_>) -> Result<bool> {
         let first = first_version(creation.table, creation.uuid, creation.now_ms)?;
-        check_handle_options(&first, creation.handle_options)?;
+        handle_options(&first, creation.handle_options)?;
+        if let Some(folder) = first.properties.get(aside::PROPERTY) {
+            // With a folder that cannot be used, nobody could open the table to correct it.
+            (catalogued.connect)(folder, &Default::default())
+                .map_err(|error| error.within(aside::PROPERTY))?;
+        }
         match &catalogued.catalog {
             Catalog::Pointers(catalog) => {
                 insert(&**catalog, catalogued, first, creation.uuid).await
@@ -86,9 +89,13 @@ fn first_version(table: &TableSpec, uuid: Uuid, now_ms: i64) -> Result<Metadata>
     Ok(first)
 }
 
-fn check_handle_options(table: &Metadata, options: &Options) -> Result<()> {
+/// Checks a handle's options. They may repeat the table's location, which is then left out.
+pub(super) fn handle_options(table: &Metadata, given: &Options) -> Result<Options> {
+    let mut options = given.clone();
+    options.0.retain(|key, value| key != LOCATION || !address::is_same(value, &table.location));
     let stored = schema::describe(table, table.current_schema_id, &Options::default())?;
-    Ok(schema::check_handle_options(&stored, options)?)
+    schema::check_handle_options(&stored, &options)?;
+    Ok(options)
 }
 
 async fn insert(

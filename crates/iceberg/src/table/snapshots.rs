@@ -11,11 +11,11 @@ use lakelatch_format::{Schemas, Snapshots};
 use lakelatch_protocol::stored::STAMP_PROPERTY;
 use lakelatch_protocol::{Change, Draft, KeyHashes, LogEntry, Operation, Origin};
 
+use super::IcebergTable;
 use super::contents::Next;
 use super::entry::{self, Body, snapshot_id};
 use super::schemas::altered;
 use super::versions::Commit;
-use super::{IcebergTable, branch_id};
 use crate::codec::update::Requirement;
 
 #[async_trait]
@@ -58,7 +58,7 @@ impl Snapshots for IcebergTable {
             sequence_number: draft.id.cast_signed(),
             // Engines refuse a snapshot that is much older than the last change.
             timestamp_ms: now_ms.max(table.last_updated_ms),
-            name: format!("{}{}", Origin::slot_mark(branch_id(), draft.id), stamp.uuid),
+            name: format!("{}{}", Origin::slot_mark(self.branch_id, draft.id), stamp.uuid),
             operation: stamp.operation,
         };
         let nodes = self.ledger.encode_nodes(&draft.nodes).into_iter();

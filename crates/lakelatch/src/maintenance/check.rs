@@ -418,6 +418,8 @@ impl Check {
                 self.report(None, error);
                 None
             }
+            // A table may forbid expiry.
+            Err(error) if error.kind() == ErrorKind::Unsupported => Some(Default::default()),
             holds => self.note(None, holds)?,
         };
         let Some(holds) = holds else { return Ok(()) };

@@ -11,7 +11,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use lakelatch_core::{Error, ErrorKind, ReadResult, Result};
 use lakelatch_format::TableStore;
-use lakelatch_protocol::{Difference, Digest, Inspect, JobId, LogEntry, Query, TaskHash, TaskKey};
+use lakelatch_protocol::{
+    CommitPoint, Difference, Digest, Inspect, JobId, LogEntry, Query, TaskHash, TaskKey,
+};
 
 use super::job::Job;
 use crate::commit::prepared::Prepared;
@@ -122,7 +124,9 @@ impl ConflictCheck for AddedCheck {
             if committed(&self.driver, &rivals).await?.is_some() {
                 return Ok(found);
             }
-            contested.extend((!rivals.is_empty()).then_some(identity.as_str()));
+            // Other engines may remove the claims of a table in a catalog.
+            let is_unsure = !rivals.is_empty() || table.commit_point() == CommitPoint::Swap;
+            contested.extend(is_unsure.then_some(identity.as_str()));
         }
         if contested.is_empty() {
             return Ok(Vec::new());

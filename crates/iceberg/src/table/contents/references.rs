@@ -15,8 +15,8 @@ impl Contents {
     /// Adds to `found` a snapshot's list, its manifests, and their live data and delete files.
     ///
     /// Manifests in `seen` are skipped, and the others join it. Unless it `is_strict`, a list or a
-    /// manifest that is gone references nothing. A path outside the table is always refused, since
-    /// it could be another spelling of one inside.
+    /// manifest that is gone references nothing, and a file outside the table is left out. If it is,
+    /// such a file is refused, since its path could be another spelling of one inside.
     pub(crate) async fn references(
         &self,
         metadata: &Metadata,
@@ -40,7 +40,10 @@ impl Contents {
                 found.insert(below(&manifest.path)?, None);
                 for file in live.iter().map(|entry| &entry.file) {
                     let size = (file.content == FileContent::Data).then_some(file.size);
-                    found.insert(below(&file.path)?, size);
+                    match below(&file.path) {
+                        Err(_) if !is_strict => {}
+                        path => drop(found.insert(path?, size)),
+                    }
                 }
                 seen.insert(manifest.path.clone());
             }
