@@ -58,6 +58,7 @@ impl Intent for Verify {
 pub struct Finish(Phase);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::large_enum_variant, reason = "a call has one, and it begins as the larger")]
 enum Phase {
     Verifying { verify: Box<Decide<Verify>>, job: JobId, suspects: Suspects, context: Context },
     Sweeping(Box<Sweep>),

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::support::*;
 
 const INBOX: &str = "_lakelatch/inbox";
-const BOARD: &str = "_lakelatch/board-0000000000000000";
+const BOARD: &str = "_lakelatch/board-";
 
 async fn open_all(site: &Site, count: usize) -> Vec<Table> {
     let mut tables = Vec::new();
@@ -72,7 +72,7 @@ async fn a_lone_writer_never_looks_for_others(format: TableFormat) {
     let (table, log) = Site::of(format).far_away().open_recorded().await;
     append_each(&table, 0..20).await;
     let paths = log.requests().into_iter().map(|request| request.path.as_str().to_owned());
-    assert_eq!(paths.filter(|path| path.starts_with(INBOX) || path == BOARD).count(), 0);
+    assert_eq!(paths.filter(|path| path.starts_with(INBOX) || path.starts_with(BOARD)).count(), 0);
 }
 
 async fn a_writer_that_does_not_share_is_no_worse_off_beside_those_that_do(format: TableFormat) {
@@ -110,11 +110,13 @@ async fn a_follower_takes_over_from_a_leader_that_stalls(format: TableFormat) {
 async fn entries_that_cannot_be_read_stop_nobody(format: TableFormat) {
     let site = Site::of(format).far_away();
     let tables = open_all(&site, 4).await;
+    let ticket = serde_json::json!(site.open().await.begin("job").await.unwrap().ticket());
+    let branch = ticket["lineage"].as_str().unwrap();
     for (id, text) in [(1, "\0\0"), (2, r#"{"version":9,"body":{}}"#), (3, "")] {
-        site.store.write(&format!("{INBOX}/0000000000000000-{id:032x}"), text);
+        site.store.write(&format!("{INBOX}/{branch}-{id:032x}"), text);
     }
     site.store.write(&format!("{INBOX}/notes.txt"), "");
-    site.store.write(BOARD, r#"{"version":9}"#);
+    site.store.write(&format!("{BOARD}{branch}"), r#"{"version":9}"#);
     assert!(crowd(&tables, 10).await < Duration::from_secs(2));
     assert_eq!(site.ids().await, Vec::from_iter(0..40));
     sleep(Duration::from_secs(3)).await;

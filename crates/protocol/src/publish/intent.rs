@@ -137,6 +137,7 @@ impl From<Missing> for Need {
 
 /// What an intent makes of a view.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is only returned, and taken apart at once")]
 pub enum Decision<T> {
     Done(T),
     Publish(Plan),

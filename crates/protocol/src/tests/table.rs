@@ -275,6 +275,7 @@ impl Table {
                 let holds = |id: &SnapshotId| match root {
                     GcRoot::Entry(entry) => entry.id() == *id,
                     GcRoot::Retained(ids) | GcRoot::Expired(ids) => ids.contains(id),
+                    GcRoot::Standing(doomed) => !doomed.contains(id),
                     GcRoot::Guards(_) | GcRoot::Outside(_) => false,
                 };
                 let held = self.referenced.iter().filter(|(id, _)| holds(id));

@@ -30,7 +30,7 @@ use crate::support::{ids_of, paused_runtime, rows};
 
 const SEEDS: Range<u64> = 0..120;
 const COORDINATED_SEEDS: Range<u64> = 0..40;
-const CATALOGUED_SEEDS: Range<u64> = 100..140;
+const CATALOGUED_SEEDS: Range<u64> = 40..140;
 /// In simulated time. A run that takes longer is stuck.
 const PATIENCE: Duration = Duration::from_secs(100_000);
 
