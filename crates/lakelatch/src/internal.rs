@@ -54,8 +54,8 @@ pub async fn create_trial(folder: &Path, definition: &Definition) -> Result<Tabl
     builder.create(definition).await
 }
 
-/// The name of the format that a new table in a catalog has.
-pub const CATALOGUED_FORMAT: &str = CATALOGUED.as_str();
+/// The format that a new table in a catalog has.
+pub const CATALOGUED_FORMAT: crate::TableFormat = CATALOGUED;
 
 /// The key of a merge's one task.
 pub const MERGE_KEY: &str = crate::merge::KEY;

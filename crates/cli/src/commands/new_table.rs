@@ -34,9 +34,9 @@ pub(super) struct NewTable {
     /// Keep one row for each value of these columns: every load upserts
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     primary_key: Vec<String>,
-    /// Its format [default: paimon, or with --catalog iceberg]
+    /// Its format, which with --catalog is iceberg [default: paimon]
     #[arg(long, value_name = "FORMAT", value_parser = formats(), ignore_case = true)]
-    #[arg(default_value_if("catalog", ArgPredicate::IsPresent, CATALOGUED_FORMAT))]
+    #[arg(default_value_if("catalog", ArgPredicate::IsPresent, CATALOGUED_FORMAT.as_str()))]
     format: Option<TableFormat>,
     #[command(flatten)]
     coordination: Coordination,

@@ -47,7 +47,7 @@ pub enum TableFormat {
 
 impl TableFormat {
     /// Its name in lower case.
-    pub const fn as_str(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Paimon => "paimon",
             Self::Delta => "delta",
