@@ -48,6 +48,6 @@ fn every_shell_has_a_script_which_json_holds_too() {
         assert_eq!(lake.json(&format!("completions {shell}"))["script"], script);
     }
     let (zsh, _) = lake.text("completions zsh", 0);
-    assert_says(&zsh, &["PATH:_files -/", "one task:_files'"]);
+    assert_says(&zsh, &["NAMESPACE.NAME:_files -/", "one task:_files'"]);
     lake.fail("completions dos", 2, "usage");
 }
