@@ -331,13 +331,41 @@ def test_a_table_in_a_renamed_ones_folder_spares_its_files(lake):
     assert renamed.load("job-0", 0)
 
 
-def test_a_file_is_not_added_again_after_an_engine_removes_our_files(lake, work, tmp_path):
+@pytest.mark.parametrize(("count", "refusal"), [(2, "has added it already"), (9, "is missing")])
+def test_a_file_is_not_added_again_after_an_engine_removes_our_files(
+    lake, work, tmp_path, count, refusal
+):
     lake.create()
-    pq.write_table(rows_of(1), tmp_path / "a.parquet")
-    words = ["add-files", lake.name, tmp_path / "a.parquet", *lake.flags]
-    work.run(*words, "--job", "one")
-    shutil.rmtree(lake.folder / "_lakelatch/added")
-    assert "same files" in work.fail(*words, "--job", "other")
+    for n in range(count):
+        pq.write_table(rows_of(n), tmp_path / f"{n}.parquet")
+    work.run("add-files", lake.name, *tmp_path.glob("*.parquet"), *lake.flags, "--job", "one")
+    assert lake.ours.compact().files_written == 1
+    shutil.rmtree(lake.folder / "_lakelatch")
+    again = ["add-files", lake.name, tmp_path / "1.parquet", *lake.flags, "--job", "other"]
+    assert refusal in work.fail(*again)
+    assert_same(lake.theirs.scan().to_arrow(), rows_of(*range(count)))
+
+
+def test_tables_in_a_catalog_and_in_a_folder_are_input(lake, work, tmp_path):
+    lake.create().append(rows_of(1))
+    lakelatch.Table.create(tmp_path / "paimon", SCHEMA).append(rows_of(2))
+    copy = Lake(lake.url, lake.options)
+    work.run("create", copy.name, "--like", lake.name, *lake.flags)
+    for _ in range(2):
+        work.run("load", copy.name, lake.name, tmp_path / "paimon", *lake.flags, "--job", "copy")
+    copy.holds(rows_of(1, 2))
+    work.run("merge", lake.name, copy.name, "--on", "id", *lake.flags)
+    lake.holds(rows_of(1, 2))
+    assert "the table that is written" in work.fail("load", lake.name, lake.name, *lake.flags)
+    assert "db.absent" in work.fail("load", lake.name, "db.absent", *lake.flags)
+
+
+def test_no_export_replaces_a_file_of_a_table(lake, work):
+    lake.create().append(rows_of(1))
+    (file,) = lake.folder.rglob("*.parquet")
+    assert "outside its folder" in str(
+        work.run("scan", lake.name, "--to", file, *lake.flags, status=2)
+    )
     lake.holds(rows_of(1))
 
 

@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use lakelatch_protocol::{
-    Abort, Alter, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Clean, Commit,
-    Context, Digest, Discard, Effect, Error, Expire, Expiry, Finish, Group, Inspect, JobId, Limits,
-    Locate, Mode, Offer, Origin, Owner, Patient, Payload, Query, Recompute, Register, Release,
-    Reset, Response, Rollback, Run, Seek, Sharing, SnapshotId, TakeView, Task, TaskKey, Uuid,
-    Verdict, View,
+    Abort, Alter, Announce, Attempt, BackfillAll, Begin, BranchId, Certainty, Claim, Clean, Commit,
+    Context, Digest, Discard, Effect, Error, Expire, Expiry, FindRivals, Finish, Group, Inspect,
+    JobId, Limits, Locate, Mode, Offer, Origin, Owner, Patient, Payload, Query, Recompute,
+    Register, Release, Reset, Response, Rollback, Run, Seek, Sharing, SnapshotId, TakeView, Task,
+    TaskHash, TaskKey, Uuid, Verdict, View,
 };
 
 use crate::call::{Call, Ended};
@@ -203,6 +203,11 @@ impl Actor {
             (Op::Begin(name), _) => Call::Begin(Begin::new(Some(name.into()), context)),
             (Op::BeginAnonymous | Op::BeginAgain, _) => Call::Begin(Begin::new(None, context)),
             (Op::Reset(name), _) => Call::Reset(Reset::new(name.into(), context)),
+            (Op::Claim, _) => {
+                let task = TaskHash(self.index as u128);
+                let claim = Claim { file: Digest(0), job: JobId::default(), task };
+                Call::Claim(FindRivals::claiming([claim].into(), context))
+            }
             (Op::Locate, _) => Call::Locate(Locate::new(Some(STREAM.into()), context)),
             (Op::Seek(position), _) => {
                 let positions = [(consumer::name(0), position.into())].into();
@@ -341,6 +346,7 @@ impl Actor {
             Ended::LookedUp(has_receipt) => {
                 ghost.require(Promise::S5, has_receipt || self.sought == 0);
             }
+            Ended::Claimed(rivals) => ghost.claimed(self.index, rivals),
             Ended::Located(positions) => {
                 let head = view.as_ref().and_then(View::head).map(Content::of).unwrap_or_default();
                 ghost.require(Promise::S9, consumer::are_true(&positions, head.applied));

@@ -2,8 +2,8 @@
 
 use lakelatch_protocol::{
     Abort, Alter, Announce, BackfillAll, Begin, Clean, Commit, Discard, Error, Expire, Failure,
-    Finish, Inspect, Locate, Outcome, Positions, Procedure, Register, Release, Request, Reset,
-    Response, Rollback, Run, Seek, Step, TakeView, Verdict, View,
+    FindRivals, Finish, Inspect, Locate, Outcome, Positions, Procedure, Register, Release, Request,
+    Reset, Response, Rollback, Run, Seek, Step, TakeView, Verdict, View,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +12,7 @@ pub(crate) enum Call {
     Begin(Begin),
     Commit(Commit),
     LookUp(Inspect),
+    Claim(FindRivals),
     Finish(Finish),
     Abort(Abort),
     Reset(Reset),
@@ -36,6 +37,8 @@ pub(crate) enum Ended {
     Looked,
     /// Whether the task has a receipt.
     LookedUp(bool),
+    /// The actors whose claims were found, as bits.
+    Claimed(u8),
     Located(Positions),
     /// Whether the call may have made its change.
     Altered(Result<bool, Failure>),
@@ -60,6 +63,7 @@ impl Procedure for Call {
             Self::Begin(call) => call.request(),
             Self::Commit(call) => call.request(),
             Self::LookUp(call) => call.request(),
+            Self::Claim(call) => call.request(),
             Self::Finish(call) => call.request(),
             Self::Abort(call) => call.request(),
             Self::Reset(call) => call.request(),
@@ -92,6 +96,13 @@ impl Procedure for Call {
             Self::LookUp(call) => call.resume(response).map(Self::LookUp, |outcome| {
                 let ended = match outcome.value {
                     Ok(jobs) => Ended::LookedUp(jobs.values().any(|job| !job.receipts.is_empty())),
+                    Err(failure) => Ended::Failed(failure.error),
+                };
+                (ended, outcome.view)
+            }),
+            Self::Claim(call) => call.resume(response).map(Self::Claim, |outcome| {
+                let ended = match outcome.value {
+                    Ok(rivals) => Ended::Claimed(rivals.iter().map(|it| 1 << it.task.0).sum()),
                     Err(failure) => Ended::Failed(failure.error),
                 };
                 (ended, outcome.view)

@@ -104,6 +104,7 @@ pub(crate) fn catcher(mutant: Mutant) -> (&'static str, Promise) {
         Mutant::NoAdoption => ("moved-head-and-sweep", S3),
         Mutant::PinInFile => ("orphans-removed", S1),
         Mutant::NoMarkName => ("stream-and-orphans-removed", S1),
+        Mutant::NoClaim => ("claims", S1),
         Mutant::TrustConflict => ("swap-sent-twice", S3),
         Mutant::SettleAdrift => ("sweep-of-a-moved-head", S3),
         Mutant::AskLineageAlone => ("moved-head-and-expiry", S3),

@@ -158,6 +158,8 @@ pub(crate) struct Ghost {
     refused_files: u64,
     /// The changes of the schema that were reported as not made. Each has only one caller then.
     refused_changes: Vec<u8>,
+    /// The actors that have claimed the file, each with the bits of those whose claims it found.
+    claims: BTreeSet<(usize, u8)>,
     /// The ids that hold a zombie.
     zombies: u64,
     /// The ids that a foreign rollback has freed.
@@ -268,6 +270,13 @@ impl Ghost {
         self.require(Promise::S5, !is_there || head.rollbacks > 1);
         self.refused_files |= 1 << file;
         self.refused.extend(task);
+    }
+
+    /// Two claimants that both miss the other would both add the file.
+    pub(crate) fn claimed(&mut self, actor: usize, rivals: u8) {
+        let is_known = |&(other, found): &(usize, u8)| (rivals >> other | found >> actor) & 1 == 1;
+        self.require(Promise::S1, self.claims.iter().all(is_known));
+        self.claims.insert((actor, rivals));
     }
 
     pub(crate) fn refuse_change(&mut self, store: &Store, change: u8) {

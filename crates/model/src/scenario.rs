@@ -80,6 +80,8 @@ pub(crate) enum Op {
     Announce,
     /// Ask whether a task is in the table.
     LookUp(u8),
+    /// Claim the one file of another writer, and find who else has.
+    Claim,
     Finish,
     /// The same, after a commit may have rewritten files.
     FinishRewritten,

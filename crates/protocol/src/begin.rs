@@ -18,7 +18,7 @@ use crate::coordinator::CoordinatorSession;
 use crate::error::Error;
 use crate::ids::{JobId, Run, Token};
 use crate::log::View;
-use crate::names::Claim;
+use crate::names::PinName;
 use crate::procedure::{Context, Outcome, Procedure, Step};
 use crate::publish::Decide;
 use crate::request::{Fault, Pause, PutReply, Request, Response};
@@ -83,7 +83,7 @@ enum Phase {
     Proposing { name: Arc<str>, slot: u32, run: Run, session: Arc<CoordinatorSession> },
     Copying { name: Arc<str>, slot: u32, run: Run, winner: JobId },
     Pausing(Arc<str>),
-    Claiming(Box<Decide<Claim>>),
+    Registering(Box<Decide<PinName>>),
 }
 
 type Stepped = Step<Begin, Outcome<Result<Run, Error>>>;
@@ -93,8 +93,8 @@ impl Begin {
     pub fn new(name: Option<Arc<str>>, context: Context) -> Self {
         let phase = match name {
             name if context.swaps() && !mutant!(PinInFile) => {
-                let claim = Claim { name, token: new_run(0, &context).job.token };
-                Phase::Claiming(Box::new(Decide::fresh(claim, context.clone())))
+                let pin = PinName { name, token: new_run(0, &context).job.token };
+                Phase::Registering(Box::new(Decide::fresh(pin, context.clone())))
             }
             Some(name) => Phase::Finding(FindPin::new(name)),
             None => Phase::Viewing { view: context.take_view(), pin: None },
@@ -140,7 +140,7 @@ impl Procedure for Begin {
     fn request(&self) -> Request {
         match &self.phase {
             Phase::Finding(find) => find.request(),
-            Phase::Claiming(claim) => claim.request(),
+            Phase::Registering(pin) => pin.request(),
             Phase::Viewing { view, .. } => view.request(),
             Phase::Pinning { name, slot, run } => {
                 Request::PutPin { name: name.clone(), slot: *slot, job: run.job }
@@ -178,8 +178,8 @@ impl Procedure for Begin {
                 }
                 Step::Done(Err(error)) => return context.end(Err(error), false),
             },
-            (Phase::Claiming(claim), response) => match claim.resume(response) {
-                Step::Continue(claim) => Phase::Claiming(Box::new(claim)),
+            (Phase::Registering(pin), response) => match pin.resume(response) {
+                Step::Continue(pin) => Phase::Registering(Box::new(pin)),
                 Step::Done(outcome) => {
                     return Step::Done(outcome.map(|run| run.map_err(|failure| failure.error)));
                 }

@@ -249,6 +249,8 @@ mutants! {
     PinInFile,
     /// Leaves a new stream out of the register.
     NoMarkName,
+    /// Leaves a claim on a file out of the register.
+    NoClaim,
     /// Takes a catalog's word that a swap has lost.
     TrustConflict,
     /// Judges files by a ledger that another tool has gone back to.

@@ -1,8 +1,8 @@
 //! The register: the names of jobs and streams, where a catalog swaps. Spec: "Catalogs that swap".
 //!
 //! Other tools remove every file that such a table does not reference, and a name whose pin was gone
-//! would stand for a new job. So pins and marks lie in a second tree in the state, from which nothing
-//! can be missing unnoticed. No rollback takes it back.
+//! would stand for a new job. So pins, marks and [claims](crate::claims) lie in a second tree in the
+//! state, from which nothing can be missing unnoticed. No rollback takes it back.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ pub(crate) fn split(edit: Edit, view: &View, nodes: &Nodes) -> Result<(Edit, Edi
     if let Edit::Insert(records) | Edit::Replace(_, records) = &edit {
         for (key, record) in records {
             match record {
-                Record::Name(_) => return Ok((Edit::Keep, edit)),
+                Record::Name(_) | Record::Claim { .. } => return Ok((Edit::Keep, edit)),
                 Record::Stream(it)
                     if find(view, *key, nodes)?.is_none() && !mutant!(NoMarkName) =>
                 {
@@ -82,24 +82,31 @@ pub(crate) fn split(edit: Edit, view: &View, nodes: &Nodes) -> Result<(Edit, Edi
     Ok((edit, Edit::Insert(names)))
 }
 
-fn fill<T>(view: &View, name: &Arc<str>, slot: u32, job: JobId) -> Decision<T> {
-    let record = NameRecord { name: name.clone(), slot, job, snapshot: view.id() + 1 };
+/// A snapshot that only adds to the register.
+pub(crate) fn record<T>(view: &View, records: Vec<(Key, Record)>) -> Decision<T> {
     Decision::Publish(Plan {
         operation: Operation::Name,
         change: Change::None,
         state: view.state().clone(),
-        edit: Edit::Insert(vec![record.keyed()]),
+        edit: Edit::Insert(records),
     })
+}
+
+fn fill<T>(view: &View, name: &Arc<str>, slot: u32, job: JobId) -> Decision<T> {
+    record(
+        view,
+        vec![NameRecord { name: name.clone(), slot, job, snapshot: view.id() + 1 }.keyed()],
+    )
 }
 
 /// Begins a run, and pins a new job if the name is free.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Claim {
+pub(crate) struct PinName {
     pub(crate) name: Option<Arc<str>>,
     pub(crate) token: Token,
 }
 
-impl Intent for Claim {
+impl Intent for PinName {
     type Output = Result<Run, Failure>;
 
     fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
@@ -178,9 +185,15 @@ impl Intent for NameSearch {
     type Output = Result<Names, Failure>;
 
     fn decide(&mut self, input: &DecisionInput<'_>) -> Result<Decision<Self::Output>, Need> {
-        let span = self.0.map_or(Key::span(JobId::ALL), |key| key..=key);
-        let mut names = Names::default();
-        for record in input.view.state().names.range(&span, input.nodes)?.0.into_values() {
+        let spans = match self.0 {
+            Some(key) => vec![key..=key],
+            None => vec![Key::span(JobId::default()..=JobId::default()), Key::span(JobId::STREAMS)],
+        };
+        let (mut names, mut records) = (Names::default(), Vec::new());
+        for span in spans {
+            records.extend(input.view.state().names.range(&span, input.nodes)?.0.into_values());
+        }
+        for record in records {
             let Record::Name(record) = record else { continue };
             let name = record.name.to_string();
             if record.job.is_stream() {

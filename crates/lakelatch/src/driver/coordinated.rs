@@ -76,15 +76,12 @@ impl Call<'_> {
     }
 
     /// Runs `stage` once the table is found fit for the draft. The store needs no conditional put
-    /// for a registration, for what follows it, or where a catalog swaps.
+    /// for a registration, or for what follows it.
     pub(super) async fn admit(
         &self,
         draft: &Draft,
         stage: impl Future<Output = ReadResult<LogEntry>>,
     ) -> ReadResult<LogEntry> {
-        if self.driver.table.swaps.is_some() {
-            return stage.await;
-        }
         if draft.stamp.state.session.is_none() && draft.stamp.operation != Operation::Release {
             // The table may have been registered since, which only a new view shows.
             self.driver.verify().await.inspect_err(|_| *lock(&self.driver.known) = None)?;

@@ -3,6 +3,7 @@
 mod alter;
 mod board;
 mod change_set;
+mod claims;
 mod coordinated;
 pub(crate) mod coordinators;
 mod follow;
@@ -261,7 +262,11 @@ impl Driver {
     }
 
     /// Checks, once, that conditional puts work and that the table itself is durable.
+    /// A catalog needs neither.
     async fn verify(&self) -> Result<()> {
+        if self.table.swaps.is_some() {
+            return Ok(());
+        }
         self.verified.get_or_try_init(|| self.table.files.storage.verify()).await?;
         self.fsync_schemas().await
     }
@@ -269,7 +274,7 @@ impl Driver {
     /// Saves a first commit the round trip of that check. The commit reports any failure.
     pub(crate) async fn verify_ahead(&self) {
         let is_first = lock(&self.known).is_none() && self.table.schemas.writable().is_ok();
-        if is_first && self.table.swaps.is_none() && self.table.files.storage.is_remote() {
+        if is_first && self.table.files.storage.is_remote() {
             self.verify().await.ok();
         }
     }

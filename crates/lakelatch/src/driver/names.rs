@@ -5,13 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lakelatch_core::Result;
-use lakelatch_protocol::{FindPin, JobId, Names, ReadNames, SnapshotId};
+use lakelatch_protocol::{CommitPoint, FindPin, JobId, Names, ReadNames, SnapshotId};
 
 use super::Driver;
 
 impl Driver {
+    pub(super) fn has_register(&self) -> bool {
+        self.table.commit_point() == CommitPoint::Swap
+    }
+
     async fn register(self: &Arc<Self>, only: Option<&str>) -> Result<Option<Names>> {
-        if self.table.swaps.is_none() {
+        if !self.has_register() {
             return Ok(None);
         }
         Box::pin(self.run(|context| ReadNames::new(only, context))).await.map(Some)

@@ -1,6 +1,7 @@
 //! Finding the floor that a retention asks for, without reading the snapshots that stay.
 
 use std::collections::BTreeMap;
+use std::collections::btree_set::Range;
 
 use lakelatch_core::Result;
 use lakelatch_core::sync::{REQUESTS_MAX, gather};
@@ -20,18 +21,19 @@ pub(super) async fn find(
     let mut search =
         Search { driver, log, known: BTreeMap::new(), lowest: driver.table.log.first_id() };
     search.learn(&head)?;
-    let has_gaps = driver.table.swaps.is_some();
-    let mut floor = match has_gaps {
-        true => search.by_listing(head.id(), count).await?,
-        false => search.by_count(head.id(), count as u64).await?,
+    // A catalog's ids have gaps.
+    let listed = match driver.table.swaps {
+        Some(_) => Some(search.log.ids().await?),
+        None => None,
+    };
+    let mut floor = match &listed {
+        Some(ids) => search.by_listing(ids.range(..=head.id()), count).await?,
+        None => search.by_count(head.id(), count as u64).await?,
     };
     if let Some(cutoff_ms) = cutoff_ms.filter(|_| floor > 0) {
         floor = floor.min(search.by_age(floor, head.id(), cutoff_ms).await?);
     }
-    let below = match has_gaps {
-        true => search.log.ids().await?.range(..floor).next_back().copied(),
-        false => floor.checked_sub(1),
-    };
+    let below = listed.map_or(floor.checked_sub(1), |ids| ids.range(..floor).next_back().copied());
     let Some(below) = below else { return Ok(0) };
     search.fetch([below]).await?;
     // A table's creation counts as a snapshot only if it brought rows.
@@ -100,8 +102,12 @@ impl Search<'_> {
     }
 
     /// The same where ids have gaps, which no tally counts.
-    async fn by_listing(&mut self, head: SnapshotId, mut count: usize) -> Result<SnapshotId> {
-        for id in self.log.ids().await?.range(..=head).rev().copied() {
+    async fn by_listing(
+        &mut self,
+        ids: Range<'_, SnapshotId>,
+        mut count: usize,
+    ) -> Result<SnapshotId> {
+        for id in ids.rev().copied() {
             self.fetch([id]).await?;
             count = count.saturating_sub(self.get(id).is_some_and(|it| it.is_data).into());
             if count == 0 {

@@ -29,7 +29,7 @@ struct Checked {
 impl Job {
     /// Prepares a task from Parquet files that something else wrote, without encoding them again.
     ///
-    /// Each is a path or an `s3://` address. Its columns must have the table's names and types, and
+    /// Each is a path or an address in a cloud. Its columns must have the table's names and types, and
     /// its rows must lie in one partition, which `column=value` folders may give. They are read once
     /// to check that, and then the bytes are copied. **The files stay the caller's**: the table owns
     /// its copies, and never changes or deletes an original.
@@ -64,20 +64,11 @@ impl Job {
             let (attempt, query) =
                 (driver.environment.attempt()?, Query::Tasks(self.run().job, vec![key.hash()]));
             let receipt = self.stored_receipts(query).await?.pop();
-            let mut schemas = match &receipt {
+            let schemas = match &receipt {
                 Some(receipt) => self.schemas_for_replay(receipt.snapshot).await?,
                 None => vec![storable(driver.table.schemas.writable()?)?],
             };
-            let (mut schema, is_replay) = (schemas.remove(0), receipt.is_some());
-            let mut checked = self.check_all(&files, &schema, is_replay).await;
-            while checked.is_err() && !schemas.is_empty() {
-                schema = schemas.remove(0);
-                checked = self
-                    .check_all(&files, &schema, is_replay)
-                    .await
-                    .map_err(|error| checked.err().unwrap_or(error));
-            }
-            let checked = checked?;
+            let (schema, checked) = self.first_fit(&files, schemas, receipt.is_some()).await?;
             let (rows, sum) = checked
                 .iter()
                 .fold((0, 0), |(rows, sum), it| (rows + it.rows, it.sum.wrapping_add(sum)));
@@ -91,6 +82,23 @@ impl Job {
             };
             Ok(prepared(self, key, attempt, rows, Some(Digest(sum)), listed))
         })
+    }
+
+    /// The first of the schemas that the files fit, or else why they do not fit the first.
+    async fn first_fit(
+        &self,
+        files: &[&OsStr],
+        schemas: Vec<Arc<Schema>>,
+        is_replay: bool,
+    ) -> Result<(Arc<Schema>, Vec<Checked>)> {
+        let mut refusal = None;
+        for schema in schemas {
+            match self.check_all(files, &schema, is_replay).await {
+                Ok(checked) => return Ok((schema, checked)),
+                Err(error) => refusal = refusal.or(Some(error)),
+            }
+        }
+        Err(refusal.unwrap_or_else(|| Error::invalid("the table has no columns")))
     }
 
     async fn check_all(
@@ -185,7 +193,7 @@ impl Job {
             let path = copy.path.clone();
             copies.push(copy);
             let copied = async {
-                added::claim(self, key, identity).await?;
+                added::refuse_if_added(self, key, identity).await?;
                 file.copy_to(storage, &path).await
             };
             if let Err(error) = copied.await {

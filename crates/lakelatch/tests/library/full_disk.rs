@@ -9,12 +9,13 @@ use std::time::Duration;
 use lakelatch::storage::{
     Bytes, Listing, Path, Put, Result, Storage, StorageError, StorageErrorKind, Upload, async_trait,
 };
-use lakelatch::{Depth, ErrorKind, Retention, Table, TableBuilder, TableFormat};
+use lakelatch::{Depth, ErrorKind, Retention, Table, TableFormat};
 use lakelatch_testkit::SimStore;
 
-use crate::support::{definition, ids_of, kind, on_both_formats, rows, stored_as};
+use crate::catalog::builder_on;
+use crate::support::{definition, ids_of, kind, on_every_format, rows, stored_as};
 
-on_both_formats!(expiry_frees_a_full_store, abort_and_clean_free_a_full_store);
+on_every_format!(expiry_frees_a_full_store, abort_and_clean_free_a_full_store);
 
 const FILES_MAX: usize = 120;
 /// Just enough for a snapshot that changes no data.
@@ -98,7 +99,7 @@ async fn small_table(format: TableFormat) -> (Table, Arc<Small>) {
     let store = SimStore::new(0);
     let small = Arc::new(Small { inner: store.connect(), store, reserved: RESERVE.into() });
     let definition = stored_as(definition(false), format);
-    (TableBuilder::on(small.clone()).open_or_create(&definition).await.unwrap(), small)
+    (builder_on(small.clone(), format).open_or_create(&definition).await.unwrap(), small)
 }
 
 async fn assert_usable(table: &Table, small: &Small, mut ids: Vec<i64>) {

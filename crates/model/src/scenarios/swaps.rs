@@ -177,6 +177,21 @@ fn removals() -> Vec<Scenario> {
         beside("stream-and-orphans-removed", &[CONSUME, CONSUME].concat(), &removal)
             .waive(&[Promise::L1])
             .reaches(&[Event::FailedClosed]),
+        beside(
+            "claims",
+            &[Claim],
+            &[Other::Move(1), Other::RemoveOrphans, Other::Commit, Other::Purge(9)],
+        )
+        .faults(|faults| faults.timeouts = 1)
+        .reaches(&[Event::Adopted]),
+        table("claims-removed")
+            .spilling()
+            .actor(&[Claim])
+            .actor(&[Claim])
+            .actor(&[Claim])
+            .actor(&other_tool(&[Other::RemoveOrphans]))
+            .waive(&[Promise::S3, Promise::L1])
+            .reaches(&[Event::NodeRead, Event::Vanished]),
         table("tag-in-a-catalog")
             .with_metadata()
             .first(SETUP, &[JOB, Write(0), Overwrite])

@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 pub(crate) use spill::{Edit, Spill};
 
+use crate::claims::Claim;
 use crate::files::Owner;
 use crate::ids::{
     Attempt, BranchId, Digest, JobId, SnapshotId, SourceHash, TaskHash, TaskKey, Uuid,
@@ -118,8 +119,12 @@ pub(crate) enum Record {
     Task(Receipt),
     Stream(Arc<StreamRecord>),
     Source(Arc<SourceRecord>),
-    /// Only a register has these.
+    /// Only a register has these two.
     Name(Arc<NameRecord>),
+    Claim {
+        snapshot: SnapshotId,
+        claim: Arc<Claim>,
+    },
 }
 
 /// The snapshot that the records of streams count as being of.
@@ -140,7 +145,9 @@ impl Record {
 
     pub(crate) fn snapshot(&self) -> SnapshotId {
         match self {
-            Self::Abort { snapshot, .. } | Self::Overwrite { snapshot, .. } => *snapshot,
+            Self::Abort { snapshot, .. }
+            | Self::Overwrite { snapshot, .. }
+            | Self::Claim { snapshot, .. } => *snapshot,
             Self::Task(receipt) => receipt.snapshot,
             Self::Stream(stream) => stream.snapshot,
             Self::Source(source) => source.snapshot,

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{DecodeError, Malformed, VERSION, open_up_to, seal_as};
+use crate::claims::Claim;
 use crate::coordinator::CoordinatorSession;
+use crate::ids::TaskHash;
 use crate::ids::{
     Attempt, BranchId, Digest, JobId, SnapshotId, SourceHash, TaskKey, Token, Uuid, serde_as_text,
 };
@@ -72,6 +74,8 @@ struct StoredNode {
     sources: Vec<StoredSource>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     names: Vec<(Arc<str>, u32, JobId, SnapshotId)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    claims: Vec<(Digest, JobId, TaskHash, SnapshotId)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     children: Vec<StoredChild>,
 }
@@ -140,6 +144,9 @@ impl From<&Node> for StoredNode {
                 Record::Name(it) => {
                     stored.names.push((it.name.clone(), it.slot, it.job, it.snapshot))
                 }
+                Record::Claim { snapshot, claim } => {
+                    stored.claims.push((claim.file, claim.job, claim.task, snapshot))
+                }
                 Record::Task(Receipt { key, snapshot, attempt, rows, digest }) => {
                     stored.receipts.push((*job, key, snapshot, attempt, rows, digest));
                 }
@@ -181,6 +188,9 @@ impl TryFrom<StoredNode> for Node {
         }
         for (name, slot, job, snapshot) in stored.names {
             records.extend([NameRecord { name, slot, job, snapshot }.keyed()]);
+        }
+        for (file, job, task, snapshot) in stored.claims {
+            records.extend([Claim { file, job, task }.keyed(snapshot)]);
         }
         let child = |StoredChild {
                          from,

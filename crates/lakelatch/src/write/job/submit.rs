@@ -73,7 +73,7 @@ impl Job {
         tasks: &mut [Prepared],
     ) -> Result<(Effect, Option<(Arc<dyn ConflictCheck>, Error)>)> {
         let is_append = matches!(effect, Effect::Append | Effect::AppendAlone);
-        if let Some(check) = AddedCheck::of(self, tasks)?.filter(|_| is_append) {
+        if let Some(check) = AddedCheck::claim(self, tasks).await?.filter(|_| is_append) {
             return Ok((Effect::AppendChecked, Some((Arc::new(check), AddedCheck::refusal()))));
         }
         let effect = sequence::guard(self, effect, tasks).await?;

@@ -17,13 +17,13 @@ use crate::coordinated::Registered;
 use crate::support::*;
 
 on_every_format!(
+    a_question_changes_no_file,
     a_jobs_inventory_is_its_own_files,
     a_table_keeps_its_identity_and_shares_it_with_none,
     what_a_format_cannot_store_is_refused,
 );
 on_both_formats!(
     a_hint_changes_no_file_but_its_own,
-    a_question_changes_no_file,
     references_are_whole_or_an_error,
     what_no_reference_names_is_needed_by_nobody,
     a_merge_conflicts_with_what_it_could_have_matched,
