@@ -1,7 +1,7 @@
 //! A coordinator in a SQLite file.
 
 pub(crate) mod file;
-#[cfg(target_os = "linux")]
+#[cfg(any(target_os = "linux", target_os = "macos"))]
 mod lock;
 
 use std::path::Path;
