@@ -1,4 +1,4 @@
-"""Fixtures for every Python test. Run `scripts/with-minio scripts/with-postgres pytest tests`."""
+"""Fixtures for every Python test. Run them with scripts/test, which starts the servers."""
 
 import os
 import uuid
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 # No client may find the developer's own keys, ask a metadata service or go through a web proxy.
-for name in [name for name in os.environ if name.startswith(("AWS_", "PG"))]:
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_", "PG"))]:
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
@@ -23,7 +23,7 @@ from delta_place import DeltaPlace  # noqa: E402
 from workspace import Workspace  # noqa: E402
 
 from command import Command  # noqa: E402
-from harness import S3, Place, Postgres, Proxy  # noqa: E402
+from harness import S3, Azure, Place, Postgres, Proxy  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -34,6 +34,16 @@ def s3() -> S3:
     if not all(values):
         pytest.fail("this test needs MinIO: run it under scripts/with-minio", pytrace=False)
     return S3(*values)
+
+
+@pytest.fixture(scope="session")
+def azure() -> Azure:
+    """The Azurite that scripts/with-azurite started."""
+    names = ("ENDPOINT", "CONTAINER", "ACCOUNT", "KEY")
+    values = [os.environ.get(f"LAKELATCH_TEST_AZURE_{name}", "") for name in names]
+    if not all(values):
+        pytest.fail("this test needs Azurite: run it under scripts/with-azurite", pytrace=False)
+    return Azure(*values)
 
 
 @pytest.fixture
@@ -70,7 +80,7 @@ def on_disk(tmp_path: Path, table_format: str) -> Place:
 
 @pytest.fixture
 def on_s3(s3: S3, table_format: str) -> Place:
-    return PLACES[table_format](f"s3://{s3.bucket}/{uuid.uuid4().hex}", s3)
+    return PLACES[table_format](f"{s3.url}/{uuid.uuid4().hex}", s3)
 
 
 @pytest.fixture(params=["on_disk", "on_s3"])

@@ -31,7 +31,7 @@ class DeltaPlace(Place):
 
     @property
     def delta_options(self) -> dict[str, str] | None:
-        return self.s3.variables | {"AWS_ALLOW_HTTP": "true"} if self.s3 else None
+        return self.s3.delta_options if self.s3 else None
 
     def data_files(self) -> list[str]:
         return [path for path in super().data_files() if not path.startswith("_delta_log/")]

@@ -73,6 +73,22 @@ class S3:
         }
 
     @property
+    def url(self) -> str:
+        return f"s3://{self.bucket}"
+
+    @property
+    def delta_options(self) -> dict[str, str]:
+        return self.variables | {"AWS_ALLOW_HTTP": "true"}
+
+    def filesystem(self) -> pyarrow.fs.FileSystem:
+        return pyarrow.fs.S3FileSystem(
+            endpoint_override=self.endpoint,
+            region=REGION,
+            access_key=self.access_key,
+            secret_key=self.secret_key,
+        )
+
+    @property
     def paimon_options(self) -> dict[str, str]:
         return {
             "s3.endpoint": self.endpoint,
@@ -81,6 +97,41 @@ class S3:
             "s3.secret-key": self.secret_key,
             "s3.path-style-access": "true",
         }
+
+
+class Azure(S3):
+    """The same for a container in Azurite. Its ``access_key`` is the account."""
+
+    @property
+    def url(self) -> str:
+        return f"az://{self.bucket}"
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {
+            "AZURE_STORAGE_ENDPOINT": self.endpoint,
+            "AZURE_STORAGE_ACCOUNT_NAME": self.access_key,
+            "AZURE_STORAGE_ACCOUNT_KEY": self.secret_key,
+        }
+
+    @property
+    def storage_options(self) -> dict[str, str]:
+        return self.variables
+
+    @property
+    def delta_options(self) -> dict[str, str]:
+        return self.variables | {"AZURE_ALLOW_HTTP": "true"}
+
+    def filesystem(self) -> pyarrow.fs.FileSystem:
+        host = urlsplit(self.endpoint).netloc
+        return pyarrow.fs.AzureFileSystem(
+            self.access_key,
+            account_key=self.secret_key,
+            blob_storage_authority=host,
+            dfs_storage_authority=host,
+            blob_storage_scheme="http",
+            dfs_storage_scheme="http",
+        )
 
 
 @dataclass(frozen=True)
@@ -99,7 +150,7 @@ class Proxy:
             try:
                 endpoint = child.stdout.readline().strip()
                 assert endpoint, "the proxy did not start"
-                yield cls(replace(upstream, endpoint=endpoint))
+                yield cls(replace(upstream, endpoint=endpoint + urlsplit(upstream.endpoint).path))
             finally:
                 child.kill()
 
@@ -270,18 +321,13 @@ class Place:
 
     def readers(self) -> Sequence[Callable[..., pa.Table]]:
         """The outside readers of this place. Each takes a filter and table options."""
+        if isinstance(self.s3, Azure):
+            return []  # Neither reaches Azure.
         on_disk = [] if self.s3 else [self.read_with_paimon_rust]
         return [self.read_with_pypaimon, *on_disk]
 
     def _path(self, path: str) -> str:
-        return f"{self.uri.removeprefix('s3://')}/{path}".rstrip("/")
+        return f"{self.uri.rpartition('://')[2]}/{path}".rstrip("/")
 
     def _filesystem(self) -> pyarrow.fs.FileSystem:
-        if self.s3 is None:
-            return pyarrow.fs.LocalFileSystem()
-        return pyarrow.fs.S3FileSystem(
-            endpoint_override=self.s3.endpoint,
-            region=REGION,
-            access_key=self.s3.access_key,
-            secret_key=self.s3.secret_key,
-        )
+        return self.s3.filesystem() if self.s3 else pyarrow.fs.LocalFileSystem()

@@ -1,4 +1,4 @@
-"""A loopback HTTP/1.1 proxy that slows, counts and breaks S3 requests.
+"""A loopback HTTP/1.1 proxy that slows, counts and breaks requests to S3 or to Azurite.
 
     python3 tests/s3proxy.py --upstream-port 9000 --latency-ms 20 --seed 1
 
@@ -25,6 +25,8 @@ Verbs are GET, HEAD, PUT (copies too), LIST, DELETE (bulk too) and POST.
 ``--strip-if-none-match`` imitates a store that ignores that header. The header is
 signed, so such a request is signed again with LAKELATCH_TEST_S3_SECRET_KEY.
 ``--reject-if-none-match`` imitates one that answers it with 501.
+``--as-gcs`` imitates Google's store: it turns that one's condition into S3's, and signs
+with the bearer token as the access key.
 """
 
 from __future__ import annotations
@@ -38,10 +40,12 @@ import json
 import os
 import random
 import re
+import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
 
 LOOPBACK = "127.0.0.1"
 CONTROL = "/_proxy/"
@@ -149,44 +153,64 @@ def classify(method: str, target: str) -> tuple[str, str]:
     url = urlsplit(target)
     query = parse_qs(url.query, keep_blank_values=True)
     key = unquote(url.path).lstrip("/").partition("/")[2]
-    if method == "GET" and not key and "location" not in query:
+    if method == "GET" and "location" not in query and (not key or query.get("comp") == ["list"]):
         return "LIST", query.get("prefix", [""])[0]
-    if method == "POST" and "delete" in query:
+    if method == "POST" and ("delete" in query or query.get("comp") == ["batch"]):
         return "DELETE", key
     return method, key
 
 
-def strip_if_none_match(request: Message, secret_key: str) -> None:
-    """Remove the header, and make the Signature Version 4 that is right without it."""
+def headers_of(request: Message) -> dict[str, str]:
     pairs = (line.partition(":") for line in request.lines)
-    headers = {name.lower(): " ".join(value.split()) for name, _, value in pairs}
-    if headers.pop("if-none-match", None) is None:
-        return
-    if "authorization" in headers:
-        fields = dict(re.findall(r"(\w+)=([^,\s]+)", headers["authorization"]))
-        names = [name for name in fields["SignedHeaders"].split(";") if name != "if-none-match"]
-        scope = fields["Credential"].partition("/")[2]
-        method, target, _ = request.start.split(" ")
-        path, _, query = target.partition("?")
-        canonical = [method, path, "&".join(sorted(query.split("&")))]
-        canonical += [f"{name}:{headers[name]}" for name in names]
-        canonical += ["", ";".join(names), headers["x-amz-content-sha256"]]
-        digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
-        to_sign = "\n".join(["AWS4-HMAC-SHA256", headers["x-amz-date"], scope, digest])
-        signature = f"AWS4{secret_key}".encode()
-        for text in [*scope.split("/"), to_sign]:
-            signature = hmac.digest(signature, text.encode(), "sha256")
-        fields.update(SignedHeaders=";".join(names), Signature=signature.hex())
-        signed = ", ".join(f"{name}={value}" for name, value in fields.items())
-        headers["authorization"] = f"AWS4-HMAC-SHA256 {signed}"
+    return {name.lower(): " ".join(value.split()) for name, _, value in pairs}
+
+
+def sign(request: Message, headers: dict[str, str], credential: str, secret_key: str) -> None:
+    """Give the request these headers, and the Signature Version 4 that is right for them."""
+    names = sorted(name for name in headers if name == "host" or name.startswith("x-amz-"))
+    scope = credential.partition("/")[2]
+    method, target, _ = request.start.split(" ")
+    path, _, query = target.partition("?")
+    pairs = sorted(parse_qsl(query, keep_blank_values=True))
+    canonical = [method, quote(unquote(path)), "&".join(f"{k}={quote(v, '')}" for k, v in pairs)]
+    canonical += [f"{name}:{headers[name]}" for name in names]
+    canonical += ["", ";".join(names), headers["x-amz-content-sha256"]]
+    digest = hashlib.sha256("\n".join(canonical).encode()).hexdigest()
+    to_sign = "\n".join(["AWS4-HMAC-SHA256", headers["x-amz-date"], scope, digest])
+    signature = f"AWS4{secret_key}".encode()
+    for text in [*scope.split("/"), to_sign]:
+        signature = hmac.digest(signature, text.encode(), "sha256")
+    fields = f"Credential={credential}, SignedHeaders={';'.join(names)}"
+    headers["authorization"] = f"AWS4-HMAC-SHA256 {fields}, Signature={signature.hex()}"
     request.lines = [f"{name}: {value}" for name, value in headers.items()]
 
 
+def strip_if_none_match(request: Message, secret_key: str) -> None:
+    headers = headers_of(request)
+    if headers.pop("if-none-match", None) is not None:
+        sign(
+            request,
+            headers,
+            re.findall("Credential=([^,]+)", headers["authorization"])[0],
+            secret_key,
+        )
+
+
+def translate_gcs(request: Message, secret_key: str) -> None:
+    headers, now = headers_of(request), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    if headers.pop("x-goog-if-generation-match", None) == "0":
+        headers["if-none-match"] = "*"
+    headers |= {"x-amz-date": now, "x-amz-content-sha256": "UNSIGNED-PAYLOAD"}
+    method, target, version = request.start.split(" ")
+    path, mark, query = target.partition("?")
+    request.start = f"{method} {quote(unquote(path))}{mark}{query} {version}"
+    access_key = headers["authorization"].removeprefix("Bearer ")
+    sign(request, headers, f"{access_key}/{now[:8]}/us-east-1/s3/aws4_request", secret_key)
+
+
 class Proxy:
-    def __init__(
-        self, upstream_port: int, latency_ms: float, seed: int, strip_with_key: str | None = None
-    ) -> None:
-        self.strip_with_key = strip_with_key
+    def __init__(self, upstream_port: int, latency_ms: float, seed: int) -> None:
+        self.rewrite: Callable[[Message], None] = lambda request: None
         self.rejects_if_none_match = False
         self.upstream_port = upstream_port
         self.latency_ms = latency_ms
@@ -237,8 +261,7 @@ class Proxy:
             return s3_error(409, "ConditionalRequestConflict")
         if self.rejects_if_none_match and request.header("if-none-match"):
             return s3_error(501, "NotImplemented")
-        if self.strip_with_key is not None:
-            strip_if_none_match(request, self.strip_with_key)
+        self.rewrite(request)
         try:
             response = await asyncio.wait_for(self.forward(request, method), UPSTREAM_TIMEOUT_S)
         except BROKEN:
@@ -303,11 +326,15 @@ async def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--strip-if-none-match", action="store_true")
     parser.add_argument("--reject-if-none-match", action="store_true")
+    parser.add_argument("--as-gcs", action="store_true")
     args = parser.parse_args()
-    key = os.environ.get("LAKELATCH_TEST_S3_SECRET_KEY") if args.strip_if_none_match else None
-    if args.strip_if_none_match and key is None:
-        parser.error("--strip-if-none-match needs LAKELATCH_TEST_S3_SECRET_KEY")
-    proxy = Proxy(args.upstream_port, args.latency_ms, args.seed, key)
+    proxy = Proxy(args.upstream_port, args.latency_ms, args.seed)
+    if args.strip_if_none_match or args.as_gcs:
+        key = os.environ.get("LAKELATCH_TEST_S3_SECRET_KEY")
+        if key is None:
+            parser.error("signing again needs LAKELATCH_TEST_S3_SECRET_KEY")
+        rewrite = translate_gcs if args.as_gcs else strip_if_none_match
+        proxy.rewrite = lambda request: rewrite(request, key)
     proxy.rejects_if_none_match = args.reject_if_none_match
     server = await asyncio.start_server(proxy.serve, LOOPBACK, args.port, backlog=1024)
     print(f"http://{LOOPBACK}:{server.sockets[0].getsockname()[1]}", flush=True)

@@ -12,8 +12,8 @@ from typing import Generic, TypeVar
 from lakelatch import _native
 
 _T = TypeVar("_T")
-# With one slash too, which the library takes for a file and refuses for S3.
-_URL = re.compile(r"[A-Za-z0-9]+://|(file|s3a?):/", re.IGNORECASE)
+# With one slash too, which the library takes for a file and refuses for a cloud.
+_URL = re.compile(r"[A-Za-z0-9]+://|(file|s3a?|gs|az|azure|abfss?|wasbs?):/", re.IGNORECASE)
 _RELATIVE_SQLITE = re.compile(r"sqlite:(?:///)?([^/].*)", re.IGNORECASE | re.DOTALL)
 
 atexit.register(_native.flush_all)

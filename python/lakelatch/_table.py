@@ -109,7 +109,8 @@ class Table(Upkeep):
         """Create a table.
 
         Args:
-            uri: The table's own folder, ``s3://bucket/path``, or its name in ``catalog``.
+            uri: The table's own folder, its ``s3://``, ``gs://`` or ``az://`` address, or its name
+                in ``catalog``.
             schema: Columns as in SQL, such as ``"id BIGINT NOT NULL, name STRING"``; an Arrow
                 schema; or a frame, whose rows are not written.
             partition_by: The columns to partition by, outermost first. A format with transforms
@@ -159,7 +160,8 @@ class Table(Upkeep):
         """Open a table.
 
         Args:
-            uri: The table's own folder, ``s3://bucket/path``, or its name in ``catalog``.
+            uri: The table's own folder, its ``s3://``, ``gs://`` or ``az://`` address, or its name
+                in ``catalog``.
             storage_options: Settings of the store, such as ``endpoint``. They override the
                 ``AWS_*`` variables. ``coordinator.password``, ``.user``, ``.sslrootcert`` and
                 ``.timeout`` go to the table's coordinator.

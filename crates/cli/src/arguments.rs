@@ -1,7 +1,7 @@
 //! Reading the command line, and the arguments that all commands share.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -11,6 +11,7 @@ use lakelatch::{Table, TableBuilder};
 use serde_json::json;
 
 use crate::commands::Command;
+use crate::console;
 use crate::failure::{Failure, Result};
 use crate::output::escape;
 use crate::report::Report;
@@ -113,7 +114,7 @@ fn outcome_of(mut error: clap::Error, words: &[OsString]) -> Result<Report> {
 /// A table, and how to reach it.
 #[derive(Args)]
 pub(crate) struct Target {
-    /// The table's own folder, s3://BUCKET/PATH, or with --catalog NAMESPACE.NAME
+    /// The table's own folder, its s3://, gs:// or az:// address, or with --catalog NAMESPACE.NAME
     #[arg(value_hint = ValueHint::DirPath)]
     table: OsString,
     #[command(flatten)]
@@ -125,7 +126,7 @@ pub(crate) struct Target {
 pub(crate) struct Access {
     /// The Iceberg catalog that lists the table: http(s)://HOST, sqlite:PATH or postgres://HOST/DATABASE
     #[arg(long, value_name = "URL", help_heading = "Storage")]
-    catalog: Option<String>,
+    pub(crate) catalog: Option<String>,
     /// A setting of the catalog, such as warehouse=PATH or token=TOKEN; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, requires = "catalog", help_heading = "Storage")]
     catalog_option: Vec<(String, String)>,
@@ -150,11 +151,25 @@ impl Access {
         self.builder(table).branch("main")
     }
 
-    pub(crate) fn builder(&self, table: &OsStr) -> TableBuilder {
-        let mut builder = Table::builder(table).fsync(!self.no_fsync);
-        for (key, value) in &self.storage_option {
-            builder = builder.storage_option(key, value);
+    /// The table that `name` stands for in the catalog, if one is given and no file is called so.
+    pub(crate) async fn catalogued(&self, name: &Path) -> Result<Option<Table>> {
+        if self.catalog.is_none() || !is_like_catalog_name(name) {
+            return Ok(None);
         }
+        match self.neighbour(name.as_os_str()).open().await {
+            Err(error) if error.kind() == lakelatch::ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(opened?)),
+        }
+    }
+
+    /// The table in a folder, whatever the catalog and the branch.
+    pub(crate) fn folder(&self, table: &OsStr) -> TableBuilder {
+        let builder = Table::builder(table).fsync(!self.no_fsync);
+        self.storage_option.iter().fold(builder, |it, (key, value)| it.storage_option(key, value))
+    }
+
+    pub(crate) fn builder(&self, table: &OsStr) -> TableBuilder {
+        let mut builder = self.folder(table);
         for (key, value) in &self.catalog_option {
             builder = builder.catalog_option(key, value);
         }
@@ -163,8 +178,19 @@ impl Access {
     }
 }
 
+/// Whether it has the form NAMESPACE.NAME, and nothing on disk is called so.
+fn is_like_catalog_name(path: &Path) -> bool {
+    let is_word = |part: &str| !part.is_empty() && !part.contains(['/', '\\', '*', '?', '[']);
+    path.to_str().is_some_and(|text| text.contains('.') && text.split('.').all(is_word))
+        && !path.exists()
+}
+
 impl Target {
     pub(crate) fn builder(&self) -> TableBuilder {
+        if self.access.catalog.is_none() && is_like_catalog_name(self.table.as_ref()) {
+            let advice = "for a table in an Iceberg catalog, add --catalog";
+            console::notes([format!("{:?} is taken as a folder; {advice}", self.table)]);
+        }
         self.access.builder(&self.table)
     }
 

@@ -19,7 +19,7 @@ pub(crate) enum Status {
     Unknown = 3,
 }
 
-/// What went wrong. `docs/production.md` explains each that is shown.
+/// What went wrong. `docs/errors.md` explains each that is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Library(ErrorKind),

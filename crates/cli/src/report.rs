@@ -2,7 +2,6 @@
 
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
@@ -41,9 +40,10 @@ impl Report {
         Self { failure: Some(failure), ..self }
     }
 
-    pub(crate) fn print(mut self, is_json: bool) -> ExitCode {
+    /// Returns the exit status.
+    pub(crate) fn print(mut self, is_json: bool) -> u8 {
         if self.failure.as_ref().is_some_and(|failure| failure.kind == Kind::ClosedPipe) {
-            return ExitCode::SUCCESS;
+            return 0;
         }
         let mut status = self.failure.as_ref().map(|failure| failure.status);
         let mut out = BufWriter::new(io::stdout().lock());
@@ -62,7 +62,7 @@ impl Report {
             console::say("error: ", format!("the command ran, but cannot print: {error}"));
             status = status.or(Some(Status::Failed));
         }
-        ExitCode::from(status.map_or(0, |status| status as u8))
+        status.map_or(0, |status| status as u8)
     }
 
     fn write_json(&mut self, out: &mut impl Write) -> io::Result<()> {

@@ -32,7 +32,7 @@ pub use crate::read::filter::{Condition, Coverage, Predicate};
 pub use crate::read::statistics::{Bounds, Statistics};
 pub use crate::runtime::metrics::Progress;
 pub use crate::runtime::rules::{Compiler, Expression, lend_compiler};
-pub use crate::table::address::local_folder;
+pub use crate::table::address::{local_folder, usual_address};
 pub use crate::table::detect::{format_of_folder, table_of_file};
 pub use crate::table::formats::ALL as ALL_FORMATS;
 pub use crate::table::identity::is_same_table;

@@ -45,8 +45,11 @@
 //! | Cargo feature | Adds |
 //! |---|---|
 //! | `s3`, the default | `s3://` addresses, and the module `s3` |
+//! | `aws-profiles` | Keys from the profiles in `~/.aws`, single sign-on among them |
+//! | `azure`, `gcs` | `az://` and `abfss://` addresses; `gs://` addresses |
 //! | `delta` | Delta Lake tables |
-//! | `sqlite`, `postgres` | Those coordinators |
+//! | `iceberg`, `rest` | Iceberg tables; their REST catalogs |
+//! | `sqlite`, `postgres` | Those coordinators, and with `iceberg` those catalogs |
 //!
 //! All that this reference shows is stable. A newer [`arrow`] comes only with a release that Cargo
 //! does not pick by itself.

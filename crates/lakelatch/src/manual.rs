@@ -1,8 +1,5 @@
 //! Runs the Rust examples of the manual as doctests. It needs the repository, not only this crate.
 
-#[doc = include_str!("../../../README.md")]
-struct Readme;
-
 #[doc = include_str!("../../../docs/coordinators.md")]
 struct Coordinators;
 

@@ -18,8 +18,16 @@ mod sql;
 mod stream;
 mod table;
 
+use std::ffi::OsString;
+
 use lakelatch::{Error, ErrorKind};
 use pyo3::prelude::*;
+
+/// Runs the `lakelatch` command in place of any use of the library, and returns its exit status.
+#[pyfunction]
+fn run_command(py: Python<'_>, words: Vec<OsString>) -> u8 {
+    py.detach(|| lakelatch_cli::main(&words))
+}
 
 /// Raises unless this build has the classes for merges and SQL.
 #[pyfunction]
@@ -36,13 +44,13 @@ fn without_sql(py: Python<'_>) -> PyErr {
 /// The locks of `process` rely on the GIL.
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    log::collect();
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(process::generation, module)?)?;
     module.add_function(wrap_pyfunction!(process::prepare_fork, module)?)?;
     module.add_function(wrap_pyfunction!(process::resume_parent, module)?)?;
     module.add_function(wrap_pyfunction!(process::forget_runtime, module)?)?;
     module.add_function(wrap_pyfunction!(process::flush_all, module)?)?;
+    module.add_function(wrap_pyfunction!(run_command, module)?)?;
     module.add_function(wrap_pyfunction!(require_sql, module)?)?;
     #[cfg(feature = "sql")]
     {

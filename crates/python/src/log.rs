@@ -3,8 +3,8 @@
 //! Events arise on threads that do not hold the GIL, so they wait in a queue for a caller that does.
 
 use std::io::{self, Write};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, Once};
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -62,7 +62,7 @@ impl MakeWriter<'_> for Queue {
     }
 }
 
-pub(crate) fn collect() {
+fn collect() {
     let lines = tracing_subscriber::fmt::layer().without_time().with_level(false);
     let lines = lines.with_target(false).with_ansi(false).with_writer(Queue(WARNING));
     let wanted = dynamic_filter_fn(|event, _| level_of(event) >= LEVEL.load(Ordering::Relaxed))
@@ -87,6 +87,9 @@ fn logger(py: Python<'_>) -> PyResult<&Bound<'_, PyAny>> {
 ///
 /// It runs Python code, so it passes on what a signal handler raises meanwhile.
 pub(crate) fn follow_level(py: Python<'_>) -> PyResult<()> {
+    // Not when the module is loaded, since the command logs in its own way.
+    static COLLECTING: Once = Once::new();
+    COLLECTING.call_once(collect);
     let level = logger(py)?.call_method0(pyo3::intern!(py, "getEffectiveLevel"))?;
     LEVEL.store(level.extract().unwrap_or(WARNING).min(WARNING), Ordering::Relaxed);
     Ok(())

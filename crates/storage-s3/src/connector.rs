@@ -1,4 +1,4 @@
-//! The HTTP client under the S3 store.
+//! The HTTP client under each cloud's store.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
 
-use crate::failure::{NotS3, OtherRegion};
+use crate::failure::{NoStore, OtherRegion};
 use crate::slow_uploads::SlowUploads;
 
 /// Makes one client for each set of options, so that a handle's two stores share their
@@ -51,7 +51,7 @@ struct CheckedReplies(SlowUploads);
 impl HttpService for CheckedReplies {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let query = request.uri().query().unwrap_or_default();
-        let is_listing = query.split('&').any(|pair| pair == "list-type=2");
+        let is_listing = query.split('&').any(|pair| matches!(pair, "list-type=2" | "comp=list"));
         let response = self.0.call(request).await?;
         if let Some(region) = OtherRegion::of(&response) {
             return Err(HttpError::new(HttpErrorKind::Unknown, region));
@@ -62,8 +62,9 @@ impl HttpService for CheckedReplies {
         let (head, body) = response.into_parts();
         let body = body.bytes().await?;
         let text = String::from_utf8_lossy(&body);
-        if !text.contains("ListBucketResult") && !text.contains("ListObjectsV2") {
-            return Err(HttpError::new(HttpErrorKind::Decode, NotS3));
+        let roots = ["ListBucketResult", "ListObjectsV2", "EnumerationResults"];
+        if !roots.iter().any(|root| text.contains(root)) {
+            return Err(HttpError::new(HttpErrorKind::Decode, NoStore));
         }
         Ok(HttpResponse::from_parts(head, body.into()))
     }

@@ -10,6 +10,7 @@ use lakelatch_protocol::storage::StorageErrorKind;
 use object_store::Error;
 use object_store::client::{HttpError, HttpErrorKind, HttpResponse};
 
+use crate::address::Cloud;
 use crate::renewal::NotRenewed;
 
 // `object_store` does not export the error that holds a reply's status, so its text is read.
@@ -17,6 +18,7 @@ use crate::renewal::NotRenewed;
 const STATUS_ERROR: &str = "Server returned non-2xx status code: ";
 const ERROR_IN_SUCCESS: &str = "Server returned error response: ";
 const BARE_REDIRECT: &str = "Received redirect without LOCATION";
+const BLOB_NOT_DELETED: &str = "Bulk delete request failed for key ";
 const KEY_NOT_DELETED: &str = "DeleteObjects request failed for key ";
 
 const DETAIL_CHARACTERS_MAX: usize = 200;
@@ -41,7 +43,7 @@ pub(crate) enum Meaning {
     /// Another request for the same key was under way.
     Conflict,
     WrongKeys,
-    /// They have expired, and no request was sent.
+    /// They have expired or could not be fetched, and no request was sent.
     NoKeys {
         may_pass: bool,
     },
@@ -53,21 +55,21 @@ pub(crate) enum Meaning {
     Busy,
     Unreachable,
     Broken,
-    NotS3,
+    NoStore,
     Other,
 }
 
-/// Our own finding that a reply is not what S3 sends.
+/// Our own finding that a reply is not what a store sends.
 #[derive(Debug)]
-pub(crate) struct NotS3;
+pub(crate) struct NoStore;
 
-impl fmt::Display for NotS3 {
+impl fmt::Display for NoStore {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("the reply is not a listing of a bucket")
     }
 }
 
-impl StdError for NotS3 {}
+impl StdError for NoStore {}
 
 /// A redirect that names the bucket's region.
 #[derive(Debug)]
@@ -97,7 +99,7 @@ impl Meaning {
             (Some(304 | 412), _) | (_, "BlobAlreadyExists") => Self::Taken,
             (Some(409), _) => Self::Conflict,
             (Some(401), _)
-            | (_, "InvalidAccessKeyId" | "SignatureDoesNotMatch")
+            | (_, "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "AuthenticationFailed")
             | (_, "ExpiredToken" | "InvalidToken" | "InvalidTokenId") => Self::WrongKeys,
             (_, "RequestTimeTooSkewed") => Self::WrongClock,
             (Some(300..=399), _) | (_, "AuthorizationHeaderMalformed") => Self::WrongRegion,
@@ -114,8 +116,8 @@ impl Meaning {
 
     fn of_transport(error: &HttpError) -> Self {
         let request = error.source().and_then(|source| source.downcast_ref::<reqwest::Error>());
-        if error.source().is_some_and(|source| source.is::<NotS3>()) {
-            Self::NotS3
+        if error.source().is_some_and(|source| source.is::<NoStore>()) {
+            Self::NoStore
         } else if error.source().is_some_and(|source| source.is::<OtherRegion>()) {
             Self::WrongRegion
         } else if request.is_some_and(reqwest::Error::is_builder) {
@@ -150,7 +152,7 @@ impl Meaning {
         }
     }
 
-    /// The kind of error, its cause and its remedy.
+    /// The kind of error, its cause and its remedy, in which braces stand for the cloud's settings.
     fn advice(self) -> (StorageErrorKind, &'static str, &'static str) {
         use StorageErrorKind::{InvalidPath, NotFound, Permanent, Transient, Unsupported};
         match self {
@@ -166,19 +168,18 @@ impl Meaning {
             Self::WrongKeys => (
                 Permanent,
                 "the store does not accept the keys",
-                "check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or the \
-                 options that replace them",
+                "check {keys}, or the options that replace them",
             ),
             Self::NoKeys { may_pass } => (
                 if may_pass { Transient } else { Permanent },
-                "the keys have expired and cannot be renewed",
-                "check the catalog that vends them",
+                "the keys cannot be renewed",
+                "check the catalog or the profile that gives them; for single sign-on, run `aws sso login`",
             ),
             Self::WrongClock => (Permanent, "this machine's clock is too far off", "set it right"),
             Self::WrongRegion => (
                 Permanent,
                 "the bucket is in another region or at another endpoint",
-                "set AWS_REGION or AWS_ENDPOINT_URL",
+                "set AWS_REGION or {endpoint}",
             ),
             Self::Denied => (
                 Permanent,
@@ -200,17 +201,17 @@ impl Meaning {
             Self::Unreachable => (
                 Transient,
                 "the store cannot be reached",
-                "check AWS_ENDPOINT_URL or the endpoint option, and the network",
+                "check {endpoint} or the endpoint option, and the network",
             ),
             Self::Broken => (
                 Transient,
                 "the connection broke or timed out",
                 "try again, and for a slow store raise the option read_timeout",
             ),
-            Self::BareNotFound | Self::NotS3 => (
+            Self::BareNotFound | Self::NoStore => (
                 Permanent,
-                "the endpoint does not answer as S3 does",
-                "check AWS_ENDPOINT_URL or the endpoint option, and its port",
+                "the endpoint does not answer as an object store does",
+                "check {endpoint} or the endpoint option, and its port",
             ),
             Self::Other => (Permanent, "the request failed", "check the store and its settings"),
         }
@@ -275,8 +276,11 @@ impl RequestFailure {
     }
 
     /// The cause and the remedy.
-    pub(crate) fn explain(&self, secrets: &Secrets) -> String {
+    pub(crate) fn explain(&self, cloud: Option<Cloud>, secrets: &Secrets) -> String {
         let (_, cause, remedy) = self.meaning.advice();
+        let remedy = remedy
+            .replace("{keys}", cloud.map_or("the keys", Cloud::key_settings))
+            .replace("{endpoint}", cloud.map_or("the address", Cloud::endpoint_variable));
         let status = self.status.map(|status| format!("HTTP {status}")).unwrap_or_default();
         let detail = format!("{status} {}", secrets.scrub(&self.detail));
         format!("{cause} ({}); {remedy}", detail.trim())
@@ -305,6 +309,15 @@ fn reply(text: &str) -> Option<(Option<u16>, String)> {
         Some((None, "InternalError".to_owned()))
     } else if text.starts_with(KEY_NOT_DELETED) {
         Some((None, code_between("(code: ", ")")))
+    } else if text.starts_with(BLOB_NOT_DELETED) {
+        let status = code_between("(code: ", ")").parse().ok();
+        // Of a reply within a batch, only the status line is kept.
+        let code = match status {
+            Some(404) if text.contains("container does not exist") => "ContainerNotFound",
+            Some(404) => "BlobNotFound",
+            _ => "",
+        };
+        Some((status, code.to_owned()))
     } else {
         text.starts_with(BARE_REDIRECT).then(|| (Some(301), String::new()))
     }

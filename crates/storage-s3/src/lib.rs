@@ -1,6 +1,6 @@
-//! Lakelatch storage on S3 and other object stores.
+//! Lakelatch storage on S3, Azure Blob Storage, Google Cloud Storage and other object stores.
 //!
-//! `lakelatch` makes an [`ObjectStorage`] for every `s3://` address, and re-exports this crate as
+//! `lakelatch` makes an [`ObjectStorage`] for every address in a cloud, and re-exports this crate as
 //! `lakelatch::s3`. Make your own to wrap it, or [for another store](ObjectStorage::new).
 //!
 //! ```
@@ -18,6 +18,7 @@
 //!
 //! A put-if-absent is sent exactly once. Every other request is retried with jittered back-off.
 
+mod address;
 mod connector;
 mod failure;
 mod list;

@@ -2,12 +2,13 @@
 
 use futures::TryStreamExt;
 use lakelatch_protocol::storage::{Listed, Listing};
-use object_store::aws::AmazonS3;
-use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::list::PaginatedListOptions;
 use object_store::path::Path as Key;
 use object_store::{ListResult, ObjectMeta, ObjectStore};
 
+use crate::address::Cloud;
 use crate::failure::{Meaning, RequestFailure};
+use crate::settings::CloudStore;
 use crate::store::Shared;
 
 /// What is listed in `folder`.
@@ -28,8 +29,8 @@ impl<'a> Query<'a> {
     }
 
     pub(crate) async fn run(self, shared: &Shared) -> Result<Listing, RequestFailure> {
-        match &shared.s3 {
-            Some(s3) => self.on_s3(s3, shared).await,
+        match &shared.cloud {
+            Some((cloud, store)) => self.in_pages(*cloud, &**store, shared).await,
             None => self.on_any(&*shared.store, shared).await,
         }
     }
@@ -42,10 +43,19 @@ impl<'a> Query<'a> {
     }
 
     /// Has the server narrow the listing, and retries each page on its own.
-    async fn on_s3(self, store: &AmazonS3, shared: &Shared) -> Result<Listing, RequestFailure> {
+    async fn in_pages(
+        self,
+        cloud: Cloud,
+        store: &dyn CloudStore,
+        shared: &Shared,
+    ) -> Result<Listing, RequestFailure> {
         // A directory bucket takes only whole folders, and keeps no order.
         let asked = if shared.is_directory_bucket { Self::children(self.folder) } else { self };
-        let (start, mut listing) = (self.key(asked.prefix), Listing::default());
+        let (mut start, mut listing) = (self.key(asked.prefix), Listing::default());
+        // The client of Azure leaves out a file whose name is the whole prefix.
+        if cloud == Cloud::Azure && !asked.prefix.is_empty() {
+            start.pop();
+        }
         let mut options = PaginatedListOptions {
             delimiter: (!self.is_deep).then(|| "/".into()),
             offset: (!asked.after.is_empty()).then(|| self.key(asked.after)),
@@ -60,7 +70,10 @@ impl<'a> Query<'a> {
             match page.page_token.filter(|token| !token.is_empty()) {
                 None => break,
                 same if same == options.page_token => {
-                    return Err(RequestFailure::new(Meaning::NotS3, "the listing repeats a page"));
+                    return Err(RequestFailure::new(
+                        Meaning::NoStore,
+                        "the listing repeats a page",
+                    ));
                 }
                 next => options.page_token = next,
             }

@@ -1,4 +1,4 @@
-//! Keys that expire while the store is in use, such as those that a catalog vends.
+//! Keys that expire while the store is in use, such as those of a catalog or of single sign-on.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use lakelatch_protocol::storage::{Result, StorageError};
 use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 
-use crate::settings::Settings;
+use crate::settings::keys_among;
 
 /// How often keys that name no expiry are renewed.
 const INTERVAL_DEFAULT: Duration = Duration::from_secs(300);
@@ -67,6 +67,13 @@ impl RenewedKeys {
         Self { source, held: Mutex::new((keys, due)), renewing: tokio::sync::Mutex::default() }
     }
 
+    /// The first request fetches them.
+    #[cfg(feature = "aws-profiles")]
+    pub(crate) fn fetched_from(source: Arc<dyn KeySource>) -> Self {
+        let none = AwsCredential { key_id: String::new(), secret_key: String::new(), token: None };
+        Self::new(Keys { credential: Arc::new(none), expiry: Some(SystemTime::UNIX_EPOCH) }, source)
+    }
+
     fn held(&self) -> MutexGuard<'_, (Keys, SystemTime)> {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -88,7 +95,7 @@ impl RenewedKeys {
         if SystemTime::now() < due {
             return Ok(old);
         }
-        let keys = match self.source.options().await.and_then(|it| Settings::keys_among(&it)) {
+        let keys = match self.source.options().await.and_then(|it| keys_among(&it)) {
             Ok(keys) => keys,
             Err(error) if old.is_valid() => {
                 tracing::warn!(%error, "the store's keys could not be renewed yet");

@@ -13,23 +13,23 @@ use futures::{StreamExt, TryStreamExt, stream};
 use lakelatch_protocol::storage::{
     Listed, Listing, Path, Put, Result, Storage, StorageError, StorageErrorKind, Upload,
 };
-use object_store::aws::AmazonS3;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use tokio::sync::OnceCell;
 
+use crate::address::{Address, Cloud, parse_prefix};
 use crate::failure::{Meaning, RequestFailure, Secrets};
 use crate::list::Query;
 use crate::renewal::KeySource;
 use crate::retry::{PATIENCE_DEFAULT, Patience};
-use crate::settings::{Settings, parse_prefix, parse_url};
+use crate::settings::{self, Clients, CloudStore, Environment};
 use crate::upload::ObjectUpload;
 
 /// The file that `verify` tries to create twice. It stays, so that the next check is one request.
 const PROBE: &str = "_lakelatch/put-if-absent-probe";
 /// How the names of S3 Express's buckets end.
 const DIRECTORY_BUCKET_SUFFIX: &str = "--x-s3";
-/// S3's limits.
+/// S3's limits, and no cloud's are lower.
 const KEY_BYTES_MAX: usize = 1024;
 const BULK_DELETE_KEYS_MAX: usize = 1000;
 const BULK_DELETES_AT_ONCE: usize = 4;
@@ -49,8 +49,8 @@ pub struct ObjectStorage(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub(crate) store: Arc<dyn ObjectStore>,
     store_without_retries: Arc<dyn ObjectStore>,
-    /// The same store if it is S3, which offers more than the trait does.
-    pub(crate) s3: Option<AmazonS3>,
+    /// The same store if it is a cloud's, which offers more than the trait does.
+    pub(crate) cloud: Option<(Cloud, Arc<dyn CloudStore>)>,
     pub(crate) is_directory_bucket: bool,
     pub(crate) patience: Patience,
     prefix: Path,
@@ -67,12 +67,12 @@ impl Shared {
         prefix: Path,
         location: String,
     ) -> Self {
-        let (s3, endpoint, secrets, verified) = Default::default();
+        let (cloud, endpoint, secrets, verified) = Default::default();
         let patience = Patience::new(PATIENCE_DEFAULT);
         Self {
             store,
             store_without_retries,
-            s3,
+            cloud,
             is_directory_bucket: false,
             patience,
             prefix,
@@ -84,7 +84,7 @@ impl Shared {
     }
 }
 
-fn environment() -> Vec<(String, String)> {
+fn environment() -> Environment {
     let text = |text: OsString| text.into_string().ok();
     env::vars_os().filter_map(|(name, value)| Some((text(name)?, text(value)?))).collect()
 }
@@ -92,10 +92,13 @@ fn environment() -> Vec<(String, String)> {
 impl ObjectStorage {
     /// The table at `s3://bucket/prefix`. Nothing is sent yet.
     ///
-    /// Settings come from the `AWS_*` variables, and `options` override them. Options have
-    /// `object_store`'s names, in any case and with or without `aws_`, or Paimon's `s3.endpoint`,
-    /// `s3.access-key` and `s3.secret-key`. The metadata service of an instance or a container is
-    /// asked for keys only if the option `instance_credentials` is `true`.
+    /// With the feature `gcs` the address may be `gs://bucket/prefix`, and with `azure` it may be
+    /// `az://container/prefix` or `abfss://container@account.dfs.core.windows.net/prefix`.
+    ///
+    /// Settings come from the `AWS_*`, `GOOGLE_*` or `AZURE_*` variables, and `options` override them.
+    /// Options have `object_store`'s names, in any case and with or without that prefix, or Paimon's
+    /// `s3.endpoint`, `s3.access-key` and `s3.secret-key`. The metadata service of an instance or a
+    /// container is asked for keys only if the option `instance_credentials` is `true`.
     ///
     /// # Errors
     ///
@@ -106,7 +109,7 @@ impl ObjectStorage {
     ) -> Result<Self> {
         let options: Vec<_> = options.into_iter().collect();
         let options = options.iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
-        Self::from_environment(url, environment(), options)
+        Self::connect(url, &environment(), &Vec::from_iter(options), None)
     }
 
     /// Like [`ObjectStorage::from_url`], for options that a catalog gave. If they hold keys,
@@ -117,39 +120,27 @@ impl ObjectStorage {
         options: &BTreeMap<String, String>,
         source: Arc<dyn KeySource>,
     ) -> Result<Self> {
-        let source = Settings::keys_among(options).is_ok().then_some(source);
+        let source = settings::keys_among(options).is_ok().then_some(source);
         let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Self::with_key_source(url, environment(), options, source)
+        Self::connect(url, &environment(), &Vec::from_iter(options), source)
     }
 
-    pub(crate) fn from_environment<'a>(
+    pub(crate) fn connect(
         url: &str,
-        environment: Vec<(String, String)>,
-        options: impl Iterator<Item = (&'a str, &'a str)>,
-    ) -> Result<Self> {
-        Self::with_key_source(url, environment, options, None)
-    }
-
-    fn with_key_source<'a>(
-        url: &str,
-        environment: Vec<(String, String)>,
-        options: impl Iterator<Item = (&'a str, &'a str)>,
+        environment: &Environment,
+        options: &[(&str, &str)],
         source: Option<Arc<dyn KeySource>>,
     ) -> Result<Self> {
-        let (bucket, prefix) = parse_url(url)?;
-        let mut settings = Settings::new(environment, options)?;
-        if let Some(source) = source {
-            settings.renew_from(source);
-        }
-        let (bulk, single) = settings.build(bucket)?;
-        let location = format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned();
+        let address = Address::parse(url)?;
+        let Clients { stores: [bulk, single], patience, endpoint, secrets } =
+            settings::connect(&address, environment, options, source)?;
         Ok(Self(Arc::new(Shared {
-            s3: Some(bulk.clone()),
-            is_directory_bucket: bucket.ends_with(DIRECTORY_BUCKET_SUFFIX),
-            patience: Patience::new(settings.patience),
-            endpoint: settings.endpoint().map(str::to_owned),
-            secrets: settings.secrets(),
-            ..Shared::new([Arc::new(bulk), Arc::new(single)], prefix, location)
+            cloud: Some((address.cloud, bulk.clone())),
+            is_directory_bucket: address.bucket.ends_with(DIRECTORY_BUCKET_SUFFIX),
+            patience: Patience::new(patience),
+            endpoint,
+            secrets,
+            ..Shared::new([bulk, single], address.prefix.clone(), address.location())
         })))
     }
 
@@ -216,7 +207,8 @@ impl ObjectStorage {
         path: &Path,
         failure: &RequestFailure,
     ) -> StorageError {
-        let (address, cause) = (self.address(path), failure.explain(&self.0.secrets));
+        let cloud = self.0.cloud.as_ref().map(|(cloud, _)| *cloud);
+        let (address, cause) = (self.address(path), failure.explain(cloud, &self.0.secrets));
         let server = self.0.endpoint.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
         // Only a read can find a file absent.
         let kind = match failure.kind() {
@@ -234,10 +226,10 @@ impl ObjectStorage {
         }
     }
 
-    /// S3 says so by name. Any other 404 from it may be a gateway's, and proves nothing.
+    /// A cloud says so by name. Any other 404 from it may be a gateway's, and proves nothing.
     fn is_absent(&self, failure: &RequestFailure) -> bool {
         failure.meaning() == Meaning::Absent
-            || (failure.meaning() == Meaning::BareNotFound && self.0.s3.is_none())
+            || (failure.meaning() == Meaning::BareNotFound && self.0.cloud.is_none())
     }
 
     /// Reads `range`, or all of the file, if its size passes `accept`. Otherwise gives the size.

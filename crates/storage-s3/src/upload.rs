@@ -1,5 +1,6 @@
 //! Uploads: one PUT for a small file, and parts for a large one.
 
+use std::sync::Arc;
 use std::{fmt, mem};
 
 use async_trait::async_trait;
@@ -7,8 +8,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use lakelatch_protocol::storage::{Path, Result, Storage, StorageErrorKind, Upload};
-use object_store::aws::AmazonS3;
-use object_store::multipart::{MultipartStore, PartId};
+use object_store::multipart::PartId;
 use object_store::path::Path as Key;
 use object_store::{MultipartId, MultipartUpload, ObjectStoreExt, PutPayload};
 use tokio::runtime::Handle;
@@ -17,6 +17,7 @@ use tokio::task::JoinSet;
 use crate::ObjectStorage;
 use crate::failure::{Meaning, RequestFailure};
 use crate::retry::Patience;
+use crate::settings::CloudStore;
 
 /// Every part but the last has exactly this size, as some stores demand.
 pub(crate) const PART_BYTES: usize = 8 << 20;
@@ -24,13 +25,13 @@ pub(crate) const PART_BYTES: usize = 8 << 20;
 const PARTS_IN_FLIGHT_MAX: usize = 2;
 
 type Answer<T> = std::result::Result<T, RequestFailure>;
-/// The place and the id of a part that S3 has stored. Other stores keep track themselves.
+/// The place and the id of a part that a cloud has stored. Other stores keep track themselves.
 type Stored = Option<(usize, PartId)>;
 
 /// An upload in parts that the store knows of.
 enum Multipart {
     /// Driven by id, so that every step can be sent again.
-    S3 { store: AmazonS3, key: Key, id: MultipartId, sent: usize, patience: Patience },
+    Cloud { store: Arc<dyn CloudStore>, key: Key, id: MultipartId, sent: usize, patience: Patience },
     /// Each step can be taken once, and has only the store's own retries.
     Other(Box<dyn MultipartUpload>),
 }
@@ -38,16 +39,16 @@ enum Multipart {
 impl Multipart {
     async fn start(storage: &ObjectStorage, key: &Key) -> Answer<Self> {
         let patience = storage.0.patience.clone();
-        let Some(store) = &storage.0.s3 else {
+        let Some((_, store)) = &storage.0.cloud else {
             return patience.retry(|| storage.0.store.put_multipart(key)).await.map(Self::Other);
         };
         let id = patience.retry(|| store.create_multipart(key)).await?;
-        Ok(Self::S3 { store: store.clone(), key: key.clone(), id, sent: 0, patience })
+        Ok(Self::Cloud { store: store.clone(), key: key.clone(), id, sent: 0, patience })
     }
 
     fn send(&mut self, payload: PutPayload) -> BoxFuture<'static, Answer<Stored>> {
         match self {
-            Self::S3 { store, key, id, sent, patience } => {
+            Self::Cloud { store, key, id, sent, patience } => {
                 let (store, key, id, index) = (store.clone(), key.clone(), id.clone(), *sent);
                 let patience = patience.clone();
                 *sent += 1;
@@ -66,7 +67,7 @@ impl Multipart {
         stored.sort_unstable_by_key(|(index, _)| *index);
         let parts: Vec<_> = stored.into_iter().map(|(_, part)| part).collect();
         match self {
-            Self::S3 { store, key, id, patience, .. } => {
+            Self::Cloud { store, key, id, patience, .. } => {
                 patience.retry(|| store.complete_multipart(key, id, parts.clone())).await?
             }
             Self::Other(upload) => upload.complete().await?,
@@ -76,7 +77,7 @@ impl Multipart {
 
     async fn abort(self) -> Answer<()> {
         let answer = match self {
-            Self::S3 { store, key, id, patience, .. } => {
+            Self::Cloud { store, key, id, patience, .. } => {
                 patience.retry(|| store.abort_multipart(&key, &id)).await
             }
             Self::Other(mut upload) => upload.abort().await.map_err(RequestFailure::from),

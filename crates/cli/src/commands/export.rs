@@ -7,8 +7,10 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
+use lakelatch::internal::Stores;
 use serde_json::{Value, json};
 
+use super::files::is_beside;
 use super::remote;
 use crate::arguments::Access;
 use crate::failure::{Failure, Result};
@@ -39,8 +41,7 @@ impl Export {
             let folder = remote::is_address(path).then(tempfile::tempdir).transpose()?;
             let local =
                 folder.as_ref().map(|it| it.path().join(path.file_name().unwrap_or_default()));
-            // A bad address is found before the rows are read.
-            local.as_ref().map(|_| access.stores().file(path.as_os_str())).transpose()?;
+            check_target(&access.stores(), path).await?;
             let sink =
                 RowSink::file(local.as_deref().unwrap_or(path), &self.schema).map_err(|error| {
                     match error.kind() {
@@ -82,6 +83,26 @@ impl Export {
         self.json["row_count"] = json!(written);
         Ok(written)
     }
+}
+
+/// Refuses a bad address, and a file that may be a table's, before the rows are read.
+async fn check_target(stores: &Stores, path: &Path) -> Result<()> {
+    let is_there = match remote::is_address(path) {
+        true => {
+            let (folder, name) = stores.file(path.as_os_str())?;
+            folder.size(&name).await.is_ok()
+        }
+        false => path.is_file(),
+    };
+    if is_there
+        && let Some((table, format)) = stores.table_above(path.as_os_str()).await?
+        && !is_beside(&path.canonicalize().unwrap_or(remote::normal(path)), table.as_ref())
+    {
+        return Err(Failure::usage(format!(
+            "{path:?} is a file in the {format} table {table:?}; write the rows outside its folder"
+        )));
+    }
+    Ok(())
 }
 
 fn cannot_write(error: io::Error) -> io::Error {

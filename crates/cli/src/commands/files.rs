@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
-use lakelatch::ErrorKind;
 use lakelatch::internal::format_of_folder;
+use lakelatch::{ErrorKind, Table};
 
 use super::remote;
 use crate::arguments::Access;
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{self, InputOptions, Source, SourceKind, Sources};
+use crate::input::{self, InputOptions, Remote, Source, SourceKind, Sources};
 use crate::output::RowSink;
 use crate::report::count;
 
@@ -54,6 +54,13 @@ pub(super) async fn find(arguments: &[PathBuf], search: Search<'_>) -> Result<So
     for address in arguments.iter().filter(|it| remote::is_address(it)) {
         remotes.insert(address.clone(), remote::list(&access.stores(), address).await?);
     }
+    let mut catalogued = HashMap::new();
+    for name in arguments {
+        if let Some(table) = access.catalogued(name).await? {
+            remotes.insert(name.clone(), Remote::Folder(vec![("".into(), 0, SourceKind::Table)]));
+            catalogued.insert(name.as_path(), table);
+        }
+    }
     let mut sources = input::sources_with(arguments, root.as_deref(), &format_of, &remotes)?;
     let note = passed_over(&sources.passed_over);
     if sources.files.is_empty() && !may_be_empty {
@@ -70,7 +77,8 @@ pub(super) async fn find(arguments: &[PathBuf], search: Search<'_>) -> Result<So
             source.folders.clear();
         }
         if matches!(source.kind, SourceKind::Table) {
-            copy_rows(source, access).await.map_err(|mut failure| {
+            let table = catalogued.get(&*source.real_path).cloned();
+            copy_rows(source, table, access).await.map_err(|mut failure| {
                 failure.lines.insert(0, format!("cannot read the input table {:?}", source.path));
                 failure
             })?;
@@ -102,13 +110,9 @@ fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Resu
     }
     let named: HashSet<_> =
         arguments.iter().map(|it| canonicalize(it).unwrap_or(it.clone())).collect();
-    // The only files that a table keeps at its top are Parquet.
-    let is_beside = |file: &Path| {
-        file.parent() == Some(table) && file.extension().is_none_or(|it| it != "parquet")
-    };
     let is_own = |source: &mut Source| {
         let file = &source.real_path;
-        file.starts_with(table) && !(named.contains(file) && is_beside(file))
+        file.starts_with(table) && !(named.contains(file) && is_beside(file, table))
     };
     let own: Vec<_> = sources.files.extract_if(.., is_own).map(|source| source.path).collect();
     if sources.files.is_empty() && named.contains(table) {
@@ -131,9 +135,17 @@ fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Resu
     Ok(())
 }
 
+/// Whether a file in a table's folder is surely none of the table's, which keeps only Parquet at its top.
+pub(super) fn is_beside(file: &Path, table: &Path) -> bool {
+    file.parent() == Some(table) && file.extension().is_none_or(|it| it != "parquet")
+}
+
 /// Input is read more than once, and a copy gives the rows of one snapshot each time.
-async fn copy_rows(source: &mut Source, access: &Access) -> Result<()> {
-    let table = access.neighbour(source.real_path.as_os_str()).open().await?;
+async fn copy_rows(source: &mut Source, catalogued: Option<Table>, access: &Access) -> Result<()> {
+    let table = match catalogued {
+        Some(table) => table,
+        None => access.folder(source.real_path.as_os_str()).open().await?,
+    };
     let mut batches = table.scan().rows().await?;
     let path = tempfile::Builder::new().suffix(".parquet").tempfile()?.into_temp_path();
     let mut sink = RowSink::parquet(std::fs::File::create(&path)?, &batches.schema())?;

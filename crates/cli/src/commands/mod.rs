@@ -108,8 +108,8 @@ pub(crate) enum Command {
     /// Commit through a database: register, status, backfill, release
     #[command(subcommand, after_help = example("coordinator register TABLE --url sqlite:commits.db"))]
     Coordinator(coordinator::Action),
-    /// Test whether an Iceberg catalog loses commits
-    #[command(after_help = example("probe db --catalog http://localhost:8181"))]
+    /// Test whether a store or an Iceberg catalog is safe for tables
+    #[command(after_help = example("probe s3://bucket/lake"))]
     Probe(probe::Probe),
     /// Print a script that completes commands, flags and paths in a shell
     #[command(after_help = example("completions bash > lakelatch.bash"))]

@@ -12,23 +12,30 @@ use crate::report::Report;
 
 #[derive(Args)]
 pub(crate) struct Probe {
-    /// The namespace in which a table is created for the test, and dropped again
-    #[arg(requires = "catalog")]
-    namespace: OsString,
+    /// A folder or a place in a bucket, or with --catalog a namespace. What the test writes there is removed again
+    place: OsString,
     #[command(flatten)]
     access: Access,
 }
 
 impl Probe {
     pub(super) async fn run(self) -> Result<Report> {
-        let faults = self.access.builder(&self.namespace).probe().await?;
+        let faults = self.access.builder(&self.place).probe().await?;
+        let (subject, line) = match self.access.catalog {
+            Some(_) => {
+                ("catalog", "The catalog refused every stale commit, and lost none in a race.")
+            }
+            None => (
+                "store",
+                "The store passed every check, and only one of racing writers won a name.",
+            ),
+        };
         if !faults.is_empty() {
-            let faults = faults.join(", and ");
-            let message =
-                format!("the catalog is not safe to write through: {faults}; use another");
-            return Err(Failure::of(ErrorKind::Unsupported, message));
+            let message = format!("the {subject} failed these checks, so keep no table in it:");
+            let mut failure = Failure::of(ErrorKind::Unsupported, message);
+            failure.lines.extend(faults);
+            return Err(failure);
         }
-        let line = "The catalog refused every stale commit, and lost none in a race.";
         Ok(Report::new(json!({"safe": true}), [line.into()]))
     }
 }

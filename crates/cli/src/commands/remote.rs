@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use lakelatch::ErrorKind;
-use lakelatch::internal::{ALL_FORMATS, Stores, table_of_file};
+use lakelatch::internal::{ALL_FORMATS, Stores, table_of_file, usual_address};
 use lakelatch::storage::Listed;
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
@@ -21,12 +21,7 @@ pub(super) fn is_address(path: &Path) -> bool {
 
 /// An address in the one spelling by which it is compared with others.
 pub(super) fn normal(path: &Path) -> PathBuf {
-    match path.to_str().and_then(|text| text.split_once("://")) {
-        Some((scheme, rest)) if matches!(&*scheme.to_lowercase(), "s3" | "s3a") => {
-            format!("s3://{rest}").into()
-        }
-        _ => path.into(),
-    }
+    usual_address(path.as_os_str()).map_or_else(|| path.into(), Into::into)
 }
 
 /// All of standard input, as a file that is known by `key`.

@@ -16,30 +16,43 @@ use crate::table::vended::VendedKeys;
 #[derive(Debug, PartialEq, Eq)]
 enum Address<'a> {
     Folder(PathBuf),
-    /// What follows `s3://`.
-    S3(&'a str),
+    /// A URL, and the usual scheme of its cloud.
+    Cloud(&'a str, &'static str),
+}
+
+/// The usual scheme of the cloud that `scheme` names, which is in lower case.
+fn cloud_of(scheme: &str) -> Option<&'static str> {
+    match scheme {
+        "s3" | "s3a" => Some("s3"),
+        "gs" => Some("gs"),
+        "az" | "azure" | "abfs" | "abfss" | "wasb" | "wasbs" => Some("az"),
+        _ => None,
+    }
 }
 
 impl<'a> Address<'a> {
     fn parse(address: &'a OsStr) -> Result<Self> {
         let is_scheme =
             |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let url = address.to_str().and_then(|text| text.split_once(':'));
+        let text = address.to_str().unwrap_or_default();
+        let url = text.split_once(':');
         let url = url.filter(|(scheme, rest)| is_scheme(scheme) && rest.starts_with('/'));
         let Some((scheme, rest)) = url else { return Self::folder(address.into()) };
-        match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
+        let (scheme, below) = (scheme.to_ascii_lowercase(), rest.strip_prefix("//"));
+        match (cloud_of(&scheme), below) {
             // Hadoop writes one slash.
-            ("file", path) => Self::folder(folder_of_url(path.unwrap_or(rest))?),
-            ("s3" | "s3a", Some(rest)) => Ok(Self::S3(rest)),
+            _ if scheme == "file" => Self::folder(folder_of_url(below.unwrap_or(rest))?),
+            (Some(cloud), Some(_)) => Ok(Self::Cloud(text, cloud)),
             // Path libraries make one slash of two, and the rows would go to a local folder.
-            ("s3" | "s3a", None) => Err(Error::invalid(format_args!(
-                "the table's address has one slash after \"{scheme}:\"; write s3://bucket/path"
+            (Some(_), None) => Err(Error::invalid(format_args!(
+                "the table's address has one slash after \"{scheme}:\"; write {scheme}://bucket/path"
             ))),
-            (_, None) => Self::folder(address.into()),
-            (_, Some(_)) => Err(Error::new(
+            (None, None) => Self::folder(address.into()),
+            (None, Some(_)) => Err(Error::new(
                 ErrorKind::Unsupported,
                 format_args!(
-                    "{scheme}:// addresses are not supported; give a folder or an s3:// address"
+                    "{scheme}:// addresses are not supported; give a folder, or an address that \
+                     starts with s3://, gs://, az:// or abfss://"
                 ),
             )),
         }
@@ -91,6 +104,12 @@ pub fn local_folder(address: &OsStr) -> Option<PathBuf> {
     }
 }
 
+/// An address in a cloud with that cloud's usual scheme, by which it can be compared with others.
+pub fn usual_address(address: &OsStr) -> Option<String> {
+    let Ok(Address::Cloud(url, scheme)) = Address::parse(address) else { return None };
+    Some(format!("{scheme}://{}", url.split_once("://")?.1))
+}
+
 /// The store at `address`. No request is made.
 pub(crate) fn connect(
     address: &OsStr,
@@ -99,7 +118,7 @@ pub(crate) fn connect(
 ) -> Result<Arc<dyn Storage>> {
     match Address::parse(address)? {
         Address::Folder(path) => Ok(Arc::new(FsStorage::new(path).with_fsync(fsync))),
-        Address::S3(rest) => connect_s3(rest, storage_options),
+        Address::Cloud(url, _) => connect_cloud(url, storage_options),
     }
 }
 
@@ -114,10 +133,12 @@ pub(super) fn connect_catalogued(
     let path = address.strip_prefix("file://").or(address.strip_prefix("file:")).unwrap_or(address);
     match Address::parse(path.as_ref())? {
         Address::Folder(folder) if folder.is_relative() => Err(Error::invalid(format_args!(
-            "the location {address:?} is relative; give an absolute path, or an s3:// address"
+            "the location {address:?} is relative; give an absolute path, or a bucket's address"
         ))),
         Address::Folder(_) => connect(path.as_ref(), given, fsync),
-        Address::S3(rest) => keys.connect(rest, given, vended),
+        Address::Cloud(url, "s3") => keys.connect(url, given, vended),
+        // What a catalog gives out are settings of S3.
+        Address::Cloud(url, _) => connect_cloud(url, given),
     }
 }
 
@@ -135,27 +156,28 @@ pub(crate) fn connect_above(
             let above = real.ancestors().skip(is_itself.into());
             Ok(above.map(|folder| Arc::new(FsStorage::new(folder)) as _).collect())
         }
-        Address::S3(rest) => {
-            let ends = rest.trim_end_matches('/').rmatch_indices('/');
-            ends.map(|(end, _)| connect_s3(&rest[..end], storage_options)).collect()
+        Address::Cloud(url, _) => {
+            let folders = url.trim_end_matches('/').rmatch_indices('/').map(|(end, _)| &url[..end]);
+            let folders = folders.take_while(|folder| folder.contains("://"));
+            folders.map(|folder| connect_cloud(folder, storage_options)).collect()
         }
     }
 }
 
 #[cfg(feature = "s3")]
-pub(super) fn connect_s3(
-    rest: &str,
+pub(super) fn connect_cloud(
+    url: &str,
     options: &BTreeMap<String, String>,
 ) -> Result<Arc<dyn Storage>> {
     let own = options
         .iter()
         .filter(|(key, _)| !key.starts_with(crate::driver::coordinators::OPTION_PREFIX));
-    Ok(Arc::new(lakelatch_storage_s3::ObjectStorage::from_url(&format!("s3://{rest}"), own)?))
+    Ok(Arc::new(lakelatch_storage_s3::ObjectStorage::from_url(url, own)?))
 }
 
 #[cfg(not(feature = "s3"))]
-pub(super) fn connect_s3(_: &str, _: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
-    let message = "s3:// addresses are not supported by this build; turn on the feature \"s3\"";
+pub(super) fn connect_cloud(_: &str, _: &BTreeMap<String, String>) -> Result<Arc<dyn Storage>> {
+    let message = "this build reaches no cloud; turn on the feature \"s3\", \"gcs\" or \"azure\"";
     Err(Error::new(ErrorKind::Unsupported, message))
 }
 
@@ -178,9 +200,11 @@ mod tests {
             ("/My%20Data", folder("/My%20Data")),
             ("file://lake/t", Err(ErrorKind::InvalidInput)),
             ("file:///%FF", Err(ErrorKind::InvalidInput)),
-            ("S3A://lake/t", Ok(Address::S3("lake/t"))),
+            ("S3A://lake/t", Ok(Address::Cloud("S3A://lake/t", "s3"))),
             ("s3:/lake/t", Err(ErrorKind::InvalidInput)),
-            ("gs://lake/t", Err(ErrorKind::Unsupported)),
+            ("gs://lake/t", Ok(Address::Cloud("gs://lake/t", "gs"))),
+            ("abfss:/lake/t", Err(ErrorKind::InvalidInput)),
+            ("hdfs://lake/t", Err(ErrorKind::Unsupported)),
             ("file://", Err(ErrorKind::InvalidInput)),
             ("", Err(ErrorKind::InvalidInput)),
         ] {

@@ -25,18 +25,6 @@ pub(crate) enum Source {
     Connected(Catalog),
 }
 
-impl TableBuilder {
-    /// Tries whether the [catalog](Self::catalog) is safe to commit through, and returns what it got wrong.
-    ///
-    /// The address is a namespace, in which a table is created, raced on, and dropped again.
-    pub async fn probe(mut self) -> Result<Vec<String>> {
-        self.address.push(format!(".lakelatch_probe_{:08x}", self.environment.random()? as u32));
-        let absent = || Error::invalid("only a catalog can be probed; give its URL");
-        let found = InCatalog::of(&self)?.ok_or_else(absent)?;
-        found.provider.probe(&found.catalogued).await
-    }
-}
-
 /// A builder whose address is a name in a catalog.
 pub(super) struct InCatalog<'a> {
     builder: &'a TableBuilder,
@@ -46,6 +34,11 @@ pub(super) struct InCatalog<'a> {
 }
 
 impl<'a> InCatalog<'a> {
+    /// Creates the table, races on it and drops it. Returns what the catalog got wrong.
+    pub(super) async fn probe(&self) -> Result<Vec<String>> {
+        self.provider.probe(&self.catalogued).await
+    }
+
     /// There is none without a catalog. No request is made.
     pub(super) fn of(builder: &'a TableBuilder) -> Result<Option<Self>> {
         let catalog = match &builder.catalog {

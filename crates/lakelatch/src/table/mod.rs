@@ -12,6 +12,7 @@ mod describe;
 pub(crate) mod detect;
 pub(crate) mod formats;
 pub(crate) mod identity;
+mod probe;
 mod removed;
 mod scan;
 pub(crate) mod stores;
@@ -105,7 +106,7 @@ impl Table {
         Ok(self.driver.table.schemas.refresh().await?.check_writable()?)
     }
 
-    /// Settings for the table at `address`: its own folder, `s3://bucket/path`, or its name in a
+    /// Settings for the table at `address`: its own folder, a URL such as `s3://bucket/path`, or its name in a
     /// [catalog](TableBuilder::catalog).
     pub fn builder(address: impl AsRef<OsStr>) -> TableBuilder {
         TableBuilder::new(address.as_ref().into())

@@ -7,7 +7,7 @@ use lakelatch_catalog::{Catalog, TableName, overlay};
 use lakelatch_core::Result;
 use lakelatch_protocol::storage::Storage;
 
-use super::address::connect_s3;
+use super::address::connect_cloud;
 
 /// Where a table's keys come from.
 #[derive(Clone, Debug)]
@@ -18,10 +18,10 @@ pub(super) struct VendedKeys {
 }
 
 impl VendedKeys {
-    /// The store at `s3://{rest}`. Keys among the `given` options replace those of the catalog for good.
+    /// The store on S3 at `url`. Keys among the `given` options replace those of the catalog for good.
     pub(super) fn connect(
         self,
-        rest: &str,
+        url: &str,
         given: &BTreeMap<String, String>,
         vended: &BTreeMap<String, String>,
     ) -> Result<Arc<dyn Storage>> {
@@ -29,11 +29,11 @@ impl VendedKeys {
         let given = BTreeMap::from_iter(given.iter().map(|(key, it)| (plain(key), it.clone())));
         #[cfg(feature = "s3")]
         if matches!(self.catalog, Catalog::Service(_)) && !given.contains_key("access_key_id") {
-            let (url, options) = (format!("s3://{rest}"), overlay(vended.clone(), given));
+            let options = overlay(vended.clone(), given);
             let store = lakelatch_storage_s3::ObjectStorage::from_url_renewing;
-            return Ok(Arc::new(store(&url, &options, Arc::new(self))?));
+            return Ok(Arc::new(store(url, &options, Arc::new(self))?));
         }
-        connect_s3(rest, &overlay(vended.clone(), given))
+        connect_cloud(url, &overlay(vended.clone(), given))
     }
 }
 

@@ -79,8 +79,7 @@ pub(super) fn storage_at(endpoint: &str, more: &[(&str, &str)]) -> ObjectStorage
 pub(super) fn bucket_at(bucket: &str, endpoint: &str, more: &[(&str, &str)]) -> ObjectStorage {
     let options =
         [("endpoint", endpoint), ("access_key_id", ACCESS_KEY), ("secret_access_key", SECRET_KEY)];
-    let options = options.iter().chain(more).copied();
-    ObjectStorage::from_environment(&format!("s3://{bucket}/t"), Vec::new(), options).unwrap()
+    super::open(&format!("s3://{bucket}/t"), &[], &[&options, more].concat()).unwrap()
 }
 
 async fn serve(

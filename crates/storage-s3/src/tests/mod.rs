@@ -1,16 +1,27 @@
+#[cfg(all(feature = "azure", feature = "gcs"))]
+mod clouds;
 mod mock;
+#[cfg(feature = "aws-profiles")]
+mod profiles;
 mod requests;
 mod settings;
 
 use std::sync::Arc;
 
-use lakelatch_protocol::storage::{Path, Storage, StorageError, StorageErrorKind};
+use lakelatch_protocol::storage::{Path, Result, Storage, StorageError, StorageErrorKind};
 use lakelatch_testkit::conformance;
 use object_store::memory::InMemory;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use crate::ObjectStorage;
+
+type Pairs<'a> = &'a [(&'a str, &'a str)];
+
+fn open(url: &str, environment: Pairs, options: Pairs) -> Result<ObjectStorage> {
+    let environment = environment.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    ObjectStorage::connect(url, &environment.collect(), options, None)
+}
 
 fn path(text: &str) -> Path {
     Path::parse(text).unwrap()

@@ -225,7 +225,10 @@ async fn only_a_missing_key_is_absent() {
     for (reply, words) in [
         (error(404, "NoSuchBucket"), "bucket does not exist"),
         (error(403, "InvalidAccessKeyId"), "does not accept the keys"),
-        (Reply::Whole(404, "<html>nothing here</html>".into()), "does not answer as S3"),
+        (
+            Reply::Whole(404, "<html>nothing here</html>".into()),
+            "does not answer as an object store",
+        ),
     ] {
         let storage = Mock::start([reply]).await.storage();
         for error in [
@@ -258,7 +261,7 @@ async fn a_listing_sends_its_prefix_and_follows_pages() {
 
     for not_s3 in [ok("<html><body>Console</body></html>"), page(&[], &more)] {
         let error = Mock::start([not_s3]).await.storage().list(&path("a"), "").await.unwrap_err();
-        assert_error(&error, Permanent, "does not answer as S3");
+        assert_error(&error, Permanent, "does not answer as an object store");
     }
 }
 

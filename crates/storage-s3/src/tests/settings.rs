@@ -1,20 +1,12 @@
 //! Addresses, variables and options.
 
+use lakelatch_protocol::storage::Storage;
 use lakelatch_protocol::storage::StorageErrorKind::{InvalidPath, Permanent};
-use lakelatch_protocol::storage::{Result, Storage};
 
 use super::mock::{ACCESS_KEY, Mock, SECRET_KEY, ok};
-use super::{assert_error, path};
-use crate::ObjectStorage;
-
-type Pairs<'a> = &'a [(&'a str, &'a str)];
+use super::{Pairs, assert_error, open, path};
 
 const KEYS: Pairs = &[("AWS_ACCESS_KEY_ID", ACCESS_KEY), ("AWS_SECRET_ACCESS_KEY", SECRET_KEY)];
-
-fn open(url: &str, environment: Pairs, options: Pairs) -> Result<ObjectStorage> {
-    let environment = environment.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    ObjectStorage::from_environment(url, environment.collect(), options.iter().copied())
-}
 
 /// The head of a request that is made with these settings.
 async fn head_sent(mock: &Mock, environment: Pairs<'_>, options: Pairs<'_>) -> String {
@@ -37,7 +29,7 @@ fn an_address_is_a_bucket_and_a_literal_prefix() {
     let with_keys = format!("s3://{ACCESS_KEY}:{SECRET_KEY}@bucket/t");
     let with_query = format!("s3://bucket/t?secret={SECRET_KEY}");
     for url in
-        ["", "s3://", "s3:///t", "s3://../t", "gs://b/t", "s3://a b", &with_keys, &with_query]
+        ["", "s3://", "s3:///t", "s3://../t", "hdfs://b/t", "s3://a b", &with_keys, &with_query]
     {
         assert_error(&open(url, KEYS, &[]).unwrap_err(), InvalidPath, "s3://bucket/prefix");
     }
