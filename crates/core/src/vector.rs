@@ -96,7 +96,7 @@ pub fn decode(bytes: &[u8]) -> CodecResult<Positions> {
         Some((&MAGIC_64, bitmap)) => Positions::deserialize_from(bitmap).ok(),
         Some((&MAGIC_32, bitmap)) => RoaringBitmap::deserialize_from(bitmap)
             .ok()
-            .map(|it| it.iter().map(u64::from).collect()),
+            .map(|it| Positions::from_bitmaps((!it.is_empty()).then_some((0, it)))),
         _ => None,
     };
     positions.ok_or_else(|| corrupt!("it is not a bitmap in the portable format"))

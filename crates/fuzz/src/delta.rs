@@ -1,8 +1,8 @@
 //! Delta's log: actions, checkpoints, file names, schemas and statistics.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use lakelatch_core::{ColumnStats, DataFile, FileStats, Partitioner, Schema};
+use lakelatch_core::{Partitioner, Schema};
 use lakelatch_delta::codec::action::{Actions, Add, Domain, Metadata, Protocol, Transaction};
 use lakelatch_delta::codec::vector::Vector;
 use lakelatch_delta::codec::{State, checkpoint, file, layout, schema};
@@ -24,18 +24,7 @@ fn create(columns: &str, keys: &[&str]) -> (Protocol, Metadata) {
 
 fn add() -> Add {
     let ((.., schema, partitioner), values) = (&*TABLE, samples::values());
-    let partition = [values[9].clone(), values[13].clone()];
-    let columns = schema.fields().iter().zip(values).map(|(field, value)| ColumnStats {
-        field_id: field.id,
-        min: value.clone(),
-        max: value,
-        null_count: Some(1),
-    });
-    let path = partitioner.path(&partition, 0, "data-1.parquet").unwrap();
-    let file = DataFile {
-        details: Arc::new(FileStats { columns: columns.collect(), ..FileStats::default() }),
-        ..DataFile::new(path, 900, 3, schema.id(), partition.into())
-    };
+    let file = samples::data_file(schema, [values[9].clone(), values[13].clone()]);
     file::to_add(&file, schema, partitioner).unwrap()
 }
 

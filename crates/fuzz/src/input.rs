@@ -37,7 +37,7 @@ static OPTIONS: LazyLock<[InputOptions; 10]> = LazyLock::new(|| {
 });
 
 /// An existing table, whose types a file does not choose.
-static TABLE: LazyLock<SchemaRef> = LazyLock::new(|| {
+pub(crate) static TABLE: LazyLock<SchemaRef> = LazyLock::new(|| {
     let nested = NESTED.replace("id BIGINT NOT NULL", "t TIME(3)").replace(" m ", " map ");
     schema(&format!("{SCALARS}, {nested}"), &[], &[]).to_schema().unwrap().to_arrow()
 });

@@ -7,13 +7,16 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is a finding")]
 
 mod delta;
+mod iceberg;
 mod input;
+mod kafka;
 mod paimon;
 mod records;
 mod samples;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use std::fmt::Display;
 
@@ -29,7 +32,7 @@ pub struct Target {
 }
 
 /// All targets.
-pub const TARGETS: [Target; 12] = [
+pub const TARGETS: [Target; 16] = [
     Target { name: "records", seeds: records::seeds, run: records::run },
     Target { name: "rows", seeds: paimon::row_seeds, run: paimon::rows },
     Target { name: "partitions", seeds: paimon::partition_seeds, run: paimon::partitions },
@@ -39,6 +42,10 @@ pub const TARGETS: [Target; 12] = [
     Target { name: "delta-log", seeds: delta::log_seeds, run: delta::log },
     Target { name: "delta-schemas", seeds: delta::schema_seeds, run: delta::schemas },
     Target { name: "delta-stats", seeds: delta::stats_seeds, run: delta::stats },
+    Target { name: "iceberg-metadata", seeds: iceberg::metadata_seeds, run: iceberg::metadata },
+    Target { name: "iceberg-manifests", seeds: iceberg::manifest_seeds, run: iceberg::manifests },
+    Target { name: "vectors", seeds: vectors::seeds, run: vectors::run },
+    Target { name: "kafka", seeds: kafka::seeds, run: kafka::run },
     Target { name: "input", seeds: input::seeds, run: input::run },
     Target { name: "tables", seeds: tables::table_seeds, run: tables::tables },
     Target { name: "tasks", seeds: tables::task_seeds, run: tables::tasks },

@@ -216,7 +216,7 @@ pub(crate) fn manifest_seeds() -> Vec<Vec<u8>> {
 }
 
 /// A list of one block without the compression, whose checksum would stop every change to it.
-fn uncompressed(list: &[u8]) -> Vec<u8> {
+pub(crate) fn uncompressed(list: &[u8]) -> Vec<u8> {
     const CODEC: &[u8] = b"\x12zstandard\0";
     const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
     let find = |part: &[u8]| list.windows(part.len()).position(|window| window == part).unwrap();

@@ -1,10 +1,11 @@
 //! Values for the encoders to make seeds of.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use lakelatch_core::Datum;
 use lakelatch_core::types::{DataType, Field, parse_fields};
 use lakelatch_core::v1::{Stats, row};
+use lakelatch_core::{ColumnStats, DataFile, Datum, FileStats, Schema};
 use lakelatch_paimon::codec::manifest::{DataFileMeta, ManifestEntry};
 use lakelatch_paimon::codec::schema::SchemaFile;
 
@@ -68,4 +69,19 @@ pub(crate) fn entry(partition: Vec<u8>) -> ManifestEntry {
         partition,
         DataFileMeta::appended("data-1.parquet", 900, 3, stats, None, 0, 5),
     )
+}
+
+/// The same in the table model, in this partition.
+pub(crate) fn data_file(schema: &Schema, partition: [Option<Datum>; 2]) -> DataFile {
+    let columns = schema.fields().iter().zip(values()).map(|(field, value)| ColumnStats {
+        field_id: field.id,
+        min: value.clone(),
+        max: value,
+        null_count: Some(1),
+    });
+    let path = schema.partitioner().path(&partition, 0, "data-1.parquet").unwrap();
+    DataFile {
+        details: Arc::new(FileStats { columns: columns.collect(), ..FileStats::default() }),
+        ..DataFile::new(path, 900, 3, schema.id(), partition.into())
+    }
 }

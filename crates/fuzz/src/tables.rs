@@ -57,7 +57,8 @@ static PLACES: LazyLock<Vec<JsonSpot>> = LazyLock::new(|| {
     let mut places = Vec::new();
     for sample in SAMPLES.iter() {
         for (path, bytes) in &sample.files {
-            if !bytes.starts_with(b"{") {
+            // Only the name of a stream's mark is read.
+            if !bytes.starts_with(b"{") || path.contains("/streams/") {
                 continue;
             }
             places.extend(record_in(bytes).map(|it| JsonSpot { sample, path, record: Some(it) }));
@@ -94,6 +95,7 @@ async fn write(definition: &Definition) -> lakelatch::Result<Sample> {
     }
     job.commit_all(&tasks[..3]).await?;
     table.begin("aborted").await?.abort().await?;
+    table.stream("stream")?.write(rows(6), [("source", 1..2)]).await?;
     let task = serde_json::to_string(&(job.ticket(), &tasks[3])).unwrap();
     let file = |path: String| (path.clone(), store.read(&path).unwrap().to_vec());
     Ok(Sample { files: store.paths().into_iter().map(file).collect(), task })
@@ -187,6 +189,8 @@ async fn use_fully(table: &Table) -> bool {
         accepted(table.history().await).is_some(),
         accepted(table.jobs().await).is_some(),
         accepted(job.await).is_some(),
+        accepted(async { table.stream("stream")?.write(rows(7), [("source", 2..3)]).await }.await)
+            .is_some(),
         accepted(table.compact().await).is_some(),
         accepted(table.rollback(1).await).is_some(),
         accepted(table.expire(Retention::last(1).forget_receipts()).await).is_some(),

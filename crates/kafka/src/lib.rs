@@ -9,7 +9,7 @@
 mod batch;
 mod broker;
 mod cursor;
-mod debezium;
+pub mod debezium;
 mod error;
 mod evolve;
 mod ingest;

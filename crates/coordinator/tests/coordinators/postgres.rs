@@ -264,3 +264,27 @@ async fn each_sslmode_checks_what_it_promises() {
         assert_fails(register(&client(&url, "300")).await, Fatal, "certificate");
     }
 }
+
+/// The file is a dump of a database in which the command had registered a table, and made two commits
+/// of the job "march". It is never rewritten.
+#[tokio::test]
+async fn a_frozen_database_goes_on() {
+    let _shared = SERVER.read().await;
+    let url = database("frozen").await;
+    let owner = administer(&url).await;
+    owner.batch_execute(include_str!("../frozen/1/postgres.sql")).await.unwrap();
+    let stored = owner.query_one("SELECT id, location FROM public.lakelatch_tables", &[]);
+    let (stored, coordinator) = (stored.await.unwrap(), client(&url, "300"));
+    let mut table = register(&coordinator).await.unwrap();
+    table.config.insert("table_id".into(), stored.get(0));
+    table.location = stored.get(1);
+
+    let found = coordinator.get_commits(&table, None, None).await.unwrap();
+    assert_eq!(Vec::from_iter(found.commits.iter().map(|it| it.version)), [2, 3]);
+    assert!(found.commits.iter().all(|it| it.content.starts_with(b"{")));
+    assert!(commit(&coordinator, &table, 3).await.is_err());
+    commit(&coordinator, &table, 4).await.unwrap();
+    let pin = owner.query_one("SELECT job FROM public.lakelatch_pins", &[]).await.unwrap();
+    let job: &str = pin.get(0);
+    assert_eq!(coordinator.decide_pin(&table, "march", 0, "another").await.unwrap(), job);
+}

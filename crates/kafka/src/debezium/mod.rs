@@ -44,14 +44,16 @@ fn even_null<'a, D: Deserializer<'a>>(member: D) -> Result<Option<&'a RawValue>,
 
 /// What one record does to a table: it may delete one row's key, and may then upsert another.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Change<'a> {
-    pub(crate) deleted: Option<String>,
-    pub(crate) upserted: Option<Cow<'a, str>>,
+pub struct Change<'a> {
+    /// As a JSON object with the columns that a delete needs.
+    pub deleted: Option<String>,
+    /// As a JSON object.
+    pub upserted: Option<Cow<'a, str>>,
 }
 
 /// Reads records' values. It remembers the last schema, which the next is likely to repeat.
 #[derive(Debug, Default)]
-pub(crate) struct Reader {
+pub struct Reader {
     /// The primary key's columns, folded.
     key: Vec<String>,
     /// The columns that a delete needs, folded. What a database sends for the others may be anything.
@@ -64,12 +66,18 @@ impl Reader {
     pub(crate) fn new(table: &Table) -> Self {
         let (key, sequence) = (table.primary_key(), table.options().remove("sequence.field"));
         let sequence = sequence.iter().flat_map(|names| names.split(',')).map(str::trim);
-        let names = key.iter().chain(table.partition_by()).map(String::as_str).chain(sequence);
-        let (needed, key) = (names.map(fold).collect(), key.iter().map(|it| fold(it)).collect());
-        Self { needed, key, ..Self::default() }
+        let others = table.partition_by().iter().map(String::as_str).chain(sequence);
+        Self::with_key(&Vec::from_iter(key.iter().map(String::as_str)), &Vec::from_iter(others))
     }
 
-    pub(crate) fn change<'a>(&mut self, value: &'a [u8]) -> Result<Change<'a>, String> {
+    /// For a table with this primary key, whose deletes also need the `others`.
+    pub fn with_key(key: &[&str], others: &[&str]) -> Self {
+        let needed = key.iter().chain(others).map(|it| fold(it)).collect();
+        Self { needed, key: key.iter().map(|it| fold(it)).collect(), ..Self::default() }
+    }
+
+    /// What a record's value does, or why it is a bad record.
+    pub fn change<'a>(&mut self, value: &'a [u8]) -> Result<Change<'a>, String> {
         let parse =
             |bytes| serde_json::from_slice::<Option<Envelope<'a>>>(bytes).map_err(no_envelope);
         let (envelope, schema) = match parse(without_bom(value))? {
@@ -142,8 +150,7 @@ mod tests {
     #[test]
     fn each_change_gives_its_rows() {
         let (one, two) = (Some(r#"{"id":1}"#), Some(r#"{"id":2}"#));
-        let mut reader =
-            Reader { key: vec!["id".into()], needed: ["id".into()].into(), ..Reader::default() };
+        let mut reader = Reader::with_key(&["id"], &[]);
         for (value, expected) in [
             (r#"{"op":"c","before":null,"after":{"id":1}}"#, Some((None, one))),
             (r#"{"schema":{},"payload":{"op":"r","after":{"id":1}}}"#, Some((None, one))),

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::Path;
 
-use lakelatch::{ErrorKind, Table};
+use lakelatch::{Definition, ErrorKind, Table, TableFormat};
 use lakelatch_sql::{Merge, Outcome, Session, WhenMatched, WhenNotMatched};
 
 use crate::support::{KINDS, Kind, Lake};
@@ -117,6 +117,38 @@ async fn what_this_version_writes_would_pass_as_frozen() {
         verify(lake.folder.path(), kind).await;
         if let Some(folder) = kept.as_ref().map(|kept| Path::new(kept).join(name(kind))) {
             fs::create_dir(&folder).unwrap();
+            copy(lake.folder.path(), &folder);
+        }
+    }
+}
+
+/// Tables in which those jobs leave deletion vectors, and on Delta also a feed of changes.
+fn marking() -> [(&'static str, Definition); 2] {
+    let plain = Kind::Plain.define("id BIGINT, n BIGINT, s STRING");
+    let features = ["DeletionVectors", "ChangeDataFeed"];
+    let delta = features.iter().fold(plain.clone().format(TableFormat::Delta), |table, feature| {
+        table.option(format!("delta.enable{feature}"), "true")
+    });
+    [("paimon", plain.option("deletion-vectors.enabled", "true")), ("delta", delta)]
+}
+
+#[tokio::test]
+async fn tables_with_vectors_are_read_replayed_and_continued() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/frozen/vectors");
+    for (name, _) in marking() {
+        verify(&folder.join(name), Kind::Plain).await;
+    }
+}
+
+#[tokio::test]
+async fn the_vectors_of_this_version_would_pass_as_frozen() {
+    for (name, definition) in marking() {
+        let lake = Lake::of(&definition).await;
+        assert_eq!(run_jobs(&lake, Kind::Plain).await, [false; 6]);
+        verify(lake.folder.path(), Kind::Plain).await;
+        if let Some(kept) = std::env::var_os("LAKELATCH_FREEZE") {
+            let folder = Path::new(&kept).join("vectors").join(name);
+            fs::create_dir_all(&folder).unwrap();
             copy(lake.folder.path(), &folder);
         }
     }

@@ -5,6 +5,7 @@
 
 mod altered;
 mod database;
+mod iceberg;
 mod newer;
 mod samples;
 mod streams;
