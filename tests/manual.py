@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +19,11 @@ import pytest
 from harness import PATIENCE_S
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 BROKER = "localhost:9092"
+CATALOG = "http://localhost:8181"
+WITH_KAFKA = [page for page in PAGES if BROKER in page.read_text()]
+WITH_SPARK = [page for page in PAGES if "import SparkSession" in page.read_text()]
 
 FENCE = re.compile(r"^([ >]*)(```+|~~~+)(.*)\n((?:.*\n)*?)\1\2$", re.MULTILINE)
 # Rust blocks are doctests. The others are no programs.
@@ -28,7 +32,7 @@ NOT_RUN = {"rust", "json", "toml", "mermaid"}
 LEFT_OUT = re.compile(
     r"""^(?:[A-Z_]+=\S*\ )*
     (?:scripts/with-\w+\ )*
-    (?: scripts/(?!with-) | \S*python3?\ benchmarks/ | \S*pip\ install\ | cargo\ test
+    (?: scripts/(?!with-) | \.ci/run | \S*python3?\ benchmarks/ | \S*pip\ install\ | cargo\ test
       | cargo\ install\ | cargo\ run\ --release\ -p\ lakelatch-model\ )
     [^\n;&|#]* (?:\#.*)? \n""",
     re.MULTILINE | re.VERBOSE,
@@ -83,7 +87,7 @@ class Reader:
         self.page, self.fixture = page, request.getfixturevalue
         self.patch, self.folder = self.fixture("monkeypatch"), self.fixture("tmp_path")
         self.prefix, self.names = uuid.uuid4().hex, {"__name__": "__main__"}
-        shutil.copytree(ROOT / "examples/data", self.folder / "examples/data")
+        shutil.copytree(ROOT / "examples", self.folder / "examples")
 
     def run(self, example: Example) -> str:
         """What it prints."""
@@ -92,9 +96,15 @@ class Reader:
         return run("\n" * example.line + self._on_our_servers(example.code))
 
     def _on_our_servers(self, code: str) -> str:
-        assert not re.search(r"\b(?!s3://bucket/|postgres://|sqlite:///)\w+://", code), (
-            "it names another host"
-        )
+        ours = f"s3://bucket/|az://container/|postgres://|sqlite:///|{CATALOG}"
+        assert not re.search(rf"\b(?!{ours})\w+://", code), "it names another host"
+        if CATALOG in code:
+            code = code.replace(CATALOG, os.environ["LAKELATCH_TEST_CATALOG"])
+        if "az://" in code:
+            azure = self.fixture("azure")
+            for name, value in azure.variables.items():
+                self.patch.setenv(name, value)
+            code = code.replace("az://container/", f"{azure.url}/{self.prefix}/")
         if "s3://" in code:
             s3 = self.fixture("s3")
             for name, value in s3.variables.items():
@@ -107,7 +117,13 @@ class Reader:
         return code
 
     def _shell(self, code: str) -> str:
-        path = os.pathsep.join([str(self.fixture("executable").parent), os.environ["PATH"]])
+        path = os.pathsep.join(
+            [
+                str(self.fixture("executable").parent),
+                os.path.dirname(sys.executable),
+                os.environ["PATH"],
+            ]
+        )
         done = subprocess.run(
             ["bash", "-euo", "pipefail", "-c", CARGO + code],
             cwd=self.folder,

@@ -1,11 +1,21 @@
 """The manual's examples that need a broker."""
 
-from manual import BROKER, PAGES, follow
+import pytest
+from manual import WITH_KAFKA, follow
 from topics import Topic
 
 
-def test_examples_run_and_print_what_is_shown(broker, request):
-    topic = Topic(broker["brokers"], "orders").create(1)
-    topic.send_ids(range(3))
-    (page,) = [page for page in PAGES if BROKER in page.read_text()]
+@pytest.fixture(scope="module")
+def topics(broker):
+    Topic(broker["brokers"], "orders").create(1).send_ids(range(3))
+    Topic(broker["brokers"], "shop.customers").create(1).send(
+        {"op": "c", "after": {"id": 1, "name": "Ada"}},
+        {"op": "c", "after": {"id": 2, "name": "Bo"}},
+        {"op": "u", "after": {"id": 2, "name": "Bea"}},
+        {"op": "d", "before": {"id": 1}},
+    )
+
+
+@pytest.mark.parametrize("page", WITH_KAFKA, ids=lambda page: page.name)
+def test_examples_run_and_print_what_is_shown(page, topics, request):
     follow(page, request)

@@ -6,14 +6,14 @@ from typing import get_args
 
 import lakelatch
 import pytest
-from manual import BROKER, FENCE, PAGES, ROOT, examples, follow
+from manual import FENCE, PAGES, ROOT, WITH_KAFKA, WITH_SPARK, examples, follow
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-# Those that need a broker are run by tests/kafka.
-RUN_HERE = [it for it in PAGES if examples(it.read_text()) and BROKER not in it.read_text()]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+# The others are run by tests/kafka and tests/engines.
+RUN_HERE = [it for it in PAGES if examples(it.read_text()) and it not in WITH_KAFKA + WITH_SPARK]
 
 
-@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_examples_run_and_print_what_is_shown(page, request):
     follow(page, request)
 
@@ -61,8 +61,8 @@ def test_the_readme_leads_to_every_page():
 
 
 def rows_of_table(heading: str) -> list[list[str]]:
-    """The cells of the table in production.md whose first column is called ``heading``."""
-    text = (ROOT / "docs/production.md").read_text()
+    """The cells of the table in errors.md whose first column is called ``heading``."""
+    text = (ROOT / "docs/errors.md").read_text()
     lines = text[text.index(f"| {heading} |") :].split("\n\n")[0].splitlines()[2:]
     return [[cell.strip(' `"') for cell in line.split("|")[1:-1]] for line in lines]
 
