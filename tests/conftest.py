@@ -26,24 +26,22 @@ from command import Command  # noqa: E402
 from harness import S3, Azure, Place, Postgres, Proxy  # noqa: E402
 
 
+def server(script: str, kind: str, *names: str) -> list[str]:
+    """What a script says of the server that it has started."""
+    values = [os.environ.get(f"LAKELATCH_TEST_{kind}_{name}", "") for name in names]
+    if not all(values):
+        pytest.fail(f"this test needs a server: run it under scripts/{script}", pytrace=False)
+    return values
+
+
 @pytest.fixture(scope="session")
 def s3() -> S3:
-    """The MinIO that scripts/with-minio started."""
-    names = ("ENDPOINT", "BUCKET", "ACCESS_KEY", "SECRET_KEY")
-    values = [os.environ.get(f"LAKELATCH_TEST_S3_{name}", "") for name in names]
-    if not all(values):
-        pytest.fail("this test needs MinIO: run it under scripts/with-minio", pytrace=False)
-    return S3(*values)
+    return S3(*server("with-minio", "S3", "ENDPOINT", "BUCKET", "ACCESS_KEY", "SECRET_KEY"))
 
 
 @pytest.fixture(scope="session")
 def azure() -> Azure:
-    """The Azurite that scripts/with-azurite started."""
-    names = ("ENDPOINT", "CONTAINER", "ACCOUNT", "KEY")
-    values = [os.environ.get(f"LAKELATCH_TEST_AZURE_{name}", "") for name in names]
-    if not all(values):
-        pytest.fail("this test needs Azurite: run it under scripts/with-azurite", pytrace=False)
-    return Azure(*values)
+    return Azure(*server("with-azurite", "AZURE", "ENDPOINT", "CONTAINER", "ACCOUNT", "KEY"))
 
 
 @pytest.fixture
@@ -65,10 +63,7 @@ def table_format() -> str:
 @pytest.fixture
 def postgres(monkeypatch: pytest.MonkeyPatch) -> Postgres:
     """The server that scripts/with-postgres started. Its password is put in PGPASSWORD."""
-    names = ("URL", "PASSWORD", "ROOT_CERT", "CONTROL")
-    values = [os.environ.get(f"LAKELATCH_TEST_POSTGRES_{name}", "") for name in names]
-    if not all(values):
-        pytest.fail("this test needs PostgreSQL: run it under scripts/with-postgres", pytrace=False)
+    values = server("with-postgres", "POSTGRES", "URL", "PASSWORD", "ROOT_CERT", "CONTROL")
     monkeypatch.setenv("PGPASSWORD", values[1])
     return Postgres(*values)
 

@@ -17,7 +17,8 @@ path-style addressing. Bodies are buffered in memory. Control paths, all JSON:
 
 ``lose-reply`` forwards, then answers 500 (or hangs up, with ``"drop": true``);
 ``cut-reply`` forwards, then hangs up halfway through the body; ``refuse`` answers 503
-and ``conflict`` 409, without forwarding; ``stall`` waits ``ms``, then forwards.
+and ``conflict`` 409, without forwarding; ``answer`` replies with ``text``;
+``stall`` waits ``ms``, then forwards.
 A rule lets ``skip`` matches pass, then fires with ``probability``, ``count`` times.
 Verbs are GET, HEAD, PUT (copies too), LIST, DELETE (bulk too) and POST.
 ``key`` is a regex searched in the object key, or in the prefix of a LIST.
@@ -50,7 +51,7 @@ from urllib.parse import parse_qs, parse_qsl, quote, unquote, urlsplit
 LOOPBACK = "127.0.0.1"
 CONTROL = "/_proxy/"
 VERBS = ("GET", "HEAD", "PUT", "LIST", "DELETE", "POST")
-KINDS = ("lose-reply", "cut-reply", "refuse", "conflict", "stall")
+KINDS = ("lose-reply", "cut-reply", "refuse", "conflict", "answer", "stall")
 UPSTREAM_TIMEOUT_S = 120
 BROKEN = (OSError, EOFError, ValueError, asyncio.LimitOverrunError, asyncio.TimeoutError)
 
@@ -67,6 +68,7 @@ class Fault:
     skip: int = 0
     ms: float = 0
     drop: bool = False
+    text: str = ""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -259,6 +261,8 @@ class Proxy:
             return s3_error(503, "SlowDown")
         if fault and fault.kind == "conflict":
             return s3_error(409, "ConditionalRequestConflict")
+        if fault and fault.kind == "answer":
+            return reply(200, fault.text, "application/xml")
         if self.rejects_if_none_match and request.header("if-none-match"):
             return s3_error(501, "NotImplemented")
         self.rewrite(request)

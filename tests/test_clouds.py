@@ -73,3 +73,11 @@ def test_the_python_package_holds_the_command(tmp_path):
     runs = [subprocess.run([*command, flag], capture_output=True) for flag in ("--job=j", "--x")]
     assert [run.returncode for run in runs] == [0, 2]
     assert json.loads(runs[0].stdout)["rows"] == 90
+
+
+def test_an_input_folder_that_cannot_be_listed_is_not_taken_for_empty(s3_cli, s3, proxy):
+    listing = "<ListBucketResult><Contents><Key>in//a.csv</Key><Size>1</Size>"
+    listing += "<LastModified>2026-01-01T00:00:00Z</LastModified></Contents></ListBucketResult>"
+    proxy.inject({"kind": "answer", "verb": "LIST", "key": "^in/$", "text": listing})
+    poll = [f"{s3.url}/in", "--job", "j", "--skip-committed"]
+    assert "cannot be listed" in s3_cli.through(proxy).fail("load", *poll)["message"]

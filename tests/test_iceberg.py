@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+import fastavro
 import lakelatch
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -413,3 +414,80 @@ def test_a_catalog_in_postgres(tmp_path, postgres):
     lake.create()
     assert [lake.load("job", 1) for _ in range(2)] == [False, True]
     assert_same(lake.ours.to_arrow(), rows_of(1))
+
+
+def test_a_mistyped_name_is_told_the_tables_of_its_namespace(lake):
+    lakelatch.Table.create(lake.name, "id BIGINT", **lake.how)
+    with pytest.raises(lakelatch.NotFoundError, match=lake.name):
+        lakelatch.Table.open("db.mistyped", **lake.how)
+
+
+def test_a_table_with_a_transform_exists_already_whatever_its_options(lake):
+    how = {"partition_by": ["day(ts)"], "exist_ok": True, **lake.how}
+    for size in ("1000000", "2000000"):
+        options = {"write.target-file-size-bytes": size}
+        lakelatch.Table.create(lake.name, "id BIGINT, ts TIMESTAMP", options=options, **how)
+    assert lake.theirs.properties["write.target-file-size-bytes"] == "1000000"
+
+
+def holders(lake, value: bytes) -> list[str]:
+    """The files of the table in which a value can still be found."""
+
+    def content(path):
+        if path.suffix != ".avro":
+            return path.read_bytes()
+        with path.open("rb") as file:
+            return repr(list(fastavro.reader(file))).encode()
+
+    return [it.name for it in lake.folder.rglob("*") if it.is_file() and value in content(it)]
+
+
+def erase(table):
+    table.compact()
+    table.expire(keep=1)
+    table.clean(older_than=timedelta(0))
+
+
+@pytest.mark.parametrize("version", ["2", "3"])
+@pytest.mark.parametrize("by", ["email", "truncate(9, email)"])
+def test_an_erased_partition_value_is_in_no_file(lake, version, by):
+    options = {"format-version": version, "write.parquet.compression-codec": "uncompressed"}
+    table = lake.create("id INT, email STRING", partition_by=[by], options=options)
+    for first in (0, 4):
+        emails = ["erased-person", "kept-person"] * 2
+        table.append(pa.table({"id": range(first, first + 4), "email": emails}))
+    # In version 3, the first of these leaves the files to the compaction.
+    table.delete_where("email = 'erased-person' AND id % 4 = 0")
+    table.delete_where("email = 'erased-person' AND id % 4 = 2")
+    table.append(pa.table({"id": [9], "email": ["third-person"]}))
+    erase(table)
+    assert holders(lake, b"erased-pe") == []
+    assert holders(lake, b"kept-pers")
+    assert table.compact().snapshot_id is None
+    assert lake.theirs.scan().to_arrow().num_rows == 5
+
+
+def test_rows_that_their_rollback_has_undone_can_be_erased(lake):
+    table = lake.create("email STRING", options={"write.parquet.compression-codec": "uncompressed"})
+    table.append(pa.table({"email": ["kept-person"]}))
+    first = lake.theirs.current_snapshot().snapshot_id
+    table.append(pa.table({"email": ["erased-person"]}))
+    lake.theirs.manage_snapshots().rollback_to_snapshot(first).commit()
+    assert lake.ours.history()[0].id == 1
+    erase(lake.ours)
+    assert holders(lake, b"erased-person") == []
+    assert lake.ours.to_arrow()["email"].to_pylist() == ["kept-person"]
+
+
+def test_an_input_that_is_both_a_folder_and_a_table_is_refused(lake, work):
+    lake.create().append(rows_of(1))
+    work.save(f"{lake.name}/rows.parquet", rows_of(2))
+    assert work.run("load", "db.copy", lake.name, *lake.flags, status=2)["error"]["kind"] == "usage"
+    assert "no table" in work.fail("load", "db.copy", "db.mistyped", *lake.flags)
+    assert work.run("load", "db.copy", f"./{lake.name}", *lake.flags)["rows"] == 2
+
+
+def test_evolving_says_why_a_partitions_source_cannot_be_widened(lake):
+    table = lake.create("id INT", partition_by=["bucket(4, id)"])
+    with pytest.raises(lakelatch.InvalidInputError, match="partitioned by it"):
+        table.append(pa.table({"id": [2**40]}), evolve=True)

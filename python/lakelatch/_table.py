@@ -49,7 +49,7 @@ from lakelatch._results import (
 )
 from lakelatch._scan import Scan
 from lakelatch._stream import Stream
-from lakelatch._upkeep import Upkeep
+from lakelatch._upkeep import _Upkeep
 
 
 class _Default(str):
@@ -59,7 +59,7 @@ class _Default(str):
 DEFAULT_FORMAT = _Default("paimon")
 
 
-class Table(Upkeep):
+class Table(_Upkeep):
     """A handle on one branch of a table, from :meth:`create` or :meth:`open`.
 
     Threads that share it share one committer, which puts their commits into common snapshots. It
@@ -163,7 +163,7 @@ class Table(Upkeep):
             uri: The table's own folder, its ``s3://``, ``gs://`` or ``az://`` address, or its name
                 in ``catalog``.
             storage_options: Settings of the store, such as ``endpoint``. They override the
-                ``AWS_*`` variables. ``coordinator.password``, ``.user``, ``.sslrootcert`` and
+                cloud's variables. ``coordinator.password``, ``.user``, ``.sslrootcert`` and
                 ``.timeout`` go to the table's coordinator.
             fsync: Whether a local table is synced to disk before a commit returns. Without it,
                 power loss can damage the table; a killed process cannot.
@@ -205,7 +205,7 @@ class Table(Upkeep):
 
     @property
     def format(self) -> str:
-        """How it is stored: ``"paimon"`` or ``"delta"``."""
+        """How it is stored: ``"paimon"``, ``"delta"`` or ``"iceberg"``."""
         return self._handle().format()
 
     @property

@@ -17,7 +17,7 @@ def _retention(keep: int | None, older_than: timedelta | None) -> tuple[int, tim
     return count, None if older_than is None else to_age(older_than)
 
 
-class Upkeep:
+class _Upkeep:
     """A part of :class:`Table`."""
 
     _settings: Settings

@@ -43,8 +43,13 @@ def _class(path: str, cls: type) -> Iterator[str]:
                 yield from _function(f"{path}.{name}", value)
 
 
+def is_public(parameter: Parameter) -> bool:
+    is_optional = parameter.default is not Parameter.empty
+    return parameter.name != "self" and not (is_optional and parameter.name.startswith("_"))
+
+
 def _function(path: str, function: Callable[..., object]) -> Iterator[str]:
-    parameters = [it for it in inspect.signature(function).parameters.values() if it.name != "self"]
+    parameters = [it for it in inspect.signature(function).parameters.values() if is_public(it)]
     variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
     named = [it for it in parameters if it.kind not in variadic]
     required = [it.name for it in named if it.default is Parameter.empty]

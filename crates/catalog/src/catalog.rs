@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use lakelatch_protocol::storage::Result;
 
-use crate::permanent;
 use crate::pointers::Pointers;
 use crate::service::Service;
+use crate::{TableName, permanent};
 
 /// A catalog of either kind. Clones share connections.
 #[derive(Clone, Debug)]
@@ -70,6 +70,14 @@ impl Catalog {
                 .into(),
         };
         Err(permanent(message))
+    }
+
+    /// The tables in the namespace of `name`.
+    pub async fn tables_beside(&self, name: &TableName) -> Result<Vec<TableName>> {
+        match self {
+            Self::Pointers(pointers) => pointers.list(&name.namespace).await,
+            Self::Service(service) => service.list(&name.namespace).await,
+        }
     }
 
     /// Where the catalog is. It holds no secret.

@@ -133,7 +133,7 @@ pub(crate) struct Access {
     /// Work on this branch instead of the main one
     #[arg(long, value_name = "NAME", help_heading = "Storage")]
     branch: Option<String>,
-    /// A setting of the store, such as endpoint=URL; repeatable [default: the AWS_* variables]
+    /// A setting of the store, such as endpoint=URL; repeatable [default: the AWS_*, AZURE_* or GOOGLE_* variables]
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair, help_heading = "Storage")]
     storage_option: Vec<(String, String)>,
     /// Do not sync to disk: faster, but power loss can damage the table
@@ -153,11 +153,18 @@ impl Access {
 
     /// The table that `name` stands for in the catalog, if one is given and no file is called so.
     pub(crate) async fn catalogued(&self, name: &Path) -> Result<Option<Table>> {
-        if self.catalog.is_none() || !is_like_catalog_name(name) {
+        if self.catalog.is_none() || !is_like_catalog_name(name) || name.is_file() {
             return Ok(None);
         }
         match self.neighbour(name.as_os_str()).open().await {
-            Err(error) if error.kind() == lakelatch::ErrorKind::NotFound => Ok(None),
+            Ok(_) if name.exists() => Err(Failure::usage(format!(
+                "{name:?} is both a folder and a table of the catalog; put ./ before it for the \
+                 folder, or run the command elsewhere for the table"
+            ))),
+            Err(error) if error.kind() == lakelatch::ErrorKind::NotFound => match name.exists() {
+                true => Ok(None),
+                false => Err(Failure::invalid(format!("{name:?} is no file, and {error}"))),
+            },
             opened => Ok(Some(opened?)),
         }
     }
@@ -178,16 +185,16 @@ impl Access {
     }
 }
 
-/// Whether it has the form NAMESPACE.NAME, and nothing on disk is called so.
+/// Whether it has the form NAMESPACE.NAME.
 fn is_like_catalog_name(path: &Path) -> bool {
     let is_word = |part: &str| !part.is_empty() && !part.contains(['/', '\\', '*', '?', '[']);
     path.to_str().is_some_and(|text| text.contains('.') && text.split('.').all(is_word))
-        && !path.exists()
 }
 
 impl Target {
     pub(crate) fn builder(&self) -> TableBuilder {
-        if self.access.catalog.is_none() && is_like_catalog_name(self.table.as_ref()) {
+        let path = Path::new(&self.table);
+        if self.access.catalog.is_none() && is_like_catalog_name(path) && !path.exists() {
             let advice = "for a table in an Iceberg catalog, add --catalog";
             console::notes([format!("{:?} is taken as a folder; {advice}", self.table)]);
         }

@@ -62,6 +62,10 @@ impl Failure {
         Self::new(Kind::Library(kind), message)
     }
 
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::of(ErrorKind::InvalidInput, message)
+    }
+
     pub(crate) fn usage(message: impl Display) -> Self {
         Self { status: Status::Usage, ..Self::new(Kind::Usage, message) }
     }

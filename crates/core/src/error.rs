@@ -88,7 +88,7 @@ pub enum ErrorKind {
     FilesMissing,
     /// Other commits got in the way.
     Conflict,
-    /// The committer stopped, because its runtime shut down or it panicked.
+    /// The runtime shut down under the call, or the committer panicked.
     Interrupted,
     /// A batch does not start at its stream's positions, which [`Error::positions`] gives.
     Position,

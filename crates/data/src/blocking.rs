@@ -73,7 +73,7 @@ pub(crate) async fn unblock<T: Send + 'static>(
     runtime.spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),
         Err(_) => {
-            Error::new(ErrorKind::Storage, "the runtime is shutting down; run the task again")
+            Error::new(ErrorKind::Interrupted, "the runtime is shutting down; run the task again")
         }
     })
 }

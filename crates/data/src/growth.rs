@@ -39,8 +39,7 @@ pub fn without_untyped(schema: &Schema, batch: &RecordBatch) -> RecordBatch {
 }
 
 fn column_named<'a>(schema: &'a Schema, name: &str) -> Option<&'a Field> {
-    let lower = name.to_lowercase();
-    schema.field(name).or_else(|| schema.fields().iter().find(|it| it.name.to_lowercase() == lower))
+    lakelatch_core::schema_change::position(schema.fields(), name).map(|at| &schema.fields()[at])
 }
 
 fn is_new(schema: &Schema, given: &FieldRef) -> bool {

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -106,7 +106,7 @@ impl Sink {
     }
 
     fn files(&self) -> MutexGuard<'_, Vec<(Path, Vec<Piece>)>> {
-        self.files.lock().unwrap_or_else(PoisonError::into_inner)
+        lakelatch_core::sync::lock(&self.files)
     }
 }
 

@@ -109,7 +109,9 @@ fn tree_of(mut files: Vec<Listed>) -> BTreeMap<String, Listing> {
     let mut tree = BTreeMap::<String, Listing>::new();
     for file in files {
         let (mut folder, name) = split(&file.name);
-        tree.entry(folder.into()).or_default().files.push(Listed::new(name, file.modified_ms));
+        let mut listed = file.clone();
+        listed.name = name.into();
+        tree.entry(folder.into()).or_default().files.push(listed);
         while !folder.is_empty() {
             let (parent, name) = split(folder);
             let siblings = &mut tree.entry(parent.into()).or_default().folders;

@@ -18,7 +18,7 @@ use crate::{accepted, choose, chosen};
 
 static COLUMNS: LazyLock<Vec<Field>> = LazyLock::new(|| fields(&format!("{SCALARS}, {SIZED}")));
 
-/// For each column, the partitioners of both formats, and Paimon's with its newer names. Each
+/// For each column, the partitioners of Paimon and Delta, and Paimon's with its newer names. Each
 /// says whether it is Delta's.
 static PARTITIONERS: LazyLock<Vec<(Partitioner, bool)>> = LazyLock::new(|| {
     let schemas = COLUMNS.iter().flat_map(|field| {

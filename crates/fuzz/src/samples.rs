@@ -9,7 +9,7 @@ use lakelatch_core::{ColumnStats, DataFile, Datum, FileStats, Schema};
 use lakelatch_paimon::codec::manifest::{DataFileMeta, ManifestEntry};
 use lakelatch_paimon::codec::schema::SchemaFile;
 
-/// A column of each scalar type that both formats have, and the values of [`values`].
+/// A column of each scalar type that Paimon and Delta have, and the values of [`values`].
 pub(crate) const SCALARS: &str = "a BOOLEAN, b TINYINT, c SMALLINT, d INT, e BIGINT, f FLOAT, \
     g DOUBLE, h DECIMAL(9, 2), i DECIMAL(38, 10), j STRING, k STRING, l DATE, m TIMESTAMP(6), \
     n TIMESTAMP_LTZ(6)";

@@ -60,7 +60,9 @@ pub use self::packing::{PACKED_ENDINGS, unpacked_name};
 use self::parquet::ParquetRows;
 use self::rows::TextRows;
 pub use self::rows::{BadRow, by_position};
-pub use self::sources::{Source, SourceKind, Sources, key_of, sources, sources_with};
+pub use self::sources::{
+    Source, SourceKind, Sources, check_readable, key_of, sources, sources_with,
+};
 use self::supply::Supply;
 
 const ROW_BYTES_MAX: usize = 64 << 20;

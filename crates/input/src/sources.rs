@@ -312,14 +312,15 @@ fn not_below(root: &Path) -> InputError {
     InputError::new(format!("is not below the --root folder {root:?}"))
 }
 
-fn check_readable(format: &str) -> Result<()> {
+/// Refuses a table in a format that cannot be read from its folder.
+pub fn check_readable(format: &str) -> Result<()> {
     if READABLE_FORMATS.contains(&format) {
         return Ok(());
     }
     Err(InputError::new(format!(
         "is a table in the {format} format, which Lakelatch cannot read from a folder, and its \
-         files also hold deleted rows; export its rows to Parquet with a tool for {format}, or from \
-         a catalog with `lakelatch scan --to`"
+         files also hold deleted rows; export its rows to Parquet with a tool for {format}, or for \
+         a table in a catalog give its name"
     )))
 }
 

@@ -1,7 +1,7 @@
 //! Moves a Kafka topic into a table, exactly once. `docs/streams.md` is the manual.
 //!
-//! This crate is internal to the `lakelatch` command, and makes no promise of stability. It uses
-//! only the library's public interface, as any other connector would.
+//! This crate is internal to the `lakelatch` command, and makes no promise of stability. It writes
+//! through the library's public interface, as any other connector would.
 //!
 //! Each partition is a source of a [stream](lakelatch::Stream). The consumer group only shares the
 //! partitions out: the table's positions say where each is read, and no offset of Kafka's does.

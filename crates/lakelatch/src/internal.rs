@@ -12,10 +12,11 @@ use lakelatch_protocol::{Limits, Query, Request, Response};
 
 use crate::runtime::environment::Environment;
 use crate::table::TableBuilder;
-use crate::table::catalogued::Source;
+use crate::table::catalogued::GivenCatalog;
 use crate::table::formats::CATALOGUED;
 use crate::{Definition, Depth, Filter, Job, Prepared, Receipt, Result, Table};
 
+pub use lakelatch_core::schema_change::split_column;
 pub use lakelatch_core::split_partition_keys;
 pub use lakelatch_core::types::DECLARED_TYPE_KEY;
 pub use lakelatch_data::{
@@ -26,7 +27,7 @@ pub use lakelatch_protocol::Digest;
 pub use crate::maintenance::Findings;
 pub use crate::merge::{
     ADDRESS, AddressedGroup, AttemptTicket, Base, DELETE, Edits, KeyTest, MergeAttempt,
-    MergeTransaction, Reads, SourceDigest, SourceKeys, Update, cast_exactly,
+    MergeTransaction, Reads, SourceDigest, SourceKeys, Update,
 };
 pub use crate::read::filter::{Condition, Coverage, Predicate};
 pub use crate::read::statistics::{Bounds, Statistics};
@@ -37,11 +38,11 @@ pub use crate::table::detect::{format_of_folder, table_of_file};
 pub use crate::table::formats::ALL as ALL_FORMATS;
 pub use crate::table::identity::is_same_table;
 pub use crate::table::stores::Stores;
-pub use crate::write::claims::{Claim, Claims};
+pub use crate::write::key_claims::{KeyClaim, KeyClaims};
 
 /// The table `name` in a catalog of the caller's own.
 pub fn in_catalog(builder: TableBuilder, catalog: Catalog, name: &str) -> TableBuilder {
-    builder.in_catalog(Source::Connected(catalog), name)
+    builder.in_catalog(GivenCatalog::Connected(catalog), name)
 }
 
 /// Creates a table in an absolute `folder`, with a catalog in memory if its format needs one.

@@ -1,4 +1,4 @@
-//! Exactly-once commits from parallel, retrying writers to Apache Paimon and Delta Lake tables.
+//! Exactly-once commits from parallel, retrying writers to Iceberg, Delta Lake and Paimon tables.
 //!
 //! A [`Job`] is a set of tasks, each with a key that the caller chooses. However often a task is
 //! tried, by however many processes, its rows reach the table once.

@@ -50,7 +50,7 @@ pub struct Provider(Pinned);
 #[derive(Clone, Debug)]
 enum Pinned {
     /// With its columns in their declared types.
-    Units(Base, SchemaRef),
+    FileGroups(Base, SchemaRef),
     /// A table whose files must be merged to give its rows.
     Scan { table: Table, snapshot: Option<u64>, schema: SchemaRef, parts: usize },
 }
@@ -78,7 +78,7 @@ impl Provider {
 
     pub(crate) fn of(base: Base) -> Self {
         let schema = Restorer::new(&base.schema()).schema();
-        Self(Pinned::Units(base, schema))
+        Self(Pinned::FileGroups(base, schema))
     }
 
     fn replayable(
@@ -89,7 +89,7 @@ impl Provider {
     ) -> SqlResult<ReplayableRows> {
         let (all, parts_max) = (self.schema(), state.config().target_partitions().max(1));
         match &self.0 {
-            Pinned::Units(base, _) => {
+            Pinned::FileGroups(base, _) => {
                 let stored = base.schema();
                 // Statistics are in the stored types, so they say nothing about a declared one.
                 let is_stored = |filter: &&Expr| {
@@ -156,7 +156,7 @@ fn restored(replayable: ReplayableRows) -> ReplayableRows {
 impl TableProvider for Provider {
     fn schema(&self) -> SchemaRef {
         match &self.0 {
-            Pinned::Units(_, schema) | Pinned::Scan { schema, .. } => schema.clone(),
+            Pinned::FileGroups(_, schema) | Pinned::Scan { schema, .. } => schema.clone(),
         }
     }
 

@@ -52,7 +52,7 @@ const ONLY_QUERIES: &str = "only a query gives rows or can be explained; give a 
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Session {
     relations: BTreeMap<String, Relation>,
     budget: Budget,
@@ -82,11 +82,17 @@ pub struct Answer {
     batches: Batches,
 }
 
+impl Default for Session {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl Session {
     /// A session without tables, and with a memory limit of 1 GiB.
     pub fn new() -> Self {
         crate::enforce_rules();
-        Self::default()
+        Self { relations: BTreeMap::new(), budget: Budget::default() }
     }
 
     /// Limits what each call holds for joins, sorts and sources, to 4 MiB or more. The rest spills

@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use lakelatch::{Error, ErrorKind};
+
 use crate::error::{SqlResult, invalid, panicked};
 
 pub(crate) const STACK_SIZE: usize = 64 << 20;
@@ -12,7 +14,11 @@ pub(crate) async fn unblock<T: Send + 'static>(
 ) -> SqlResult<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
         Ok(panic) => panicked(panic),
-        Err(_) => invalid("the runtime is shutting down; run the statement again"),
+        Err(_) => Error::new(
+            ErrorKind::Interrupted,
+            "the runtime is shutting down; run the statement again",
+        )
+        .into(),
     })?
 }
 

@@ -60,7 +60,7 @@ pub(crate) fn linking(place: &Place, error: &io::Error) -> StorageError {
     }
     let message = format!(
         "cannot write {place:?}: {error}; commits need hard links, which this file system does \
-         not offer: keep the table on one that does (ext4, XFS, APFS, NTFS), or on S3"
+         not offer: keep the table on one that does (ext4, XFS, APFS, NTFS), or in a bucket"
     );
     StorageError::new(StorageErrorKind::Unsupported, message)
 }

@@ -23,6 +23,8 @@ const KEY_NOT_DELETED: &str = "DeleteObjects request failed for key ";
 
 const DETAIL_CHARACTERS_MAX: usize = 200;
 
+pub(crate) type Answer<T> = Result<T, RequestFailure>;
+
 /// Why a request failed. It has no `Debug`, since a detail is only safe once scrubbed.
 pub(crate) struct RequestFailure {
     meaning: Meaning,
@@ -179,7 +181,7 @@ impl Meaning {
             Self::WrongRegion => (
                 Permanent,
                 "the bucket is in another region or at another endpoint",
-                "set AWS_REGION or {endpoint}",
+                "set {region}{endpoint}",
             ),
             Self::Denied => (
                 Permanent,
@@ -191,7 +193,7 @@ impl Meaning {
             Self::Unsupported => (
                 Unsupported,
                 "the store does not implement the request",
-                "use a store with conditional puts (If-None-Match), or give the table a coordinator",
+                "use a store with conditional puts (If-None-Match on S3), or give the table a coordinator",
             ),
             Self::Busy => (
                 Transient,
@@ -279,6 +281,7 @@ impl RequestFailure {
     pub(crate) fn explain(&self, cloud: Option<Cloud>, secrets: &Secrets) -> String {
         let (_, cause, remedy) = self.meaning.advice();
         let remedy = remedy
+            .replace("{region}", if cloud == Some(Cloud::S3) { "AWS_REGION or " } else { "" })
             .replace("{keys}", cloud.map_or("the keys", Cloud::key_settings))
             .replace("{endpoint}", cloud.map_or("the address", Cloud::endpoint_variable));
         let status = self.status.map(|status| format!("HTTP {status}")).unwrap_or_default();

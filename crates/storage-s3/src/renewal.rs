@@ -17,6 +17,7 @@ const INTERVAL_DEFAULT: Duration = Duration::from_secs(300);
 const INTERVAL_MIN: Duration = Duration::from_secs(1);
 
 /// Where a store gets new keys.
+#[doc(hidden)]
 #[async_trait]
 pub trait KeySource: Send + Sync + 'static {
     /// The store's options as they are now. Only the keys and `keys_expire_at_ms` are taken.

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::failure::RequestFailure;
 
+/// How long a request is retried, unless the option `patience` says otherwise.
 pub(crate) const PATIENCE_DEFAULT: Duration = Duration::from_secs(90);
 /// The same for an endpoint that takes no connection, which is most often a wrong address.
 const PATIENCE_UNREACHABLE: Duration = Duration::from_secs(3);

@@ -18,7 +18,7 @@ use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutMode, 
 use tokio::sync::OnceCell;
 
 use crate::address::{Address, Cloud, parse_prefix};
-use crate::failure::{Meaning, RequestFailure, Secrets};
+use crate::failure::{Answer, Meaning, RequestFailure, Secrets};
 use crate::list::Query;
 use crate::renewal::KeySource;
 use crate::retry::{PATIENCE_DEFAULT, Patience};
@@ -39,8 +39,6 @@ const DELETES_AT_ONCE: usize = 32;
 const HANG_UP_WAIT: Duration = Duration::from_millis(3);
 /// What a reply's stated length may make us allocate before its bytes arrive.
 const RESERVED_BYTES_MAX: u64 = 64 << 20;
-
-type Answer<T> = std::result::Result<T, RequestFailure>;
 
 /// The files of one table in an object store. It needs a tokio runtime. Clones share connections.
 #[derive(Clone)]
@@ -301,7 +299,7 @@ impl ObjectStorage {
                 Err(failure) => return Err(self.error("write", &path, &failure)),
             }
         }
-        let cause = "is in a store that ignores If-None-Match, where parallel writers would \
+        let cause = "is in a store that ignores the condition of a put (If-None-Match on S3), where parallel writers would \
                      overwrite each other's commits; upgrade it, or give the table a coordinator";
         Err(self.about(StorageErrorKind::Unsupported, &Path::root(), cause))
     }

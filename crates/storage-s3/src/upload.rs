@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::ObjectStorage;
-use crate::failure::{Meaning, RequestFailure};
+use crate::failure::{Answer, Meaning, RequestFailure};
 use crate::retry::Patience;
 use crate::settings::CloudStore;
 
@@ -24,7 +24,6 @@ pub(crate) const PART_BYTES: usize = 8 << 20;
 /// An upload holds these parts and the one that it is filling.
 const PARTS_IN_FLIGHT_MAX: usize = 2;
 
-type Answer<T> = std::result::Result<T, RequestFailure>;
 /// The place and the id of a part that a cloud has stored. Other stores keep track themselves.
 type Stored = Option<(usize, PartId)>;
 

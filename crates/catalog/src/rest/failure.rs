@@ -18,6 +18,7 @@ pub(super) enum Failure {
     TimedOut(StorageError),
 }
 
+#[doc(hidden)]
 impl From<Failure> for StorageError {
     fn from(failure: Failure) -> Self {
         let (Failure::Unsent(error) | Failure::Unanswered(error) | Failure::TimedOut(error)) =

@@ -37,7 +37,7 @@ pub(crate) struct Alter {
 }
 
 fn typed(text: &str) -> Result<(String, String), &'static str> {
-    match Alteration::split(text) {
+    match lakelatch::internal::split_column(text) {
         ("", _) | (_, "") => Err("give a column and its type, such as 'colour STRING'"),
         (column, data_type) => Ok((column.into(), data_type.into())),
     }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use clap::{Args, Subcommand};
-use lakelatch::{Coordinator, CoordinatorStatus, ErrorKind, Table, TableBuilder};
+use lakelatch::{Coordinator, CoordinatorStatus, Table, TableBuilder};
 use serde_json::json;
 
 use crate::arguments::Target;
@@ -122,7 +122,7 @@ impl Coordination {
         if status.url.is_none() && status.latest > 0 {
             let message = "--coordinator is given, but the table exists without one; leave it out, \
                            or run `lakelatch coordinator register` first";
-            return Err(Failure::of(ErrorKind::InvalidInput, message));
+            return Err(Failure::invalid(message));
         }
         Ok(table.register(&coordinator).await.map(drop)?)
     }

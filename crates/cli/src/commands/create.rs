@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lakelatch::ErrorKind;
 use serde_json::json;
 
 use super::files;
@@ -44,11 +43,11 @@ impl Create {
                 Sources::default()
             }
         };
-        let draft = self.new_table.draft(&files, &self.input, false).await?.ok_or_else(|| {
+        let plan = self.new_table.plan(&files, &self.input, false).await?.ok_or_else(|| {
             let message = "the input is empty, so it has no columns; give --schema instead";
-            Failure::of(ErrorKind::InvalidInput, message)
+            Failure::invalid(message)
         })?;
-        let table = self.new_table.apply(self.target.builder()).create(&draft.definition).await?;
+        let table = self.new_table.apply(self.target.builder()).create(&plan.definition).await?;
         let json = json!({
             "table": table.location(),
             "format": table.format().as_str(),

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::TryStreamExt;
+use lakelatch::Table;
 use lakelatch::internal::format_of_folder;
-use lakelatch::{ErrorKind, Table};
 
 use super::remote;
 use crate::arguments::Access;
@@ -66,7 +66,7 @@ pub(super) async fn find(arguments: &[PathBuf], search: Search<'_>) -> Result<So
     if sources.files.is_empty() && !may_be_empty {
         let lines =
             ["found no CSV, JSON Lines or Parquet files".to_owned()].into_iter().chain(note);
-        return Err(Failure::of(ErrorKind::InvalidInput, Vec::from_iter(lines).join("; ")));
+        return Err(Failure::invalid(Vec::from_iter(lines).join("; ")));
     }
     console::notes(note);
     for table in &tables {
@@ -118,14 +118,14 @@ fn leave_out(sources: &mut Sources, table: &Path, arguments: &[PathBuf]) -> Resu
     if sources.files.is_empty() && named.contains(table) {
         let message = "the input is the table that is written; keep input files out of its own \
                        folder, or use `lakelatch sql` with --table to write it from its own rows";
-        return Err(Failure::of(ErrorKind::InvalidInput, message));
+        return Err(Failure::invalid(message));
     }
     if sources.files.is_empty() {
         let message = format!(
             "all files lie in the table's own folder {table:?}; keep the table and its input in \
              different folders"
         );
-        return Err(Failure::of(ErrorKind::InvalidInput, message));
+        return Err(Failure::invalid(message));
     }
     if !own.is_empty() {
         let files = count(own.len(), "file");
@@ -156,6 +156,6 @@ async fn copy_rows(source: &mut Source, catalogued: Option<Table>, access: &Acce
     source.size = std::fs::metadata(&path)?.len();
     source.kind = SourceKind::Copy { path: Arc::new(path), rows };
     let (format, live) = (table.format(), count(rows, "live row"));
-    console::notes([format!("{:?} is a {format} table, and gives its {live}", source.path)]);
+    console::notes([format!("{:?} is a table ({format}), and gives its {live}", source.path)]);
     Ok(())
 }

@@ -115,10 +115,7 @@ fn read_config(path: &Path) -> Result<Vec<(String, String)>> {
             let (key, value) =
                 pair(line).ok().filter(|(key, _)| is_name(key.trim())).ok_or_else(|| {
                     let advice = "write each setting on one line, as KEY=VALUE";
-                    Failure::of(
-                        ErrorKind::InvalidInput,
-                        format!("{path:?}, line {number}: {advice}"),
-                    )
+                    Failure::invalid(format!("{path:?}, line {number}: {advice}"))
                 })?;
             Ok((key.trim().into(), value.trim().into()))
         },
@@ -246,16 +243,16 @@ impl Ingest {
             sources = input::sources(&[path], None, &|_| None)?.files;
         }
         let more = settings.columns.fields();
-        let Some(draft) = self.new_table.draft_with(&sources, &self.input, false, &more).await?
+        let Some(plan) = self.new_table.plan_with(&sources, &self.input, false, &more).await?
         else {
             console::notes([
                 "the topic has no record to take columns from, so no table was created",
             ]);
             return Ok(None);
         };
-        settings.check(&TrialTable::new(&draft.definition).await?.table).await?;
+        settings.check(&TrialTable::new(&plan.definition).await?.table).await?;
         let table = patience
-            .insist(async || Ok(self.builder().open_or_create(&draft.definition).await?))
+            .insist(async || Ok(self.builder().open_or_create(&plan.definition).await?))
             .await?;
         console::say("", created(&table));
         Ok(Some(table))

@@ -105,9 +105,7 @@ impl Merge {
 
 /// Whether the input was refused, although the merge of this name is done.
 async fn is_replay(table: &Table, job: &str, refusal: &Error) -> bool {
-    let is_done = |jobs: Vec<JobInfo>| {
-        let own = jobs.iter().filter(|it| it.name == job);
-        own.flat_map(|it| &it.receipts).any(|receipt| receipt.key == MERGE_KEY)
-    };
-    refusal.kind() == ErrorKind::InvalidInput && table.jobs().await.is_ok_and(is_done)
+    let is_done = |job: JobInfo| job.receipts.iter().any(|receipt| receipt.key == MERGE_KEY);
+    refusal.kind() == ErrorKind::InvalidInput
+        && table.job_info(job).await.is_ok_and(|job| job.is_some_and(is_done))
 }

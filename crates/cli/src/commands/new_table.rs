@@ -9,7 +9,7 @@ use clap::builder::{ArgPredicate, PossibleValuesParser, TypedValueParser};
 use lakelatch::internal::{
     CATALOGUED_FORMAT, create_trial, is_partitioned_by, split_partition_keys, was_altered,
 };
-use lakelatch::{Definition, ErrorKind, Table, TableBuilder, TableFormat};
+use lakelatch::{Definition, Table, TableBuilder, TableFormat};
 use tempfile::TempDir;
 
 use super::coordinator::Coordination;
@@ -63,17 +63,17 @@ impl NewTable {
     /// The table for `sources`, unless neither they nor `--schema` name a column.
     ///
     /// With `needs_partitions`, the files' folders stand in for an absent `--partition-by`.
-    pub(super) async fn draft(
+    pub(super) async fn plan(
         &self,
         sources: &[Source],
         options: &InputOptions,
         needs_partitions: bool,
     ) -> Result<Option<PlannedTable>> {
-        self.draft_with(sources, options, needs_partitions, &[]).await
+        self.plan_with(sources, options, needs_partitions, &[]).await
     }
 
     /// The same, with `more` columns after those that are found in the files.
-    pub(super) async fn draft_with(
+    pub(super) async fn plan_with(
         &self,
         sources: &[Source],
         options: &InputOptions,
@@ -194,7 +194,7 @@ fn mismatch(flag: &str, given: impl Display, stored: impl Display) -> Failure {
         "{flag} gives {given}, but the table exists and has {stored}; leave it out, or load into a \
          new table"
     );
-    Failure::of(ErrorKind::InvalidInput, message)
+    Failure::invalid(message)
 }
 
 /// A column's own spelling. An unknown name is kept, for the library to refuse.

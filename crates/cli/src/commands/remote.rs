@@ -5,15 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
-use lakelatch::ErrorKind;
-use lakelatch::internal::{ALL_FORMATS, Stores, table_of_file, usual_address};
+use lakelatch::internal::{Stores, table_of_file, usual_address};
 use lakelatch::storage::Listed;
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{Fetch, Remote, Source, SourceKind};
+use crate::input::{Fetch, Remote, Source, SourceKind, check_readable};
 
 pub(super) fn is_address(path: &Path) -> bool {
     path.to_str().is_some_and(|text| text.contains("://")) && !path.exists()
@@ -44,16 +43,23 @@ pub(super) fn standard_input(key: &str) -> Result<Source> {
 /// Lists an address. Nothing is fetched until it is read.
 pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
     if lakelatch::internal::local_folder(address.as_os_str()).is_some() {
-        return Err(refusal(format_args!("{address:?} is a URL of a local file; give its path")));
+        return Err(Failure::invalid(format_args!(
+            "{address:?} is a URL of a local file; give its path"
+        )));
     }
     let storage = stores.folder(address.as_os_str())?;
     if let Some((table, format)) = stores.table_above(address.as_os_str()).await? {
-        return Err(refusal(format_args!(
+        return Err(Failure::invalid(format_args!(
             "{address:?} lies in the {format} table {table:?}, whose files also hold deleted and \
              replaced rows; give the table's address instead"
         )));
     }
-    let mut files = storage.list_all().await.map_err(lakelatch::Error::from)?.unwrap_or_default();
+    let mut files = storage.list_all().await.map_err(lakelatch::Error::from)?.ok_or_else(|| {
+        Failure::invalid(format_args!(
+            "{address:?} holds a name with an empty, `.` or `..` segment or a control code, and so \
+             cannot be listed; rename that file, or give the others one by one"
+        ))
+    })?;
     if files.is_empty()
         && !address.to_string_lossy().ends_with('/')
         && let Ok((folder, name)) = stores.file(address.as_os_str())
@@ -69,7 +75,7 @@ pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
         }
     }
     if files.is_empty() && address.to_string_lossy().contains('*') {
-        return Err(refusal(format_args!(
+        return Err(Failure::invalid(format_args!(
             "{address:?} names nothing, and * is no pattern there; give the folder"
         )));
     }
@@ -83,12 +89,8 @@ pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
         BTreeMap::from_iter(files.iter().rev().filter_map(|file| table_of_file(&file.name)));
     let mut entries = Vec::new();
     for (folder, format) in &tables {
-        if !ALL_FORMATS.iter().any(|known| known.as_str().eq_ignore_ascii_case(format)) {
-            return Err(refusal(format_args!(
-                "{:?} is a table in the {format} format, which Lakelatch cannot read from a folder; export its rows to Parquet",
-                address.join(folder)
-            )));
-        }
+        let refused = |cause| Failure::invalid(format_args!("{:?} {cause}", address.join(folder)));
+        check_readable(format).map_err(refused)?;
         entries.push((folder.into(), 0, SourceKind::Table));
     }
     let is_of_table = |name: &str| {
@@ -105,10 +107,6 @@ pub(super) async fn list(stores: &Stores, address: &Path) -> Result<Remote> {
         ));
     }
     Ok(Remote::Folder(entries))
-}
-
-fn refusal(message: impl std::fmt::Display) -> Failure {
-    Failure::of(ErrorKind::InvalidInput, message)
 }
 
 fn fetch(stores: &Stores, address: PathBuf) -> Fetch {

@@ -1,6 +1,5 @@
 //! Spells the values of one array, as plain text or as JSON.
 
-use std::fmt::Write;
 use std::io;
 use std::ops::Range;
 
@@ -159,11 +158,6 @@ fn enclose<T>(
 
 /// Escapes more than JSON demands, because JSON is printed on terminals too.
 fn json_string(text: &str, out: &mut String) -> io::Result<()> {
-    for character in serde_json::to_string(text)?.chars() {
-        match super::is_unsafe(character) {
-            true => write!(out, "\\u{:04x}", u32::from(character)).map_err(io::Error::other)?,
-            false => out.push(character),
-        }
-    }
+    out.push_str(&super::escape_json(&serde_json::to_string(text)?));
     Ok(())
 }

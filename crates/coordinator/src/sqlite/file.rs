@@ -188,13 +188,14 @@ impl SqliteFile {
 
     /// Only a catalog's file is shared with other libraries. Without this lock, SQLite takes its own.
     #[cfg_attr(not(any(target_os = "linux", target_os = "macos")), expect(unused_variables))]
-    fn lock(&self, access: Access, deadline: Instant) -> std::io::Result<Option<std::fs::File>> {
+    fn lock(&self, access: Access, deadline: Instant) -> std::io::Result<Option<Box<dyn Send>>> {
         // On Windows, SQLite's locks belong to the open file already.
         if self.role == Role::Coordinator || cfg!(windows) {
             return Ok(None);
         }
         #[cfg(any(target_os = "linux", target_os = "macos"))]
-        return super::lock::exclusive(&self.path, access == Access::Create, deadline);
+        return super::lock::exclusive(&self.path, access == Access::Create, deadline)
+            .map(|held| Some(Box::new(held?) as _));
         #[cfg(not(any(target_os = "linux", target_os = "macos")))]
         Err(std::io::Error::other("this system has no lock for it, so use PostgreSQL or REST"))
     }

@@ -116,7 +116,17 @@ impl<'a> Columns<'a> {
         };
         let own = &mut self.fields[at];
         let grown = joined(&own.data_type, &given.data_type, Reach::Whole);
-        let grown = grown.filter(|it| *it == own.data_type || pin_of(self.stored, own).is_none());
+        if let Some(wider) = grown.as_ref().filter(|it| **it != own.data_type)
+            && let Some(pin) = pin_of(self.stored, own)
+        {
+            return Err(invalid!(
+                "column {} is {} in the table, and cannot be widened to {} for the rows: {pin}; \
+                 convert the input, or write to a new table",
+                quote(&own.name),
+                own.data_type.kind,
+                wider.kind
+            ));
+        }
         own.data_type = grown.ok_or_else(|| {
             invalid!(
                 "column {} is {} in the table and {} in the rows; convert the input",

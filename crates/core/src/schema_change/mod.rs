@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use lakelatch_protocol::{Digest, SnapshotId};
 
 use self::columns::Columns;
-pub use self::paths::split_column;
+pub use self::paths::{position, split_column};
 pub use self::records::{ALTERATIONS_OPTION, AlterationRecord, Mark};
 pub use self::widening::{Reach, joined, widens};
 use crate::types::{DataType, Field, check_new_names};

@@ -33,7 +33,7 @@ pub(super) fn unquoted(name: &str) -> String {
 }
 
 /// The position of the field that has this name, or else has it in another letter case.
-pub(crate) fn position(fields: &[Field], name: &str) -> Option<usize> {
+pub fn position(fields: &[Field], name: &str) -> Option<usize> {
     let lower = name.to_lowercase();
     let exact = fields.iter().position(|field| field.name == name);
     exact.or_else(|| fields.iter().position(|field| field.name.to_lowercase() == lower))

@@ -26,5 +26,5 @@ pub use self::state::{FileSet, State};
 
 /// Quotes untrusted text for a message, cut to a readable length.
 fn quote(text: impl ToString) -> String {
-    format!("{:?}", text.to_string().chars().take(200).collect::<String>())
+    lakelatch_core::quote(&text.to_string())
 }

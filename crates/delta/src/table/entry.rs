@@ -125,7 +125,7 @@ pub(super) fn summary(entry: &LogEntry) -> Result<SnapshotInfo> {
             let rows = if removes {
                 None
             } else {
-                row_count(actions.adds.iter().filter(|add| add.data_change))
+                live_rows(actions.adds.iter().filter(|add| add.data_change))
             };
             (rows, rows.filter(|_| entry.id() == 0), BTreeMap::new())
         }
@@ -138,7 +138,7 @@ pub(super) fn summary(entry: &LogEntry) -> Result<SnapshotInfo> {
 }
 
 /// The rows in some files, if all their writers said.
-pub(super) fn row_count<'a>(
+pub(super) fn live_rows<'a>(
     adds: impl IntoIterator<Item = &'a std::sync::Arc<crate::codec::action::Add>>,
 ) -> Option<i64> {
     let mut counts = adds.into_iter().map(|add| crate::codec::file::live_row_count(add));

@@ -13,7 +13,7 @@ use lakelatch_protocol::{Change, Draft, LogEntry, Operation};
 use serde_json::json;
 
 use super::DeltaTable;
-use super::entry::{self, NOTES_KEY, Notes, OPTIMIZE, RESTORE, actions_of, row_count};
+use super::entry::{self, NOTES_KEY, Notes, OPTIMIZE, RESTORE, actions_of, live_rows};
 use super::log::missing;
 use super::schemas::columns_changed;
 use crate::codec::action::{Actions, Add, Domain};
@@ -83,9 +83,9 @@ impl DeltaTable {
         }
 
         let rows =
-            row_count(&added).zip(row_count(&removed)).map(|(added, removed)| added - removed);
+            live_rows(&added).zip(live_rows(&removed)).map(|(added, removed)| added - removed);
         let rows_before = Notes::of(&before).and_then(|notes| notes.total_rows);
-        let rows_before = rows_before.or_else(|| row_count(state.files.as_ref()?.live()));
+        let rows_before = rows_before.or_else(|| live_rows(state.files.as_ref()?.live()));
         let mut actions = describe(draft, &state, time_ms)?;
         if let Some(change) = &changes.schema {
             let uuid = draft.stamp.uuid.0;

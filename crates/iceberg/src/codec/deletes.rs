@@ -68,11 +68,6 @@ impl<'a> DeleteIndex<'a> {
         Ok(index)
     }
 
-    /// The deletes, in the order in which they were given.
-    pub fn entries(&self) -> &[&'a Entry] {
-        &self.entries
-    }
-
     /// What applies to a live data file.
     pub fn applying(&self, partitioning: &Partitioning, data: &Entry) -> CodecResult<Applying> {
         let path = data.file.path.as_str();

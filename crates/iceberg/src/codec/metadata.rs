@@ -18,8 +18,8 @@ const INFLATED_BYTES_MAX: u64 = 256 << 20;
 
 /// One version of a table's metadata, in the layout of format version 2 whichever it has.
 ///
-/// Use [`decode`](Self::decode) or [`from_json`](Self::from_json) to read one. They fill in what
-/// version 1 leaves out, and check that it is consistent.
+/// Use [`decode`](Self::decode) to read one. It fills in what
+/// version 1 leaves out, and checks that it is consistent.
 #[derive(Clone, Debug, Default, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Metadata {
@@ -245,11 +245,6 @@ impl Metadata {
             return Self::parse(&inflate(bytes)?);
         }
         Self::parse(bytes)
-    }
-
-    /// Reads the metadata in a catalog's reply.
-    pub fn from_json(json: &Value) -> CodecResult<Self> {
-        Self::completed(Self::deserialize(json), || json["format-version"].as_u64())
     }
 
     /// The bytes of its file.

@@ -12,7 +12,7 @@ use crate::codec::manifest::{ContentFile, FileContent};
 
 const MAGIC: &[u8] = b"PFA1";
 /// The id of the column of a row's position in its file.
-const POSITION_ID: i32 = 2_147_483_645;
+const ROW_POSITION_ID: i32 = 2_147_483_645;
 
 /// The file at the absolute `path` with a vector for each of some data files, and their records.
 pub fn encode(
@@ -30,7 +30,7 @@ pub fn encode(
         let cardinality = positions.len().to_string();
         blobs.push(json!({
             "type": "deletion-vector-v1",
-            "fields": [POSITION_ID],
+            "fields": [ROW_POSITION_ID],
             "snapshot-id": -1,
             "sequence-number": -1,
             "offset": offset,

@@ -16,9 +16,6 @@ pub const LAST_ADDED: i32 = -1;
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all_fields = "kebab-case")]
 pub enum Requirement {
-    /// It does not exist.
-    #[serde(rename = "assert-create")]
-    Create,
     /// It has not been dropped and made anew.
     #[serde(rename = "assert-table-uuid")]
     TableUuid {
@@ -114,7 +111,6 @@ impl Requirement {
     /// Whether it holds of a table.
     pub fn holds(&self, table: &Metadata) -> bool {
         match self {
-            Self::Create => false,
             Self::TableUuid { uuid } => uuid.eq_ignore_ascii_case(&table.table_uuid),
             Self::RefSnapshotId { name, snapshot_id } => {
                 table.refs.get(name).map(|it| it.snapshot_id) == *snapshot_id

@@ -28,23 +28,28 @@ pub(super) async fn run(catalogued: &Catalogued) -> Result<Vec<String>> {
             format_args!("{catalogued:?} exists; try again"),
         ));
     }
-    let mut rivals = Vec::new();
-    for _ in 0..RIVALS {
-        let lost =
-            || Error::new(ErrorKind::NotFound, "the catalog has lost a table that it created");
-        rivals.push(IcebergTable::open(catalogued, handle_options).await?.ok_or_else(lost)?);
-    }
-    let faults = try_all(&rivals).await;
-    let files = &rivals[0].versions.files;
-    let written = files.list("metadata", "").await?.files.into_iter();
-    let written = written.map(|file| Path::parse(&format!("metadata/{}", file.name)));
-    let written = written.collect::<Result<Vec<_>, _>>()?;
+    let tried = open_and_try(catalogued).await;
     match &catalogued.catalog {
         Catalog::Pointers(catalog) => catalog.remove(&catalogued.name).await?,
         Catalog::Service(catalog) => catalog.remove(&catalogued.name).await?,
     }
-    files.storage.delete_all(&written).await?;
+    let (table, faults) = tried?;
+    let files = &table.versions.files;
+    let written = files.list("metadata", "").await?.files.into_iter();
+    let written = written.map(|file| Path::parse(&format!("metadata/{}", file.name)));
+    files.storage.delete_all(&written.collect::<Result<Vec<_>, _>>()?).await?;
     faults
+}
+
+async fn open_and_try(catalogued: &Catalogued) -> Result<(IcebergTable, Result<Vec<String>>)> {
+    let mut rivals = Vec::new();
+    for _ in 0..RIVALS {
+        let lost =
+            || Error::new(ErrorKind::NotFound, "the catalog has lost a table that it created");
+        rivals.push(IcebergTable::open(catalogued, &Options::default()).await?.ok_or_else(lost)?);
+    }
+    let faults = try_all(&rivals).await;
+    Ok((rivals.swap_remove(0), faults))
 }
 
 async fn try_all(rivals: &[IcebergTable]) -> Result<Vec<String>> {

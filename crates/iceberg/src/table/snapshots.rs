@@ -15,6 +15,7 @@ use super::IcebergTable;
 use super::contents::Next;
 use super::entry::{self, Body, snapshot_id};
 use super::schemas::altered;
+use super::swaps::{history, is_on_main, numbered};
 use super::versions::Commit;
 use crate::codec::update::Requirement;
 
@@ -106,8 +107,19 @@ impl Snapshots for IcebergTable {
 
     /// The entry of a removed file names its partition.
     async fn keeps_deleted_values(&self, head: &LogEntry) -> ReadResult<bool> {
-        let removed = Body::of(head)?.snapshot.summary.get("deleted-data-files").cloned();
+        let (snapshot, table) = (Body::of(head)?.snapshot, &self.versions.known().metadata);
+        // Expiry keeps the last snapshot of data, even if another engine has undone that.
+        for last in history(table).into_iter().rev().filter_map(|id| numbered(table, id)) {
+            if entry::summary(&self.entry(last)?)?.kind.is_data() {
+                if !is_on_main(table, last) {
+                    return Ok(true);
+                }
+                break;
+            }
+        }
+        let removes = snapshot.summary.get("deleted-data-files").is_some_and(|count| count != "0");
         let is_compaction = head.stamp().is_some_and(|it| it.operation == Operation::Compact);
-        Ok(removed.is_some_and(|count| count != "0") && !is_compaction)
+        Ok((removes && !is_compaction)
+            || self.contents.names_deleted_values(table, &snapshot).await?)
     }
 }

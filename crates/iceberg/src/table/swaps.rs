@@ -107,6 +107,12 @@ pub(super) fn history(table: &Metadata) -> BTreeSet<SnapshotId> {
     lineage(&all, table.current_snapshot_id).chain(former).map(id_of).collect()
 }
 
+/// Whether it is the main branch's head, or an ancestor of that.
+pub(super) fn is_on_main(table: &Metadata, snapshot: &Snapshot) -> bool {
+    lineage(&by_id(table), table.current_snapshot_id)
+        .any(|it| it.snapshot_id == snapshot.snapshot_id)
+}
+
 fn by_id(table: &Metadata) -> HashMap<i64, &Snapshot> {
     table.snapshots.iter().map(|it| (it.snapshot_id, &**it)).collect()
 }

@@ -139,7 +139,12 @@ impl Versions {
         let next = Version::write(next, &self.files, number, uuid).await?;
         match catalog.swap(&self.catalogued.name, &base.address, &next.address).await {
             Put::Created => {
-                if next.metadata.properties.get(DELETES_OLD).is_some_and(|it| it == "true") {
+                if next
+                    .metadata
+                    .properties
+                    .get(DELETES_OLD)
+                    .is_some_and(|it| it.eq_ignore_ascii_case("true"))
+                {
                     let (old, kept) =
                         (&base.metadata.metadata_log, next.metadata.metadata_log.first());
                     let dropped = old.iter().take_while(|it| Some(*it) != kept);

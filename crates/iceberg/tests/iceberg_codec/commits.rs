@@ -219,3 +219,20 @@ async fn references_skip_what_was_seen_and_fail_on_what_is_gone_only_if_strict()
     let found = references(1, false, &mut BTreeSet::new()).await.unwrap();
     assert!(found.keys().eq(["c", "ours-2-list.avro", "ours-2-m0.avro"]));
 }
+
+#[tokio::test]
+async fn a_compaction_of_no_files_drops_the_entry_of_an_emptied_partition() {
+    let mut table = Table::new("p INT, v INT", &["p"], &[]);
+    table.append(vec![table.file("a", &[1]), table.file("b", &[2])]).await;
+    let steps = [
+        (Operation::Overwrite, overwrite(partition(1)), true),
+        (Operation::Append, ChangeSet::default(), true),
+        (Operation::Compact, ChangeSet::default(), false),
+    ];
+    for (operation, changes, is_named) in steps {
+        table.commit(operation, changes).await.unwrap();
+        let head = table.metadata.main().unwrap();
+        let found = table.contents.names_deleted_values(&table.metadata, head).await.unwrap();
+        assert_eq!(found, is_named, "{operation:?}");
+    }
+}

@@ -62,7 +62,7 @@ fn version_1_is_read_and_refused_for_writing_and_version_4_is_refused() {
         "current-snapshot-id": 5,
         "snapshots": [{"snapshot-id": 5, "timestamp-ms": 1, "manifest-list": "/t/l"}],
     });
-    let metadata = Metadata::from_json(&json).unwrap();
+    let metadata = Metadata::decode(json.to_string().as_bytes()).unwrap();
     assert_eq!(
         (metadata.main().unwrap().snapshot_id, metadata.spec(0).unwrap().fields[0].field_id),
         (5, 1000)

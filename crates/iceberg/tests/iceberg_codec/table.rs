@@ -45,7 +45,7 @@ pub(crate) fn current(metadata: &Metadata) -> CodecResult<Schema> {
 pub(crate) fn edited(metadata: &Metadata, edit: impl FnOnce(&mut serde_json::Value)) -> Metadata {
     let mut json = serde_json::json!(metadata);
     edit(&mut json);
-    Metadata::from_json(&json).unwrap()
+    Metadata::decode(json.to_string().as_bytes()).unwrap()
 }
 
 pub(crate) fn names(files: &[DataFile]) -> Vec<&str> {

@@ -77,7 +77,7 @@ impl Call<'_> {
 
     /// Runs `stage` once the table is found fit for the draft. The store needs no conditional put
     /// for a registration, or for what follows it.
-    pub(super) async fn admit(
+    pub(super) async fn stage_checked(
         &self,
         draft: &Draft,
         stage: impl Future<Output = ReadResult<LogEntry>>,

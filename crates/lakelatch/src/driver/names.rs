@@ -14,7 +14,7 @@ impl Driver {
         self.table.commit_point() == CommitPoint::Swap
     }
 
-    async fn register(self: &Arc<Self>, only: Option<&str>) -> Result<Option<Names>> {
+    async fn read_register(self: &Arc<Self>, only: Option<&str>) -> Result<Option<Names>> {
         if !self.has_register() {
             return Ok(None);
         }
@@ -23,7 +23,7 @@ impl Driver {
 
     /// The job that a name stands for, unless it is free.
     pub(crate) async fn job_of(self: &Arc<Self>, name: &str) -> Result<Option<JobId>> {
-        match self.register(Some(name)).await? {
+        match self.read_register(Some(name)).await? {
             Some(names) => Ok(names.jobs.get(name).and_then(|pin| pin.job)),
             None => Ok(self.read(FindPin::new(name.into())).await?.job),
         }
@@ -34,7 +34,7 @@ impl Driver {
         self: &Arc<Self>,
         count: Option<usize>,
     ) -> Result<BTreeMap<String, JobId>> {
-        let names = match (self.register(None).await?, count) {
+        let names = match (self.read_register(None).await?, count) {
             (Some(names), _) => names.jobs.into_iter(),
             (None, Some(count)) => return self.table.ledger.recent_pins(count).await,
             (None, None) => return self.table.ledger.pins().await,
@@ -49,7 +49,7 @@ impl Driver {
         self: &Arc<Self>,
         since: SnapshotId,
     ) -> Result<BTreeSet<String>> {
-        let Some(names) = self.register(None).await? else {
+        let Some(names) = self.read_register(None).await? else {
             return self.table.ledger.marked_below(since).await;
         };
         Ok(names.streams.into_iter().filter(|(_, mark)| *mark < since).map(|it| it.0).collect())

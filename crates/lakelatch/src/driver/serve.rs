@@ -389,7 +389,7 @@ impl<'a> Call<'a> {
         let draft = &tallied(draft, &changes);
         let stage =
             self.driver.table.snapshots.stage(draft, changes, self.driver.environment.now_ms());
-        self.admit(draft, stage).await
+        self.stage_checked(draft, stage).await
     }
 
     async fn put(&self, entry: &LogEntry) -> Result<PutReply> {

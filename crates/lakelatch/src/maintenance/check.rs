@@ -409,7 +409,7 @@ impl Check {
         self.note(None, driver.jobs(None).await)?;
         self.note(None, driver.marked_below(u64::MAX).await)?;
         self.note(None, crate::commit::declared::all(&driver.table).await)?;
-        for fault in crate::write::claims::Claims::check(&driver.table.files).await? {
+        for fault in crate::write::key_claims::KeyClaims::check(&driver.table.files).await? {
             self.report(None, fault);
         }
         let holds = match driver.table.garbage.retention_limits(driver.environment.now_ms()).await {

@@ -1,7 +1,7 @@
 //! A table's snapshots and jobs.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use lakelatch_core::sync::{REQUESTS_MAX, gather};
 use lakelatch_core::{Error, ErrorKind, Result, SnapshotInfo};
@@ -10,6 +10,7 @@ use lakelatch_protocol::{Inspect, JobId, JobState, LogEntry, Query};
 use super::floor;
 use crate::commit::Receipt;
 use crate::commit::declared::{self, DeclaredKeys};
+use crate::runtime::environment::millis;
 use crate::table::Table;
 
 /// One named job, from [`Table::jobs`].
@@ -65,7 +66,9 @@ impl Table {
         let (mut history, mut floor, mut parent) = (Vec::new(), table.log.first_id(), None);
         let log = self.driver().log().await?;
         if table.swaps.is_some() {
-            let ids = log.ids().await?.into_iter().rev().take(count);
+            // Another engine may have moved the head back.
+            let head = log.head.as_ref().map_or(0, LogEntry::id);
+            let ids = log.ids().await?.into_iter().rev().filter(|id| *id <= head).take(count);
             let entries = gather(ids.map(|id| log.read(id))).await?;
             return entries.iter().flatten().map(|entry| table.summary(entry)).collect();
         }
@@ -94,7 +97,6 @@ impl Table {
 
     /// The id of the snapshot that was the latest at `time`, by the clocks of its committers.
     pub async fn snapshot_at(&self, time: SystemTime) -> Result<u64> {
-        let millis = |age: Duration| i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
         let (driver, time_ms) = (self.driver(), time.duration_since(UNIX_EPOCH).map_or(0, millis));
         let absent = || {
             let message =

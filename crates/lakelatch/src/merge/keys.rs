@@ -174,8 +174,8 @@ fn casts_equal_values_exactly(source: &DataType, target: &DataType) -> bool {
         (DataType::Dictionary(_, values), _) => casts_equal_values_exactly(values, target),
         (Binary | LargeBinary | BinaryView, Binary) => true,
         (_, Boolean | Date32 | Time32(_)) => source == target,
-        (Timestamp(file_group, zone), Timestamp(stored, stored_zone)) => {
-            file_group == stored && zone.is_some() == stored_zone.is_some()
+        (Timestamp(unit, zone), Timestamp(stored, stored_zone)) => {
+            unit == stored && zone.is_some() == stored_zone.is_some()
         }
         _ => {
             (is_exact_number(source) && is_exact_number(target))

@@ -53,10 +53,7 @@ mod transaction;
 
 use std::fmt::Display;
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::Field;
-use lakelatch_core::{Error, ErrorKind, Result};
-use lakelatch_data::cast_field;
+use lakelatch_core::{Error, ErrorKind};
 
 pub use self::attempt::{AttemptTicket, Edits, MergeAttempt};
 pub use self::base::{AddressedGroup, Base};
@@ -74,11 +71,6 @@ pub const DELETE: &str = "_lakelatch_delete";
 
 /// A change is the one task of its job.
 pub(crate) const KEY: &str = "merge";
-
-/// `values` in the type of a table's `column`, as a write would cast them: only if none changes.
-pub fn cast_exactly(values: &ArrayRef, column: &Field) -> Result<ArrayRef> {
-    cast_field(values, &Field::new("", values.data_type().clone(), true), column)
-}
 
 fn unsupported(message: impl Display) -> Error {
     Error::new(ErrorKind::Unsupported, message)

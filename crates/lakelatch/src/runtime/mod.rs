@@ -4,3 +4,4 @@ pub(crate) mod environment;
 
 pub(crate) mod metrics;
 pub(crate) mod rules;
+pub(crate) mod store;

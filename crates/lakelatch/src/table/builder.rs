@@ -11,14 +11,15 @@ use lakelatch_format::{Files, TableStore};
 use lakelatch_protocol::Limits;
 use lakelatch_protocol::storage::Storage;
 
-use super::catalogued::{InCatalog, Source};
+use super::catalogued::{GivenCatalog, InCatalog};
 use super::formats::{self, TableFormat};
 use super::stores::Stores;
 use super::{address, compatibility};
 use crate::driver::Driver;
 use crate::driver::coordinators::{Clients, Coordinator};
 use crate::runtime::environment::Environment;
-use crate::runtime::metrics::{Counted, Counters};
+use crate::runtime::metrics::Counters;
+use crate::runtime::store::Counted;
 use crate::table::{Definition, Table, detect};
 
 /// Settings of a table handle, from [`Table::builder`].
@@ -44,7 +45,7 @@ pub struct TableBuilder {
     /// The caller's own store, in place of the one at the address.
     pub(super) storage: Option<Arc<dyn Storage>>,
     pub(super) storage_options: BTreeMap<String, String>,
-    pub(super) catalog: Option<Source>,
+    pub(super) catalog: Option<GivenCatalog>,
     pub(super) catalog_options: BTreeMap<String, String>,
     pub(super) options: Options,
     pub(super) branch: Option<String>,
@@ -82,7 +83,7 @@ impl TableBuilder {
     /// `http://` and `https://` are Iceberg's REST catalogs, and need the feature `rest`. `sqlite:PATH` and
     /// `postgres://` are its SQL catalogs, and need the features of those names.
     pub fn catalog(self, url: impl Into<String>) -> Self {
-        Self { catalog: Some(Source::Url(url.into())), ..self }
+        Self { catalog: Some(GivenCatalog::Url(url.into())), ..self }
     }
 
     /// A setting of that catalog, such as `warehouse` or `token`.
@@ -91,7 +92,7 @@ impl TableBuilder {
         self
     }
 
-    pub(crate) fn in_catalog(self, catalog: Source, name: &str) -> Self {
+    pub(crate) fn in_catalog(self, catalog: GivenCatalog, name: &str) -> Self {
         Self { catalog: Some(catalog), address: name.into(), ..self }
     }
 

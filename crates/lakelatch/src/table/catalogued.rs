@@ -13,14 +13,17 @@ use super::coordination::refuse_coordinator;
 use super::formats::CATALOGUED;
 use super::vended::VendedKeys;
 use super::{Definition, Table, address};
-use crate::runtime::metrics::{Counted, Counters};
+use crate::runtime::metrics::Counters;
+use crate::runtime::store::Counted;
 
 /// A catalog stores every stamp again with each commit, so few records ride in one.
 const INLINE_MAX: u16 = 4;
+/// An error names the other tables of a namespace, unless it has more.
+const TABLES_NAMED_MAX: usize = 20;
 
 /// The catalog that a builder was given.
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum GivenCatalog {
     Url(String),
     Connected(Catalog),
 }
@@ -42,8 +45,8 @@ impl<'a> InCatalog<'a> {
     /// There is none without a catalog. No request is made.
     pub(super) fn of(builder: &'a TableBuilder) -> Result<Option<Self>> {
         let catalog = match &builder.catalog {
-            Some(Source::Url(url)) => Catalog::connect(url, &builder.catalog_options),
-            Some(Source::Connected(catalog)) => Ok(catalog.clone()),
+            Some(GivenCatalog::Url(url)) => Catalog::connect(url, &builder.catalog_options),
+            Some(GivenCatalog::Connected(catalog)) => Ok(catalog.clone()),
             None if builder.catalog_options.is_empty() => return Ok(None),
             None => {
                 return Err(Error::invalid("a catalog option needs a catalog; give its URL too"));
@@ -84,13 +87,19 @@ impl<'a> InCatalog<'a> {
     }
 
     pub(super) async fn open(&self) -> Result<Table> {
-        self.find().await?.ok_or_else(|| {
-            let message = format_args!(
-                "there is no table {:?}; check its name, or create it",
-                self.catalogued
-            );
-            Error::new(ErrorKind::NotFound, message)
-        })
+        if let Some(table) = self.find().await? {
+            return Ok(table);
+        }
+        let Catalogued { catalog, name, .. } = &self.catalogued;
+        let mut message =
+            format!("there is no table {:?}; check its name, or create it", self.catalogued);
+        // A user may lack the right to list.
+        let others = catalog.tables_beside(name).await.unwrap_or_default();
+        if (1..=TABLES_NAMED_MAX).contains(&others.len()) {
+            let names = Vec::from_iter(others.iter().map(ToString::to_string));
+            message += &format!(". Its namespace has {names:?}");
+        }
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 
     /// The table, and whether this call created it.

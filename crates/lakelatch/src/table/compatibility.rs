@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use lakelatch_core::{Error, ErrorKind, Options, Result, Schema, TableSpec};
 
+use crate::table::formats::{CATALOGUED, TableFormat};
 use crate::table::{Definition, Table};
 
 /// Fails if `definition` names something that decides the rows of a write, and `table` differs.
@@ -32,14 +33,17 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
             return mismatch(what, &format_args!("{given:?}"), &stored);
         }
     }
+    // A table in a catalog can have only one format, so no definition needs to name it.
+    let format = Some(table.format()).filter(|it| *it == CATALOGUED).or(definition.format);
+    let format = format.unwrap_or_default();
     for (key, value) in definition.table.options.iter() {
         let stored = schema.options().get(key);
         if stored == Some(value) {
             continue;
         }
         // An option that a new table would refuse, as a misspelled one, is refused here too.
-        describe(definition, &schema, definition.table.options.clone())?;
-        if changes_rows(definition, &schema, key, value) {
+        describe(format, &schema, definition.table.options.clone())?;
+        if changes_rows(format, &schema, key, value) {
             let stored = stored.map_or("unset".into(), |stored| format!("{stored:?}"));
             return mismatch(&format!("option {key:?}"), &format_args!("{value:?}"), &stored);
         }
@@ -49,9 +53,9 @@ pub(crate) fn check(definition: &Definition, table: &Table) -> Result<()> {
 }
 
 /// Whether a table with this option would keep or merge rows by other rules than `schema`'s.
-fn changes_rows(definition: &Definition, schema: &Schema, key: &str, value: &str) -> bool {
+fn changes_rows(format: TableFormat, schema: &Schema, key: &str, value: &str) -> bool {
     let rules = |options: Options| -> Result<_> {
-        let new = describe(definition, schema, options)?;
+        let new = describe(format, schema, options)?;
         Ok((new.keys()?, new.has_row_tracking(), new.has_data_evolution()))
     };
     // Another tool may have stored options that a new table could not have.
@@ -62,9 +66,9 @@ fn changes_rows(definition: &Definition, schema: &Schema, key: &str, value: &str
     !rules(options).is_ok_and(|after| after == before)
 }
 
-/// The schema that `definition`'s format would give a new table like `stored`, with other `options`.
-fn describe(definition: &Definition, stored: &Schema, options: Options) -> Result<Schema> {
-    definition.format.unwrap_or_default().provider()?.describe(&TableSpec {
+/// The schema that `format` would give a new table like `stored`, with other `options`.
+fn describe(format: TableFormat, stored: &Schema, options: Options) -> Result<Schema> {
+    format.provider()?.describe(&TableSpec {
         fields: stored.fields().into(),
         partition_keys: stored.partition_keys().into(),
         primary_key: stored.primary_keys().into(),

@@ -31,7 +31,7 @@ use crate::table::formats::TableFormat;
 #[derive(Clone, Debug)]
 pub struct Definition {
     pub(crate) table: TableSpec,
-    /// The format, if one was named. A new table is Paimon's otherwise.
+    /// The format, if one was named. A new table is Paimon's otherwise, or Iceberg's in a catalog.
     pub(crate) format: Option<TableFormat>,
     /// Why no table can be made of these columns. One that exists can still be opened.
     pub(crate) refusal: Option<CodecError>,
@@ -74,7 +74,7 @@ impl Definition {
         Self { table: TableSpec { fields, ..TableSpec::default() }, format: None, refusal: None }
     }
 
-    /// Stores it in this format, instead of Paimon's.
+    /// Stores it in this format, instead of Paimon's. A table in a catalog is always Iceberg's.
     #[must_use]
     pub fn format(self, format: TableFormat) -> Self {
         Self { format: Some(format), ..self }

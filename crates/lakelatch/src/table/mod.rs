@@ -1,6 +1,6 @@
 //! A handle on a table: opening and creating it, and what it says of itself.
 //!
-//! The layers above add their own calls to [`Table`].
+//! The layers that use this one add their own calls to [`Table`].
 
 pub(crate) mod address;
 mod builder;

@@ -208,14 +208,9 @@ fn project(schema: &Schema, columns: Option<Vec<String>>) -> Result<Vec<usize>> 
     let names: Vec<&str> = schema.fields().iter().map(|field| field.name.as_str()).collect();
     let Some(columns) = columns else { return Ok((0..names.len()).collect()) };
     let position = |column: &String| {
-        let exact = names.iter().position(|name| name == column);
-        exact
-            .or_else(|| names.iter().position(|name| name.eq_ignore_ascii_case(column)))
-            .ok_or_else(|| {
-                Error::invalid(format_args!(
-                    "there is no column {column:?}; the table has {names:?}"
-                ))
-            })
+        lakelatch_core::schema_change::position(schema.fields(), column).ok_or_else(|| {
+            Error::invalid(format_args!("there is no column {column:?}; the table has {names:?}"))
+        })
     };
     columns.iter().map(position).collect()
 }

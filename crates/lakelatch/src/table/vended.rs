@@ -8,6 +8,7 @@ use lakelatch_core::Result;
 use lakelatch_protocol::storage::Storage;
 
 use super::address::connect_cloud;
+use crate::driver::coordinators::OPTION_PREFIX;
 
 /// Where a table's keys come from.
 #[derive(Clone, Debug)]
@@ -25,16 +26,31 @@ impl VendedKeys {
         given: &BTreeMap<String, String>,
         vended: &BTreeMap<String, String>,
     ) -> Result<Arc<dyn Storage>> {
-        let plain = |key: &str| key.to_ascii_lowercase().trim_start_matches("aws_").to_owned();
-        let given = BTreeMap::from_iter(given.iter().map(|(key, it)| (plain(key), it.clone())));
+        let given = given.iter().filter(|(key, _)| !key.starts_with(OPTION_PREFIX));
+        let given = BTreeMap::from_iter(given.map(|(key, it)| (as_vended(key), it.clone())));
         #[cfg(feature = "s3")]
-        if matches!(self.catalog, Catalog::Service(_)) && !given.contains_key("access_key_id") {
+        if matches!(self.catalog, Catalog::Service(_))
+            && !["access_key_id", "profile"].iter().any(|it| given.contains_key(*it))
+        {
             let options = overlay(vended.clone(), given);
             let store = lakelatch_storage_s3::ObjectStorage::from_url_renewing;
             return Ok(Arc::new(store(url, &options, Arc::new(self))?));
         }
         connect_cloud(url, &overlay(vended.clone(), given))
     }
+}
+
+/// An option's name as it is spelled among those that a catalog gives.
+fn as_vended(name: &str) -> String {
+    match name.to_ascii_lowercase().trim_start_matches("aws_") {
+        "endpoint_url" | "endpoint_url_s3" | "s3.endpoint" => "endpoint",
+        "default_region" => "region",
+        "s3.access-key" => "access_key_id",
+        "s3.secret-key" => "secret_access_key",
+        "token" => "session_token",
+        name => name,
+    }
+    .into()
 }
 
 #[cfg(feature = "s3")]

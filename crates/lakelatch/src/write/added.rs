@@ -53,7 +53,14 @@ async fn committed(
     for (job, task) in BTreeSet::from_iter(claims.iter().map(|claim| (claim.job, claim.task))) {
         let reports =
             driver.run(|context| Inspect::new(Query::Tasks(job, vec![task]), context)).await;
-        let reports = reports.map_err(|error| error.within("an earlier job may have added it"))?;
+        let reports = reports.map_err(|error| match error.kind() {
+            ErrorKind::EvidenceMissing | ErrorKind::HistoryChanged => Error::new(
+                error.kind(),
+                "an earlier job may have added it, and that job's receipts are gone; look for its \
+                 rows in the table, and load or append them if they are missing",
+            ),
+            _ => error,
+        })?;
         if let Some(receipt) = reports.into_values().flat_map(|report| report.receipts).next() {
             return Ok(Some((receipt.key.as_str().into(), receipt.snapshot)));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lakelatch_core::schema_change::{Mark, split_column};
+use lakelatch_core::schema_change::Mark;
 use lakelatch_core::types::DataType;
 use lakelatch_core::{Error, Result, SchemaChange, quote};
 
@@ -90,11 +90,6 @@ impl Alteration {
     pub fn unset(mut self, key: impl Into<String>) -> Self {
         self.options.insert(key.into(), None);
         self
-    }
-
-    /// Splits `address.zip STRING` into the arguments of [`Alteration::add`] or [`Alteration::widen`].
-    pub fn split(column_and_type: &str) -> (&str, &str) {
-        split_column(column_and_type)
     }
 
     fn to_change(&self) -> Result<SchemaChange> {

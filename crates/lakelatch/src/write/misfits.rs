@@ -37,7 +37,10 @@ impl Table {
                 }
                 Err(error) if count <= 1 => {
                     let text = error.to_string();
-                    let cause = text.strip_prefix("row 1, ").unwrap_or(&text);
+                    let cause = match text.strip_prefix("row 1 ") {
+                        Some(breach) => format!("the row {breach}"),
+                        None => text.strip_prefix("row 1, ").unwrap_or(&text).into(),
+                    };
                     misfits.push(Error::invalid(cause).at_row(Some(start as u64)));
                 }
                 Err(_) => open.extend([(start + count / 2, count - count / 2), (start, count / 2)]),

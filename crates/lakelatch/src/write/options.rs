@@ -100,7 +100,11 @@ impl WriterOptions {
     /// Ends the writer before its files are stored, where that saves a round trip. Its task must go
     /// straight to a commit. That of a keyed table may have to read the files, and so waits for them.
     pub(super) fn overlapped_on(self, table: &Table) -> Self {
-        match table.driver().table.files.storage.is_remote() && table.primary_key().is_empty() {
+        let is_direct = matches!(self.0.place, Destination::Table);
+        match is_direct
+            && table.driver().table.files.storage.is_remote()
+            && table.primary_key().is_empty()
+        {
             true => Self(Writing { place: Destination::Overlapped, ..self.0 }),
             false => self,
         }

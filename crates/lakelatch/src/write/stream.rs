@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use arrow::array::RecordBatch;
 use futures::future::{BoxFuture, OptionFuture};
 use lakelatch_core::sync::lock;
 use lakelatch_core::{Error, ErrorKind, Removal, Result};
@@ -95,6 +96,8 @@ pub struct PreparedBatch {
     job: Job,
     advance: Arc<Advance>,
     task: Prepared,
+    /// How many rows it has, if it was known for a replay and so has no files.
+    unwritten: Option<u64>,
 }
 
 /// Proof that a batch's offsets are in the table.
@@ -172,9 +175,7 @@ impl Stream {
 
     /// Like [`Stream::positions`], with all that the table keeps of each source.
     pub async fn sources(&self) -> Result<BTreeMap<String, Source>> {
-        let locate = |context| Locate::new(Some(self.name.clone()), context);
-        let sources =
-            self.table.driver().run(locate).await?.remove(&*self.name).unwrap_or_default();
+        let sources = self.locate().await?;
         *lock(&self.firsts) = sources.iter().map(|(name, it)| (name.clone(), it.first)).collect();
         Ok(sources)
     }
@@ -246,7 +247,13 @@ impl Stream {
         batches: impl IntoIterator<Item: IntoBatch>,
         offsets: impl IntoIterator<Item: Into<Offsets>>,
     ) -> Result<PreparedBatch> {
-        self.write_files(self.advance(offsets)?, None, &self.options, batches).await
+        let advance = self.advance(offsets)?;
+        let Some(snapshot_id) = self.holder_since_change(&advance).await? else {
+            return self.write_files(advance, None, &self.options, batches).await;
+        };
+        let unwritten = Some(replay(snapshot_id, batches)?.rows);
+        let empty = self.write_files(advance, None, &self.options, [] as [RecordBatch; 0]).await?;
+        Ok(PreparedBatch { unwritten, ..empty })
     }
 
     /// Commits a prepared batch. Commits that are begun in order may be under way at once, and then
@@ -258,7 +265,12 @@ impl Stream {
             let message = "the batch was prepared by another stream or handle; commit it with that";
             return Err(Error::invalid(message));
         }
-        self.submit(batch).await.map_err(|refusal| refusal.error)
+        let Some(rows) = batch.unwritten else {
+            return self.submit(batch).await.map_err(|refusal| refusal.error);
+        };
+        let gone = || Error::invalid("its offsets are no longer in the table").of_stream(true);
+        let snapshot_id = self.holder_since_change(&batch.advance).await?.ok_or_else(gone)?;
+        Ok(Advanced { snapshot_id, rows, replayed: true })
     }
 
     /// Sets the positions of some sources, in a snapshot of its own. No row is removed, so offsets
@@ -282,6 +294,11 @@ impl Stream {
         self.reposition(None).await?;
         lock(&self.firsts).clear();
         Ok(())
+    }
+
+    async fn locate(&self) -> Result<Sources> {
+        let locate = |context| Locate::new(Some(self.name.clone()), context);
+        Ok(self.table.driver().run(locate).await?.remove(&*self.name).unwrap_or_default())
     }
 
     async fn reposition(&self, positions: Option<Positions>) -> Result<()> {
@@ -327,8 +344,7 @@ impl Stream {
         if driver.table.schemas.current().alterations().is_empty() {
             return Ok(None);
         }
-        let locate = |context| Locate::new(Some(self.name.clone()), context);
-        let sources = driver.run(locate).await?.remove(&*self.name).unwrap_or_default();
+        let sources = self.locate().await?;
         let is_held = |range: &SourceRange| {
             sources
                 .get(&*range.source)
@@ -362,12 +378,12 @@ impl Stream {
             rows => Ok(rows),
         });
         let task = Writer::new(job.clone(), advance.key(), options)?.write_all(batches).await?;
-        Ok(PreparedBatch { job, advance, task })
+        Ok(PreparedBatch { job, advance, task, unwritten: None })
     }
 
     fn submit(&self, batch: PreparedBatch) -> BoxFuture<'_, Result<Advanced, Box<Refusal>>> {
         Box::pin(async move {
-            let PreparedBatch { job, advance, task } = batch;
+            let PreparedBatch { job, advance, task, .. } = batch;
             let commit =
                 job.submit(Effect::Append, vec![task.clone()], Removal::Nothing, BTreeMap::new());
             let verdict = futures::join!(OptionFuture::from(task.sending.clone()), commit).1;

@@ -92,6 +92,6 @@ impl Pointers for Stored {
     }
 
     async fn list(&self, _: &[String]) -> Result<Vec<TableName>> {
-        unreachable!("no test lists tables")
+        Ok(Vec::new())
     }
 }

@@ -213,3 +213,20 @@ async fn a_stream_that_another_tool_destroyed_does_not_pass_for_a_new_one() {
     write(&stream(&table), 2..3).await.unwrap();
     assert_eq!(site.ids().await, [0, 1, 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_prepared_replay_needs_no_column_that_has_been_dropped() {
+    let table = Site::new().open().await;
+    let orders = stream(&table).evolve();
+    write(&orders, 0..1).await.unwrap();
+    write(&orders, 1..2).await.unwrap();
+    table.alter(&lakelatch::Alteration::new().drop("p")).await.unwrap();
+    let prepare = async || orders.prepare(rows(&[1]), [("a", 1..2)]).await.unwrap();
+    let done = orders.commit(prepare().await).await.unwrap();
+    assert_eq!((done.replayed, done.rows, table.schema().fields().len()), (true, 1, 1));
+
+    let overtaken = prepare().await;
+    table.rollback(1).await.unwrap();
+    assert_eq!(kind(orders.commit(overtaken).await), ErrorKind::Conflict);
+    assert_eq!(orders.positions().await.unwrap(), at(1));
+}

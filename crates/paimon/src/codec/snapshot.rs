@@ -1,7 +1,6 @@
 //! Snapshot, tag and consumer files.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use lakelatch_core::{CodecResult, check_file_name, corrupt, quote, unsupported};
 use serde::{Deserialize, Serialize};
@@ -22,17 +21,6 @@ pub enum CommitKind {
     Overwrite,
     /// It stored statistics.
     Analyze,
-}
-
-impl fmt::Display for CommitKind {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Append => "APPEND",
-            Self::Compact => "COMPACT",
-            Self::Overwrite => "OVERWRITE",
-            Self::Analyze => "ANALYZE",
-        })
-    }
 }
 
 /// One version of a table. Fields that are not listed here are ignored.

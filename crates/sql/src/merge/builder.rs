@@ -69,6 +69,27 @@ pub struct WhenMatched(Clause<String>);
 pub struct WhenNotMatched(Clause<String>);
 
 /// What to do with a row of the table that no source row matches. Its expressions see only the table.
+///
+/// ```
+/// use futures::stream;
+/// use lakelatch::arrow::array::record_batch;
+/// use lakelatch_sql::{Merge, Session, WhenNotMatchedBySource};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let definition = lakelatch::Definition::parse("id BIGINT")?;
+/// # let table = lakelatch::Table::create(folder.path(), &definition).await?;
+/// table.append([record_batch!(("id", Int64, [1, 2, 3]))]).await?;
+/// let gone = WhenNotMatchedBySource::delete().only_if("t.id < 3");
+/// let merge = Merge::on(["id"]).when_not_matched_by_source(gone);
+///
+/// let present = record_batch!(("id", Int64, [1]))?;
+/// let (schema, source) = (present.schema(), stream::iter([Ok(present)]));
+/// assert_eq!(Session::new().merge(&table, schema, source, &merge, None).await?.num_deleted, 1);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct WhenNotMatchedBySource(Clause<String>);

@@ -57,7 +57,7 @@ pub(super) async fn compute(
 ) -> SqlResult<Computed> {
     attempt.check(&clauses.updated(), clauses.deletes())?;
     let base = attempt.base();
-    let (keys, chosen) = choose_units(base, clauses, source).await?;
+    let (keys, chosen) = choose_file_groups(base, clauses, source).await?;
     let keyed = Arc::new(Keyed::new(budget, clauses, source));
     let (target, rows) = ReplayableRows::of_file_groups(
         base,
@@ -143,7 +143,7 @@ pub(super) async fn compute_by_condition(
     Ok(Computed { edits, reads, matched, unchanged: 0 })
 }
 
-async fn choose_units(
+async fn choose_file_groups(
     base: &Base,
     clauses: &Clauses,
     source: &Spool,

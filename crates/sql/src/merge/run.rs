@@ -76,6 +76,7 @@ impl<'a> MergeRun<'a> {
             SourceRows::None => MergeTransaction::begin_by_condition(table, job, content).await?,
             _ => MergeTransaction::begin(table, job, content).await?,
         };
+        let transaction = transaction.with_metadata(&self.rules.commit)?;
         // A replay must not bring back a column that has been dropped since.
         if let SourceRows::Kept(source) = &self.source_rows
             && self.rules.evolves
@@ -87,7 +88,7 @@ impl<'a> MergeRun<'a> {
                 table.evolve(&batch.project(&columns)?).await?;
             }
         }
-        Ok(transaction.with_metadata(&self.rules.commit)?)
+        Ok(transaction)
     }
 
     async fn try_on(&self, attempt: &MergeAttempt) -> SqlResult<Computed> {

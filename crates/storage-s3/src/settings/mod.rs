@@ -42,7 +42,7 @@ pub(crate) trait CloudStore: ObjectStore + MultipartStore + PaginatedListStore {
 
 impl<T: ObjectStore + MultipartStore + PaginatedListStore> CloudStore for T {}
 
-/// Two stores that never retry. The second deletes a file with the plainest request that the cloud has.
+/// Two stores that never retry. On S3 the second deletes without DeleteObjects. Elsewhere they are the same.
 type Stores = [Arc<dyn CloudStore>; 2];
 
 pub(crate) struct Clients {
@@ -226,7 +226,10 @@ impl<D: Dialect> Settings<D> {
         let mut values: HashMap<_, _> =
             set.filter_map(|(name, value)| Some((key(name)?, value.clone()))).collect();
         // Half of one identity and half of another is never meant.
-        if D::IDENTITY.iter().any(|key| self.has(*key)) {
+        let is_set = |value: &String| {
+            !value.is_empty() && !matches!(Self::parse_switch("", value), Ok(false))
+        };
+        if D::IDENTITY.iter().any(|key| self.values.get(key).is_some_and(is_set)) {
             values.retain(|key, _| !D::IDENTITY.contains(key));
         }
         D::fold_synonyms(&mut values);

@@ -7,7 +7,7 @@ use futures::FutureExt;
 use lakelatch_protocol::storage::{Result, StorageError, StorageErrorKind};
 use reqsign_aws_core::{DefaultCredentialProvider, SharedConfig};
 use reqsign_command_execute_tokio::TokioCommandExecute;
-use reqsign_core::{Context, FileRead, ProvideCredential, StaticEnv};
+use reqsign_core::{Context, ErrorKind, FileRead, ProvideCredential, StaticEnv};
 use reqsign_crypto_rustcrypto::RustCryptoProvider;
 use reqsign_http_send_reqwest::ReqwestHttpSend;
 
@@ -62,6 +62,14 @@ impl Profile {
         }
     }
 
+    /// Has a role assumed in this region.
+    pub(super) fn in_region(mut self, region: &str) -> Self {
+        let (home_dir, mut envs) = (self.context.home_dir(), self.context.env_vars());
+        envs.insert("AWS_REGION".into(), region.into());
+        self.context = self.context.with_env(StaticEnv { home_dir, envs });
+        self
+    }
+
     pub(super) fn setting(&self, name: &str) -> Option<&str> {
         self.settings.get(name)
     }
@@ -84,9 +92,14 @@ impl KeySource for Profile {
         let provider = DefaultCredentialProvider::builder().with_profile(self.settings.name());
         let provider = provider.no_env().no_ecs().no_imds().build();
         let keys = provider.provide_credential(&context).await.map_err(|error| {
-            self.failure(if error.is_retryable() { Transient } else { Permanent }, error)
+            // The library calls an outage of single sign-on unexpected.
+            let may_pass = error.is_retryable() || error.kind() == ErrorKind::Unexpected;
+            self.failure(if may_pass { Transient } else { Permanent }, error)
         })?;
-        let keys = keys.ok_or_else(|| self.failure(Permanent, "it gave no keys"))?;
+        let keys = keys.ok_or_else(|| match self.setting("credential_process") {
+            Some(_) => self.failure(Permanent, "its credential_process failed; run it by hand"),
+            None => self.failure(Permanent, "it gave no keys"),
+        })?;
         let options = [
             ("access_key_id", Some(keys.access_key_id)),
             ("secret_access_key", Some(keys.secret_access_key)),

@@ -68,6 +68,7 @@ impl Settings<S3> {
             }
         }
         self.values.retain(|key, _| !STATIC_KEYS.contains(key));
+        let profile = profile.in_region(self.values.get(&Key::Region).map_or("us-east-1", |it| it));
         self.dialect.renewed = Some(Arc::new(RenewedKeys::fetched_from(Arc::new(profile))));
         Ok(())
     }

@@ -45,6 +45,7 @@ fn a_bad_setting_is_named_but_not_shown() {
         assert_error(&open(url, TOKENS, options).unwrap_err(), Permanent, words);
     }
     assert_error(&open("az://c", &[], &[]).unwrap_err(), Permanent, "no Azure account");
+    open("az://c", TOKENS, &[("use_azure_cli", "false"), ("sas_token", "")]).unwrap();
     // An option that names its cloud is nothing to another.
     open("gs://b", TOKENS, &[("aws_region", "x"), ("AZURE_CLIENT_ID", "x")]).unwrap();
 }

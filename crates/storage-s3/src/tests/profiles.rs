@@ -30,7 +30,7 @@ impl User {
             "[default]\nregion = eu-north-1\nendpoint_url = {}\n\
              [profile sso]\nsso_session = work\nsso_account_id = 1\nsso_role_name = writer\n\
              [sso-session work]\nsso_region = eu-west-1\nsso_start_url = {}\n\
-             [profile machine]\nregion = r\nrole_arn = r\ncredential_source = Ec2InstanceMetadata\n\
+             [profile machine]\nrole_arn = r\ncredential_source = Ec2InstanceMetadata\n\
              [profile split]\nservices = own\nrole_arn = r\n",
             user.store.endpoint, user.portal.endpoint
         );
@@ -112,6 +112,9 @@ async fn a_program_can_give_the_keys() {
     let keys = user.home.path().join("keys");
     user.write(".aws/config", &format!("[profile p]\ncredential_process = cat {}", keys.display()));
     assert!(user.sent_by(&user.profile("p")).await.contains("Credential=program/"));
+    fs::remove_file(keys).unwrap();
+    let error = user.profile("p").get(&path("1"), 1).await.unwrap_err();
+    assert_error(&error, Permanent, "credential_process failed");
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Gives each file the key by which its job knows it, however the arguments spell its path.
 //!
-//! 1. A file that matches one of the job's [claims](Claims) takes its key.
+//! 1. A file that matches one of the job's [claims](KeyClaims) takes its key.
 //! 2. Else it may match a [receipt without a claim](super::unclaimed).
 //! 3. Else it is new. It claims the key that its arguments give it, or a longer one if that is taken.
 //!
@@ -11,7 +11,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use arrow::datatypes::Schema;
-use lakelatch::internal::{Claim, Claims, remaining_receipts};
+use lakelatch::internal::{KeyClaim, KeyClaims, remaining_receipts};
 use lakelatch::{Job, Receipt};
 
 use super::unclaimed::{HasSameRows, Unclaimed};
@@ -40,7 +40,7 @@ const RULES: [Rule; 6] =
     [Rule::BothPaths, Rule::RealPath, Rule::Path, Rule::Inode, Rule::Key, Rule::NameIfGone];
 
 impl Rule {
-    fn marks(self, claim: &Claim, ignores_packing: bool) -> Option<[&str; 2]> {
+    fn marks(self, claim: &KeyClaim, ignores_packing: bool) -> Option<[&str; 2]> {
         let marks = match self {
             Self::BothPaths => [claim.real_path.as_str(), claim.path.as_str()],
             Self::RealPath => [claim.real_path.as_str(), ""],
@@ -65,7 +65,7 @@ pub(crate) async fn assign(
     // If some were lost, the commit of any file without one fails.
     let receipts = remaining_receipts(job).await?;
     let receipts: HashMap<_, _> = receipts.into_iter().map(|it| (it.key.clone(), it)).collect();
-    let mut claims = Claims::read(job).await?;
+    let mut claims = KeyClaims::read(job).await?;
     Unclaimed::new(&receipts, claims.all(), has_same_rows).expand_tables(files)?;
     let (schema, found) = (job.table().schema(), Vec::from_iter(files.iter().map(describe)));
     loop {
@@ -83,7 +83,7 @@ pub(crate) async fn assign(
             let latest = HashMap::<_, _>::from_iter(claims.all().iter().map(|it| (&it.key, it)));
             let unchanged = files.iter().zip(&found).filter(|(file, now)| {
                 let is_same =
-                    |it: &&Claim| it.real_path == now.real_path && size_of(it) == now.size;
+                    |it: &&KeyClaim| it.real_path == now.real_path && size_of(it) == now.size;
                 receipts.contains_key(&file.key)
                     && latest.get(&file.key).is_some_and(is_same)
                     && now.size.is_some()
@@ -95,10 +95,10 @@ pub(crate) async fn assign(
 }
 
 /// The claim that a file would make.
-fn describe(source: &Source) -> Claim {
+fn describe(source: &Source) -> KeyClaim {
     let spelled = source.path.components().filter(|part| *part != Component::CurDir);
     let folders = source.folders.iter().map(|it| (fold(&it.column), it.value.clone()));
-    Claim {
+    KeyClaim {
         key: source.key.clone(),
         name: source.key.clone(),
         path: key_of(&spelled.collect::<PathBuf>()),
@@ -110,7 +110,7 @@ fn describe(source: &Source) -> Claim {
     }
 }
 
-fn size_of(claim: &Claim) -> Option<u64> {
+fn size_of(claim: &KeyClaim) -> Option<u64> {
     claim.size.or_else(|| claim.inode.as_ref()?.split('-').nth(1)?.parse().ok())
 }
 
@@ -128,20 +128,25 @@ fn inode(_: &Path) -> Option<String> {
 
 /// One try at choosing keys, which stands if no other run has claimed any meanwhile.
 struct Choice<'a> {
-    found: &'a [Claim],
-    claims: &'a [Claim],
-    by_key: HashMap<&'a str, Vec<&'a Claim>>,
+    found: &'a [KeyClaim],
+    claims: &'a [KeyClaim],
+    by_key: HashMap<&'a str, Vec<&'a KeyClaim>>,
     schema: &'a Schema,
     has_root: bool,
     /// One for each of `found`.
     keys: Vec<Option<String>>,
-    new_claims: Vec<Claim>,
+    new_claims: Vec<KeyClaim>,
     /// On the first file that was judged to be an earlier one, and the first judged not to be.
     notes: [Option<String>; 2],
 }
 
 impl<'a> Choice<'a> {
-    fn new(found: &'a [Claim], claims: &'a [Claim], schema: &'a Schema, has_root: bool) -> Self {
+    fn new(
+        found: &'a [KeyClaim],
+        claims: &'a [KeyClaim],
+        schema: &'a Schema,
+        has_root: bool,
+    ) -> Self {
         let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
         claims.iter().for_each(|claim| by_key.entry(claim.key.as_str()).or_default().push(claim));
         let (keys, new_claims, notes) = (vec![None; found.len()], Vec::new(), [None, None]);
@@ -149,7 +154,7 @@ impl<'a> Choice<'a> {
     }
 
     fn claim(&mut self, index: usize, key: String) {
-        self.new_claims.push(Claim { key: key.clone(), ..self.found[index].clone() });
+        self.new_claims.push(KeyClaim { key: key.clone(), ..self.found[index].clone() });
         self.keys[index] = Some(key);
     }
 
@@ -164,7 +169,8 @@ impl<'a> Choice<'a> {
                 let marks =
                     rule.marks(file, ignores_packing).filter(|_| self.keys[index].is_none());
                 let mut candidates = marks.and_then(|_| by_marks.get(&marks)).into_iter().flatten();
-                let fits = |it: &&&Claim| !used.contains(&it.key) && self.is_same(rule, it, file);
+                let fits =
+                    |it: &&&KeyClaim| !used.contains(&it.key) && self.is_same(rule, it, file);
                 let Some(&earlier) = candidates.find(fits) else { continue };
                 used.insert(&earlier.key);
                 self.keys[index] = Some(earlier.key.clone());
@@ -189,7 +195,7 @@ impl<'a> Choice<'a> {
         }
     }
 
-    fn is_same(&self, rule: Rule, earlier: &Claim, file: &Claim) -> bool {
+    fn is_same(&self, rule: Rule, earlier: &KeyClaim, file: &KeyClaim) -> bool {
         let is_other_partition = file.folders.iter().any(|(column, value)| {
             earlier.folders.get(column).is_some_and(|other| other != value)
                 && find_column(self.schema, column).is_some()
@@ -212,7 +218,7 @@ impl<'a> Choice<'a> {
     }
 
     /// Whether no file but `file` stands at any place that the key of `earlier` was claimed for.
-    fn is_gone(&self, earlier: &Claim, file: &Claim) -> bool {
+    fn is_gone(&self, earlier: &KeyClaim, file: &KeyClaim) -> bool {
         // Only local disk is searched.
         if !Path::new(&earlier.real_path).is_absolute() {
             return false;

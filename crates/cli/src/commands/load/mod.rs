@@ -36,7 +36,7 @@ use crate::report::Report;
 pub(crate) struct Load {
     #[command(flatten)]
     target: Target,
-    /// Files, folders of them, or tables, local or on S3; or - with --key. Each is one task
+    /// Files, folders of them, or tables, local or in a cloud; or - with --key. Each is one task
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// Name the job, so that running it again loads no file twice
@@ -118,7 +118,7 @@ impl Load {
         }
         if let Some(file) = self.target.local_path().filter(|path| path.is_file()) {
             let message = format!("{file:?} is a file; give the table's folder first, then files");
-            return Err(Failure::of(ErrorKind::InvalidInput, message));
+            return Err(Failure::invalid(message));
         }
         let found = self.find_files().await?;
         let report = self.load_files(found.files).await.unwrap_or_else(Report::from);
@@ -161,7 +161,7 @@ impl Load {
         self.new_table.check_matches(&table, self.evolve).await?;
         if self.deletes() && table.primary_key().is_empty() {
             let message = "the table has no primary key to delete by; use `lakelatch sql` with DELETE or MERGE";
-            return Err(Failure::of(ErrorKind::InvalidInput, message));
+            return Err(Failure::invalid(message));
         }
         if !self.metadata.is_empty() || !self.overwrite_partition.is_empty() {
             let columns = Definition::parse(&table.columns())?.format(table.format());
@@ -211,17 +211,17 @@ impl Load {
 
     /// Creates the table, if the arguments and files are good and name a column.
     async fn create(&self, files: &[Source]) -> Result<Option<Table>> {
-        let Some(draft) =
-            self.new_table.draft(files, &self.input, self.overwrite_written_partitions).await?
+        let Some(plan) =
+            self.new_table.plan(files, &self.input, self.overwrite_written_partitions).await?
         else {
             return Ok(None);
         };
         self.rehearse(
-            &draft.definition,
-            if draft.has_unread_rows && !self.evolve { files } else { &[] },
+            &plan.definition,
+            if plan.has_unread_rows && !self.evolve { files } else { &[] },
         )
         .await?;
-        Ok(Some(self.builder().open_or_create(&draft.definition).await?))
+        Ok(Some(self.builder().open_or_create(&plan.definition).await?))
     }
 
     /// Finds what the library would refuse in the arguments and in `files`, storing nothing.

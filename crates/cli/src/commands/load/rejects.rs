@@ -56,8 +56,8 @@ impl BadRows {
             .map(|row| size_of::<BadRow>() + row.reason.len() + row.text.len())
             .sum::<usize>();
         self.rows.extend(bad);
-        let good =
-            filter_record_batch(&batch.rows, &BooleanArray::from(is_good)).map_err(invalid)?;
+        let good = filter_record_batch(&batch.rows, &BooleanArray::from(is_good))
+            .map_err(Failure::invalid)?;
         self.good_count += good.num_rows();
         Ok(good)
     }
@@ -73,15 +73,11 @@ impl BadRows {
             false => return Ok(()),
         };
         let (BadRow { line, reason, .. }, bad) = (&self.rows[0], count(bad, "bad row"));
-        Err(invalid(format_args!(
+        Err(Failure::invalid(format_args!(
             "{:?}: it has {bad} among {all}, {limit}. The first is at line {line}: {reason}",
             source.path
         )))
     }
-}
-
-fn invalid(message: impl std::fmt::Display) -> Failure {
-    Failure::of(ErrorKind::InvalidInput, message)
 }
 
 pub(super) struct Rejects {
@@ -109,7 +105,7 @@ impl Rejects {
             fits => fits.err().map(|error| error.to_string()),
         };
         if let Some(cause) = cause {
-            return Err(invalid(format_args!(
+            return Err(Failure::invalid(format_args!(
                 "{address:?} cannot take bad rows: {cause}; name a table that does not exist yet"
             )));
         }
@@ -185,5 +181,5 @@ fn rows(job: Option<&str>, file: &str, bad: &[BadRow]) -> Result<RecordBatch> {
         ("reason", Arc::new(StringArray::from_iter_values(bad.iter().map(|row| &row.reason)))),
         ("text", Arc::new(StringArray::from_iter_values(bad.iter().map(|row| &row.text)))),
     ];
-    RecordBatch::try_from_iter(columns).map_err(invalid)
+    RecordBatch::try_from_iter(columns).map_err(Failure::invalid)
 }

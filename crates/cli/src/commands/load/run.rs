@@ -234,7 +234,7 @@ async fn check_no_partition_folders(job: &Job, files: &[Source]) -> Result<()> {
          would be replaced; pass --overwrite if that is meant, or else load into a table that was \
          created with --partition-by"
     );
-    Err(Failure::of(ErrorKind::InvalidInput, message))
+    Err(Failure::invalid(message))
 }
 
 /// The file that a commit failed for, if it was one file's fault. A one-off job has only one.

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use lakelatch::internal::Claim;
+use lakelatch::internal::KeyClaim;
 use lakelatch::{ErrorKind, Receipt};
 
 use super::keys::endings;
@@ -27,7 +27,7 @@ pub(super) struct Unclaimed<'a> {
 impl<'a> Unclaimed<'a> {
     pub(super) fn new(
         receipts: &'a HashMap<String, Receipt>,
-        claims: &[Claim],
+        claims: &[KeyClaim],
         has_same_rows: HasSameRows<'a>,
     ) -> Self {
         let mut rows: HashMap<_, _> = receipts.values().map(|it| (&*it.key, it.rows)).collect();
@@ -117,13 +117,10 @@ impl<'a> Unclaimed<'a> {
             let (path, under_key) = (&file.path, Source { key: key.clone(), ..file.clone() });
             if (self.has_same_rows)(&under_key)? {
                 if let Some(twin) = twin(file, &key, files).filter(|_| key != file.short_key) {
-                    return Err(Failure::of(
-                        ErrorKind::InvalidInput,
-                        format!(
-                            "this job's task {key:?} has the rows of {path:?}, but may have come \
+                    return Err(Failure::invalid(format!(
+                        "this job's task {key:?} has the rows of {path:?}, but may have come \
                              from {twin:?}; give both files, with --root at a folder above them"
-                        ),
-                    ));
+                    )));
                 }
                 console::notes([format!(
                     "took {path:?} for this job's task {key:?}, which has its rows"

@@ -1,6 +1,6 @@
 //! Column names and shapes that one of Delta's tools allows and another does not.
 
-use lakelatch_core::types::{DataType, Field, TypeKind};
+use lakelatch_core::types::Field;
 use lakelatch_core::{CodecError, CodecResult};
 
 use crate::codec::quote;
@@ -21,7 +21,7 @@ pub fn spark_warning(fields: &[Field]) -> Option<String> {
 
 /// Refuses the stored columns that are valid in Delta and cannot be described here.
 pub(super) fn check_stored(fields: &[Field]) -> CodecResult<()> {
-    let is_empty = |field: &Field| structs(&field.data_type).into_iter().any(|row| row.is_empty());
+    let is_empty = |field: &Field| field.data_type.rows().into_iter().any(|row| row.is_empty());
     let what = if fields.is_empty() {
         "a version of a Delta table that has no columns".into()
     } else if let Some(field) = find(fields, &is_empty) {
@@ -34,20 +34,10 @@ pub(super) fn check_stored(fields: &[Field]) -> CodecResult<()> {
     Err(CodecError::Unsupported(what))
 }
 
-/// The fields of each outermost struct in a type.
-fn structs(data_type: &DataType) -> Vec<&[Field]> {
-    match &data_type.kind {
-        TypeKind::Array(element) => structs(element),
-        TypeKind::Map(key, value) => [structs(key), structs(value)].concat(),
-        TypeKind::Row(fields) => vec![fields],
-        _ => Vec::new(),
-    }
-}
-
 /// The first field at any depth for which `is_wanted` holds.
 fn find<'a>(fields: &'a [Field], is_wanted: &dyn Fn(&Field) -> bool) -> Option<&'a Field> {
     fields.iter().find_map(|field| match is_wanted(field) {
         true => Some(field),
-        false => structs(&field.data_type).into_iter().find_map(|row| find(row, is_wanted)),
+        false => field.data_type.rows().into_iter().find_map(|row| find(row, is_wanted)),
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! Manifests and their lists never change, so they are cached by their paths.
 
+mod erasure;
 mod listing;
 mod references;
 mod removals;

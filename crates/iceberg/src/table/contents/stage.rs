@@ -19,6 +19,7 @@ use lakelatch_format::switched;
 use lakelatch_protocol::Operation;
 
 use super::Contents;
+use super::erasure::lists_deleted_files;
 use super::listing::{Listing, Partitionings, Place, partitionings};
 use crate::codec::manifest::{self, Content, ContentFile, Counts, Entry, Manifest, Status, tiers};
 use crate::codec::metadata::{Metadata, Snapshot};
@@ -59,8 +60,8 @@ impl Contents {
         }
         let old = self.carried(metadata, next.parent).await?;
         let specs = partitionings(metadata, &old)?;
-        let mut draft = Draft::new(metadata, &specs, &next);
-        draft.add_files(&changes.add, &current)?;
+        let mut staged = Staged::new(metadata, &specs, &next);
+        staged.add_files(&changes.add, &current)?;
 
         let (mut live, mut gone) = (BTreeMap::new(), BTreeSet::new());
         if !matches!(changes.remove, Removal::Nothing) || !changes.vectors.is_empty() {
@@ -71,18 +72,25 @@ impl Contents {
                 .marked
                 .iter()
                 .map(|(at, index)| (old[*at].spec_id, &*all[*at][*index].file));
-            draft.add_vectors(marked.collect(), &changes.vectors)?;
+            staged.add_vectors(marked.collect(), &changes.vectors)?;
             (live, gone) = (all.into_iter().enumerate().collect(), removals.gone);
         }
-        let rewrites = rewrites(metadata, &specs, &old, &gone);
+        let mut losing = BTreeSet::from_iter(gone.iter().map(|(at, _)| *at));
+        // A compaction of no files is made to drop what deleted entries say about their rows.
+        if next.operation == Operation::Compact && gone.is_empty() {
+            let is_due =
+                |it: &Manifest| lists_deleted_files(it) && specs[&it.spec_id].check_known().is_ok();
+            losing.extend((0..old.len()).filter(|at| is_due(&old[*at])));
+        }
+        let rewrites = rewrites(metadata, &specs, &old, &losing);
         let unread: Vec<_> =
             rewrites.iter().flatten().filter(|at| !live.contains_key(*at)).collect();
         let read = gather(unread.iter().map(|at| self.live(metadata, &old[**at]))).await?;
         live.extend(unread.into_iter().copied().zip(read));
-        draft.carry(&old, &rewrites, live, &gone)?;
+        staged.carry(&old, &rewrites, live, &gone)?;
 
-        draft.finish(&next, changes)?;
-        let Draft { snapshot, manifests, new_files, new_entries, .. } = draft;
+        staged.finish(&next, changes)?;
+        let Staged { snapshot, manifests, new_files, new_entries, .. } = staged;
         gather(new_files.into_iter().map(|(path, bytes)| self.files.write_new(path, bytes.into())))
             .await?;
         new_entries.into_iter().for_each(|(path, entries)| self.remember(path, entries));
@@ -114,7 +122,7 @@ fn rewrites(
     metadata: &Metadata,
     specs: &Partitionings,
     manifests: &[Manifest],
-    gone: &BTreeSet<Place>,
+    losing: &BTreeSet<usize>,
 ) -> Vec<Vec<usize>> {
     let is_off = metadata
         .properties
@@ -127,13 +135,12 @@ fn rewrites(
             && address::relative(&metadata.location, &manifest.path).is_ok()
     });
     let merged: BTreeSet<_> = rewrites.iter().flatten().copied().collect();
-    let losing: BTreeSet<_> = gone.iter().map(|(at, _)| *at).collect();
     rewrites.extend(losing.difference(&merged).map(|at| vec![*at]));
     rewrites
 }
 
 /// A snapshot and its files, while they are made.
-struct Draft<'a> {
+struct Staged<'a> {
     metadata: &'a Metadata,
     specs: &'a Partitionings,
     name: &'a str,
@@ -148,7 +155,7 @@ struct Draft<'a> {
     removed: Tally,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> Staged<'a> {
     fn new(metadata: &'a Metadata, specs: &'a Partitionings, next: &'a Next<'_>) -> Self {
         let snapshot = Snapshot {
             snapshot_id: next.snapshot_id,

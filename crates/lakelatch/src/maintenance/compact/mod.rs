@@ -76,9 +76,11 @@ impl Table {
             let planned = self.plan_until_done(scope, &mut done, &mut turns).await;
             turns.end(self.driver()).await;
             planned?;
-            // If the last key of a partition was dropped, that snapshot still names the partition.
-            let is_keyed = !self.driver().table.schemas.current().primary_keys().is_empty();
-            if is_keyed && done.files_replaced > 0 && keeps_deleted_values(self.driver()).await? {
+            // If the last row of a partition was dropped, that snapshot still names the partition.
+            let table = &self.driver().table;
+            let may_name =
+                table.swaps.is_some() || !table.schemas.current().primary_keys().is_empty();
+            if may_name && done.files_replaced > 0 && keeps_deleted_values(self.driver()).await? {
                 self.plan_until_done(Scope::default(), &mut done, &mut turns).await?;
             }
             Ok(done)

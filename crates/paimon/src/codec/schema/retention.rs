@@ -63,7 +63,7 @@ impl SchemaFile {
 }
 
 /// Takes what Java takes, so that both mean the same by it. A bare number is milliseconds.
-fn parse_duration(text: &str) -> Option<Duration> {
+pub(super) fn parse_duration(text: &str) -> Option<Duration> {
     let (number, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let (number, unit): (u64, _) = (number.parse().ok()?, unit.trim());

@@ -31,29 +31,6 @@ const COLUMN_OPTIONS: [&str; 15] = [
     "ts-field",
 ];
 
-/// The units that Java takes in a duration. Those of several letters may also end in an `s`.
-const DURATION_UNITS: [&str; 19] = [
-    "d",
-    "day",
-    "h",
-    "hour",
-    "m",
-    "min",
-    "minute",
-    "s",
-    "sec",
-    "second",
-    "ms",
-    "milli",
-    "millisecond",
-    "µs",
-    "micro",
-    "microsecond",
-    "ns",
-    "nano",
-    "nanosecond",
-];
-
 fn paimon_options() -> impl Iterator<Item = (&'static str, &'static str)> {
     PAIMON_OPTIONS.lines().map(|line| line.split_once(' ').unwrap_or((line, "")))
 }
@@ -117,9 +94,5 @@ fn column_of(key: &str) -> Option<&str> {
 }
 
 fn is_duration(text: &str) -> bool {
-    let unit = text.trim_start_matches(|it: char| it.is_ascii_digit());
-    let has_number = unit.len() < text.len();
-    let unit = unit.trim();
-    let singular = unit.strip_suffix('s').filter(|rest| rest.len() > 2).unwrap_or(unit);
-    has_number && (unit.is_empty() || DURATION_UNITS.contains(&singular))
+    super::retention::parse_duration(text).is_some()
 }

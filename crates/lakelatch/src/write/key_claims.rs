@@ -20,7 +20,7 @@ const VERSION: u64 = 1;
 
 /// An input file, and the task key that it has in a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
+pub struct KeyClaim {
     /// The task key.
     pub key: String,
     /// The key that its arguments gave it, which another file may have had already.
@@ -31,7 +31,7 @@ pub struct Claim {
     pub real_path: String,
     /// Its inode, size and time of change, which a rename keeps.
     pub inode: Option<String>,
-    /// Its size in bytes. Claims of format version 1 have none.
+    /// Its size in bytes. Lakelatch 0.1 stored none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
     /// The values of the `column=value` folders above it.
@@ -47,14 +47,14 @@ struct Slot {
 
 /// The claims of a job, as far as they have been read.
 #[derive(Debug)]
-pub struct Claims {
+pub struct KeyClaims {
     files: Files,
     prefix: String,
     slots: usize,
-    claims: Vec<Claim>,
+    claims: Vec<KeyClaim>,
 }
 
-impl Claims {
+impl KeyClaims {
     /// Reads all that the job's runs have claimed.
     pub async fn read(job: &Job) -> Result<Self> {
         let files = job.table().driver().table.files.clone();
@@ -66,12 +66,12 @@ impl Claims {
     }
 
     /// The claims, oldest first.
-    pub fn all(&self) -> &[Claim] {
+    pub fn all(&self) -> &[KeyClaim] {
         &self.claims
     }
 
     /// Stores more claims. If another run was first, it reads that run's instead, and gives false.
-    pub async fn add(&mut self, claims: &[Claim]) -> Result<bool> {
+    pub async fn add(&mut self, claims: &[KeyClaim]) -> Result<bool> {
         let slot = serde_json::json!({"version": VERSION, "claims": claims}).to_string();
         let is_own = self.files.create_once(&self.path(self.slots), slot.into()).await?;
         if is_own {
@@ -117,7 +117,7 @@ impl Claims {
     }
 }
 
-async fn read_slot(files: &Files, path: String) -> Result<Option<Vec<Claim>>> {
+async fn read_slot(files: &Files, path: String) -> Result<Option<Vec<KeyClaim>>> {
     let Some(bytes) = files.read(&path, LIST_SIZE_MAX).await? else { return Ok(None) };
     let decode = || match serde_json::from_slice(&bytes)? {
         Slot { version: VERSION, claims } => Ok(serde_json::from_value(claims)?),
