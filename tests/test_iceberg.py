@@ -487,7 +487,7 @@ def test_an_input_that_is_both_a_folder_and_a_table_is_refused(lake, work):
     assert work.run("load", "db.copy", f"./{lake.name}", *lake.flags)["rows"] == 2
 
 
-def test_evolving_says_why_a_partitions_source_cannot_be_widened(lake):
-    table = lake.create("id INT", partition_by=["bucket(4, id)"])
-    with pytest.raises(lakelatch.InvalidInputError, match="partitioned by it"):
-        table.append(pa.table({"id": [2**40]}), evolve=True)
+def test_evolving_says_why_a_partitions_source_cannot_be_widened(lake, work):
+    lake.create("id INT", partition_by=["bucket(4, id)"])
+    rows = work.save("rows.csv", "id\n5000000000\n")
+    assert "partitioned by it" in work.fail("load", lake.name, rows, "--evolve", *lake.flags)

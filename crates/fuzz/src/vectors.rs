@@ -18,6 +18,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let place = r#"{"storageType":"u","pathOrInlineDv":"ab00000000000000000001","offset":1,"sizeInBytes":34,"cardinality":1}"#;
     seeds.push(place.into());
     let mut index = IndexEntry::default();
+    (index.index_type, index.file_name) = (manifest::DELETION_VECTORS.into(), "index-1".into());
     index.vectors =
         Some(vec![VectorRange { file_name: "a".into(), offset, length, rows: Some(1) }]);
     seeds.push(crate::paimon::uncompressed(&manifest::encode_index(&vec![index; 9]).unwrap()));

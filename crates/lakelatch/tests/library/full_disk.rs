@@ -12,7 +12,7 @@ use lakelatch::storage::{
 use lakelatch::{Depth, ErrorKind, Retention, Table, TableFormat};
 use lakelatch_testkit::SimStore;
 
-use crate::catalog::builder_on;
+use crate::catalog::{self, builder_on};
 use crate::support::{definition, ids_of, kind, on_every_format, rows, stored_as};
 
 on_every_format!(expiry_frees_a_full_store, abort_and_clean_free_a_full_store);
@@ -31,7 +31,8 @@ struct Small {
 
 impl Small {
     fn room(&self) -> Result<&dyn Storage> {
-        let has_room = self.store.paths().len() + self.reserved.load(Relaxed) < FILES_MAX;
+        let files = self.store.paths().iter().filter(|it| !it.starts_with(catalog::FOLDER)).count();
+        let has_room = files + self.reserved.load(Relaxed) < FILES_MAX;
         let full = || StorageError::new(StorageErrorKind::Permanent, "the store is full");
         has_room.then_some(&*self.inner).ok_or_else(full)
     }
@@ -71,7 +72,9 @@ impl Storage for Small {
     }
 
     async fn put_if_absent(&self, path: &Path, bytes: Bytes) -> Put {
-        match self.room() {
+        // A real catalog takes no room on the store.
+        let is_pointer = path.as_str().starts_with(catalog::FOLDER);
+        match if is_pointer { Ok(&*self.inner) } else { self.room() } {
             Ok(inner) => inner.put_if_absent(path, bytes).await,
             Err(error) => Put::Refused(error),
         }

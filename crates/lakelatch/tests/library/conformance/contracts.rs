@@ -55,11 +55,16 @@ async fn a_question_changes_no_file(format: TableFormat) {
     let site = Site::of(format);
     append_each(&site.open().await, 1..=3).await;
     let (table, before) = (site.open().await, site.files());
-    let roots = [GcRoot::Retained(1..=3), GcRoot::Expired(1..=3), GcRoot::Outside(Vec::new())];
+    let mut roots = vec![GcRoot::Expired(1..=3)];
+    match format {
+        TableFormat::Iceberg => roots.push(GcRoot::Standing(Default::default())),
+        _ => roots.extend([GcRoot::Retained(1..=3), GcRoot::Outside(Vec::new())]),
+    }
     let others =
         [Request::ReadHint, Request::ListBelow(9), Request::ReadHolds, Request::Inventory(None)];
-    for request in roots.map(Request::References).into_iter().chain(others) {
-        assert!(!matches!(answer(&table, request).await, Response::Failed(_)));
+    for request in roots.into_iter().map(Request::References).chain(others) {
+        let response = answer(&table, request.clone()).await;
+        assert!(!matches!(response, Response::Failed(_)), "{request:?}: {response:?}");
     }
     assert_eq!(site.files(), before);
 }
