@@ -252,6 +252,7 @@ fn flatten<T>(outcome: std::result::Result<Result<T>, Broken>) -> Result<T> {
     outcome.unwrap_or_else(|(Broken::Before(error) | Broken::After(error))| Err(error))
 }
 
+#[doc(hidden)]
 #[async_trait]
 impl Storage for Recorded {
     fn location(&self) -> &str {

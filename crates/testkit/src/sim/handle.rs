@@ -190,6 +190,7 @@ impl SimStorage {
     }
 }
 
+#[doc(hidden)]
 #[async_trait]
 impl Storage for SimStorage {
     fn location(&self) -> &str {
