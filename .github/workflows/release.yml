@@ -36,7 +36,7 @@ jobs:
           python-version: "3.12"
       - name: Build
         run: |
-          pip install 'maturin>=1.9.4,<2'
+          pip install 'maturin>=1.9.4,<2' 'patchelf; sys_platform == "linux"'
           maturin build --locked --profile dist --no-default-features --features "$FEATURES" --out dist
           cargo build --locked --profile dist -p lakelatch-cli --no-default-features --features "$FEATURES"
           tar -czf "dist/lakelatch-$PLATFORM.tar.gz" LICENSE -C target/dist "lakelatch$([ "$RUNNER_OS" != Windows ] || echo .exe)"
