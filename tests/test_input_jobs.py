@@ -203,3 +203,14 @@ def test_a_file_that_is_moved_and_later_gzipped_stays_known(work: Workspace) -> 
     pack(work, "in/done/x.csv")
     work.path("in/done/x.csv").unlink()
     assert work.load("in", *JOB) == (0, 1)
+
+
+def test_a_bad_file_holds_back_no_other_while_the_table_evolves(work):
+    poll = ["load", "t", "in", "--job", "j", "--commit", "incremental", "--evolve"]
+    work.save("in/a.csv", "id,v\n1,a\n")
+    work.run(*poll)
+    work.save("in/bad.csv", 'id,v\n2,"b\n')
+    work.save("in/c.csv", "id,v,w\n3,c,x\n")
+    states = [task["state"] for task in work.run(*poll, status=1)["tasks"]]
+    assert states == ["replayed", "failed", "committed"]
+    assert work.columns() == {"id": [1, 3], "v": ["a", "c"], "w": [None, "x"]}

@@ -1,6 +1,8 @@
 """Every command, on local disk and on MinIO, with each format's own readers as the judges."""
 
 import json
+import signal
+from pathlib import Path
 
 import lakelatch
 import pyarrow as pa
@@ -8,7 +10,7 @@ import pytest
 from pypaimon.manifest.manifest_list_manager import ManifestListManager
 
 from command import Command, assert_same, rows_of
-from harness import EVERYWHERE
+from harness import EVERYWHERE, PATIENCE_S, wait_until
 
 
 @EVERYWHERE
@@ -187,3 +189,16 @@ def test_one_job_is_reported_as_among_all(disk_cli: Command) -> None:
     disk_cli.load(2, 3, job="two")
     table = lakelatch.Table.open(disk_cli.place.uri)
     assert [table.job_info(name) for name in ("one", "two", "three")] == [*table.jobs(), None]
+
+
+def test_one_signal_ends_a_query_that_only_computes(work):
+    query = work.start("sql", "SELECT sum(value) FROM generate_series(1, 100000000000000)")
+    stat = Path(f"/proc/{query.pid}/stat")
+    # After a second of processor time it is under way.
+    wait_until(lambda: int(stat.read_text().split()[13]) > 100)
+    query.terminate()
+    try:
+        query.communicate(timeout=PATIENCE_S)
+    finally:
+        query.kill()
+    assert query.returncode in (1, -signal.SIGTERM)

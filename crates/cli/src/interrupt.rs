@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::time::Duration;
 
 use lakelatch::ErrorKind;
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
+use signal_hook::{flag, low_level};
 
 use crate::failure::{Failure, Result};
 
 /// How long a signal can wait to be noticed.
-const SIGNAL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(50);
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+const IGNORED_MAX: Duration = Duration::from_secs(5);
 
 /// Whether the user has asked to stop.
 #[derive(Default)]
@@ -43,6 +46,21 @@ impl Interrupt {
         }
     }
 
+    /// Work that only computes never lets a signal be noticed. So until the result is dropped, one
+    /// that has waited too long ends the process, as it would have without us.
+    fn end_process_if_ignored(&self) -> Sender<()> {
+        let (has_arrived, (sender, dropped)) = (self.0.clone(), channel());
+        std::thread::spawn(move || {
+            let lasts = |time| dropped.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+            while lasts(SIGNAL_INTERVAL) {
+                if has_arrived.load(Ordering::Relaxed) && lasts(IGNORED_MAX) {
+                    low_level::emulate_default_handler(SIGTERM).ok();
+                }
+            }
+        });
+        sender
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         match self.0.load(Ordering::Relaxed) {
             true => Err(Failure::of(ErrorKind::Interrupted, "interrupted")),
@@ -57,6 +75,7 @@ pub(crate) async fn interruptibly<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let interrupt = Interrupt::catch()?;
+    let _until_return = interrupt.end_process_if_ignored();
     tokio::select! {
         // First, because busy work uses up the task's turn, and the timer would never be looked at.
         biased;

@@ -109,7 +109,7 @@ pub fn cast_field(values: &ArrayRef, given: &ArrowField, column: &ArrowField) ->
 
 /// `batch` with each extension type replaced by its storage.
 ///
-/// Lakelatch 0.1 took all rows so. If such rows are refused now but their task has a receipt, this
+/// Lakelatch 0.1.0 took all rows so. If such rows are refused now but their task has a receipt, this
 /// is what to compare with it.
 pub fn storage_batch(batch: &RecordBatch) -> Result<RecordBatch> {
     let fields: Vec<_> = batch.schema_ref().fields().iter().map(without_extensions).collect();

@@ -119,7 +119,8 @@ impl RowMaker {
         for (name, part) in settings.columns.parts() {
             let Some(at) = fields.iter().position(|field| fold(field.name()) == fold(name)) else {
                 return Err(Error::invalid(format_args!(
-                    "the table has no column {name:?}, or it is named twice; name one of its own"
+                    "the table has no column {name:?}, or it is named twice; name one of its own, \
+                     or add it to the --schema of a new table"
                 )));
             };
             let field = fields.remove(at);

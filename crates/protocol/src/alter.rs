@@ -77,7 +77,7 @@ impl Intent for Alteration {
                 Err(Need(Request::PutSchema { number: next, head: view.id() }))
             }
             Some(Standing::Due) => Ok(Decision::Publish(Plan {
-                // Lakelatch 0.1 refuses a stamp with an operation that it does not know.
+                // Lakelatch 0.1.0 refuses a stamp with an operation that it does not know.
                 operation: Operation::Append,
                 change: Change::Schema,
                 state: view.state().clone(),

@@ -82,7 +82,7 @@ pub struct Stamp {
     pub operation: Operation,
     /// The protocol's state as of this snapshot.
     pub state: Arc<State>,
-    /// An id above which all snapshots up to this one are ours. Version 0.1 leaves it out.
+    /// An id above which all snapshots up to this one are ours. Version 0.1.0 leaves it out.
     pub last_foreign: Option<SnapshotId>,
     /// A driver that knows what the snapshot holds adds this when it stages it. No procedure reads it.
     pub tally: Option<Tally>,

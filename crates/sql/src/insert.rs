@@ -83,7 +83,7 @@ pub(crate) async fn insert(
         let task = prepare(&job, &options, &names, query.run(&inputs, own).await?, false).await?;
         committed = job.commit(&task).await;
     }
-    // Lakelatch 0.1 kept the text alone, or the rows if it did not recognise the target.
+    // Lakelatch 0.1.0 kept the text alone, or the rows if it did not recognise the target.
     let is_changed = |committed: &lakelatch::Result<_>| {
         committed.as_ref().is_err_and(|error| error.kind() == ContentChanged)
     };

@@ -33,7 +33,9 @@ impl Cloud {
     /// Where a user gives the keys.
     pub(crate) fn key_settings(self) -> &'static str {
         match self {
-            Self::S3 => "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN",
+            Self::S3 => {
+                "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, the AWS profile"
+            }
             Self::Azure => "AZURE_STORAGE_ACCOUNT_NAME and the AZURE_* variables with its key",
             Self::Gcs => "GOOGLE_APPLICATION_CREDENTIALS and the other GOOGLE_* variables",
         }

@@ -68,7 +68,7 @@ impl<'a> Address<'a> {
 
 /// The folder that a `file:` URL names, given what follows `file://`.
 ///
-/// Lakelatch 0.1 took that text for a path, so its tables may lie under the undecoded name. Passing
+/// Lakelatch 0.1.0 took that text for a path, so its tables may lie under the undecoded name. Passing
 /// one over would start an empty table beside it, into which finished jobs would load again.
 fn folder_of_url(text: &str) -> Result<PathBuf> {
     let decoded = decode_url(text);

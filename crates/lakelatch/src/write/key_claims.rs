@@ -31,7 +31,7 @@ pub struct KeyClaim {
     pub real_path: String,
     /// Its inode, size and time of change, which a rename keeps.
     pub inode: Option<String>,
-    /// Its size in bytes. Lakelatch 0.1 stored none.
+    /// Its size in bytes. Lakelatch 0.1.0 stored none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size: Option<u64>,
     /// The values of the `column=value` folders above it.

@@ -130,7 +130,7 @@ pub(crate) enum Record {
 /// The snapshot that the records of streams count as being of.
 const LASTING: SnapshotId = SnapshotId::MAX;
 
-/// The plan of no overwrite. Version 0.1 takes a tombstone for one, and so refuses the job too.
+/// The plan of no overwrite. Version 0.1.0 takes a tombstone for one, and so refuses the job too.
 const TOMBSTONE: Digest = Digest(0);
 
 impl Record {

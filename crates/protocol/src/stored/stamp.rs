@@ -20,7 +20,7 @@ use crate::names::NameRecord;
 use crate::retention::Tally;
 use crate::stream::{Delay, Source, SourceRecord, StreamRecord};
 
-/// Lakelatch 0.1 would drop the positions of streams, so it must refuse a ledger that has any.
+/// Lakelatch 0.1.0 would drop the positions of streams, so it must refuse a ledger that has any.
 const VERSION_OF_STREAMS: u32 = 2;
 
 fn version_of(node: &Node) -> u32 {
@@ -49,7 +49,7 @@ struct StoredStamp {
     register: Option<StoredNode>,
 }
 
-/// The horizon of a stamp that names none. Version 0.1 does not carry it on, so this is the highest
+/// The horizon of a stamp that names none. Version 0.1.0 does not carry it on, so this is the highest
 /// that it can have been.
 fn implied_horizon(floor: SnapshotId) -> SnapshotId {
     floor.saturating_sub(1)

@@ -208,7 +208,7 @@ pub(crate) async fn of_sql(
     };
     let task = MergeRun::new(budget, table, rules, source_rows);
     let mut merged = task.run(job, &content).await;
-    // Lakelatch 0.1 kept the text alone, or the source's rows if it did not recognise the target.
+    // Lakelatch 0.1.0 kept the text alone, or the source's rows if it did not recognise the target.
     let is_changed = |merged: &SqlResult<Merged>| {
         merged.as_ref().is_err_and(|error| error.0.kind() == ErrorKind::ContentChanged)
     };

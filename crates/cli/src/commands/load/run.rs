@@ -107,6 +107,22 @@ impl Load {
         if self.delete { writer.delete() } else { writer }
     }
 
+    /// Where each file is committed by itself, a bad one is left to fail as its own task.
+    async fn evolve_for(&self, table: &Table, files: &[Source]) -> Result<()> {
+        let grow = |files| evolve::grow(table, files, &self.input, |_| true, false);
+        let is_left = |failure: &Failure| {
+            self.commit == Mode::Incremental && failure.is(ErrorKind::InvalidInput)
+        };
+        match grow(files).await {
+            Err(failure) if is_left(&failure) => {}
+            grown => return grown,
+        }
+        for file in files.chunks(1) {
+            grow(file).await.or_else(|it| if is_left(&it) { Ok(()) } else { Err(it) })?;
+        }
+        Ok(())
+    }
+
     /// Loads `files`, of which those with a receipt among `known` are only compared.
     async fn run_tasks(
         &self,
@@ -119,7 +135,7 @@ impl Load {
         if self.evolve {
             let new =
                 Vec::from_iter(files.iter().filter(|it| !known.contains_key(&it.key)).cloned());
-            evolve::grow(table, &new, &self.input, |_| true, false).await?;
+            self.evolve_for(table, &new).await?;
         }
         let rejects = Rejects::open(self, table).await?;
         let (interrupt, options) = (Interrupt::catch()?, self.commit_options(table));
