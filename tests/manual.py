@@ -41,7 +41,7 @@ LEFT_OUT = re.compile(
 CARGO = """
 cargo() {
     case "$*" in
-        "run -- "*) lakelatch "${@:3}" ;;
+        "run -p lakelatch-cli --no-default-features -- "*) lakelatch "${@:6}" ;;
         *) echo "the manual's test cannot run: cargo $*" >&2 && return 1 ;;
     esac
 }
