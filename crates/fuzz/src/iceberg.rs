@@ -105,7 +105,9 @@ pub(crate) fn manifests(bytes: &[u8]) -> bool {
         let index = accepted(DeleteIndex::new(live.iter().map(|entry| (partitioning, entry))));
         for entry in &live {
             if let Some(file) = accepted(decoder.decode(entry)) {
-                assert!(entry.file.path.ends_with(file.path.as_str()));
+                // A disk takes several slashes for one.
+                let stored = Vec::from_iter(entry.file.path.split('/').filter(|it| !it.is_empty()));
+                assert!(stored.join("/").ends_with(&format!("lake/t/{}", file.path.as_str())));
             }
             accepted(entry.file.column_stats(schema));
             accepted(deletes::describe(LOCATION, &entry.file));
