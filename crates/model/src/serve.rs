@@ -150,7 +150,7 @@ pub(crate) fn serve(
         Request::References(root) => {
             store.references(root).map_or_else(Response::Failed, Response::Files)
         }
-        Request::ReadHolds => Response::RetentionLimits(store.holds()),
+        Request::ReadRetentionLimits => Response::RetentionLimits(store.retention_limits()),
         Request::ReadGarbage => {
             ghost.note(Event::ExpiryResumed, !store.garbage.is_empty());
             let files = store.garbage.values().flat_map(|files| files.iter().cloned()).collect();
@@ -314,7 +314,7 @@ fn stage(draft: &Draft, actor: &Actor, store: &mut Shared<Store>, ghost: &mut Gh
             }
             for bit in tasks.iter().map(|at| actor.groups[at.group][at.task]) {
                 add(&mut content, bit, draft, store, ghost);
-                ghost.note(Event::Moved, actor.footprint.settle(bit, &mut content));
+                ghost.note(Event::Moved, actor.footprint.reassign(bit, &mut content));
             }
             if let Some((run, _)) = actor.run.filter(|_| actor.is_overwriting) {
                 ghost.require(Promise::S1, content.overwriter != run.job.token.0);

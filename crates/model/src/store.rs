@@ -285,8 +285,10 @@ impl Store {
     /// The nodes that a stamp references, and whether all of them exist.
     pub(crate) fn nodes_of(&self, stamp: Option<&Stamp>) -> (BTreeSet<NodeName>, bool) {
         let (mut names, mut is_whole) = (BTreeSet::new(), true);
-        let mut open: Vec<&Node> =
-            stamp.iter().flat_map(|it| [it.state.ledger.root(), it.state.names.root()]).collect();
+        let mut open: Vec<&Node> = stamp
+            .iter()
+            .flat_map(|it| [it.state.ledger.root(), it.state.register.root()])
+            .collect();
         while let Some(node) = open.pop() {
             for (name, _) in node.children() {
                 names.insert(name);
@@ -335,13 +337,13 @@ impl Store {
             GcRoot::Outside(dropped) => {
                 (self.tags.iter().collect(), guards(&|guard| !dropped.contains(guard)))
             }
-            GcRoot::Standing(doomed) => {
+            GcRoot::Catalog(doomed) => {
                 let is_kept = |entry: &&LogEntry| !doomed.contains(&entry.id());
                 (self.log.values().filter(is_kept).collect(), Vec::new())
             }
         };
         let mut files = Vec::new();
-        if let (GcRoot::Standing(_), Some(catalog)) = (root, &self.catalog) {
+        if let (GcRoot::Catalog(_), Some(catalog)) = (root, &self.catalog) {
             files.extend(self.nodes_of(catalog.last.as_ref()).0.into_iter().map(node_file));
         }
         for entry in lenient {
@@ -362,7 +364,7 @@ impl Store {
         data.chain(manifests.chain(nodes).chain(offers).filter(|_| job.is_none())).collect()
     }
 
-    pub(crate) fn holds(&self) -> RetentionLimits {
+    pub(crate) fn retention_limits(&self) -> RetentionLimits {
         RetentionLimits { consumer: self.consumer, guards: self.guards.keys().copied().collect() }
     }
 

@@ -194,9 +194,9 @@ impl Footprint {
 
     /// Puts its file `bit` into the bucket that its key has in `content`, as a driver does. Returns
     /// whether that is another than its writer chose.
-    pub(crate) fn settle(&self, bit: u32, content: &mut Content) -> bool {
+    pub(crate) fn reassign(&self, bit: u32, content: &mut Content) -> bool {
         let Some((written, edit)) = self.bucket.zip(self.edit) else { return false };
-        let bucket = bucket_index(*content).settle(edit.key() as i32, written);
+        let bucket = bucket_index(*content).reassign(edit.key() as i32, written);
         content.keys |= 1 << (bucket as usize * KEYS + edit.key());
         content.second_bucket |= (bucket as u64) << bit;
         bucket != written

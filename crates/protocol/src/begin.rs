@@ -33,6 +33,13 @@ pub struct Pin {
     pub(crate) free_slot: u32,
 }
 
+impl Pin {
+    /// What a name stands for whose last filled slot is `slot`, and holds `job`.
+    pub(crate) fn after(slot: u32, job: JobId) -> Self {
+        Self { job: slot.is_multiple_of(2).then_some(job), free_slot: slot.saturating_add(1) }
+    }
+}
+
 /// Finds the job that a name stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FindPin {
@@ -55,12 +62,10 @@ impl Procedure for FindPin {
     }
 
     fn resume(self, response: Response) -> Step<Self, Self::Output> {
-        let slot = self.pin.free_slot;
         match response {
             Response::Job(None) => Step::Done(Ok(self.pin)),
             Response::Job(Some(job)) => {
-                let pin = Pin { job: slot.is_multiple_of(2).then_some(job), free_slot: slot + 1 };
-                Step::Continue(Self { pin, ..self })
+                Step::Continue(Self { pin: Pin::after(self.pin.free_slot, job), ..self })
             }
             other => Step::Done(Err(Error::Storage(other.fault()))),
         }
@@ -83,7 +88,7 @@ enum Phase {
     Proposing { name: Arc<str>, slot: u32, run: Run, session: Arc<CoordinatorSession> },
     Copying { name: Arc<str>, slot: u32, run: Run, winner: JobId },
     Pausing(Arc<str>),
-    Registering(Box<Decide<PinName>>),
+    PinningInRegister(Box<Decide<PinName>>),
 }
 
 type Stepped = Step<Begin, Outcome<Result<Run, Error>>>;
@@ -94,7 +99,7 @@ impl Begin {
         let phase = match name {
             name if context.swaps() && !mutant!(PinInFile) => {
                 let pin = PinName { name, token: new_run(0, &context).job.token };
-                Phase::Registering(Box::new(Decide::fresh(pin, context.clone())))
+                Phase::PinningInRegister(Box::new(Decide::fresh(pin, context.clone())))
             }
             Some(name) => Phase::Finding(FindPin::new(name)),
             None => Phase::Viewing { view: context.take_view(), pin: None },
@@ -140,7 +145,7 @@ impl Procedure for Begin {
     fn request(&self) -> Request {
         match &self.phase {
             Phase::Finding(find) => find.request(),
-            Phase::Registering(pin) => pin.request(),
+            Phase::PinningInRegister(pin) => pin.request(),
             Phase::Viewing { view, .. } => view.request(),
             Phase::Pinning { name, slot, run } => {
                 Request::PutPin { name: name.clone(), slot: *slot, job: run.job }
@@ -178,8 +183,8 @@ impl Procedure for Begin {
                 }
                 Step::Done(Err(error)) => return context.end(Err(error), false),
             },
-            (Phase::Registering(pin), response) => match pin.resume(response) {
-                Step::Continue(pin) => Phase::Registering(Box::new(pin)),
+            (Phase::PinningInRegister(pin), response) => match pin.resume(response) {
+                Step::Continue(pin) => Phase::PinningInRegister(Box::new(pin)),
                 Step::Done(outcome) => {
                     return Step::Done(outcome.map(|run| run.map_err(|failure| failure.error)));
                 }

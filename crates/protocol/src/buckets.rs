@@ -60,7 +60,7 @@ impl BucketIndex {
 
     /// For a commit: the bucket that a key has, or else the one that it was `written` to. Its rows
     /// must move if the two differ.
-    pub fn settle(&mut self, hash: i32, written: i32) -> i32 {
+    pub fn reassign(&mut self, hash: i32, written: i32) -> i32 {
         let known = self.find(hash).filter(|_| !mutant!(TrustWrittenBucket));
         known.unwrap_or_else(|| *self.added.entry(hash).or_insert(written))
     }
@@ -94,7 +94,7 @@ mod tests {
     fn the_first_to_commit_a_key_chooses_its_bucket() {
         let mut index = index();
         let written = [(3, 0), (9, 5), (9, 0), (8, 5)];
-        assert_eq!(written.map(|(hash, bucket)| index.settle(hash, bucket)), [1, 5, 5, 5]);
+        assert_eq!(written.map(|(hash, bucket)| index.reassign(hash, bucket)), [1, 5, 5, 5]);
         assert_eq!(index.added(), [(5, [8, 9].into())].into());
     }
 }

@@ -66,7 +66,7 @@ impl Intent for RivalSearch {
         let (mut found, mut missing) = (BTreeSet::new(), Missing::default());
         for own in &self.own {
             let span = Key::span(own.place()..=own.place());
-            match input.view.state().names.range(&span, input.nodes) {
+            match input.view.state().register.range(&span, input.nodes) {
                 Ok(records) => found.extend(records.0.into_values().filter_map(|it| match it {
                     Record::Claim { claim, .. } if claim.file == own.file => Some(**claim),
                     _ => None,

@@ -284,7 +284,7 @@ impl Failure {
         )
     }
 
-    /// Whether such a task may be written again in a new run of the same job, and no other job: a
+    /// Whether a plain append may be written again in a new run of the same job, and no other job: a
     /// rollback has fenced its offer, but may have undone it too, and a second one could restore it.
     pub fn allows_rerun(&self) -> bool {
         matches!(self.error, Error::Fenced { .. }) && self.is_final && self.puts == Puts::Open

@@ -151,7 +151,7 @@ struct Work {
     expiry: Expiry,
     context: Context,
     /// Once the floor is published, its guards are those to drop.
-    holds: RetentionLimits,
+    retention: RetentionLimits,
     lists: Vec<Path>,
     expired: Expired,
     /// Whether a catalog has removed the snapshots.
@@ -160,7 +160,7 @@ struct Work {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Phase {
-    ReadingHolds,
+    ReadingRetentionLimits,
     Publishing(Box<Decide<RaiseFloor>>),
     Listing,
     /// Each request adds suspects.
@@ -177,9 +177,9 @@ type Stepped = Step<Expire, Outcome<Result<Expired, Failure>>>;
 impl Expire {
     /// Carries out `expiry`.
     pub fn new(expiry: Expiry, context: Context) -> Self {
-        let (holds, lists, expired, is_removed) = Default::default();
-        let work = Work { expiry, context, holds, lists, expired, is_removed };
-        Self { work, phase: Phase::ReadingHolds }
+        let (retention, lists, expired, is_removed) = Default::default();
+        let work = Work { expiry, context, retention, lists, expired, is_removed };
+        Self { work, phase: Phase::ReadingRetentionLimits }
     }
 }
 
@@ -197,15 +197,15 @@ impl Work {
         self.context.end(Ok(self.expired), wants_hint)
     }
 
-    fn held(mut self, holds: RetentionLimits) -> Stepped {
-        self.holds = holds;
+    fn limited(mut self, retention: RetentionLimits) -> Stepped {
+        self.retention = retention;
         self.limit(self.expiry.floor);
         let publish = RaiseFloor::start(self.expiry, self.context.clone());
         self.at(Phase::Publishing(Box::new(publish)))
     }
 
     fn limit(&mut self, floor: SnapshotId) {
-        let held_at = self.holds.consumer.filter(|next| *next < floor);
+        let held_at = self.retention.consumer.filter(|next| *next < floor);
         self.expired.held_at = held_at.or(self.expired.held_at);
         self.expiry.floor = held_at.unwrap_or(floor);
     }
@@ -215,7 +215,9 @@ impl Work {
         self.limit(raised.floor);
         // A guard protects files from the deletes below its rollback, which all go now.
         // On a full disk they outlast the garbage, so the guards stay too.
-        self.holds.guards.retain(|guard| guard.slot <= self.expiry.floor && !self.expiry.is_full);
+        self.retention
+            .guards
+            .retain(|guard| guard.slot <= self.expiry.floor && !self.expiry.is_full);
         self.at(Phase::Listing)
     }
 
@@ -231,8 +233,8 @@ impl Work {
                 requests.push_back(Request::References(GcRoot::Entry(entry.clone())));
             }
         }
-        if !self.holds.guards.is_empty() {
-            requests.push_back(Request::References(GcRoot::Guards(self.holds.guards.clone())));
+        if !self.retention.guards.is_empty() {
+            requests.push_back(Request::References(GcRoot::Guards(self.retention.guards.clone())));
         }
         // Last, because another expiry saves its list before it deletes what we failed to read.
         requests.push_back(Request::ReadGarbage);
@@ -252,7 +254,7 @@ impl Work {
             files: files.into_iter().collect(),
             are_expired: true,
             keep_from: Some(self.expiry.floor),
-            dropped: self.holds.guards.clone(),
+            dropped: self.retention.guards.clone(),
             doomed: if self.is_removal_due() { self.expired.snapshots.clone() } else { Vec::new() },
             ..Suspects::default()
         };
@@ -312,7 +314,7 @@ impl Work {
             let earliest = self.expiry.floor.max(1);
             requests.extend([Request::HintEarliest(earliest), Request::TrimLog(earliest)]);
         }
-        let guards: Vec<Guard> = std::mem::take(&mut self.holds.guards);
+        let guards: Vec<Guard> = std::mem::take(&mut self.retention.guards);
         requests.extend(guards.into_iter().map(Request::DeleteGuard));
         requests.extend(last);
         if self.expiry.mode == Mode::DryRun { self.end() } else { self.deleting(requests) }
@@ -328,7 +330,7 @@ impl Procedure for Expire {
 
     fn request(&self) -> Request {
         match &self.phase {
-            Phase::ReadingHolds => Request::ReadHolds,
+            Phase::ReadingRetentionLimits => Request::ReadRetentionLimits,
             Phase::Publishing(publish) => publish.request(),
             Phase::Listing => Request::ListBelow(self.work.expiry.floor),
             Phase::Gathering(requests, _) | Phase::Deleting(requests) => requests[0].clone(),
@@ -341,7 +343,9 @@ impl Procedure for Expire {
     fn resume(self, response: Response) -> Stepped {
         let Self { mut work, phase } = self;
         match (phase, response) {
-            (Phase::ReadingHolds, Response::RetentionLimits(holds)) => work.held(holds),
+            (Phase::ReadingRetentionLimits, Response::RetentionLimits(retention)) => {
+                work.limited(retention)
+            }
             (Phase::Publishing(publish), response) => match publish.resume(response) {
                 Step::Continue(publish) => work.at(Phase::Publishing(Box::new(publish))),
                 Step::Done(outcome) => match work.context.absorb(outcome) {

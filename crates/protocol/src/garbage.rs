@@ -328,7 +328,7 @@ impl Procedure for Prove {
                 Request::References(GcRoot::Outside(self.search.suspects.dropped.clone()))
             }
             Phase::AskingCatalog => {
-                Request::References(GcRoot::Standing(self.search.suspects.doomed.clone()))
+                Request::References(GcRoot::Catalog(self.search.suspects.doomed.clone()))
             }
             Phase::Rechecking(view) => view.request(),
         }

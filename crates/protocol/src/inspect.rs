@@ -113,10 +113,10 @@ impl Query {
             _ => return Ok(()),
         };
         let (bound, since) = (job.bound, view.state().ledger.since());
-        if since > bound && !mutant!(TrustAbsence) {
-            Err(Error::EvidenceMissing { bound, since })
-        } else if found.is_forgotten(*job) && !mutant!(TrustAbsence) {
+        if found.is_forgotten(*job) && !mutant!(TrustAbsence) {
             Err(Error::Forgotten)
+        } else if since > bound && !mutant!(TrustAbsence) {
+            Err(Error::EvidenceMissing { bound, since })
         } else if view.id() < bound {
             Err(Error::HistoryChanged)
         } else {

@@ -133,7 +133,7 @@ pub struct State {
     /// The receipts and fences of this lineage.
     pub ledger: Ledger,
     /// The register, which is empty unless a catalog swaps.
-    pub names: Ledger,
+    pub register: Ledger,
     /// The coordinator that ratifies the next snapshot, if the table has one.
     pub session: Option<Arc<CoordinatorSession>>,
 }

@@ -34,8 +34,7 @@ impl NameRecord {
     }
 
     fn pin(&self) -> Pin {
-        let job = self.slot.is_multiple_of(2).then_some(self.job);
-        Pin { job, free_slot: self.slot.saturating_add(1) }
+        Pin::after(self.slot, self.job)
     }
 }
 
@@ -44,7 +43,7 @@ fn key_of(name: &str) -> Key {
 }
 
 fn find<'a>(view: &'a View, key: Key, nodes: &'a Nodes) -> Result<Option<&'a NameRecord>, Missing> {
-    Ok(match view.state().names.find([key], nodes)?.0.remove(&key) {
+    Ok(match view.state().register.find([key], nodes)?.0.remove(&key) {
         Some(Record::Name(record)) => Some(record),
         _ => None,
     })
@@ -191,7 +190,7 @@ impl Intent for NameSearch {
         };
         let (mut names, mut records) = (Names::default(), Vec::new());
         for span in spans {
-            records.extend(input.view.state().names.range(&span, input.nodes)?.0.into_values());
+            records.extend(input.view.state().register.range(&span, input.nodes)?.0.into_values());
         }
         for record in records {
             let Record::Name(record) = record else { continue };

@@ -187,7 +187,7 @@ pub enum Request {
     /// Every file that something references. Answer: [`Response::Files`].
     References(GcRoot),
     /// Read what limits expiry. Answer: [`Response::RetentionLimits`].
-    ReadHolds,
+    ReadRetentionLimits,
     /// Read the garbage that unfinished expiries saved. Answer: [`Response::Garbage`].
     ReadGarbage,
     /// Save a list of garbage, durably. Answer: [`Response::Saved`].
@@ -223,7 +223,7 @@ impl Request {
         }
     }
 
-    /// Whether doing it twice is the same as doing it once.
+    /// Whether sending it again does no harm.
     pub(crate) fn is_repeatable(&self) -> bool {
         match self {
             Self::Both(both) => both.0.is_repeatable() && both.1.is_repeatable(),
@@ -315,9 +315,9 @@ pub enum GcRoot {
     Guards(Vec<Guard>),
     /// All other branches, and all tags but these guards.
     Outside(Vec<Guard>),
-    /// All snapshots that a catalog has now, on any branch, but for these ids; and our last stamp. If one
-    /// lacks metadata, the answer is [`Fault::Vanished`].
-    Standing(Vec<SnapshotId>),
+    /// All snapshots that a catalog has now, on any branch, but for these ids, which ascend; and our
+    /// last stamp. If one lacks metadata, the answer is [`Fault::Vanished`].
+    Catalog(Vec<SnapshotId>),
 }
 
 /// What limits expiry.

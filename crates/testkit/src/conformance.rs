@@ -34,7 +34,8 @@ const CHECKS: [(&str, Check); 11] = [
     ("unusual names", |it| literal_names(it).boxed()),
 ];
 
-/// Checks every method of [`Storage`]. Each call of `make_storage` gives a new, empty store.
+/// Checks every method of [`Storage`] that a promise depends on. Each call of `make_storage` gives
+/// a new, empty store.
 ///
 /// It writes about 60 MiB. It cannot see whether a write is durable, or whether a conditional put
 /// is sent only once, and it fails a store that has no conditional put.
@@ -291,6 +292,7 @@ async fn listings(storage: &dyn Storage) -> Checked {
     let years_2020_to_2200_ms = 1_577_836_800_000..7_258_118_400_000;
     for file in storage.list(&folder, "").await?.files {
         ensure(years_2020_to_2200_ms.contains(&file.modified_ms), "a file's time is far off")?;
+        ensure(file.size.is_none_or(|size| size == 1), "a file's size is wrong")?;
     }
     for (name, later) in
         [("X", &["X-3", "x-1", "x-2", "y"][..]), ("x-1", &["x-2", "y"]), ("y", &[])]

@@ -321,7 +321,7 @@ impl Storage for Recorded {
     }
 
     async fn list_all(&self) -> Result<Option<Vec<Listed>>> {
-        // A store that has no such request makes none.
+        // Only the answer tells whether the store has such a request, so a fault comes after it.
         match self.inner.list_all().await {
             Ok(None) => Ok(None),
             files => self.call(Verb::List, &Path::root(), std::future::ready(files)).await,

@@ -277,7 +277,7 @@ impl DeltaTable {
             GcRoot::Expired(ids) => references.add_ids(ids, false, &mut found).await?,
             GcRoot::Outside(_) => self.add_symlinked(&mut found).await?,
             GcRoot::Guards(_) => {}
-            GcRoot::Standing(_) => {
+            GcRoot::Catalog(_) => {
                 return Err(lakelatch_core::Error::invalid("the table has no catalog").into());
             }
         }

@@ -50,7 +50,7 @@ impl<'a> References<'a> {
 
     /// A node that another tool has removed references nothing that could be read.
     async fn add_nodes(&mut self, stamp: Option<&Stamp>, found: &mut Sizes) -> ReadResult<()> {
-        for tree in stamp.iter().flat_map(|it| [&it.state.ledger, &it.state.names]) {
+        for tree in stamp.iter().flat_map(|it| [&it.state.ledger, &it.state.register]) {
             self.table.ledger.walk(tree.root(), self.reads_leaves, &mut self.nodes, found).await?;
         }
         Ok(())
@@ -70,10 +70,10 @@ impl Garbage for IcebergTable {
     async fn references(&self, root: &GcRoot) -> ReadResult<Vec<File>> {
         let (table, mut found) = (&self.versions.load().await?.metadata, Sizes::new());
         check_collectable(table)?;
-        let mut references = References::new(self, matches!(root, GcRoot::Standing(_)));
+        let mut references = References::new(self, matches!(root, GcRoot::Catalog(_)));
         for snapshot in &table.snapshots {
             let is_root = match root {
-                GcRoot::Standing(doomed) => doomed.binary_search(&id_of(snapshot)).is_err(),
+                GcRoot::Catalog(doomed) => doomed.binary_search(&id_of(snapshot)).is_err(),
                 GcRoot::Expired(ids) => ids.contains(&id_of(snapshot)),
                 _ => return Err(in_catalog().into()),
             };

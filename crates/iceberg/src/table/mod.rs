@@ -4,7 +4,7 @@
 
 mod ancestry;
 mod aside;
-mod contents;
+pub(crate) mod contents;
 mod entry;
 mod garbage;
 mod log;

@@ -84,7 +84,7 @@ impl Held {
                 entry.id()
             }
             GcRoot::Retained(ids) => *ids.start(),
-            GcRoot::Expired(_) | GcRoot::Guards(_) | GcRoot::Outside(_) | GcRoot::Standing(_) => {
+            GcRoot::Expired(_) | GcRoot::Guards(_) | GcRoot::Outside(_) | GcRoot::Catalog(_) => {
                 return;
             }
         };

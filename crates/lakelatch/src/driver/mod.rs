@@ -2,6 +2,7 @@
 
 mod alter;
 mod board;
+mod candidates;
 mod change_set;
 mod claims;
 mod coordinated;
@@ -16,7 +17,6 @@ mod markers;
 mod names;
 mod pace;
 mod regroup;
-mod scope;
 mod serve;
 mod swaps;
 mod turns;
@@ -36,12 +36,12 @@ use tokio::time::{Duration, Instant};
 
 use self::board::Board;
 pub(crate) use self::board::{TICK, Term};
+pub(crate) use self::candidates::Candidates;
 pub(crate) use self::group::{ConflictCheck, GroupFiles, Sending};
 pub(crate) use self::held::Held;
 pub(crate) use self::inbox::Intake;
 pub(crate) use self::joined::Joined;
 use self::pace::Pace;
-pub(crate) use self::scope::Scope;
 pub(crate) use self::serve::Call;
 pub(crate) use self::turns::Turns;
 use crate::driver::coordinators::Clients;
@@ -136,20 +136,20 @@ impl Driver {
         P: Procedure<Output = Outcome<Result<T, E>>>,
         E: Into<Failure>,
     {
-        self.run_in(Scope::Table, start).await
+        self.run_in(Candidates::Table, start).await
     }
 
-    /// The same for a procedure that sweeps no more than `scope`.
+    /// The same for a procedure that sweeps no more than `candidates`.
     pub(crate) async fn run_in<P, T, E>(
         self: &Arc<Self>,
-        scope: Scope<'_>,
+        candidates: Candidates<'_>,
         start: impl FnOnce(Context) -> P,
     ) -> Result<T>
     where
         P: Procedure<Output = Outcome<Result<T, E>>>,
         E: Into<Failure>,
     {
-        let call = Call::new(self).within(scope);
+        let call = Call::new(self).within(candidates);
         let (context, schema) = self.context()?;
         let outcome = call.drive(start(context), |_| {}).await;
         let value = self.absorb(outcome, schema);

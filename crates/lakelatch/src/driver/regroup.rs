@@ -50,14 +50,14 @@ impl<'a> Regroup<'a> {
     pub(super) async fn apply(&self, changes: &mut ChangeSet) -> ReadResult<bool> {
         let before = paths(&changes.add);
         if self.keys.growth.is_some() {
-            self.settle(changes).await?;
+            self.reassign(changes).await?;
         }
         self.fold(&mut changes.add).await?;
         Ok(paths(&changes.add) != before)
     }
 
     /// Moves each key to the bucket that it has, and records those that are new.
-    async fn settle(&self, changes: &mut ChangeSet) -> ReadResult<()> {
+    async fn reassign(&self, changes: &mut ChangeSet) -> ReadResult<()> {
         let mut indexes = BTreeMap::new();
         for file in &changes.add {
             if !indexes.contains_key(&file.partition) {
@@ -72,8 +72,8 @@ impl<'a> Regroup<'a> {
             for (file, hashes) in std::mem::take(files).into_iter().zip(hashes) {
                 let (index, written) =
                     (indexes.entry(file.partition.clone()).or_default(), file.bucket.number);
-                let settled = hashes.iter().map(|hash| (*hash, index.settle(*hash, written)));
-                match Moves::from_iter(settled.filter(|(_, bucket)| *bucket != written)) {
+                let assigned = hashes.iter().map(|hash| (*hash, index.reassign(*hash, written)));
+                match Moves::from_iter(assigned.filter(|(_, bucket)| *bucket != written)) {
                     moves if moves.is_empty() => files.push(file),
                     moves => files.extend(self.moved(file, moves).await?),
                 }

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::coordinated::Exchange;
 use super::log_prefetch::LogPrefetch;
 use super::regroup::Regrouped;
-use super::{Driver, GroupFiles, Scope};
+use super::{Candidates, Driver, GroupFiles};
 
 #[derive(Debug)]
 pub(crate) struct Call<'a> {
@@ -34,7 +34,7 @@ pub(crate) struct Call<'a> {
     /// Gives the last view of the commit that this one follows.
     predecessor: Mutex<Option<oneshot::Receiver<Option<View>>>>,
     is_reading: bool,
-    scope: Scope<'a>,
+    candidates: Candidates<'a>,
     limits: Limits,
     /// Why the last failed request failed.
     pub(super) cause: Mutex<Option<Error>>,
@@ -57,8 +57,8 @@ impl<'a> Call<'a> {
         Self { is_reading: true, ..Self::new(driver) }
     }
 
-    pub(super) fn within(self, scope: Scope<'a>) -> Self {
-        Self { scope, ..self }
+    pub(super) fn within(self, candidates: Candidates<'a>) -> Self {
+        Self { candidates, ..self }
     }
 
     /// The same call, which ends at its first fault.
@@ -79,7 +79,7 @@ impl<'a> Call<'a> {
             regrouped: Regrouped::default(),
             predecessor,
             is_reading: false,
-            scope: Scope::Table,
+            candidates: Candidates::Table,
             limits: driver.limits,
             cause: Mutex::default(),
             rejections: Mutex::default(),
@@ -205,11 +205,13 @@ impl<'a> Call<'a> {
             Request::Load(of) => Response::Ancestry(Box::new(self.swaps()?.load(of).await?)),
             Request::Swap(entry) => Response::Put(self.swap(&entry).await?),
             Request::Remove(ids) => done(self.swaps()?.remove(&ids).await?),
-            Request::Inventory(job) => Response::Files(self.scope.inventory(table, job).await?),
-            Request::References(root) => {
-                Response::Files(self.scope.references(table, &root).await?)
+            Request::Inventory(job) => {
+                Response::Files(self.candidates.inventory(table, job).await?)
             }
-            Request::ReadHolds => Response::RetentionLimits(
+            Request::References(root) => {
+                Response::Files(self.candidates.references(table, &root).await?)
+            }
+            Request::ReadRetentionLimits => Response::RetentionLimits(
                 table.garbage.retention_limits(self.driver.environment.now_ms()).await?,
             ),
             Request::ReadGarbage => {

@@ -345,7 +345,7 @@ impl PaimonTable {
                 let paths = guards.iter().map(|guard| self.layout.tag(&guard.name()));
                 references.add_at(&paths.collect::<Result<Vec<_>, _>>()?).await?;
             }
-            GcRoot::Standing(_) => return Err(Error::invalid("the table has no catalog").into()),
+            GcRoot::Catalog(_) => return Err(Error::invalid("the table has no catalog").into()),
             GcRoot::Outside(dropped) => {
                 // Changelogs come last, because Paimon writes one before it deletes its snapshot.
                 for layout in references.add_tags_and_branches(dropped).await? {

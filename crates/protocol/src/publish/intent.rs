@@ -94,7 +94,7 @@ impl DecisionInput<'_> {
         self.sent.contains(&id) || self.offered_above.is_some_and(|above| id > above)
     }
 
-    /// The snapshot that this call made, for an intent that finds its effect in the view.
+    /// The last snapshot that this call may have made, for an intent that finds its effect in the view.
     pub(crate) fn published(&self) -> Option<SnapshotId> {
         self.sent.last().copied().filter(|id| *id <= self.view.id())
     }

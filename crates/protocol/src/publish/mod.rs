@@ -55,6 +55,7 @@ struct Call<I> {
     seen: SnapshotId,
     /// How many races it has lost.
     losses: u16,
+    /// How many faults it has met since it last won or lost a race.
     faults: u16,
     /// The head whose metadata was last found missing.
     vanished: Option<Uuid>,
@@ -143,7 +144,7 @@ impl<I: Intent> Decide<I> {
         let share = if sharing == Sharing::Never { Share::Barred } else { Share::Allowed };
         let call = Call { share, ..Call::new(intent, context) };
         if sharing == Sharing::AtOnce && promised.is_none() && call.may_offer() {
-            call.seek(false)
+            call.find_leader(false)
         } else {
             call.start(promised)
         }
@@ -235,7 +236,7 @@ impl<I: Intent> Call<I> {
             false => (edit, Edit::Keep),
         };
         state.ledger = state.ledger.apply(edit, &mut spill)?;
-        state.names = state.names.apply(naming, &mut spill)?;
+        state.register = state.register.apply(naming, &mut spill)?;
         let nodes = spill.into_written();
         self.context.nonce = uuid.0;
         let parent = view.head.clone();
@@ -306,7 +307,11 @@ impl<I: Intent> Call<I> {
         if self.losses > self.context.limits.losses_max {
             return self.fail(Error::Contended);
         }
-        Step::Continue(if self.may_offer() { self.seek(true) } else { self.pause_after_loss() })
+        Step::Continue(if self.may_offer() {
+            self.find_leader(true)
+        } else {
+            self.pause_after_loss()
+        })
     }
 
     fn pause_after_loss(self) -> Decide<I> {

@@ -24,7 +24,7 @@ pub(super) enum Share {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Offering {
-    Seeking { has_lost: bool },
+    FindingLeader { has_lost: bool },
     Putting(Offer),
     Waiting(Uuid),
     Reading(Notice),
@@ -33,7 +33,7 @@ pub(super) enum Offering {
 impl Offering {
     pub(super) fn request(&self) -> Request {
         match self {
-            Self::Seeking { has_lost } => Request::FindLeader { has_lost: *has_lost },
+            Self::FindingLeader { has_lost } => Request::FindLeader { has_lost: *has_lost },
             Self::Putting(offer) => Request::Offer(offer.clone()),
             Self::Waiting(offer) => Request::AwaitNotice(*offer),
             Self::Reading(notice) => match (Request::Read(notice.id()), notice.node) {
@@ -58,8 +58,8 @@ impl<I: Intent> Call<I> {
         }
     }
 
-    pub(super) fn seek(self, has_lost: bool) -> Decide<I> {
-        self.at(Phase::Offering(Offering::Seeking { has_lost }))
+    pub(super) fn find_leader(self, has_lost: bool) -> Decide<I> {
+        self.at(Phase::Offering(Offering::FindingLeader { has_lost }))
     }
 
     /// Offers the open groups to a leader that has reached snapshot `head`.
@@ -78,11 +78,11 @@ impl<I: Intent> Call<I> {
 
     pub(super) fn offering(mut self, phase: Offering, response: Response) -> Stepped<I> {
         let next = match (phase, response) {
-            (Offering::Seeking { has_lost }, Response::Id(Some(head))) => {
+            (Offering::FindingLeader { has_lost }, Response::Id(Some(head))) => {
                 return self.offer(head, has_lost);
             }
-            (Offering::Seeking { has_lost: false }, _) => self.start(None),
-            (Offering::Seeking { has_lost: true }, _) => self.pause_after_loss(),
+            (Offering::FindingLeader { has_lost: false }, _) => self.start(None),
+            (Offering::FindingLeader { has_lost: true }, _) => self.pause_after_loss(),
             (Offering::Putting(offer), Response::Done) => {
                 self.at(Phase::Offering(Offering::Waiting(offer.id)))
             }

@@ -44,6 +44,7 @@ impl<I: Intent> Call<I> {
                 // The known view is that of the entry's parent.
                 let before = self.context.known.as_ref().map_or(&[][..], View::pending);
                 let backlog = Backlog::of(session, [before, &[entry]].concat());
+                self.faults = 0;
                 self.decide(View { backlog, ..view }, Freshness::Fresh)
             }
             (PutReply::Created, None) => self.fail(Error::Storage(Fault::Permanent)),
@@ -85,7 +86,8 @@ impl<I: Intent> Call<I> {
         }
     }
 
-    pub(super) fn confirmed(self, next: &Next) -> Stepped<I> {
+    pub(super) fn confirmed(mut self, next: &Next) -> Stepped<I> {
+        self.faults = 0;
         match View::of(&next.entry) {
             Some(view) => self.decide(view, Freshness::Fresh),
             None => self.fail(Error::Storage(Fault::Permanent)),

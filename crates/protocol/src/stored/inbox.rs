@@ -87,15 +87,3 @@ pub struct Board {
     /// The last of them, oldest first.
     pub notices: Vec<Notice>,
 }
-
-impl Board {
-    /// The content of the file.
-    pub fn encode(&self) -> String {
-        seal(self)
-    }
-
-    /// Reads the file.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        open(bytes)
-    }
-}

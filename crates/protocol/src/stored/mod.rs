@@ -167,16 +167,6 @@ impl PinFile {
     pub fn is_pinning(&self) -> bool {
         self.slot.is_multiple_of(2)
     }
-
-    /// The content of the file.
-    pub fn encode(&self) -> String {
-        seal(self)
-    }
-
-    /// Reads the file.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        open(bytes)
-    }
 }
 
 /// The files that a clean found to be needed. It only spares the next clean from asking again.
@@ -186,18 +176,6 @@ pub struct HeldFiles {
     pub head: (SnapshotId, Uuid),
     /// The hashes of the files' names, each under a snapshot up to whose expiry it is needed.
     pub files: Vec<(SnapshotId, Vec<u64>)>,
-}
-
-impl HeldFiles {
-    /// The content of the file.
-    pub fn encode(&self) -> String {
-        seal(self)
-    }
-
-    /// Reads the file.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        open(bytes)
-    }
 }
 
 /// A request that other merges wait before they begin. Nothing but fairness depends on it.
@@ -213,18 +191,6 @@ pub struct MergeTurn {
     pub millis: u64,
 }
 
-impl MergeTurn {
-    /// The content of the file.
-    pub fn encode(&self) -> String {
-        seal(self)
-    }
-
-    /// Reads the file.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        open(bytes)
-    }
-}
-
 /// A request that other writers stand back for a moment. Nothing but fairness depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Turn {
@@ -236,17 +202,24 @@ pub struct Turn {
     pub micros: u64,
 }
 
-impl Turn {
-    /// The content of the file.
-    pub fn encode(&self) -> String {
-        seal(self)
-    }
+/// Gives `encode` and `decode` to the types that are stored as they are, one in a file.
+macro_rules! whole_files {
+    ($($name:ty),*) => {$(
+        impl $name {
+            /// The content of the file.
+            pub fn encode(&self) -> String {
+                seal(self)
+            }
 
-    /// Reads the file.
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        open(bytes)
-    }
+            /// Reads the file.
+            pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+                open(bytes)
+            }
+        }
+    )*};
 }
+
+whole_files!(PinFile, HeldFiles, MergeTurn, Turn, Board);
 
 /// The content of a stream's mark: its name.
 pub fn encode_mark(stream: &str) -> String {

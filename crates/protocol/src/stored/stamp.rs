@@ -214,7 +214,8 @@ impl Stamp {
     /// The value of [`STAMP_PROPERTY`](super::STAMP_PROPERTY).
     pub fn encode(&self) -> String {
         let Self { uuid, parent, operation, ref state, last_foreign, tally } = *self;
-        let State { floor, horizon, epoch, restored, ref ledger, ref names, ref session } = **state;
+        let State { floor, horizon, epoch, restored, ref ledger, ref register, ref session } =
+            **state;
         let session = session.clone();
         let version = version_of(&ledger.root);
         let (since, ledger) = (ledger.since, StoredNode::from(&ledger.root));
@@ -233,7 +234,8 @@ impl Stamp {
                 last_foreign,
                 tally,
                 horizon: (horizon != implied_horizon(floor)).then_some(horizon),
-                register: (names.root != Node::default()).then(|| StoredNode::from(&names.root)),
+                register: (register.root != Node::default())
+                    .then(|| StoredNode::from(&register.root)),
             },
         )
     }
@@ -257,15 +259,15 @@ impl Stamp {
         } = open_up_to(VERSION_OF_STREAMS, text.as_bytes())?;
         let horizon = horizon.unwrap_or(implied_horizon(floor));
         let ledger = Ledger { since, root: ledger.try_into()? };
-        let names = Ledger { since: 0, root: register.unwrap_or_default().try_into()? };
-        if ledger.root.children.len() > 1 || names.root.children.len() > 1 {
+        let register = Ledger { since: 0, root: register.unwrap_or_default().try_into()? };
+        if ledger.root.children.len() > 1 || register.root.children.len() > 1 {
             return Err(DecodeError::Damaged("its ledger has more than one top node".into()));
         }
         Ok(Self {
             uuid,
             parent,
             operation,
-            state: Arc::new(State { floor, horizon, epoch, restored, ledger, names, session }),
+            state: Arc::new(State { floor, horizon, epoch, restored, ledger, register, session }),
             last_foreign,
             tally,
         })

@@ -86,6 +86,19 @@ fn an_overwrite_without_rows_is_published_only_if_it_clears() {
 }
 
 #[test]
+fn each_snapshot_of_a_call_bears_its_own_faults() {
+    let (mut table, puts) = (Table::of(1), std::cell::Cell::new(0));
+    table.twist("Put", 6, move |table, request| match puts.replace(puts.get() + 1) % 3 {
+        2 => table.serve(request),
+        _ => UNANSWERED,
+    });
+    let groups = vec![overwrite(&[task(RUN, "a")], 0, false), append(run(7, 0, 0), &["b"])];
+    let verdicts = table.call(|context| Commit::new(groups, context, None, Sharing::Never));
+    assert!(verdicts.iter().all(Result::is_ok), "{verdicts:?}");
+    assert_eq!(table.asked_among(&["Put"]), "Put(2) Put(2) Put(2) Put(3) Put(3) Put(3)");
+}
+
+#[test]
 fn a_head_below_the_bound_takes_nothing() {
     assert_eq!(error(Table::of(1).commit(append(run(0, 2, 2), &["a"]))), Error::HistoryChanged);
 }

@@ -16,7 +16,7 @@ fn overwritten() -> Table {
 fn the_garbage_is_saved_before_the_snapshots_go_and_its_list_goes_last() {
     let mut table = overwritten();
     table.limits.span_max = 2;
-    table.holds.guards = [4, 5].map(|slot| Guard { slot, target: 1 }).into();
+    table.retention.guards = [4, 5].map(|slot| Guard { slot, target: 1 }).into();
     let expired = table.expire(4, Mode::Delete).unwrap();
     assert_eq!((expired.published, expired.snapshots), (Some(5), vec![1, 2, 3]));
     assert_eq!(
@@ -73,7 +73,7 @@ fn a_list_that_an_earlier_expiry_left_is_completed() {
 fn a_consumer_holds_the_floor_back() {
     for (next, held_at, count) in [(2, Some(2), 1), (3, None, 2), (4, None, 2)] {
         let mut table = overwritten();
-        table.holds.consumer = Some(next);
+        table.retention.consumer = Some(next);
         let expired = table.expire(3, Mode::Delete).unwrap();
         assert_eq!((expired.held_at, expired.snapshots.len()), (held_at, count));
     }
@@ -84,7 +84,7 @@ fn a_consumer_below_the_floor_keeps_the_files_of_its_snapshots() {
     let mut table = Table::of(7);
     table.raise_floor(4, false);
     table.limits.span_max = 3;
-    table.holds.consumer = Some(2);
+    table.retention.consumer = Some(2);
     let (shared, own) = (file("shared", Origin::Other), file("own", Origin::Other));
     table.referenced = vec![(1, shared.clone()), (1, own), (2, shared)];
     assert_eq!(names(&table.expire(0, Mode::Delete).unwrap().files), ["own"]);

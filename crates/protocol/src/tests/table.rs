@@ -20,7 +20,7 @@ pub(super) struct Table {
     pub(super) files: Vec<File>,
     /// The files that each snapshot references.
     pub(super) referenced: Vec<(SnapshotId, File)>,
-    pub(super) holds: RetentionLimits,
+    pub(super) retention: RetentionLimits,
     /// What the coordinator holds, by the snapshot of each registration.
     pub(super) sessions: BTreeMap<SnapshotId, Commits>,
     pub(super) pins: BTreeMap<u32, JobId>,
@@ -275,13 +275,13 @@ impl Table {
                 let holds = |id: &SnapshotId| match root {
                     GcRoot::Entry(entry) => entry.id() == *id,
                     GcRoot::Retained(ids) | GcRoot::Expired(ids) => ids.contains(id),
-                    GcRoot::Standing(doomed) => !doomed.contains(id),
+                    GcRoot::Catalog(doomed) => !doomed.contains(id),
                     GcRoot::Guards(_) | GcRoot::Outside(_) => false,
                 };
                 let held = self.referenced.iter().filter(|(id, _)| holds(id));
                 Response::Files(held.map(|(_, file)| file.clone()).collect())
             }
-            Request::ReadHolds => Response::RetentionLimits(self.holds.clone()),
+            Request::ReadRetentionLimits => Response::RetentionLimits(self.retention.clone()),
             Request::ReadGarbage => Response::Garbage { lists: Vec::new(), files: Vec::new() },
             Request::SaveGarbage(_) => Response::Saved(Path::parse("list").unwrap()),
             Request::DeleteEntry(id) => {

@@ -101,9 +101,9 @@ impl Pair {
     async fn compare(&mut self) {
         let (table, counter) =
             (self.site.open().await, self.metadata().last_sequence_number as u64);
-        let mut requests = vec![Request::Load(None), Request::References(GcRoot::Standing(vec![]))];
+        let mut requests = vec![Request::Load(None), Request::References(GcRoot::Catalog(vec![]))];
         for id in 1..=counter {
-            let roots = [GcRoot::Expired(id..=id), GcRoot::Standing(Vec::from_iter(1..=id))];
+            let roots = [GcRoot::Expired(id..=id), GcRoot::Catalog(Vec::from_iter(1..=id))];
             requests.extend(roots.map(Request::References));
             requests.push(Request::Load(Some(id)));
         }
@@ -250,7 +250,7 @@ async fn references_are_whole_or_an_error() {
     for (path, bytes) in manifests {
         let table = site.open().await;
         site.store.remove(&path);
-        let references = store_of(&table).garbage.references(&GcRoot::Standing(Vec::new())).await;
+        let references = store_of(&table).garbage.references(&GcRoot::Catalog(Vec::new())).await;
         assert!(references.is_err(), "{path}");
         site.store.write(&path, bytes);
     }

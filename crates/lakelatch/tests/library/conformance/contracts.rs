@@ -57,11 +57,15 @@ async fn a_question_changes_no_file(format: TableFormat) {
     let (table, before) = (site.open().await, site.files());
     let mut roots = vec![GcRoot::Expired(1..=3)];
     match format {
-        TableFormat::Iceberg => roots.push(GcRoot::Standing(Default::default())),
+        TableFormat::Iceberg => roots.push(GcRoot::Catalog(Default::default())),
         _ => roots.extend([GcRoot::Retained(1..=3), GcRoot::Outside(Vec::new())]),
     }
-    let others =
-        [Request::ReadHint, Request::ListBelow(9), Request::ReadHolds, Request::Inventory(None)];
+    let others = [
+        Request::ReadHint,
+        Request::ListBelow(9),
+        Request::ReadRetentionLimits,
+        Request::Inventory(None),
+    ];
     for request in roots.into_iter().map(Request::References).chain(others) {
         let response = answer(&table, request.clone()).await;
         assert!(!matches!(response, Response::Failed(_)), "{request:?}: {response:?}");

@@ -254,7 +254,7 @@ fn serial(uuids: &[Uuid], uuid: Uuid) -> Option<usize> {
 fn questions(log: &BTreeMap<SnapshotId, LogEntry>, head: SnapshotId) -> Vec<(String, Request)> {
     let mut plain = vec![
         Request::ListBelow(head + 1),
-        Request::ReadHolds,
+        Request::ReadRetentionLimits,
         Request::Inventory(None),
         Request::References(GcRoot::Outside(Vec::new())),
     ];

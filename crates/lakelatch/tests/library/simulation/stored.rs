@@ -73,7 +73,7 @@ impl Mirror {
         if let Some(version) = delta::version_of(path.trim_start_matches(RATIFIED)) {
             assert_eq!(read(&Pointer::new(version, stamp.uuid).path()), stamp.encode());
         }
-        let mut nodes: Vec<_> = [&stamp.state.ledger, &stamp.state.names]
+        let mut nodes: Vec<_> = [&stamp.state.ledger, &stamp.state.register]
             .iter()
             .flat_map(|it| it.root().children())
             .collect();

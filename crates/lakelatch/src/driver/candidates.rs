@@ -13,7 +13,7 @@ use lakelatch_protocol::{File, GcRoot, JobId};
 use super::held::Held;
 
 #[derive(Debug)]
-pub(crate) enum Scope<'a> {
+pub(crate) enum Candidates<'a> {
     Table,
     /// Those in the folders that a run has written to.
     Folders(BTreeSet<Path>),
@@ -21,7 +21,7 @@ pub(crate) enum Scope<'a> {
     Unless(&'a Mutex<Held>),
 }
 
-impl Scope<'_> {
+impl Candidates<'_> {
     pub(super) async fn inventory(
         &self,
         table: &TableStore,
