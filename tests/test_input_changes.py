@@ -26,6 +26,45 @@ def test_text_widens_a_column_only_for_a_value_that_needs_it(work, format):
     assert work.columns()["b"] == [1, 0.5]
 
 
+def test_values_that_fit_widen_nothing(work):
+    schema = "i INT, n BIGINT, f FLOAT, d DATE"
+    work.run("create", "t", "--schema", schema)
+    work.save("in/1.csv", "i,n,f,d\n1,1,NaN,2026-03-01 00:00:00\n2,2,0.1234567,2026-03-02\n")
+    work.save("in/2.parquet", pa.table({"i": [3], "n": [3]}))
+    work.save("in/3.jsonl", '{"i": 4, "note": "", "other": "NA"}\n')
+    work.load("in", "--evolve")
+    assert ", ".join(columns(work)) == schema
+    work.load(work.save("4.csv", "i,f\n5,16777217\n"), "--evolve")
+    assert columns(work)[2] == "f DOUBLE"
+    assert work.columns()["i"] == [1, 2, 3, 4, 5]
+    assert work.columns()["f"][4] == 16777217
+
+
+def test_files_without_a_header_evolve_only_numbered_columns(work):
+    work.load(work.save("1.csv", "1,a\n"), "--no-header")
+    flags = [work.save("2.csv", "2,b,0.5\n"), "--no-header", "--evolve"]
+    work.load(*flags)
+    assert work.columns()["column_3"] == [None, 0.5]
+    work.run("create", "named", "--schema", "id INT, name STRING")
+    assert "add a header" in work.fail("load", "named", *flags)
+    assert work.run("describe", "named")["columns"] == ["id INT", "name STRING"]
+
+
+@pytest.mark.parametrize("words", [1, 200])
+def test_bad_rows_do_not_hide_how_numbers_are_spelled(work, words):
+    work.run("create", "t", "--schema", "id INT, x DOUBLE")
+    flags = ["--rejects", "bad", "--max-rejects", "200"]
+    work.save("1.tsv", "id\tx\n1\t1.234\n" + "9\tfree\n" * words + "2\t1.234,5\n")
+    assert work.run("load", "t", "1.tsv", *flags)["rejected"] == words
+    assert work.columns()["x"] == [1234, 1234.5]
+
+
+@pytest.mark.parametrize("value", ['{"a": 1, "a": 2}', '[["a", 1], ["a", 2]]'])
+def test_a_map_has_each_key_once(work, value):
+    work.run("create", "t", "--schema", "m MAP<STRING, INT>")
+    assert "twice" in work.fail("load", "t", work.save("1.jsonl", f'{{"m": {value}}}\n'))
+
+
 @each_format
 def test_json_parquet_and_merges_evolve(work, format):
     work.load(work.save("1.jsonl", '{"id": 1, "o": {"a": 1}}\n'), "--format", format)

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
@@ -119,6 +120,9 @@ pub(crate) struct Target {
     table: OsString,
     #[command(flatten)]
     pub(crate) access: Access,
+    /// Set once the user has been told that the name is taken as a folder.
+    #[arg(skip)]
+    noted: OnceLock<()>,
 }
 
 /// How to reach tables.
@@ -196,7 +200,8 @@ impl Target {
         let path = Path::new(&self.table);
         if self.access.catalog.is_none() && is_like_catalog_name(path) && !path.exists() {
             let advice = "for a table in an Iceberg catalog, add --catalog";
-            console::notes([format!("{:?} is taken as a folder; {advice}", self.table)]);
+            let note = format!("{:?} is taken as a folder; {advice}", self.table);
+            self.noted.get_or_init(|| console::notes([note]));
         }
         self.access.builder(&self.table)
     }

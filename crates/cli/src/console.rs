@@ -14,7 +14,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
 use crate::failure::{Failure, Kind, Result};
-use crate::input::{Progress, Source};
+use crate::input::{OnRead, Source};
 use crate::output::escape;
 
 const LOG_VARIABLE: &str = "LAKELATCH_LOG";
@@ -93,7 +93,7 @@ impl Write for Events {
 }
 
 /// A bar for reading `sources`.
-pub(crate) fn progress(activity: &'static str, sources: &[Source]) -> Progress {
+pub(crate) fn progress(activity: &'static str, sources: &[Source]) -> OnRead {
     let bar =
         bar(activity, "{bytes}/{total_bytes}", sources.iter().map(|source| source.size).sum());
     Arc::new(move |bytes| bar.inc(bytes))

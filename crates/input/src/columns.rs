@@ -1,5 +1,6 @@
 //! Builds Arrow arrays of the table's types from CSV cells and JSON values.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -81,8 +82,8 @@ impl Group {
             let position = match self.names.claim_at(likely, &name, &mut self.present) {
                 Err(error)
                     if parser.options.evolves
-                        && value == "null"
-                        && error.unknown_column().is_some() =>
+                        && error.unknown_column().is_some()
+                        && spells_null(value, parser) =>
                 {
                     continue;
                 }
@@ -199,14 +200,8 @@ impl Column {
             }
             (Json::Object(object), Values::List { items, lengths, nulls }) if is_map => {
                 parser.count_values(object.len().saturating_mul(items.width))?;
-                let mut keys = std::collections::HashSet::new();
+                check_distinct(object.iter().map(|(key, _)| &**key))?;
                 for (key, value) in &object {
-                    if !keys.insert(key) {
-                        return Err(InputError::new(format!(
-                            "the map has the key {} twice",
-                            quote(key)
-                        )));
-                    }
                     items.push_entry(
                         |column, parser| column.push_string(key, parser),
                         value,
@@ -218,9 +213,11 @@ impl Column {
             }
             (Json::Array(array), Values::List { items, lengths, nulls }) => {
                 parser.count_values(array.len().saturating_mul(items.width))?;
+                let mut keys = Vec::new();
                 for item in &array {
                     match Json::of(item) {
                         Ok(Json::Array(pair)) if is_map && pair.len() == 2 => {
+                            keys.push(pair[0]);
                             items.push_entry(
                                 |column, parser| column.push_json(pair[0], parser),
                                 pair[1],
@@ -230,6 +227,7 @@ impl Column {
                         _ => items.push_json(item, parser)?,
                     }
                 }
+                check_distinct(keys)?;
                 lengths.push(array.len());
                 nulls.append_non_null();
             }
@@ -390,6 +388,22 @@ impl Column {
             ),
         };
         InputError::new(format!("{} is not {expected}", quote(text)))
+    }
+}
+
+/// Whether a survey takes this JSON value as null, and so finds no type for it.
+fn spells_null(raw: &str, parser: &Parser) -> bool {
+    match Json::of(raw) {
+        Ok(Json::String(text)) => parser.options.is_null_in_values(trim(&text)),
+        json => matches!(json, Ok(Json::Null)),
+    }
+}
+
+fn check_distinct<'a>(keys: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let mut seen = HashSet::new();
+    match keys.into_iter().find(|key| !seen.insert(*key)) {
+        Some(key) => Err(InputError::new(format!("the map has the key {} twice", quote(key)))),
+        None => Ok(()),
     }
 }
 

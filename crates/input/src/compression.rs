@@ -9,20 +9,20 @@ use crate::Source;
 use crate::open::Bytes;
 
 /// How the names of such files end.
-pub const PACKED_ENDINGS: [&str; 3] = [".gz", ".zst", ".zstd"];
+pub const COMPRESSED_ENDINGS: [&str; 3] = [".gz", ".zst", ".zstd"];
 
-/// The name that a file would have if it were unpacked.
-pub fn unpacked_name(name: &str) -> &str {
-    PACKED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
+/// The name that a file would have if it were decompressed.
+pub fn uncompressed_name(name: &str) -> &str {
+    COMPRESSED_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name)
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Packing {
+pub(crate) enum Compression {
     Gzip,
     Zstd,
 }
 
-impl Packing {
+impl Compression {
     pub(crate) fn of(head: &[u8]) -> Option<Self> {
         match head {
             [0x1f, 0x8b, ..] => Some(Self::Gzip),
@@ -39,7 +39,7 @@ impl Packing {
         }
     }
 
-    pub(crate) fn unpack(self, packed: Bytes) -> io::Result<Bytes> {
+    pub(crate) fn decompress(self, packed: Bytes) -> io::Result<Bytes> {
         let bytes: Bytes = match self {
             Self::Gzip => Box::new(MultiGzDecoder::new(packed)),
             Self::Zstd => Box::new(zstd::Decoder::new(packed)?),
@@ -48,7 +48,7 @@ impl Packing {
     }
 }
 
-struct Unpacked(Packing, Bytes);
+struct Unpacked(Compression, Bytes);
 
 impl Read for Unpacked {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -61,13 +61,13 @@ impl Read for Unpacked {
 
 /// Whether `packed` is the packed form of `plain`, as `gzip --keep` leaves it. A file that cannot be
 /// read is not, and its fault is reported when its rows are read.
-pub(crate) fn unpacks_to(packed: &Source, plain: &Source) -> bool {
+pub(crate) fn decompresses_to(packed: &Source, plain: &Source) -> bool {
     let compare = || -> io::Result<bool> {
         let (packed, plain, mut head) = (packed.local()?, plain.local()?, [0; 4]);
         File::open(packed.path())?.read_exact(&mut head)?;
-        let Some(packing) = Packing::of(&head) else { return Ok(false) };
+        let Some(compression) = Compression::of(&head) else { return Ok(false) };
         let mut files: [Bytes; 2] = [
-            packing.unpack(Box::new(File::open(packed.path())?))?,
+            compression.decompress(Box::new(File::open(packed.path())?))?,
             Box::new(File::open(plain.path())?),
         ];
         loop {

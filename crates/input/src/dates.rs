@@ -1,7 +1,8 @@
 //! Dates, times and timestamps in their usual spellings.
 
 use arrow::datatypes::TimeUnit;
-use chrono::{Month, NaiveDate};
+use chrono::format::{Item, Numeric, Parsed, StrftimeItems, parse_and_remainder};
+use chrono::{Datelike, Month, NaiveDate};
 
 use crate::options::DateOrder;
 
@@ -37,11 +38,26 @@ impl Moment {
 
 pub(crate) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Option<Moment> {
     let custom = pattern.and_then(|pattern| NaiveDate::parse_and_remainder(text, pattern).ok());
+    // To chrono, `%Y` takes the 24 of 31/01/24 as the year 24.
+    let is_full = |year: i32| year >= 1000 || text.contains(&format!("{:04}", year.abs()));
+    let custom = custom.filter(|(date, _)| is_full(date.year()));
     custom.and_then(|(date, rest)| Scanner(rest).moment(date, false)).or_else(|| {
         let mut scanner = Scanner(text);
         let (date, ordered) = scanner.date(order)?;
-        scanner.moment(date, ordered)
+        let contradicts = ordered && pattern.is_some_and(|pattern| is_reversed(text, pattern));
+        scanner.moment(date, ordered).filter(|_| !contradicts)
     })
+}
+
+/// Whether `text` is a date in the shape of `pattern` only if day and month change places.
+fn is_reversed(text: &str, pattern: &str) -> bool {
+    let items = StrftimeItems::new(pattern).map(|item| match item {
+        Item::Numeric(Numeric::Day, pad) => Item::Numeric(Numeric::Month, pad),
+        Item::Numeric(Numeric::Month, pad) => Item::Numeric(Numeric::Day, pad),
+        item => item,
+    });
+    NaiveDate::parse_and_remainder(text, pattern).is_err()
+        && parse_and_remainder(&mut Parsed::new(), text, items).is_ok()
 }
 
 /// A time of day, in milliseconds since midnight.

@@ -5,18 +5,19 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use lakelatch_core::KIND_COLUMN;
 
-use crate::error::Result;
+use crate::error::{InputError, Result};
 use crate::infer::all_columns;
 use crate::kinds::Kind;
 use crate::names::{Names, fold};
-use crate::{InputOptions, Progress, Source};
+use crate::options::Format;
+use crate::{InputOptions, OnRead, Source, positional_name};
 
 /// What some files ask of a table.
 #[derive(Debug)]
 pub struct Growth {
     /// The columns that are new, or too narrow for the values in text, in the types that they need.
     pub needed: Schema,
-    /// The table's columns that only Parquet files have, in the types of those.
+    /// The table's columns that Parquet files have, in the types of those.
     pub declared: Schema,
 }
 
@@ -25,20 +26,34 @@ pub fn growth(
     sources: &[Source],
     options: &InputOptions,
     table: &Schema,
-    progress: &Progress,
+    progress: &OnRead,
 ) -> Result<Growth> {
     let (names, mut needed, mut declared) = (Names::new(table.fields()), Vec::new(), Vec::new());
     let assumes_zone = options.utc_offset.is_some();
-    for mut column in all_columns(sources, options, progress)?.0 {
+    let has_floats = table.flattened_fields().iter().any(|it| *it.data_type() == DataType::Float32);
+    let options = &InputOptions { tests_floats: has_floats, ..options.clone() };
+    let (columns, formats) = all_columns(sources, options, progress)?;
+    let mut positions = table.fields().iter().enumerate();
+    if options.no_header
+        && formats.contains(&Format::Csv)
+        && positions.any(|(at, field)| *field.name() != positional_name(at))
+    {
+        return Err(InputError::new(
+            "--evolve finds the table's columns by name, and with --no-header the files give none; \
+             add a header, or change the columns with `lakelatch alter` and leave out --evolve",
+        ));
+    }
+    for mut column in columns {
         match names.find(&column.name).map(|at| table.field(at)) {
-            Ok(own) if column.in_text => {
-                let grown = grown(own.data_type(), &column.kind, assumes_zone);
+            Ok(own) => {
+                let grown = grown(own.data_type(), &column.text_kind, assumes_zone);
                 needed.extend(
                     (grown != *own.data_type()).then(|| Field::new(own.name(), grown, true)),
                 );
+                if !column.declared.is_empty() {
+                    declared.push(column.without_text().field(options)?);
+                }
             }
-            Ok(_) if column.declared.is_empty() => {}
-            Ok(_) => declared.push(column.field(options)?),
             Err(_)
                 if fold(&column.name) == KIND_COLUMN
                     || column.name.starts_with("__index_level_") => {}
@@ -71,7 +86,7 @@ fn grown(own: &DataType, kind: &Kind, assumes_zone: bool) -> DataType {
     };
     match (own, kind) {
         (_, Kind::Number(digits)) => digits.widen(own),
-        (DataType::Date32, Kind::Moment(moments)) if moments.has_time && !moments.zoned => {
+        (DataType::Date32, Kind::Moment(moments)) if !moments.is_midnight && !moments.zoned => {
             DataType::Timestamp(TimeUnit::Microsecond, None)
         }
         (DataType::List(item), Kind::List(kind)) => DataType::List(Arc::new(retyped(item, kind))),

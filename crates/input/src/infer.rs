@@ -13,7 +13,7 @@ use crate::open::{Content, open_source};
 use crate::options::Format;
 use crate::supply::kind_of;
 use crate::survey::Survey;
-use crate::{COLUMNS_MAX, InputOptions, Progress, Source, parquet};
+use crate::{COLUMNS_MAX, InputOptions, OnRead, Source, parquet};
 
 const EXTENSION_PREFIX: &str = "ARROW:extension:";
 
@@ -25,7 +25,8 @@ pub(crate) struct Column {
     pub(crate) declared: Vec<DataType>,
     /// The metadata of its extension types there, without repeats.
     extensions: Vec<BTreeMap<String, String>>,
-    pub(crate) in_text: bool,
+    /// Its kind in the text files and folders alone.
+    pub(crate) text_kind: Kind,
     /// A value that can be read two ways, which matters unless the column ends up as text.
     open: Option<InputError>,
     note: Option<String>,
@@ -51,7 +52,7 @@ pub struct Inferred {
 pub fn infer_schema(
     sources: &[Source],
     options: &InputOptions,
-    progress: &Progress,
+    progress: &OnRead,
 ) -> Result<Inferred> {
     let (columns, formats) = all_columns(sources, options, progress)?;
     let has_unread_rows = columns.iter().any(|column| !column.declared.is_empty());
@@ -65,7 +66,7 @@ pub fn infer_schema(
 pub(crate) fn all_columns(
     sources: &[Source],
     options: &InputOptions,
-    progress: &Progress,
+    progress: &OnRead,
 ) -> Result<(Vec<Column>, BTreeSet<Format>)> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let next = AtomicUsize::new(0);
@@ -140,13 +141,13 @@ fn with_folders(
         let name = fold(&folder.column);
         if supplied.contains(&name) && !columns.iter().any(|column| fold(&column.name) == name) {
             let (name, kind) = (folder.column.clone(), kind_of(folder, options));
-            columns.push(Column { name, in_text: kind != Kind::Null, kind, ..Column::default() });
+            columns.push(Column { name, text_kind: kind.clone(), kind, ..Column::default() });
         }
     }
     columns
 }
 
-fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> Result<Found> {
+fn columns_of(source: &Source, options: &InputOptions, progress: &OnRead) -> Result<Found> {
     let (content, _local) = open_source(source, options, progress.clone())?;
     let format = content.format();
     let survey = match content {
@@ -168,7 +169,7 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &Progress) -> R
             .map(|note| format!("{:?}: column {} {note}", source.path, quote(name)));
         Column {
             name: name.clone(),
-            in_text: kind != Kind::Null,
+            text_kind: kind.clone(),
             kind,
             open,
             note,
@@ -197,7 +198,7 @@ impl Column {
     fn join(&mut self, other: Column) {
         prefer_spelling(&mut self.name, &other.name);
         self.kind.join(other.kind);
-        self.in_text |= other.in_text;
+        self.text_kind.join(other.text_kind);
         self.note = self.note.take().or(other.note);
         self.open = self.open.take().or(other.open);
         for data_type in other.declared {
@@ -212,11 +213,18 @@ impl Column {
         }
     }
 
+    /// The column as the Parquet files alone have it.
+    pub(crate) fn without_text(self) -> Self {
+        let mut kind = Kind::Null;
+        self.declared.iter().for_each(|data_type| kind.join(Kind::of(data_type)));
+        Self { kind, text_kind: Kind::Null, open: None, ..self }
+    }
+
     pub(crate) fn field(self, options: &InputOptions) -> Result<Field> {
         let united = self.kind.data_type(options.utc_offset.is_some() && self.declared.is_empty());
         let not_text = self.declared.iter().find(|declared| Kind::of(declared) != Kind::Text);
         let data_type = match (&self.declared[..], not_text, self.open) {
-            ([only], Some(_), _) if !self.in_text => only.clone(),
+            ([only], Some(_), _) if self.text_kind == Kind::Null => only.clone(),
             (_, Some(declared), _) if united == DataType::Utf8 => {
                 let message = format!(
                     "it is {declared} in a Parquet file, and no type holds both that and the other \

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Field, TimeUnit};
 
+use crate::InputOptions;
 use crate::names::fold;
 use crate::numbers::Number;
 
@@ -30,6 +31,8 @@ pub(crate) struct Digits {
     scale: i64,
     fits_bigint: bool,
     fits_double: bool,
+    /// Known only under [`InputOptions::tests_floats`].
+    fits_float: bool,
     /// The bits of the narrowest integer that holds them, or more than 64 if none does.
     bits: u8,
 }
@@ -38,6 +41,7 @@ pub(crate) struct Digits {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Moments {
     pub(crate) has_time: bool,
+    pub(crate) is_midnight: bool,
     pub(crate) zoned: bool,
     pub(crate) fits_microseconds: bool,
     pub(crate) fits_nanoseconds: bool,
@@ -45,10 +49,16 @@ pub(crate) struct Moments {
 
 impl Digits {
     /// Any float, which no decimal can hold.
-    pub(crate) const FLOAT: Self =
-        Self { whole: 400, scale: 400, fits_bigint: false, fits_double: true, bits: u8::MAX };
+    pub(crate) const FLOAT: Self = Self {
+        whole: 400,
+        scale: 400,
+        fits_bigint: false,
+        fits_double: true,
+        fits_float: true,
+        bits: u8::MAX,
+    };
 
-    pub(crate) fn of(number: &Number<'_>) -> Self {
+    pub(crate) fn of(number: &Number<'_>, options: &InputOptions) -> Self {
         let exponent = i64::from(number.exponent.unwrap_or(0));
         let (whole, scale) = (number.whole.len() as i64, number.fraction.len() as i64);
         let integer = scale == 0 && number.exponent.is_none();
@@ -69,6 +79,7 @@ impl Digits {
             // A whole number too long for BIGINT is an identifier, and stays exact.
             fits_double: (exponent == 0 && whole + scale <= 15)
                 || (!(integer && whole > 18) && number.double().is_some()),
+            fits_float: options.tests_floats && number.single().is_some(),
         }
     }
 
@@ -81,9 +92,7 @@ impl Digits {
             DataType::Int8 | DataType::Int16 | DataType::Int32 if self.fits_double => {
                 DataType::Float64
             }
-            DataType::Float32 if self.fits_double && self.whole + self.scale > 9 => {
-                DataType::Float64
-            }
+            DataType::Float32 if self.fits_double && !self.fits_float => DataType::Float64,
             DataType::Int8 | DataType::Int16 | DataType::Int32 | DataType::Int64 => {
                 self.decimal(20, 0).unwrap_or(own.clone())
             }
@@ -129,9 +138,11 @@ impl Kind {
                 ours.bits = ours.bits.max(theirs.bits);
                 ours.fits_bigint &= theirs.fits_bigint;
                 ours.fits_double &= theirs.fits_double;
+                ours.fits_float &= theirs.fits_float;
             }
             (Self::Moment(ours), Self::Moment(theirs)) if ours.zoned == theirs.zoned => {
                 ours.has_time |= theirs.has_time;
+                ours.is_midnight &= theirs.is_midnight;
                 ours.fits_microseconds &= theirs.fits_microseconds;
                 ours.fits_nanoseconds &= theirs.fits_nanoseconds;
             }
@@ -185,11 +196,24 @@ impl Kind {
 
     /// The kind of a Parquet column, for when files disagree on its type.
     pub(crate) fn of(data_type: &DataType) -> Self {
-        let moment = |has_time, zoned, fits_microseconds| {
-            Self::Moment(Moments { has_time, zoned, fits_microseconds, fits_nanoseconds: true })
+        let moment = |has_time: bool, zoned, fits_microseconds| {
+            Self::Moment(Moments {
+                has_time,
+                is_midnight: !has_time,
+                zoned,
+                fits_microseconds,
+                fits_nanoseconds: true,
+            })
         };
         let exact = |whole, scale, fits_bigint, fits_double| {
-            Self::Number(Digits { whole, scale, fits_bigint, fits_double, bits: u8::MAX })
+            Self::Number(Digits {
+                whole,
+                scale,
+                fits_bigint,
+                fits_double,
+                fits_float: false,
+                bits: u8::MAX,
+            })
         };
         match data_type {
             DataType::Null => Self::Null,

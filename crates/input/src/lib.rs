@@ -1,11 +1,13 @@
 //! Reads CSV, JSON Lines and Parquet files into Arrow batches. `docs/input.md` is the manual.
 //!
-//! This crate is internal to the `lakelatch` command, and makes no promise of stability.
+//! This crate is internal to the `lakelatch` command and its Kafka connector, and makes no promise of stability.
 //!
 //! [`sources`] lists the files, [`infer_schema`] finds a schema for a new table, and [`read`] gives
 //! one file's rows. A [`MessageDecoder`] reads JSON that comes in messages instead. All of it blocks. Notes are returned, never printed, and are safe to print.
 
 mod columns;
+mod compression;
+mod conventions;
 mod csv;
 mod dates;
 mod dumps;
@@ -24,7 +26,6 @@ mod names;
 mod numbers;
 mod open;
 mod options;
-mod packing;
 mod parquet;
 mod parquet_types;
 mod profile;
@@ -45,6 +46,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
+pub use self::compression::{COMPRESSED_ENDINGS, uncompressed_name};
 pub use self::csv::positional_name;
 pub use self::error::InputError;
 use self::error::Result;
@@ -56,7 +58,6 @@ pub use self::messages::{Decoded, MessageDecoder};
 pub use self::names::{FILLED, computed, fold};
 use self::open::Content;
 pub use self::options::InputOptions;
-pub use self::packing::{PACKED_ENDINGS, unpacked_name};
 use self::parquet::ParquetRows;
 use self::rows::TextRows;
 pub use self::rows::{BadRow, by_position};
@@ -82,7 +83,7 @@ fn batch_rows(columns: usize) -> usize {
 }
 
 /// Told of each further stretch of a file that was read, in bytes. They add up to [`Source::size`].
-pub type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+pub type OnRead = Arc<dyn Fn(u64) + Send + Sync>;
 
 /// Some rows of a file. Never empty, unless it has bad ones.
 #[derive(Debug)]
@@ -146,7 +147,7 @@ pub fn read(
     source: &Source,
     options: &InputOptions,
     target: SchemaRef,
-    progress: &Progress,
+    progress: &OnRead,
 ) -> Result<Reader> {
     let path = &source.path;
     let supply = Supply::new(&source.folders, options, target.fields());

@@ -1,15 +1,15 @@
-//! Opens a file: unpacks it, tells the format from the content and decodes text.
+//! Opens a file: decompresses it, tells the format from the content and decodes text.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
+use crate::compression::{Compression, uncompressed_name};
 use crate::error::{InputError, Result};
 use crate::fetched::Local;
 use crate::options::{Format, InputOptions};
-use crate::packing::{Packing, unpacked_name};
 use crate::text::Text;
-use crate::{Progress, Source, SourceKind};
+use crate::{OnRead, Source, SourceKind};
 
 /// How much of a file's start tells its format.
 const HEAD_BYTES: usize = 4096;
@@ -52,7 +52,7 @@ impl Content {
 pub(crate) fn open_source(
     source: &Source,
     options: &InputOptions,
-    progress: Progress,
+    progress: OnRead,
 ) -> Result<(Content, Local)> {
     let local = source.local()?;
     let content = match source.kind {
@@ -64,18 +64,18 @@ pub(crate) fn open_source(
     Ok((content, local))
 }
 
-pub(crate) fn open(local: &Local, options: &InputOptions, progress: Progress) -> Result<Content> {
+pub(crate) fn open(local: &Local, options: &InputOptions, progress: OnRead) -> Result<Content> {
     let (head, file) = peek(Box::new(File::open(local.path())?))?;
-    let packing = Packing::of(&head);
-    if packing.is_none() && is_parquet(&head, options) {
+    let compression = Compression::of(&head);
+    if compression.is_none() && is_parquet(&head, options) {
         return Ok(Content::Parquet { file: File::open(local.path())?, counted: false });
     }
     let counted: Bytes = Box::new(Counted { file, progress });
-    let (head, mut bytes) = match packing {
-        Some(packing) => peek(packing.unpack(counted)?)?,
+    let (head, mut bytes) = match compression {
+        Some(compression) => peek(compression.decompress(counted)?)?,
         None => (head, counted),
     };
-    if let Some(inner) = Packing::of(&head) {
+    if let Some(inner) = Compression::of(&head) {
         return Err(InputError::new(format!(
             "the file is compressed with {} twice; unpack it once",
             inner.name()
@@ -83,9 +83,9 @@ pub(crate) fn open(local: &Local, options: &InputOptions, progress: Progress) ->
     }
     if is_parquet(&head, options) {
         // Parquet is read from its end, which a compressed stream cannot reach.
-        let mut unpacked = tempfile::tempfile()?;
-        io::copy(&mut bytes, &mut unpacked)?;
-        return Ok(Content::Parquet { file: unpacked, counted: true });
+        let mut decompressed = tempfile::tempfile()?;
+        io::copy(&mut bytes, &mut decompressed)?;
+        return Ok(Content::Parquet { file: decompressed, counted: true });
     }
     if let Some((_, what)) = REFUSED.iter().find(|(magic, _)| head.starts_with(magic)) {
         return Err(InputError::new(format!("the file is {what}")));
@@ -130,7 +130,7 @@ fn looks_like_json(text: &str) -> bool {
 
 fn has_json_extension(path: &Path) -> bool {
     let name = path.to_string_lossy().to_lowercase();
-    let name = unpacked_name(&name);
+    let name = uncompressed_name(&name);
     [".json", ".jsonl", ".ndjson"].iter().any(|extension| name.ends_with(extension))
 }
 
@@ -143,7 +143,7 @@ fn peek(mut bytes: Bytes) -> Result<(Vec<u8>, Bytes)> {
 
 struct Counted {
     file: Bytes,
-    progress: Progress,
+    progress: OnRead,
 }
 
 impl Read for Counted {

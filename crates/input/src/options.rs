@@ -56,6 +56,9 @@ pub struct InputOptions {
     /// Whether nulls are passed over in columns that the table lacks, since they give those no type.
     #[arg(skip)]
     pub evolves: bool,
+    /// Whether a survey asks of each number if a FLOAT holds it, which is slow.
+    #[arg(skip)]
+    pub(crate) tests_floats: bool,
 }
 
 /// The character that encloses cells, if any does.

@@ -18,7 +18,7 @@ use crate::error::{InputError, Result};
 use crate::names::Names;
 use crate::parquet_types::{has_julian_days, holds_early_days, holds_instants, int96_fit, retype};
 use crate::supply::Presence;
-use crate::{COLUMNS_MAX, InputBatch, Progress, RowPositions, batch_bytes, batch_rows};
+use crate::{COLUMNS_MAX, InputBatch, OnRead, RowPositions, batch_bytes, batch_rows};
 
 pub(crate) struct ParquetRows {
     reader: ParquetRecordBatchReader,
@@ -28,7 +28,7 @@ pub(crate) struct ParquetRows {
     /// The table column that each of the file's goes to.
     positions: Vec<usize>,
     has_julian_days: bool,
-    progress: Progress,
+    progress: OnRead,
     bytes_left: u64,
     rows_left: u64,
     rows_read: u64,
@@ -107,7 +107,7 @@ impl ParquetRows {
         target: &SchemaRef,
         supplied: &[usize],
         bytes: u64,
-        progress: Progress,
+        progress: OnRead,
     ) -> Result<Self> {
         let metadata = metadata(&file, target.fields())?;
         let names = Names::new(target.fields());

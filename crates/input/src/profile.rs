@@ -5,63 +5,18 @@ use std::net::Ipv4Addr;
 
 use arrow::datatypes::TimeUnit;
 
+use crate::conventions::{Convention, MARKS, ORDERS, ambiguous_date, ambiguous_number};
 use crate::error::{InputError, Result, quote};
 use crate::json::{Json, Members};
 use crate::kinds::{Digits, Kind, Moments, prefer_spelling};
 use crate::names::fold;
-use crate::options::{DateOrder, DecimalMark, InputOptions};
+use crate::options::{DecimalMark, InputOptions};
 use crate::records::trim;
 use crate::{COLUMNS_MAX, dates, numbers};
 
-/// With more words than this, a column is plainly text and is no longer looked at.
+/// With more words than this, a column is plainly text and is no longer looked at, unless
+/// they may be bad rows.
 const STRAY_WORDS_MAX: u64 = 100;
-
-pub(crate) const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
-pub(crate) const ORDERS: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
-
-/// How a column spells numbers and dates, as far as that is known.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Convention {
-    pub(crate) mark: Option<DecimalMark>,
-    pub(crate) order: Option<DateOrder>,
-}
-
-impl Convention {
-    pub(crate) fn given(options: &InputOptions) -> Self {
-        Self { mark: options.decimal, order: options.date_order }
-    }
-
-    pub(crate) fn or(self, other: Self) -> Self {
-        Self { mark: self.mark.or(other.mark), order: self.order.or(other.order) }
-    }
-
-    /// What all of some conventions that say anything agree on.
-    pub(crate) fn agreed(all: &[Self]) -> Self {
-        fn unanimous<T: PartialEq>(mut votes: impl Iterator<Item = T>) -> Option<T> {
-            votes.next().filter(|first| votes.all(|vote| vote == *first))
-        }
-        Self {
-            mark: unanimous(all.iter().filter_map(|one| one.mark)),
-            order: unanimous(all.iter().filter_map(|one| one.order)),
-        }
-    }
-}
-
-pub(crate) fn ambiguous_number(text: &str) -> InputError {
-    InputError::new(format!(
-        "{} may have a decimal mark or a thousands separator, and nothing else settles it; \
-         pass --decimal point or --decimal comma",
-        quote(text)
-    ))
-}
-
-pub(crate) fn ambiguous_date(text: &str) -> InputError {
-    InputError::new(format!(
-        "{} may start with the day or the month, and nothing else settles it; pass \
-         --date-order day-first or --date-order month-first",
-        quote(text)
-    ))
-}
 
 /// What observing needs beside the value.
 pub(crate) struct Observer<'a> {
@@ -76,6 +31,9 @@ pub(crate) struct Observer<'a> {
 pub(crate) struct Profile {
     /// The kind under a decimal point or the day first, and under the opposite.
     readings: [Kind; 2],
+    /// Whether some value can be read only with each of the [`MARKS`], and of the [`ORDERS`].
+    needs_mark: [bool; 2],
+    needs_order: [bool; 2],
     /// The first value whose readings differ, and its line.
     pub(crate) doubt: Option<(String, u64)>,
     /// A JSON string held digits, which their writer meant as text.
@@ -142,7 +100,8 @@ impl Profile {
             Json::Literal("true" | "false") => self.both(Kind::Boolean),
             Json::Literal(text) => {
                 let number = numbers::parse(text, DecimalMark::Point, &mut observer.scratch);
-                self.both(number.map_or(Kind::Text, |number| Kind::Number(Digits::of(&number))));
+                let digits = number.map(|number| Digits::of(&number, observer.options));
+                self.both(digits.map_or(Kind::Text, Kind::Number));
             }
             Json::String(text) => {
                 let is_word =
@@ -166,7 +125,7 @@ impl Profile {
     }
 
     pub(crate) fn text(&mut self, text: &str, observer: &mut Observer<'_>) {
-        if self.words > STRAY_WORDS_MAX {
+        if self.words > STRAY_WORDS_MAX && !observer.options.skips_bad_rows {
             return;
         }
         let text = trim(text);
@@ -218,12 +177,13 @@ impl Profile {
                 || (number.whole.len() >= 10
                     && text.contains('.')
                     && text.parse::<Ipv4Addr>().is_ok());
-            Some(if is_code { Kind::Text } else { Kind::Number(Digits::of(&number)) })
+            Some(if is_code { Kind::Text } else { Kind::Number(Digits::of(&number, options)) })
         };
         if options.decimal.is_some() || !numbers::has_mark(text) {
             return read(DecimalMark::Point).map(|kind| self.both(kind)).is_some();
         }
         let kinds = MARKS.map(read);
+        note_need(&mut self.needs_mark, &kinds);
         self.either(kinds, true, text, observer.line)
     }
 
@@ -240,11 +200,13 @@ impl Profile {
             let fits = |unit| moment.since_epoch(unit, offset.unwrap_or(0)).is_some();
             Some(Kind::Moment(Moments {
                 has_time: moment.time.is_some(),
+                is_midnight: moment.time.unwrap_or(0) == 0,
                 zoned: offset.is_some(),
                 fits_microseconds: fits(TimeUnit::Microsecond),
                 fits_nanoseconds: fits(TimeUnit::Nanosecond),
             }))
         });
+        note_need(&mut self.needs_order, &kinds);
         self.either(kinds, moments[0] != moments[1], text, observer.line)
     }
 
@@ -284,6 +246,21 @@ impl Profile {
         own.or(Convention::agreed(&self.children().map(Self::evidence).collect::<Vec<_>>()))
     }
 
+    /// The same for a column that is known to hold numbers or dates. Words in it are then bad
+    /// rows, and prove nothing.
+    pub(crate) fn typed_evidence(&self) -> Convention {
+        let needed = |[first, second]: [bool; 2]| (first != second).then_some(usize::from(second));
+        let own = Convention {
+            mark: needed(self.needs_mark).map(|at| MARKS[at]),
+            order: needed(self.needs_order).map(|at| ORDERS[at]),
+        };
+        self.evidence().or(own).or(self
+            .items
+            .as_deref()
+            .map(Self::typed_evidence)
+            .unwrap_or_default())
+    }
+
     /// The column's kind. `resolve` says how to read a doubtful value; if it cannot, `open` says
     /// why.
     pub(crate) fn kind(
@@ -319,5 +296,12 @@ impl Profile {
             kind.join(Kind::Struct(kinds.collect()));
         }
         kind
+    }
+}
+
+/// Notes the reading of a value that has only one.
+fn note_need(needs: &mut [bool; 2], kinds: &[Option<Kind>; 2]) {
+    if kinds[0].is_some() != kinds[1].is_some() {
+        needs[usize::from(kinds[1].is_some())] = true;
     }
 }

@@ -51,23 +51,23 @@ pub(crate) struct TextRows {
 impl TextRows {
     pub(crate) fn json(
         text: Text,
-        path: Local,
+        local: Local,
         options: &InputOptions,
         schema: SchemaRef,
         supplied: Vec<usize>,
     ) -> Result<Self> {
-        Self::new(File::Json(JsonFile::new(text, options)), path, options, schema, supplied)
+        Self::new(File::Json(JsonFile::new(text, options)), local, options, schema, supplied)
     }
 
     pub(crate) fn csv(
         text: Text,
-        path: Local,
+        local: Local,
         options: &InputOptions,
         schema: SchemaRef,
         supplied: Vec<usize>,
     ) -> Result<Self> {
         let file = File::Csv(CsvFile::open(text, options)?, Vec::new());
-        let mut rows = Self::new(file, path, options, schema, supplied)?;
+        let mut rows = Self::new(file, local, options, schema, supplied)?;
         if let File::Csv(file, targets) = &mut rows.file {
             let mut unnamed = by_position(file.names.len(), rows.present.len(), &rows.supplied);
             for (index, name) in file.names.iter().enumerate() {
@@ -96,7 +96,7 @@ impl TextRows {
 
     fn new(
         file: File,
-        path: Local,
+        local: Local,
         options: &InputOptions,
         schema: SchemaRef,
         supplied: Vec<usize>,
@@ -104,7 +104,7 @@ impl TextRows {
         let names: Vec<_> = schema.fields().iter().map(|field| field.name().clone()).collect();
         let present = vec![false; names.len()];
         let group = Group::new(schema.fields(), 0)?;
-        let parser = Parser::new(Some(path), options, names);
+        let parser = Parser::new(Some(local), options, names);
         Ok(Self {
             file,
             spare: options.skips_bad_rows.then(|| Group::new(schema.fields(), 0)).transpose()?,
@@ -165,6 +165,7 @@ impl TextRows {
                     return Ok(false);
                 }
                 for group in spare.iter_mut().chain([group]) {
+                    parser.row_values = 0;
                     push_cells(file, targets, group, parser).map_err(InputError::of_row)?;
                     for (column, _) in
                         group.columns.iter_mut().zip(&*present).filter(|(_, here)| !**here)
@@ -183,6 +184,7 @@ impl TextRows {
                     return Ok(false);
                 }
                 for group in spare.iter_mut().chain([&mut *group]) {
+                    parser.row_values = 0;
                     file.members()
                         .and_then(|members| group.push_object(members, parser, true))
                         .map_err(|error| error.at_line(file.text.line()).of_row())?;

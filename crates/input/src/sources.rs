@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use tempfile::TempPath;
 
+use crate::compression::{decompresses_to, uncompressed_name};
 use crate::error::{InputError, Result, quote};
 use crate::fetched::{Fetch, Remote};
 use crate::folders::{Folder, ending_of, folders_of, with_folders_above};
-use crate::packing::{unpacked_name, unpacks_to};
 
 const TEXT_EXTENSIONS: [&str; 9] =
     ["csv", "tsv", "tab", "psv", "txt", "dat", "json", "jsonl", "ndjson"];
@@ -126,7 +126,8 @@ pub fn sources_with(
     let is_repeat = |source: &Source| {
         let name = source.real_path.to_string_lossy().to_lowercase();
         let plain = by_path.get(&*source.real_path.with_extension(""));
-        unpacked_name(&name) != name && plain.is_some_and(|plain| unpacks_to(source, plain))
+        uncompressed_name(&name) != name
+            && plain.is_some_and(|plain| decompresses_to(source, plain))
     };
     let mut by_key = BTreeMap::new();
     for source in &found {
@@ -332,13 +333,13 @@ fn may_be_a_tables_own(inner: &Path) -> bool {
         name.starts_with(['.', '_']) || name.starts_with("bucket-") || name == "metadata"
     };
     let name = inner.to_string_lossy().to_lowercase();
-    let extension = unpacked_name(&name).rsplit_once('.').map(|(_, extension)| extension);
+    let extension = uncompressed_name(&name).rsplit_once('.').map(|(_, extension)| extension);
     !extension.is_some_and(|it| TEXT_EXTENSIONS.contains(&it))
         || inner.parent().into_iter().flatten().any(is_tables_folder)
 }
 
 fn is_data(name: &str) -> bool {
-    let name = unpacked_name(name);
+    let name = uncompressed_name(name);
     match name.rsplit_once('.') {
         Some(("readme" | "license", _)) => false,
         Some((_, extension)) => {

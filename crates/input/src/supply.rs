@@ -8,12 +8,13 @@ use arrow::compute::{cast, is_null, take};
 use arrow::datatypes::{Field, FieldRef, Fields, Schema, SchemaRef};
 
 use crate::columns::Group;
+use crate::conventions::Convention;
 use crate::error::{InputError, Result, quote};
 use crate::folders::Folder;
 use crate::kinds::Kind;
 use crate::names::Names;
 use crate::options::{DecimalMark, InputOptions};
-use crate::profile::{Convention, Observer, Profile};
+use crate::profile::{Observer, Profile};
 use crate::records::Cell;
 use crate::values::Parser;
 

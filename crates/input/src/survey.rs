@@ -3,12 +3,13 @@
 //! Creating a table and reading into one both decide from this, and never from other files, so a
 //! file gives the same rows in either case.
 
+use crate::conventions::Convention;
 use crate::csv::{CsvFile, positional_name};
 use crate::error::Result;
 use crate::json_file::JsonFile;
 use crate::names::fold;
 use crate::options::{DateOrder, DecimalMark, InputOptions};
-use crate::profile::{Columns, Convention, Observer, Profile};
+use crate::profile::{Columns, Observer, Profile};
 use crate::text::Text;
 
 /// How many rows pass between looks at whether the survey can stop.
@@ -102,10 +103,10 @@ fn next_good(mut next_row: impl FnMut() -> Result<bool>, options: &InputOptions)
     }
 }
 
-/// What the column of this name proves.
+/// What the column of this name proves, which is being read as numbers or dates.
 pub(crate) fn evidence(columns: &[(String, Profile)], name: &str) -> Convention {
     let folded = fold(name);
     let found = columns.iter().find(|(known, _)| known == name);
     let found = found.or_else(|| columns.iter().find(|(known, _)| fold(known) == folded));
-    found.map(|(_, profile)| profile.evidence()).unwrap_or_default()
+    found.map(|(_, profile)| profile.typed_evidence()).unwrap_or_default()
 }

@@ -29,7 +29,7 @@ struct Loaded {
 fn load_path(path: &Path, flags: &[&str], target: Option<SchemaRef>) -> Result<Loaded> {
     let options = Flags::parse_from(["test"].iter().chain(flags)).options;
     let files = sources(&[path.to_owned()], None, &|_| None)?.files;
-    let silent: Progress = Arc::new(|_| {});
+    let silent: OnRead = Arc::new(|_| {});
     let (schema, mut notes) = match target {
         Some(schema) => (schema, String::new()),
         None => infer_schema(&files, &options, &silent)
@@ -39,7 +39,7 @@ fn load_path(path: &Path, flags: &[&str], target: Option<SchemaRef>) -> Result<L
     for file in &files {
         let total = Arc::new(AtomicU64::new(0));
         let counter = total.clone();
-        let progress: Progress =
+        let progress: OnRead =
             Arc::new(move |bytes| _ = counter.fetch_add(bytes, Ordering::Relaxed));
         let mut reader = read(file, &options, schema.clone(), &progress)?;
         for batch in &mut reader {
@@ -163,6 +163,19 @@ fn what_comes_late_in_a_file_still_counts() {
     assert!(text.ends_with("2.5,2024-01-13,Malmö\n"));
     assert!(loaded.notes.contains("windows-1252"));
     assert!(loaded.batches.len() > 1);
+}
+
+#[test]
+fn a_date_must_agree_with_its_pattern() {
+    let load = |text, pattern| {
+        let schema = Schema::new(vec![Field::new("a", DataType::Date32, true)]);
+        load(format!("a\n{text}\n"), &["--date-format", pattern], Some(schema.into()))
+    };
+    for (text, pattern) in [("31/01/24", "%d/%m/%Y"), ("25/02/2024", "%m/%d/%Y")] {
+        assert!(load(text, pattern).unwrap_err().to_string().contains("is not a date"), "{text}");
+    }
+    assert_eq!(print(&load("31/01/0024", "%d/%m/%Y").unwrap()), "a\n0024-01-31\n");
+    assert_eq!(print(&load("25.02.2024", "%m/%d/%Y").unwrap()), "a\n2024-02-25\n");
 }
 
 #[test]

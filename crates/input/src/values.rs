@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use crate::ROW_VALUES_MAX;
+use crate::conventions::{Convention, MARKS, ORDERS, ambiguous_date, ambiguous_number};
 use crate::dates::{self, Moment};
 use crate::error::{InputError, Result};
 use crate::fetched::Local;
 use crate::numbers::{self, Number};
 use crate::open::{Content, open};
 use crate::options::{DecimalMark, InputOptions};
-use crate::profile::{Convention, MARKS, ORDERS, Profile, ambiguous_date, ambiguous_number};
+use crate::profile::Profile;
 use crate::survey::{Survey, evidence};
 
 pub(crate) struct Parser {
@@ -22,16 +23,16 @@ pub(crate) struct Parser {
     pub(crate) row_values: usize,
     conventions: Vec<Convention>,
     /// The file in which to look ahead, unless the value stands alone.
-    path: Option<Local>,
+    local: Option<Local>,
     survey: Option<Survey>,
     scratch: String,
 }
 
 impl Parser {
-    pub(crate) fn new(path: Option<Local>, options: &InputOptions, names: Vec<String>) -> Self {
+    pub(crate) fn new(local: Option<Local>, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
-        Self { options, column: 0, names, row_values: 0, conventions, path, survey: None, scratch }
+        Self { options, column: 0, names, row_values: 0, conventions, local, survey: None, scratch }
     }
 
     /// Forgets what earlier rows have shown.
@@ -105,19 +106,19 @@ impl Parser {
 
     /// Looks ahead through the file, only as far as it takes to learn what `known` asks for.
     fn resolve(&mut self, text: &str, known: fn(Convention) -> bool) -> Result<Convention> {
-        let Some(path) = &self.path else { return Ok(Convention::default()) };
+        let Some(local) = &self.local else { return Ok(Convention::default()) };
         let name = &self.names[self.column];
         let enough = |columns: &[(String, Profile)]| known(evidence(columns, name));
         let survey = match self.survey.take() {
             Some(survey) if survey.complete || enough(&survey.columns) => survey,
-            _ => match open(path, &self.options, Arc::new(|_| {}))? {
+            _ => match open(local, &self.options, Arc::new(|_| {}))? {
                 Content::Csv(text) => Survey::csv(text, &self.options, &enough),
                 Content::Json(text) => Survey::json(text, &self.options, &enough),
                 Content::Parquet { .. } => {
                     Err(InputError::new("the file changed while it was read"))
                 }
             }
-            .map_err(|error| error.in_file(&path.name))?,
+            .map_err(|error| error.in_file(&local.name))?,
         };
         let resolved = survey.resolve(evidence(&survey.columns, name), text);
         self.survey = Some(survey);

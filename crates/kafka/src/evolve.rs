@@ -7,6 +7,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use lakelatch::arrow::datatypes::{Field, Schema};
+use lakelatch::internal::{self, text_schema};
 use lakelatch::{ErrorKind, Table};
 use lakelatch_input::{InputOptions, MessageDecoder, Source, growth};
 
@@ -26,8 +27,8 @@ pub(crate) async fn grow_for<'a>(
     let mut changes = settings.is_debezium.then(debezium::Reader::default);
     let rows = Vec::from_iter(records.filter_map(|record| row_of(record.value?, changes.as_mut())));
     let nullable = |field: &Arc<Field>| Field::clone(field).with_nullable(true);
-    let own = Vec::from_iter(table.text_schema().fields().iter().map(nullable));
-    let fixed = [table.primary_key(), lakelatch::internal::partition_sources(table)].concat();
+    let own = Vec::from_iter(text_schema(&table.schema()).fields().iter().map(nullable));
+    let fixed = [table.primary_key(), internal::partition_sources(table)].concat();
     // All at once give the best types. If that fails, each half is tried.
     let (mut fields, mut open) = (own.clone(), vec![&rows[..]]);
     for _ in 0..TRIALS_MAX {
@@ -51,7 +52,7 @@ pub(crate) async fn grow_for<'a>(
 
 /// Whether the table has taken them.
 async fn admit(table: &Table, fields: Vec<Field>) -> Result<bool> {
-    match table.admit(&Schema::new(fields)).await {
+    match internal::admit(table, &Schema::new(fields)).await {
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {
             tracing::warn!(%error, "the table cannot evolve for some records");
             Ok(false)

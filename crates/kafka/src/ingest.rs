@@ -25,7 +25,7 @@ const END_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What one instance has done so far.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Progress {
+pub struct Totals {
     /// The rows that it has committed.
     pub rows: u64,
     /// The bad records among the offsets that it has committed.
@@ -54,7 +54,7 @@ pub struct Ingest<'a> {
     batch: Batch,
     /// When it last committed, or found that there was nothing to.
     committed_at: Instant,
-    progress: Progress,
+    totals: Totals,
 }
 
 impl<'a> Ingest<'a> {
@@ -82,19 +82,19 @@ impl<'a> Ingest<'a> {
             cursors: None,
             batch: Batch::default(),
             committed_at: Instant::now(),
-            progress: Progress::default(),
+            totals: Totals::default(),
         })
     }
 
     /// What it has done, also after a failure.
-    pub fn progress(&self) -> Progress {
-        self.progress
+    pub fn totals(&self) -> Totals {
+        self.totals
     }
 
     /// Consumes until it is stopped, or to the topic's end if the settings say so.
     ///
     /// It blocks while it reads, so it must be driven by `block_on` of a runtime with worker threads.
-    pub async fn run(&mut self, mut report: impl FnMut(Progress)) -> Result<()> {
+    pub async fn run(&mut self, mut report: impl FnMut(Totals)) -> Result<()> {
         let extents = self.patience.insist(async || self.broker.extents()).await?;
         self.broker.join_group()?;
         let mut reported_at = Instant::now();
@@ -106,7 +106,7 @@ impl<'a> Ingest<'a> {
             }
             if reported_at.elapsed() >= self.settings.report_interval {
                 self.measure_lag();
-                report(self.progress);
+                report(self.totals);
                 reported_at = Instant::now();
             }
         }
@@ -245,10 +245,10 @@ impl<'a> Ingest<'a> {
             done => done?,
         };
         if !done.replayed {
-            self.progress.rows += done.rows;
-            self.progress.rejected += batch.bad().count() as u64;
-            self.progress.commits += 1;
-            self.progress.snapshot_id = Some(done.snapshot_id);
+            self.totals.rows += done.rows;
+            self.totals.rejected += batch.bad().count() as u64;
+            self.totals.commits += 1;
+            self.totals.snapshot_id = Some(done.snapshot_id);
         }
         if let Some(error) = stopper {
             return Err(error);
@@ -359,13 +359,13 @@ impl<'a> Ingest<'a> {
         } else {
             self.broker.ends(&partitions, Offset::End).ok()
         };
-        self.progress.lag = ends
+        self.totals.lag = ends
             .map(|ends| ends.iter().zip(positions).map(|(end, at)| end.saturating_sub(at)).sum());
     }
 }
 
 impl std::fmt::Debug for Ingest<'_> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Ingest").field("progress", &self.progress).finish_non_exhaustive()
+        formatter.debug_struct("Ingest").field("totals", &self.totals).finish_non_exhaustive()
     }
 }

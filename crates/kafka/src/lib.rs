@@ -27,7 +27,7 @@ use lakelatch_input::InputOptions;
 
 pub use self::broker::Topic;
 pub use self::error::{Error, Result};
-pub use self::ingest::{Ingest, Progress};
+pub use self::ingest::{Ingest, Totals};
 pub use self::patience::Patience;
 pub use self::rejects::rejects_definition;
 pub use self::rows::RecordColumns;

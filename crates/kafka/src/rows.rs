@@ -9,6 +9,7 @@ use lakelatch::arrow::array::{
     TimestampMillisecondArray,
 };
 use lakelatch::arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use lakelatch::internal::{is_generated, text_schema};
 use lakelatch::{KIND_COLUMN, Table};
 use lakelatch_input::{Decoded, InputError, MessageDecoder, computed, fold};
 
@@ -114,7 +115,7 @@ impl RowMaker {
             ));
         }
         let mut fields =
-            Vec::from_iter(table.text_schema().fields().iter().map(|it| Field::clone(it)));
+            Vec::from_iter(text_schema(&table.schema()).fields().iter().map(|it| Field::clone(it)));
         let mut parts = Vec::new();
         for (name, part) in settings.columns.parts() {
             let Some(at) = fields.iter().position(|field| fold(field.name()) == fold(name)) else {
@@ -129,7 +130,7 @@ impl RowMaker {
         }
         // A delete has only its key, and the table checks the other rows.
         let fields = fields.into_iter().map(|field| match field {
-            field if table.is_generated(field.name()) => computed(field),
+            field if is_generated(table, field.name()) => computed(field),
             field if is_debezium => field.with_nullable(true),
             field => field,
         });

@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use lakelatch::Table;
+use lakelatch::internal::{self, text_schema};
 
 use crate::console;
 use crate::failure::Result;
@@ -19,14 +20,14 @@ pub(super) async fn grow(
 ) -> Result<()> {
     table.refresh().await?;
     let (before, progress) = (table.columns(), console::progress("Finding types", files));
-    let growth = input::growth(files, options, &table.text_schema(), &progress)?;
+    let growth = input::growth(files, options, &text_schema(&table.schema()), &progress)?;
     drop(progress);
     let written = |schema: Schema| {
         Schema::new(Vec::from_iter(
             schema.fields().iter().filter(|it| is_written(it.name())).cloned(),
         ))
     };
-    table.admit(&written(growth.needed)).await?;
+    internal::admit(table, &written(growth.needed)).await?;
     if is_by_type {
         table.evolve(&RecordBatch::new_empty(written(growth.declared).into())).await?;
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Arg, Args, ValueHint};
 use lakelatch::{ErrorKind, Table, TableBuilder};
-use lakelatch_kafka::{self as kafka, Patience, Progress, RecordColumns, Settings, Topic};
+use lakelatch_kafka::{self as kafka, Patience, RecordColumns, Settings, Topic, Totals};
 use serde_json::json;
 
 use super::maintain::Kept;
@@ -123,7 +123,7 @@ fn read_config(path: &Path) -> Result<Vec<(String, String)>> {
     settings.collect()
 }
 
-fn summary(Progress { rows, rejected, commits, lag, .. }: Progress) -> String {
+fn summary(Totals { rows, rejected, commits, lag, .. }: Totals) -> String {
     let rejected = (rejected > 0).then(|| format!(", and rejected {}", count(rejected, "record")));
     let lag = lag.map(|lag| format!(" The lag is {}.", count(lag, "offset")));
     let (rows, commits) = (count(rows, "row"), count(commits, "commit"));
@@ -143,12 +143,12 @@ impl Ingest {
         let limit = self.give_up_after.or(self.until_end.then_some(PATIENCE_UNTIL_END));
         let (settings, patience) =
             (self.settings()?, Patience { limit, stop: Interrupt::catch()?.flag() });
-        let mut progress = Progress::default();
+        let mut totals = Totals::default();
         console::repeat_warnings();
-        let outcome = self.consume(&settings, &patience, &mut progress).await;
-        let Progress { rows, rejected, commits, snapshot_id, lag } = progress;
+        let outcome = self.consume(&settings, &patience, &mut totals).await;
+        let Totals { rows, rejected, commits, snapshot_id, lag } = totals;
         let json = json!({"rows": rows, "rejected": rejected, "commits": commits, "snapshot_id": snapshot_id, "lag": lag});
-        let report = Report::new(json, [summary(progress)]);
+        let report = Report::new(json, [summary(totals)]);
         match outcome {
             // A run that is meant to reach the end must not pass for one that has.
             Ok(()) if self.until_end && patience.is_stopped() => {
@@ -192,7 +192,7 @@ impl Ingest {
         &self,
         settings: &Settings,
         patience: &Patience,
-        progress: &mut Progress,
+        totals: &mut Totals,
     ) -> Result<()> {
         let table = match patience.insist(async || Ok(self.builder().open().await?)).await {
             Err(kafka::Error::Table(error))
@@ -225,8 +225,8 @@ impl Ingest {
         let stream = table.stream(&self.stream)?;
         let mut ingest =
             kafka::Ingest::new(stream, rejects.as_ref(), &group, settings, patience).await?;
-        let outcome = ingest.run(|progress| console::say("", summary(progress))).await;
-        *progress = ingest.progress();
+        let outcome = ingest.run(|totals| console::say("", summary(totals))).await;
+        *totals = ingest.totals();
         table.flush().await;
         Ok(outcome?)
     }

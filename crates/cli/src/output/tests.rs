@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 
 use super::*;
-use crate::input::{self, InputOptions, Progress};
+use crate::input::{self, InputOptions, OnRead};
 
 fn load(path: &Path, schema: &SchemaRef) -> RecordBatch {
     let file = &input::sources(&[path.to_owned()], None, &|_| None).unwrap().files[0];
-    let silent: Progress = Arc::new(|_| {});
+    let silent: OnRead = Arc::new(|_| {});
     let mut reader = input::read(file, &InputOptions::default(), schema.clone(), &silent).unwrap();
     reader.next().unwrap().unwrap().rows
 }

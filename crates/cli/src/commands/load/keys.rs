@@ -18,7 +18,7 @@ use super::unclaimed::{HasSameRows, Unclaimed};
 use crate::commands::find_column;
 use crate::console;
 use crate::failure::Result;
-use crate::input::{PACKED_ENDINGS, Source, SourceKind, fold, key_of, unpacked_name};
+use crate::input::{COMPRESSED_ENDINGS, Source, SourceKind, fold, key_of, uncompressed_name};
 
 /// A way to find a file among the claims.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ const RULES: [Rule; 6] =
     [Rule::BothPaths, Rule::RealPath, Rule::Path, Rule::Inode, Rule::Key, Rule::NameIfGone];
 
 impl Rule {
-    fn marks(self, claim: &KeyClaim, ignores_packing: bool) -> Option<[&str; 2]> {
+    fn marks(self, claim: &KeyClaim, ignores_compression: bool) -> Option<[&str; 2]> {
         let marks = match self {
             Self::BothPaths => [claim.real_path.as_str(), claim.path.as_str()],
             Self::RealPath => [claim.real_path.as_str(), ""],
@@ -49,7 +49,7 @@ impl Rule {
             Self::Key => [claim.key.as_str(), ""],
             Self::NameIfGone => [claim.name.as_str(), ""],
         };
-        Some(if ignores_packing { marks.map(unpacked_name) } else { marks })
+        Some(if ignores_compression { marks.map(uncompressed_name) } else { marks })
     }
 }
 
@@ -160,21 +160,23 @@ impl<'a> Choice<'a> {
 
     fn match_claims(&mut self, receipts: &HashMap<String, Receipt>) {
         let mut used = HashSet::new();
-        for (rule, ignores_packing) in RULES.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        for (rule, ignores_compression) in
+            RULES.into_iter().flat_map(|it| [(it, false), (it, true)])
+        {
             let mut by_marks: HashMap<_, Vec<_>> = HashMap::new();
             for claim in self.claims.iter().filter(|claim| !used.contains(&claim.key)) {
-                by_marks.entry(rule.marks(claim, ignores_packing)).or_default().push(claim);
+                by_marks.entry(rule.marks(claim, ignores_compression)).or_default().push(claim);
             }
             for (index, file) in self.found.iter().enumerate() {
                 let marks =
-                    rule.marks(file, ignores_packing).filter(|_| self.keys[index].is_none());
+                    rule.marks(file, ignores_compression).filter(|_| self.keys[index].is_none());
                 let mut candidates = marks.and_then(|_| by_marks.get(&marks)).into_iter().flatten();
                 let fits =
                     |it: &&&KeyClaim| !used.contains(&it.key) && self.is_same(rule, it, file);
                 let Some(&earlier) = candidates.find(fits) else { continue };
                 used.insert(&earlier.key);
                 self.keys[index] = Some(earlier.key.clone());
-                if unpacked_name(&earlier.real_path) == unpacked_name(&file.real_path) {
+                if uncompressed_name(&earlier.real_path) == uncompressed_name(&file.real_path) {
                     if !receipts.contains_key(&earlier.key) && size_of(earlier) != file.size {
                         self.claim(index, earlier.key.clone());
                     }
@@ -207,7 +209,7 @@ impl<'a> Choice<'a> {
                 // apart.
                 Rule::Path => {
                     !self.has_root
-                        || unpacked_name(&earlier.name) == unpacked_name(&file.name)
+                        || uncompressed_name(&earlier.name) == uncompressed_name(&file.name)
                         || self.is_gone(earlier, file)
                 }
                 // Tools that save space make hard links of equal files in two folders.
@@ -225,9 +227,9 @@ impl<'a> Choice<'a> {
         }
         let claims = self.by_key.get(earlier.key.as_str()).into_iter().flatten();
         let places = claims.flat_map(|claim| [&claim.real_path, &claim.path]);
-        let forms = places
-            .map(|it| unpacked_name(it))
-            .flat_map(|it| [""].iter().chain(&PACKED_ENDINGS).map(move |end| format!("{it}{end}")));
+        let forms = places.map(|it| uncompressed_name(it)).flat_map(|it| {
+            [""].iter().chain(&COMPRESSED_ENDINGS).map(move |end| format!("{it}{end}"))
+        });
         forms.flat_map(std::fs::canonicalize::<String>).all(|real| key_of(&real) == file.real_path)
     }
 

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use clap::{Args, ValueEnum, ValueHint};
+use lakelatch::internal::is_generated;
 use lakelatch::{
     CommitOptions, Definition, ErrorKind, Job, KIND_COLUMN, Overwrite, Table, TableBuilder,
     WriterOptions,
@@ -190,7 +191,7 @@ impl Load {
     fn input_schema(&self, table: &Table, schema: &Schema) -> SchemaRef {
         let key = table.primary_key();
         let fields = schema.fields().iter().map(|field| match Field::clone(field) {
-            own if table.is_generated(field.name()) => input::computed(own),
+            own if is_generated(table, field.name()) => input::computed(own),
             own if self.deletes() => own.with_nullable(!key.contains(field.name())),
             own => own,
         });

@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use super::Load;
 use super::rejects::{BadRows, Rejects};
 use crate::failure::{Failure, Result};
-use crate::input::{self, InputBatch, InputError, Progress, Source};
+use crate::input::{self, InputBatch, InputError, OnRead, Source};
 use crate::interrupt::Interrupt;
 
 /// How many batches the parser of a file may be ahead of its writer.
@@ -27,7 +27,7 @@ pub(super) struct WorkerPool<'a> {
     load: &'a Load,
     job: &'a Job,
     interrupt: &'a Interrupt,
-    progress: Progress,
+    progress: OnRead,
     runtime: Handle,
     is_stopped: AtomicBool,
     notes: Mutex<Vec<String>>,
@@ -41,7 +41,7 @@ impl<'a> WorkerPool<'a> {
         load: &'a Load,
         job: &'a Job,
         interrupt: &'a Interrupt,
-        progress: Progress,
+        progress: OnRead,
     ) -> Self {
         let (is_stopped, notes, rejects, rejected) = Default::default();
         Self {

@@ -13,7 +13,7 @@ use lakelatch::{ErrorKind, Receipt};
 use super::keys::endings;
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::input::{self, Source, SourceKind, unpacked_name};
+use crate::input::{self, Source, SourceKind, uncompressed_name};
 
 /// Says whether a file has the rows that were committed under its key.
 pub(crate) type HasSameRows<'a> = &'a dyn Fn(&Source) -> Result<bool>;
@@ -39,8 +39,9 @@ impl<'a> Unclaimed<'a> {
     fn candidates(&self, file: &Source) -> Vec<String> {
         let absolute = std::path::absolute(&file.path).unwrap_or_default();
         let ends = endings(&absolute).chain(endings(&file.real_path));
-        let forms =
-            |end: String| [unpacked_name(&end).into(), format!("{}.gz", unpacked_name(&end))];
+        let forms = |end: String| {
+            [uncompressed_name(&end).into(), format!("{}.gz", uncompressed_name(&end))]
+        };
         let mut keys: Vec<String> =
             ends.flat_map(forms).filter(|key: &String| self.rows.contains_key(&**key)).collect();
         keys.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
