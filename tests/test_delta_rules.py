@@ -102,3 +102,11 @@ def test_the_command_computes_generated_columns(work, suffix: str, required: str
     work.run("sql", "--table", f"t={table}", "INSERT INTO t (id, Name) VALUES (3, 'c')")
     assert '"small"' in work.fail("load", table, save(9, "d"))
     assert sorted(query(table)["loud"].to_pylist()) == ["A", "B", "C"]
+
+
+def test_a_row_that_breaks_a_constraint_is_set_aside_with_its_cause(work) -> None:
+    create_generating(work.folder / "t", 4)
+    work.load(work.save("a.csv", "id,Name\n1,a\n2,b\n9,c\n"), "--rejects", "bad")
+    [cause] = work.columns("bad")["reason"]
+    assert cause.startswith('the row does not satisfy the constraint "small"')
+    assert work.columns()["id"] == [1, 2]

@@ -294,6 +294,23 @@ def test_a_table_on_s3(tmp_path, s3):
     lake.holds(rows_of(1, 2))
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_DEFAULT_REGION"),
+        ("s3.endpoint", "s3.access-key", "s3.secret-key", "region"),
+    ],
+)
+def test_storage_options_in_any_spelling_outrank_the_catalogs(tmp_path, s3, names):
+    wrong = dict.fromkeys(["s3.access-key-id", "s3.secret-access-key", "s3.session-token"], "wrong")
+    wrong |= {"s3.endpoint": f"{s3.endpoint}/wrong", "s3.region": "wrong-1"}
+    lake = Lake(f"sqlite:///{tmp_path}/catalog.db", wrong | {"warehouse": f"s3://{s3.bucket}/lake"})
+    right = (s3.endpoint, s3.access_key, s3.secret_key, "us-east-1")
+    table = lake.create(storage_options=dict(zip(names, right, strict=True)))
+    table.append(rows_of(1))
+    assert_same(table.to_arrow(), rows_of(1))
+
+
 def test_our_files_can_lie_where_no_engine_removes_them(lake, tmp_path):
     lake.create(options={"write.lakelatch.path": str(tmp_path / "aside")})
     for task in range(12):

@@ -12,8 +12,6 @@ from typing import Generic, TypeVar
 from lakelatch import _native
 
 _T = TypeVar("_T")
-# With one slash too, which the library takes for a file and refuses for a cloud.
-_URL = re.compile(r"[A-Za-z0-9]+://|(file|s3a?|gs|az|azure|abfss?|wasbs?):/", re.IGNORECASE)
 _RELATIVE_SQLITE = re.compile(r"sqlite:(?:///)?([^/].*)", re.IGNORECASE | re.DOTALL)
 
 atexit.register(_native.flush_all)
@@ -47,7 +45,7 @@ class Settings:
 def absolute(uri: str | os.PathLike[str]) -> str:
     """The address of ``uri`` from any working directory."""
     address = os.fsdecode(uri)
-    if not address or _URL.match(address) or os.path.isabs(address):
+    if os.path.isabs(address) or not _native.is_path(address):
         return address
     # Not abspath, which would resolve ".." without regard to links.
     return os.path.join(os.getcwd(), address)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from inspect import Parameter
 
 _MODULES = ["lakelatch", "lakelatch.ray"]
+_CONSTRUCTED = {"lakelatch.ray.Datasink"}
 _HIDDEN_DUNDERS = {"__getstate__", "__setstate__", "__init__", "__repr__"}
 
 
@@ -30,7 +31,8 @@ def _class(path: str, cls: type) -> Iterator[str]:
     yield from (f"{path} is a {base.__name__}" for base in bases[1:])
     documented = re.findall(r"^Attributes:\n((?:    .*\n?)+)", inspect.getdoc(cls) or "", re.M)
     yield from (f"{path}.{name}" for name in re.findall(r"^    (\w+):", "".join(documented), re.M))
-    if dataclasses.is_dataclass(cls) or issubclass(cls, BaseException):
+    # Users get the other classes' objects from the library.
+    if dataclasses.is_dataclass(cls) or issubclass(cls, BaseException) or path in _CONSTRUCTED:
         yield from _function(path, cls.__init__)
     own = [base for base in cls.__mro__ if base.__module__.startswith("lakelatch")]
     for name in {name for base in own for name in vars(base)}:

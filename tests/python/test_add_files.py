@@ -12,6 +12,7 @@ import pytest
 from lakelatch import (
     AlreadyExistsError,
     ContentChangedError,
+    EvidenceMissingError,
     InvalidInputError,
     Table,
     UnsupportedError,
@@ -137,3 +138,16 @@ def test_a_nan_is_not_hidden_by_the_bounds_of_its_footer(on_disk, tmp_path):
     with table.begin() as job:
         job.commit(job.add_files("a", save(tmp_path / "a", pa.table({"x": [1.0, float("nan")]}))))
     assert table.to_arrow(where="x > 5").num_rows == 1
+
+
+@each_format
+def test_a_file_whose_receipt_is_forgotten_is_not_added_blindly(on_disk, tmp_path):
+    table, path = create(on_disk), save(tmp_path / "a.parquet", trips(1))
+    with table.begin("first") as job:
+        job.commit(job.add_files("task", path))
+    table.append(trips(2))
+    table.compact()
+    table.expire(keep=1, forget_receipts=True)
+    with pytest.raises(EvidenceMissingError, match="look for its rows in the table"):
+        table.begin("second").add_files("task", path)
+    assert table.to_arrow().num_rows == 2

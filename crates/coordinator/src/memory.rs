@@ -49,7 +49,7 @@ impl Registry for MemoryCoordinator {
         &self.url
     }
 
-    async fn enroll(&self, digest: &str, record: Record) -> Result<Record> {
+    async fn insert(&self, digest: &str, record: Record) -> Result<Record> {
         let held = Held { record, commits: Vec::new(), pins: BTreeMap::new() };
         Ok(self.tables().entry(digest.into()).or_insert(held).record.clone())
     }
@@ -65,7 +65,7 @@ impl Registry for MemoryCoordinator {
         }))
     }
 
-    async fn advance(&self, key: Key<'_>, commit: &Commit, is_release: bool) -> Result<bool> {
+    async fn ratify(&self, key: Key<'_>, commit: &Commit, is_release: bool) -> Result<bool> {
         let advance = |Held { record, commits, .. }: &mut Held| {
             let is_next = !record.is_released && commit.version == record.latest + 1;
             if is_next {

@@ -45,7 +45,7 @@ pub(crate) trait Registry: fmt::Debug + Send + Sync + 'static {
 
     /// Stores `record` unless one has this `digest`, and returns the one that does. No other step
     /// may create the database.
-    async fn enroll(&self, digest: &str, record: Record) -> Result<Record>;
+    async fn insert(&self, digest: &str, record: Record) -> Result<Record>;
 
     /// A record, and those of its commits that lie in `range`.
     async fn read(
@@ -55,7 +55,7 @@ pub(crate) trait Registry: fmt::Debug + Send + Sync + 'static {
     ) -> Result<Option<(Record, Vec<Commit>)>>;
 
     /// Stores a commit, if it is the next of a record that is not released.
-    async fn advance(&self, key: Key<'_>, commit: &Commit, is_release: bool) -> Result<bool>;
+    async fn ratify(&self, key: Key<'_>, commit: &Commit, is_release: bool) -> Result<bool>;
 
     /// Raises the mark and drops the commits up to it, if it is above the old and not above `latest`.
     async fn trim(&self, key: Key<'_>, version: Version) -> Result<bool>;
@@ -156,7 +156,7 @@ impl<R: Registry> CommitCoordinator for R {
             backfilled: since,
             is_released: false,
         };
-        let record = self.enroll(&Digest::of(digest.as_bytes()).to_string(), record).await?;
+        let record = self.insert(&Digest::of(digest.as_bytes()).to_string(), record).await?;
         if record.latest > record.since {
             let message = format!(
                 "the coordinator {:?} took {location:?} over in version {since}, and has ratified \
@@ -177,7 +177,7 @@ impl<R: Registry> CommitCoordinator for R {
     ) -> Result<Commit> {
         let key = key(self.address(), table)?;
         let commit = Commit { version, timestamp_ms: actions.info.timestamp_ms, content };
-        if self.advance(key, &commit, actions.is_release).await? {
+        if self.ratify(key, &commit, actions.is_release).await? {
             return Ok(commit);
         }
         Err(refusal(self.address(), &obstacle(self, key).await?, version))

@@ -181,7 +181,7 @@ impl<D: Database> Registry for D {
         self.name()
     }
 
-    async fn enroll(&self, digest: &str, new: Record) -> Result<Record> {
+    async fn insert(&self, digest: &str, new: Record) -> Result<Record> {
         let (id, location) = (new.id.as_str(), new.location.as_str());
         let values = vec![id.into(), digest.into(), location.into(), new.since.into()];
         let rows = self.run(Statement::First(ENROLL), values).await?;
@@ -201,7 +201,7 @@ impl<D: Database> Registry for D {
         Ok(Some((record, rows.iter().filter_map(|row| commit(row)).collect())))
     }
 
-    async fn advance(&self, key: Key<'_>, commit: &Commit, is_release: bool) -> Result<bool> {
+    async fn ratify(&self, key: Key<'_>, commit: &Commit, is_release: bool) -> Result<bool> {
         let values = vec![
             key.id.into(),
             key.location.into(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use clap::Parser;
-use lakelatch_input::{InputError, InputOptions, Progress, Source, infer_schema, read};
+use lakelatch_input::{InputError, InputOptions, OnRead, Source, infer_schema, read};
 use tempfile::NamedTempFile;
 
 use crate::samples::{NESTED, SCALARS, schema};
@@ -81,7 +81,7 @@ pub(crate) fn run(bytes: &[u8]) -> bool {
         named.path().to_owned()
     });
     let source = Source { path, size, ..Source::default() };
-    let silent: Progress = Arc::new(|_| {});
+    let silent: OnRead = Arc::new(|_| {});
     let rows = |schema: &SchemaRef| -> Result<Vec<RecordBatch>, InputError> {
         let mut reader = read(&source, options, schema.clone(), &silent)?;
         let batches = reader.by_ref().map(|batch| Ok(batch?.rows)).collect();

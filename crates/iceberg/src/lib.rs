@@ -6,5 +6,7 @@
 
 pub mod codec;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use self::table::Iceberg;

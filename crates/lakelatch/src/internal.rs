@@ -5,8 +5,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use lakelatch_catalog::{Catalog, Memory};
+use lakelatch_core::Rule;
 use lakelatch_format::TableStore;
 use lakelatch_protocol::{Limits, Query, Request, Response};
 
@@ -70,6 +71,18 @@ pub fn is_partitioned_by(table: &Table, keys: &[String]) -> bool {
 pub fn partition_sources(table: &Table) -> Vec<String> {
     let parts = table.driver().table.partitioner.spec().fields().iter();
     parts.map(|part| part.path[0].clone()).collect()
+}
+
+/// Whether the table computes `column` for the rows that lack it.
+pub fn is_generated(table: &Table, column: &str) -> bool {
+    let generates =
+        |rule: &Rule| matches!(rule, Rule::Generated { column: own, .. } if own == column);
+    table.driver().table.schemas.current().capabilities().rules.iter().any(generates)
+}
+
+/// Adds each of these columns, or widens it until it holds every value of the given type.
+pub async fn admit(table: &Table, columns: &Schema) -> Result<bool> {
+    table.admit(columns).await
 }
 
 /// The receipts of `job` that the table still holds. Unlike [`Job::receipts`] it does not fail if

@@ -62,7 +62,7 @@ impl From<Writing> for WriterOptions {
 
 /// What an overwrite replaces.
 #[derive(FromPyObject)]
-enum Scope {
+enum Replaced {
     /// The whole table, or else the partitions that are written.
     IsTable(bool),
     Partitions(Vec<PartitionFields>),
@@ -78,13 +78,13 @@ pub(crate) fn partition(values: PartitionFields) -> Partition {
     })
 }
 
-fn commit_options(scope: Option<Scope>, metadata: BTreeMap<String, String>) -> CommitOptions {
-    let options = match scope {
+fn commit_options(replaced: Option<Replaced>, metadata: BTreeMap<String, String>) -> CommitOptions {
+    let options = match replaced {
         None => CommitOptions::new(),
-        Some(scope) => CommitOptions::new().overwrite(match scope {
-            Scope::IsTable(true) => Overwrite::Table,
-            Scope::IsTable(false) => Overwrite::WrittenPartitions,
-            Scope::Partitions(all) => {
+        Some(replaced) => CommitOptions::new().overwrite(match replaced {
+            Replaced::IsTable(true) => Overwrite::Table,
+            Replaced::IsTable(false) => Overwrite::WrittenPartitions,
+            Replaced::Partitions(all) => {
                 Overwrite::Partitions(all.into_iter().map(partition).collect())
             }
         }),
@@ -166,7 +166,7 @@ impl Job {
         &self,
         py: Python<'_>,
         tasks: Vec<Bound<'_, Prepared>>,
-        overwrite: Option<Scope>,
+        overwrite: Option<Replaced>,
         metadata: BTreeMap<String, String>,
     ) -> PyResult<(Vec<Option<ReceiptFields>>, Option<u64>)> {
         let (process, job) = (Process::get(py)?, self.0.get(py)?);

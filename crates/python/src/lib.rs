@@ -29,6 +29,12 @@ fn run_command(py: Python<'_>, words: Vec<OsString>) -> u8 {
     py.detach(|| lakelatch_cli::main(&words))
 }
 
+/// Whether a table's address is a plain path, and no URL.
+#[pyfunction]
+fn is_path(address: OsString) -> bool {
+    lakelatch::internal::local_folder(&address).is_some_and(|folder| folder == address)
+}
+
 /// Raises unless this build has the classes for merges and SQL.
 #[pyfunction]
 fn require_sql(py: Python<'_>) -> PyResult<()> {
@@ -51,6 +57,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(process::forget_runtime, module)?)?;
     module.add_function(wrap_pyfunction!(process::flush_all, module)?)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(is_path, module)?)?;
     module.add_function(wrap_pyfunction!(require_sql, module)?)?;
     #[cfg(feature = "sql")]
     {

@@ -1,6 +1,6 @@
 """MERGE INTO on Ray's joins.
 
-1. The source is kept in the object store, since each try reads it three times.
+1. The source is kept in the object store, since each attempt reads it three times.
 2. Its keys choose the file groups of the pinned base that may hold a match.
 3. An inner join finds the matches. One task edits each file group that has any.
 4. An anti join finds the rows to insert.
@@ -95,13 +95,13 @@ def _slices(groups: Iterable[tuple[int, int, int]]) -> list[_Range]:
 def _compute(
     work: Work, source: _Source, partitions: int | None, remote_args: dict[str, Any]
 ) -> tuple[_native.MergeAttempt, list[dict[str, Any]]]:
-    """One try: its draft, and a report from each task that wrote for it."""
+    """One attempt: its attempt, and a report from each task that wrote for it."""
     # Here first, so that bad clauses are refused before any task runs.
-    draft, task = work.join(), ray.remote(type(work).summarize)
+    attempt, task = work.open_attempt(), ray.remote(type(work).summarize)
     summaries = [task.remote(work, block) for block in source.blocks]
-    draft = draft.with_keys(map(ray.get, summaries))
+    attempt = attempt.with_keys(map(ray.get, summaries))
     if not source.blocks:
-        return draft, []
+        return attempt, []
 
     whole: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
     kept = ray.data.from_arrow_refs(source.blocks)
@@ -109,7 +109,7 @@ def _compute(
     kept.context.raise_original_map_exception = True
     unmatched = keyed = kept.map_batches(work.with_key, **whole)
     reports: list[dict[str, Any]] = []
-    if slices := _slices(draft.candidates()):
+    if slices := _slices(attempt.candidates()):
         size = source.size + _Target(work, slices, False).estimate_inmemory_data_size()
         count = partitions or min(math.ceil(size / _PARTITION_SIZE), _PARTITIONS_MAX)
 
@@ -123,9 +123,9 @@ def _compute(
         groups = join("inner", False).drop_columns([KEY]).groupby(GROUP, num_partitions=count)
         reports += groups.map_groups(work.edit, batch_format="pyarrow", **remote_args).take_all()
         unmatched = join("left_anti", True)
-    if draft.inserts:
+    if attempt.inserts:
         reports += unmatched.map_batches(work.insert, **whole, **remote_args).take_all()
-    return draft, reports
+    return attempt, reports
 
 
 def merge_into(
@@ -203,13 +203,13 @@ def _merge(
         try:
             schema = table.schema if source.schema is None else source.schema
             work = Work(table, ray.put(ticket), spec, schema)
-            draft, reports = _compute(work, source, partitions, remote_args)
+            attempt, reports = _compute(work, source, partitions, remote_args)
         except Exception:
             if change.discard():
                 continue
             raise
         matched = [report[GROUP] for report in reports if report["matched"]]
-        change.commit(draft, [report["edits"] for report in reports], matched)
+        change.commit(attempt, [report["edits"] for report in reports], matched)
 
     snapshot_id, replayed = change.outcome()
     counted = [] if replayed else reports

@@ -14,8 +14,8 @@ from lakelatch._arguments import validated
 
 KEY, GROUP, ADDRESS = "key", "file_group", "address"
 
-# The draft that this process worked on last, by its ticket's reference.
-_joined: dict[object, _native.MergeAttempt] = {}
+# The attempt that this process worked on last, by its ticket's reference.
+_opened: dict[object, _native.MergeAttempt] = {}
 
 
 def survey(block: pa.Table, wants_digest: bool) -> tuple[pa.Schema, int, int, str | None]:
@@ -26,23 +26,23 @@ def survey(block: pa.Table, wants_digest: bool) -> tuple[pa.Schema, int, int, st
 
 @dataclass(frozen=True)
 class Work:
-    """One try, as tasks get it. The ticket lists the base's files, and reaches each node once."""
+    """An attempt, as tasks get it. Its ticket lists the base's files, and reaches a node once."""
 
     table: Table
     ticket: ray.ObjectRef[str]
     spec: str
     schema: pa.Schema
 
-    def draft(self) -> _native.MergeAttempt:
-        """The try in this process."""
-        draft = _joined.get(self.ticket)
-        if draft is None:
-            draft = self.join()
-            _joined.clear()
-            _joined[self.ticket] = draft
-        return draft
+    def attempt(self) -> _native.MergeAttempt:
+        """The attempt in this process."""
+        attempt = _opened.get(self.ticket)
+        if attempt is None:
+            attempt = self.open_attempt()
+            _opened.clear()
+            _opened[self.ticket] = attempt
+        return attempt
 
-    def join(self) -> _native.MergeAttempt:
+    def open_attempt(self) -> _native.MergeAttempt:
         return _native.MergeAttempt(
             self.table._handle(), ray.get(self.ticket), self.spec, self.schema
         )
@@ -62,34 +62,34 @@ class Work:
 
     def summarize(self, block: pa.Table) -> str:
         """The summary of a source block's keys."""
-        return self.draft().summarize(self._fitted(block))
+        return self.attempt().summarize(self._fitted(block))
 
     def with_key(self, block: Any) -> Any:
         """A block of the source, ready to be joined."""
         rows = self._fitted(block)
         return rows.append_column(
-            KEY, pa.chunked_array(self.draft().source_keys(rows), pa.binary())
+            KEY, pa.chunked_array(self.attempt().source_keys(rows), pa.binary())
         )
 
     def read(self, ranges: Iterable[tuple[int, int]], only_keys: bool) -> Iterator[pa.Table]:
         """The table's rows at some addresses, ready to be joined."""
         for start, end in ranges:
-            yield pa.Table.from_batches(self.draft().read(start, end, only_keys))
+            yield pa.Table.from_batches(self.attempt().read(start, end, only_keys))
 
     def edit(self, pairs: Any) -> Any:
         """Apply the clauses to all matches of one file group."""
         targets = [name for name in pairs.column_names if name.startswith("t")]
         names = [*self._source_names(), *sorted(targets, key=lambda it: int(it[1:])), ADDRESS]
-        edits = self.draft().edit(pairs.select(names).sort_by(ADDRESS))
+        edits = self.attempt().edit(pairs.select(names).sort_by(ADDRESS))
         return _report(edits, pairs[GROUP][0].as_py(), pairs.num_rows)
 
     def insert(self, rows: Any) -> Any:
         """Apply the clauses to source rows that matched nothing."""
-        return _report(self.draft().insert(rows.select(self._source_names())), -1, 0)
+        return _report(self.attempt().insert(rows.select(self._source_names())), -1, 0)
 
 
 def _as_storage(column: pa.ChunkedArray[Any]) -> pa.ChunkedArray[Any]:
-    """Ray cannot shuffle nested extension types. The draft knows them from the source's schema."""
+    """Ray cannot shuffle nested extension types. The attempt has them in the source's schema."""
     kind = _storage_type(column.type)
     return column if kind == column.type else column.cast(kind)
 

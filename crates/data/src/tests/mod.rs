@@ -1,6 +1,7 @@
 //! Tests of the data path, and what they share.
 
 mod digest;
+mod foreign_layouts;
 mod lossless_cast;
 mod random;
 mod read;

@@ -8,8 +8,11 @@ use lakelatch_core::{
     SchemaId, TableSpec,
 };
 
-#[derive(Debug)]
-struct Folders;
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Folders {
+    Flat,
+    ByBucket,
+}
 
 impl FileLayout for Folders {
     fn null_name(&self) -> &str {
@@ -21,7 +24,7 @@ impl FileLayout for Folders {
     }
 
     fn folder(&self, spec: &PartitionSpec, values: &[Option<Datum>]) -> CodecResult<String> {
-        Ok(Partitioner::new(spec.clone(), Arc::new(Self)).display(values))
+        Ok(Partitioner::new(spec.clone(), Arc::new(*self)).display(values))
     }
 
     fn new_folder(&self, spec: &PartitionSpec, values: &[Option<Datum>]) -> CodecResult<String> {
@@ -29,7 +32,7 @@ impl FileLayout for Folders {
     }
 
     fn bucket_folder(&self, bucket: i32) -> CodecResult<Option<String>> {
-        Ok(Some(format!("bucket-{bucket}")))
+        Ok(matches!(self, Self::ByBucket).then(|| format!("bucket-{bucket}")))
     }
 }
 
@@ -66,7 +69,12 @@ pub(super) fn evolved(columns: &str, ids: &[i32]) -> Arc<Schema> {
 }
 
 fn build(id: u64, table: TableSpec) -> Arc<Schema> {
-    let capabilities = Capabilities {
+    let layout = Arc::new(Folders::ByBucket);
+    Arc::new(Schema::new(SchemaId(id), table, layout, plain_capabilities()).unwrap())
+}
+
+pub(super) fn plain_capabilities() -> Capabilities {
+    Capabilities {
         readable: Ok(()),
         writable: Ok(()),
         rewritable: Ok(()),
@@ -86,6 +94,5 @@ fn build(id: u64, table: TableSpec) -> Arc<Schema> {
         reader_features: Vec::new(),
         records_paths: false,
         field_ids: None,
-    };
-    Arc::new(Schema::new(SchemaId(id), table, Arc::new(Folders), capabilities).unwrap())
+    }
 }

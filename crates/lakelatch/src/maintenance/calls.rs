@@ -12,7 +12,7 @@ use lakelatch_protocol::{
 };
 
 use super::floor;
-use crate::driver::{Held, Scope};
+use crate::driver::{Candidates, Held};
 use crate::read::vacuum;
 use crate::runtime::environment::millis;
 use crate::table::{Removed, Table};
@@ -287,7 +287,7 @@ impl Table {
             let view = driver.view().await?;
             let held = Mutex::new(Held::read(&driver.table, &view).await?);
             let clean = |cutoff_ms| {
-                driver.run_in(Scope::Unless(&held), move |it| Clean::new(cutoff_ms, mode, it))
+                driver.run_in(Candidates::Unless(&held), move |it| Clean::new(cutoff_ms, mode, it))
             };
             let clean = |is_full: bool| async move {
                 // What needs no fence goes first, and makes room for the snapshot that holds one.

@@ -16,22 +16,18 @@ pub(super) async fn find(
     count: usize,
     cutoff_ms: Option<i64>,
 ) -> Result<SnapshotId> {
-    let log = driver.log().await?;
-    let Some(head) = log.head.clone() else { return Ok(0) };
-    let mut search =
-        Search { driver, log, known: BTreeMap::new(), lowest: driver.table.log.first_id() };
-    search.learn(&head)?;
+    let Some((mut search, head)) = Search::begin(driver).await? else { return Ok(0) };
     // A catalog's ids have gaps.
     let listed = match driver.table.swaps {
         Some(_) => Some(search.log.ids().await?),
         None => None,
     };
     let mut floor = match &listed {
-        Some(ids) => search.by_listing(ids.range(..=head.id()), count).await?,
-        None => search.by_count(head.id(), count as u64).await?,
+        Some(ids) => search.by_listing(ids.range(..=head), count).await?,
+        None => search.by_count(head, count as u64).await?,
     };
     if let Some(cutoff_ms) = cutoff_ms.filter(|_| floor > 0) {
-        floor = floor.min(search.by_age(floor, head.id(), cutoff_ms).await?);
+        floor = floor.min(search.by_age(floor, head, cutoff_ms).await?);
     }
     let below = listed.map_or(floor.checked_sub(1), |ids| ids.range(..floor).next_back().copied());
     let Some(below) = below else { return Ok(0) };
@@ -42,14 +38,10 @@ pub(super) async fn find(
 
 /// The head, and the last retained snapshot that is no younger than `cutoff_ms`, or else 0.
 pub(super) async fn last_before(driver: &Driver, cutoff_ms: i64) -> Result<[SnapshotId; 2]> {
-    let log = driver.log().await?;
-    let Some(head) = log.head.clone() else { return Ok([0, 0]) };
-    let mut search =
-        Search { driver, log, known: BTreeMap::new(), lowest: driver.table.log.first_id() };
-    search.learn(&head)?;
-    let id = search.by_age(head.id(), head.id(), cutoff_ms).await?;
+    let Some((mut search, head)) = Search::begin(driver).await? else { return Ok([0, 0]) };
+    let id = search.by_age(head, head, cutoff_ms).await?;
     let is_old = search.get(id).and_then(|it| it.time_ms).is_some_and(|time| time <= cutoff_ms);
-    Ok([head.id(), if is_old { id } else { 0 }])
+    Ok([head, if is_old { id } else { 0 }])
 }
 
 struct Search<'a> {
@@ -60,7 +52,17 @@ struct Search<'a> {
     lowest: SnapshotId,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// A search and the head's id, unless the table has no snapshot.
+    async fn begin(driver: &'a Driver) -> Result<Option<(Self, SnapshotId)>> {
+        let log = driver.log().await?;
+        let Some(head) = log.head.clone() else { return Ok(None) };
+        let lowest = driver.table.log.first_id();
+        let mut search = Self { driver, log, known: BTreeMap::new(), lowest };
+        search.learn(&head)?;
+        Ok(Some((search, head.id())))
+    }
+
     fn learn(&mut self, entry: &LogEntry) -> Result<()> {
         let (info, stamp) = (self.driver.table.summary(entry)?, entry.stamp());
         self.lowest = self.lowest.max(stamp.map_or(0, |stamp| stamp.state.floor));

@@ -34,7 +34,7 @@ pub struct MergeTransaction {
     digest: Option<Digest>,
     metadata: BTreeMap<String, String>,
     tries: u16,
-    state: Progress,
+    state: State,
     /// When the last try began.
     tried_at: Instant,
     turns: Turns,
@@ -45,7 +45,7 @@ pub struct MergeTransaction {
 }
 
 #[derive(Debug)]
-enum Progress {
+enum State {
     Due(Recompute),
     Computing(MergeAttempt),
     Done { snapshot_id: Option<u64>, is_replay: bool },
@@ -81,7 +81,7 @@ impl MergeTransaction {
             key: if job.is_some() { TaskKey::new(KEY) } else { TaskKey::one_off() },
             digest: content.map(Digest::of),
             tries: 0,
-            state: Progress::Due(Recompute::SameRun),
+            state: State::Due(Recompute::SameRun),
             tried_at: Instant::now(),
             turns: Turns::default(),
             has_strays: false,
@@ -110,16 +110,16 @@ impl MergeTransaction {
     async fn begin_try(&mut self) -> Result<Option<MergeAttempt>> {
         let table = self.job.table().clone();
         match &self.state {
-            Progress::Done { .. } => return Ok(None),
-            Progress::Failed(error) => return Err(error.clone()),
-            Progress::Computing(_) => {
+            State::Done { .. } => return Ok(None),
+            State::Failed(error) => return Err(error.clone()),
+            State::Computing(_) => {
                 return Err(Error::invalid("commit or discard one attempt before the next"));
             }
-            Progress::Due(Recompute::SameRun) => {}
-            Progress::Due(Recompute::NewRun) if self.job.name().is_none() => {
+            State::Due(Recompute::SameRun) => {}
+            State::Due(Recompute::NewRun) if self.job.name().is_none() => {
                 self.job = self.job.rerun().await?;
             }
-            Progress::Due(Recompute::NewRun | Recompute::NewJob) => {
+            State::Due(Recompute::NewRun | Recompute::NewJob) => {
                 self.job = begin_job(&table, self.job.name()).await?;
                 self.key = TaskKey::new(KEY);
             }
@@ -146,7 +146,7 @@ impl MergeTransaction {
             return replayed.map(|()| None).map_err(|refusal| refusal.error);
         }
         self.tries += 1;
-        self.state = Progress::Computing(attempt.clone());
+        self.state = State::Computing(attempt.clone());
         Ok(Some(attempt))
     }
 
@@ -156,14 +156,14 @@ impl MergeTransaction {
     /// A conflict is no error while tries are left: [`next`](Self::next) then gives another attempt.
     pub fn commit(&mut self, edits: Vec<Edits>, reads: Reads) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let Progress::Computing(attempt) = &self.state else {
+            let State::Computing(attempt) = &self.state else {
                 return Err(Error::invalid("there is no attempt to commit; call `next` first"));
             };
             let attempt = attempt.clone();
             let (work, rows, payload) = match self.gather(&attempt, edits, reads) {
                 Ok(Some(gathered)) => gathered,
                 Ok(None) => {
-                    self.state = Progress::Done { snapshot_id: None, is_replay: false };
+                    self.state = State::Done { snapshot_id: None, is_replay: false };
                     if self.has_strays {
                         self.sweep().await;
                     }
@@ -176,7 +176,7 @@ impl MergeTransaction {
             };
             // If this future is dropped, the files may be in the table, so `discard` must not find them.
             let dropped = Error::new(ErrorKind::Interrupted, "the commit was cancelled").in_doubt();
-            self.state = Progress::Failed(dropped);
+            self.state = State::Failed(dropped);
             // Another process may have written the same part twice.
             self.has_strays |= payload == Payload::Unchecked;
             let Err(refusal) = self.submit(self.task(attempt.attempt, rows, payload), work).await
@@ -203,7 +203,7 @@ impl MergeTransaction {
                         );
                     }
                     self.is_in_doubt |= was_stored && how == Recompute::NewRun;
-                    self.state = Progress::Due(how);
+                    self.state = State::Due(how);
                 }
                 None if error.kind() == ErrorKind::Conflict && self.tries > 1 => {
                     let note = format!(
@@ -224,7 +224,7 @@ impl MergeTransaction {
     /// Returns whether to go on with [`next`](Self::next), because the base has expired meanwhile,
     /// which may be what the attempt failed of.
     pub async fn discard(&mut self) -> bool {
-        let Progress::Computing(attempt) = &self.state else { return false };
+        let State::Computing(attempt) = &self.state else { return false };
         attempt.remove_files().await;
         let pinned = &attempt.base.0;
         let is_expired = match &pinned.entry {
@@ -232,9 +232,8 @@ impl MergeTransaction {
             None => false,
         };
         let how = Recompute::after_failed_read(is_expired, self.tries, pinned.driver.limits);
-        let discarded =
-            || Progress::Failed(Error::invalid("the merge was discarded; begin another"));
-        self.state = how.map_or_else(discarded, Progress::Due);
+        let discarded = || State::Failed(Error::invalid("the merge was discarded; begin another"));
+        self.state = how.map_or_else(discarded, State::Due);
         if how.is_none() {
             self.turns.end(self.job.table().driver()).await;
         }
@@ -248,14 +247,14 @@ impl MergeTransaction {
     /// The snapshot that this call made, if it made one.
     pub fn snapshot_id(&self) -> Option<u64> {
         match self.state {
-            Progress::Done { snapshot_id, .. } => snapshot_id,
+            State::Done { snapshot_id, .. } => snapshot_id,
             _ => None,
         }
     }
 
     /// Whether another run of the job had committed it.
     pub fn is_replay(&self) -> bool {
-        matches!(self.state, Progress::Done { is_replay: true, .. })
+        matches!(self.state, State::Done { is_replay: true, .. })
     }
 
     fn task(&self, attempt: Attempt, rows: u64, payload: Payload) -> Task {
@@ -351,7 +350,7 @@ impl MergeTransaction {
         let group = Group::new(run, vec![task], Effect::Merge);
         table.driver().catch_up().await;
         let snapshot_id = table.committer().commit(group, work).await?.published;
-        self.state = Progress::Done { snapshot_id, is_replay: snapshot_id.is_none() };
+        self.state = State::Done { snapshot_id, is_replay: snapshot_id.is_none() };
         table.flush().await;
         Ok(())
     }
@@ -366,7 +365,7 @@ impl MergeTransaction {
     async fn fail(&mut self, error: Error) -> Result<()> {
         self.turns.end(self.job.table().driver()).await;
         let error = self.qualify(error);
-        self.state = Progress::Failed(error.clone());
+        self.state = State::Failed(error.clone());
         Err(error)
     }
 }

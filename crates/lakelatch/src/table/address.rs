@@ -10,6 +10,7 @@ use lakelatch_protocol::storage::Storage;
 use lakelatch_storage_fs::FsStorage;
 use percent_encoding::percent_decode_str;
 
+use crate::driver::coordinators::OPTION_PREFIX;
 use crate::table::detect::format_of_folder;
 use crate::table::vended::VendedKeys;
 
@@ -164,15 +165,19 @@ pub(crate) fn connect_above(
     }
 }
 
+/// The storage options, without those of a coordinator.
+pub(super) fn for_the_store(
+    options: &BTreeMap<String, String>,
+) -> impl Iterator<Item = (&String, &String)> {
+    options.iter().filter(|(key, _)| !key.starts_with(OPTION_PREFIX))
+}
+
 #[cfg(feature = "s3")]
 pub(super) fn connect_cloud(
     url: &str,
     options: &BTreeMap<String, String>,
 ) -> Result<Arc<dyn Storage>> {
-    let own = options
-        .iter()
-        .filter(|(key, _)| !key.starts_with(crate::driver::coordinators::OPTION_PREFIX));
-    Ok(Arc::new(lakelatch_storage_s3::ObjectStorage::from_url(url, own)?))
+    Ok(Arc::new(lakelatch_storage_s3::ObjectStorage::from_url(url, for_the_store(options))?))
 }
 
 #[cfg(not(feature = "s3"))]

@@ -27,7 +27,7 @@ use arrow::datatypes::SchemaRef;
 use lakelatch_core::Options;
 use lakelatch_core::schema_change::ALTERATIONS_OPTION;
 use lakelatch_core::types::display_fields;
-use lakelatch_core::{Result, Rule, TableId};
+use lakelatch_core::{Result, TableId};
 
 pub use self::builder::TableBuilder;
 pub use self::coordination::CoordinatorStatus;
@@ -141,18 +141,6 @@ impl Table {
     /// [`Table::refresh`].
     pub fn schema(&self) -> SchemaRef {
         self.driver.table.schemas.current().to_declared_arrow()
-    }
-
-    /// Its columns in the types that a reader of CSV or JSON should build. A UUID, say, is text.
-    pub fn text_schema(&self) -> SchemaRef {
-        lakelatch_data::text_schema(&self.schema())
-    }
-
-    /// Whether the table computes `column` for the rows that lack it.
-    pub fn is_generated(&self, column: &str) -> bool {
-        let generates =
-            |rule: &Rule| matches!(rule, Rule::Generated { column: own, .. } if own == column);
-        self.driver.table.schemas.current().capabilities().rules.iter().any(generates)
     }
 
     /// Its columns, as [`Definition::parse`] reads them.

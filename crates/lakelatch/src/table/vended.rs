@@ -7,8 +7,7 @@ use lakelatch_catalog::{Catalog, TableName, overlay};
 use lakelatch_core::Result;
 use lakelatch_protocol::storage::Storage;
 
-use super::address::connect_cloud;
-use crate::driver::coordinators::OPTION_PREFIX;
+use super::address::{connect_cloud, for_the_store};
 
 /// Where a table's keys come from.
 #[derive(Clone, Debug)]
@@ -26,8 +25,8 @@ impl VendedKeys {
         given: &BTreeMap<String, String>,
         vended: &BTreeMap<String, String>,
     ) -> Result<Arc<dyn Storage>> {
-        let given = given.iter().filter(|(key, _)| !key.starts_with(OPTION_PREFIX));
-        let given = BTreeMap::from_iter(given.map(|(key, it)| (as_vended(key), it.clone())));
+        let given = for_the_store(given).map(|(key, value)| (as_vended(key), value.clone()));
+        let given = BTreeMap::from_iter(given);
         #[cfg(feature = "s3")]
         if matches!(self.catalog, Catalog::Service(_))
             && !["access_key_id", "profile"].iter().any(|it| given.contains_key(*it))

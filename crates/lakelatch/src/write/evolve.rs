@@ -28,7 +28,7 @@ impl Table {
 
     /// Like [`Table::evolve`], by types alone: each of these columns is added, or is widened until it
     /// holds every value of the given type. A type that clashes is an error.
-    pub async fn admit(&self, columns: &arrow::datatypes::Schema) -> Result<bool> {
+    pub(crate) async fn admit(&self, columns: &arrow::datatypes::Schema) -> Result<bool> {
         if columns.fields().is_empty() {
             return Ok(false);
         }

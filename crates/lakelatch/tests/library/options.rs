@@ -1,7 +1,9 @@
-//! What a caller names: a handle's options, and the partitions of an overwrite.
+//! What a caller names: options, the partitions of an overwrite, and the columns of a scan.
 
 use lakelatch::arrow::array::record_batch;
-use lakelatch::{CommitOptions, Definition, ErrorKind, Overwrite, Partition, TableFormat};
+use lakelatch::{
+    CommitOptions, Definition, ErrorKind, Overwrite, Partition, TableFormat, WriterOptions,
+};
 
 use crate::support::*;
 
@@ -75,7 +77,25 @@ async fn a_partition_is_named_by_column_and_value(format: TableFormat) {
     }
 }
 
+async fn a_scan_finds_a_column_in_any_case(format: TableFormat) {
+    let definition = stored_as(Definition::parse("id BIGINT, `Émis` INT").unwrap(), format);
+    let table = Site::of(format).builder().0.create(&definition).await.unwrap();
+    table.append([record_batch!(("id", Int64, [1]), ("Émis", Int32, [2]))]).await.unwrap();
+    let found = table.scan().columns(["émis", "ID"]).collect().await.unwrap();
+    assert_eq!(found, [record_batch!(("Émis", Int32, [2]), ("id", Int64, [1])).unwrap()]);
+}
+
+async fn an_append_that_may_only_replay_writes_nothing(format: TableFormat) {
+    for site in [Site::of(format), Site::of(format).far_away()] {
+        let (table, options) = (site.open().await, WriterOptions::new().replay_only());
+        assert!(table.append_with(rows(&[1]), &options).await.is_err());
+        assert_eq!((site.ids().await, site.paths(".parquet")), (vec![], vec![]));
+    }
+}
+
 on_every_format!(
+    a_scan_finds_a_column_in_any_case,
+    an_append_that_may_only_replay_writes_nothing,
     an_option_that_a_handle_would_ignore_is_refused,
     a_partition_is_named_by_column_and_value,
 );

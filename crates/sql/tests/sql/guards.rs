@@ -1,6 +1,7 @@
 //! SQL reaches only its tables, and no text brings the process down.
 
 use lakelatch::ErrorKind::{InvalidInput, Unsupported};
+use lakelatch_sql::OverwriteWhere;
 
 use crate::support::Lake;
 
@@ -109,4 +110,14 @@ async fn the_deepest_statements_that_are_allowed_run() {
         format!("MERGE INTO t USING t s ON t.id = s.id WHEN MATCHED THEN UPDATE SET id = {sum}");
     lake.merge(&merge, None).await;
     assert_eq!(lake.rows().await, ["121"]);
+}
+
+#[tokio::test]
+async fn an_overwrite_with_reserved_metadata_adds_no_column() {
+    let lake = Lake::new("id INT").await;
+    let rows = lake.session.query("SELECT 1 AS id, 'a' AS extra").await.unwrap();
+    let overwrite = OverwriteWhere::new("id = 1").evolve().metadata("lakelatch.own", "x");
+    let refused = lake.session.overwrite(&lake.table, rows.schema(), rows, &overwrite, None).await;
+    assert_eq!(refused.unwrap_err().kind(), InvalidInput);
+    assert_eq!(lake.table.schema().fields().len(), 1);
 }

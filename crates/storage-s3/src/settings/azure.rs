@@ -46,6 +46,9 @@ impl Dialect for Azure {
         Key::FederatedTokenFile,
         Key::UseAzureCli,
     ];
+    const PLAIN_KEY: Key = Key::AccessKey;
+    const IN_HOST: &[Key] = &[Key::AccountName];
+    const REQUIRED: &[Key] = &[Key::AccountName];
     const USUAL_OPTIONS: &str =
         "account_name, account_key, sas_token, client_id, client_secret, tenant_id and endpoint";
 

@@ -34,6 +34,8 @@ impl Dialect for Gcs {
         Key::ServiceAccountKey,
         Key::ApplicationCredentials,
     ];
+    const PLAIN_KEY: Key = Key::BearerToken;
+    const MULTILINE: &[Key] = &[Key::ServiceAccountKey];
     const USUAL_OPTIONS: &str =
         "application_credentials, service_account_key, bearer_token and endpoint";
 

@@ -21,7 +21,7 @@ use object_store::multipart::MultipartStore;
 use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
 
 pub(crate) use self::s3::keys_among;
-use crate::address::{Address, Cloud};
+use crate::address::{Address, Cloud, is_plain_name};
 use crate::failure::{Secrets, innermost};
 use crate::renewal::KeySource;
 use crate::retry::PATIENCE_DEFAULT;
@@ -93,6 +93,14 @@ trait Dialect: Sized {
     const ENDPOINT: Self::Key;
     /// The settings that say who is calling. If an option is one of them, no such variable counts.
     const IDENTITY: &[Self::Key];
+    /// A key that is used as it is, with no other server to ask.
+    const PLAIN_KEY: Self::Key;
+    /// The settings that become part of the server's name.
+    const IN_HOST: &[Self::Key] = &[];
+    /// The settings that hold the text of a file.
+    const MULTILINE: &[Self::Key] = &[];
+    /// Beside the identity, the settings without which no client can be built.
+    const REQUIRED: &[Self::Key] = &[];
     /// Completes "the usual ones are".
     const USUAL_OPTIONS: &str;
 
@@ -241,16 +249,17 @@ impl<D: Dialect> Settings<D> {
     /// `object_store` panics on text that cannot go into a header or a URL.
     fn check_text(&self) -> Result<()> {
         for (key, value) in &self.values {
-            let name = key.as_ref();
-            let is_valid = match name {
-                "aws_region" | "azure_storage_account_name" => crate::address::is_plain_name(value),
-                "proxy_ca_certificate" | "google_service_account_key" => true,
-                _ => !value.contains(char::is_control),
+            let is_valid = if D::IN_HOST.contains(key) {
+                is_plain_name(value)
+            } else {
+                D::MULTILINE.contains(key)
+                    || *key == D::client_key(ClientConfigKey::ProxyCaCertificate)
+                    || !value.contains(char::is_control)
             };
             if !is_valid {
                 let problem =
                     "holds a line break or another character that it cannot have: remove it";
-                return Err(Self::wrong(name, problem));
+                return Err(Self::wrong(key.as_ref(), problem));
             }
         }
         Ok(())
@@ -275,8 +284,7 @@ impl<D: Dialect> Settings<D> {
         if url.scheme() == "http" {
             self.values.entry(D::client_key(ClientConfigKey::AllowHttp)).or_insert("true".into());
             // A machine that only talks to its own MinIO may have no root certificates to load.
-            // The first of an identity's settings is a key that needs no other server.
-            if self.has(D::IDENTITY[0]) && !self.has(D::client_key(ClientConfigKey::ProxyUrl)) {
+            if self.has(D::PLAIN_KEY) && !self.has(D::client_key(ClientConfigKey::ProxyUrl)) {
                 let key = D::client_key(ClientConfigKey::NoSystemCertificates);
                 self.values.entry(key).or_insert("true".into());
             }
@@ -305,7 +313,7 @@ impl<D: Dialect> Settings<D> {
     /// Finds the bad setting by leaving each out in turn. The client's own message would quote the
     /// value, which may be a secret under the wrong name.
     fn blame(&self, bucket: &str) -> StorageError {
-        let is_needed = |key: &D::Key| D::IDENTITY.contains(key) || key.as_ref().ends_with("_name");
+        let is_needed = |key: &D::Key| D::IDENTITY.contains(key) || D::REQUIRED.contains(key);
         let others = || self.values.keys().filter(|key| !is_needed(key));
         let mends = |bad: &&D::Key| self.build(bucket, |key| key != *bad).is_ok();
         let mut names: Vec<&str> = others().filter(mends).map(AsRef::as_ref).collect();

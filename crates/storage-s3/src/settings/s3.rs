@@ -94,6 +94,8 @@ impl Dialect for S3 {
     const CLOUD: Cloud = Cloud::S3;
     const ENDPOINT: Key = Key::Endpoint;
     const IDENTITY: &[Key] = &STATIC_KEYS;
+    const PLAIN_KEY: Key = Key::AccessKeyId;
+    const IN_HOST: &[Key] = &[Key::Region];
     const USUAL_OPTIONS: &str =
         "endpoint, region, profile, access_key_id, secret_access_key and session_token";
 

@@ -77,10 +77,7 @@ impl Table {
             turns.end(self.driver()).await;
             planned?;
             // If the last row of a partition was dropped, that snapshot still names the partition.
-            let table = &self.driver().table;
-            let may_name =
-                table.swaps.is_some() || !table.schemas.current().primary_keys().is_empty();
-            if may_name && done.files_replaced > 0 && keeps_deleted_values(self.driver()).await? {
+            if done.files_replaced > 0 && keeps_deleted_values(self.driver()).await? {
                 self.plan_until_done(Scope::default(), &mut done, &mut turns).await?;
             }
             Ok(done)

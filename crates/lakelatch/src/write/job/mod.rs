@@ -18,7 +18,7 @@ use lakelatch_protocol::{
 
 use crate::commit::prepared::{Prepared, Ticket, Version};
 use crate::commit::{CommitOptions, Committed, Receipt, declared};
-use crate::driver::Scope;
+use crate::driver::Candidates;
 use crate::table::{Removed, Table};
 use crate::write::options::WriterOptions;
 use crate::write::writer::{IntoBatch, Writer, prepared};
@@ -326,8 +326,10 @@ impl Job {
             if self.is_rewritten.load(Relaxed) { Finish::after_rewrite } else { Finish::new };
         let (driver, folders) = (self.table.driver(), lock(&self.folders).clone());
         let is_partitioned = !driver.table.partitioner.names().is_empty();
-        let scope = folders.filter(|_| is_partitioned).map_or(Scope::Table, Scope::Folders);
-        let finished = driver.run_in(scope, |context| finish(self.run(), tasks, context)).await?;
+        let candidates =
+            folders.filter(|_| is_partitioned).map_or(Candidates::Table, Candidates::Folders);
+        let finished =
+            driver.run_in(candidates, |context| finish(self.run(), tasks, context)).await?;
         if let Err(error) = self.strike_off_done().await {
             tracing::warn!(%error, "tasks without rows may still be listed as missing");
         }

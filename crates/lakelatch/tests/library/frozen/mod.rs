@@ -4,6 +4,7 @@
 //! its users' tables. A new format version gets a folder of its own, from [`write::all`].
 
 mod altered;
+mod buckets;
 mod database;
 mod iceberg;
 mod newer;
