@@ -53,7 +53,7 @@ def test_files_without_a_header_evolve_only_numbered_columns(work):
 @pytest.mark.parametrize("words", [1, 200])
 def test_bad_rows_do_not_hide_how_numbers_are_spelled(work, words):
     work.run("create", "t", "--schema", "id INT, x DOUBLE")
-    flags = ["--rejects", "bad", "--max-rejects", "200"]
+    flags = ["--rejects", "bad", "--max-rejects", "100%"]
     work.save("1.tsv", "id\tx\n1\t1.234\n" + "9\tfree\n" * words + "2\t1.234,5\n")
     assert work.run("load", "t", "1.tsv", *flags)["rejected"] == words
     assert work.columns()["x"] == [1234, 1234.5]
