@@ -27,12 +27,14 @@ def test_text_widens_a_column_only_for_a_value_that_needs_it(work, format):
 
 
 def test_values_that_fit_widen_nothing(work):
-    schema = "i INT, n BIGINT, f FLOAT, d DATE"
+    schema = "i INT, n BIGINT, f FLOAT, d DATE, c DECIMAL(2, 2)"
     work.run("create", "t", "--schema", schema)
     work.save("in/1.csv", "i,n,f,d\n1,1,NaN,2026-03-01 00:00:00\n2,2,0.1234567,2026-03-02\n")
     work.save("in/2.parquet", pa.table({"i": [3], "n": [3]}))
-    work.save("in/3.jsonl", '{"i": 4, "note": "", "other": "NA"}\n')
+    work.save("in/3.jsonl", '{"i": 4, "c": 0.2500, "note": null}\n')
     work.load("in", "--evolve")
+    assert ", ".join(columns(work)) == schema
+    assert "--decimal" in work.fail("load", "t", work.save("5.csv", "i;n\n1.500;1\n"), "--evolve")
     assert ", ".join(columns(work)) == schema
     work.load(work.save("4.csv", "i,f\n5,16777217\n"), "--evolve")
     assert columns(work)[2] == "f DOUBLE"
@@ -40,10 +42,52 @@ def test_values_that_fit_widen_nothing(work):
     assert work.columns()["f"][4] == 16777217
 
 
+@pytest.mark.parametrize("file", [("1.csv", "id,x\n1,None\n"), ("1.json", '{"id":1,"x":"None"}')])
+def test_a_new_column_keeps_words_that_are_null_only_among_numbers(work, file):
+    work.run("create", "t", "--schema", "id INT")
+    work.load(work.save(*file), "--evolve")
+    assert work.columns() == {"id": [1], "x": ["None"]}
+
+
+@each_format
+@pytest.mark.parametrize("is_altered", [False, True])
+def test_text_is_replayed_after_its_float_column_was_widened(work, format, is_altered):
+    work.run("create", "t", "--schema", "id INT, f FLOAT", "--format", format)
+    first, second = work.save("1.csv", "id,f\n1,0.1\n"), work.save("2.csv", "id,f\n2,0.123456789\n")
+    work.load(first, "--job", "a")
+    if is_altered:
+        work.run("alter", "t", "--widen", "f DOUBLE")
+    work.load(second, "--evolve", "--job", "b")
+    assert work.load(first, "--job", "a") == (0, 1)
+    assert work.load(second, "--job", "b") == (0, 1)
+    assert "other content" in work.fail(
+        "load", "t", work.save(first, "id,f\n1,0.2\n"), "--job", "a"
+    )
+
+
+@pytest.mark.parametrize("at", [0, 2])
+@pytest.mark.parametrize(
+    ("type", "good", "bad", "flag"),
+    [
+        ("DOUBLE", "1.234", '"2,5"', "--decimal"),
+        ("DATE", "01.02.2024", "01.31.2024", "--date-order"),
+    ],
+)
+def test_a_bad_row_does_not_decide_how_the_good_ones_are_read(work, type, good, bad, flag, at):
+    work.run("create", "t", "--schema", f"id INT, x {type}")
+    rows = [f"{good},1", f"{good},2"]
+    rows.insert(at, f"{bad},oops")
+    file = work.save("1.csv", "\n".join(["x,id", *rows]))
+    assert flag in work.fail("load", "t", file, "--rejects", "bad")
+
+
 def test_files_without_a_header_evolve_only_numbered_columns(work):
-    work.load(work.save("1.csv", "1,a\n"), "--no-header")
-    flags = [work.save("2.csv", "2,b,0.5\n"), "--no-header", "--evolve"]
+    flags = ["in", "--no-header", "--evolve", "--job", "j"]
+    work.save("in/day=1/1.csv", "1,a\n")
     work.load(*flags)
+    work.save("in/day=2/2.csv", "2,b,0.5\n")
+    work.load(*flags)
+    assert work.columns()["day"] == [1, 2]
     assert work.columns()["column_3"] == [None, 0.5]
     work.run("create", "named", "--schema", "id INT, name STRING")
     assert "add a header" in work.fail("load", "named", *flags)
@@ -59,9 +103,10 @@ def test_bad_rows_do_not_hide_how_numbers_are_spelled(work, words):
     assert work.columns()["x"] == [1234, 1234.5]
 
 
-@pytest.mark.parametrize("value", ['{"a": 1, "a": 2}', '[["a", 1], ["a", 2]]'])
-def test_a_map_has_each_key_once(work, value):
-    work.run("create", "t", "--schema", "m MAP<STRING, INT>")
+@pytest.mark.parametrize("key", ["STRING", "INT"])
+@pytest.mark.parametrize("value", ['{"1": 1, "\\u0031": 2}', '[[1, 1], {"key": "1", "value": 2}]'])
+def test_a_map_has_each_key_once(work, key, value):
+    work.run("create", "t", "--schema", f"m MAP<{key}, INT>")
     assert "twice" in work.fail("load", "t", work.save("1.jsonl", f'{{"m": {value}}}\n'))
 
 

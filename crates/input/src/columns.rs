@@ -10,7 +10,8 @@ use arrow::array::{
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit, ToByteSlice};
+use arrow::util::bit_util::get_bit;
 
 use crate::error::{InputError, Result, quote};
 use crate::json::{self, Json, Members};
@@ -53,6 +54,24 @@ enum Values {
     },
 }
 
+impl Values {
+    /// The bytes of one scalar.
+    fn bytes_at(&self, at: usize) -> Option<&[u8]> {
+        let span = |offsets: &[i32]| offsets[at] as usize..offsets[at + 1] as usize;
+        Some(match self {
+            Self::Boolean(it) if get_bit(it.values_slice(), at) => &[1],
+            Self::Boolean(_) => &[0],
+            Self::Integer(it) => it.values_slice()[at].to_byte_slice(),
+            Self::Single(it) => it.values_slice()[at].to_byte_slice(),
+            Self::Double(it) => it.values_slice()[at].to_byte_slice(),
+            Self::Decimal { builder, .. } => builder.values_slice()[at].to_byte_slice(),
+            Self::Text(it) => &it.values_slice()[span(it.offsets_slice())],
+            Self::Binary(it) => &it.values_slice()[span(it.offsets_slice())],
+            Self::List { .. } | Self::Struct { .. } => return None,
+        })
+    }
+}
+
 /// The columns of a row or of a struct.
 pub(crate) struct Group {
     pub(crate) columns: Vec<Column>,
@@ -83,7 +102,7 @@ impl Group {
                 Err(error)
                     if parser.options.evolves
                         && error.unknown_column().is_some()
-                        && spells_null(value, parser) =>
+                        && value == "null" =>
                 {
                     continue;
                 }
@@ -200,7 +219,6 @@ impl Column {
             }
             (Json::Object(object), Values::List { items, lengths, nulls }) if is_map => {
                 parser.count_values(object.len().saturating_mul(items.width))?;
-                check_distinct(object.iter().map(|(key, _)| &**key))?;
                 for (key, value) in &object {
                     items.push_entry(
                         |column, parser| column.push_string(key, parser),
@@ -208,16 +226,15 @@ impl Column {
                         parser,
                     )?;
                 }
+                items.check_keys(object.len(), raw)?;
                 lengths.push(object.len());
                 nulls.append_non_null();
             }
             (Json::Array(array), Values::List { items, lengths, nulls }) => {
                 parser.count_values(array.len().saturating_mul(items.width))?;
-                let mut keys = Vec::new();
                 for item in &array {
                     match Json::of(item) {
                         Ok(Json::Array(pair)) if is_map && pair.len() == 2 => {
-                            keys.push(pair[0]);
                             items.push_entry(
                                 |column, parser| column.push_json(pair[0], parser),
                                 pair[1],
@@ -227,7 +244,9 @@ impl Column {
                         _ => items.push_json(item, parser)?,
                     }
                 }
-                check_distinct(keys)?;
+                if is_map {
+                    items.check_keys(array.len(), raw)?;
+                }
                 lengths.push(array.len());
                 nulls.append_non_null();
             }
@@ -254,6 +273,18 @@ impl Column {
             return values.push_json(value, parser);
         }
         Err(self.misfit(value))
+    }
+
+    /// Fails if two of the last `count` entries have one key, however they spell it.
+    fn check_keys(&self, count: usize, map: &str) -> Result<()> {
+        let Values::Struct { members, nulls } = &self.values else { return Ok(()) };
+        let mut keys = (nulls.len() - count..nulls.len())
+            .filter_map(|at| members.columns[0].values.bytes_at(at));
+        let mut seen = HashSet::new();
+        match keys.all(|key| seen.insert(key)) {
+            true => Ok(()),
+            false => Err(InputError::new(format!("the map {} has a key twice", quote(map)))),
+        }
     }
 
     fn push_scalar(&mut self, text: &str, literal: bool, parser: &mut Parser) -> Result<()> {
@@ -388,22 +419,6 @@ impl Column {
             ),
         };
         InputError::new(format!("{} is not {expected}", quote(text)))
-    }
-}
-
-/// Whether a survey takes this JSON value as null, and so finds no type for it.
-fn spells_null(raw: &str, parser: &Parser) -> bool {
-    match Json::of(raw) {
-        Ok(Json::String(text)) => parser.options.is_null_in_values(trim(&text)),
-        json => matches!(json, Ok(Json::Null)),
-    }
-}
-
-fn check_distinct<'a>(keys: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let mut seen = HashSet::new();
-    match keys.into_iter().find(|key| !seen.insert(*key)) {
-        Some(key) => Err(InputError::new(format!("the map has the key {} twice", quote(key)))),
-        None => Ok(()),
     }
 }
 

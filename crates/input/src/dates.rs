@@ -39,14 +39,30 @@ impl Moment {
 pub(crate) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Option<Moment> {
     let custom = pattern.and_then(|pattern| NaiveDate::parse_and_remainder(text, pattern).ok());
     // To chrono, `%Y` takes the 24 of 31/01/24 as the year 24.
-    let is_full = |year: i32| year >= 1000 || text.contains(&format!("{:04}", year.abs()));
-    let custom = custom.filter(|(date, _)| is_full(date.year()));
+    let custom = custom.filter(|(date, rest)| {
+        let year = date.year();
+        year >= 1000 || text[..text.len() - rest.len()].contains(&format!("{:04}", year.abs()))
+    });
     custom.and_then(|(date, rest)| Scanner(rest).moment(date, false)).or_else(|| {
+        let order = pattern.and_then(|pattern| order_by(pattern, text)).unwrap_or(order);
         let mut scanner = Scanner(text);
         let (date, ordered) = scanner.date(order)?;
-        let contradicts = ordered && pattern.is_some_and(|pattern| is_reversed(text, pattern));
-        scanner.moment(date, ordered).filter(|_| !contradicts)
+        scanner.moment(date, ordered).filter(|_| !pattern.is_some_and(|it| is_reversed(text, it)))
     })
+}
+
+/// The order of `pattern`, if it starts with day and month, and parts them as `text` does.
+fn order_by(pattern: &str, text: &str) -> Option<DateOrder> {
+    let mut items = StrftimeItems::new(pattern);
+    let (Item::Numeric(first, _), Item::Literal(separator)) = (items.next()?, items.next()?) else {
+        return None;
+    };
+    let order = match first {
+        Numeric::Day => DateOrder::DayFirst,
+        Numeric::Month => DateOrder::MonthFirst,
+        _ => return None,
+    };
+    text.trim_start_matches(|it: char| it.is_ascii_digit()).starts_with(separator).then_some(order)
 }
 
 /// Whether `text` is a date in the shape of `pattern` only if day and month change places.

@@ -33,7 +33,9 @@ pub fn growth(
     let has_floats = table.flattened_fields().iter().any(|it| *it.data_type() == DataType::Float32);
     let options = &InputOptions { tests_floats: has_floats, ..options.clone() };
     let (columns, formats) = all_columns(sources, options, progress)?;
-    let mut positions = table.fields().iter().enumerate();
+    let folders = || sources.iter().flat_map(|source| &source.folders);
+    let is_folder = |name: &str| folders().any(|folder| fold(&folder.column) == fold(name));
+    let mut positions = table.fields().iter().filter(|field| !is_folder(field.name())).enumerate();
     if options.no_header
         && formats.contains(&Format::Csv)
         && positions.any(|(at, field)| *field.name() != positional_name(at))
@@ -47,9 +49,10 @@ pub fn growth(
         match names.find(&column.name).map(|at| table.field(at)) {
             Ok(own) => {
                 let grown = grown(own.data_type(), &column.text_kind, assumes_zone);
-                needed.extend(
-                    (grown != *own.data_type()).then(|| Field::new(own.name(), grown, true)),
-                );
+                if grown != *own.data_type() {
+                    column.open.take().map_or(Ok(()), Err)?;
+                    needed.push(Field::new(own.name(), grown, true));
+                }
                 if !column.declared.is_empty() {
                     declared.push(column.without_text().field(options)?);
                 }
@@ -86,7 +89,9 @@ fn grown(own: &DataType, kind: &Kind, assumes_zone: bool) -> DataType {
     };
     match (own, kind) {
         (_, Kind::Number(digits)) => digits.widen(own),
-        (DataType::Date32, Kind::Moment(moments)) if !moments.is_midnight && !moments.zoned => {
+        (DataType::Date32, Kind::Moment(moments))
+            if !moments.is_midnight && !moments.zoned && moments.fits_microseconds =>
+        {
             DataType::Timestamp(TimeUnit::Microsecond, None)
         }
         (DataType::List(item), Kind::List(kind)) => DataType::List(Arc::new(retyped(item, kind))),

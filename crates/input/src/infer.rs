@@ -28,7 +28,7 @@ pub(crate) struct Column {
     /// Its kind in the text files and folders alone.
     pub(crate) text_kind: Kind,
     /// A value that can be read two ways, which matters unless the column ends up as text.
-    open: Option<InputError>,
+    pub(crate) open: Option<InputError>,
     note: Option<String>,
 }
 
@@ -224,7 +224,9 @@ impl Column {
         let united = self.kind.data_type(options.utc_offset.is_some() && self.declared.is_empty());
         let not_text = self.declared.iter().find(|declared| Kind::of(declared) != Kind::Text);
         let data_type = match (&self.declared[..], not_text, self.open) {
-            ([only], Some(_), _) if self.text_kind == Kind::Null => only.clone(),
+            ([only], Some(_), _) if matches!(self.text_kind, Kind::Null | Kind::Blank) => {
+                only.clone()
+            }
             (_, Some(declared), _) if united == DataType::Utf8 => {
                 let message = format!(
                     "it is {declared} in a Parquet file, and no type holds both that and the other \

@@ -13,6 +13,8 @@ use crate::numbers::Number;
 pub(crate) enum Kind {
     #[default]
     Null,
+    /// Such as `None` or `"-"`: text in a column of text, and null in any other.
+    Blank,
     Boolean,
     Number(Digits),
     Time,
@@ -29,6 +31,8 @@ pub(crate) enum Kind {
 pub(crate) struct Digits {
     whole: i64,
     scale: i64,
+    /// The same two, without the zeros at either end.
+    least: (i64, i64),
     fits_bigint: bool,
     fits_double: bool,
     /// Known only under [`InputOptions::tests_floats`].
@@ -52,6 +56,7 @@ impl Digits {
     pub(crate) const FLOAT: Self = Self {
         whole: 400,
         scale: 400,
+        least: (400, 400),
         fits_bigint: false,
         fits_double: true,
         fits_float: true,
@@ -64,7 +69,11 @@ impl Digits {
         let integer = scale == 0 && number.exponent.is_none();
         let fits_bigint = || number.scaled(0).is_some_and(|value| i64::try_from(value).is_ok());
         let bits = |value: i128| (129 - value.max(!value).leading_zeros()) as u8;
+        let is_zero = |digit: &&u8| **digit == b'0';
+        let leading = number.whole.iter().take_while(is_zero).count() as i64;
+        let trailing = number.fraction.iter().rev().take_while(is_zero).count() as i64;
         Self {
+            least: ((whole - leading + exponent).max(0), (scale - trailing - exponent).max(0)),
             bits: match whole {
                 _ if exponent == 0 && number.fraction.iter().any(|digit| *digit != b'0') => u8::MAX,
                 ..=2 if exponent == 0 => 8,
@@ -106,8 +115,8 @@ impl Digits {
 
     /// The decimal that holds these numbers, and has at least so many digits on either side.
     fn decimal(self, whole: i64, scale: i64) -> Option<DataType> {
-        let scale = scale.max(self.scale);
-        let precision = u8::try_from(whole.max(self.whole) + scale).ok()?;
+        let scale = scale.max(self.least.1);
+        let precision = u8::try_from(whole.max(self.least.0) + scale).ok()?;
         (precision <= DECIMAL128_MAX_PRECISION)
             .then_some(DataType::Decimal128(precision, scale as i8))
     }
@@ -131,10 +140,12 @@ impl Kind {
     pub(crate) fn join(&mut self, other: Kind) {
         match (&mut *self, other) {
             (_, Self::Null) => {}
-            (Self::Null, other) => *self = other,
+            (Self::Null | Self::Blank, other) => *self = other,
+            (_, Self::Blank) => {}
             (Self::Number(ours), Self::Number(theirs)) => {
                 ours.whole = ours.whole.max(theirs.whole);
                 ours.scale = ours.scale.max(theirs.scale);
+                ours.least = (ours.least.0.max(theirs.least.0), ours.least.1.max(theirs.least.1));
                 ours.bits = ours.bits.max(theirs.bits);
                 ours.fits_bigint &= theirs.fits_bigint;
                 ours.fits_double &= theirs.fits_double;
@@ -190,7 +201,7 @@ impl Kind {
                 DataType::Struct(members.iter().map(|(name, kind)| field(name, kind)).collect())
             }
             Self::Other(data_type) => data_type.clone(),
-            Self::Null | Self::Text | Self::Struct(_) => DataType::Utf8,
+            Self::Null | Self::Blank | Self::Text | Self::Struct(_) => DataType::Utf8,
         }
     }
 
@@ -209,6 +220,7 @@ impl Kind {
             Self::Number(Digits {
                 whole,
                 scale,
+                least: (whole, scale),
                 fits_bigint,
                 fits_double,
                 fits_float: false,

@@ -11,7 +11,7 @@ use crate::json::{Json, Members};
 use crate::kinds::{Digits, Kind, Moments, prefer_spelling};
 use crate::names::fold;
 use crate::options::{DecimalMark, InputOptions};
-use crate::records::trim;
+use crate::records::{Cell, trim};
 use crate::{COLUMNS_MAX, dates, numbers};
 
 /// With more words than this, a column is plainly text and is no longer looked at, unless
@@ -108,7 +108,7 @@ impl Profile {
                     text.starts_with(char::is_alphabetic) || numbers::non_finite(&text).is_some();
                 let is_boolean =
                     text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
-                self.text(&text, observer);
+                self.cell(Cell { text: &text, quoted: true }, observer);
                 let is_number = self.readings.iter().any(|kind| matches!(kind, Kind::Number(_)));
                 self.numeric_strings |= is_boolean
                     || (is_number && !is_word && !observer.options.is_null_in_values(&text));
@@ -124,13 +124,16 @@ impl Profile {
         Ok(())
     }
 
-    pub(crate) fn text(&mut self, text: &str, observer: &mut Observer<'_>) {
+    pub(crate) fn cell(&mut self, cell: Cell<'_>, observer: &mut Observer<'_>) {
         if self.words > STRAY_WORDS_MAX && !observer.options.skips_bad_rows {
             return;
         }
-        let text = trim(text);
+        let text = trim(cell.text);
         self.filled |= !text.is_empty();
         if observer.options.is_null_in_values(text) {
+            if cell.quoted || !observer.options.is_null_in_text(text) {
+                self.both(Kind::Blank);
+            }
             return;
         }
         self.values += 1;
@@ -301,7 +304,9 @@ impl Profile {
 
 /// Notes the reading of a value that has only one.
 fn note_need(needs: &mut [bool; 2], kinds: &[Option<Kind>; 2]) {
-    if kinds[0].is_some() != kinds[1].is_some() {
-        needs[usize::from(kinds[1].is_some())] = true;
+    match kinds {
+        [Some(kind), None] => needs[0] |= *kind != Kind::Text,
+        [None, Some(kind)] => needs[1] |= *kind != Kind::Text,
+        _ => {}
     }
 }

@@ -12,7 +12,7 @@ use crate::names::list;
 use crate::records::trim;
 use crate::supply::Presence;
 use crate::text::Text;
-use crate::values::Parser;
+use crate::values::{Learnt, Parser};
 use crate::{InputBatch, InputOptions, RowPositions, batch_bytes, batch_rows};
 
 enum File {
@@ -129,7 +129,11 @@ impl TextRows {
         let rows_max = batch_rows(self.schema.flattened_fields().len());
         let bytes_max = batch_bytes(self.schema.fields().len());
         let (mut lines, mut bad, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut learnt = Learnt::default();
         while lines.len() + bad.len() < rows_max && bytes < bytes_max {
+            if self.spare.is_some() {
+                self.parser.save(&mut learnt);
+            }
             let outcome = self.push_row();
             let (text, size) = match &self.file {
                 File::Csv(file, _) => (&file.text, file.row_bytes()),
@@ -141,6 +145,7 @@ impl TextRows {
                 Err(error) if self.spare.is_some() && error.is_of_row() => {
                     let row = text.rest()[..size].trim_end_matches(['\r', '\n']).into();
                     bad.push(BadRow { line: text.line(), reason: error.reason(), text: row });
+                    self.parser.restore(&learnt);
                     self.spare = Some(Group::new(self.schema.fields(), 0)?);
                 }
                 Err(error) => return Err(error),
@@ -148,7 +153,7 @@ impl TextRows {
             bytes += size + std::mem::take(&mut self.parser.row_values) * size_of::<i64>();
         }
         if lines.is_empty() && bad.is_empty() {
-            return Ok(None);
+            return self.parser.check_settled().map(|()| None);
         }
         self.any_rows = true;
         self.spare.as_mut().map(Group::finish).transpose()?;

@@ -195,7 +195,10 @@ pub(crate) fn kind_of(folder: &Folder, options: &InputOptions) -> Kind {
         return Kind::Null;
     }
     let (options, mut profile, mut open) = (&folder_options(options), Profile::default(), None);
-    profile.text(value, &mut Observer { options, line: 0, scratch: String::new(), fields: 0 });
+    profile.cell(
+        Cell { text: value, quoted: true },
+        &mut Observer { options, line: 0, scratch: String::new(), fields: 0 },
+    );
     // Versions 1.10 and 1.1 are two folders, and must stay two values.
     let prints_back = value.parse::<i64>().is_ok_and(|number| number.to_string() == value)
         || value.parse::<f64>().is_ok_and(|it| it.is_finite() && format!("{it:?}") == value);

@@ -39,7 +39,7 @@ impl Survey {
         while complete && next_good(|| file.next_row(), options)? {
             observer.line = file.text.line();
             for (cell, (_, profile)) in file.cells().zip(&mut columns) {
-                profile.text(cell.text, &mut observer);
+                profile.cell(cell, &mut observer);
             }
             rows += 1;
             complete = rows % ROWS_PER_LOOK != 0 || !enough(&columns);
@@ -79,17 +79,26 @@ impl Survey {
 
     /// How to read the doubtful `text`: as its column proves, else as the file does, else by custom.
     pub(crate) fn resolve(&self, column: Convention, text: &str) -> Convention {
+        column.or(self.beside(self.whole_file, text))
+    }
+
+    /// How to read it if nothing in the file says.
+    pub(crate) fn custom(&self, text: &str) -> Convention {
+        self.beside(Convention::default(), text)
+    }
+
+    fn beside(&self, whole_file: Convention, text: &str) -> Convention {
         let point = (!text.contains(',')).then_some(DecimalMark::Point);
         let mark = match self.delimiter {
             // Programs write these, with a decimal point whatever another column's text holds.
-            None | Some(b',') => point.or(self.whole_file.mark),
+            None | Some(b',') => point.or(whole_file.mark),
             // Semicolons are chosen where the comma is the decimal mark, but not only there.
-            Some(b';') => self.whole_file.mark,
-            Some(_) => self.whole_file.mark.or(point),
+            Some(b';') => whole_file.mark,
+            Some(_) => whole_file.mark.or(point),
         };
         let dotted = text.bytes().find(|byte| !byte.is_ascii_digit()) == Some(b'.');
-        let order = dotted.then_some(DateOrder::DayFirst).or(self.whole_file.order);
-        column.or(Convention { mark, order })
+        let order = dotted.then_some(DateOrder::DayFirst).or(whole_file.order);
+        Convention { mark, order }
     }
 }
 

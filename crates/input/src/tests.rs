@@ -171,10 +171,16 @@ fn a_date_must_agree_with_its_pattern() {
         let schema = Schema::new(vec![Field::new("a", DataType::Date32, true)]);
         load(format!("a\n{text}\n"), &["--date-format", pattern], Some(schema.into()))
     };
-    for (text, pattern) in [("31/01/24", "%d/%m/%Y"), ("25/02/2024", "%m/%d/%Y")] {
+    for (text, pattern) in [
+        ("31/01/24", "%d/%m/%Y"),
+        ("31/01/00 00:00:00.0000", "%d/%m/%Y"),
+        ("25/02/2024", "%m/%d/%Y"),
+        ("2024-01-31", "%Y-%d-%m"),
+    ] {
         assert!(load(text, pattern).unwrap_err().to_string().contains("is not a date"), "{text}");
     }
     assert_eq!(print(&load("31/01/0024", "%d/%m/%Y").unwrap()), "a\n0024-01-31\n");
+    assert_eq!(print(&load("01.02.2024", "%m.%d.%y").unwrap()), "a\n2024-01-02\n");
     assert_eq!(print(&load("25.02.2024", "%m/%d/%Y").unwrap()), "a\n2024-02-25\n");
 }
 

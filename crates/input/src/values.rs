@@ -22,23 +22,63 @@ pub(crate) struct Parser {
     /// The values in the arrays and maps of the row so far.
     pub(crate) row_values: usize,
     conventions: Vec<Convention>,
+    /// For each column, the first value that was read on the word of later rows, which may be bad.
+    doubts: Vec<Option<Arc<Doubt>>>,
     /// The file in which to look ahead, unless the value stands alone.
     local: Option<Local>,
     survey: Option<Survey>,
     scratch: String,
 }
 
+struct Doubt {
+    text: String,
+    error: fn(&str) -> InputError,
+}
+
+/// What the rows so far have shown, to go back to after a bad one.
+#[derive(Default)]
+pub(crate) struct Learnt(Vec<Convention>, Vec<Option<Arc<Doubt>>>);
+
 impl Parser {
     pub(crate) fn new(local: Option<Local>, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
-        Self { options, column: 0, names, row_values: 0, conventions, local, survey: None, scratch }
+        Self {
+            doubts: vec![None; names.len()],
+            options,
+            column: 0,
+            names,
+            row_values: 0,
+            conventions,
+            local,
+            survey: None,
+            scratch,
+        }
     }
 
     /// Forgets what earlier rows have shown.
     pub(crate) fn start_afresh(&mut self) {
         self.conventions.fill(Convention::given(&self.options));
         self.row_values = 0;
+    }
+
+    pub(crate) fn save(&self, learnt: &mut Learnt) {
+        learnt.0.clone_from(&self.conventions);
+        learnt.1.clone_from(&self.doubts);
+    }
+
+    pub(crate) fn restore(&mut self, learnt: &Learnt) {
+        self.conventions.clone_from(&learnt.0);
+        self.doubts.clone_from(&learnt.1);
+    }
+
+    /// Fails if nothing but bad rows has settled how a value was read.
+    pub(crate) fn check_settled(&self) -> Result<()> {
+        let mut columns = self.doubts.iter().zip(&self.names);
+        let error = |(doubt, name): (&Option<Arc<Doubt>>, &String)| {
+            doubt.as_ref().map(|doubt| (doubt.error)(&doubt.text).in_column(name))
+        };
+        columns.find_map(error).map_or(Ok(()), Err)
     }
 
     /// Counts values before they are built. Absent ones take memory but no input.
@@ -61,7 +101,12 @@ impl Parser {
     ) -> Result<Option<Number<'a>>> {
         let mark = match self.conventions[self.column].mark {
             _ if literal => DecimalMark::Point,
-            Some(mark) => mark,
+            Some(mark) => {
+                let mut reads = |mark| numbers::parse(text, mark, &mut self.scratch).is_some();
+                let doubt = &mut self.doubts[self.column];
+                doubt.take_if(|_| reads(MARKS[0]) != reads(MARKS[1]));
+                mark
+            }
             None if !numbers::has_mark(text) => DecimalMark::Point,
             None => {
                 let mark = match MARKS
@@ -70,10 +115,7 @@ impl Parser {
                     [false, false] => return Ok(None),
                     [true, false] => MARKS[0],
                     [false, true] => MARKS[1],
-                    [true, true] => {
-                        let resolved = self.resolve(text, |known| known.mark.is_some())?;
-                        resolved.mark.ok_or_else(|| ambiguous_number(text))?
-                    }
+                    [true, true] => self.resolve(text, |known| known.mark, ambiguous_number)?,
                 };
                 *self.conventions[self.column].mark.insert(mark)
             }
@@ -84,6 +126,8 @@ impl Parser {
     pub(crate) fn moment(&mut self, text: &str) -> Result<Option<Moment>> {
         let read = |order| dates::parse(text, order, self.options.date_format.as_deref());
         if let Some(order) = self.conventions[self.column].order {
+            self.doubts[self.column]
+                .take_if(|_| read(ORDERS[0]).is_some() != read(ORDERS[1]).is_some());
             return Ok(read(order));
         }
         let first = read(ORDERS[0]);
@@ -95,20 +139,22 @@ impl Parser {
             _ if first == second => return Ok(first),
             (_, None) => ORDERS[0],
             (None, _) => ORDERS[1],
-            _ => self
-                .resolve(text, |known| known.order.is_some())?
-                .order
-                .ok_or_else(|| ambiguous_date(text))?,
+            _ => self.resolve(text, |known| known.order, ambiguous_date)?,
         };
         self.conventions[self.column].order = Some(order);
         Ok(if order == ORDERS[0] { first } else { second })
     }
 
     /// Looks ahead through the file, only as far as it takes to learn what `known` asks for.
-    fn resolve(&mut self, text: &str, known: fn(Convention) -> bool) -> Result<Convention> {
-        let Some(local) = &self.local else { return Ok(Convention::default()) };
+    fn resolve<T: PartialEq>(
+        &mut self,
+        text: &str,
+        known: fn(Convention) -> Option<T>,
+        error: fn(&str) -> InputError,
+    ) -> Result<T> {
+        let Some(local) = &self.local else { return Err(error(text)) };
         let name = &self.names[self.column];
-        let enough = |columns: &[(String, Profile)]| known(evidence(columns, name));
+        let enough = |columns: &[(String, Profile)]| known(evidence(columns, name)).is_some();
         let survey = match self.survey.take() {
             Some(survey) if survey.complete || enough(&survey.columns) => survey,
             _ => match open(local, &self.options, Arc::new(|_| {}))? {
@@ -120,9 +166,13 @@ impl Parser {
             }
             .map_err(|error| error.in_file(&local.name))?,
         };
-        let resolved = survey.resolve(evidence(&survey.columns, name), text);
+        let column = evidence(&survey.columns, name);
+        let (resolved, custom) = (known(survey.resolve(column, text)), known(survey.custom(text)));
         self.survey = Some(survey);
-        Ok(resolved)
+        if self.options.skips_bad_rows && known(column).is_some() && resolved != custom {
+            self.doubts[self.column] = Some(Doubt { text: text.into(), error }.into());
+        }
+        resolved.ok_or_else(|| error(text))
     }
 }
 

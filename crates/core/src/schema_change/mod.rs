@@ -13,7 +13,7 @@ use self::columns::Columns;
 pub use self::paths::{position, split_column};
 pub use self::records::{ALTERATIONS_OPTION, AlterationRecord, Mark};
 pub use self::widening::{Reach, joined, widens};
-use crate::types::{DataType, Field, check_new_names};
+use crate::types::{DataType, Field, TypeKind, check_new_names};
 use crate::{CodecResult, Options, Result, Schema, invalid, quote};
 
 /// The id of a field that no format has numbered yet.
@@ -40,7 +40,8 @@ pub struct SchemaChange {
     pub admit: Vec<Field>,
     /// The options to set, or else to remove.
     pub options: BTreeMap<String, Option<String>>,
-    /// What the schema will know the change by. One that only admits needs none.
+    /// What the schema will know the change by. One that only admits needs none, unless it
+    /// [widens a float](widens_float).
     pub mark: Option<Mark>,
 }
 
@@ -108,6 +109,23 @@ impl SchemaChange {
         }
         Ok(Changed { fields, options })
     }
+}
+
+/// Whether a FLOAT among the `old` fields is a DOUBLE among the `new`. The text 0.1 is then read as
+/// another number than before, so a replay needs the old columns.
+pub fn widens_float(new: &[Field], old: &[Field]) -> bool {
+    fn widens(new: &DataType, old: &DataType) -> bool {
+        match (&new.kind, &old.kind) {
+            (TypeKind::Array(new), TypeKind::Array(old)) => widens(new, old),
+            (TypeKind::Map(new_key, new), TypeKind::Map(old_key, old)) => {
+                widens(new_key, old_key) || widens(new, old)
+            }
+            (TypeKind::Row(new), TypeKind::Row(old)) => widens_float(new, old),
+            kinds => matches!(kinds, (TypeKind::Double, TypeKind::Float)),
+        }
+    }
+    old.iter()
+        .any(|old| new.iter().any(|new| new.id == old.id && widens(&new.data_type, &old.data_type)))
 }
 
 impl Schema {

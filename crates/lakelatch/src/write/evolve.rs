@@ -1,6 +1,7 @@
 //! Growing a table's columns to fit the rows that are written to it.
 
 use arrow::array::RecordBatch;
+use lakelatch_core::schema_change::{Mark, widens_float};
 use lakelatch_core::types::{Field, display_fields, fields_from_arrow};
 use lakelatch_core::{Error, ErrorKind, KIND_COLUMN, Result, Schema, SchemaChange};
 use lakelatch_data::{LosslessCast, growth, without_untyped};
@@ -21,7 +22,7 @@ impl Table {
         let schema = schemas.current();
         let admit = growth(&schema, rows)?;
         if !admit.is_empty() {
-            self.change_schema(rehearsed(&schema, admit, rows)?).await?;
+            self.grow(rehearsed(&schema, admit, rows)?).await?;
         }
         Ok(true)
     }
@@ -35,11 +36,19 @@ impl Table {
         self.check_writable().await?;
         let change =
             SchemaChange { admit: fields_from_arrow(columns.fields())?, ..SchemaChange::default() };
-        let is_due = change.apply(&self.driver().table.schemas.current(), 0)?.is_some();
-        if is_due {
-            self.change_schema(change).await?;
+        self.grow(change).await
+    }
+
+    /// Makes a change that only admits, and returns whether it was due.
+    async fn grow(&self, mut change: SchemaChange) -> Result<bool> {
+        let before = self.driver().table.schemas.current();
+        let Some(changed) = change.apply(&before, 0)? else { return Ok(false) };
+        if widens_float(&changed.fields, before.fields()) {
+            let id = format!("{:032x}", self.driver().environment.random()?);
+            change.mark = Some(Mark { id, digest: change.digest(), is_named: false });
         }
-        Ok(is_due)
+        self.change_schema(change).await?;
+        Ok(true)
     }
 }
 

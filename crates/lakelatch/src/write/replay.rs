@@ -1,4 +1,5 @@
-//! Replaying a task whose columns have been renamed or dropped since it was committed.
+//! Replaying a task whose columns have been renamed, dropped or widened from FLOAT since it was
+//! committed.
 //!
 //! Its input has the names of that time, and its digest the ids of those columns. So the input is
 //! summed under each schema that the table has had since the job began, and one must match.
@@ -6,6 +7,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use lakelatch_core::schema_change::widens_float;
 use lakelatch_core::{Result, Schema};
 use lakelatch_protocol::{Digest, Query, TaskKey};
 
@@ -19,8 +21,8 @@ pub(super) struct Replay {
 }
 
 impl Job {
-    /// The schemas that the table has had since this job began and whose names no longer hold, each
-    /// with a snapshot from before its end, oldest first.
+    /// The schemas that the table has had since this job began and that read input otherwise than
+    /// the current one, each with a snapshot from before its end, oldest first.
     async fn former_schemas(&self) -> Result<Vec<(u64, Arc<Schema>)>> {
         let (schemas, mut former) = (&self.table().driver().table.schemas, Vec::new());
         let (current, bound) = (schemas.current(), self.run().job.bound);
@@ -29,7 +31,9 @@ impl Job {
                 former.push((record.head, schemas.get(record.before).await?));
             }
         }
-        former.retain(|(_, schema)| !current.keeps_names_of(schema));
+        former.retain(|(_, schema)| {
+            !current.keeps_names_of(schema) || widens_float(current.fields(), schema.fields())
+        });
         Ok(former)
     }
 
@@ -45,7 +49,7 @@ impl Job {
 }
 
 impl Replay {
-    /// There is none unless the task is committed, and names have changed since its job began.
+    /// There is none unless the task is committed, and its job has such former schemas.
     pub(super) async fn of(job: &Job, key: &TaskKey, manner: Manner) -> Result<Option<Self>> {
         if job.former_schemas().await?.is_empty() {
             return Ok(None);
