@@ -194,3 +194,15 @@ def test_json_is_cut_into_rows_only_where_that_is_sure(work):
     broken = work.save("c.json", nested.replace("]}", "],,}"))
     assert "not valid JSON" in work.fail("load", "t", broken, "--rejects", "bad")
     assert (work.columns()["id"], work.columns("bad")["line"]) == ([1, 2, 3, 4], [2])
+
+
+def test_a_statements_file_takes_the_types_that_are_given(work):
+    file = work.save("day=7/1.csv", "id,Name\n1,1.50\n2,2\n")
+    query = ["sql", "SELECT * FROM f ORDER BY id", "--file", "f=.", "--file-schema"]
+    rows = work.run(*query, "f=name STRING, note STRING")["rows"]
+    assert rows == [
+        {"id": 1, "name": "1.50", "day": 7, "note": None},
+        {"id": 2, "name": "2", "day": 7, "note": None},
+    ]
+    assert "is not a whole number" in work.fail(*query, "f=name INT")
+    work.run(*query, f"{file}=name STRING", status=2)

@@ -73,6 +73,12 @@ pub fn partition_sources(table: &Table) -> Vec<String> {
     parts.map(|part| part.path[0].clone()).collect()
 }
 
+/// Columns as [`Definition::parse`] reads them.
+pub fn parse_columns(text: &str) -> Result<Schema> {
+    let fields = lakelatch_core::types::parse_fields(text)?;
+    Ok(Schema::new(Vec::from_iter(fields.iter().map(|field| field.to_declared_arrow()))))
+}
+
 /// Whether the table computes `column` for the rows that lack it.
 pub fn is_generated(table: &Table, column: &str) -> bool {
     let generates =

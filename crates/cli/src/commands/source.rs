@@ -33,30 +33,55 @@ pub(super) fn read(
     table: &Schema,
     extensions: Extensions,
 ) -> Result<(SchemaRef, InputRows)> {
-    let (seen, options) = (as_seen_by(table, &files), options.clone());
-    let found = input::infer_schema(&seen, &options, &console::progress("Checking", &files))?;
-    let schema = match in_types_of(table, &found.schema, &seen, &options) {
+    let seen = as_seen_by(table, &files);
+    let found = input::infer_schema(&seen, options, &console::progress("Checking", &files))?;
+    let schema = match in_types_of(table, &found.schema, &seen, options) {
         none if none.is_empty() => Arc::new(table.clone()),
         fields => Arc::new(Schema::new(fields)),
     };
-    if table.fields().is_empty() {
-        console::notes(found.notes);
+    Ok((schema.clone(), rows(files, options.clone(), schema, extensions)))
+}
+
+/// The rows of `files`, in the types that they need, or else that are `given`.
+pub(super) fn read_alone(
+    files: Vec<Source>,
+    options: &InputOptions,
+    given: &Schema,
+) -> Result<(SchemaRef, InputRows)> {
+    let found = input::infer_schema(&files, options, &console::progress("Checking", &files))?;
+    console::notes(found.notes);
+    let mut fields = found.schema.fields().to_vec();
+    for field in given.fields() {
+        match find_column(&found.schema, field.name()) {
+            Some(at) => fields[at] = field.clone(),
+            None => fields.push(field.clone()),
+        }
     }
-    let ((sender, mut receiver), own) = (mpsc::channel(BATCHES_AHEAD), schema.clone());
+    let schema = Arc::new(Schema::new(fields));
+    Ok((schema.clone(), rows(files, options.clone(), schema, Extensions::Kept)))
+}
+
+fn rows(
+    files: Vec<Source>,
+    options: InputOptions,
+    schema: SchemaRef,
+    extensions: Extensions,
+) -> InputRows {
+    let (sender, mut receiver) = mpsc::channel(BATCHES_AHEAD);
     let parser =
-        tokio::task::spawn_blocking(move || parse(&files, &options, &own, extensions, &sender));
+        tokio::task::spawn_blocking(move || parse(&files, &options, &schema, extensions, &sender));
     // A parser that died must not look like the end of the rows.
     let end = stream::once(parser).filter_map(async |parsed| {
         let died = |cause| Err(Error::new(ErrorKind::Interrupted, cause));
         parsed.unwrap_or_else(died).err().map(Err)
     });
-    Ok((schema, stream::poll_fn(move |task| receiver.poll_recv(task)).map(Ok).chain(end).boxed()))
+    stream::poll_fn(move |task| receiver.poll_recv(task)).map(Ok).chain(end).boxed()
 }
 
 /// The files with only those folders that give the source a column: the ones that `table` has.
 fn as_seen_by(table: &Schema, files: &[Source]) -> Vec<Source> {
     let mut files = files.to_vec();
-    for file in files.iter_mut().filter(|_| !table.fields().is_empty()) {
+    for file in &mut files {
         file.folders.retain(|folder| find_column(table, &folder.column).is_some());
         file.folders.iter_mut().for_each(|folder| folder.is_input = true);
     }

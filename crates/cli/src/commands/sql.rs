@@ -7,6 +7,7 @@ use arrow::datatypes::Schema;
 use clap::{Args, ValueHint};
 use futures::StreamExt;
 use lakelatch::Table;
+use lakelatch::internal::parse_columns;
 use lakelatch_sql::{Inserted, Outcome, Session};
 use serde_json::json;
 
@@ -30,6 +31,9 @@ pub(crate) struct Sql {
     /// A CSV, JSON Lines or Parquet file, or a folder of them, that it may read; repeatable
     #[arg(long, value_name = "NAME=FILE", value_parser = pair, value_hint = ValueHint::AnyPath)]
     file: Vec<(String, String)>,
+    /// Types for some columns of a --file, such as 'f=zip STRING, fare DECIMAL(8, 2)' [default: inferred]
+    #[arg(long, value_name = "NAME=COLUMNS", value_parser = pair)]
+    file_schema: Vec<(String, String)>,
     /// Write a query's rows to a .parquet, .csv, .jsonl or .json file
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     to: Option<PathBuf>,
@@ -47,6 +51,12 @@ impl Sql {
         if let Some((name, _)) = self.table.iter().chain(&self.file).find(|it| !names.insert(&it.0))
         {
             return Err(Failure::usage(format!("the name {name:?} is given twice; rename one")));
+        }
+        let mut files = HashSet::<_>::from_iter(self.file.iter().map(|it| &it.0));
+        if let Some((name, _)) = self.file_schema.iter().find(|it| !files.remove(&it.0)) {
+            return Err(Failure::usage(format!(
+                "--file-schema names {name:?}; give it at most once for each name of a --file"
+            )));
         }
         let writes = lakelatch_sql::internal::writes(&self.query)?;
         if (writes && self.to.is_some()) || (!writes && self.engine.job.is_some()) {
@@ -83,8 +93,9 @@ impl Sql {
             for file in found.files.iter_mut().filter(|_| !written.is_empty()) {
                 file.folders.retain(|folder| self.has_use_for(folder, written));
             }
-            let (schema, rows) =
-                source::read(found.files, &self.input, &Schema::empty(), source::Extensions::Kept)?;
+            let given = self.file_schema.iter().find(|it| it.0 == *name);
+            let given = given.map_or(Ok(Schema::empty()), |it| parse_columns(&it.1))?;
+            let (schema, rows) = source::read_alone(found.files, &self.input, &given)?;
             session.add_rows(name, schema, rows).await?;
             passed_over.extend(found.passed_over);
         }
