@@ -37,9 +37,9 @@ impl Moment {
 }
 
 pub(crate) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Option<Moment> {
-    let custom = pattern.and_then(|pattern| NaiveDate::parse_and_remainder(text, pattern).ok());
+    let matched = pattern.and_then(|pattern| NaiveDate::parse_and_remainder(text, pattern).ok());
     // To chrono, `%Y` takes the 24 of 31/01/24 as the year 24.
-    let custom = custom.filter(|(date, rest)| {
+    let custom = matched.filter(|(date, rest)| {
         let year = date.year();
         year >= 1000 || text[..text.len() - rest.len()].contains(&format!("{:04}", year.abs()))
     });
@@ -47,7 +47,9 @@ pub(crate) fn parse(text: &str, order: DateOrder, pattern: Option<&str>) -> Opti
         let order = pattern.and_then(|pattern| order_by(pattern, text)).unwrap_or(order);
         let mut scanner = Scanner(text);
         let (date, ordered) = scanner.date(order)?;
-        scanner.moment(date, ordered).filter(|_| !pattern.is_some_and(|it| is_reversed(text, it)))
+        let moment = scanner.moment(date, ordered)?;
+        let is_reversed = matched.is_none() && pattern.is_some_and(|it| matches_swapped(text, it));
+        (!is_reversed).then_some(moment)
     })
 }
 
@@ -65,15 +67,14 @@ fn order_by(pattern: &str, text: &str) -> Option<DateOrder> {
     text.trim_start_matches(|it: char| it.is_ascii_digit()).starts_with(separator).then_some(order)
 }
 
-/// Whether `text` is a date in the shape of `pattern` only if day and month change places.
-fn is_reversed(text: &str, pattern: &str) -> bool {
+/// Whether `text` has the shape of `pattern` once day and month change places.
+fn matches_swapped(text: &str, pattern: &str) -> bool {
     let items = StrftimeItems::new(pattern).map(|item| match item {
         Item::Numeric(Numeric::Day, pad) => Item::Numeric(Numeric::Month, pad),
         Item::Numeric(Numeric::Month, pad) => Item::Numeric(Numeric::Day, pad),
         item => item,
     });
-    NaiveDate::parse_and_remainder(text, pattern).is_err()
-        && parse_and_remainder(&mut Parsed::new(), text, items).is_ok()
+    parse_and_remainder(&mut Parsed::new(), text, items).is_ok()
 }
 
 /// A time of day, in milliseconds since midnight.

@@ -33,17 +33,8 @@ pub fn growth(
     let has_floats = table.flattened_fields().iter().any(|it| *it.data_type() == DataType::Float32);
     let options = &InputOptions { tests_floats: has_floats, ..options.clone() };
     let (columns, formats) = all_columns(sources, options, progress)?;
-    let folders = || sources.iter().flat_map(|source| &source.folders);
-    let is_folder = |name: &str| folders().any(|folder| fold(&folder.column) == fold(name));
-    let mut positions = table.fields().iter().filter(|field| !is_folder(field.name())).enumerate();
-    if options.no_header
-        && formats.contains(&Format::Csv)
-        && positions.any(|(at, field)| *field.name() != positional_name(at))
-    {
-        return Err(InputError::new(
-            "--evolve finds the table's columns by name, and with --no-header the files give none; \
-             add a header, or change the columns with `lakelatch alter` and leave out --evolve",
-        ));
+    if options.no_header && formats.contains(&Format::Csv) {
+        check_positional(table, sources)?;
     }
     for mut column in columns {
         match names.find(&column.name).map(|at| table.field(at)) {
@@ -68,6 +59,20 @@ pub fn growth(
         }
     }
     Ok(Growth { needed: Schema::new(needed), declared: Schema::new(declared) })
+}
+
+/// Fails unless the table's columns have the names that a file without a header gives its own.
+fn check_positional(table: &Schema, sources: &[Source]) -> Result<()> {
+    let folders = || sources.iter().flat_map(|source| &source.folders);
+    let is_folder = |name: &str| folders().any(|folder| fold(&folder.column) == fold(name));
+    let mut positions = table.fields().iter().filter(|field| !is_folder(field.name())).enumerate();
+    if positions.all(|(at, field)| *field.name() == positional_name(at)) {
+        return Ok(());
+    }
+    Err(InputError::new(
+        "--evolve finds the table's columns by name, and with --no-header the files give none; \
+         add a header, or change the columns with `lakelatch alter` and leave out --evolve",
+    ))
 }
 
 /// Leaves out the members that are always null, unless an object has no others.

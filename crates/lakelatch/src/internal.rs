@@ -39,6 +39,7 @@ pub use crate::table::detect::{format_of_folder, table_of_file};
 pub use crate::table::formats::ALL as ALL_FORMATS;
 pub use crate::table::identity::is_same_table;
 pub use crate::table::stores::Stores;
+pub use crate::write::evolve::admit;
 pub use crate::write::key_claims::{KeyClaim, KeyClaims};
 
 /// The table `name` in a catalog of the caller's own.
@@ -84,11 +85,6 @@ pub fn is_generated(table: &Table, column: &str) -> bool {
     let generates =
         |rule: &Rule| matches!(rule, Rule::Generated { column: own, .. } if own == column);
     table.driver().table.schemas.current().capabilities().rules.iter().any(generates)
-}
-
-/// Adds each of these columns, or widens it until it holds every value of the given type.
-pub async fn admit(table: &Table, columns: &Schema) -> Result<bool> {
-    table.admit(columns).await
 }
 
 /// The receipts of `job` that the table still holds. Unlike [`Job::receipts`] it does not fail if

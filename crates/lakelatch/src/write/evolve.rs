@@ -22,25 +22,15 @@ impl Table {
         let schema = schemas.current();
         let admit = growth(&schema, rows)?;
         if !admit.is_empty() {
-            self.grow(rehearsed(&schema, admit, rows)?).await?;
+            rehearse(&schema, &admit, rows)?;
+            self.grow(admit).await?;
         }
         Ok(true)
     }
 
-    /// Like [`Table::evolve`], by types alone: each of these columns is added, or is widened until it
-    /// holds every value of the given type. A type that clashes is an error.
-    pub(crate) async fn admit(&self, columns: &arrow::datatypes::Schema) -> Result<bool> {
-        if columns.fields().is_empty() {
-            return Ok(false);
-        }
-        self.check_writable().await?;
-        let change =
-            SchemaChange { admit: fields_from_arrow(columns.fields())?, ..SchemaChange::default() };
-        self.grow(change).await
-    }
-
-    /// Makes a change that only admits, and returns whether it was due.
-    async fn grow(&self, mut change: SchemaChange) -> Result<bool> {
+    /// Admits these columns, and returns whether that changed any.
+    async fn grow(&self, admit: Vec<Field>) -> Result<bool> {
+        let mut change = SchemaChange { admit, ..SchemaChange::default() };
         let before = self.driver().table.schemas.current();
         let Some(changed) = change.apply(&before, 0)? else { return Ok(false) };
         if widens_float(&changed.fields, before.fields()) {
@@ -52,9 +42,19 @@ impl Table {
     }
 }
 
-/// The change that admits some columns, if `rows` then fit.
-fn rehearsed(schema: &Schema, admit: Vec<Field>, rows: &RecordBatch) -> Result<SchemaChange> {
-    let change = SchemaChange { admit, ..SchemaChange::default() };
+/// Like [`Table::evolve`], by types alone: each of these columns is added, or is widened until it
+/// holds every value of the given type. A type that clashes is an error.
+pub async fn admit(table: &Table, columns: &arrow::datatypes::Schema) -> Result<bool> {
+    if columns.fields().is_empty() {
+        return Ok(false);
+    }
+    table.check_writable().await?;
+    table.grow(fields_from_arrow(columns.fields())?).await
+}
+
+/// Fails unless `rows` would fit once the table has admitted these columns.
+fn rehearse(schema: &Schema, admit: &[Field], rows: &RecordBatch) -> Result<()> {
+    let change = SchemaChange { admit: admit.to_vec(), ..SchemaChange::default() };
     let mut fields =
         change.apply(schema, 0)?.map_or_else(|| schema.fields().into(), |it| it.fields);
     // A column may be generated, or be absent from a row that deletes.
@@ -65,8 +65,7 @@ fn rehearsed(schema: &Schema, admit: Vec<Field>, rows: &RecordBatch) -> Result<S
     if let Some(at) = rows.schema_ref().fields().iter().position(|field| is_kind(field.name())) {
         rows.remove_column(at);
     }
-    LosslessCast::new(&fields).cast(&rows)?;
-    Ok(change)
+    LosslessCast::new(&fields).cast(&rows).map(drop)
 }
 
 /// The `refusal` of some rows, which suggests evolving if that would make them fit.
@@ -77,8 +76,8 @@ pub(crate) fn suggest(refusal: Error, schema: &Schema, rows: &RecordBatch) -> Er
     let admit = growth(schema, rows).unwrap_or_default();
     let is_blamed =
         |field: &Field| refusal.to_string().contains(&format!("column \"{}", field.name));
-    match rehearsed(schema, admit.clone(), rows) {
-        Ok(_) if admit.iter().any(is_blamed) => refusal.noting(format_args!(
+    match rehearse(schema, &admit, rows) {
+        Ok(()) if admit.iter().any(is_blamed) => refusal.noting(format_args!(
             "With `evolve`, the write would give the table {}",
             display_fields(&admit)
         )),
