@@ -81,6 +81,104 @@ def test_a_bad_row_does_not_decide_how_the_good_ones_are_read(work, type, good, 
     assert flag in work.fail("load", "t", file, "--rejects", "bad")
 
 
+@pytest.mark.parametrize(
+    ("schema", "text", "flag"),
+    [
+        # The table refuses the only row that shows the order.
+        (
+            "a VARCHAR(2), b DATE",
+            "a,b\nlong,25/12/2024\nab,01/02/2024\n",
+            "--date-order=month-first",
+        ),
+        # A bad row hides what another column shows, or is all that shows it.
+        ("a DOUBLE, b DOUBLE", "a\tb\n1.234\t1,5\n2.345\t2,5\n7\tfree\n", "--decimal=comma"),
+        ("a DOUBLE, b DOUBLE", "a\tb\n1.234\t1,5\n2.345\t2,5\nx\t2.5\n", "--decimal=comma"),
+        ("a DOUBLE, b DOUBLE", "a\tb\n1.234\t1\n2.345\t2\nx\t1,5\n", "--decimal=point"),
+        (
+            "a DATE, b DATE",
+            "a,b\n01/02/2024,\n01/03/2024,\nx,25/12/2024\n",
+            "--date-order=month-first",
+        ),
+        # One column has both spellings.
+        ("a DOUBLE", 'a\n"1,5"\n1.234\n2.345\n2.5\n', "--decimal=point"),
+        (
+            "a INT, b DATE",
+            "a,b\n1,01.02.2024\n2,01.25.2024\n3,01.03.2024\nx,25.01.2024\n",
+            "--date-order=month-first",
+        ),
+        # Nothing shows it, and the row is not bad for that.
+        ("a DATE", "a\n01/02/2024\n2024-01-05\n2024-01-06\n", "--date-order=month-first"),
+    ],
+)
+def test_a_file_fails_if_its_good_rows_leave_a_value_in_doubt(work, schema, text, flag):
+    work.run("create", "t", "--schema", schema)
+    load = ["load", "t", work.save("1.csv", text), "--rejects", "bad"]
+    assert flag.partition("=")[0] in work.fail(*load)
+    assert (work.scan().num_rows, work.scan("bad").num_rows) == (0, 0)
+    assert work.run(*load, flag)["rows"] > 0
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('id,x\n1,1.234\n2,2.5\n3,"1,5"\n', [1.234, 2.5]),
+        ("id,x\n1,1.234\n2,7\nx,2.5\n", [1.234, 7]),
+        ("id;x\n1;1.234\n2;2,5\nx;3,5\n", [1234, 2.5]),
+    ],
+)
+def test_good_rows_settle_a_value_beside_bad_ones(work, text, expected):
+    work.run("create", "t", "--schema", "id INT, x DOUBLE")
+    assert work.run("load", "t", work.save("1.csv", text), "--rejects", "bad")["rejected"] == 1
+    assert work.columns()["x"] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("", ["--overwrite"]),
+        ("Not Found\n", ["--overwrite"]),
+        ('{"message": "Forbidden"}', ["--evolve"]),
+        ("<html>\n<p>Sorry</p>\n</html>\n", ["--evolve"]),
+    ],
+)
+def test_a_failed_download_of_parquet_is_refused(work, text, flags):
+    work.load(work.save("misnamed.parquet", "id\n1\n"))
+    assert "named as Parquet" in work.fail("load", "t", work.save("a.parquet", text), *flags)
+    assert work.columns() == {"id": [1]}
+
+
+@each_format
+@pytest.mark.parametrize("how", [["load", "--overwrite-where", "id = 1"], ["merge", "--on", "id"]])
+@pytest.mark.parametrize(
+    ("type", "old", "new"),
+    [("FLOAT", 0.1, 0.123456789), ("INT", 1, 0.5), ("DATE", "2026-03-01", "2026-03-01 12:00")],
+)
+def test_a_merge_replays_after_its_column_was_widened(work, format, how, type, old, new):
+    work.run("create", "t", "--schema", f"id INT, x {type}", "--format", format)
+    command = [how[0], "t", work.save("1.csv", f"id,x\n1,{old}\n"), *how[1:], "--job", "a"]
+    work.run(*command)
+    work.load(work.save("2.csv", f"id,x\n2,{new}\n"), "--evolve")
+    assert work.run(*command)["replayed"]
+    work.save("1.csv", "id,x\n1,\n")
+    assert "other content" in work.fail(*command)
+    assert work.scan().num_rows == 2
+
+
+def test_a_column_whose_type_is_known_is_not_inferred(work):
+    work.run("create", "t", "--schema", "id INT, code STRING")
+    file = work.save("1.csv", "id,code\n1,01/02/2024\n")
+    work.run("merge", "t", file, "--on", "id")
+    assert work.columns()["code"] == ["01/02/2024"]
+    query = ["sql", "SELECT code FROM f", "--file", f"f={file}", "--file-schema", "f=code STRING"]
+    assert work.run(*query)["rows"] == [{"code": "01/02/2024"}]
+
+
+def test_zeros_and_exponents_widen_no_decimal(work):
+    work.run("create", "t", "--schema", "x DECIMAL(5, 2)")
+    work.load(work.save("1.csv", "x\n1000e-3\n0.001e3\n0e9\n100\n0.05\n"), "--evolve")
+    assert columns(work) == ["x DECIMAL(5, 2)"]
+
+
 def test_files_without_a_header_evolve_only_numbered_columns(work):
     flags = ["in", "--no-header", "--evolve", "--job", "j"]
     work.save("in/day=1/1.csv", "1,a\n")
@@ -199,10 +297,16 @@ def test_json_is_cut_into_rows_only_where_that_is_sure(work):
 def test_a_statements_file_takes_the_types_that_are_given(work):
     file = work.save("day=7/1.csv", "id,Name\n1,1.50\n2,2\n")
     query = ["sql", "SELECT * FROM f ORDER BY id", "--file", "f=.", "--file-schema"]
-    rows = work.run(*query, "f=name STRING, note STRING")["rows"]
-    assert rows == [
-        {"id": 1, "name": "1.50", "day": 7, "note": None},
-        {"id": 2, "name": "2", "day": 7, "note": None},
-    ]
+    rows = work.run(*query, "f=name STRING")["rows"]
+    assert rows == [{"id": 1, "name": "1.50", "day": 7}, {"id": 2, "name": "2", "day": 7}]
+    assert 'has only ["id", "Name", "day"]' in work.fail(*query, "f=note STRING")
     assert "is not a whole number" in work.fail(*query, "f=name INT")
     work.run(*query, f"{file}=name STRING", status=2)
+
+
+def test_given_types_hold_for_folders_and_for_what_json_leaves_out(work):
+    work.run("create", "t", "--schema", "id INT, place STRING, note STRING")
+    work.save("in/zip=7/1.jsonl", '{"id": 1}\n')
+    flags = ["--table", "t=t", "--file", "f=in", "--file-schema", "f=zip STRING, note STRING"]
+    work.run("sql", "INSERT INTO t SELECT * FROM f", *flags)
+    assert work.columns() == {"id": [1], "place": ["7"], "note": [None]}

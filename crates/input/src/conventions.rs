@@ -34,18 +34,58 @@ impl Convention {
     }
 }
 
-pub(crate) fn ambiguous_number(text: &str) -> InputError {
-    InputError::new(format!(
-        "{} may have a decimal mark or a thousands separator, and nothing else settles it; \
-         pass --decimal point or --decimal comma",
-        quote(text)
-    ))
+/// One member of a [`Convention`].
+pub(crate) trait Choice: Copy + PartialEq {
+    const BOTH: [Self; 2];
+    /// Its place among the members.
+    const INDEX: usize;
+
+    fn of(convention: Convention) -> Option<Self>;
+
+    fn alone(self) -> Convention;
+
+    /// The error for a value that can be read with either.
+    fn ambiguous(text: &str) -> InputError;
 }
 
-pub(crate) fn ambiguous_date(text: &str) -> InputError {
-    InputError::new(format!(
-        "{} may start with the day or the month, and nothing else settles it; pass \
-         --date-order day-first or --date-order month-first",
-        quote(text)
-    ))
+impl Choice for DecimalMark {
+    const BOTH: [Self; 2] = MARKS;
+    const INDEX: usize = 0;
+
+    fn of(convention: Convention) -> Option<Self> {
+        convention.mark
+    }
+
+    fn alone(self) -> Convention {
+        Convention { mark: Some(self), order: None }
+    }
+
+    fn ambiguous(text: &str) -> InputError {
+        InputError::new(format!(
+            "{} may have a decimal mark or a thousands separator, and nothing else settles it; \
+             pass --decimal point or --decimal comma",
+            quote(text)
+        ))
+    }
+}
+
+impl Choice for DateOrder {
+    const BOTH: [Self; 2] = ORDERS;
+    const INDEX: usize = 1;
+
+    fn of(convention: Convention) -> Option<Self> {
+        convention.order
+    }
+
+    fn alone(self) -> Convention {
+        Convention { mark: None, order: Some(self) }
+    }
+
+    fn ambiguous(text: &str) -> InputError {
+        InputError::new(format!(
+            "{} may start with the day or the month, and nothing else settles it; pass \
+             --date-order day-first or --date-order month-first",
+            quote(text)
+        ))
+    }
 }

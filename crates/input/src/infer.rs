@@ -44,6 +44,8 @@ pub struct Inferred {
     pub notes: Vec<String>,
     /// Parquet declares its types, so its rows were not looked at.
     pub has_unread_rows: bool,
+    /// Some file is JSON, where a column that is always null may not appear.
+    pub is_sparse: bool,
 }
 
 /// Reads all of `sources`, several at a time, and unites their columns.
@@ -54,13 +56,27 @@ pub fn infer_schema(
     options: &InputOptions,
     progress: &OnRead,
 ) -> Result<Inferred> {
-    let (columns, formats) = all_columns(sources, options, progress)?;
+    infer_others(sources, options, progress, &|_, _| false)
+}
+
+/// The same, but a column of which the caller `knows` the type, by its position or name, gets none.
+pub fn infer_others(
+    sources: &[Source],
+    options: &InputOptions,
+    progress: &OnRead,
+    knows: &dyn Fn(usize, &str) -> bool,
+) -> Result<Inferred> {
+    let (mut columns, formats) = all_columns(sources, options, progress)?;
     let has_unread_rows = columns.iter().any(|column| !column.declared.is_empty());
+    let is_sparse = formats.contains(&Format::Json);
+    for (_, column) in columns.iter_mut().enumerate().filter(|(at, it)| knows(*at, &it.name)) {
+        *column = Column { name: std::mem::take(&mut column.name), ..Column::default() };
+    }
     let mut notes: Vec<_> = columns.iter().filter_map(|column| column.note.clone()).collect();
     notes.extend(formats.into_iter().flat_map(|format| options.ignored(format)));
     let fields = columns.into_iter().map(|column| column.field(options));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
-    Ok(Inferred { schema, notes, has_unread_rows })
+    Ok(Inferred { schema, notes, has_unread_rows, is_sparse })
 }
 
 pub(crate) fn all_columns(
@@ -151,8 +167,8 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &OnRead) -> Res
     let (content, _local) = open_source(source, options, progress.clone())?;
     let format = content.format();
     let survey = match content {
-        Content::Csv(text) => Survey::csv(text, options, &|_| false)?,
-        Content::Json(text) => Survey::json(text, options, &|_| false)?,
+        Content::Csv(text) => Survey::csv(text, options, &[], &|_| false)?,
+        Content::Json(text) => Survey::json(text, options, &[], &|_| false)?,
         Content::Parquet { file, counted } => {
             progress(if counted { 0 } else { source.size });
             let metadata = parquet::metadata(&file, &Fields::empty())?;

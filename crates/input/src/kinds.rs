@@ -70,10 +70,16 @@ impl Digits {
         let fits_bigint = || number.scaled(0).is_some_and(|value| i64::try_from(value).is_ok());
         let bits = |value: i128| (129 - value.max(!value).leading_zeros()) as u8;
         let is_zero = |digit: &&u8| **digit == b'0';
-        let leading = number.whole.iter().take_while(is_zero).count() as i64;
-        let trailing = number.fraction.iter().rev().take_while(is_zero).count() as i64;
+        let digits = || number.whole.iter().chain(number.fraction);
+        let leading = digits().take_while(is_zero).count() as i64;
+        let trailing = digits().rev().take_while(is_zero).count() as i64;
         Self {
-            least: ((whole - leading + exponent).max(0), (scale - trailing - exponent).max(0)),
+            least: match leading == whole + scale {
+                true => (0, 0),
+                false => {
+                    ((whole - leading + exponent).max(0), (scale - trailing - exponent).max(0))
+                }
+            },
             bits: match whole {
                 _ if exponent == 0 && number.fraction.iter().any(|digit| *digit != b'0') => u8::MAX,
                 ..=2 if exponent == 0 => 8,

@@ -53,7 +53,7 @@ use self::error::Result;
 pub use self::fetched::{Fetch, Remote};
 pub use self::folders::Folder;
 pub use self::growth::{Growth, growth};
-pub use self::infer::{Inferred, infer_schema};
+pub use self::infer::{Inferred, infer_others, infer_schema};
 pub use self::messages::{Decoded, MessageDecoder};
 pub use self::names::{FILLED, computed, fold};
 use self::open::Content;
@@ -184,6 +184,14 @@ impl Reader {
         let own = notes.into_iter().chain(self.supply.file_notes());
         let own = own.map(|note| format!("{:?}: {note}", self.path));
         own.chain(self.supply.shared_notes()).chain(self.ignored.clone()).collect()
+    }
+
+    /// Fails if these rows, in their order, have decided how others were read. Call it after the last
+    /// batch, with all that are left out for whatever reason.
+    pub fn check_without(&self, bad: &[BadRow]) -> Result<()> {
+        let Rows::Text(rows) = &self.rows else { return Ok(()) };
+        let lines = Vec::from_iter(bad.iter().map(|row| row.line));
+        rows.parser.check_without(&lines).map_err(|error| error.in_file(&self.path))
     }
 
     fn next_batch(&mut self) -> Result<Option<InputBatch>> {

@@ -8,9 +8,11 @@ use crate::compression::{Compression, uncompressed_name};
 use crate::error::{InputError, Result};
 use crate::fetched::Local;
 use crate::options::{Format, InputOptions};
+use crate::sources::PARQUET_EXTENSIONS;
 use crate::text::Text;
 use crate::{OnRead, Source, SourceKind};
 
+const JSON_EXTENSIONS: [&str; 3] = ["json", "jsonl", "ndjson"];
 /// How much of a file's start tells its format.
 const HEAD_BYTES: usize = 4096;
 const SPREADSHEET: &str = "a spreadsheet or zip archive; save the sheet as CSV, or unpack it";
@@ -100,9 +102,21 @@ pub(crate) fn open(local: &Local, options: &InputOptions, progress: OnRead) -> R
     let is_json = match options.input_format {
         Some(format) => format == Format::Json,
         None => {
-            (looks_like_json(text.rest()) && !options.is_dump()) || has_json_extension(&local.name)
+            (looks_like_json(text.rest()) && !options.is_dump())
+                || has_extension(&local.name, &JSON_EXTENSIONS)
         }
     };
+    // A failed download leaves nothing or an error message, which must not pass for a table's new rows.
+    let has_rows = is_json || text.rest().trim().contains(['\r', '\n']);
+    if options.input_format.is_none()
+        && has_extension(&local.name, &PARQUET_EXTENSIONS)
+        && (options.evolves || !has_rows)
+    {
+        return Err(InputError::new(
+            "the file is named as Parquet, but is empty or holds text; fetch it again, or pass \
+             --input-format if it is CSV or JSON",
+        ));
+    }
     Ok(if is_json { Content::Json(text) } else { Content::Csv(text) })
 }
 
@@ -128,10 +142,9 @@ fn looks_like_json(text: &str) -> bool {
     )
 }
 
-fn has_json_extension(path: &Path) -> bool {
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     let name = path.to_string_lossy().to_lowercase();
-    let name = uncompressed_name(&name);
-    [".json", ".jsonl", ".ndjson"].iter().any(|extension| name.ends_with(extension))
+    uncompressed_name(&name).rsplit_once('.').is_some_and(|(_, it)| extensions.contains(&it))
 }
 
 /// The first bytes, and a reader that still starts with them.

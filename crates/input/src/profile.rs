@@ -5,12 +5,12 @@ use std::net::Ipv4Addr;
 
 use arrow::datatypes::TimeUnit;
 
-use crate::conventions::{Convention, MARKS, ORDERS, ambiguous_date, ambiguous_number};
+use crate::conventions::{Choice, Convention, MARKS, ORDERS};
 use crate::error::{InputError, Result, quote};
 use crate::json::{Json, Members};
 use crate::kinds::{Digits, Kind, Moments, prefer_spelling};
 use crate::names::fold;
-use crate::options::{DecimalMark, InputOptions};
+use crate::options::{DateOrder, DecimalMark, InputOptions};
 use crate::records::{Cell, trim};
 use crate::{COLUMNS_MAX, dates, numbers};
 
@@ -240,10 +240,10 @@ impl Profile {
     /// The convention that the values themselves prove.
     pub(crate) fn evidence(&self) -> Convention {
         let own = match &self.readings {
-            [Kind::Number(_), Kind::Text] => Convention { mark: Some(MARKS[0]), order: None },
-            [Kind::Text, Kind::Number(_)] => Convention { mark: Some(MARKS[1]), order: None },
-            [Kind::Moment(_), Kind::Text] => Convention { mark: None, order: Some(ORDERS[0]) },
-            [Kind::Text, Kind::Moment(_)] => Convention { mark: None, order: Some(ORDERS[1]) },
+            [Kind::Number(_), Kind::Text] => MARKS[0].alone(),
+            [Kind::Text, Kind::Number(_)] => MARKS[1].alone(),
+            [Kind::Moment(_), Kind::Text] => ORDERS[0].alone(),
+            [Kind::Text, Kind::Moment(_)] => ORDERS[1].alone(),
             _ => Convention::default(),
         };
         own.or(Convention::agreed(&self.children().map(Self::evidence).collect::<Vec<_>>()))
@@ -278,9 +278,12 @@ impl Profile {
                 let convention = resolve(text);
                 let (second, error) = match readings[0] {
                     Kind::Number(_) => {
-                        (convention.mark.map(|mark| mark == MARKS[1]), ambiguous_number(text))
+                        (convention.mark.map(|mark| mark == MARKS[1]), DecimalMark::ambiguous(text))
                     }
-                    _ => (convention.order.map(|order| order == ORDERS[1]), ambiguous_date(text)),
+                    _ => (
+                        convention.order.map(|order| order == ORDERS[1]),
+                        DateOrder::ambiguous(text),
+                    ),
                 };
                 if second.is_none() {
                     open.get_or_insert(error.at_line(*line));

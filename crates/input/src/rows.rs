@@ -38,7 +38,7 @@ pub(crate) struct TextRows {
     group: Group,
     /// Where each row is tried first if bad ones are skipped, since they leave part of a row behind.
     spare: Option<Group>,
-    parser: Parser,
+    pub(crate) parser: Parser,
     /// The table columns that the file has had so far.
     present: Vec<bool>,
     /// The positions of those that its folders give.
@@ -153,7 +153,7 @@ impl TextRows {
             bytes += size + std::mem::take(&mut self.parser.row_values) * size_of::<i64>();
         }
         if lines.is_empty() && bad.is_empty() {
-            return self.parser.check_settled().map(|()| None);
+            return Ok(None);
         }
         self.any_rows = true;
         self.spare.as_mut().map(Group::finish).transpose()?;

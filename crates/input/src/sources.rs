@@ -15,7 +15,7 @@ use crate::folders::{Folder, ending_of, folders_of, with_folders_above};
 
 const TEXT_EXTENSIONS: [&str; 9] =
     ["csv", "tsv", "tab", "psv", "txt", "dat", "json", "jsonl", "ndjson"];
-const PARQUET_EXTENSIONS: [&str; 2] = ["parquet", "pq"];
+pub(crate) const PARQUET_EXTENSIONS: [&str; 2] = ["parquet", "pq"];
 /// The table formats whose live rows can be read.
 const READABLE_FORMATS: [&str; 2] = ["Paimon", "Delta"];
 

@@ -27,7 +27,13 @@ pub(crate) struct Survey {
 pub(crate) type Enough<'a> = &'a dyn Fn(&[(String, Profile)]) -> bool;
 
 impl Survey {
-    pub(crate) fn csv(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
+    /// Leaves out the rows on the `skipped` lines, which are in order.
+    pub(crate) fn csv(
+        text: Text,
+        options: &InputOptions,
+        skipped: &[u64],
+        enough: Enough<'_>,
+    ) -> Result<Self> {
         let mut file = CsvFile::open(text, options)?;
         let name = |(index, name): (usize, &String)| match name.is_empty() {
             true => (positional_name(index), Profile::default()),
@@ -38,6 +44,9 @@ impl Survey {
         let (mut rows, mut complete) = (0, true);
         while complete && next_good(|| file.next_row(), options)? {
             observer.line = file.text.line();
+            if skipped.binary_search(&observer.line).is_ok() {
+                continue;
+            }
             for (cell, (_, profile)) in file.cells().zip(&mut columns) {
                 profile.cell(cell, &mut observer);
             }
@@ -52,13 +61,21 @@ impl Survey {
         Ok(Self::new(columns, complete, Some(file.dialect.delimiter)))
     }
 
-    pub(crate) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
+    pub(crate) fn json(
+        text: Text,
+        options: &InputOptions,
+        skipped: &[u64],
+        enough: Enough<'_>,
+    ) -> Result<Self> {
         let mut file = JsonFile::new(text, options);
         let mut columns = Columns::default();
         let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
         let (mut rows, mut complete) = (0, true);
         while complete && next_good(|| file.next_row(), options)? {
             observer.line = file.text.line();
+            if skipped.binary_search(&observer.line).is_ok() {
+                continue;
+            }
             let observed = match file.members() {
                 Err(_) if options.skips_bad_rows => continue,
                 members => members.and_then(|members| columns.observe(members, &mut observer)),

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use crate::ROW_VALUES_MAX;
-use crate::conventions::{Convention, MARKS, ORDERS, ambiguous_date, ambiguous_number};
+use crate::conventions::{Choice, Convention, MARKS, ORDERS};
 use crate::dates::{self, Moment};
 use crate::error::{InputError, Result};
 use crate::fetched::Local;
 use crate::numbers::{self, Number};
 use crate::open::{Content, open};
-use crate::options::{DecimalMark, InputOptions};
+use crate::options::{DateOrder, DecimalMark, InputOptions};
 use crate::profile::Profile;
-use crate::survey::{Survey, evidence};
+use crate::survey::{Enough, Survey, evidence};
 
 pub(crate) struct Parser {
     pub(crate) options: InputOptions,
@@ -22,29 +22,29 @@ pub(crate) struct Parser {
     /// The values in the arrays and maps of the row so far.
     pub(crate) row_values: usize,
     conventions: Vec<Convention>,
-    /// For each column, the first value that was read on the word of later rows, which may be bad.
-    doubts: Vec<Option<Arc<Doubt>>>,
+    doubts: Vec<Doubts>,
+    /// Whether some value of a column could be read only against its convention, by [`Choice`].
+    contradicted: Vec<[bool; 2]>,
     /// The file in which to look ahead, unless the value stands alone.
     local: Option<Local>,
     survey: Option<Survey>,
     scratch: String,
 }
 
-struct Doubt {
-    text: String,
-    error: fn(&str) -> InputError,
-}
+/// A column's first value with two readings, by [`Choice`].
+type Doubts = [Option<Arc<str>>; 2];
 
 /// What the rows so far have shown, to go back to after a bad one.
 #[derive(Default)]
-pub(crate) struct Learnt(Vec<Convention>, Vec<Option<Arc<Doubt>>>);
+pub(crate) struct Learnt(Vec<Convention>, Vec<Doubts>);
 
 impl Parser {
     pub(crate) fn new(local: Option<Local>, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
         Self {
-            doubts: vec![None; names.len()],
+            doubts: vec![Doubts::default(); names.len()],
+            contradicted: vec![[false; 2]; names.len()],
             options,
             column: 0,
             names,
@@ -72,13 +72,32 @@ impl Parser {
         self.doubts.clone_from(&learnt.1);
     }
 
-    /// Fails if nothing but bad rows has settled how a value was read.
-    pub(crate) fn check_settled(&self) -> Result<()> {
-        let mut columns = self.doubts.iter().zip(&self.names);
-        let error = |(doubt, name): (&Option<Arc<Doubt>>, &String)| {
-            doubt.as_ref().map(|doubt| (doubt.error)(&doubt.text).in_column(name))
-        };
-        columns.find_map(error).map_or(Ok(()), Err)
+    /// Fails unless each value with two readings was read as it would be without the rows on the
+    /// `bad` lines, which are in order.
+    pub(crate) fn check_without(&self, bad: &[u64]) -> Result<()> {
+        self.check_choice::<DecimalMark>(bad)?;
+        self.check_choice::<DateOrder>(bad)
+    }
+
+    fn check_choice<T: Choice>(&self, bad: &[u64]) -> Result<()> {
+        let doubt = |at: usize| Some((at, self.doubts[at][T::INDEX].as_deref()?));
+        let doubts = Vec::from_iter((0..self.names.len()).filter_map(doubt));
+        let Some(local) = self.local.as_ref().filter(|_| !doubts.is_empty()) else { return Ok(()) };
+        let survey = self.survey(local, bad, &|columns| {
+            doubts.iter().all(|(at, _)| T::of(evidence(columns, &self.names[*at])).is_some())
+        })?;
+        for (at, text) in doubts {
+            let own = evidence(&survey.columns, &self.names[at]);
+            let settled = match self.contradicted[at][T::INDEX] {
+                // The other spelling's rows may be the good ones, unless this one is also the custom.
+                true => T::of(own).filter(|it| T::of(survey.custom(text)) == Some(*it)),
+                false => T::of(survey.resolve(own, text)),
+            };
+            if settled != T::of(self.conventions[at]) {
+                return Err(T::ambiguous(text).in_column(&self.names[at]));
+            }
+        }
+        Ok(())
     }
 
     /// Counts values before they are built. Absent ones take memory but no input.
@@ -101,23 +120,13 @@ impl Parser {
     ) -> Result<Option<Number<'a>>> {
         let mark = match self.conventions[self.column].mark {
             _ if literal => DecimalMark::Point,
-            Some(mark) => {
-                let mut reads = |mark| numbers::parse(text, mark, &mut self.scratch).is_some();
-                let doubt = &mut self.doubts[self.column];
-                doubt.take_if(|_| reads(MARKS[0]) != reads(MARKS[1]));
+            Some(mark) if self.is_final::<DecimalMark>() => mark,
+            known if !numbers::has_mark(text) => known.unwrap_or(DecimalMark::Point),
+            _ => {
+                let reads =
+                    MARKS.map(|mark| numbers::parse(text, mark, &mut self.scratch).is_some());
+                let Some(mark) = self.choose(text, reads)? else { return Ok(None) };
                 mark
-            }
-            None if !numbers::has_mark(text) => DecimalMark::Point,
-            None => {
-                let mark = match MARKS
-                    .map(|mark| numbers::parse(text, mark, &mut self.scratch).is_some())
-                {
-                    [false, false] => return Ok(None),
-                    [true, false] => MARKS[0],
-                    [false, true] => MARKS[1],
-                    [true, true] => self.resolve(text, |known| known.mark, ambiguous_number)?,
-                };
-                *self.conventions[self.column].mark.insert(mark)
             }
         };
         Ok(numbers::parse(text, mark, &mut self.scratch))
@@ -125,9 +134,9 @@ impl Parser {
 
     pub(crate) fn moment(&mut self, text: &str) -> Result<Option<Moment>> {
         let read = |order| dates::parse(text, order, self.options.date_format.as_deref());
-        if let Some(order) = self.conventions[self.column].order {
-            self.doubts[self.column]
-                .take_if(|_| read(ORDERS[0]).is_some() != read(ORDERS[1]).is_some());
+        if let Some(order) = self.conventions[self.column].order
+            && self.is_final::<DateOrder>()
+        {
             return Ok(read(order));
         }
         let first = read(ORDERS[0]);
@@ -135,44 +144,57 @@ impl Parser {
             return Ok(first);
         }
         let second = read(ORDERS[1]);
-        let order = match (first, second) {
-            _ if first == second => return Ok(first),
-            (_, None) => ORDERS[0],
-            (None, _) => ORDERS[1],
-            _ => self.resolve(text, |known| known.order, ambiguous_date)?,
-        };
-        self.conventions[self.column].order = Some(order);
-        Ok(if order == ORDERS[0] { first } else { second })
+        if first == second {
+            return Ok(first);
+        }
+        let order = self.choose(text, [first.is_some(), second.is_some()])?;
+        Ok(if order == Some(ORDERS[0]) { first } else { second })
     }
 
-    /// Looks ahead through the file, only as far as it takes to learn what `known` asks for.
-    fn resolve<T: PartialEq>(
-        &mut self,
-        text: &str,
-        known: fn(Convention) -> Option<T>,
-        error: fn(&str) -> InputError,
-    ) -> Result<T> {
-        let Some(local) = &self.local else { return Err(error(text)) };
+    /// Whether a choice, once made, needs no [`Self::check_without`].
+    fn is_final<T: Choice>(&self) -> bool {
+        !self.options.skips_bad_rows || T::of(Convention::given(&self.options)).is_some()
+    }
+
+    /// The column's choice for `text`, given whether each of the two `reads` it.
+    fn choose<T: Choice>(&mut self, text: &str, reads: [bool; 2]) -> Result<Option<T>> {
+        let at = self.column;
+        let chosen = match (T::of(self.conventions[at]), reads) {
+            (_, [false, false]) => return Ok(None),
+            (Some(known), _) => known,
+            (None, [true, true]) => self.resolve(text)?,
+            (None, [_, second]) => T::BOTH[usize::from(second)],
+        };
+        self.conventions[at] = self.conventions[at].or(chosen.alone());
+        self.contradicted[at][T::INDEX] |= !reads[usize::from(chosen == T::BOTH[1])];
+        if reads == [true, true] {
+            self.doubts[at][T::INDEX].get_or_insert_with(|| text.into());
+        }
+        Ok(Some(chosen))
+    }
+
+    /// Looks ahead through the file, only as far as it takes to learn how to read `text`.
+    fn resolve<T: Choice>(&mut self, text: &str) -> Result<T> {
+        let Some(local) = &self.local else { return Err(T::ambiguous(text)) };
         let name = &self.names[self.column];
-        let enough = |columns: &[(String, Profile)]| known(evidence(columns, name)).is_some();
+        let enough = |columns: &[(String, Profile)]| T::of(evidence(columns, name)).is_some();
         let survey = match self.survey.take() {
             Some(survey) if survey.complete || enough(&survey.columns) => survey,
-            _ => match open(local, &self.options, Arc::new(|_| {}))? {
-                Content::Csv(text) => Survey::csv(text, &self.options, &enough),
-                Content::Json(text) => Survey::json(text, &self.options, &enough),
-                Content::Parquet { .. } => {
-                    Err(InputError::new("the file changed while it was read"))
-                }
-            }
-            .map_err(|error| error.in_file(&local.name))?,
+            _ => self.survey(local, &[], &enough)?,
         };
-        let column = evidence(&survey.columns, name);
-        let (resolved, custom) = (known(survey.resolve(column, text)), known(survey.custom(text)));
+        let resolved = T::of(survey.resolve(evidence(&survey.columns, name), text));
         self.survey = Some(survey);
-        if self.options.skips_bad_rows && known(column).is_some() && resolved != custom {
-            self.doubts[self.column] = Some(Doubt { text: text.into(), error }.into());
+        // The fault is the file's, so the row must not be set aside for it.
+        resolved.ok_or_else(|| T::ambiguous(text).in_file(&local.name))
+    }
+
+    fn survey(&self, local: &Local, skipped: &[u64], enough: Enough<'_>) -> Result<Survey> {
+        match open(local, &self.options, Arc::new(|_| {}))? {
+            Content::Csv(text) => Survey::csv(text, &self.options, skipped, enough),
+            Content::Json(text) => Survey::json(text, &self.options, skipped, enough),
+            Content::Parquet { .. } => Err(InputError::new("the file changed while it was read")),
         }
-        resolved.ok_or_else(|| error(text))
+        .map_err(|error| error.in_file(&local.name))
     }
 }
 

@@ -3,18 +3,16 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use lakelatch::internal::{MERGE_KEY, has_committed};
-use lakelatch::{Error, ErrorKind, JobInfo, Table};
+use lakelatch::internal::has_committed;
 use lakelatch_sql::{WhenMatched, WhenNotMatched};
 
+use super::apply::apply;
 use super::engine::{self, Engine};
 use super::evolve;
 use super::files::{self, Search};
-use super::source::{self, Extensions};
 use crate::arguments::Target;
 use crate::failure::Result;
 use crate::input::{InputOptions, fold};
-use crate::interrupt::interruptibly;
 use crate::report::Report;
 
 #[derive(Args)]
@@ -62,18 +60,10 @@ impl Merge {
                     evolve::grow(table, &found.files, &self.input, |name| self.writes(name), true)
                         .await?;
                 }
-                let merge = async |extensions| -> Result<_> {
-                    let (files, columns) = (found.files.clone(), table.schema());
-                    let (schema, rows) = source::read(files, &self.input, &columns, extensions)?;
-                    let merge = session.merge(table, schema, rows, &clauses, job);
-                    interruptibly(true, async { Ok(merge.await) }).await
-                };
-                let merged = match (merge(Extensions::Kept).await?, job) {
-                    (Err(refusal), Some(job)) if is_replay(table, job, &refusal).await => {
-                        merge(Extensions::Dropped).await?.map_err(|_| refusal)?
-                    }
-                    (merged, _) => merged?,
-                };
+                let merged = apply(table, job, &found.files, &self.input, async |schema, rows| {
+                    Ok(session.merge(table, schema, rows, &clauses, job).await?)
+                })
+                .await?;
                 Ok(engine::report(&merged).with_passed_over(&found.passed_over))
             })
             .await
@@ -101,11 +91,4 @@ impl Merge {
         }
         merge
     }
-}
-
-/// Whether the input was refused, although the merge of this name is done.
-async fn is_replay(table: &Table, job: &str, refusal: &Error) -> bool {
-    let is_done = |job: JobInfo| job.receipts.iter().any(|receipt| receipt.key == MERGE_KEY);
-    refusal.kind() == ErrorKind::InvalidInput
-        && table.job_info(job).await.is_ok_and(|job| job.is_some_and(is_done))
 }

@@ -4,6 +4,8 @@
 mod absent;
 mod add_files;
 mod alter;
+#[cfg(feature = "sql")]
+mod apply;
 mod completions;
 mod coordinator;
 mod create;

@@ -11,12 +11,12 @@ use tokio::sync::mpsc;
 
 use super::find_column;
 use crate::console;
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::{self, InputOptions, Source};
 
 const BATCHES_AHEAD: usize = 2;
 
-type InputRows = BoxStream<'static, lakelatch::Result<RecordBatch>>;
+pub(super) type InputRows = BoxStream<'static, lakelatch::Result<RecordBatch>>;
 
 /// What becomes of the extension types of Parquet files.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,7 +34,12 @@ pub(super) fn read(
     extensions: Extensions,
 ) -> Result<(SchemaRef, InputRows)> {
     let seen = as_seen_by(table, &files);
-    let found = input::infer_schema(&seen, options, &console::progress("Checking", &files))?;
+    let knows = |at, name: &str| match is_unnamed(at, name, options) {
+        true => at < table.fields().len(),
+        false => find_column(table, name).is_some(),
+    };
+    let found =
+        input::infer_others(&seen, options, &console::progress("Checking", &files), &knows)?;
     let schema = match in_types_of(table, &found.schema, &seen, options) {
         none if none.is_empty() => Arc::new(table.clone()),
         fields => Arc::new(Schema::new(fields)),
@@ -48,13 +53,25 @@ pub(super) fn read_alone(
     options: &InputOptions,
     given: &Schema,
 ) -> Result<(SchemaRef, InputRows)> {
-    let found = input::infer_schema(&files, options, &console::progress("Checking", &files))?;
+    let knows = |_, name: &str| find_column(given, name).is_some();
+    let found =
+        input::infer_others(&files, options, &console::progress("Checking", &files), &knows)?;
     console::notes(found.notes);
     let mut fields = found.schema.fields().to_vec();
     for field in given.fields() {
         match find_column(&found.schema, field.name()) {
             Some(at) => fields[at] = field.clone(),
-            None => fields.push(field.clone()),
+            None if found.is_sparse || found.schema.fields().is_empty() => {
+                fields.push(field.clone())
+            }
+            None => {
+                let names = Vec::from_iter(found.schema.fields().iter().map(|it| it.name()));
+                return Err(Failure::invalid(format_args!(
+                    "--file-schema names the column {:?}, and {:?} has only {names:?}; use those names",
+                    field.name(),
+                    files[0].path
+                )));
+            }
         }
     }
     let schema = Arc::new(Schema::new(fields));
@@ -95,10 +112,8 @@ fn in_types_of(
     files: &[Source],
     options: &InputOptions,
 ) -> Vec<Field> {
-    let is_unnamed = |(index, field): &(usize, &FieldRef)| {
-        !options.has_header() && *field.name() == input::positional_name(*index)
-    };
-    let unnamed = found.fields().iter().enumerate().take_while(is_unnamed).count();
+    let columns = found.fields().iter().enumerate();
+    let unnamed = columns.take_while(|(at, field)| is_unnamed(*at, field.name(), options)).count();
     let folders = files.iter().flat_map(|file| &file.folders);
     let supplied: Vec<_> = folders.filter_map(|it| find_column(table, &it.column)).collect();
     let mut positions = input::by_position(unnamed, table.fields().len(), &supplied);
@@ -112,6 +127,10 @@ fn in_types_of(
         }
     }
     fields
+}
+
+fn is_unnamed(at: usize, name: &str, options: &InputOptions) -> bool {
+    !options.has_header() && name == input::positional_name(at)
 }
 
 fn invalid(message: impl std::fmt::Display) -> Error {

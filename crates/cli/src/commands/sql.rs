@@ -90,11 +90,14 @@ impl Sql {
                 files::Search::new(&self.access, &self.input, &locations),
             )
             .await?;
-            for file in found.files.iter_mut().filter(|_| !written.is_empty()) {
-                file.folders.retain(|folder| self.has_use_for(folder, written));
-            }
             let given = self.file_schema.iter().find(|it| it.0 == *name);
             let given = given.map_or(Ok(Schema::empty()), |it| parse_columns(&it.1))?;
+            for file in found.files.iter_mut().filter(|_| !written.is_empty()) {
+                file.folders.retain(|folder| {
+                    find_column(&given, &folder.column).is_some()
+                        || self.has_use_for(folder, written)
+                });
+            }
             let (schema, rows) = source::read_alone(found.files, &self.input, &given)?;
             session.add_rows(name, schema, rows).await?;
             passed_over.extend(found.passed_over);

@@ -6,11 +6,10 @@ use lakelatch_sql::{OverwriteWhere, Session};
 use serde_json::json;
 
 use super::Load;
-use crate::commands::source::{self, Extensions};
+use crate::commands::apply::apply;
 use crate::commands::{engine, evolve};
 use crate::failure::Result;
 use crate::input::Source;
-use crate::interrupt::interruptibly;
 use crate::report::{Report, count};
 
 impl Load {
@@ -29,8 +28,7 @@ impl Load {
             evolve::grow(table, &files, &self.input, |_| true, true).await?;
             overwrite = overwrite.evolve();
         }
-        let (schema, rows) = source::read(files, &self.input, &table.schema(), Extensions::Kept)?;
-        let done = interruptibly(true, async {
+        let done = apply(table, job, &files, &self.input, async |schema, rows| {
             Ok(Session::new().overwrite(table, schema, rows, &overwrite, job).await?)
         })
         .await?;

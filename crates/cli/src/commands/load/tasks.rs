@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use super::Load;
 use super::rejects::{BadRows, Rejects};
 use crate::failure::{Failure, Result};
-use crate::input::{self, InputBatch, InputError, OnRead, Source};
+use crate::input::{self, InputBatch, InputError, OnRead, Reader, Source};
 use crate::interrupt::Interrupt;
 
 /// How many batches the parser of a file may be ahead of its writer.
@@ -143,13 +143,14 @@ impl<'a> WorkerPool<'a> {
             let (written, parsed) =
                 (self.write(source, &mut writer, receiver, &mut bad), join(parser));
             let is_whole = written?;
-            parsed?;
+            let reader = parsed?;
             if let Some(rejects) =
                 self.rejects.filter(|_| is_whole && !is_new && !bad.rows.is_empty())
             {
                 self.wait(rejects.check_replay(source, &bad.rows))?;
             }
             if is_whole && is_new && !bad.rows.is_empty() {
+                reader.check_without(&bad.rows)?;
                 bad.check(source, self.load.max_rejects, true)?;
                 self.rejects
                     .map(|rejects| self.wait(rejects.prepare(source, &bad.rows)))
@@ -170,19 +171,19 @@ impl<'a> WorkerPool<'a> {
         source: &Source,
         schema: &Schema,
         batches: SyncSender<InputBatch>,
-    ) -> Result<(), InputError> {
+    ) -> Result<Reader, InputError> {
         let schema =
             lakelatch::internal::text_schema(&self.load.input_schema(self.job.table(), schema));
         let mut reader = input::read(source, &self.load.input, schema, &self.progress)?;
         for batch in &mut reader {
             if batches.send(batch?).is_err() {
-                return Ok(());
+                return Ok(reader);
             }
         }
         let mut notes = reader.notes();
         notes.retain(|note| !(self.load.delete && note.ends_with(input::FILLED)));
         self.notes.lock().unwrap_or_else(PoisonError::into_inner).extend(notes);
-        Ok(())
+        Ok(reader)
     }
 
     /// Returns whether it wrote all that the parser sent.
