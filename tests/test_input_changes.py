@@ -106,6 +106,15 @@ def test_a_bad_row_does_not_decide_how_the_good_ones_are_read(work, type, good, 
             "a,b\n1,01.02.2024\n2,01.25.2024\n3,01.03.2024\nx,25.01.2024\n",
             "--date-order=month-first",
         ),
+        # The first value in doubt is in a bad row, or is bad only as another bad row has it read.
+        ("a VARCHAR(2), b DOUBLE", "a\tb\nlong\t1.234\nab\t1,234\n", "--decimal=point"),
+        ("a INT, b DECIMAL(5, 3)", 'a,b\n1,1.234\n2,2\n3,3\nx,"2,5"\n', "--decimal=point"),
+        # A refused row would have a good one set aside.
+        (
+            "a VARCHAR(2), b DATE",
+            "a,b\nlong,25/02/2024\nab,03/25/2024\ncd,\nef,\n",
+            "--date-order=month-first",
+        ),
         # Nothing shows it, and the row is not bad for that.
         ("a DATE", "a\n01/02/2024\n2024-01-05\n2024-01-06\n", "--date-order=month-first"),
     ],
@@ -121,15 +130,23 @@ def test_a_file_fails_if_its_good_rows_leave_a_value_in_doubt(work, schema, text
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ('id,x\n1,1.234\n2,2.5\n3,"1,5"\n', [1.234, 2.5]),
+        ("id;x\n1;2,5\n2;1,234\n3;1.5\n4;3,5\n", [2.5, 1.234, 3.5]),
+        ('[{"id":1,"x":"1,234"},{"id":"x","x":"1,5"},{"id":3,"x":"2,5"}]', [1.234, 2.5]),
         ("id,x\n1,1.234\n2,7\nx,2.5\n", [1.234, 7]),
+        ("id,x\n,1.234\n2,7\n3,8\n", [7, 8]),
         ("id;x\n1;1.234\n2;2,5\nx;3,5\n", [1234, 2.5]),
     ],
 )
 def test_good_rows_settle_a_value_beside_bad_ones(work, text, expected):
-    work.run("create", "t", "--schema", "id INT, x DOUBLE")
+    work.run("create", "t", "--schema", "id INT NOT NULL, x DOUBLE")
     assert work.run("load", "t", work.save("1.csv", text), "--rejects", "bad")["rejected"] == 1
     assert work.columns()["x"] == expected
+
+
+def test_values_inside_a_cell_settle_each_other_beside_bad_rows(work):
+    file = work.save("1.csv", 'id,xs\n1,"[""2,5""]"\n2,"[""1,234""]"\nx,\n')
+    work.load(file, "--schema", "id INT, xs ARRAY<DOUBLE>", "--rejects", "bad")
+    assert work.columns()["xs"] == [[2.5], [1.234]]
 
 
 @pytest.mark.parametrize(
@@ -137,14 +154,16 @@ def test_good_rows_settle_a_value_beside_bad_ones(work, text, expected):
     [
         ("", ["--overwrite"]),
         ("Not Found\n", ["--overwrite"]),
+        ("[]", ["--overwrite"]),
+        ('<?xml version="1.0"?>\n<Error><Code>NoSuchKey</Code></Error>', []),
         ('{"message": "Forbidden"}', ["--evolve"]),
         ("<html>\n<p>Sorry</p>\n</html>\n", ["--evolve"]),
     ],
 )
 def test_a_failed_download_of_parquet_is_refused(work, text, flags):
-    work.load(work.save("misnamed.parquet", "id\n1\n"))
+    work.load(work.save("misnamed.parquet", "id,n\n1,2\n"))
     assert "named as Parquet" in work.fail("load", "t", work.save("a.parquet", text), *flags)
-    assert work.columns() == {"id": [1]}
+    assert work.columns() == {"id": [1], "n": [2]}
 
 
 @each_format

@@ -39,18 +39,26 @@ pub(crate) trait Choice: Copy + PartialEq {
     const BOTH: [Self; 2];
     /// Its place among the members.
     const INDEX: usize;
+    /// What a value with both readings may be.
+    const DOUBT: &str;
+    const FLAGS: &str;
 
     fn of(convention: Convention) -> Option<Self>;
 
     fn alone(self) -> Convention;
 
     /// The error for a value that can be read with either.
-    fn ambiguous(text: &str) -> InputError;
+    fn ambiguous(text: &str) -> InputError {
+        let (text, doubt, flags) = (quote(text), Self::DOUBT, Self::FLAGS);
+        InputError::new(format!("{text} may {doubt}, and nothing else settles it; pass {flags}"))
+    }
 }
 
 impl Choice for DecimalMark {
     const BOTH: [Self; 2] = MARKS;
     const INDEX: usize = 0;
+    const DOUBT: &str = "have a decimal mark or a thousands separator";
+    const FLAGS: &str = "--decimal point or --decimal comma";
 
     fn of(convention: Convention) -> Option<Self> {
         convention.mark
@@ -59,19 +67,13 @@ impl Choice for DecimalMark {
     fn alone(self) -> Convention {
         Convention { mark: Some(self), order: None }
     }
-
-    fn ambiguous(text: &str) -> InputError {
-        InputError::new(format!(
-            "{} may have a decimal mark or a thousands separator, and nothing else settles it; \
-             pass --decimal point or --decimal comma",
-            quote(text)
-        ))
-    }
 }
 
 impl Choice for DateOrder {
     const BOTH: [Self; 2] = ORDERS;
     const INDEX: usize = 1;
+    const DOUBT: &str = "start with the day or the month";
+    const FLAGS: &str = "--date-order day-first or --date-order month-first";
 
     fn of(convention: Convention) -> Option<Self> {
         convention.order
@@ -80,12 +82,25 @@ impl Choice for DateOrder {
     fn alone(self) -> Convention {
         Convention { mark: None, order: Some(self) }
     }
+}
 
-    fn ambiguous(text: &str) -> InputError {
-        InputError::new(format!(
-            "{} may start with the day or the month, and nothing else settles it; pass \
-             --date-order day-first or --date-order month-first",
-            quote(text)
-        ))
+/// What the values of a column have said about one [`Choice`], in good rows and bad.
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    /// The first value with both readings, and the place of the one that it was given.
+    pub(crate) doubt: Option<(String, usize)>,
+    /// How many had only the first reading, and only the second.
+    pub(crate) proofs: [u64; 2],
+}
+
+impl Tally {
+    /// Whether the choice mattered, so that bad rows may have had a say in it.
+    pub(crate) fn is_open(&self) -> bool {
+        self.doubt.is_some() || self.proofs.iter().all(|count| *count > 0)
+    }
+
+    /// Whether at least as many values speak against the reading at `place` as for it.
+    pub(crate) fn opposes(&self, place: usize) -> bool {
+        self.proofs[1 - place] >= self.proofs[place].max(1)
     }
 }

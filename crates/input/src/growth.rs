@@ -31,7 +31,7 @@ pub fn growth(
     let (names, mut needed, mut declared) = (Names::new(table.fields()), Vec::new(), Vec::new());
     let assumes_zone = options.utc_offset.is_some();
     let has_floats = table.flattened_fields().iter().any(|it| *it.data_type() == DataType::Float32);
-    let options = &InputOptions { evolves: true, tests_floats: has_floats, ..options.clone() };
+    let options = &InputOptions { tests_floats: has_floats, ..options.clone() };
     let (columns, formats) = all_columns(sources, options, progress)?;
     if options.no_header && formats.contains(&Format::Csv) {
         check_positional(table, sources)?;

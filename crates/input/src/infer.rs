@@ -167,8 +167,8 @@ fn columns_of(source: &Source, options: &InputOptions, progress: &OnRead) -> Res
     let (content, _local) = open_source(source, options, progress.clone())?;
     let format = content.format();
     let survey = match content {
-        Content::Csv(text) => Survey::csv(text, options, &[], &|_| false)?,
-        Content::Json(text) => Survey::json(text, options, &[], &|_| false)?,
+        Content::Csv(text) => Survey::csv(text, options, &|_| false)?,
+        Content::Json(text) => Survey::json(text, options, &|_| false)?,
         Content::Parquet { file, counted } => {
             progress(if counted { 0 } else { source.size });
             let metadata = parquet::metadata(&file, &Fields::empty())?;

@@ -9,6 +9,7 @@ mod columns;
 mod compression;
 mod conventions;
 mod csv;
+mod cursor;
 mod dates;
 mod dumps;
 mod encoding;
@@ -186,12 +187,12 @@ impl Reader {
         own.chain(self.supply.shared_notes()).chain(self.ignored.clone()).collect()
     }
 
-    /// Fails if these rows, in their order, have decided how others were read. Call it after the last
-    /// batch, with all that are left out for whatever reason.
-    pub fn check_without(&self, bad: &[BadRow]) -> Result<()> {
+    /// Fails if bad rows have decided how others were read. Call it after the last batch.
+    ///
+    /// Bad are also the `refused` ones: places among the rows of all batches, from 0 and in order.
+    pub fn check_without(&self, refused: &[u64]) -> Result<()> {
         let Rows::Text(rows) = &self.rows else { return Ok(()) };
-        let lines = Vec::from_iter(bad.iter().map(|row| row.line));
-        rows.parser.check_without(&lines).map_err(|error| error.in_file(&self.path))
+        rows.check_without(refused).map_err(|error| error.in_file(&self.path))
     }
 
     fn next_batch(&mut self) -> Result<Option<InputBatch>> {

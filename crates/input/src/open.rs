@@ -106,11 +106,9 @@ pub(crate) fn open(local: &Local, options: &InputOptions, progress: OnRead) -> R
                 || has_extension(&local.name, &JSON_EXTENSIONS)
         }
     };
-    // A failed download leaves nothing or an error message, which must not pass for a table's new rows.
-    let has_rows = is_json || text.rest().trim().contains(['\r', '\n']);
     if options.input_format.is_none()
         && has_extension(&local.name, &PARQUET_EXTENSIONS)
-        && (options.evolves || !has_rows)
+        && !looks_like_rows(text.rest())
     {
         return Err(InputError::new(
             "the file is named as Parquet, but is empty or holds text; fetch it again, or pass \
@@ -118,6 +116,11 @@ pub(crate) fn open(local: &Local, options: &InputOptions, progress: OnRead) -> R
         ));
     }
     Ok(if is_json { Content::Json(text) } else { Content::Csv(text) })
+}
+
+/// The error for a text file that is Parquet when it is opened again.
+pub(crate) fn changed() -> InputError {
+    InputError::new("the file changed while it was read")
 }
 
 fn is_parquet(head: &[u8], options: &InputOptions) -> bool {
@@ -132,6 +135,12 @@ fn looks_binary(text: &str) -> bool {
     let head = &text.as_bytes()[..text.len().min(HEAD_BYTES)];
     let controls = head.iter().filter(|byte| matches!(byte, 0..=8 | 14..=26)).count();
     controls > 2 && controls * 20 > head.len()
+}
+
+/// Whether text has several lines and columns, unlike what a failed download leaves.
+fn looks_like_rows(text: &str) -> bool {
+    let first_line = text.trim().split_once(['\r', '\n']).map(|(line, _)| line);
+    first_line.is_some_and(|line| !line.starts_with('<') && line.contains([',', ';', '\t', '|']))
 }
 
 fn looks_like_json(text: &str) -> bool {

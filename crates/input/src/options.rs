@@ -59,6 +59,9 @@ pub struct InputOptions {
     /// Whether a survey asks of each number if a FLOAT holds it, which is slow.
     #[arg(skip)]
     pub(crate) tests_floats: bool,
+    /// The numbers of rows that a text file is read without, in order.
+    #[arg(skip)]
+    pub(crate) omitted_rows: std::sync::Arc<[u64]>,
 }
 
 /// The character that encloses cells, if any does.

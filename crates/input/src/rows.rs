@@ -1,18 +1,24 @@
 //! Turns the rows of a text file into batches of the table's schema.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 
 use crate::columns::Group;
 use crate::csv::{CsvFile, positional_name};
+use crate::cursor::Cursor;
 use crate::error::{InputError, Result, quote};
 use crate::fetched::Local;
 use crate::json_file::JsonFile;
 use crate::names::list;
+use crate::open::{Content, changed, open};
+use crate::options::{DateOrder, DecimalMark};
 use crate::records::trim;
 use crate::supply::Presence;
 use crate::text::Text;
-use crate::values::{Learnt, Parser};
+use crate::values::Parser;
 use crate::{InputBatch, InputOptions, RowPositions, batch_bytes, batch_rows};
 
 enum File {
@@ -38,7 +44,10 @@ pub(crate) struct TextRows {
     group: Group,
     /// Where each row is tried first if bad ones are skipped, since they leave part of a row behind.
     spare: Option<Group>,
-    pub(crate) parser: Parser,
+    parser: Parser,
+    cursor: Cursor,
+    /// The numbers of the rows that could not be read.
+    unread: Vec<u64>,
     /// The table columns that the file has had so far.
     present: Vec<bool>,
     /// The positions of those that its folders give.
@@ -111,6 +120,8 @@ impl TextRows {
             schema,
             group,
             parser,
+            cursor: Cursor::new(options),
+            unread: Vec::new(),
             present,
             supplied,
             any_rows: false,
@@ -129,10 +140,10 @@ impl TextRows {
         let rows_max = batch_rows(self.schema.flattened_fields().len());
         let bytes_max = batch_bytes(self.schema.fields().len());
         let (mut lines, mut bad, mut bytes) = (Vec::new(), Vec::new(), 0);
-        let mut learnt = Learnt::default();
+        let mut learnt = Vec::new();
         while lines.len() + bad.len() < rows_max && bytes < bytes_max {
             if self.spare.is_some() {
-                self.parser.save(&mut learnt);
+                learnt.clone_from(&self.parser.conventions);
             }
             let outcome = self.push_row();
             let (text, size) = match &self.file {
@@ -145,7 +156,8 @@ impl TextRows {
                 Err(error) if self.spare.is_some() && error.is_of_row() => {
                     let row = text.rest()[..size].trim_end_matches(['\r', '\n']).into();
                     bad.push(BadRow { line: text.line(), reason: error.reason(), text: row });
-                    self.parser.restore(&learnt);
+                    self.parser.conventions.clone_from(&learnt);
+                    self.unread.push(self.cursor.count - 1);
                     self.spare = Some(Group::new(self.schema.fields(), 0)?);
                 }
                 Err(error) => return Err(error),
@@ -161,17 +173,42 @@ impl TextRows {
         Ok(Some(InputBatch { rows, origin: RowPositions::Lines(lines), bad }))
     }
 
+    /// See [`crate::Reader::check_without`].
+    pub(crate) fn check_without(&self, refused: &[u64]) -> Result<()> {
+        let unsettled = vec![Default::default(); self.present.len()];
+        let Some(local) = self.parser.local.clone().filter(|_| self.parser.is_ahead_of(&unsettled))
+        else {
+            return Ok(());
+        };
+        let read = (0..self.cursor.count).filter(|row| self.unread.binary_search(row).is_err());
+        let refused = (0..).zip(read).filter(|(at, _)| refused.binary_search(at).is_ok());
+        let bad = BTreeSet::from_iter(refused.map(|(_, row)| row).chain(self.unread.clone()));
+        let options =
+            InputOptions { omitted_rows: bad.into_iter().collect(), ..self.parser.options.clone() };
+        let (schema, supplied) = (self.schema.clone(), self.supplied.clone());
+        let mut good = match open(&local, &options, Arc::new(|_| {}))? {
+            Content::Csv(text) => Self::csv(text, local, &options, schema, supplied)?,
+            Content::Json(text) => Self::json(text, local, &options, schema, supplied)?,
+            Content::Parquet { .. } => return Err(changed()),
+        };
+        while self.parser.is_ahead_of(&good.parser.conventions) && good.next_batch()?.is_some() {}
+        self.parser.check_against::<DecimalMark>(&mut good.parser)?;
+        self.parser.check_against::<DateOrder>(&mut good.parser)
+    }
+
     /// Appends the next row. False at the end of the file.
     fn push_row(&mut self) -> Result<bool> {
-        let Self { group, spare, parser, present, .. } = self;
+        let Self { group, spare, parser, cursor, present, .. } = self;
+        parser.is_counting = spare.is_some();
         match &mut self.file {
             File::Csv(file, targets) => {
-                if !file.next_row()? {
+                if !cursor.next(|| file.next_row())? {
                     return Ok(false);
                 }
                 for group in spare.iter_mut().chain([group]) {
                     parser.row_values = 0;
                     push_cells(file, targets, group, parser).map_err(InputError::of_row)?;
+                    parser.is_counting = false;
                     for (column, _) in
                         group.columns.iter_mut().zip(&*present).filter(|(_, here)| !**here)
                     {
@@ -185,7 +222,7 @@ impl TextRows {
                 self.total_line = is_total.then_some(file.text.line());
             }
             File::Json(file) => {
-                if !file.next_row()? {
+                if !cursor.next(|| file.next_row())? {
                     return Ok(false);
                 }
                 for group in spare.iter_mut().chain([&mut *group]) {
@@ -193,6 +230,7 @@ impl TextRows {
                     file.members()
                         .and_then(|members| group.push_object(members, parser, true))
                         .map_err(|error| error.at_line(file.text.line()).of_row())?;
+                    parser.is_counting = false;
                 }
                 present.iter_mut().zip(&group.present).for_each(|(ever, now)| *ever |= now);
             }

@@ -5,6 +5,7 @@
 
 use crate::conventions::Convention;
 use crate::csv::{CsvFile, positional_name};
+use crate::cursor::Cursor;
 use crate::error::Result;
 use crate::json_file::JsonFile;
 use crate::names::fold;
@@ -27,13 +28,7 @@ pub(crate) struct Survey {
 pub(crate) type Enough<'a> = &'a dyn Fn(&[(String, Profile)]) -> bool;
 
 impl Survey {
-    /// Leaves out the rows on the `skipped` lines, which are in order.
-    pub(crate) fn csv(
-        text: Text,
-        options: &InputOptions,
-        skipped: &[u64],
-        enough: Enough<'_>,
-    ) -> Result<Self> {
+    pub(crate) fn csv(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
         let mut file = CsvFile::open(text, options)?;
         let name = |(index, name): (usize, &String)| match name.is_empty() {
             true => (positional_name(index), Profile::default()),
@@ -41,12 +36,9 @@ impl Survey {
         };
         let mut columns: Vec<_> = file.names.iter().enumerate().map(name).collect();
         let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
-        let (mut rows, mut complete) = (0, true);
-        while complete && next_good(|| file.next_row(), options)? {
+        let (mut cursor, mut rows, mut complete) = (Cursor::new(options), 0, true);
+        while complete && next_good(|| cursor.next(|| file.next_row()), options)? {
             observer.line = file.text.line();
-            if skipped.binary_search(&observer.line).is_ok() {
-                continue;
-            }
             for (cell, (_, profile)) in file.cells().zip(&mut columns) {
                 profile.cell(cell, &mut observer);
             }
@@ -61,21 +53,13 @@ impl Survey {
         Ok(Self::new(columns, complete, Some(file.dialect.delimiter)))
     }
 
-    pub(crate) fn json(
-        text: Text,
-        options: &InputOptions,
-        skipped: &[u64],
-        enough: Enough<'_>,
-    ) -> Result<Self> {
+    pub(crate) fn json(text: Text, options: &InputOptions, enough: Enough<'_>) -> Result<Self> {
         let mut file = JsonFile::new(text, options);
         let mut columns = Columns::default();
         let mut observer = Observer { options, line: 0, scratch: String::new(), fields: 0 };
-        let (mut rows, mut complete) = (0, true);
-        while complete && next_good(|| file.next_row(), options)? {
+        let (mut cursor, mut rows, mut complete) = (Cursor::new(options), 0, true);
+        while complete && next_good(|| cursor.next(|| file.next_row()), options)? {
             observer.line = file.text.line();
-            if skipped.binary_search(&observer.line).is_ok() {
-                continue;
-            }
             let observed = match file.members() {
                 Err(_) if options.skips_bad_rows => continue,
                 members => members.and_then(|members| columns.observe(members, &mut observer)),
@@ -96,15 +80,7 @@ impl Survey {
 
     /// How to read the doubtful `text`: as its column proves, else as the file does, else by custom.
     pub(crate) fn resolve(&self, column: Convention, text: &str) -> Convention {
-        column.or(self.beside(self.whole_file, text))
-    }
-
-    /// How to read it if nothing in the file says.
-    pub(crate) fn custom(&self, text: &str) -> Convention {
-        self.beside(Convention::default(), text)
-    }
-
-    fn beside(&self, whole_file: Convention, text: &str) -> Convention {
+        let whole_file = self.whole_file;
         let point = (!text.contains(',')).then_some(DecimalMark::Point);
         let mark = match self.delimiter {
             // Programs write these, with a decimal point whatever another column's text holds.
@@ -115,7 +91,7 @@ impl Survey {
         };
         let dotted = text.bytes().find(|byte| !byte.is_ascii_digit()) == Some(b'.');
         let order = dotted.then_some(DateOrder::DayFirst).or(whole_file.order);
-        Convention { mark, order }
+        column.or(Convention { mark, order })
     }
 }
 

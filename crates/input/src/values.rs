@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use crate::ROW_VALUES_MAX;
-use crate::conventions::{Choice, Convention, MARKS, ORDERS};
+use crate::conventions::{Choice, Convention, MARKS, ORDERS, Tally};
 use crate::dates::{self, Moment};
 use crate::error::{InputError, Result};
 use crate::fetched::Local;
 use crate::numbers::{self, Number};
-use crate::open::{Content, open};
+use crate::open::{Content, changed, open};
 use crate::options::{DateOrder, DecimalMark, InputOptions};
 use crate::profile::Profile;
-use crate::survey::{Enough, Survey, evidence};
+use crate::survey::{Survey, evidence};
 
 pub(crate) struct Parser {
     pub(crate) options: InputOptions,
@@ -21,30 +21,24 @@ pub(crate) struct Parser {
     pub(crate) names: Vec<String>,
     /// The values in the arrays and maps of the row so far.
     pub(crate) row_values: usize,
-    conventions: Vec<Convention>,
-    doubts: Vec<Doubts>,
-    /// Whether some value of a column could be read only against its convention, by [`Choice`].
-    contradicted: Vec<[bool; 2]>,
+    /// What the rows so far have shown of each column.
+    pub(crate) conventions: Vec<Convention>,
+    /// Whether values go into `tallies`, which have each column's by [`Choice`].
+    pub(crate) is_counting: bool,
+    tallies: Vec<[Tally; 2]>,
     /// The file in which to look ahead, unless the value stands alone.
-    local: Option<Local>,
+    pub(crate) local: Option<Local>,
     survey: Option<Survey>,
     scratch: String,
 }
-
-/// A column's first value with two readings, by [`Choice`].
-type Doubts = [Option<Arc<str>>; 2];
-
-/// What the rows so far have shown, to go back to after a bad one.
-#[derive(Default)]
-pub(crate) struct Learnt(Vec<Convention>, Vec<Doubts>);
 
 impl Parser {
     pub(crate) fn new(local: Option<Local>, options: &InputOptions, names: Vec<String>) -> Self {
         let conventions = vec![Convention::given(options); names.len()];
         let (options, scratch) = (options.clone(), String::new());
         Self {
-            doubts: vec![Doubts::default(); names.len()],
-            contradicted: vec![[false; 2]; names.len()],
+            is_counting: false,
+            tallies: vec![Default::default(); names.len()],
             options,
             column: 0,
             names,
@@ -62,39 +56,28 @@ impl Parser {
         self.row_values = 0;
     }
 
-    pub(crate) fn save(&self, learnt: &mut Learnt) {
-        learnt.0.clone_from(&self.conventions);
-        learnt.1.clone_from(&self.doubts);
+    /// Whether some choice that mattered here has not yet been made by the `other` parser.
+    pub(crate) fn is_ahead_of(&self, other: &[Convention]) -> bool {
+        self.tallies.iter().zip(other).any(|([marks, orders], other)| {
+            (marks.is_open() && other.mark.is_none()) || (orders.is_open() && other.order.is_none())
+        })
     }
 
-    pub(crate) fn restore(&mut self, learnt: &Learnt) {
-        self.conventions.clone_from(&learnt.0);
-        self.doubts.clone_from(&learnt.1);
-    }
-
-    /// Fails unless each value with two readings was read as it would be without the rows on the
-    /// `bad` lines, which are in order.
-    pub(crate) fn check_without(&self, bad: &[u64]) -> Result<()> {
-        self.check_choice::<DecimalMark>(bad)?;
-        self.check_choice::<DateOrder>(bad)
-    }
-
-    fn check_choice<T: Choice>(&self, bad: &[u64]) -> Result<()> {
-        let doubt = |at: usize| Some((at, self.doubts[at][T::INDEX].as_deref()?));
-        let doubts = Vec::from_iter((0..self.names.len()).filter_map(doubt));
-        let Some(local) = self.local.as_ref().filter(|_| !doubts.is_empty()) else { return Ok(()) };
-        let survey = self.survey(local, bad, &|columns| {
-            doubts.iter().all(|(at, _)| T::of(evidence(columns, &self.names[*at])).is_some())
-        })?;
-        for (at, text) in doubts {
-            let own = evidence(&survey.columns, &self.names[at]);
-            let settled = match self.contradicted[at][T::INDEX] {
-                // The other spelling's rows may be the good ones, unless this one is also the custom.
-                true => T::of(own).filter(|it| T::of(survey.custom(text)) == Some(*it)),
-                false => T::of(survey.resolve(own, text)),
-            };
-            if settled != T::of(self.conventions[at]) {
-                return Err(T::ambiguous(text).in_column(&self.names[at]));
+    /// Fails unless each choice that mattered is also that of a parser of the `good` rows alone.
+    pub(crate) fn check_against<T: Choice>(&self, good: &mut Self) -> Result<()> {
+        for (at, tallies) in self.tallies.iter().enumerate() {
+            let (tally, own) = (&tallies[T::INDEX], T::of(self.conventions[at]));
+            let doubt = tally.doubt.as_ref();
+            good.column = at;
+            let theirs = T::of(good.conventions[at]).or_else(|| good.resolve(&doubt?.0).ok());
+            let is_same = own.is_none_or(|own| Some(own) == theirs)
+                && doubt.is_none_or(|(_, place)| {
+                    theirs == Some(T::BOTH[*place]) && !tally.opposes(*place)
+                });
+            if tally.is_open() && !is_same {
+                let message =
+                    format!("bad rows leave in doubt how it is spelled; pass {}", T::FLAGS);
+                return Err(InputError::new(message).in_column(&self.names[at]));
             }
         }
         Ok(())
@@ -151,9 +134,9 @@ impl Parser {
         Ok(if order == Some(ORDERS[0]) { first } else { second })
     }
 
-    /// Whether a choice, once made, needs no [`Self::check_without`].
+    /// Whether a choice, once made, needs no tally.
     fn is_final<T: Choice>(&self) -> bool {
-        !self.options.skips_bad_rows || T::of(Convention::given(&self.options)).is_some()
+        !self.is_counting || T::of(Convention::given(&self.options)).is_some()
     }
 
     /// The column's choice for `text`, given whether each of the two `reads` it.
@@ -166,9 +149,13 @@ impl Parser {
             (None, [_, second]) => T::BOTH[usize::from(second)],
         };
         self.conventions[at] = self.conventions[at].or(chosen.alone());
-        self.contradicted[at][T::INDEX] |= !reads[usize::from(chosen == T::BOTH[1])];
-        if reads == [true, true] {
-            self.doubts[at][T::INDEX].get_or_insert_with(|| text.into());
+        let tally = &mut self.tallies[at][T::INDEX];
+        match reads {
+            _ if !self.is_counting => {}
+            [true, true] => {
+                tally.doubt.get_or_insert_with(|| (text.into(), usize::from(chosen == T::BOTH[1])));
+            }
+            [_, second] => tally.proofs[usize::from(second)] += 1,
         }
         Ok(Some(chosen))
     }
@@ -180,21 +167,17 @@ impl Parser {
         let enough = |columns: &[(String, Profile)]| T::of(evidence(columns, name)).is_some();
         let survey = match self.survey.take() {
             Some(survey) if survey.complete || enough(&survey.columns) => survey,
-            _ => self.survey(local, &[], &enough)?,
+            _ => match open(local, &self.options, Arc::new(|_| {}))? {
+                Content::Csv(text) => Survey::csv(text, &self.options, &enough),
+                Content::Json(text) => Survey::json(text, &self.options, &enough),
+                Content::Parquet { .. } => Err(changed()),
+            }
+            .map_err(|error| error.in_file(&local.name))?,
         };
         let resolved = T::of(survey.resolve(evidence(&survey.columns, name), text));
         self.survey = Some(survey);
         // The fault is the file's, so the row must not be set aside for it.
         resolved.ok_or_else(|| T::ambiguous(text).in_file(&local.name))
-    }
-
-    fn survey(&self, local: &Local, skipped: &[u64], enough: Enough<'_>) -> Result<Survey> {
-        match open(local, &self.options, Arc::new(|_| {}))? {
-            Content::Csv(text) => Survey::csv(text, &self.options, skipped, enough),
-            Content::Json(text) => Survey::json(text, &self.options, skipped, enough),
-            Content::Parquet { .. } => Err(InputError::new("the file changed while it was read")),
-        }
-        .map_err(|error| error.in_file(&local.name))
     }
 }
 

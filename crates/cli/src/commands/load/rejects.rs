@@ -25,6 +25,8 @@ const SIZE_MAX: usize = 256 << 20;
 #[derive(Default)]
 pub(super) struct BadRows {
     pub(super) rows: Vec<BadRow>,
+    /// The places of those that the table refused, among the rows that could be read.
+    pub(super) refused: Vec<u64>,
     size: usize,
     good_count: usize,
 }
@@ -50,6 +52,9 @@ impl BadRows {
             bad.push(BadRow { line, reason: misfit.to_string(), text });
             is_good[row] = false;
         }
+        let first = (self.good_count + self.refused.len()) as u64;
+        self.refused
+            .extend((first..).zip(&is_good).filter(|(_, is_good)| !**is_good).map(|(at, _)| at));
         bad.sort_by_key(|row| row.line);
         self.size += bad
             .iter()

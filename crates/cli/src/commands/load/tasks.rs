@@ -150,7 +150,7 @@ impl<'a> WorkerPool<'a> {
                 self.wait(rejects.check_replay(source, &bad.rows))?;
             }
             if is_whole && is_new && !bad.rows.is_empty() {
-                reader.check_without(&bad.rows)?;
+                reader.check_without(&bad.refused)?;
                 bad.check(source, self.load.max_rejects, true)?;
                 self.rejects
                     .map(|rejects| self.wait(rejects.prepare(source, &bad.rows)))
