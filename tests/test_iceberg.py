@@ -508,3 +508,13 @@ def test_evolving_says_why_a_partitions_source_cannot_be_widened(lake, work):
     lake.create("id INT", partition_by=["bucket(4, id)"])
     rows = work.save("rows.csv", "id\n5000000000\n")
     assert "partitioned by it" in work.fail("load", lake.name, rows, "--evolve", *lake.flags)
+
+
+def test_a_row_that_needs_a_widening_which_iceberg_lacks_is_set_aside(lake, work):
+    lake.create("id INT, n BIGINT")
+    rows = work.save("rows.csv", "id,n,new\n1,1,a\n5000000000,2,b\n3,2.5,c\n")
+    done = work.run(
+        "load", lake.name, rows, "--evolve", "--rejects", f"{lake.name}_bad", *lake.flags
+    )
+    assert (done["rows"], done["rejected"]) == (2, 1)
+    assert "Iceberg widens only" in work.notes

@@ -100,6 +100,7 @@ def test_a_bad_row_does_not_decide_how_the_good_ones_are_read(work, type, good, 
             "--date-order=month-first",
         ),
         # One column has both spellings.
+        ("a DOUBLE", 'a\n"3,5"\n2.5\n2.75\n1\n2\n', "--decimal=point"),
         ("a DOUBLE", 'a\n"1,5"\n1.234\n2.345\n2.5\n', "--decimal=point"),
         (
             "a INT, b DATE",
@@ -141,6 +142,14 @@ def test_good_rows_settle_a_value_beside_bad_ones(work, text, expected):
     work.run("create", "t", "--schema", "id INT NOT NULL, x DOUBLE")
     assert work.run("load", "t", work.save("1.csv", text), "--rejects", "bad")["rejected"] == 1
     assert work.columns()["x"] == expected
+
+
+def test_a_decimal_comma_is_noted_where_a_point_is_usual(work):
+    work.load(work.save("1.csv", "id;x\n1;1.234\n2;3,5\n"))
+    assert "decimal comma" not in work.notes
+    work.load(work.save("2.csv", 'id,x\n3,1.234\n4,"3,5"\n'))
+    assert 'read "x" with a decimal comma' in work.notes
+    assert work.columns()["x"] == [1234, 3.5, 1234, 3.5]
 
 
 def test_values_inside_a_cell_settle_each_other_beside_bad_rows(work):

@@ -47,6 +47,11 @@ pub(crate) trait Choice: Copy + PartialEq {
 
     fn alone(self) -> Convention;
 
+    /// Its place in [`Self::BOTH`].
+    fn place(self) -> usize {
+        usize::from(self == Self::BOTH[1])
+    }
+
     /// The error for a value that can be read with either.
     fn ambiguous(text: &str) -> InputError {
         let (text, doubt, flags) = (quote(text), Self::DOUBT, Self::FLAGS);

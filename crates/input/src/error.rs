@@ -44,6 +44,11 @@ impl InputError {
         self.0.column.as_deref().filter(|_| self.0.is_unknown_column)
     }
 
+    pub(crate) fn saying(mut self, message: &str) -> Self {
+        message.clone_into(&mut self.0.message);
+        self
+    }
+
     pub(crate) fn of_row(mut self) -> Self {
         self.0.is_of_row = true;
         self

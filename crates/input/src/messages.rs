@@ -8,6 +8,9 @@ use crate::error::{InputError, Result};
 use crate::values::Parser;
 use crate::{InputOptions, json, json_file};
 
+const UNADDED: &str = "not in the table, and --evolve cannot add it for this record; look for a value \
+    that fits no column, or that needs --date-order or --decimal";
+
 /// Turns messages into rows by the rules for files. But each message stands alone: no other settles
 /// how its numbers and dates are spelled, so it gives the same row wherever its batch begins.
 pub struct MessageDecoder {
@@ -43,7 +46,9 @@ impl MessageDecoder {
             match self.push(&mut spare, message) {
                 Ok(()) => good.push(*message),
                 Err(error) => {
-                    faults.push((index, error));
+                    let is_unadded =
+                        self.parser.options.evolves && error.unknown_column().is_some();
+                    faults.push((index, if is_unadded { error.saying(UNADDED) } else { error }));
                     spare = self.group()?;
                 }
             }
@@ -94,6 +99,15 @@ mod tests {
         let decoded = decoder.decode(messages).unwrap();
         assert_eq!(&decoded.rows, rows);
         decoded.faults.into_iter().map(|(index, _)| index).collect()
+    }
+
+    #[test]
+    fn a_column_that_evolving_left_out_does_not_ask_for_evolving() {
+        let schema = record_batch!(("id", Int64, [1])).unwrap().schema();
+        let options = InputOptions { evolves: true, ..InputOptions::default() };
+        let mut decoder = MessageDecoder::new(schema, &options).unwrap();
+        let (_, fault) = &decoder.decode(&[br#"{"d": "01/02/2024"}"#]).unwrap().faults[0];
+        assert_eq!(fault.to_string(), format!("column \"d\": {UNADDED}"));
     }
 
     #[test]

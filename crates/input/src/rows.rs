@@ -256,11 +256,26 @@ impl TextRows {
                 "took words such as NA or NULL as null in the text of {nulled}; pass --null '' to keep them as text"
             ));
         }
+        notes.extend(self.comma_note());
         notes.extend(
             self.total_line
                 .map(|line| format!("line {line} looks like a total, and was read as a row")),
         );
         notes
+    }
+
+    /// Says so if values have overruled the decimal point that such a file usually has.
+    fn comma_note(&self) -> Option<String> {
+        let has_points = match &self.file {
+            File::Csv(file, _) => file.dialect.delimiter == b',',
+            File::Json(_) => true,
+        };
+        let columns = self.parser.conventions.iter().zip(self.schema.fields());
+        let with_commas = columns.filter(|(it, _)| it.mark == Some(DecimalMark::Comma));
+        let names = list(with_commas.map(|(_, field)| field.name()));
+        (has_points && self.parser.options.decimal.is_none() && !names.is_empty()).then(|| {
+            format!("read {names} with a decimal comma, so 1.234 is 1234; if that is wrong, pass --decimal point")
+        })
     }
 }
 

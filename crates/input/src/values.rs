@@ -70,7 +70,7 @@ impl Parser {
             let doubt = tally.doubt.as_ref();
             good.column = at;
             let theirs = T::of(good.conventions[at]).or_else(|| good.resolve(&doubt?.0).ok());
-            let is_same = own.is_none_or(|own| Some(own) == theirs)
+            let is_same = own.is_none_or(|own| Some(own) == theirs && !tally.opposes(own.place()))
                 && doubt.is_none_or(|(_, place)| {
                     theirs == Some(T::BOTH[*place]) && !tally.opposes(*place)
                 });
@@ -153,7 +153,7 @@ impl Parser {
         match reads {
             _ if !self.is_counting => {}
             [true, true] => {
-                tally.doubt.get_or_insert_with(|| (text.into(), usize::from(chosen == T::BOTH[1])));
+                tally.doubt.get_or_insert_with(|| (text.into(), chosen.place()));
             }
             [_, second] => tally.proofs[usize::from(second)] += 1,
         }

@@ -2,9 +2,10 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
-use lakelatch::Table;
 use lakelatch::internal::{self, text_schema};
+use lakelatch::{ErrorKind, Table};
 
+use super::find_column;
 use crate::console;
 use crate::failure::Result;
 use crate::input::{self, InputOptions, Source};
@@ -27,12 +28,32 @@ pub(super) async fn grow(
             schema.fields().iter().filter(|it| is_written(it.name())).cloned(),
         ))
     };
-    internal::admit(table, &written(growth.needed)).await?;
+    let needed = written(growth.needed);
+    match internal::admit(table, &needed).await {
+        Err(error) if options.skips_bad_rows && error.kind() == ErrorKind::Unsupported => {
+            admit_each(table, &needed).await?
+        }
+        admitted => admitted.map(drop)?,
+    }
     if is_by_type {
         table.evolve(&RecordBatch::new_empty(written(growth.declared).into())).await?;
     }
     if table.columns() != before {
         console::notes([format!("the table now has the columns {}", table.columns())]);
+    }
+    Ok(())
+}
+
+/// Passes over the columns that the table cannot widen. The rows that need it are then bad.
+async fn admit_each(table: &Table, needed: &Schema) -> Result<()> {
+    for field in needed.fields() {
+        let is_known = find_column(&table.schema(), field.name()).is_some();
+        match internal::admit(table, &Schema::new([field.clone()])).await {
+            Err(error) if is_known && error.kind() == ErrorKind::Unsupported => {
+                console::notes([error.to_string()])
+            }
+            admitted => admitted.map(drop)?,
+        }
     }
     Ok(())
 }
