@@ -85,6 +85,11 @@ impl Failure {
         self.kind == Kind::Library(kind)
     }
 
+    /// Whether the input was at fault: it does not fit, or is not what its job committed.
+    pub(crate) fn is_of_input(&self) -> bool {
+        self.is(ErrorKind::InvalidInput) || self.is(ErrorKind::ContentChanged)
+    }
+
     pub(crate) fn and(mut self, line: impl Display) -> Self {
         self.lines.push(line.to_string());
         self

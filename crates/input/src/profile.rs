@@ -276,19 +276,16 @@ impl Profile {
             ([Kind::Text, kind] | [kind, Kind::Text], _) | ([kind, _], None) => kind.clone(),
             (readings, Some((text, line))) => {
                 let convention = resolve(text);
-                let (second, error) = match readings[0] {
+                let (place, error) = match readings[0] {
                     Kind::Number(_) => {
-                        (convention.mark.map(|mark| mark == MARKS[1]), DecimalMark::ambiguous(text))
+                        (convention.mark.map(Choice::place), DecimalMark::ambiguous(text))
                     }
-                    _ => (
-                        convention.order.map(|order| order == ORDERS[1]),
-                        DateOrder::ambiguous(text),
-                    ),
+                    _ => (convention.order.map(Choice::place), DateOrder::ambiguous(text)),
                 };
-                if second.is_none() {
+                if place.is_none() {
                     open.get_or_insert(error.at_line(*line));
                 }
-                readings[usize::from(second == Some(true))].clone()
+                readings[place.unwrap_or(0)].clone()
             }
         };
         if let Some(items) = &self.items {

@@ -70,11 +70,9 @@ impl Parser {
             let doubt = tally.doubt.as_ref();
             good.column = at;
             let theirs = T::of(good.conventions[at]).or_else(|| good.resolve(&doubt?.0).ok());
-            let is_same = own.is_none_or(|own| Some(own) == theirs && !tally.opposes(own.place()))
-                && doubt.is_none_or(|(_, place)| {
-                    theirs == Some(T::BOTH[*place]) && !tally.opposes(*place)
-                });
-            if tally.is_open() && !is_same {
+            let mut used = own.map(T::place).into_iter().chain(doubt.map(|(_, place)| *place));
+            let holds = |place| theirs.map(T::place) == Some(place) && !tally.opposes(place);
+            if tally.is_open() && !used.all(holds) {
                 let message =
                     format!("bad rows leave in doubt how it is spelled; pass {}", T::FLAGS);
                 return Err(InputError::new(message).in_column(&self.names[at]));

@@ -1,11 +1,11 @@
 //! Applying files to a table in one merge, which a named job replays even if the columns have changed.
 
 use arrow::datatypes::SchemaRef;
+use lakelatch::Table;
 use lakelatch::internal::{MERGE_KEY, columns_for_replay};
-use lakelatch::{ErrorKind, Table};
 
 use super::source::{self, Extensions, InputRows};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::input::{InputOptions, Source};
 use crate::interrupt::interruptibly;
 
@@ -21,10 +21,7 @@ pub(super) async fn apply<T>(
         let (schema, rows) = source::read(files.to_vec(), options, columns, extensions)?;
         interruptibly(true, merge(schema, rows)).await
     };
-    let is_refused = |outcome: &Result<T>| {
-        let kinds = [ErrorKind::InvalidInput, ErrorKind::ContentChanged];
-        outcome.as_ref().is_err_and(|failure| kinds.into_iter().any(|kind| failure.is(kind)))
-    };
+    let is_refused = |outcome: &Result<T>| outcome.as_ref().is_err_and(Failure::is_of_input);
     let current = table.schema();
     let first = attempt(&current, Extensions::Kept).await;
     let Some(job) = job.filter(|_| is_refused(&first)) else { return first };

@@ -130,7 +130,8 @@ impl Rejects {
         let (BadRow { line, reason, .. }, table) = (&bad[0], self.job.table().location());
         let message = format!(
             "{:?} was loaded by this job, and now has other bad rows than {table:?} has for it; \
-             pass the same --rejects as before, or restore the file and put new rows in a new one. Its first is at line {line}: {reason}",
+             pass the same --rejects as before, or restore the file and put new rows in a new one. \
+             Its first is at line {line}: {reason}",
             source.path
         );
         Err(Failure::of(ErrorKind::ContentChanged, message))

@@ -216,8 +216,7 @@ impl Load {
             Err(failure) => (failure, None),
         };
         // Only a bad file leaves the others a chance.
-        let is_bad_file =
-            failure.is(ErrorKind::InvalidInput) || failure.is(ErrorKind::ContentChanged);
+        let is_bad_file = failure.is_of_input();
         if self.commit == Mode::TwoPhase || !is_bad_file {
             workers.stop();
         }
